@@ -57,24 +57,28 @@ std::vector<Setting> settings(const CaseBuilder& b) {
     const int length = b.width(head_size == 64 ? 131 : 35);
     all.push_back({.name = name, .layout = heads(1, length, 1, head_size), .flash_only = true});
   }
-  if (b.placement() == Placement::strided) {
-    all.push_back({"long", heads(1, 601, 1, 12), 0, 0.1F});
-    all.push_back({"long,window", heads(1, 601, 2, 5, 0, 2), 290});
-    for (Setting* added : {&all.back(), &all.back() - 1}) added->flash_only = added->large = true;
-  }
-  // Odd lengths over several of a tensor core's tiles, for each width that it pads heads to.
-  if (b.placement() == Placement::round && b.type() == DType::bf16) {
-    const std::vector<Setting> tiled = {
-        {"tiles_64", heads(1, 267, 3, 24, 1, 2), 141, 0.1F},
-        {"tiles_64,no_dropout", heads(2, 139, 2, 16, 0, 2), 70},
-        {"tiles_128", heads(1, 141, 2, 72, 0, 2), 99, 0.1F},
-        {"tiles_256", heads(1, 77, 2, 136, 0, 2), 50, 0.1F},
-        {.name = "tiles,prefill", .layout = {2, 131, 300, 1, 16}, .window = 90, .decoding = true},
-        {.name = "tiles,decode", .layout = {2, 1, 700, 2, 256, 0, 2}, .decoding = true}};
-    for (Setting setting : tiled) {
+  const auto add_large = [&](const std::vector<Setting>& large) {
+    for (Setting setting : large) {
       setting.flash_only = setting.large = true;
       all.push_back(setting);
     }
+  };
+  if (b.placement() == Placement::strided) {
+    add_large({{"long", heads(1, 601, 1, 12), 0, 0.1F},
+               {"long,window", heads(1, 601, 2, 5, 0, 2), 290},
+               {"long,unequal_groups", heads(3, 203, 5, 5, 2, 3), 0, 0.1F},
+               {"long,explicit_mask", heads(2, 211, 1, 5), 150, 0.1F, true},
+               {.name = "long,prefill", .layout = {2, 139, 403, 2, 5}, .decoding = true}});
+  }
+  // Odd lengths over several of a tensor core's tiles, for each width that it pads heads to.
+  if (b.placement() == Placement::round && b.type() == DType::bf16) {
+    add_large(
+        {{"tiles_64", heads(1, 267, 3, 24, 1, 2), 141, 0.1F},
+         {"tiles_64,no_dropout", heads(2, 139, 2, 16, 0, 2), 70},
+         {"tiles_128", heads(1, 141, 2, 72, 0, 2), 99, 0.1F},
+         {"tiles_256", heads(1, 77, 2, 136, 0, 2), 50, 0.1F},
+         {.name = "tiles,prefill", .layout = {2, 131, 300, 1, 16}, .window = 90, .decoding = true},
+         {.name = "tiles,decode", .layout = {2, 1, 700, 2, 256, 0, 2}, .decoding = true}});
   }
   return all;
 }

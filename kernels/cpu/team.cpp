@@ -49,7 +49,7 @@ int Team::workers_for(Index cycles) const {
 }
 
 Worker Team::worker(int index, int count) const {
-  return {index, count, static_cast<float*>(scratch_[index].get()), floats_};
+  return {index, count, static_cast<float*>(scratch_[index].get()), floats_, offers_[index]};
 }
 
 void Team::run(int count, const void* job, void (*call)(const void*, Worker&)) const {
@@ -57,9 +57,13 @@ void Team::run(int count, const void* job, void (*call)(const void*, Worker&)) c
     [[maybe_unused]] const FlushedDenormals flushed;
     Worker own = worker(index, count);
     call(job, own);
+    offers_[index].close();
+    for (int step = 1; step < count; ++step) {
+      offers_[(index + step) % count].help(worker(index, count));
+    }
   };
   if (count == 1) return work(0);
-  // Always the whole team: OpenMP ends and restarts threads when a team's size changes.
+    // Always the whole team: OpenMP ends and restarts threads when a team's size changes.
 #pragma omp parallel for schedule(static, 1) num_threads(scratch_.size())
   for (int index = 0; index < count; ++index) work(index);
 }

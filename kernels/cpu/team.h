@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/range.h"
+#include "kernels/cpu/offer.h"
 
 namespace plait::cpu {
 
@@ -16,8 +17,8 @@ constexpr Range deal_units(Index count, Index unit, Index parts, Index part) {
 // One thread's place in a job, and its scratch memory.
 class Worker {
  public:
-  Worker(int index, int count, float* scratch, Index floats)
-      : index_(index), count_(count), next_(scratch), end_(scratch + floats) {}
+  Worker(int index, int count, float* scratch, Index floats, Offer& offer)
+      : index_(index), count_(count), next_(scratch), end_(scratch + floats), offer_(&offer) {}
 
   int index() const { return index_; }
   int count() const { return count_; }
@@ -28,18 +29,30 @@ class Worker {
   // one job to the next, and a copy of the worker gives back what is taken from the copy.
   float* take(Index floats);
 
+  // Calls job(piece, runner) for each piece below `count`, and returns when all have run. This
+  // worker runs the first. Any other may run on one that has finished its own part, and `runner`
+  // then has that one's scratch. So a piece's result must not depend on who runs it, or when.
+  template <class Job>
+  void offer(Index count, const Job& job) const {
+    const auto call = [](const void* erased, Index piece, Worker runner) {
+      (*static_cast<const Job*>(erased))(piece, runner);
+    };
+    offer_->run({count, &job, call}, *this);
+  }
+
  private:
   int index_;
   int count_;
   float* next_;
   float* end_;
+  Offer* offer_;
 };
 
-// The threads of one device. Who computes what depends on sizes alone, never on timing, so that
+// The threads of one device. How work is cut depends on sizes alone, never on timing, so that
 // results have the same bits in every run.
 class Team {
  public:
-  explicit Team(int threads) : scratch_(threads) {}
+  explicit Team(int threads) : scratch_(threads), offers_(threads) {}
 
   // Grows every thread's scratch to at least this size.
   void reserve(Index floats);
@@ -60,6 +73,7 @@ class Team {
 
   std::vector<std::shared_ptr<void>> scratch_;
   Index floats_ = 0;
+  mutable std::vector<Offer> offers_;
 };
 
 }  // namespace plait::cpu

@@ -4,9 +4,9 @@ namespace plait::cpu {
 
 Index scratch_floats(const Kernel& kernel) {
   using namespace kernel;
-  constexpr Index packed_blocks = Index{1} << 19;
+  constexpr Index packed_blocks = Index{1} << 20;
   const auto for_attention = [](const HeadLayout& layout, Index matrices) {
-    constexpr Index tile_rows = 512;
+    constexpr Index tile_rows = 768;
     return (matrices * layout.keys + tile_rows) * round_up(layout.head_size, 16);
   };
   if (const auto* k = std::get_if<FlashAttention>(&kernel)) {

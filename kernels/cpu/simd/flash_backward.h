@@ -164,27 +164,29 @@ class FlashBackward {
   float weighted_[query_block] = {};  // Each query's output times its gradient.
 };
 
-void differentiate_blocks(const kernel::FlashAttentionBackward& k, Worker& worker) {
+// For blocks that share their keys. Only a run's first blocks can lack their keys' start, and those
+// stay with its worker, so what is set aside lies in that one's scratch.
+void differentiate_blocks(const kernel::FlashAttentionBackward& k, Range blocks, Worker runner) {
   const kernel::FlashAttention& forward = k.forward;
-  const KeyGradients set_aside(forward.layout, worker);
-  const KeyGradients own(forward.layout, worker);
-  FlashBackward pass(k, worker);
-  const Range blocks = blocks_of(forward, worker);
-  for (Index number = blocks.begin; number < blocks.end;) {
-    const QueryBlock first(forward, number);
-    const KeyGradients& sums = first.starts_keys() ? own : set_aside;
-    sums.clear();
-    do {
-      pass.differentiate({forward, number}, sums);
-    } while (++number < blocks.end && !QueryBlock(forward, number).starts_keys());
-    if (first.starts_keys()) sums.deliver(k, first, {0, forward.layout.keys}, /*add=*/false);
+  const KeyGradients set_aside(forward.layout, runner);
+  const KeyGradients own(forward.layout, runner);
+  FlashBackward pass(k, runner);
+  const QueryBlock first(forward, blocks.begin);
+  const KeyGradients& sums = first.starts_keys() ? own : set_aside;
+  sums.clear();
+  for (Index number = blocks.begin; number < blocks.end; ++number) {
+    pass.differentiate({forward, number}, sums);
   }
+  if (first.starts_keys()) sums.deliver(k, first, {0, forward.layout.keys}, /*add=*/false);
 }
 
 void run(const kernel::FlashAttentionBackward& k, const Context& context) {
   const kernel::FlashAttention& forward = k.forward;
   const int workers = attention_workers(forward.layout, context.team);
-  context.team.run(workers, [&](Worker& worker) { differentiate_blocks(k, worker); });
+  context.team.run(workers, [&](const Worker& worker) {
+    offer_blocks(forward, worker,
+                 [&](Range blocks, Worker runner) { differentiate_blocks(k, blocks, runner); });
+  });
   context.team.run(workers, [&](const Worker& worker) {
     for (int index = 1; index < workers; ++index) {
       Worker other = context.team.worker(index, workers);

@@ -11,10 +11,11 @@
 namespace plait::cpu {
 namespace {
 
-constexpr Index query_block = 64;
-constexpr Index key_block = 16 * tile_rows;
+constexpr Index query_block = 128;
 // The queries whose scores are computed and used together. Unseen keys are skipped by panel.
 constexpr Index query_panel = std::max<Index>(16, tile_columns);
+// Few enough for a panel's scores to stay in the L1 cache.
+constexpr Index key_block = (query_panel == 16 ? 32 : 16) * tile_rows;
 
 // So many rows with one column per query. An odd number of cache lines spreads over all cache sets.
 inline Matrix take_per_query(Worker& worker, Index rows) {
@@ -185,6 +186,23 @@ Range blocks_of(const kernel::FlashAttention& k, const Worker& worker) {
     return wanted / head_cost * per_head + number;
   };
   return {start(worker.index()), start(worker.index() + 1)};
+}
+
+// Cuts the worker's run where the keys change, and offers the pieces as job(blocks, runner).
+template <class Job>
+void offer_blocks(const kernel::FlashAttention& k, const Worker& worker, Job job) {
+  const Range run = blocks_of(k, worker);
+  if (run.empty()) return;
+  const Index per_head = QueryBlock::per_head(k.layout);
+  const Range heads{run.begin / per_head, divide_up(run.end, per_head)};
+  const auto follows = [&](Index head) { return !starts_group(k.layout, head % k.layout.heads); };
+  worker.offer(heads.size(), [&](Index piece, Worker runner) {
+    const Index first = heads.begin + piece;
+    if (piece > 0 && follows(first)) return;
+    Index end = first + 1;
+    while (follows(end)) ++end;
+    job(intersect(run, {first * per_head, end * per_head}), runner);
+  });
 }
 
 }  // namespace

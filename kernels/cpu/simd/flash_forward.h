@@ -107,10 +107,11 @@ class FlashForward {
 
 void run(const kernel::FlashAttention& k, const Context& context) {
   if (k.layout.queries < 4 && k.weighting.dropout.probability == 0) return decode(k, context.team);
-  context.team.run(attention_workers(k.layout, context.team), [&](Worker& worker) {
-    FlashForward pass(k, worker);
-    const Range blocks = blocks_of(k, worker);
-    for (Index number = blocks.begin; number < blocks.end; ++number) pass.attend({k, number});
+  context.team.run(attention_workers(k.layout, context.team), [&](const Worker& worker) {
+    offer_blocks(k, worker, [&](Range blocks, Worker runner) {
+      FlashForward pass(k, runner);
+      for (Index number = blocks.begin; number < blocks.end; ++number) pass.attend({k, number});
+    });
   });
 }
 

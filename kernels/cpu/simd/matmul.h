@@ -1,8 +1,9 @@
 #pragma once
 
-// Each worker takes one block of the output and never waits for another. It packs a piece of b that
-// fits its L2 cache, and sweeps it with strips of a that stay in L1, so that the output is written
-// along its rows. a is read where it lies, unless it is transposed.
+// Each worker takes one block of the output. It packs a piece of b that fits its L2 cache, and
+// sweeps it with strips of a that stay in L1, so that the output is written along its rows. a is
+// read where it lies, unless it is transposed. A worker that is done takes strips from the others,
+// and reads what they have packed.
 
 #include "kernels/cpu/simd/activations.h"
 #include "kernels/cpu/simd/tiles.h"
@@ -10,9 +11,10 @@
 namespace plait::cpu {
 namespace {
 
-constexpr Index depth_block = 256;
-constexpr Index column_block = 256;
+constexpr Index depth_block = 512;
+constexpr Index column_block = 128;
 constexpr Index row_block = 256 * tile_rows;
+constexpr Index offered_rows = 4 * tile_rows;
 constexpr Index few_rows = 16;
 
 inline Index depth_of(const kernel::Matmul& k) { return k.transpose_a ? k.a.rows : k.a.columns; }
@@ -82,7 +84,7 @@ void pack_a(Matrix a, Range rows, Range depths, float* packed) {
   }
 }
 
-// One strip of a times all the panels of a packed b. Meanwhile the next strip is fetched.
+// One strip of a times all the panels of a packed b. Meanwhile the next one's start is fetched.
 inline void multiply_strip(Product p, Index rows, Index columns, Matrix next_a) {
   const TileFunction whole_tile = tile_function(rows, tile_columns);
   for (Index c = 0; c < columns; c += tile_columns) {
@@ -110,12 +112,17 @@ void activate_block(const kernel::Activate& k, const Region& block) {
   for (Index r = block.rows.begin; r < block.rows.end; ++r) activate_row(k, r, block.columns);
 }
 
-// Adds the terms in `depths` to one block of the output. b is packed, and so is a transposed a.
-void sweep(const kernel::MatmulActivate& fused, const Region& block, Range depths, float* packed_a,
-           float* packed_b) {
-  const kernel::Matmul& k = fused.matmul;
-  const Index depth = depths.size();
-  for (Index r = block.rows.begin; r < block.rows.end; r += tile_rows) {
+// The terms in `depths` of one block of the output. b is packed, and so is a transposed a.
+struct Sweep {
+  const kernel::MatmulActivate& fused;
+  Region block;
+  Range depths;
+  float* packed_a;
+  float* packed_b;
+
+  void add_strip(Index r) const {
+    const kernel::Matmul& k = fused.matmul;
+    const Index depth = depths.size();
     const Index height = std::min<Index>(tile_rows, block.rows.end - r);
     const Matrix a = k.transpose_a ? Matrix{packed_a + (r - block.rows.begin) * depth, depth}
                                    : matrix_of(k.a).from(r, depths.begin);
@@ -128,7 +135,15 @@ void sweep(const kernel::MatmulActivate& fused, const Region& block, Range depth
     multiply_strip(strip, height, block.columns.size(), a.from(tile_rows, 0));
     if (depths.end == depth_of(k)) activate_block(fused.activate, {{r, r + height}, block.columns});
   }
-}
+
+  void add(const Worker& worker) const {
+    worker.offer(divide_up(block.rows.size(), offered_rows), [this](Index piece, const Worker&) {
+      const Index first = block.rows.begin + piece * offered_rows;
+      const Index end = std::min(first + offered_rows, block.rows.end);
+      for (Index r = first; r < end; r += tile_rows) add_strip(r);
+    });
+  }
+};
 
 void multiply_packed(const kernel::MatmulActivate& fused, const Region& block, Worker worker) {
   const kernel::Matmul& k = fused.matmul;
@@ -145,7 +160,7 @@ void multiply_packed(const kernel::MatmulActivate& fused, const Region& block, W
       for (Index c = block.columns.begin; c < block.columns.end; c += width) {
         const Range columns = intersect({c, c + width}, block.columns);
         pack_b(k, depths, columns, packed_b);
-        sweep(fused, {rows, columns}, depths, packed_a, packed_b);
+        Sweep{fused, {rows, columns}, depths, packed_a, packed_b}.add(worker);
       }
     }
   }
