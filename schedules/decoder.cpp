@@ -17,7 +17,7 @@ void schedule_decoder(Schedule& s, const ScheduleOptions& options) {
   s["tokens"].sync(options.between_blocks);
 
   s["blocks.*"].checkpoint(options.recompute);
-  s["blocks.*"].cut_balanced(options.stages);
+  s["blocks.*.{attention,mlp}"].cut_balanced(options.stages);
 }
 
 }  // namespace plait

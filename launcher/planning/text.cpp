@@ -57,17 +57,43 @@ std::pair<std::string, int> without_number(const std::string& path) {
           std::atoi(block.c_str() + number)};
 }
 
-// "tokens, positions, blocks.0-11"
+// The paths of the modules with parameters on one pipeline rank. A block that it shares with
+// another rank is given by its largest parts that it does not.
+Row paths_on(const Graph& graph, int pipeline_rank, int pipeline) {
+  const auto is_parameter = [&](ValueId id) {
+    return graph.values[id].source == ValueInfo::Source::parameter;
+  };
+  const auto enclosing = [](const std::string& path) {
+    Row paths = {block_of(path)};
+    while (paths.back().size() < path.size()) {
+      paths.push_back(path.substr(0, path.find('.', paths.back().size() + 1)));
+    }
+    return paths;
+  };
+  Row own;
+  std::set<std::string> elsewhere;
+  for (const Node& node : graph.nodes) {
+    if (std::ranges::none_of(node.inputs, is_parameter)) continue;
+    if (node.stage % pipeline == pipeline_rank) {
+      own.push_back(node.path);
+    } else {
+      for (const std::string& path : enclosing(node.path)) elsewhere.insert(path);
+    }
+  }
+  for (std::string& path : own) {
+    const Row paths = enclosing(path);
+    const auto whole = std::ranges::find_if(paths, [&](auto& p) { return !elsewhere.contains(p); });
+    if (whole != paths.end()) path = *whole;
+  }
+  return own;
+}
+
+// "tokens, positions, blocks.0-10, blocks.11.attention_norm, blocks.11.attention"
 std::string modules_on(const Graph& graph, int pipeline_rank, int pipeline) {
   Row names;
   std::map<std::string, std::set<int>> numbers;
-  for (const Node& node : graph.nodes) {
-    const auto is_parameter = [&](ValueId id) {
-      return graph.values[id].source == ValueInfo::Source::parameter;
-    };
-    if (node.stage % pipeline != pipeline_rank) continue;
-    if (std::ranges::none_of(node.inputs, is_parameter)) continue;
-    const auto [name, number] = without_number(block_of(node.path));
+  for (const std::string& path : paths_on(graph, pipeline_rank, pipeline)) {
+    const auto [name, number] = path == block_of(path) ? without_number(path) : std::pair{path, -1};
     if (!numbers.contains(name)) names.push_back(name);
     numbers[name].insert(number);
   }

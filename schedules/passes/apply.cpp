@@ -101,7 +101,7 @@ class Applier {
 
   void operator()(const Rule::Cut& cut) {
     std::set<Index> ends;
-    for (const ModuleCall* call : selected_) ends.insert(call->nodes.end);
+    for (const ModuleCall* call : selected_) ends.insert(past_sums(call->nodes.end));
     std::erase_if(ends, [&](Index end) { return end == 0 || end == std::ssize(graph_.nodes); });
     if (cut.balanced_stages == 0) return cuts_.merge(ends);
 
@@ -185,6 +185,16 @@ class Applier {
     if (count >= graph_.tensor_ranks) return;
     refuse("{}: parallel.tensor.size is {}, but {} has only {} {}. Use {} or fewer.",
            rule_->where(), graph_.tensor_ranks, path, count, what, count);
+  }
+
+  // A branch's residual sum stays on its stage, so that one value crosses the cut and not two.
+  Index past_sums(Index end) const {
+    const auto adds_previous = [&](Index node) {
+      return graph_.nodes[node].op->name() == "add" &&
+             std::ranges::count(graph_.nodes[node].inputs, graph_.nodes[node - 1].output) > 0;
+    };
+    while (end > 0 && end < std::ssize(graph_.nodes) && adds_previous(end)) ++end;
+    return end;
   }
 
   void number_stages(int stages) {

@@ -70,6 +70,23 @@ TEST(Plan, ShowsTheGraphTheShardsAndThePipeline) {
                     ContainsRegex("\n  1  \\.+F+B+f+b+"), HasSubstr("Estimate, not measured")));
 }
 
+// In units of 2 hidden² FLOPs a token, an attention costs 5, an MLP 8 and the head 4. So the best
+// stages have 5 + 8 + 5 and 8 + 5 + 8 + 4, where whole blocks would give 26 and 17.
+TEST(Plan, CutsInsideABlockWhereThatBalancesAndSendsOneValueAcross) {
+  const ScratchFolder folder;
+  const std::string config =
+      folder.write("run.yaml",
+                   "model: {layers: 3, hidden: 64, heads: 4, vocab: 256, tie_embeddings: false}\n"
+                   "train: {global_batch: 4, micro_batch: 1}\n"
+                   "parallel.pipeline.size: 2\ndata.seq_len: 32\n");
+  const Command plan = {"plan", config, "--ranks", "2", "--machine", "cpu"};
+  EXPECT_THAT(
+      run_plait(plan).out,
+      HasSubstr("  0  tokens, positions, blocks.0, blocks.1.attention_norm, blocks.1.attention\n"
+                "  1  blocks.1.mlp_norm, blocks.1.mlp, blocks.2, norm, head\n"));
+  EXPECT_EQ(json_of(plan)["ranks"][0]["sent_bytes"]["pipeline"], 4 * 32 * 64 * sizeof(float));
+}
+
 // Table 1 of Narayanan et al., 2021: textbook attention, with every block recomputed.
 TEST(Plan, EstimatesThePublishedMegatronRunsWithinAQuarter) {
   struct Run {

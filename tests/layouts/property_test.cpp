@@ -46,7 +46,7 @@ Layout draw_layout(Dice& dice) {
 ModelRequest draw_model(Dice& dice, const Layout& layout) {
   ModelRequest request =
       small_model(dice.pick({"gpt2", "gpt_neo", "gptj", "codegen", "gpt_bigcode", "llama"}), 0.1);
-  request.layers = std::max(2, layout.stages() + dice.from(-1, 1));
+  request.layers = std::max(2, dice.from(layout.stages() / 2, layout.stages() + 1));
   request.heads = request.type == "codegen" ? 4 : dice.from(4, 7);
   request.hidden = *request.heads * 6;
   request.mlp_hidden = dice.from(20, 90);

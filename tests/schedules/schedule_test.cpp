@@ -81,7 +81,7 @@ TEST(Schedule, PrimitivesThatDoNotApplyAreRefused) {
 TEST(Schedule, CutsMustMakeThePipelinesStages) {
   EXPECT_THAT(compiling([](Schedule& s) { s["blocks.0"].cut(); }, {.pipeline = 3}),
               refuses("3 stages", "make 2"));
-  EXPECT_THAT([] { training_graph(small_gpt({.pipeline = 5})); }, refuses("5", "only 4"));
+  EXPECT_THAT([] { training_graph(small_gpt({.pipeline = 8})); }, refuses("8", "only 7"));
 }
 
 TEST(Balance, MinimisesTheCostliestStageAndEvensOutTheRest) {

@@ -69,7 +69,7 @@ class Selection {
   // Rebuilds the activations of `fraction` of the modules, rounded up and evenly spaced, in the
   // backward pass instead of keeping them.
   const Selection& checkpoint(double fraction = 1) const;
-  // Ends a pipeline stage after each of the modules.
+  // Ends a pipeline stage after each of the modules, and after a sum that takes its result at once.
   const Selection& cut() const;
   // Cuts after some of the modules, so that `stages` stages have about equal FLOPs.
   const Selection& cut_balanced(int stages) const;
