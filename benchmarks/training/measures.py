@@ -95,10 +95,13 @@ def dropout(bench: Bench, choice: Choice) -> Iterator[Row]:
 
 def scaling(bench: Bench, _: Choice) -> Iterator[Row]:
     w = replace(SHAPES["small"], batch=8)
+    pipeline = ["parallel.pipeline.size=2", "train.micro_batch=1"]
+    interleaved = ["parallel.pipeline.order=interleaved", "parallel.pipeline.chunks=2"]
     layouts = {
         "data": (0.9, []),
         "tensor": (0.9, ["parallel.tensor.size=2"]),
-        "pipeline, 8 micro-batches": (0.8, ["parallel.pipeline.size=2", "train.micro_batch=1"]),
+        "pipeline, 8 micro-batches, 1f1b": (0.8, pipeline),
+        "pipeline, 8 micro-batches, interleaved": (0.8, [*pipeline, *interleaved]),
     }
     pairs = [Plait(bench, w, *keys, ranks=2, threads=1) for _, keys in layouts.values()]
     one, *two = speeds(bench, Plait(bench, w, threads=1), *pairs)
