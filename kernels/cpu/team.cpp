@@ -63,7 +63,7 @@ void Team::run(int count, const void* job, void (*call)(const void*, Worker&)) c
     }
   };
   if (count == 1) return work(0);
-    // Always the whole team: OpenMP ends and restarts threads when a team's size changes.
+  // Always the whole team: OpenMP ends and restarts threads when a team's size changes.
 #pragma omp parallel for schedule(static, 1) num_threads(scratch_.size())
   for (int index = 0; index < count; ++index) work(index);
 }
