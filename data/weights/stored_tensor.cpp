@@ -119,7 +119,8 @@ std::string show_shape(std::span<const Index> shape) {
 
 void encode_floats(std::span<const float> values, DType type, std::span<std::byte> out) {
   if (type == DType::f32) {
-    std::ranges::copy(std::as_bytes(values), out.begin());
+    // GCC 12's std::ranges::copy would go byte by byte.
+    std::copy_n(std::as_bytes(values).data(), values.size_bytes(), out.data());
     return;
   }
   for (std::size_t i = 0; i < values.size(); ++i) {

@@ -12,8 +12,9 @@ using Kind = Transfer::Kind;
 
 constexpr Index chunk_bytes = 256 << 10;
 
+// GCC 12's std::ranges::copy would go byte by byte.
 void copy_unless_same(std::span<const std::byte> from, std::span<std::byte> to) {
-  if (from.data() != to.data()) std::ranges::copy(from, to.begin());
+  if (from.data() != to.data()) std::copy_n(from.data(), from.size(), to.data());
 }
 
 }  // namespace
