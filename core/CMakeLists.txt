@@ -1,7 +1,8 @@
 find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
 
 plait_folder(core)
-target_link_libraries(plait_core PUBLIC fmt::fmt)
+target_link_libraries(plait_core PUBLIC fmt::fmt PRIVATE Threads::Threads)
 
 # Fresh weights must have the same bits on every CPU, so no operations may be fused.
 set_source_files_properties(fresh_weights.cpp PROPERTIES

@@ -4,6 +4,8 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <future>
+#include <vector>
 
 #include "core/parameter.h"
 #include "core/random.h"
@@ -53,27 +55,42 @@ void draw_block(std::uint64_t key, std::uint32_t row, std::uint32_t block, float
   }
 }
 
+void draw_region(std::uint64_t key, const Parameter& parameter, Region region, float* out) {
+  Block normals;
+  for (Index row = region.rows.begin; row < region.rows.end; ++row) {
+    for (Index column = region.columns.begin; column < region.columns.end;) {
+      const Index block = column / block_columns;
+      draw_block(key, row, block, normals.data());
+      const Index end = std::min(region.columns.end, (block + 1) * block_columns);
+      for (; column < end; ++column) {
+        *out++ = parameter.mean + parameter.deviation * normals[column - block * block_columns];
+      }
+    }
+  }
+}
+
 }  // namespace
 
-ParameterReader fresh_weights(std::uint64_t seed) {
-  return [seed](const Parameter& parameter, const Region& region, std::span<float> out) {
+ParameterReader fresh_weights(std::uint64_t seed, int threads) {
+  return [=](const Parameter& parameter, const Region& region, std::span<float> out) {
     if (parameter.deviation == 0) {
       std::fill(out.begin(), out.end(), parameter.mean);
       return;
     }
-    const std::uint64_t key = site_key(seed, parameter.name);
-    float* next = out.data();
-    Block normals;
-    for (Index row = region.rows.begin; row < region.rows.end; ++row) {
-      for (Index column = region.columns.begin; column < region.columns.end;) {
-        const Index block = column / block_columns;
-        draw_block(key, row, block, normals.data());
-        const Index end = std::min(region.columns.end, (block + 1) * block_columns);
-        for (; column < end; ++column) {
-          *next++ = parameter.mean + parameter.deviation * normals[column - block * block_columns];
-        }
-      }
+    constexpr Index worth_a_thread = 1 << 17;
+    const Index parts = std::clamp<Index>(region.size() / worth_a_thread, 1, threads);
+    const auto draw_part = [&](Index part) {
+      const Range rows = deal(region.rows.size(), parts, part);
+      draw_region(site_key(seed, parameter.name), parameter,
+                  {rows.shifted(region.rows.begin), region.columns},
+                  out.data() + rows.begin * region.columns.size());
+    };
+    std::vector<std::future<void>> others;
+    for (Index part = 1; part < parts; ++part) {
+      others.push_back(std::async(std::launch::async, draw_part, part));
     }
+    draw_part(0);
+    for (std::future<void>& other : others) other.get();
   };
 }
 

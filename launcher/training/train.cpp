@@ -69,7 +69,7 @@ class Run {
 
   void train() {
     const std::optional<RunPosition> restored = checkpointer_.restore(learner_);
-    if (!restored) load_state(learner_.executor(), StateKind::weight, model_.weights);
+    if (!restored) load_state(learner_.executor(), StateKind::weight, first_weights());
     position_ = restored.value_or(RunPosition{});
     announce(restored.has_value());
     stop_on(SIGTERM);
@@ -97,6 +97,12 @@ class Run {
   }
 
  private:
+  // The model was loaded before the threads were known.
+  ParameterReader first_weights() const {
+    if (config_.model.pretrained) return model_.weights;
+    return fresh_weights(config_.train.seed, compute_.threads);
+  }
+
   void announce(bool restored) {
     tell_user(world_, model_.notes);
     warn_of_shared_seeds(config_, world_);
