@@ -14,8 +14,13 @@
 namespace plait::testing {
 
 Process::Process(const Command& command) {
+  Command words = command;
+  // Two mpiruns that start together race to make the folder that they would otherwise share.
+  if (command[0] == "mpirun") {
+    words.insert(words.begin() + 1, {"--mca", "orte_tmpdir_base", folder_.path().string()});
+  }
   std::vector<char*> arguments;
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
 
   posix_spawn_file_actions_t files;
