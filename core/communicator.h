@@ -23,6 +23,9 @@ struct Transfer {
   Tensor input;   // Left out of a receive.
   Tensor output;  // Left out of a send. In an all-reduce it may be `input`.
   int peer = -1;  // Of a send or receive. There are no tags: they match in order.
+  // Of a gather: elements of the input that this rank reads where they are. They need not be copied
+  // to its own output.
+  Range read_in_place;
 };
 
 constexpr std::string_view name_of(Transfer::Kind kind) {

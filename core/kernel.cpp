@@ -12,43 +12,31 @@ class OperandWalker {
  public:
   explicit OperandWalker(const std::function<void(Tensor&, Access)>& visit) : visit_(visit) {}
 
+  void operator()(Fused auto& k) const { for_each_part(k, *this); }
   void operator()(Zero& k) const { writes({&k.out}); }
-  void operator()(Copy& k) const {
-    reads({&k.x});
-    walk({&k.out}, k.accumulate ? Access::update : Access::write);
-  }
-  void operator()(Matmul& k) const {
-    reads({&k.a, &k.b, &k.bias});
-    walk({&k.out}, k.accumulate ? Access::update : Access::write);
-  }
-  void operator()(ColumnSum& k) const { reads({&k.x}).updates({&k.out}); }
+  void operator()(Copy& k) const { reads({&k.x}).sums({&k.out}, k.accumulate); }
+  void operator()(Matmul& k) const { reads({&k.a, &k.b, &k.bias}).sums({&k.out}, k.accumulate); }
+  void operator()(ColumnSum& k) const { reads({&k.x}).sums({&k.out}, k.accumulate); }
   void operator()(Sum& k) const {
     reads({&k.x, &k.bias, &k.dropout.origin, &k.residual}).writes({&k.out});
   }
   void operator()(Normalize& k) const {
     reads({&k.x, &k.weight, &k.bias}).writes({&k.out, &k.statistics});
   }
-  void operator()(SumNormalize& k) const {
-    (*this)(k.sum);
-    (*this)(k.normalize);
-  }
   void operator()(NormalizeBackward& k) const {
     reads({&k.out_gradient, &k.x, &k.weight, &k.statistics, &k.residual_gradient});
-    writes({&k.x_gradient}).updates({&k.weight_gradient, &k.bias_gradient});
+    writes({&k.x_gradient}).sums({&k.weight_gradient, &k.bias_gradient}, k.accumulate);
   }
   void operator()(Activate& k) const { reads({&k.x}).writes({&k.out}); }
-  void operator()(MatmulActivate& k) const {
-    (*this)(k.matmul);
-    (*this)(k.activate);
-  }
   void operator()(ActivateBackward& k) const {
     reads({&k.out_gradient, &k.x}).writes({&k.x_gradient});
   }
   void operator()(Rotate& k) const { reads({&k.x, &k.positions}).writes({&k.out}); }
   void operator()(Embed& k) const { reads({&k.ids, &k.table}).writes({&k.out}); }
   void operator()(EmbedBackward& k) const {
-    reads({&k.ids, &k.out_gradient}).updates({&k.table_gradient});
+    reads({&k.ids, &k.out_gradient}).sums({&k.table_gradient}, k.accumulate);
   }
+  void operator()(DrawDropout& k) const { reads(k.weighting).writes({&k.out}); }
   void operator()(FlashAttention& k) const {
     reads(k.weighting).reads({&k.q, &k.k, &k.v}).writes({&k.out, &k.log_sum_exp});
   }
@@ -96,8 +84,11 @@ class OperandWalker {
   const OperandWalker& reads(Operands operands) const { return walk(operands, Access::read); }
   const OperandWalker& writes(Operands operands) const { return walk(operands, Access::write); }
   const OperandWalker& updates(Operands operands) const { return walk(operands, Access::update); }
+  const OperandWalker& sums(Operands operands, bool accumulate) const {
+    return accumulate ? updates(operands) : writes(operands);
+  }
   const OperandWalker& reads(Weighting& w) const {
-    return reads({&w.visibility.positions, &w.explicit_mask, &w.dropout.origin});
+    return reads({&w.visibility.positions, &w.explicit_mask, &w.dropout.origin, &w.drawn_dropout});
   }
 
   const std::function<void(Tensor&, Access)>& visit_;
@@ -121,6 +112,12 @@ double product_flops(const FlashAttention& k) {
   return product_flops(k.layout) * seen / (keys * keys);
 }
 
+template <class K>
+void stop_accumulating_in(K& k) {
+  if constexpr (Fused<K>) for_each_part(k, [](auto& part) { stop_accumulating_in(part); });
+  if constexpr (requires { k.accumulate; }) k.accumulate = false;
+}
+
 }  // namespace
 
 void for_each_tensor(Kernel& kernel, const std::function<void(Tensor&, Access)>& visit) {
@@ -133,21 +130,29 @@ void for_each_tensor(const Kernel& kernel,
                   [&](Tensor& tensor, Access access) { visit(tensor, access); });
 }
 
+void stop_accumulating(Kernel& kernel) {
+  std::visit([](auto& k) { stop_accumulating_in(k); }, kernel);
+}
+
 std::string_view name_of(const Kernel& kernel) {
   constexpr std::string_view names[] = {"zero",
                                         "copy",
                                         "matmul",
                                         "column_sum",
+                                        "matmul_column_sum",
                                         "sum",
                                         "normalize",
                                         "sum_normalize",
                                         "normalize_backward",
+                                        "sum_normalize_backward",
                                         "activate",
                                         "matmul_activate",
                                         "activate_backward",
+                                        "matmul_activate_backward",
                                         "rotate",
                                         "embed",
                                         "embed_backward",
+                                        "draw_dropout",
                                         "flash_attention",
                                         "flash_attention_backward",
                                         "head_product",
@@ -163,9 +168,16 @@ std::string_view name_of(const Kernel& kernel) {
   return names[kernel.index()];
 }
 
+const Matmul* matmul_in(const Kernel& kernel) {
+  const auto find = [&]<class K>(const K& k) -> const Matmul* {
+    if constexpr (requires { k.matmul; }) return &k.matmul;
+    return std::get_if<Matmul>(&kernel);
+  };
+  return std::visit(find, kernel);
+}
+
 double executed_flops(const Kernel& kernel) {
-  if (const auto* k = std::get_if<Matmul>(&kernel)) return product_flops(*k);
-  if (const auto* k = std::get_if<MatmulActivate>(&kernel)) return product_flops(k->matmul);
+  if (const Matmul* k = matmul_in(kernel)) return product_flops(*k);
   if (const auto* k = std::get_if<HeadProduct>(&kernel)) return product_flops(k->layout);
   if (const auto* k = std::get_if<FlashAttention>(&kernel)) return 2 * product_flops(*k);
   if (const auto* k = std::get_if<FlashAttentionBackward>(&kernel)) {

@@ -4,13 +4,15 @@
 //
 // Unless a kernel says otherwise:
 //  - activations, their gradients and weights share one type, fp32 or bf16, and sums run in fp32;
-//  - parameter gradients are fp32 and are added to, while other outputs are overwritten;
+//  - parameter gradients are fp32, and are added to while `accumulate` is set;
+//  - other outputs are overwritten;
 //  - any matrix may have a stride above its columns, and is aligned only to its element;
 //  - no kernel is launched with zero rows, and outputs do not overlap inputs.
 
 #include <cstdint>
 #include <functional>
 #include <string_view>
+#include <tuple>
 #include <variant>
 
 #include "core/portable.h"
@@ -18,6 +20,23 @@
 #include "plait/model.h"
 
 namespace plait::kernel {
+
+// A kernel that lists its `parts` has the effect of launching them in turn, but passes over memory
+// only once.
+template <class K>
+concept Fused = requires { K::parts; };
+
+// Calls `visit` on each part that is not left out.
+template <Fused K, class Visit>
+void for_each_part(K& fused, const Visit& visit) {
+  const auto visit_if_present = [&](auto& part) {
+    if constexpr (requires { part.out; }) {
+      if (!part.out) return;
+    }
+    visit(part);
+  };
+  std::apply([&](auto... part) { (visit_if_present(fused.*part), ...); }, K::parts);
+}
 
 // Sets every byte of `out`, of any type, to zero.
 struct Zero {
@@ -46,6 +65,14 @@ struct Matmul {
 struct ColumnSum {
   Tensor x;
   Tensor out;
+  bool accumulate = true;
+};
+
+// The gradients of a Linear's weight and bias. `bias.x` is `matmul.a`, which is transposed.
+struct MatmulColumnSum {
+  Matmul matmul;
+  ColumnSum bias;
+  static constexpr std::tuple parts = {&MatmulColumnSum::matmul, &MatmulColumnSum::bias};
 };
 
 // Which mask dropout draws; see core/random.h. Kept elements are scaled by 1 / (1 - probability).
@@ -83,10 +110,11 @@ struct Normalize {
   Tensor statistics;  // fp32 [rows, 2]: the mean (0 for RMS), and 1 / the deviation.
 };
 
-// The two in one pass over memory. `normalize.x` is `sum.out`, which is stored as well.
+// `normalize.x` is `sum.out`.
 struct SumNormalize {
   Sum sum;
   Normalize normalize;
+  static constexpr std::tuple parts = {&SumNormalize::sum, &SumNormalize::normalize};
 };
 
 struct NormalizeBackward {
@@ -99,6 +127,17 @@ struct NormalizeBackward {
   Tensor x_gradient;
   Tensor weight_gradient;  // Optional.
   Tensor bias_gradient;    // Optional.
+  bool accumulate = true;
+};
+
+// Goes on from `normalize.x_gradient` through the dropout and the bias of the branch that was added
+// before the norm.
+struct SumNormalizeBackward {
+  NormalizeBackward normalize;
+  Sum dropout;     // Optional. It has neither bias nor residual.
+  ColumnSum bias;  // Optional. Of `dropout.out` if there is one.
+  static constexpr std::tuple parts = {&SumNormalizeBackward::normalize,
+                                       &SumNormalizeBackward::dropout, &SumNormalizeBackward::bias};
 };
 
 // out = f(x). If gated, x's columns are [gate | value] and out = f(gate) * value.
@@ -109,19 +148,27 @@ struct Activate {
   Tensor out;
 };
 
-// The two in one pass over memory. `activate.x` is `matmul.out`, which is stored as well.
-// The activation is never gated.
+// `activate.x` is `matmul.out`. The activation is never gated.
 struct MatmulActivate {
   Matmul matmul;
   Activate activate;
+  static constexpr std::tuple parts = {&MatmulActivate::matmul, &MatmulActivate::activate};
 };
 
 struct ActivateBackward {
   Activation function = Activation::gelu_tanh;
   bool gated = false;
-  Tensor out_gradient;
+  Tensor out_gradient;  // May be the first columns of `x_gradient`.
   Tensor x;
   Tensor x_gradient;
+};
+
+// `matmul.out` is `activate.out_gradient`, and the first columns of `activate.x_gradient`.
+struct MatmulActivateBackward {
+  Matmul matmul;  // It has no bias, and does not accumulate.
+  ActivateBackward activate;
+  static constexpr std::tuple parts = {&MatmulActivateBackward::matmul,
+                                       &MatmulActivateBackward::activate};
 };
 
 // Turns the first `heads` heads of each row by its position, and copies all other features.
@@ -148,6 +195,7 @@ struct EmbedBackward {
   Index first_id = 0;
   Tensor out_gradient;
   Tensor table_gradient;
+  bool accumulate = true;  // Otherwise the rows of ids that do not occur become zero.
 };
 
 // The heads that one rank attends with. Queries are [samples * queries, heads * head_size], keys
@@ -187,6 +235,44 @@ struct Weighting {
   Mask dropout;                   // Never while decoding.
   int first_dropout_head = 0;     // Local head h draws the mask of this head + h.
   bool any_generator = false;     // A library may draw its own mask from the site and origin.
+  // Optional, from DrawDropout: flash attention may read its mask here instead of drawing it again.
+  Tensor drawn_dropout;
+};
+
+// The 16 x 16 tiles of one head's scores that hold any seen key, numbered row by row.
+struct SeenTiles {
+  static constexpr int side = 16;
+  static constexpr int bytes_each = side * side / 8;
+
+  int rows = 0;
+  int band = 0;  // The most in one row. Each row ends on the diagonal.
+
+  static SeenTiles of(int queries, int window) {
+    const auto rows = static_cast<int>(divide_up(queries, side));
+    return {rows, window == 0 ? rows : std::min<int>(rows, divide_up(window - 1, side) + 1)};
+  }
+
+  PLAIT_PORTABLE int first_column(int row) const { return row < band ? 0 : row + 1 - band; }
+  PLAIT_PORTABLE bool has(int row, int column) const {
+    return row < rows && first_column(row) <= column && column <= row;
+  }
+  PLAIT_PORTABLE Index number(int row, int column) const {
+    const Index short_rows = row < band ? row : band;
+    return short_rows * (short_rows + 1) / 2 + (row - short_rows) * band + column -
+           first_column(row);
+  }
+  PLAIT_PORTABLE Index count() const { return number(rows, first_column(rows)); }
+};
+
+// Draws attention's dropout mask ahead of its uses, at one bit for each score. A head's row of
+// `out` has its SeenTiles, and a tile has a byte for each lane of core/random.h, in which bit i
+// says whether slot i is kept.
+struct DrawDropout {
+  HeadLayout layout;
+  Weighting weighting;  // Only its window and dropout matter.
+  Tensor out;           // int32 [samples * heads, 8 * tiles], contiguous and aligned to 16 bytes.
+
+  SeenTiles tiles() const { return SeenTiles::of(layout.queries, weighting.visibility.window); }
 };
 
 // Tiled attention with an online softmax, which never stores the scores.
@@ -264,10 +350,12 @@ struct Loss {
   Tensor logits;
   Tensor targets;
   Index first_id = 0;
-  Tensor statistics;  // Every rank's LossStatistics, one after another: [ranks * rows, 3].
-  Tensor weights;     // fp32 [rows, 1].
-  Tensor total;       // One fp64, += the sum of weight * cross-entropy.
-  Tensor gradient;    // Optional: weight * (softmax - one-hot). May be `logits` itself.
+  // Every rank's LossStatistics, one after another: [ranks * rows, 3]. Left out if `logits` has the
+  // whole vocabulary.
+  Tensor statistics;
+  Tensor weights;   // fp32 [rows, 1].
+  Tensor total;     // One fp64, += the sum of weight * cross-entropy.
+  Tensor gradient;  // Optional: weight * (softmax - one-hot). May be `logits` itself.
 };
 
 // total += the sum of the squares of x, a single fp32 row. `total` is one fp64.
@@ -299,12 +387,13 @@ struct AdamW {
 namespace plait {
 
 using Kernel =
-    std::variant<kernel::Zero, kernel::Copy, kernel::Matmul, kernel::ColumnSum, kernel::Sum,
-                 kernel::Normalize, kernel::SumNormalize, kernel::NormalizeBackward,
-                 kernel::Activate, kernel::MatmulActivate, kernel::ActivateBackward, kernel::Rotate,
-                 kernel::Embed, kernel::EmbedBackward, kernel::FlashAttention,
-                 kernel::FlashAttentionBackward, kernel::HeadProduct, kernel::Softmax,
-                 kernel::SoftmaxBackward, kernel::BuildMask, kernel::StoreCache,
+    std::variant<kernel::Zero, kernel::Copy, kernel::Matmul, kernel::ColumnSum,
+                 kernel::MatmulColumnSum, kernel::Sum, kernel::Normalize, kernel::SumNormalize,
+                 kernel::NormalizeBackward, kernel::SumNormalizeBackward, kernel::Activate,
+                 kernel::MatmulActivate, kernel::ActivateBackward, kernel::MatmulActivateBackward,
+                 kernel::Rotate, kernel::Embed, kernel::EmbedBackward, kernel::DrawDropout,
+                 kernel::FlashAttention, kernel::FlashAttentionBackward, kernel::HeadProduct,
+                 kernel::Softmax, kernel::SoftmaxBackward, kernel::BuildMask, kernel::StoreCache,
                  kernel::LossStatistics, kernel::Loss, kernel::SquareSum, kernel::AdamW>;
 
 // `update` both reads and writes.
@@ -314,7 +403,13 @@ enum class Access { read, write, update };
 void for_each_tensor(Kernel& kernel, const std::function<void(Tensor&, Access)>& visit);
 void for_each_tensor(const Kernel& kernel, const std::function<void(const Tensor&, Access)>& visit);
 
+// Makes the kernel overwrite all that it would `accumulate` into.
+void stop_accumulating(Kernel& kernel);
+
 std::string_view name_of(const Kernel& kernel);
+
+// The Matmul that the kernel is, or has as a part. Null if there is none.
+const kernel::Matmul* matmul_in(const Kernel& kernel);
 
 // The floating-point operations in the kernel's matrix products, less those that it skips.
 double executed_flops(const Kernel& kernel);

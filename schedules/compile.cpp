@@ -6,6 +6,7 @@
 #include "parallel/program/assemble.h"
 #include "schedules/passes/apply.h"
 #include "schedules/passes/fuse.h"
+#include "schedules/passes/merge_reductions.h"
 #include "schedules/passes/place.h"
 #include "schedules/passes/recompute.h"
 #include "schedules/passes/slice.h"
@@ -40,7 +41,8 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
                           .sequence = workload.sequence,
                           .precision = workload.precision,
                           .seed = workload.seed,
-                          .loss_rows = workload.loss_rows},
+                          .loss_rows = workload.loss_rows,
+                          .stores_attention_dropout = workload.stores_attention_dropout},
                  .micro_batches = workload.micro_batches(),
                  .optimizer = workload.optimizer};
   Pass evaluation = code.pass;
@@ -61,7 +63,7 @@ Graph training_graph(const Workload& workload) {
   ScheduledGraph scheduled = scheduled_graph(workload);
   append_loss(scheduled.graph);
   scheduled.plans.emplace_back();
-  Graph graph = place(std::move(scheduled));
+  Graph graph = merge_reductions(place(std::move(scheduled)));
   fuse_head_into_loss(graph);
   return graph;
 }
@@ -84,7 +86,7 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
   }
   ScheduledGraph scheduled = scheduled_graph(workload);
   scheduled.plans[scheduled.graph.result()].sync_to = Sync::replicated;
-  const Graph graph = place(std::move(scheduled));
+  const Graph graph = merge_reductions(place(std::move(scheduled)));
 
   const int tensor_rank = workload.layout.coordinates_of(rank).tensor;
   Pass pass{.kind = Pass::Kind::decoding,

@@ -25,7 +25,8 @@ struct Workload {
   int sequence = 1;
   int global_batch = 1;
   int micro_batch = 1;
-  Index loss_rows = 512;  // The most tokens whose logits exist at once.
+  Index loss_rows = 512;                  // The most tokens whose logits exist at once.
+  bool stores_attention_dropout = false;  // As in Pass.
   std::uint64_t seed = 0;
   OptimizerSettings optimizer;
 

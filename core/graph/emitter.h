@@ -18,8 +18,9 @@ struct Pass {
   int sequence = 1;  // Tokens per sample.
   DType precision = DType::f32;
   std::uint64_t seed = 0;
-  Index loss_rows = 512;   // The most tokens whose logits exist at once.
-  int cache_capacity = 0;  // Positions per sample, when decoding.
+  Index loss_rows = 512;                  // The most tokens whose logits exist at once.
+  int cache_capacity = 0;                 // Positions per sample, when decoding.
+  bool stores_attention_dropout = false;  // Flash attention draws its mask once, where it is small.
 
   Index tokens() const { return Index{samples} * sequence; }
   bool is(Kind other) const { return kind == other; }
@@ -70,7 +71,8 @@ class Emitter {
 
   // For the backward pass.
   bool needs_gradient(int input) const;
-  // Where a parameter's gradient is added. Left out if it is frozen, or there is no such input.
+  // Where a parameter's gradient is added, by kernels that each reach all of it. Left out if the
+  // parameter is frozen, or there is no such input.
   Tensor parameter_gradient(int input);
   void add_gradient(int input, const Tensor& gradient);
   // Removes what has been added to an input's gradient so far, for a kernel that adds it itself.

@@ -30,6 +30,9 @@ class Op {
   // The signature that is closest to how the inputs are `given`. None is a partial sum.
   virtual Signature place(const std::vector<Placement>& given) const = 0;
 
+  // Whether it can also run before the reduction of its first input, and then gives a partial sum.
+  virtual bool takes_partial_sum() const { return false; }
+
   // Emits one rank's forward kernels, and returns how to emit the backward ones.
   virtual Backward emit(Emitter& emitter) const = 0;
 

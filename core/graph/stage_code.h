@@ -25,6 +25,7 @@ struct Step {
   int checkpoint = -1;      // Its node's.
   bool repeatable = false;  // Its output is cheaper to make again than to keep.
   bool urgent = false;      // Putting it off would hold much memory.
+  bool replicated = false;  // All tensor ranks run it on the same values, and need the same bits.
 };
 
 void for_each_tensor(Transfer& transfer, const std::function<void(Tensor&, Access)>& visit);
@@ -32,8 +33,8 @@ void for_each_tensor(Step& step, const std::function<void(Tensor&, Access)>& vis
 void for_each_tensor(const Step& step, const std::function<void(const Tensor&, Access)>& visit);
 
 // What one tensor rank runs for one micro-batch of one pipeline stage. Every tensor rank has the
-// same steps, though some may have no rows. No temporary is changed once it has been read, except
-// among urgent steps.
+// same transfers, though some may have no rows. No temporary is changed once it has been read,
+// except among urgent steps.
 struct StageCode {
   std::vector<Buffer> buffers;
   std::vector<Step> forward;

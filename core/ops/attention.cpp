@@ -27,6 +27,23 @@ Tensor through_cache(Emitter& emitter, const Tensor& x) {
   return cache;
 }
 
+// Draws the dropout mask for both of flash attention's passes. It grows with the square of the
+// sequence, so it is left out once it would take more than 4 bytes for each element of the output.
+Tensor emit_drawn_dropout(Emitter& emitter, const kernel::FlashAttention& flash) {
+  const kernel::HeadLayout& layout = flash.layout;
+  const kernel::Weighting& weighting = flash.weighting;
+  if (!emitter.pass().stores_attention_dropout || weighting.dropout.probability == 0 ||
+      weighting.any_generator) {
+    return {};
+  }
+  kernel::DrawDropout draw{layout, weighting};
+  const Index words = draw.tiles().count() * kernel::SeenTiles::bytes_each / size_of(DType::i32);
+  if (words > Index{layout.queries} * layout.head_size) return {};
+  draw.out = emitter.temporary(Index{layout.samples} * layout.heads, words, DType::i32);
+  emitter.run(draw);
+  return draw.out;
+}
+
 // Textbook attention, as far as the probabilities.
 kernel::Softmax emit_softmax(Emitter& emitter, const kernel::HeadLayout& layout,
                              const kernel::Weighting& weighting, const Qkv& x) {
@@ -98,6 +115,7 @@ class AttentionOp : public Op {
     if (options.flash) {
       flash.log_sum_exp =
           emitter.temporary(Index{layout.samples} * layout.heads, layout.queries, DType::f32);
+      if (!keeps) flash.weighting.drawn_dropout = emit_drawn_dropout(emitter, flash);
       emitter.run(flash);
     } else {
       emitter.run(
@@ -110,7 +128,7 @@ class AttentionOp : public Op {
       if (keeps) {
         emit_textbook_backward(emitter, softmax, x, dy, dx);
       } else if (attention_.options.flash) {
-        flash.weighting = emit_weighting(emitter, layout);
+        flash.weighting.explicit_mask = emit_weighting(emitter, layout).explicit_mask;
         emitter.run(kernel::FlashAttentionBackward{flash, dy, dx.q, dx.k, dx.v});
       } else {
         softmax = emit_softmax(emitter, layout, emit_weighting(emitter, layout), x);

@@ -12,6 +12,8 @@ class DropoutOp : public Op {
   std::string_view name() const override { return "dropout"; }
 
   Signature place(const std::vector<Placement>& given) const override { return {given, given[0]}; }
+  // Every rank draws the same mask, so dropping the terms drops their sum.
+  bool takes_partial_sum() const override { return true; }
 
   // The backward pass draws the same mask again, so nothing is kept.
   Backward emit(Emitter& emitter) const override {

@@ -84,12 +84,19 @@ Signature BiasOp::place(const std::vector<Placement>& given) const {
 }
 
 Backward BiasOp::emit(Emitter& emitter) const {
-  emitter.run(
-      kernel::Sum{.x = emitter.input(0), .bias = emitter.input(1), .out = emitter.new_output()});
+  const Placement& placement = emitter.output_placement();
+  const bool partial = placement.is(Placement::Kind::partial);
+  // A partial sum gets the bias in one of its terms, or its reduction would count it for each rank.
+  const Tensor bias = partial && emitter.rank() > 0 ? Tensor{} : emitter.input(1);
+  emitter.run(kernel::Sum{.x = emitter.input(0), .bias = bias, .out = emitter.new_output()});
 
-  return [](Emitter& emitter, Tensor dy) {
+  const bool replicated =
+      emitter.ranks() > 1 && (partial || placement.is(Placement::Kind::replicated));
+  return [replicated](Emitter& emitter, Tensor dy) {
     emitter.add_gradient(0, dy);
-    if (const Tensor db = emitter.parameter_gradient(1)) emitter.run(kernel::ColumnSum{dy, db});
+    if (const Tensor db = emitter.parameter_gradient(1)) {
+      emitter.run(kernel::ColumnSum{dy, db}).replicated = replicated;
+    }
   };
 }
 

@@ -19,12 +19,13 @@ class MatmulOp : public Op {
   Index outputs_;
 };
 
-// Inputs: x, the bias. It is apart from the product so that it comes after the reduction of a
-// partial sum; before it, every rank would add it once.
+// Inputs: x, the bias. It is apart from the product so that it can come after the reduction of a
+// partial sum.
 class BiasOp : public Op {
  public:
   std::string_view name() const override { return "bias"; }
   Signature place(const std::vector<Placement>& given) const override;
+  bool takes_partial_sum() const override { return true; }
   Backward emit(Emitter& emitter) const override;
 };
 

@@ -14,12 +14,12 @@ void emit_score(Emitter& emitter, const Placement& vocabulary, Range rows, const
   const Index first_id = split ? vocabulary.extents[emitter.rank()][0].begin : 0;
   const Tensor targets = emitter.feed(Feed::targets).slice_rows(rows);
 
-  Tensor statistics = emitter.temporary(rows.size(), 3, DType::f32);
-  emitter.run(kernel::LossStatistics{logits, targets, first_id, statistics});
+  Tensor statistics;
   if (split) {
-    const Tensor everyones = emitter.temporary(emitter.ranks() * rows.size(), 3, DType::f32);
-    emitter.run(Transfer{Transfer::Kind::all_gather, statistics, everyones});
-    statistics = everyones;
+    const Tensor own = emitter.temporary(rows.size(), 3, DType::f32);
+    statistics = emitter.temporary(emitter.ranks() * rows.size(), 3, DType::f32);
+    emitter.run(kernel::LossStatistics{logits, targets, first_id, own});
+    emitter.run(Transfer{Transfer::Kind::all_gather, own, statistics});
   }
   const Tensor weights = emitter.feed(Feed::loss_weights).slice_rows(rows);
   const kernel::Loss loss{logits,  targets, first_id, statistics, weights, emitter.loss_total(),
@@ -94,12 +94,12 @@ class HeadLossOp : public Op {
   static void emit_head_backward(Emitter& emitter, const Tensor& x, const Tensor& dy,
                                  const Tensor& dx) {
     emitter.run(kernel::Matmul{.a = dy, .b = emitter.input(1), .out = dx}).urgent = true;
+    if (const Tensor db = emitter.parameter_gradient(2)) {
+      emitter.run(kernel::ColumnSum{dy, db}).urgent = true;
+    }
     if (const Tensor dw = emitter.parameter_gradient(1)) {
       const kernel::Matmul sum{.a = dy, .transpose_a = true, .b = x, .out = dw, .accumulate = true};
       emitter.run(sum).urgent = true;
-    }
-    if (const Tensor db = emitter.parameter_gradient(2)) {
-      emitter.run(kernel::ColumnSum{dy, db}).urgent = true;
     }
   }
 

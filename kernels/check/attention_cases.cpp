@@ -21,6 +21,7 @@ struct Setting {
   double spread = 2;  // Of the queries' and keys' features.
   bool flash_only = false;
   bool large = false;
+  bool drawn = false;  // Flash attention is given its dropout mask.
 };
 
 HeadLayout heads(int samples, int sequence, int count, int size, int first = 0, int group = 1) {
@@ -83,6 +84,15 @@ std::vector<Setting> settings(const CaseBuilder& b) {
   return all;
 }
 
+Setting with_drawn_mask(Setting s) {
+  s.drawn = true;
+  return s;
+}
+
+std::string name_of(const Setting& s) {
+  return fmt::format("{}{}", s.name, s.drawn ? ",drawn" : "");
+}
+
 Index tokens(const HeadLayout& layout) { return Index{layout.samples} * layout.queries; }
 
 Tensor per_query(CaseBuilder& b, const HeadLayout& layout, const CaseBuilder::Values& values = {}) {
@@ -127,10 +137,22 @@ Weighting weighting_of(CaseBuilder& b, const Setting& s) {
   return w;
 }
 
+DrawDropout draw_of(CaseBuilder& b, const HeadLayout& layout, const Weighting& weighting) {
+  DrawDropout k{layout, weighting};
+  k.out = b.aligned(DType::i32, layout.samples * layout.heads, 8 * k.tiles().count());
+  return k;
+}
+
 FlashAttention flash_of(CaseBuilder& b, const Setting& s, const CaseBuilder::Values& values) {
   const HeadLayout& layout = s.layout;
+  Weighting weighting = weighting_of(b, s);
+  if (s.drawn) {
+    const DrawDropout draw = draw_of(b, layout, weighting);
+    b.run_before(draw);
+    weighting.drawn_dropout = draw.out;
+  }
   return {layout,
-          weighting_of(b, s),
+          weighting,
           per_query(b, layout, b.uniform(s.spread)),
           per_key(b, layout, b.uniform(s.spread)),
           per_key(b, layout, values),
@@ -153,21 +175,25 @@ void finish(KernelCase& added, const Setting& s) {
 }
 
 void add_flash(CaseBuilder& b, const Setting& s) {
-  finish(b.add_rounding(s.name, flash_of(b, s, b.uniform())), s);
+  if (s.drawn) b.add(s.name, draw_of(b, s.layout, weighting_of(b, s))).tolerance = 0;
+  finish(b.add_rounding(name_of(s), flash_of(b, s, b.uniform())), s);
   // With one key, the gradients of queries and keys are only rounding errors.
   if (s.decoding || s.layout.keys == 1) return;
-  finish(b.add_rounding(s.name, backward_of(b, flash_of(b, s, b.uniform()), b.uniform())), s);
+  finish(b.add_rounding(name_of(s), backward_of(b, flash_of(b, s, b.uniform()), b.uniform())), s);
 }
 
 // With one-hot values the output is the weights themselves, so each bit of the mask shows.
 // With one-hot output gradients, the values' gradient is their transpose.
-void add_flash_masks(CaseBuilder& b) {
+void add_flash_masks(CaseBuilder& b, bool drawn) {
   const int sequence = b.width(61);
-  const Setting s{
-      .name = "mask", .layout = heads(2, sequence, 2, 64), .dropout = 0.4F, .spread = 0};
+  const Setting s{.name = "mask",
+                  .layout = heads(2, sequence, 2, 64),
+                  .dropout = 0.4F,
+                  .spread = 0,
+                  .drawn = drawn};
   const auto one_hot = [=](Index r, Index c) { return r % sequence == c % 64 ? 1 : 0; };
-  b.add_rounding(s.name, flash_of(b, s, one_hot)).exact_zeros = true;
-  b.add_rounding(s.name, backward_of(b, flash_of(b, s, one_hot), one_hot)).exact_zeros = true;
+  b.add_rounding(name_of(s), flash_of(b, s, one_hot)).exact_zeros = true;
+  b.add_rounding(name_of(s), backward_of(b, flash_of(b, s, one_hot), one_hot)).exact_zeros = true;
 }
 
 Softmax softmax_of(CaseBuilder& b, const Setting& s) {
@@ -210,9 +236,11 @@ void add_head_products(CaseBuilder& b, const char* name, const HeadLayout& layou
 void add_attention_cases(CaseBuilder& b) {
   for (const Setting& setting : settings(b)) {
     add_flash(b, setting);
+    if (setting.dropout > 0 && b.placement() == Placement::round)
+      add_flash(b, with_drawn_mask(setting));
     if (!setting.flash_only) add_softmax(b, setting);
   }
-  add_flash_masks(b);
+  for (const bool drawn : {false, true}) add_flash_masks(b, drawn);
   add_head_products(b, "equal_heads", heads(2, b.width(37), 2, b.width(21)));
   add_head_products(b, "unequal_groups", heads(2, b.width(37), 4, b.width(21), 2, 3));
   add_head_products(b, "many_heads", heads(2, b.width(5), 3, b.width(7)));

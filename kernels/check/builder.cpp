@@ -20,8 +20,9 @@ Index CaseBuilder::guard() const {
   return elements[static_cast<int>(placement_)];
 }
 
-Tensor CaseBuilder::place(DType type, Index rows, Index columns, Index gap, const Values& values) {
-  const Index margin = guard() * size_of(type);
+Tensor CaseBuilder::place(DType type, Index rows, Index columns, Index gap, Index guard,
+                          const Values& values) {
+  const Index margin = guard * size_of(type);
   const Tensor tensor{type,          static_cast<BufferId>(next_.memory.size()), rows, columns,
                       columns + gap, static_cast<std::uintptr_t>(margin)};
   // All ones are NaN in every floating-point type.
@@ -35,11 +36,15 @@ Tensor CaseBuilder::place(DType type, Index rows, Index columns, Index gap, cons
 Tensor CaseBuilder::matrix(DType type, Index rows, Index columns, const Values& values) {
   // Gaps differ, so that a kernel cannot get by with another operand's stride.
   const Index gap = guard() * static_cast<Index>(1 + next_.memory.size() % 3);
-  return place(type, rows, columns, gap, values);
+  return place(type, rows, columns, gap, guard(), values);
 }
 
 Tensor CaseBuilder::contiguous(DType type, Index rows, Index columns, const Values& values) {
-  return place(type, rows, columns, 0, values);
+  return place(type, rows, columns, 0, guard(), values);
+}
+
+Tensor CaseBuilder::aligned(DType type, Index rows, Index columns) {
+  return place(type, rows, columns, 0, 0, {});
 }
 
 CaseBuilder::Values CaseBuilder::uniform(double radius, double centre) {
@@ -52,6 +57,10 @@ Tensor CaseBuilder::input(Index rows, Index columns, double radius, double centr
 
 Tensor CaseBuilder::gradient(Index rows, Index columns) {
   return matrix(DType::f32, rows, columns, uniform());
+}
+
+Tensor CaseBuilder::sum(Index rows, Index columns, bool accumulate) {
+  return accumulate ? gradient(rows, columns) : matrix(DType::f32, rows, columns);
 }
 
 Tensor CaseBuilder::ids(Index rows, const std::function<Index(Index)>& id) {

@@ -29,12 +29,16 @@ class CaseBuilder {
   // NaN unless there are `values`. A contiguous matrix has no gaps in any placement.
   Tensor matrix(DType type, Index rows, Index columns, const Values& values = {});
   Tensor contiguous(DType type, Index rows, Index columns, const Values& values = {});
+  // Contiguous, and at the start of its buffer.
+  Tensor aligned(DType type, Index rows, Index columns);
 
   Values uniform(double radius = 1, double centre = 0);
   Tensor input(Index rows, Index columns, double radius = 1, double centre = 0);
   Tensor output(Index rows, Index columns) { return matrix(type_, rows, columns); }
   // An fp32 sum that already holds something.
   Tensor gradient(Index rows, Index columns);
+  // The same if a kernel is to `accumulate` into it, and else NaN.
+  Tensor sum(Index rows, Index columns, bool accumulate);
   Tensor ids(Index rows, const std::function<Index(Index)>& id);
   Tensor scalar(double value);
   kernel::Mask dropout(float probability);
@@ -46,7 +50,7 @@ class CaseBuilder {
   KernelCase& add_rounding(std::string_view options, const Kernel& kernel);
 
  private:
-  Tensor place(DType type, Index rows, Index columns, Index gap, const Values& values);
+  Tensor place(DType type, Index rows, Index columns, Index gap, Index guard, const Values& values);
   Index guard() const;
 
   std::vector<KernelCase>& cases_;

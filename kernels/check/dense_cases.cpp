@@ -93,6 +93,24 @@ void add_products(CaseBuilder& b, Form form, const char* name) {
   }
 }
 
+const char* name_of_sum(bool accumulate) { return accumulate ? "accumulate" : "overwrite"; }
+
+void add_linear_gradients(CaseBuilder& b) {
+  const auto add = [&](const char* size, int outputs, int inputs, int tokens, bool accumulate) {
+    Matmul k = product(b, Form::transpose_a, outputs, inputs, tokens);
+    k.out = b.sum(outputs, inputs, accumulate);
+    k.accumulate = accumulate;
+    const ColumnSum bias{k.a, b.sum(1, outputs, accumulate), accumulate};
+    return &b.add(fmt::format("{},{}", size, name_of_sum(accumulate)), MatmulColumnSum{k, bias});
+  };
+  for (const bool accumulate : {false, true}) {
+    add("small", b.width(37), b.width(53), b.width(29), accumulate);
+    if (b.placement() != Placement::strided) continue;
+    add("deep", 23, 141, 1101, accumulate)->large = true;
+    add("tall", 3203, 35, 27, accumulate)->large = true;
+  }
+}
+
 Sum full_sum(CaseBuilder& b, int rows, int width) {
   return {b.input(rows, width, 1, 3), b.input(1, width),    b.dropout(0.3F),
           {7, 4, b.width(13)},        b.input(rows, width), b.output(rows, width)};
@@ -101,7 +119,10 @@ Sum full_sum(CaseBuilder& b, int rows, int width) {
 void add_sums(CaseBuilder& b) {
   const int width = b.width(139);
   b.add("short", ColumnSum{b.input(3, width), b.gradient(1, width)});
-  b.add("tall", ColumnSum{b.input(531, width), b.gradient(1, width)});
+  for (const bool accumulate : {false, true}) {
+    b.add(fmt::format("tall,{}", name_of_sum(accumulate)),
+          ColumnSum{b.input(531, width), b.sum(1, width, accumulate), accumulate});
+  }
   for (int parts = 1; parts < 16; ++parts) {
     Sum k = full_sum(b, 19, width);
     if ((parts & 1) == 0) k.x = {};
@@ -132,6 +153,38 @@ Normalize norm_of(CaseBuilder& b, NormKind kind, const Tensor& x) {
           b.matrix(DType::f32, x.rows, 2)};
 }
 
+NormalizeBackward norm_backward_of(CaseBuilder& b, NormKind kind, int rows, int width) {
+  const Normalize forward = norm_of(b, kind, b.input(rows, width, 1, 0.5));
+  b.run_before(forward);
+  NormalizeBackward k{kind, b.input(rows, width), forward.x, forward.weight, forward.statistics};
+  k.x_gradient = b.output(rows, width);
+  return k;
+}
+
+NormalizeBackward trained(CaseBuilder& b, NormalizeBackward k, bool accumulate) {
+  k.residual_gradient = b.input(k.x.rows, k.x.columns);
+  k.weight_gradient = b.sum(1, k.x.columns, accumulate);
+  if (k.kind == NormKind::layer) k.bias_gradient = b.sum(1, k.x.columns, accumulate);
+  k.accumulate = accumulate;
+  return k;
+}
+
+SumNormalizeBackward with_branch(CaseBuilder& b, const NormalizeBackward& norm, bool dropout,
+                                 bool bias) {
+  SumNormalizeBackward k{norm};
+  const Tensor& dx = norm.x_gradient;
+  if (dropout) {
+    k.dropout = {.x = dx,
+                 .dropout = b.dropout(0.3F),
+                 .window = {7, 4, b.width(13)},
+                 .out = b.output(dx.rows, dx.columns)};
+  }
+  if (bias) {
+    k.bias = {dropout ? k.dropout.out : dx, b.sum(1, dx.columns, norm.accumulate), norm.accumulate};
+  }
+  return k;
+}
+
 void add_norms(CaseBuilder& b, NormKind kind, const char* name, int rows, int width) {
   const auto options = [&](const char* option) {
     return fmt::format("{},{}x{},{}", name, rows, width, option);
@@ -146,18 +199,13 @@ void add_norms(CaseBuilder& b, NormKind kind, const char* name, int rows, int wi
   const Sum bare{
       .x = b.input(rows, width), .residual = b.input(rows, width), .out = b.output(rows, width)};
   b.add_rounding(options("residual"), SumNormalize{bare, norm_of(b, kind, bare.out)});
-  for (const bool frozen : {false, true}) {
-    const Normalize forward = norm_of(b, kind, b.input(rows, width, 1, 0.5));
-    b.run_before(forward);
-    NormalizeBackward k{kind, b.input(rows, width), forward.x, forward.weight, forward.statistics};
-    k.x_gradient = b.output(rows, width);
-    if (!frozen) {
-      k.residual_gradient = b.input(rows, width);
-      k.weight_gradient = b.gradient(1, width);
-      if (forward.bias) k.bias_gradient = b.gradient(1, width);
-    }
-    b.add(options(frozen ? "frozen" : "all"), k);
-  }
+  const auto backward = [&] { return norm_backward_of(b, kind, rows, width); };
+  b.add(options("frozen"), backward());
+  b.add(options("all"), trained(b, backward(), true));
+  b.add_rounding(options("all,overwrite"),
+                 with_branch(b, trained(b, backward(), false), true, true));
+  b.add_rounding(options("bias"), with_branch(b, trained(b, backward(), true), false, true));
+  b.add_rounding(options("frozen,dropout"), with_branch(b, backward(), true, false));
 }
 
 void add_activations(CaseBuilder& b, Activation function, const char* name) {
@@ -168,6 +216,11 @@ void add_activations(CaseBuilder& b, Activation function, const char* name) {
     b.add(options, Activate{function, gated, b.input(7, inputs, 5), b.output(7, width)});
     b.add(options, ActivateBackward{function, gated, b.input(7, width), b.input(7, inputs, 5),
                                     b.output(7, inputs)});
+    Matmul k = product(b, Form::plain, 37, width, b.width(29));
+    const Tensor x_gradient = b.output(37, inputs);
+    k.out = x_gradient.slice_columns({0, width});
+    b.add_rounding(options, MatmulActivateBackward{
+                                k, {function, gated, k.out, b.input(37, inputs, 5), x_gradient}});
   }
   const std::string far = fmt::format("{},far_from_zero", name);
   b.add(far, Activate{function, false, b.input(3, width, 300), b.output(3, width)});
@@ -201,7 +254,21 @@ void add_embeddings(CaseBuilder& b) {
     const auto ids = [&] { return b.ids(301, [](Index r) { return r * r % 23 % 19; }); };
     const char* options = first_id == 0 ? "first_shard" : "later_shard";
     b.add(options, Embed{ids(), first_id, b.input(13, width), b.output(301, width)}).tolerance = 0;
-    b.add(options, EmbedBackward{ids(), first_id, b.input(301, width), b.gradient(13, width)});
+    for (const bool accumulate : {false, true}) {
+      b.add(fmt::format("{},{}", options, name_of_sum(accumulate)),
+            EmbedBackward{ids(), first_id, b.input(301, width), b.sum(13, width, accumulate),
+                          accumulate});
+    }
+  }
+  // As in text: two ids make most of it, and others occur once.
+  const Tensor skewed = b.ids(613, [](Index r) {
+    return r % 7 == 0 ? r / 7 : r % 3 == 0 ? 40 : 41;
+  });
+  b.add("frequent_ids", EmbedBackward{skewed, 0, b.input(613, width), b.gradient(90, width)});
+  if (b.placement() == Placement::round && b.type() == DType::bf16) {
+    constexpr int rows = 16411;  // More than a GPU sorts at once.
+    const Tensor ids = b.ids(rows, [](Index r) { return r * r % 101; });
+    b.add("long", EmbedBackward{ids, 0, b.input(rows, 8), b.gradient(101, 8)}).large = true;
   }
 }
 
@@ -212,6 +279,7 @@ void add_dense_cases(CaseBuilder& b) {
   add_products(b, Form::plain, "plain");
   add_products(b, Form::transpose_a, "transpose_a");
   add_products(b, Form::transpose_b, "transpose_b");
+  add_linear_gradients(b);
   add_sums(b);
   for (const auto& [rows, width] : {std::pair{67, b.width(75)}, std::pair{35, b.width(1101)}}) {
     add_norms(b, NormKind::layer, "layer", rows, width);

@@ -31,13 +31,18 @@ Loss loss_of(CaseBuilder& b, int rows, int width, int ranks, double spread) {
 }
 
 void add_losses(CaseBuilder& b, const char* name, int rows, int width, int ranks, double spread) {
-  Loss k = loss_of(b, rows, width, ranks, spread);
+  const auto loss = [&] {
+    Loss k = loss_of(b, rows, width, ranks, spread);
+    if (ranks == 1) k.statistics = {};
+    return k;
+  };
+  Loss k = loss();
   b.add(name, LossStatistics{k.logits, k.targets, k.first_id, b.contiguous(DType::f32, rows, 3)});
-  b.add(fmt::format("{},no_gradient", name), loss_of(b, rows, width, ranks, spread));
-  k = loss_of(b, rows, width, ranks, spread);
+  b.add(fmt::format("{},no_gradient", name), loss());
+  k = loss();
   k.gradient = b.output(rows, width);
   b.add(name, k);
-  k = loss_of(b, rows, width, ranks, spread);
+  k = loss();
   k.gradient = k.logits;
   b.add(fmt::format("{},in_place", name), k);
 }
@@ -63,6 +68,7 @@ void add_adamw(CaseBuilder& b, const char* name, int count, float clip_norm, dou
 
 void add_training_cases(CaseBuilder& b) {
   add_losses(b, "one_rank", 19, b.width(101), 1, 4);
+  add_losses(b, "one_rank,wide,steep", 9, b.width(5003), 1, 60);
   add_losses(b, "three_ranks", 19, b.width(3), 3, 4);
   add_losses(b, "wide,steep", 9, b.width(5003), 2, 60);
   for (const int count : {1, b.width(70001)}) {

@@ -76,20 +76,20 @@ class CpuDevice final : public HostDevice {
   void launch(const Kernel& kernel) override {
     if (is_move(kernel)) return launch_move(kernel, context_.team);
     if (!Widening::needed(kernel)) return variant_.launch(kernel, context_);
-    // The second half of a fused kernel must see the first half's result rounded.
-    if (const auto* fused = std::get_if<kernel::SumNormalize>(&kernel)) {
-      launch(fused->sum);
-      return launch(fused->normalize);
-    }
-    if (const auto* fused = std::get_if<kernel::MatmulActivate>(&kernel)) {
-      launch(fused->matmul);
-      return launch(fused->activate);
-    }
+    std::visit([this](const auto& k) { launch_widened(k); }, kernel);
+  }
+
+ private:
+  void launch_widened(const Kernel& kernel) {
     variant_.launch(widening_.widen(kernel, context_.team), context_);
     widening_.round_outputs(kernel, context_.team);
   }
 
- private:
+  // Each part must see the result of the one before it rounded.
+  void launch_widened(const kernel::Fused auto& fused) {
+    for_each_part(fused, [this](const auto& part) { launch_widened(part); });
+  }
+
   Variant variant_;
   Context context_;
   Widening widening_;

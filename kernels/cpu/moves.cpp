@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "kernels/cpu/visibility.h"
+#include "kernels/reference/reference.h"
 
 namespace plait::cpu {
 namespace {
@@ -78,6 +79,7 @@ void move(const Embed& k, const Team& team) {
 
 // Each id belongs to one worker, which adds its rows in order.
 void move(const EmbedBackward& k, const Team& team) {
+  if (!k.accumulate) move(Zero{k.table_gradient}, team);
   team.run(team.workers_for(k.out_gradient.size()), [&](const Worker& worker) {
     for (Index r = 0; r < k.out_gradient.rows; ++r) {
       const Index id = k.ids.data<std::int32_t>()[r] - k.first_id;
@@ -106,6 +108,9 @@ void move(const BuildMask& k, const Team& /*team*/) {
     std::fill(row + seen.begin, row + seen.end, 0.0F);
   }
 }
+
+// The CPU's attention draws its masks as it goes, so this need not be fast.
+void move(const DrawDropout& k, const Team& /*team*/) { run_reference(k); }
 
 template <class K>
 concept Move = requires(const K& k, const Team& team) { move(k, team); };

@@ -15,14 +15,15 @@ Index scratch_floats(const Kernel& kernel) {
   if (const auto* k = std::get_if<FlashAttentionBackward>(&kernel)) {
     return packed_blocks / 8 + for_attention(k->forward.layout, 6);
   }
-  // The optimizer's rows are whole buckets, but it needs no scratch. Nor do copies.
+  // The optimizer's rows are whole buckets, but it needs no scratch. Nor do moves.
   if (std::holds_alternative<AdamW>(kernel) || std::holds_alternative<SquareSum>(kernel) ||
-      std::holds_alternative<Copy>(kernel) || std::holds_alternative<Zero>(kernel)) {
+      std::holds_alternative<Copy>(kernel) || std::holds_alternative<Zero>(kernel) ||
+      std::holds_alternative<DrawDropout>(kernel)) {
     return packed_blocks;
   }
   Index widest = 0;
   for_each_tensor(kernel, [&](const Tensor& x, Access) { widest = std::max(widest, x.columns); });
-  return std::max(packed_blocks, 2 * widest + 1024);
+  return std::max(packed_blocks, 4 * widest + 1024);
 }
 
 }  // namespace plait::cpu

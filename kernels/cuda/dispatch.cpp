@@ -29,10 +29,15 @@ class Dispatcher {
     for (const kernel::Matmul& part : aligned_parts(k)) multiply(gemm_call(part));
   }
 
-  void operator()(const kernel::MatmulActivate& k) const {
-    if (const auto fused = gemm_call(k); fused && queue_.multiply(*fused)) return;
-    (*this)(k.matmul);
-    (*this)(k.activate);
+  void operator()(const kernel::MatmulActivate& k) const { multiply_with_activation(k); }
+  void operator()(const kernel::MatmulActivateBackward& k) const { multiply_with_activation(k); }
+
+  void operator()(const kernel::MatmulColumnSum& k) const {
+    kernel::MatmulColumnSum overwriting = k;
+    Tensor& sums = overwriting.bias.out;
+    if (k.bias.accumulate) sums = queue_.scratch(DType::f32, 1, sums.columns);
+    if (!library_multiplies(overwriting)) return for_each_part(k, *this);
+    if (k.bias.accumulate) own::run(queue_, kernel::Copy{sums, k.bias.out, true});
   }
 
   void operator()(kernel::HeadProduct k) const {
@@ -72,6 +77,16 @@ class Dispatcher {
  private:
   void multiply(const GemmCall& call) const {
     if (!queue_.multiply(call)) own::multiply(queue_, call);
+  }
+
+  // False, with nothing done, unless one call of cuBLASLt does all the parts.
+  bool library_multiplies(const kernel::Fused auto& k) const {
+    const std::optional<GemmCall> call = gemm_call(k);
+    return call && queue_.multiply(*call);
+  }
+
+  void multiply_with_activation(const kernel::Fused auto& k) const {
+    if (!gains_from_fused_gelu(queue_.chip()) || !library_multiplies(k)) for_each_part(k, *this);
   }
 
   template <class Flash>

@@ -10,6 +10,7 @@ struct GemmCall;
 struct Chip {
   int multiprocessors = 0;
   Index shared_bytes = 0;  // The most that one block may ask for.
+  int generation = 8;      // The major number of its compute capability.
 };
 
 struct Grid {

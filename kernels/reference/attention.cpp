@@ -150,6 +150,24 @@ void run(const kernel::SoftmaxBackward& k) {
   }
 }
 
+void run(const kernel::DrawDropout& k) {
+  using kernel::SeenTiles;
+  const SeenTiles tiles = k.tiles();
+  run(kernel::Zero{k.out});
+  for (Index head = 0; head < k.out.rows; ++head) {
+    ScoreRow at(k.layout, head * k.layout.queries);
+    for (at.query = 0; at.query < tiles.rows * SeenTiles::side; ++at.query) {
+      for (int key = 0; key < tiles.rows * SeenTiles::side; ++key) {
+        const int row = at.query / SeenTiles::side, column = key / SeenTiles::side;
+        if (!tiles.has(row, column) || dropout_factor(k.weighting, at, key) == 0) continue;
+        auto* tile = reinterpret_cast<std::uint8_t*>(k.out.row<std::int32_t>(head)) +
+                     tiles.number(row, column) * SeenTiles::bytes_each;
+        tile[attention_lane(at.query, key)] |= 1U << attention_slot(at.query, key);
+      }
+    }
+  }
+}
+
 void run(const kernel::FlashAttention& k) {
   const Scores raw(k.layout), probabilities(k.layout), dropped(k.layout);
   run(kernel::HeadProduct{scores, k.layout, k.q, k.k, *raw});

@@ -69,6 +69,7 @@ void run(const kernel::Matmul& k) {
 }
 
 void run(const kernel::ColumnSum& k) {
+  if (!k.accumulate) run(kernel::Zero{k.out});
   for (Index c = 0; c < k.x.columns; ++c) {
     add(k.out, 0, c, sum_over(k.x.rows, [&](Index r) { return get(k.x, r, c); }));
   }
@@ -96,11 +97,6 @@ void run(const kernel::Normalize& k) {
   }
 }
 
-void run(const kernel::SumNormalize& k) {
-  run(k.sum);
-  run(k.normalize);
-}
-
 void run(const kernel::NormalizeBackward& k) {
   const Index width = k.x.columns;
   const auto normal = [&](Index r, Index c) {
@@ -116,11 +112,12 @@ void run(const kernel::NormalizeBackward& k) {
       set(k.x_gradient, r, c, own + get_or_zero(k.residual_gradient, r, c));
     }
   }
+  if (!k.accumulate) run(kernel::Zero{k.weight_gradient});
   for (Index c = 0; c < k.weight_gradient.columns; ++c) {
     add(k.weight_gradient, 0, c,
         sum_over(k.x.rows, [&](Index r) { return get(k.out_gradient, r, c) * normal(r, c); }));
   }
-  if (k.bias_gradient) run(kernel::ColumnSum{k.out_gradient, k.bias_gradient});
+  if (k.bias_gradient) run(kernel::ColumnSum{k.out_gradient, k.bias_gradient, k.accumulate});
 }
 
 void run(const kernel::Activate& k) {
@@ -128,11 +125,6 @@ void run(const kernel::Activate& k) {
     const double value = k.gated ? get(k.x, r, k.out.columns + c) : 1;
     return evaluate(k.function, get(k.x, r, c)).value * value;
   });
-}
-
-void run(const kernel::MatmulActivate& k) {
-  run(k.matmul);
-  run(k.activate);
 }
 
 void run(const kernel::ActivateBackward& k) {
@@ -175,6 +167,7 @@ void run(const kernel::Embed& k) {
 }
 
 void run(const kernel::EmbedBackward& k) {
+  if (!k.accumulate) run(kernel::Zero{k.table_gradient});
   for (Index r = 0; r < k.out_gradient.rows; ++r) {
     const Index id = id_at(k.ids, r) - k.first_id;
     if (!Range{0, k.table_gradient.rows}.contains(id)) continue;

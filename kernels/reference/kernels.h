@@ -13,16 +13,15 @@ void run(const kernel::Matmul& k);
 void run(const kernel::ColumnSum& k);
 void run(const kernel::Sum& k);
 void run(const kernel::Normalize& k);
-void run(const kernel::SumNormalize& k);
 void run(const kernel::NormalizeBackward& k);
 void run(const kernel::Activate& k);
-void run(const kernel::MatmulActivate& k);
 void run(const kernel::ActivateBackward& k);
 void run(const kernel::Rotate& k);
 void run(const kernel::Embed& k);
 void run(const kernel::EmbedBackward& k);
 
 // attention.cpp
+void run(const kernel::DrawDropout& k);
 void run(const kernel::FlashAttention& k);
 void run(const kernel::FlashAttentionBackward& k);
 void run(const kernel::HeadProduct& k);
@@ -36,6 +35,10 @@ void run(const kernel::LossStatistics& k);
 void run(const kernel::Loss& k);
 void run(const kernel::SquareSum& k);
 void run(const kernel::AdamW& k);
+
+void run(const kernel::Fused auto& k) {
+  for_each_part(k, [](const auto& part) { run(part); });
+}
 
 inline std::uint64_t step_key(const kernel::Mask& mask) {
   return mix(mask.site, id_at(mask.origin, 0));

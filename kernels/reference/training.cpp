@@ -1,4 +1,5 @@
 #include <cmath>
+#include <vector>
 
 #include "kernels/reference/kernels.h"
 
@@ -19,11 +20,13 @@ void run(const kernel::LossStatistics& k) {
 
 void run(const kernel::Loss& k) {
   const Index rows = k.logits.rows;
-  const Index ranks = k.statistics.rows / rows;
+  std::vector<double> own(rows * 3);
+  const Tensor statistics =
+      k.statistics ? k.statistics : Tensor::at(own.data(), DType::f64, rows, 3);
+  if (!k.statistics) run(kernel::LossStatistics{k.logits, k.targets, k.first_id, statistics});
+  const Index ranks = statistics.rows / rows;
   for (Index r = 0; r < rows; ++r) {
-    const auto of = [&](Index rank, int entry) {
-      return get(k.statistics, rank * rows + r, entry);
-    };
+    const auto of = [&](Index rank, int entry) { return get(statistics, rank * rows + r, entry); };
     double largest = of(0, 0);
     for (Index rank = 0; rank < ranks; ++rank) largest = std::max(largest, of(rank, 0));
     const double normalizer = largest + std::log(sum_over(ranks, [&](Index rank) {

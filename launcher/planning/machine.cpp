@@ -57,18 +57,21 @@ double touched_bytes(const Kernel& kernel) {
   // These touch only the rows of their table that the ids name.
   if (const auto* embed = std::get_if<kernel::Embed>(&kernel)) return 2.0 * embed->out.bytes();
   if (const auto* embed = std::get_if<kernel::EmbedBackward>(&kernel)) {
-    return embed->out_gradient.bytes() + 2.0 * sizeof(float) * embed->out_gradient.size();
+    return embed->out_gradient.bytes() + 2.0 * sizeof(float) * embed->out_gradient.size() +
+           (embed->accumulate ? 0 : embed->table_gradient.bytes());
   }
   double bytes = 0;
+  std::vector<Tensor> seen;  // The parts of a fused kernel pass over what they share only once.
   for_each_tensor(kernel, [&](const Tensor& tensor, Access access) {
+    if (access == Access::read && std::ranges::count(seen, tensor) > 0) return;
+    seen.push_back(tensor);
     bytes += (access == Access::update ? 2.0 : 1.0) * tensor.size() * size_of(tensor.type);
   });
   return bytes;
 }
 
 double tiled_flops(const Kernel& kernel, Index tile) {
-  const auto* fused = std::get_if<kernel::MatmulActivate>(&kernel);
-  const auto* product = fused != nullptr ? &fused->matmul : std::get_if<kernel::Matmul>(&kernel);
+  const kernel::Matmul* product = matmul_in(kernel);
   if (product == nullptr) return executed_flops(kernel);
   const Tensor& out = product->out;
   return executed_flops(kernel) / out.size() * round_up(out.rows, tile) *

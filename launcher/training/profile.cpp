@@ -17,7 +17,7 @@ std::string label_of(const Instruction& instruction, const Program& program) {
                        name_of(start->transfer.kind));
   }
   const auto& kernel = std::get<Kernel>(instruction);
-  const auto* product = std::get_if<kernel::Matmul>(&kernel);
+  const kernel::Matmul* product = matmul_in(kernel);
   if (product == nullptr || product->transpose_b) return std::string(name_of(kernel));
   return product->transpose_a ? "matmul (weight gradient)" : "matmul (input gradient)";
 }

@@ -59,6 +59,7 @@ Workload make_workload(const Config& config, const Registry& registry, const Mod
                     .sequence = config.data.seq_len,
                     .global_batch = config.train.global_batch,
                     .loss_rows = hardware == Hardware::cpu ? 512 : 8192,
+                    .stores_attention_dropout = hardware != Hardware::cpu,
                     .seed = static_cast<std::uint64_t>(config.train.seed),
                     .optimizer = config.optimizer};
   workload.micro_batch = config.train.micro_batch ? *config.train.micro_batch

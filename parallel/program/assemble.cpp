@@ -31,9 +31,6 @@ class Assembler {
   void write_training(const ActionLists& order, const BatchCode& code) {
     const Tensor squared_norm = program_.ports.totals.slice_columns({1, 2});
     RoutineWriter writer(program_, Routine::gradients);
-    for (const Bucket& bucket : buckets_.list) {
-      if (bucket.trained) writer.run(kernel::Zero{bucket.gradients});
-    }
     program_.actions = write_batch(writer, order, code.training);
     write_shared_gradient_sums(writer, buckets_, graph_);
     write_squared_norm(writer, squared_norm);

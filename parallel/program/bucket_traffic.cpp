@@ -25,7 +25,11 @@ std::vector<Visit> visits_of(std::span<const Step> steps, const StageCode& code,
 }
 
 BucketTraffic::BucketTraffic(RoutineWriter& writer, const Buckets& buckets)
-    : writer_(writer), buckets_(buckets), gradient_visits_left_(buckets.list.size()) {
+    : writer_(writer),
+      buckets_(buckets),
+      started_(buckets.homes.size()),
+      reduced_(buckets.list.size()),
+      gradient_visits_left_(buckets.list.size()) {
   for (const Bucket& bucket : buckets.list) {
     weights_.push_back(bucket.weights);
     gradients_.push_back(bucket.gradients);
@@ -56,9 +60,10 @@ void BucketTraffic::before_step(int step) {
   }
   for (const Visit& visit : gradient_visits_) {
     if (buckets_.zero < 2 || visit.first_step != step) continue;
-    gradients_[visit.bucket] = writer_.program().allocate(Allocation::Kind::scratch, DType::f32, 1,
-                                                          buckets_.list[visit.bucket].size);
-    writer_.run(kernel::Zero{gradients_[visit.bucket]});
+    const Bucket& bucket = buckets_.list[visit.bucket];
+    gradients_[visit.bucket] =
+        writer_.program().allocate(Allocation::Kind::scratch, DType::f32, 1, bucket.size);
+    for (const Piece& piece : bucket.pieces) started_[piece.parameter] = false;
   }
 }
 
@@ -71,10 +76,30 @@ void BucketTraffic::after_step(int step) {
 void BucketTraffic::finish() {
   for (const InFlight& reduction : std::exchange(reductions_, {})) {
     writer_.finish(reduction.pending);
-    if (buckets_.zero < 2) continue;
+    if (!reduction.adds_to_shard) continue;
     const Bucket& bucket = buckets_.list[reduction.bucket];
     writer_.run(kernel::Copy{bucket.own_part(reduction.whole), bucket.gradients, true});
   }
+}
+
+Tensor BucketTraffic::weight(int parameter) const {
+  const auto [index, elements] = buckets_.homes[parameter];
+  const Bucket& bucket = buckets_.list[index];
+  if (!bucket.own_parameters.contains(elements.begin)) {
+    return weights_[index].slice_columns(elements);
+  }
+  return bucket.own_part(bucket.weights).slice_columns(elements.shifted(-bucket.own.begin));
+}
+
+Tensor BucketTraffic::gradient(int parameter) const {
+  const auto [index, elements] = buckets_.homes[parameter];
+  return gradients_[index].slice_columns(elements);
+}
+
+bool BucketTraffic::starts_gradient(int parameter) {
+  const bool first = !started_[parameter];
+  started_[parameter] = true;
+  return first;
 }
 
 BucketTraffic::InFlight BucketTraffic::start_gather(int bucket) {
@@ -93,9 +118,17 @@ void BucketTraffic::close_gradient_visit(int bucket) {
   } else if (!last) {
     return;
   }
+  const Bucket& target = buckets_.list[bucket];
+  for (const Piece& piece : target.pieces) {
+    if (starts_gradient(piece.parameter)) writer_.run(kernel::Zero{gradient(piece.parameter)});
+  }
   const Tensor& whole = gradients_[bucket];
-  reductions_.push_back(
-      {bucket, whole, writer_.start(data_axis, buckets_.list[bucket].reduce(whole))});
+  Transfer reduction = target.reduce(whole);
+  // The first goes straight into the rank's shard, and later ones are added to it.
+  const bool adds = reduced_[bucket];
+  if (buckets_.zero >= 2 && !adds) reduction.output = target.gradients;
+  reduced_[bucket] = true;
+  reductions_.push_back({bucket, whole, writer_.start(data_axis, reduction), adds});
 }
 
 }  // namespace plait

@@ -35,15 +35,20 @@ class BucketTraffic {
   // Waits for every reduction.
   void finish();
 
-  // Whole buckets, during a visit.
-  const Tensor& weights(int bucket) const { return weights_[bucket]; }
-  const Tensor& gradients(int bucket) const { return gradients_[bucket]; }
+  // Where a parameter's elements are during a visit, as one row.
+  Tensor weight(int parameter) const;
+  Tensor gradient(int parameter) const;
+
+  // Notes that a kernel is about to add to a parameter's gradient. True if it is the first, and so
+  // finds nothing there to add to.
+  bool starts_gradient(int parameter);
 
  private:
   struct InFlight {
     int bucket = 0;
     Tensor whole;
     RoutineWriter::Pending pending;
+    bool adds_to_shard = false;  // Of a reduction whose result is left in `whole`.
   };
 
   InFlight start_gather(int bucket);
@@ -51,8 +56,10 @@ class BucketTraffic {
 
   RoutineWriter& writer_;
   const Buckets& buckets_;
-  std::vector<Tensor> weights_;
-  std::vector<Tensor> gradients_;
+  std::vector<Tensor> weights_;    // By bucket: whole, during a visit.
+  std::vector<Tensor> gradients_;  // The same.
+  std::vector<bool> started_;      // By parameter: its place in `gradients_` has been written.
+  std::vector<bool> reduced_;      // By bucket, in the whole routine.
   std::vector<int> gradient_visits_left_;  // By bucket, in the whole routine.
   std::vector<Visit> weight_visits_;
   std::vector<Visit> gradient_visits_;

@@ -47,6 +47,16 @@ void append_pieces(Bucket& bucket, const Parameter& parameter, const ValueInfo& 
   bucket.size = round_up(bucket.size, alignment);
 }
 
+Range parameters_within(Range shard, const Bucket& bucket, const Buckets& buckets) {
+  Range within = {shard.begin, shard.begin};
+  for (const Piece& piece : bucket.pieces) {
+    const Range elements = buckets.homes[piece.parameter].elements;
+    if (intersect(elements, shard) != elements) continue;
+    within = {within.empty() ? elements.begin : within.begin, elements.end};
+  }
+  return within;
+}
+
 void allocate(Program& program, Bucket& bucket, int zero, DType precision, bool training) {
   using Kind = Allocation::Kind;
   const Index own = bucket.own.size();
@@ -106,7 +116,10 @@ int tied_axis(Program& program, std::map<std::set<int>, int>& axes, const std::s
 
 Transfer Bucket::gather(const Tensor& whole) const {
   const Tensor by_rank = whole.reshaped(size / own.size(), own.size());
-  return {Transfer::Kind::all_gather, own_part(weights), by_rank};
+  return {.kind = Transfer::Kind::all_gather,
+          .input = own_part(weights),
+          .output = by_rank,
+          .read_in_place = own_parameters.shifted(-own.begin)};
 }
 
 Transfer Bucket::reduce(const Tensor& whole) const {
@@ -144,14 +157,16 @@ Buckets make_buckets(Program& program, const Graph& graph, const Layout& layout,
                        buckets.list.size());
     if (is_new) buckets.list.push_back(std::move(like));
     Bucket& bucket = buckets.list[found->second];
-    buckets.homes[value.index] = {found->second, bucket.size};
+    const Index offset = bucket.size;
     append_pieces(bucket, parameter, value, here.tensor, *holders.begin() == here.pipeline);
+    buckets.homes[value.index] = {found->second, {offset, bucket.size}};
   }
 
   const bool sharded = buckets.zero > 0;
   for (Bucket& bucket : buckets.list) {
     if (sharded) bucket.size = round_up(bucket.size, alignment * layout.data);
     bucket.own = sharded ? deal(bucket.size, layout.data, here.data) : Range{0, bucket.size};
+    bucket.own_parameters = parameters_within(bucket.own, bucket, buckets);
     allocate(program, bucket, buckets.zero, precision, training);
     for (const Piece& piece : bucket.pieces) {
       append_shards(program, bucket, piece, sharded || here.data == 0);

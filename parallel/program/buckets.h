@@ -21,8 +21,11 @@ struct Piece {
 // Every rank that holds a copy of them lays them out alike, so that the copies stay bit-equal.
 struct Bucket {
   std::vector<Piece> pieces;
-  Index size = 0;  // In elements, padded so that the data ranks' shards are equal and aligned.
-  Range own;       // The elements that this rank updates: all of them without ZeRO.
+  // In elements, padded so that the data ranks' shards are equal and aligned. The padding may hold
+  // anything.
+  Index size = 0;
+  Range own;             // The elements that this rank updates: all of them without ZeRO.
+  Range own_parameters;  // Those of the parameters that lie wholly within `own`.
   bool vectors = false;  // Biases and gains: small, and not decayed.
   bool trained = false;
   std::vector<int> summed_along;  // The axes besides data along which its gradient is partial.
@@ -46,7 +49,7 @@ struct Bucket {
 struct Buckets {
   struct Home {
     int bucket = -1;  // -1: not on this rank.
-    Index offset = 0;
+    Range elements;
   };
 
   std::vector<Bucket> list;

@@ -11,16 +11,19 @@ void for_each_tensor(Instruction& instruction, const std::function<void(Tensor&,
   }
 }
 
+bool has_rows(const Kernel& kernel) {
+  bool all = true;
+  for_each_tensor(kernel, [&](const Tensor& x, Access) { all = all && x.rows > 0; });
+  return all;
+}
+
 Tensor Program::allocate(Allocation::Kind kind, DType type, Index rows, Index columns) {
   buffers.push_back({kind, rows * columns * size_of(type)});
   return {type, static_cast<BufferId>(buffers.size()) - 1, rows, columns, columns};
 }
 
 void RoutineWriter::run(const Kernel& kernel) {
-  // With fewer tokens than tensor ranks, sequence parallelism leaves some ranks none.
-  bool has_rows = true;
-  for_each_tensor(kernel, [&](const Tensor& x, Access) { has_rows = has_rows && x.rows > 0; });
-  if (has_rows) instructions_.emplace_back(kernel);
+  if (has_rows(kernel)) instructions_.emplace_back(kernel);
 }
 
 RoutineWriter::Pending RoutineWriter::start(int axis, const Transfer& transfer) {

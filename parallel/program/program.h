@@ -37,6 +37,9 @@ using Instruction = std::variant<Kernel, StartTransfer, FinishTransfer>;
 
 void for_each_tensor(Instruction& instruction, const std::function<void(Tensor&, Access)>& visit);
 
+// With fewer tokens than tensor ranks, sequence parallelism leaves some ranks none.
+bool has_rows(const Kernel& kernel);
+
 // The straight-line parts of a program. Those that it has no use for are empty.
 enum class Routine {
   publish,    // Spreads weights that have been loaded to the data ranks that hold copies.
@@ -117,6 +120,7 @@ class RoutineWriter {
   Program& program() { return program_; }
   Index written() const { return std::ssize(instructions_); }
 
+  // Leaves out a kernel that has no rows.
   void run(const Kernel& kernel);
   // Along an axis of one rank, the transfer must be in place.
   Pending start(int axis, const Transfer& transfer);

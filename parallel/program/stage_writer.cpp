@@ -58,9 +58,9 @@ void StageWriter::compute(const Action& action) {
 
   const StageCode& code = code_of(action);
   const std::span<const Step> steps = steps_of(action);
-  const auto bound = [&](auto work) {
-    for_each_tensor(work, [&](Tensor& tensor, Access) { tensor = bind(action, tensor); });
-    return work;
+  const auto bound = [&](Transfer transfer) {
+    for_each_tensor(transfer, [&](Tensor& tensor, Access) { tensor = bind(action, tensor); });
+    return transfer;
   };
   std::map<int, const Transfer*> starts;
   for (int step = 0; step < std::ssize(steps); ++step) {
@@ -75,11 +75,35 @@ void StageWriter::compute(const Action& action) {
     if (starts.contains(step)) collective = writer_.start(tensor_axis, bound(*starts[step]));
     traffic_.before_step(step);
     const auto* kernel = std::get_if<Kernel>(&steps[step].work);
-    kernel != nullptr ? writer_.run(bound(*kernel)) : writer_.finish(collective);
+    kernel != nullptr ? launch(action, *kernel) : writer_.finish(collective);
     traffic_.after_step(step);
   }
   // What was sent before this computation has had all of it to leave.
   finish_all(sends_);
+}
+
+// The first kernel to reach a gradient overwrites it, which spares clearing it and reading it.
+void StageWriter::launch(const Action& action, Kernel kernel) {
+  if (!has_rows(kernel)) return;
+  const StageCode& code = code_of(action);
+  std::vector<Tensor> unwritten;
+  bool adds_to_written = false;
+  for_each_tensor(kernel, [&](Tensor& tensor, Access) {
+    const Buffer& buffer = code.buffers[tensor.buffer];
+    tensor = bind(action, tensor);
+    if (buffer.role != Role::gradient) return;
+    if (traffic_.starts_gradient(buffer.index)) {
+      unwritten.push_back(tensor);
+    } else {
+      adds_to_written = true;
+    }
+  });
+  if (adds_to_written) {
+    for (const Tensor& gradient : unwritten) writer_.run(kernel::Zero{gradient});
+  } else if (!unwritten.empty()) {
+    stop_accumulating(kernel);
+  }
+  writer_.run(kernel);
 }
 
 void StageWriter::transfer(const Action& action) {
@@ -122,13 +146,8 @@ Tensor StageWriter::storage_of(const Action& action, BufferId id) {
   };
 
   switch (buffer.role) {
-    case Role::weight:
-    case Role::gradient: {
-      const auto [bucket, offset] = buckets_.homes[buffer.index];
-      const Tensor& whole =
-          buffer.role == Role::weight ? traffic_.weights(bucket) : traffic_.gradients(bucket);
-      return whole.slice_columns({offset, whole.columns});
-    }
+    case Role::weight: return traffic_.weight(buffer.index);
+    case Role::gradient: return traffic_.gradient(buffer.index);
     case Role::feed: {
       Tensor feed = program.ports.feeds[buffer.index];
       feed.address += action.micro_batch * buffer.bytes;

@@ -30,6 +30,7 @@ class StageWriter {
   std::span<const Tensor> payload_of(const Action& action) const;
 
   void compute(const Action& action);
+  void launch(const Action& action, Kernel kernel);
   void transfer(const Action& action);
   void finish_all(std::vector<RoutineWriter::Pending>& transfers);
   Tensor storage_of(const Action& action, BufferId id);

@@ -1,5 +1,6 @@
 #include "schedules/passes/fuse.h"
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -24,9 +25,18 @@ std::vector<int> count_readers(const StageCode& code) {
   return readers;
 }
 
+template <class First, class Second>
+struct Pair {};
+
 // Each overload gives the one kernel that does the work of two, if there is one.
 struct Merge {
+  using Pairs = std::tuple<Pair<Matmul, Sum>, Pair<Sum, Sum>, Pair<Sum, Normalize>,
+                           Pair<Matmul, Activate>, Pair<Matmul, ActivateBackward>,
+                           Pair<NormalizeBackward, Sum>, Pair<NormalizeBackward, ColumnSum>,
+                           Pair<SumNormalizeBackward, ColumnSum>, Pair<ColumnSum, Matmul>>;
+
   const std::vector<int>& readers;
+  bool replicated;  // The first step's.
 
   bool only_feeds(const Tensor& out, const Tensor& input) const {
     return out == input && readers[out.buffer] == 1;
@@ -65,29 +75,85 @@ struct Merge {
     return MatmulActivate{first, second};
   }
 
-  template <class First, class Second>
-  bool merge_as(Step& first, const Step& second) const {
-    const auto* a = std::get_if<First>(std::get_if<Kernel>(&first.work));
-    const auto* b = std::get_if<Second>(std::get_if<Kernel>(&second.work));
-    const std::optional<Kernel> merged = a && b ? (*this)(*a, *b) : std::nullopt;
-    if (merged) first.work = *merged;
-    return merged.has_value();
+  std::optional<Kernel> operator()(Matmul first, ActivateBackward second) const {
+    if (!only_feeds(first.out, second.out_gradient)) return {};
+    first.out = second.out_gradient = second.x_gradient.slice_columns({0, first.out.columns});
+    return MatmulActivateBackward{first, second};
   }
 
-  bool merge(Step& first, const Step& second) const {
-    return merge_as<Matmul, Sum>(first, second) || merge_as<Sum, Sum>(first, second) ||
-           merge_as<Sum, Normalize>(first, second) || merge_as<Matmul, Activate>(first, second);
+  std::optional<Kernel> operator()(const NormalizeBackward& first, const Sum& second) const {
+    const bool only_drops = second.dropout.origin && !second.bias && !second.residual;
+    if (!only_drops || first.x_gradient != second.x) return {};
+    return SumNormalizeBackward{first, second};
+  }
+
+  std::optional<Kernel> operator()(const NormalizeBackward& first, const ColumnSum& second) const {
+    return (*this)(SumNormalizeBackward{first}, second);
+  }
+
+  std::optional<Kernel> operator()(SumNormalizeBackward first, const ColumnSum& second) const {
+    const Tensor& last = first.dropout.out ? first.dropout.out : first.normalize.x_gradient;
+    if (first.bias.out || last != second.x) return {};
+    first.bias = second;
+    return first;
+  }
+
+  std::optional<Kernel> operator()(const ColumnSum& first, const Matmul& second) const {
+    // The ranks' products may differ in shape, and with it in the order of their sums.
+    if (replicated || !second.transpose_a || first.x != second.a) return {};
+    return MatmulColumnSum{second, first};
   }
 };
+
+// The one kernel that does the work of both steps, if there is one.
+std::optional<Kernel> merged(const Step& first, const Step& second,
+                             const std::vector<int>& readers) {
+  const auto* first_kernel = std::get_if<Kernel>(&first.work);
+  const auto* second_kernel = std::get_if<Kernel>(&second.work);
+  std::optional<Kernel> result;
+  const auto attempt = [&]<class First, class Second>(Pair<First, Second>) {
+    const auto* a = std::get_if<First>(first_kernel);
+    const auto* b = std::get_if<Second>(second_kernel);
+    if (a && b) result = Merge{readers, first.replicated}(*a, *b);
+  };
+  std::apply([&](auto... pairs) { (attempt(pairs), ...); }, Merge::Pairs{});
+  return result;
+}
+
+// Whether `later` uses anything that `step` writes.
+bool waits_for(const Step& later, const Step& step) {
+  bool waits = false;
+  for_each_tensor(step, [&](const Tensor& written, Access access) {
+    if (access == Access::read) return;
+    for_each_tensor(later, [&](const Tensor& x, Access) { waits |= x.buffer == written.buffer; });
+  });
+  return waits;
+}
+
+// Appends `step`, merged with the latest step that it can be. That one is put off until now, so it
+// may not pass a step that waits for it, or the end of its block.
+void append_fused(std::vector<Step>& steps, const Step& step, const std::vector<int>& readers) {
+  for (auto earlier = steps.end(); earlier != steps.begin();) {
+    const bool adjacent = earlier-- == steps.end();
+    if (!adjacent && earlier->block != step.block) break;
+    const std::optional<Kernel> both = merged(*earlier, step, readers);
+    const auto in_the_way = [&](const Step& between) { return waits_for(between, *earlier); };
+    if (both && std::none_of(earlier + 1, steps.end(), in_the_way)) {
+      earlier->work = *both;
+      earlier->urgent |= step.urgent;
+      std::rotate(earlier, earlier + 1, steps.end());
+      return;
+    }
+  }
+  steps.push_back(step);
+}
 
 }  // namespace
 
 void fuse(StageCode& code) {
   const std::vector<int> readers = count_readers(code);
   for (auto* steps : {&code.forward, &code.backward}) {
-    for (const Step& step : std::exchange(*steps, {})) {
-      if (steps->empty() || !Merge{readers}.merge(steps->back(), step)) steps->push_back(step);
-    }
+    for (const Step& step : std::exchange(*steps, {})) append_fused(*steps, step, readers);
   }
 }
 

@@ -5,7 +5,7 @@
 namespace plait {
 
 // Merges neighbouring kernels into one pass over memory: a product with its bias and activation,
-// and a bias with the dropout, residual and norm that follow it.
+// a bias with the dropout, residual and norm that follow it, and their backward passes likewise.
 void fuse(StageCode& code);
 
 }  // namespace plait

@@ -61,7 +61,7 @@ class Placer {
     latest_[node.output] = synchronize(node);
   }
 
-  // Partial sums are reduced at once, so that no operation has to consider them.
+  // Partial sums are reduced at once, so that no placement rule has to consider them.
   ValueId synchronize(const Node& node) {
     const ValuePlan& plan = plans_[node.output];
     const Placement& result = placement(node.output);

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "kernels/check/check.h"
+#include "kernels/check/builder.h"
 #include "kernels/reference/elements.h"
 #include "tests/cuda/emulator/emulated_device.h"
 #include "tests/support/errors.h"
@@ -45,8 +45,9 @@ TEST(EmulatedKernels, AllAgreeWithTheReference) {
 
 TEST(EmulatedKernels, AgreeOnALargeChip) {
   const Installation h100 = {.chip = {132, 227 << 10}, .seed = 1};
-  for (const char* name : {"column_sum/", "normalize_backward/", "embed_backward/", "square_sum/",
-                           "rotate/", "flash_attention/decode", "attention_backward/unequal"}) {
+  for (const char* name :
+       {"column_sum/tall", "normalize_backward/", "embed_backward/", "square_sum/", "rotate/",
+        "flash_attention/decode", "attention_backward/unequal"}) {
     expect_agreement(cases_with({name, "fp32/strided"}), h100);
   }
   expect_agreement(cases_with({"normalize_backward/layer,3x13000", "bf16"}), h100);
@@ -62,16 +63,88 @@ TEST(EmulatedKernels, GiveTheSameBitsInAnyOrderOfBlocksWarpsAndLanes) {
   }
 }
 
+// A mask of zeros that only DrawDropout's output knows of.
+TEST(EmulatedAttention, BothPassesReadADrawnMaskInsteadOfDrawingAgain) {
+  EmulatedDevice device;
+  for (KernelCase& test : cases_with({"flash_attention", "/mask,drawn/", "/round"})) {
+    const auto* backward = std::get_if<kernel::FlashAttentionBackward>(&test.kernel);
+    const auto& forward =
+        backward ? backward->forward : std::get<kernel::FlashAttention>(test.kernel);
+    const auto nonzeros = [&] {
+      const KernelCase::Memory memory = run_case(device, test);
+      Tensor result = backward ? backward->v_gradient : forward.out;
+      result.address += reinterpret_cast<std::uintptr_t>(memory[result.buffer].data());
+      return reference::sum_over(result.size(), [&](Index i) {
+        return reference::get(result, i / result.columns, i % result.columns) != 0;
+      });
+    };
+    EXPECT_GT(nonzeros(), 0) << test.name;
+    std::ranges::fill(test.memory[forward.weighting.drawn_dropout.buffer], std::byte{0});
+    EXPECT_EQ(nonzeros(), 0) << test.name;
+  }
+}
+
+// One head of 128 tokens by 64 features is 8 by 4 tiles, and a load fetches one tile.
+TEST(EmulatedAttention, ABlocksOwnRowsAreLoadedOnce) {
+  std::vector<KernelCase> cases;
+  check::CaseBuilder b(cases, DType::bf16, check::Placement::round, /*seed=*/0);
+  const auto input = [&] { return b.input(128, 64); };
+  const auto output = [&] { return b.output(128, 64); };
+  const auto forward = [&] {
+    return kernel::FlashAttention{{1, 128, 128, 1, 64},
+                                  {.scale = 0.125F},
+                                  input(),
+                                  input(),
+                                  input(),
+                                  output(),
+                                  b.contiguous(DType::f32, 1, 128)};
+  };
+  b.add_rounding("forward", forward());
+  const kernel::FlashAttention before = forward();
+  b.run_before(before);
+  b.add_rounding("backward",
+                 kernel::FlashAttentionBackward{before, input(), output(), output(), output()});
+
+  constexpr int matrix = 8 * 4, warps = 4;
+  // Q once, and K and V by each warp.
+  constexpr int of_forward = matrix + warps * 2 * matrix;
+  // Q and dO once, and K twice and V once by each warp.
+  constexpr int of_queries = 2 * matrix + warps * 3 * matrix;
+  // K and V once. The warps of two blocks read Q and dO twice: all of them, and the later half.
+  constexpr int of_keys = 2 * matrix + warps * 4 * (matrix + matrix / 2);
+  for (const auto& [test, loads] : {std::pair{0, of_forward}, {1, of_queries + of_keys}}) {
+    EmulatedDevice device;
+    EXPECT_EQ(check_case(device, cases[test]).failure, "");
+    EXPECT_EQ(device.matrix_loads(), loads);
+  }
+}
+
 TEST(Dispatch, OwnProductStandsInWhereCublasHasNoAlgorithm) {
-  for (const char* name : {"matmul/", "matmul_activate/gelu_tanh", "head_product/"}) {
+  for (const char* name :
+       {"matmul/", "matmul_activate/gelu_tanh", "matmul_column_sum/", "head_product/"}) {
     for (const char* kind : {"fp32/dense", "bf16/round"}) {
       EXPECT_EQ(expect_agreement(cases_with({name, kind}), {.cublas = false}).products, 0);
     }
   }
 }
 
-TEST(Dispatch, TanhGeluInBf16IsOneLibraryCall) {
-  const auto counts = expect_agreement(cases_with({"matmul_activate/gelu_tanh,37", "bf16/round"}));
+TEST(Dispatch, TanhGeluAndItsGradientJoinTheProductOnHopperAlone) {
+  for (const char* name : {"matmul_activate/gelu_tanh,37", "matmul_activate_backward/gelu_tanh/"}) {
+    for (const int generation : {8, 9, 10, 12}) {
+      const auto counts =
+          expect_agreement(cases_with({name, "bf16/round"}), {.chip = {1, 99 << 10, generation}});
+      EXPECT_EQ(counts.products, 1);
+      EXPECT_EQ(counts.launches, generation == 9 ? 0 : 1) << name << " on " << generation;
+    }
+  }
+}
+
+TEST(Dispatch, HoppersEpiloguesGetNoOtherActivation) {
+  expect_agreement(cases_with({"matmul_activate"}), {.chip = {1, 99 << 10, 9}});
+}
+
+TEST(Dispatch, ABiasGradientComesWithTheWeightsProduct) {
+  const auto counts = expect_agreement(cases_with({"matmul_column_sum/", "overwrite/bf16/round"}));
   EXPECT_EQ(counts.products, 1);
   EXPECT_EQ(counts.launches, 0);
 }

@@ -97,6 +97,18 @@ TEST_P(CpuVariant, AdamWGivesEqualElementsEqualBitsAnywhereInARow) {
   for (const auto& x : {weight, first, second}) EXPECT_EQ(std::ranges::count(x, x[0]), count);
 }
 
+TEST_P(CpuVariant, ANotANumberAmongWholeLogitsReachesTheLoss) {
+  std::vector<float> logits(40, 1), weight = {1};
+  logits[17] = NAN;
+  std::int32_t target = 0;
+  double total = 0;
+  run(*open(1), Loss{.logits = view(logits),
+                     .targets = Tensor::at(&target, DType::i32, 1, 1),
+                     .weights = view(weight),
+                     .total = Tensor::at(&total, DType::f64, 1, 1)});
+  EXPECT_TRUE(std::isnan(total));
+}
+
 TEST_P(CpuVariant, ANotANumberReachesTheLossAndEveryActivation) {
   std::vector<float> x(40, 1), out(40), statistics(3);
   x[17] = NAN;

@@ -138,6 +138,41 @@ TEST(Layouts, SequenceParallelismNeedsNoDivisibleSequence) {
   Baseline(trial).expect_match(on_layout(trial, {.pipeline = 2, .tensor = 4}, 1));
 }
 
+TEST(Layouts, ParallelBlocksMatchWithOneReduction) {
+  Trial trial = small_trial("gptj");
+  const Baseline baseline(trial);
+  for (const Sync sync : {Sync::replicated, Sync::sequence}) {
+    trial.workload.options.between_blocks = sync;
+    trial.workload.options.recompute = sync == Sync::sequence ? 0.5 : 0;
+    baseline.expect_match(on_layout(trial, {.tensor = 3}, 2));
+    baseline.expect_match(on_layout(trial, {2, 2, 2, 3, zero_bubble}, 1));
+  }
+}
+
+// Nothing clears a gradient, so one that no kernel writes, or that only some write first, could
+// keep what was there.
+TEST(Layouts, UnusedAndTiedParametersStartEachStepFromZero) {
+  Trial trial = small_trial();
+  trial.workload.schedule = [](Schedule&, const ScheduleOptions&) {};
+  trial.workload.model = [](const Scope& scope, Value ids) {
+    Value x = scope.call("tokens", Embedding{101, 12}, ids);
+    scope.call("block.0.unused", Linear{12}, x);
+    x = scope.call("block.0.first", Linear{12}, x);
+    x = activate(x, Activation::silu);
+    x = scope.call("block.0.second", Linear{.outputs = 12, .tied_to = "block.0.first.weight"}, x);
+    return scope.call("head", Linear{101}, activate(x, Activation::gelu));
+  };
+  const Baseline baseline(trial);
+  for (int zero = 0; zero <= 3; ++zero) {
+    const Trial sharded = on_layout(trial, {.data = 2, .zero = zero}, 1);
+    baseline.expect_match(sharded);
+    const TrialResult result = run_trial(sharded, ranks());
+    if (result.steps.empty()) continue;
+    const char* bias = "block.0.unused.bias";
+    EXPECT_EQ(result.final_weights.at(bias), result.initial_weights.at(bias));
+  }
+}
+
 TEST(Layouts, LossIsTheMeanOverTokensNotOverMicroBatches) {
   Trial trial = small_trial();
   trial.workload.global_batch = 4;

@@ -65,6 +65,7 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
                           micro_batch);
   trial.steps = 2;
   trial.workload.loss_rows = dice.pick({7, 100});
+  trial.workload.stores_attention_dropout = micro_batch > 1;
   return trial;
 }
 

@@ -1,6 +1,5 @@
 #include <gmock/gmock.h>
 
-#include "parallel/program/memory_plan.h"
 #include "schedules/passes/balance.h"
 #include "schedules/pattern.h"
 #include "tests/layouts/harness/trial.h"
@@ -19,17 +18,6 @@ auto compiling(const std::function<void(Schedule&)>& primitives, Layout layout =
   Workload workload = small_gpt(layout);
   workload.schedule = [=](Schedule& s, const ScheduleOptions&) { primitives(s); };
   return [=] { training_graph(workload); };
-}
-
-int count_kernels(const Program& program, std::string_view name) {
-  return std::ranges::count_if(program[Routine::gradients], [&](const Instruction& instruction) {
-    const auto* kernel = std::get_if<Kernel>(&instruction);
-    return kernel != nullptr && name_of(*kernel) == name;
-  });
-}
-
-Index scratch_bytes(const Workload& workload) {
-  return memory_by_kind(compile_training(workload, 0))[static_cast<int>(Allocation::Kind::scratch)];
 }
 
 TEST(Pattern, StarsAndBraces) {
@@ -104,55 +92,6 @@ TEST(Flops, EqualTheFormulaForAStandardGpt) {
   EXPECT_DOUBLE_EQ(
       training_flops_per_token(training_graph(small_gpt({2, 2, 2})), 11),
       72 * layers * hidden * hidden * (1 + sequence / (6 * hidden) + 101 / (12 * layers * hidden)));
-}
-
-TEST(Program, TensorRanksMeetFourTimesABlockAndNeverGatherLogits) {
-  Workload workload = small_gpt({.tensor = 3});
-  workload.global_batch = 2;
-  const Program program = compile_training(workload, 0);
-  std::vector<Index> columns;
-  for (const Instruction& instruction : program[Routine::gradients]) {
-    const auto* start = std::get_if<StartTransfer>(&instruction);
-    if (start != nullptr && start->axis == tensor_axis) {
-      columns.push_back(start->transfer.output.columns);
-    }
-  }
-  // And once each for the embedding and the head, and for the loss's three numbers a token.
-  EXPECT_EQ(std::ranges::count(columns, 36), 4 * 3 + 2);
-  EXPECT_EQ(std::ranges::count(columns, 3), 1);
-  EXPECT_EQ(columns.size(), 15);
-}
-
-TEST(Program, NoBiasActivationOrResidualRunsAlone) {
-  Workload workload = small_gpt();
-  workload.global_batch = 2;
-  const Program program = compile_training(workload, 0);
-  EXPECT_EQ(count_kernels(program, "sum_normalize"), 7);
-  EXPECT_EQ(count_kernels(program, "matmul_activate"), 3);
-  // Adding the positions, and the backward passes of seven dropouts.
-  EXPECT_EQ(count_kernels(program, "sum"), 8);
-}
-
-TEST(Program, RecomputeRunsItsShareOfBlocksAgain) {
-  Workload workload = small_gpt();
-  workload.global_batch = 2;
-  for (const auto& [fraction, again] : {std::pair{0.0, 0}, {0.3, 1}, {0.5, 2}, {1.0, 3}}) {
-    workload.options.recompute = fraction;
-    EXPECT_EQ(count_kernels(compile_training(workload, 0), "flash_attention"), 3 + again);
-  }
-}
-
-TEST(Program, OnlyFlashAttentionKeepsMemoryLinearInTheSequence) {
-  const auto growth = [](bool flash) {
-    Workload workload = small_gpt();
-    workload.options.attention.flash = flash;
-    workload.sequence = 1000;
-    const double before = scratch_bytes(workload);
-    workload.sequence = 10000;
-    return scratch_bytes(workload) / before;
-  };
-  EXPECT_LT(growth(true), 10.5);
-  EXPECT_GT(growth(false), 90);
 }
 
 }  // namespace

@@ -33,24 +33,29 @@ void run(const kernel::Activate& k, const Context& context) {
            [&](Index r, const Worker&) { activate_row(k, r, {0, k.out.columns}); });
 }
 
-void run(const kernel::ActivateBackward& k, const Context& context) {
+[[gnu::noinline]] void activate_row_backward(const kernel::ActivateBackward& k, Index r,
+                                             Range columns) {
   const Index width = k.out_gradient.columns;
-  for_rows(context.team, k.x.rows, 2 * width, [&](Index r, const Worker&) {
-    const float* x = k.x.row<float>(r);
-    const float* out_gradient = k.out_gradient.row<float>(r);
-    float* x_gradient = k.x_gradient.row<float>(r);
-    with_activation(k.function, [=, gated = k.gated]<Activation Function>() {
-      for_vectors(width, [=](auto part) {
-        const Activated gate = evaluate<Function>(part.read(x));
-        Floats gradient = part.read(out_gradient);
-        if (gated) {
-          part.write(x_gradient + width, gradient * gate.value);
-          gradient *= part.read(x + width);
-        }
-        part.write(x_gradient, gradient * gate.slope);
-      });
+  const float* x = k.x.row<float>(r) + columns.begin;
+  const float* out_gradient = k.out_gradient.row<float>(r) + columns.begin;
+  float* x_gradient = k.x_gradient.row<float>(r) + columns.begin;
+  with_activation(k.function, [=, gated = k.gated]<Activation Function>() {
+    for_vectors(columns.size(), [=](auto part) {
+      const Activated gate = evaluate<Function>(part.read(x));
+      Floats gradient = part.read(out_gradient);
+      if (gated) {
+        part.write(x_gradient + width, gradient * gate.value);
+        gradient *= part.read(x + width);
+      }
+      part.write(x_gradient, gradient * gate.slope);
     });
   });
+}
+
+void run(const kernel::ActivateBackward& k, const Context& context) {
+  const Index width = k.out_gradient.columns;
+  for_rows(context.team, k.x.rows, 2 * width,
+           [&](Index r, const Worker&) { activate_row_backward(k, r, {0, width}); });
 }
 
 }  // namespace

@@ -17,6 +17,14 @@ constexpr Index row_block = 256 * tile_rows;
 constexpr Index offered_rows = 4 * tile_rows;
 constexpr Index few_rows = 16;
 
+// A product with whatever may be fused to it. All but the product may be left out.
+struct FusedMatmul {
+  kernel::Matmul matmul;
+  kernel::Activate activate;
+  kernel::ActivateBackward activate_backward;
+  kernel::ColumnSum bias;
+};
+
 inline Index depth_of(const kernel::Matmul& k) { return k.transpose_a ? k.a.rows : k.a.columns; }
 
 // The size that cuts `count` into the fewest pieces of at most `limit`, and about equal ones.
@@ -50,11 +58,38 @@ void pack_b(const kernel::Matmul& k, Range depths, Range columns, float* packed)
   }
 }
 
+// A bias's gradient in some `rows` of the output, summed from a transposed a while that is being
+// read anyway. Of the blocks in those rows, the first does it.
+class BiasSums {
+ public:
+  BiasSums(const kernel::ColumnSum& k, const Region& block, Worker& worker)
+      : k_(k),
+        rows_(block.rows),
+        sums_(k.out && block.columns.begin == 0 ? take_zeros(worker, rows_.size()) : nullptr) {}
+
+  void add(Range depths) const {
+    for (Index d = depths.begin; sums_ != nullptr && d < depths.end; ++d) {
+      add_row(k_.x.row<float>(d) + rows_.begin, sums_, rows_.size());
+    }
+  }
+
+  void store() const {
+    if (sums_ == nullptr) return;
+    sum_into(sums_, k_.out.data<float>() + rows_.begin, rows_.size(), k_.accumulate);
+  }
+
+ private:
+  const kernel::ColumnSum& k_;
+  Range rows_;
+  float* sums_;
+};
+
 // Lays out `rows` of a transposed a as strips one tile high.
-void pack_a(Matrix a, Range rows, Range depths, float* packed) {
+void pack_a(Matrix a, Range rows, Range depths, float* packed, const BiasSums& bias) {
   constexpr Index together = 8;
   for (Index first = 0; first < depths.size(); first += together) {
     const Index last = std::min(first + together, depths.size());
+    bias.add(Range{first, last}.shifted(depths.begin));
     for (Index r = 0; r < rows.size(); r += tile_rows) {
       const Index height = std::min<Index>(tile_rows, rows.size() - r);
       for (Index d = first; d < last; ++d) {
@@ -106,15 +141,17 @@ inline void multiply_strip(Product p, Index rows, Index columns, Matrix next_a) 
   }
 }
 
-// The activation follows while the product is still in cache. It may be left out.
-void activate_block(const kernel::Activate& k, const Region& block) {
-  if (!k.out) return;
-  for (Index r = block.rows.begin; r < block.rows.end; ++r) activate_row(k, r, block.columns);
+// The activation, or its gradient, follows while the product is still in cache.
+void activate_block(const FusedMatmul& k, const Region& block) {
+  for (Index r = block.rows.begin; r < block.rows.end; ++r) {
+    if (k.activate.x) activate_row(k.activate, r, block.columns);
+    if (k.activate_backward.x) activate_row_backward(k.activate_backward, r, block.columns);
+  }
 }
 
 // The terms in `depths` of one block of the output. b is packed, and so is a transposed a.
 struct Sweep {
-  const kernel::MatmulActivate& fused;
+  const FusedMatmul& fused;
   Region block;
   Range depths;
   float* packed_a;
@@ -133,7 +170,7 @@ struct Sweep {
                         out,
                         depths.begin == 0 ? addend_of(k, r, block.columns.begin) : out};
     multiply_strip(strip, height, block.columns.size(), a.from(tile_rows, 0));
-    if (depths.end == depth_of(k)) activate_block(fused.activate, {{r, r + height}, block.columns});
+    if (depths.end == depth_of(k)) activate_block(fused, {{r, r + height}, block.columns});
   }
 
   void add(const Worker& worker) const {
@@ -145,7 +182,7 @@ struct Sweep {
   }
 };
 
-void multiply_packed(const kernel::MatmulActivate& fused, const Region& block, Worker worker) {
+void multiply_packed(const FusedMatmul& fused, const Region& block, Worker worker) {
   const kernel::Matmul& k = fused.matmul;
   float* packed_b = worker.take(depth_block * column_block);
   float* packed_a = worker.take(depth_block * row_block);
@@ -154,19 +191,27 @@ void multiply_packed(const kernel::MatmulActivate& fused, const Region& block, W
   const Index depth = piece_size(depth_of(k), depth_block, cache_line);
   for (Index r = block.rows.begin; r < block.rows.end; r += height) {
     const Range rows = intersect({r, r + height}, block.rows);
+    Worker scratch = worker;
+    const BiasSums bias(fused.bias, {rows, block.columns}, scratch);
     for (Index d = 0; d < depth_of(k); d += depth) {
       const Range depths{d, std::min(d + depth, depth_of(k))};
-      if (k.transpose_a) pack_a(matrix_of(k.a), rows, depths, packed_a);
+      if (k.transpose_a) pack_a(matrix_of(k.a), rows, depths, packed_a, bias);
       for (Index c = block.columns.begin; c < block.columns.end; c += width) {
         const Range columns = intersect({c, c + width}, block.columns);
         pack_b(k, depths, columns, packed_b);
         Sweep{fused, {rows, columns}, depths, packed_a, packed_b}.add(worker);
       }
     }
+    bias.store();
   }
 }
 
-void multiply_with_library(const kernel::Matmul& k, const Region& block, LibraryProduct library) {
+void multiply_with_library(const FusedMatmul& fused, const Region& block, LibraryProduct library,
+                           Worker worker) {
+  const kernel::Matmul& k = fused.matmul;
+  const BiasSums bias(fused.bias, block, worker);
+  bias.add({0, depth_of(k)});
+  bias.store();
   const Tensor out = k.out.slice(block);
   for (Index r = 0; k.bias && r < out.rows; ++r) {
     std::copy_n(k.bias.data<float>() + block.columns.begin, out.columns, out.row<float>(r));
@@ -180,8 +225,8 @@ void multiply_with_library(const kernel::Matmul& k, const Region& block, Library
            k.accumulate || k.bias});
 }
 
-void multiply_block(const kernel::MatmulActivate& fused, const Region& block,
-                    LibraryProduct library, const Worker& worker) {
+void multiply_block(const FusedMatmul& fused, const Region& block, LibraryProduct library,
+                    const Worker& worker) {
   constexpr Index worth_a_call = Index{1} << 19;
   const kernel::Matmul& k = fused.matmul;
   const auto [rows, columns] = block;
@@ -192,11 +237,11 @@ void multiply_block(const kernel::MatmulActivate& fused, const Region& block,
          matrix_of(k.out).from(rows.begin, columns.begin), addend_of(k, rows.begin, columns.begin)},
         rows.size(), columns.size());
   } else if (library != nullptr && block.size() * depth_of(k) >= worth_a_call) {
-    multiply_with_library(k, block, library);
+    multiply_with_library(fused, block, library, worker);
   } else {
     return multiply_packed(fused, block, worker);
   }
-  activate_block(fused.activate, block);
+  activate_block(fused, block);
 }
 
 // The worker's block, in the grid whose largest block costs the least to pack and multiply.
@@ -217,7 +262,7 @@ Region block_of(const kernel::Matmul& k, const Worker& worker) {
           deal_units(k.out.columns, tile_columns, across, worker.index() % across)};
 }
 
-void run(const kernel::MatmulActivate& fused, const Context& context) {
+void multiply(const FusedMatmul& fused, const Context& context) {
   const kernel::Matmul& k = fused.matmul;
   const Index cycles = k.out.size() * depth_of(k) / 16 + k.b.size() / 2;
   context.team.run(context.team.workers_for(cycles), [&](const Worker& worker) {
@@ -225,8 +270,18 @@ void run(const kernel::MatmulActivate& fused, const Context& context) {
   });
 }
 
-void run(const kernel::Matmul& k, const Context& context) {
-  run(kernel::MatmulActivate{k}, context);
+void run(const kernel::Matmul& k, const Context& context) { multiply({k}, context); }
+
+void run(const kernel::MatmulActivate& k, const Context& context) {
+  multiply({.matmul = k.matmul, .activate = k.activate}, context);
+}
+
+void run(const kernel::MatmulActivateBackward& k, const Context& context) {
+  multiply({.matmul = k.matmul, .activate_backward = k.activate}, context);
+}
+
+void run(const kernel::MatmulColumnSum& k, const Context& context) {
+  multiply({.matmul = k.matmul, .bias = k.bias}, context);
 }
 
 }  // namespace

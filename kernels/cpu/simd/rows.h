@@ -8,18 +8,13 @@ namespace plait::cpu {
 namespace {
 
 // Adds what each of `workers` left at the start of its scratch to `out`, in a fixed order.
-void add_partial_sums(const Team& team, int workers, Index offset, const Tensor& out) {
+void add_partial_sums(const Team& team, int workers, Index offset, const Tensor& out,
+                      bool accumulate) {
   if (!out) return;
   for (int index = 0; index < workers; ++index) {
     const float* partial = team.worker(index, workers).take(offset + out.columns) + offset;
-    add_row(partial, out.data<float>(), out.columns);
+    sum_into(partial, out.data<float>(), out.columns, accumulate || index > 0);
   }
-}
-
-inline float* take_zeros(Worker& worker, Index count) {
-  float* zeros = worker.take(count);
-  std::fill_n(zeros, count, 0.0F);
-  return zeros;
 }
 
 void run(const kernel::ColumnSum& k, const Context& context) {
@@ -29,7 +24,7 @@ void run(const kernel::ColumnSum& k, const Context& context) {
     const Range rows = worker.share(k.x.rows);
     for (Index r = rows.begin; r < rows.end; ++r) add_row(k.x.row<float>(r), sums, k.x.columns);
   });
-  add_partial_sums(context.team, workers, 0, k.out);
+  add_partial_sums(context.team, workers, 0, k.out, k.accumulate);
 }
 
 void sum_row(const kernel::Sum& k, const Dropout dropout, Index r, Worker worker) {
@@ -119,16 +114,27 @@ void normalize_row_backward(const kernel::NormalizeBackward& k, Index r, float* 
   });
 }
 
-void run(const kernel::NormalizeBackward& k, const Context& context) {
-  const Index width = round_up(k.x.columns, cache_line);
-  const int workers = context.team.workers_for(k.x.size());
+void run(const kernel::SumNormalizeBackward& k, const Context& context) {
+  const kernel::NormalizeBackward& norm = k.normalize;
+  const Dropout dropout(k.dropout.dropout);
+  const Index width = round_up(norm.x.columns, cache_line);
+  const int workers = context.team.workers_for(norm.x.size());
   context.team.run(workers, [&](Worker& worker) {
-    float* sums = take_zeros(worker, 2 * width);
-    const Range rows = worker.share(k.x.rows);
-    for (Index r = rows.begin; r < rows.end; ++r) normalize_row_backward(k, r, sums, sums + width);
+    float* sums = take_zeros(worker, 3 * width);
+    const Range rows = worker.share(norm.x.rows);
+    for (Index r = rows.begin; r < rows.end; ++r) {
+      normalize_row_backward(norm, r, sums, sums + width);
+      if (k.dropout.out) sum_row(k.dropout, dropout, r, worker);
+      if (k.bias.out) add_row(k.bias.x.row<float>(r), sums + 2 * width, norm.x.columns);
+    }
   });
-  add_partial_sums(context.team, workers, 0, k.weight_gradient);
-  add_partial_sums(context.team, workers, width, k.bias_gradient);
+  add_partial_sums(context.team, workers, 0, norm.weight_gradient, norm.accumulate);
+  add_partial_sums(context.team, workers, width, norm.bias_gradient, norm.accumulate);
+  add_partial_sums(context.team, workers, 2 * width, k.bias.out, k.bias.accumulate);
+}
+
+void run(const kernel::NormalizeBackward& k, const Context& context) {
+  run(kernel::SumNormalizeBackward{k}, context);
 }
 
 void rotate_head(const Rotary& rotary, const float* x, const float* cosines, const float* sines,

@@ -7,70 +7,107 @@
 namespace plait::cpu {
 namespace {
 
+// What the loss needs to know of a row of logits.
+struct RowStatistics {
+  float largest = -infinity;
+  double sum = 0;  // Of exp(logit - largest).
+  double target_logit = 0;
+
+  double cross_entropy() const { return largest - target_logit + std::log(sum); }
+};
+
+inline Floats exponential_below(Floats logits, float largest) {
+  return power_of_two((logits - largest) * log2_e);
+}
+
+// Also stores the sum's terms, if `exponentials` is not null. It may be `logits`.
+RowStatistics measure_row(const float* logits, Index width, Index target, float* exponentials) {
+  constexpr Index chunk = 2048;  // Summed in fp32.
+  RowStatistics row{.largest = largest_of(logits, width),
+                    .target_logit = Range{0, width}.contains(target) ? logits[target] : 0};
+  for (Index first = 0; first < width; first += chunk) {
+    row.sum += sum_of(std::min(chunk, width - first), [=, largest = row.largest](auto part) {
+      const Floats term = exponential_below(part.read(logits + first), largest);
+      if (exponentials != nullptr) part.write(exponentials + first, term);
+      return term;
+    });
+  }
+  return row;
+}
+
 void run(const kernel::LossStatistics& k, const Context& context) {
-  const Index width = k.logits.columns;
-  for_rows(context.team, k.logits.rows, width, [&](Index r, const Worker&) {
-    constexpr Index chunk = 2048;  // Summed in fp32.
-    const float* logits = k.logits.row<float>(r);
-    const float largest = largest_of(logits, width);
-    double sum = 0;
-    for (Index first = 0; first < width; first += chunk) {
-      sum += sum_of(std::min(chunk, width - first), [=](auto part) {
-        return power_of_two((part.read(logits + first) - largest) * log2_e);
-      });
-    }
+  for_rows(context.team, k.logits.rows, k.logits.columns, [&](Index r, const Worker&) {
     const Index target = k.targets.data<std::int32_t>()[r] - k.first_id;
+    const RowStatistics row =
+        measure_row(k.logits.row<float>(r), k.logits.columns, target, nullptr);
     float* statistics = k.statistics.row<float>(r);
-    statistics[0] = largest;
-    statistics[1] = sum;
-    statistics[2] = Range{0, width}.contains(target) ? logits[target] : 0;
+    statistics[0] = row.largest;
+    statistics[1] = row.sum;
+    statistics[2] = row.target_logit;
   });
 }
 
-// One row's statistics over the whole vocabulary.
-struct RowStatistics {
-  RowStatistics(const kernel::Loss& k, Index r) {
-    for (Index line = r; line < k.statistics.rows; line += k.logits.rows) {
-      largest = std::max(largest, k.statistics.row<float>(line)[0]);
-    }
-    for (Index line = r; line < k.statistics.rows; line += k.logits.rows) {
-      const float* shard = k.statistics.row<float>(line);
-      sum += shard[1] * std::exp(double{shard[0]} - largest);
-      target_logit += shard[2];
-    }
+// Over the whole vocabulary.
+RowStatistics join_ranks(const kernel::Loss& k, Index r) {
+  RowStatistics row;
+  for (Index line = r; line < k.statistics.rows; line += k.logits.rows) {
+    row.largest = std::max(row.largest, k.statistics.row<float>(line)[0]);
   }
-
-  float largest = -infinity;
-  double sum = 0;
-  double target_logit = 0;
-};
-
-void run(const kernel::Loss& k, const Context& context) {
-  for (Index r = 0; r < k.logits.rows; ++r) {
-    const RowStatistics row(k, r);
-    *k.total.data<double>() +=
-        *k.weights.row<float>(r) * (row.largest - row.target_logit + std::log(row.sum));
+  for (Index line = r; line < k.statistics.rows; line += k.logits.rows) {
+    const float* shard = k.statistics.row<float>(line);
+    row.sum += shard[1] * std::exp(double{shard[0]} - row.largest);
+    row.target_logit += shard[2];
   }
-  if (!k.gradient) return;
+  return row;
+}
+
+// Returns the row's weighted loss.
+double score_row(const kernel::Loss& k, Index r) {
   const Index width = k.logits.columns;
-  for_rows(context.team, k.logits.rows, width, [&](Index r, const Worker&) {
-    const RowStatistics row(k, r);
-    const float* logits = k.logits.row<float>(r);
-    float* gradient = k.gradient.row<float>(r);
-    const float weight = *k.weights.row<float>(r);
+  const Index target = k.targets.data<std::int32_t>()[r] - k.first_id;
+  const float weight = *k.weights.row<float>(r);
+  const float* logits = k.logits.row<float>(r);
+  float* gradient = row_or_null(k.gradient, r);
+  const bool whole = !k.statistics;
+  const RowStatistics row = whole ? measure_row(logits, width, target, gradient) : join_ranks(k, r);
+  if (gradient != nullptr) {
     const float scale = weight / row.sum;
     for_vectors(width, [=, largest = row.largest](auto part) {
-      part.write(gradient, power_of_two((part.read(logits) - largest) * log2_e) * scale);
+      const Floats term =
+          whole ? part.read(gradient) : exponential_below(part.read(logits), largest);
+      part.write(gradient, term * scale);
     });
-    const Index target = k.targets.data<std::int32_t>()[r] - k.first_id;
     if (Range{0, width}.contains(target)) gradient[target] -= weight;
+  }
+  return weight * row.cross_entropy();
+}
+
+// Adds what job(worker) returns for each of `workers` to `total`, in a fixed order.
+template <class Job>
+void add_up(const Team& team, int workers, const Tensor& total, Job job) {
+  team.run(workers, [&](Worker& worker) {
+    const double sum = job(worker);
+    std::memcpy(worker.take(2), &sum, sizeof sum);
+  });
+  for (int index = 0; index < workers; ++index) {
+    *total.data<double>() += load<double>(team.worker(index, workers).take(2));
+  }
+}
+
+void run(const kernel::Loss& k, const Context& context) {
+  const int workers = context.team.workers_for(k.logits.size());
+  add_up(context.team, workers, k.total, [&](const Worker& worker) {
+    const Range rows = worker.share(k.logits.rows);
+    double sum = 0;
+    for (Index r = rows.begin; r < rows.end; ++r) sum += score_row(k, r);
+    return sum;
   });
 }
 
 void run(const kernel::SquareSum& k, const Context& context) {
   constexpr Index chunk = 1024;  // Summed in fp32.
   const int workers = context.team.workers_for(k.x.columns / 4);
-  context.team.run(workers, [&](Worker& worker) {
+  add_up(context.team, workers, k.total, [&](const Worker& worker) {
     const Range own = worker.share(k.x.columns, chunk);
     double sum = 0;
     for (Index first = own.begin; first < own.end; first += chunk) {
@@ -78,11 +115,8 @@ void run(const kernel::SquareSum& k, const Context& context) {
       sum += sum_of(std::min(chunk, own.end - first),
                     [=](auto part) { return part.read(x) * part.read(x); });
     }
-    std::memcpy(worker.take(2), &sum, sizeof sum);
+    return sum;
   });
-  for (int index = 0; index < workers; ++index) {
-    *k.total.data<double>() += load<double>(context.team.worker(index, workers).take(2));
-  }
 }
 
 void update_weights(const kernel::AdamW& k, float clip, Range own) {

@@ -98,6 +98,17 @@ inline void add_row(const float* x, float* out, Index count) {
   for_vectors(count, [=](auto part) { part.write(out, part.read(out) + part.read(x)); });
 }
 
+// out += x, or out = x.
+inline void sum_into(const float* x, float* out, Index count, bool accumulate) {
+  accumulate ? add_row(x, out, count) : void(std::copy_n(x, count, out));
+}
+
+inline float* take_zeros(Worker& worker, Index count) {
+  float* zeros = worker.take(count);
+  std::fill_n(zeros, count, 0.0F);
+  return zeros;
+}
+
 // Floats in memory, without a size.
 struct Matrix {
   float* data = nullptr;

@@ -27,6 +27,15 @@ struct Cut {
   explicit operator bool() const { return bulk.size() >= least_size_to_cut && !sliver.empty(); }
 };
 
+// `other` is the matrix that the epilogue accesses besides the product's output.
+bool suits_gelu_epilogue(const Matmul& product, Activation function, const Tensor& other) {
+  // The epilogue's tanh is an approximation, which only bf16's rounding hides.
+  const bool same_function = function == Activation::gelu_tanh && product.out.type == DType::bf16;
+  const bool aligned = has_aligned_rows(product.out) && has_aligned_rows(other) &&
+                       product.out.columns % 8 == 0 && has_aligned_rows(product.bias);
+  return same_function && aligned && !product.accumulate;
+}
+
 }  // namespace
 
 int GemmMatrix::alignment() const {
@@ -47,18 +56,37 @@ GemmCall gemm_call(const Matmul& k) {
 }
 
 std::optional<GemmCall> gemm_call(const kernel::MatmulActivate& k) {
-  const Matmul& product = k.matmul;
-  // The epilogue's tanh is an approximation, which only bf16's rounding hides.
-  const bool same_function =
-      k.activate.function == Activation::gelu_tanh && product.out.type == DType::bf16;
-  const bool aligned = has_aligned_rows(product.out) && has_aligned_rows(k.activate.out) &&
-                       product.out.columns % 8 == 0 && has_aligned_rows(product.bias);
-  if (!same_function || !aligned || product.accumulate) return std::nullopt;
-  GemmCall call = gemm_call(product);
+  if (!suits_gelu_epilogue(k.matmul, k.activate.function, k.activate.out)) return std::nullopt;
+  GemmCall call = gemm_call(k.matmul);
   call.before_gelu = call.d;
   call.d = transposed_view(k.activate.out);
   return call;
 }
+
+std::optional<GemmCall> gemm_call(const kernel::MatmulActivateBackward& k) {
+  const kernel::ActivateBackward& gelu = k.activate;
+  if (gelu.gated || !suits_gelu_epilogue(k.matmul, gelu.function, gelu.x)) return std::nullopt;
+  GemmCall call = gemm_call(k.matmul);
+  call.before_gelu = transposed_view(gelu.x);
+  call.gelu_gradient = true;
+  return call;
+}
+
+std::optional<GemmCall> gemm_call(const kernel::MatmulColumnSum& k) {
+  const Matmul& product = k.matmul;
+  const bool aligned = has_aligned_rows(product.a) && has_aligned_rows(product.b) &&
+                       has_aligned_rows(product.out) && k.bias.out.address % 16 == 0;
+  if (!aligned || product.out.type != k.bias.out.type || aligned_parts(product).size() > 1) {
+    return std::nullopt;
+  }
+  GemmCall call = gemm_call(product);
+  call.b_sums = k.bias.out.data();
+  return call;
+}
+
+// It is reported faster on Hopper, and slower on the RTX 4090 and 5090. Where it is not known, the
+// separate kernel is the choice whose cost is.
+bool gains_from_fused_gelu(const Chip& chip) { return chip.generation == 9; }
 
 std::vector<GemmCall> gemm_calls(const kernel::HeadProduct& k) {
   using enum kernel::HeadProduct::Into;

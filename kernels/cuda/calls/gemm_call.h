@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/kernel.h"
+#include "kernels/cuda/queue.h"
 
 namespace plait::cuda {
 
@@ -33,6 +34,11 @@ struct GemmCall {
   bool accumulate = false;
   const void* bias = nullptr;  // One element of d's type for each of its rows.
   GemmMatrix before_gelu;      // If it has data, it gets the result, and d the result's GELU.
+  bool gelu_gradient = false;  // It is read instead, and d is the result times GELU's slope there.
+  void* b_sums = nullptr;      // If not null, it gets the sum of each column of op(b), in d's type.
+
+  // Whether it does a second kernel's work, so that the two can stand in for it.
+  bool fused() const { return before_gelu.data != nullptr || b_sums != nullptr; }
 };
 
 // The bias, if any, must have the output's type.
@@ -40,6 +46,12 @@ GemmCall gemm_call(const kernel::Matmul& k);
 
 // None unless cuBLASLt's epilogue computes this very activation, on operands that it accepts.
 std::optional<GemmCall> gemm_call(const kernel::MatmulActivate& k);
+std::optional<GemmCall> gemm_call(const kernel::MatmulActivateBackward& k);
+// The same for the bias's gradient, which the epilogue overwrites whatever `k` says.
+std::optional<GemmCall> gemm_call(const kernel::MatmulColumnSum& k);
+
+// Whether GELU is faster in cuBLASLt's epilogue than in a kernel of its own.
+bool gains_from_fused_gelu(const Chip& chip);
 
 // To be run in order. For `per_key`, heads that share a key-value head add to it in turn.
 std::vector<GemmCall> gemm_calls(const kernel::HeadProduct& k);

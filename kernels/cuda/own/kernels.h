@@ -10,14 +10,16 @@ namespace plait::cuda::own {
 void run(Queue& queue, const kernel::Zero& k);
 void run(Queue& queue, const kernel::Copy& k);
 void run(Queue& queue, const kernel::Embed& k);
-void run(Queue& queue, const kernel::EmbedBackward& k);
 void run(Queue& queue, const kernel::StoreCache& k);
+
+void run(Queue& queue, const kernel::EmbedBackward& k);
 
 void run(Queue& queue, const kernel::ColumnSum& k);
 void run(Queue& queue, const kernel::Sum& k);
 void run(Queue& queue, const kernel::Normalize& k);
 void run(Queue& queue, const kernel::SumNormalize& k);
 void run(Queue& queue, const kernel::NormalizeBackward& k);
+void run(Queue& queue, const kernel::SumNormalizeBackward& k);
 
 void run(Queue& queue, const kernel::Activate& k);
 void run(Queue& queue, const kernel::ActivateBackward& k);
@@ -31,6 +33,7 @@ void run(Queue& queue, const kernel::AdamW& k);
 void run(Queue& queue, const kernel::Softmax& k);
 void run(Queue& queue, const kernel::SoftmaxBackward& k);
 void run(Queue& queue, const kernel::BuildMask& k);
+void run(Queue& queue, const kernel::DrawDropout& k);
 
 // On tensor cores where the operands are aligned bf16, and in plain fp32 arithmetic otherwise.
 void run(Queue& queue, const kernel::FlashAttention& k);

@@ -36,48 +36,6 @@ void convert(Queue& queue, const kernel::Copy& k) {
   });
 }
 
-// Ids are dealt into buckets, and a warp owns 256 columns of one bucket's rows of the table. It
-// reads all the ids and adds its own in their order, so there are no atomics and no sort.
-template <class T>
-void embed_backward(Queue& queue, const kernel::EmbedBackward& k) {
-  constexpr int threads = 128;
-  constexpr Index warp_columns = warp_size * octet_size;
-  const auto* ids = k.ids.data<const std::int32_t>();
-  const Index first_id = k.first_id;
-  const auto gradient = Matrix<T>::of(k.out_gradient);
-  const auto table = Matrix<float>::of(k.table_gradient);
-  const Index slices = divide_up(table.columns, warp_columns);
-  const Index wanted = std::min(table.rows, queue.chip().multiprocessors * Index{16} / slices);
-  const auto buckets = static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(wanted)));
-
-  const Grid grid = {divide_up(buckets * slices * warp_size, threads), threads};
-  launch<threads>(queue, grid, [=] PLAIT_LAMBDA() {
-    const Index warp = thread_in_grid() / warp_size;
-    const Index bucket = warp / slices;
-    const Index column = warp % slices * warp_columns + lane_index() * octet_size;
-    // A frequent id's sum stays in registers until another of the bucket turns up.
-    Index held = -1;
-    Octet<float> sum;
-    for (Index first = 0; first < gradient.rows; first += warp_size) {
-      const Index row = first + lane_index();
-      const Index id = row < gradient.rows ? ids[row] - first_id : -1;
-      std::uint32_t found = ballot(id >= 0 && id < table.rows && (id & (buckets - 1)) == bucket);
-      for (; found != 0; found &= found - 1) {
-        const int lane = lowest_bit(found);
-        const Octet<T> term = gradient.load(first + lane, column);
-        const Index next = shuffle(id, lane);
-        if (next != held) {
-          if (held >= 0) table.store(held, column, sum);
-          held = next;
-          sum = table.load(held, column);
-        }
-        sum = Octet<float>::of([&](int i) { return sum[i] + term[i]; });
-      }
-    }
-    if (held >= 0) table.store(held, column, sum);
-  });
-}
-
 }  // namespace
 
 void run(Queue& queue, const kernel::Zero& k) {
@@ -99,10 +57,6 @@ void run(Queue& queue, const kernel::Embed& k) {
     const Index id = ids[row] - first_id;
     out.store(row, column, id >= 0 && id < table.rows ? table.load(id, column) : Octet<Bf16>{});
   });
-}
-
-void run(Queue& queue, const kernel::EmbedBackward& k) {
-  with_element(k.out_gradient.type, [&]<class T>(T) { embed_backward<T>(queue, k); });
 }
 
 void run(Queue& queue, const kernel::StoreCache& k) {

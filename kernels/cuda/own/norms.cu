@@ -70,7 +70,11 @@ struct Summand {
 
   // Returns what it stores.
   PLAIT_DEVICE Octet<T> operator()(Index row, Index column) const {
-    const Octet<T> value = x.load(row, column);
+    return from(x.load(row, column), row, column);
+  }
+
+  // The same, given x's octet.
+  PLAIT_DEVICE Octet<T> from(const Octet<T>& value, Index row, Index column) const {
     const Octet<T> shift = bias.load(0, column);
     const Octet<T> skip = residual.load(row, column);
     const std::uint32_t keep = kept(row, column);
@@ -140,7 +144,12 @@ struct FloatPair {
 // Each block walks many rows and sums their parameter gradients as it goes, which saves reading the
 // activations twice. A thread has the same columns in every row, so those sums need no barrier.
 template <class T>
-void normalize_backward(Queue& queue, const kernel::NormalizeBackward& k) {
+void normalize_backward(Queue& queue, const kernel::SumNormalizeBackward& fused) {
+  const kernel::NormalizeBackward& k = fused.normalize;
+  const auto dropout = Summand<T>::of(fused.dropout);
+  const kernel::ColumnSum results[] = {
+      {{}, k.weight_gradient, k.accumulate}, {{}, k.bias_gradient, k.accumulate}, fused.bias};
+  const int kinds = fused.bias.out ? 3 : 2;  // Of the sums.
   const auto gradient = Matrix<T>::of(k.out_gradient);
   const auto x = Matrix<T>::of(k.x);
   const auto weight = Matrix<T>::of(k.weight);
@@ -153,19 +162,25 @@ void normalize_backward(Queue& queue, const kernel::NormalizeBackward& k) {
   const Index resident = std::min(16, 1024 / grid.threads);
   grid.blocks = std::min(grid.blocks, queue.chip().multiprocessors * resident);
   const Index width = round_up(x.columns, octet_size);
-  const Tensor by_block = queue.scratch(DType::f32, grid.blocks, 2 * width);
+  const Tensor by_block = queue.scratch(DType::f32, grid.blocks, kinds * width);
   auto* const partials = by_block.data<Octet<float>>();
-  const Index shared_bytes = reduction_bytes + 2 * width * size_of(DType::f32);
+  const Index shared_bytes = reduction_bytes + kinds * width * size_of(DType::f32);
   const bool sums_fit = shared_bytes <= queue.chip().shared_bytes;
   if (sums_fit) grid.shared_bytes = shared_bytes;
 
   launch<most_row_threads>(queue, grid, [=] PLAIT_LAMBDA() {
-    Octet<float>* const partial = partials + block_index() * 2 * width / octet_size;
+    Octet<float>* const partial = partials + block_index() * kinds * width / octet_size;
     Octet<float>* const sums =
         sums_fit ? reinterpret_cast<Octet<float>*>(shared_memory() + reduction_bytes) : partial;
     const auto weight_slot = [](Index c) { return c >> 3; };
     const auto bias_slot = [&](Index c) { return (width + c) >> 3; };
-    for_own_octets(width, [&](Index c) { sums[weight_slot(c)] = sums[bias_slot(c)] = {}; });
+    const auto branch_slot = [&](Index c) { return (2 * width + c) >> 3; };
+    const auto for_own_slots = [&](auto visit) {
+      for (int kind = 0; kind < kinds; ++kind) {
+        for_own_octets(width, [&](Index c) { visit((kind * width + c) >> 3); });
+      }
+    };
+    for_own_slots([&](Index slot) { sums[slot] = {}; });
 
     for (Index row = block_index(); row < x.rows; row += block_count()) {
       const float mean = statistics.at(row, 0);
@@ -188,24 +203,23 @@ void normalize_backward(Queue& queue, const kernel::NormalizeBackward& k) {
       for_own_octets(width, [&](Index c) {
         const Octet<T> dy = gradient.load(row, c), value = x.load(row, c), gain = weight.load(0, c);
         const Octet<T> skip = residual.load(row, c);
-        x_gradient.fill(row, c, [&](int i) {
+        const auto dx = Octet<T>::of([&](int i) {
           return (dy[i] * gain[i] - shift - (value[i] - mean) * stretch) * scale + skip[i];
         });
+        x_gradient.store(row, c, dx);
+        const Octet<T> of_branch = dropout.out ? dropout.from(dx, row, c) : dx;
+        if (kinds < 3) return;
+        const Octet<float> before = sums[branch_slot(c)];
+        sums[branch_slot(c)] = Octet<float>::of([&](int i) { return before[i] + of_branch[i]; });
       });
     }
-    for_own_octets(sums_fit ? width : 0, [&](Index c) {
-      partial[weight_slot(c)] = sums[weight_slot(c)];
-      partial[bias_slot(c)] = sums[bias_slot(c)];
-    });
+    if (sums_fit) for_own_slots([&](Index slot) { partial[slot] = sums[slot]; });
   });
 
-  const Range of_weight = {0, x.columns};
-  if (k.weight_gradient) {
-    run(queue, kernel::ColumnSum{by_block.slice_columns(of_weight), k.weight_gradient});
-  }
-  if (k.bias_gradient) {
-    run(queue,
-        kernel::ColumnSum{by_block.slice_columns(of_weight.shifted(width)), k.bias_gradient});
+  for (int kind = 0; kind < kinds; ++kind) {
+    kernel::ColumnSum result = results[kind];
+    result.x = by_block.slice_columns(Range{0, x.columns}.shifted(kind * width));
+    if (result.out) run(queue, result);
   }
 }
 
@@ -215,9 +229,12 @@ void run(Queue& queue, const kernel::ColumnSum& k) {
   // Enough chunks to fill the chip, each of at least 128 rows.
   const Index blocks = queue.chip().multiprocessors * Index{16};
   const Index chunks = std::min(k.x.rows / 128, blocks / divide_up(k.x.columns, 64));
-  const Tensor by_chunk = chunks > 1 ? queue.scratch(DType::f32, chunks, k.x.columns) : k.out;
-  with_element(k.x.type, [&]<class T>(T) { sum_chunks<T>(queue, k.x, by_chunk, chunks <= 1); });
-  if (chunks > 1) sum_chunks<float>(queue, by_chunk, k.out, true);
+  Tensor x = k.x;
+  if (chunks > 1) {
+    x = queue.scratch(DType::f32, chunks, k.x.columns);
+    with_element(k.x.type, [&]<class T>(T) { sum_chunks<T>(queue, k.x, x, false); });
+  }
+  with_element(x.type, [&]<class T>(T) { sum_chunks<T>(queue, x, k.out, k.accumulate); });
 }
 
 void run(Queue& queue, const kernel::Sum& k) {
@@ -231,7 +248,11 @@ void run(Queue& queue, const kernel::SumNormalize& k) {
 }
 
 void run(Queue& queue, const kernel::NormalizeBackward& k) {
-  with_element(k.x.type, [&]<class T>(T) { normalize_backward<T>(queue, k); });
+  run(queue, kernel::SumNormalizeBackward{k});
+}
+
+void run(Queue& queue, const kernel::SumNormalizeBackward& k) {
+  with_element(k.normalize.x.type, [&]<class T>(T) { normalize_backward<T>(queue, k); });
 }
 
 }  // namespace plait::cuda::own

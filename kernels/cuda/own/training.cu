@@ -29,7 +29,46 @@ void add_terms(Queue& queue, const Tensor& total, Index count, const Term& term)
                   AddTerms<Term>{count, term, total.data<double>()});
 }
 
-// One pass over the logits, with a running maximum in each thread.
+// What the loss needs to know of a row of logits.
+struct RowStatistics {
+  float largest = lowest_score;
+  float sum = 0;  // Of exp(logit - largest).
+  float target_logit = 0;
+};
+
+// The whole block makes one pass over the row, with a running maximum in each thread.
+template <class T>
+PLAIT_DEVICE RowStatistics measure_row(const Matrix<T>& logits, Index row, Index target) {
+  // Read before the barriers below, after which a gradient may take the logits' place.
+  const bool held = target >= 0 && target < logits.columns;
+  const float target_logit = held ? widen(logits.at(row, target)) : 0;
+  float own_largest = lowest_score;
+  float sum = 0;
+  for_own_octets(logits.columns, [&](Index c) {
+    const Octet<T> loaded = logits.load(row, c);
+    const auto logit = [&](int i) { return c + i < logits.columns ? loaded[i] : -infinity; };
+    const float before = own_largest;
+    for_octet([&](int i) { own_largest = fmaxf(own_largest, logit(i)); });
+    sum *= fast_exp(before - own_largest);
+    for_octet([&](int i) { sum += fast_exp(logit(i) - own_largest); });
+  });
+  const float largest = reduce_block(own_largest, Largest{});
+  return {largest, reduce_block(sum * fast_exp(own_largest - largest), Add{}), target_logit};
+}
+
+// Over the whole vocabulary.
+PLAIT_DEVICE RowStatistics join_ranks(const Matrix<float>& by_rank, Index rows, Index row) {
+  RowStatistics whole;
+  for (Index r = row; r < by_rank.rows; r += rows) {
+    whole.largest = fmaxf(whole.largest, by_rank.at(r, 0));
+  }
+  for (Index r = row; r < by_rank.rows; r += rows) {
+    whole.sum += by_rank.at(r, 1) * fast_exp(by_rank.at(r, 0) - whole.largest);
+    whole.target_logit += by_rank.at(r, 2);
+  }
+  return whole;
+}
+
 template <class T>
 void loss_statistics(Queue& queue, const kernel::LossStatistics& k) {
   const auto logits = Matrix<T>::of(k.logits);
@@ -38,63 +77,42 @@ void loss_statistics(Queue& queue, const kernel::LossStatistics& k) {
   const auto statistics = Matrix<float>::of(k.statistics);
   launch<most_row_threads>(queue, block_per_row(k.logits), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
-    float own_largest = lowest_score;
-    float sum = 0;
-    for_own_octets(logits.columns, [&](Index c) {
-      const Octet<T> loaded = logits.load(row, c);
-      const auto logit = [&](int i) { return c + i < logits.columns ? loaded[i] : -infinity; };
-      const float before = own_largest;
-      for_octet([&](int i) { own_largest = fmaxf(own_largest, logit(i)); });
-      sum *= fast_exp(before - own_largest);
-      for_octet([&](int i) { sum += fast_exp(logit(i) - own_largest); });
-    });
-    const float largest = reduce_block(own_largest, Largest{});
-    sum = reduce_block(sum * fast_exp(own_largest - largest), Add{});
+    const RowStatistics own = measure_row(logits, row, targets[row] - first_id);
     if (thread_index() != 0) return;
-    const Index target = targets[row] - first_id;
-    statistics.at(row, 0) = largest;
-    statistics.at(row, 1) = sum;
-    statistics.at(row, 2) =
-        target >= 0 && target < logits.columns ? widen(logits.at(row, target)) : 0;
+    statistics.at(row, 0) = own.largest;
+    statistics.at(row, 1) = own.sum;
+    statistics.at(row, 2) = own.target_logit;
   });
 }
 
-// A row's statistics over the whole vocabulary.
-struct WholeRow {
-  float largest = lowest_score;
-  float sum = 0;
-  float target_logit = 0;
-
-  PLAIT_DEVICE WholeRow(const Matrix<float>& by_rank, Index rows, Index row) {
-    for (Index r = row; r < by_rank.rows; r += rows) largest = fmaxf(largest, by_rank.at(r, 0));
-    for (Index r = row; r < by_rank.rows; r += rows) {
-      sum += by_rank.at(r, 1) * fast_exp(by_rank.at(r, 0) - largest);
-      target_logit += by_rank.at(r, 2);
-    }
-  }
-};
-
+// A block that has measured its own row finds it in the cache for the gradient.
 template <class T>
-void loss_gradient(Queue& queue, const kernel::Loss& k) {
+void loss(Queue& queue, const kernel::Loss& k) {
   const auto logits = Matrix<T>::of(k.logits);
   const auto* targets = k.targets.data<const std::int32_t>();
   const Index first_id = k.first_id;
   const auto statistics = Matrix<float>::of(k.statistics);
   const auto weights = Matrix<float>::of(k.weights);
   const auto gradient = Matrix<T>::of(k.gradient);
+  auto* const by_row = queue.scratch(DType::f64, 1, k.logits.rows).data<double>();
   launch<most_row_threads>(queue, block_per_row(k.logits), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
-    const WholeRow whole(statistics, logits.rows, row);
-    const float weight = weights.at(row, 0);
-    const float share = weight / whole.sum;
     const Index target = targets[row] - first_id;
-    for_own_octets(logits.columns, [&](Index c) {
+    const RowStatistics whole =
+        statistics ? join_ranks(statistics, logits.rows, row) : measure_row(logits, row, target);
+    const float weight = weights.at(row, 0);
+    if (thread_index() == 0) {
+      by_row[row] = double{weight} * (whole.largest - whole.target_logit + logf(whole.sum));
+    }
+    const float share = weight / whole.sum;
+    for_own_octets(gradient.columns, [&](Index c) {
       const Octet<T> logit = logits.load(row, c);
       gradient.fill(row, c, [&](int i) {
         return share * fast_exp(logit[i] - whole.largest) - (c + i == target ? weight : 0);
       });
     });
   });
+  add_terms(queue, k.total, logits.rows, [=] PLAIT_LAMBDA(Index row) { return by_row[row]; });
 }
 
 }  // namespace
@@ -104,14 +122,7 @@ void run(Queue& queue, const kernel::LossStatistics& k) {
 }
 
 void run(Queue& queue, const kernel::Loss& k) {
-  const auto statistics = Matrix<float>::of(k.statistics);
-  const auto weights = Matrix<float>::of(k.weights);
-  const Index rows = k.logits.rows;
-  add_terms(queue, k.total, rows, [=] PLAIT_LAMBDA(Index row) {
-    const WholeRow whole(statistics, rows, row);
-    return double{weights.at(row, 0)} * (whole.largest - whole.target_logit + logf(whole.sum));
-  });
-  if (k.gradient) with_element(k.logits.type, [&]<class T>(T) { loss_gradient<T>(queue, k); });
+  with_element(k.logits.type, [&]<class T>(T) { loss<T>(queue, k); });
 }
 
 void run(Queue& queue, const kernel::SquareSum& k) {

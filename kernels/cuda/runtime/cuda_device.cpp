@@ -90,7 +90,7 @@ class CudaDevice final : public Device {
         .bf16 = true,
         .fast_bf16 = true};
     const Chip chip = {properties.multiProcessorCount,
-                       static_cast<Index>(properties.sharedMemPerBlockOptin)};
+                       static_cast<Index>(properties.sharedMemPerBlockOptin), properties.major};
     queue_ = std::make_unique<GpuQueue>(*gpu_, chip, std::move(library), request.local_rank == 0);
   }
 

@@ -56,7 +56,7 @@ bool GpuQueue::multiply(const GemmCall& call) {
     if (launching_) blas_.multiply(call);
     return true;
   }
-  if (!launching_ && call.before_gelu.data == nullptr) {
+  if (!launching_ && !call.fused()) {
     note(fmt::format("cuBLASLt has no algorithm for a {} x {} product, so a slow kernel does it.",
                      call.d.columns, call.d.rows));
   }

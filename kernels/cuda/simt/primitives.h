@@ -51,10 +51,9 @@ PLAIT_PRIMITIVE std::byte* shared_memory();
 // Every thread of the block must arrive.
 PLAIT_PRIMITIVE void sync_block();
 
-// Every lane of the warp must call these five together.
+// Every lane of the warp must call these four together.
 PLAIT_PRIMITIVE void sync_warp();
 PLAIT_PRIMITIVE std::uint32_t shuffle_word(std::uint32_t value, int from_lane);
-PLAIT_PRIMITIVE std::uint32_t ballot(bool vote);
 // ldmatrix.x4: lanes 8i to 8i + 7 give the rows, in shared memory, of matrix i.
 PLAIT_PRIMITIVE Words load_matrices(const std::byte* row, bool transposed);
 // mma.m16n8k16: sum += a b, for bf16 operands.
@@ -70,8 +69,6 @@ PLAIT_PRIMITIVE float fast_exp2(float x);
 PLAIT_PRIMITIVE float fast_reciprocal(float x);
 // Rounds to the nearest, ties to even.
 PLAIT_PRIMITIVE std::uint32_t pack_bf16(float low, float high);
-// The place of the lowest set bit, of which there must be one.
-PLAIT_PRIMITIVE int lowest_bit(std::uint32_t bits);
 
 #ifdef __CUDACC__
 
@@ -95,8 +92,6 @@ PLAIT_DEVICE void sync_warp() { __syncwarp(); }
 PLAIT_DEVICE std::uint32_t shuffle_word(std::uint32_t value, int from_lane) {
   return __shfl_sync(~0U, value, from_lane);
 }
-
-PLAIT_DEVICE std::uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
 PLAIT_DEVICE Words load_matrices(const std::byte* row, bool transposed) {
   Words m;
@@ -143,8 +138,6 @@ PLAIT_DEVICE std::uint32_t pack_bf16(float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
 }
-
-PLAIT_DEVICE int lowest_bit(std::uint32_t bits) { return __ffs(bits) - 1; }
 
 #endif
 

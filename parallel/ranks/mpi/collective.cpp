@@ -109,7 +109,11 @@ void Collective::gather(std::span<const std::byte> own) {
     receives_.receive(part(transfer_.output, peer), members_[peer], tag);
     sends_.send(own, members_[peer], tag);
   }
-  copy_unless_same(own, part(transfer_.output, rank_));
+  const std::span<std::byte> copy = part(transfer_.output, rank_);
+  const Index element = size_of(transfer_.output.type);
+  const auto [begin, end] = transfer_.read_in_place;
+  copy_unless_same(own.first(begin * element), copy);
+  copy_unless_same(own.subspan(end * element), copy.subspan(end * element));
 }
 
 bool Collective::step() {

@@ -36,6 +36,7 @@ class EmulatedDevice final : public HostDevice, Queue {
         machine_(installed.seed) {}
 
   const Counts& counts() const { return counts_; }
+  Index matrix_loads() const { return machine_.matrix_loads; }
 
   // Of the exact size, so that AddressSanitizer sees an overrun, and all NaN.
   std::shared_ptr<void> allocate(Index bytes) override {

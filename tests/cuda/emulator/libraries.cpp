@@ -43,10 +43,17 @@ void check_call(const GemmCall& call) {
   require(before_gelu.data == nullptr ||
               (before_gelu.leading % 8 == 0 && before_gelu.leading >= d.rows),
           "the auxiliary output's leading dimension");
+  require(call.bias == nullptr || (call.b_sums == nullptr && !call.gelu_gradient),
+          "no epilogue has both a bias and a gradient");
 }
 
 double gelu(double x) {
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+double gelu_slope(double x) {
+  constexpr double step = 1e-6;
+  return (gelu(x + step) - gelu(x - step)) / (2 * step);
 }
 
 class Attention {
@@ -148,16 +155,23 @@ class Attention {
 void multiply_as_cublas(const GemmCall& call) {
   check_call(call);
   const Index depth = call.transpose_a ? call.a.rows : call.a.columns;
+  const auto b = [&](Index n, Index p, Index j) {
+    return (call.transpose_b ? at(call.b, n, j, p) : at(call.b, n, p, j)).get();
+  };
+  for (Index j = 0; call.b_sums != nullptr && j < call.d.columns; ++j) {
+    Element(call.b_sums, call.d.type, j).set(sum_over(depth, [&](Index p) { return b(0, p, j); }));
+  }
   for (Index index = 0; index < call.batches * call.d.rows * call.d.columns; ++index) {
     const Index i = index % call.d.rows, j = index / call.d.rows % call.d.columns;
     const Index n = index / call.d.rows / call.d.columns;
     double sum = sum_over(depth, [&](Index p) {
-      return (call.transpose_a ? at(call.a, n, p, i) : at(call.a, n, i, p)).get() *
-             (call.transpose_b ? at(call.b, n, j, p) : at(call.b, n, p, j)).get();
+      return (call.transpose_a ? at(call.a, n, p, i) : at(call.a, n, i, p)).get() * b(n, p, j);
     });
     if (call.accumulate) sum += at(call.d, n, i, j).get();
     if (call.bias != nullptr) sum += Element(call.bias, call.d.type, i).get();
-    if (call.before_gelu.data != nullptr) {
+    if (call.gelu_gradient) {
+      sum *= gelu_slope(at(call.before_gelu, n, i, j).get());
+    } else if (call.before_gelu.data != nullptr) {
       at(call.before_gelu, n, i, j).set(sum);
       sum = gelu(sum);
     }

@@ -42,6 +42,8 @@ class Machine {
   // As Queue::run.
   void run(const void* entry, const Grid& grid, const void* body);
 
+  Index matrix_loads = 0;  // So far, by whole warps.
+
   // The rest is for the primitives, inside a running kernel.
   static Machine& current();
   const Grid& grid() const { return grid_; }

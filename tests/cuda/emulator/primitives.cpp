@@ -50,17 +50,6 @@ struct Shuffle {
   }
 };
 
-struct Ballot {
-  bool vote;
-  std::uint32_t result = 0;
-
-  static void execute(auto lane) {
-    std::uint32_t votes = 0;
-    for (int l = 0; l < warp_size; ++l) votes |= lane(l).vote ? 1U << l : 0;
-    for (int l = 0; l < warp_size; ++l) lane(l).result = votes;
-  }
-};
-
 // Each group of four lanes gets one row of each 8 x 8 matrix, two elements to a lane. Transposed,
 // it gets a column.
 struct LoadMatrices {
@@ -131,10 +120,9 @@ std::uint32_t shuffle_word(std::uint32_t value, int from_lane) {
   return execute_in_warp(Shuffle{value, from_lane}).result;
 }
 
-std::uint32_t ballot(bool vote) { return execute_in_warp(Ballot{vote}).result; }
-
 Words load_matrices(const std::byte* row, bool transposed) {
   check_shared(row);
+  if (thread_index() % warp_size == 0) ++Machine::current().matrix_loads;
   return execute_in_warp(LoadMatrices{row, transposed}).result;
 }
 
@@ -162,7 +150,5 @@ float fast_reciprocal(float x) { return flush_subnormal(1 / flush_subnormal(x));
 std::uint32_t pack_bf16(float low, float high) {
   return float_to_bf16(low) | std::uint32_t{float_to_bf16(high)} << 16;
 }
-
-int lowest_bit(std::uint32_t bits) { return std::countr_zero(bits); }
 
 }  // namespace plait::cuda

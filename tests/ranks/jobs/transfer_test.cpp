@@ -89,6 +89,20 @@ TEST(ScatterAndGather, DealUnevenAndEmptyParts) {
   }
 }
 
+TEST(ScatterAndGather, WhatIsReadInPlaceIsNotCopied) {
+  constexpr Index columns = 10;
+  ProcessGroup& group = world().group();
+  std::vector<float> expected = values_of(0, group.size() * columns);
+  std::vector<float> part = own_rows(expected, columns);
+  std::vector<float> gathered(expected.size());
+  group.run({.kind = Kind::all_gather,
+             .input = view(part, columns),
+             .output = view(gathered, columns),
+             .read_in_place = {2, 7}});
+  if (group.size() > 1) std::fill_n(expected.begin() + group.rank() * columns + 2, 5, 0);
+  EXPECT_EQ(gathered, expected);
+}
+
 TEST(Transfers, OfSeveralGroupsOverlapAndFinishInAnyOrder) {
   constexpr Index count = 20'000;
   const int rank = world().rank();

@@ -3,8 +3,8 @@
 // What flash attention's forward and backward kernels share.
 
 #include "kernels/cuda/calls/attention_call.h"
+#include "kernels/cuda/own/attention/step_mask.h"
 #include "kernels/cuda/own/attention/tiles.h"
-#include "kernels/cuda/own/attention/weights.h"
 #include "kernels/cuda/simt/launch.h"
 
 namespace plait::cuda::own {
@@ -55,8 +55,11 @@ template <class Tiles, int kept>
 struct Buffers {
   Tiles tiles;
 
-  // Each stage ends in room for two floats per row.
-  PLAIT_PORTABLE int stage_bytes() const { return 2 * Tiles::step * (tiles.row_bytes() + 4); }
+  using Mask = StepMask<Tiles::strips * Tiles::step / 16>;
+
+  // After the pair, a stage has room for two floats per row, and for a bit per score.
+  PLAIT_PORTABLE int mask_offset() const { return 2 * Tiles::step * (tiles.row_bytes() + 4); }
+  PLAIT_PORTABLE int stage_bytes() const { return mask_offset() + tiles.rows() * Tiles::step / 8; }
   PLAIT_PORTABLE int own_bytes() const { return tiles.rows() * tiles.row_bytes(); }
   PLAIT_PORTABLE int bytes() const { return kept * own_bytes() + 2 * stage_bytes(); }
 
@@ -70,22 +73,36 @@ struct Buffers {
     return of_block(kept) + stage * stage_bytes() + which * Tiles::step * tiles.row_bytes();
   }
 
+  // For scores that are `keys` wide.
+  PLAIT_DEVICE Mask mask(int stage, int keys) const {
+    return {streamed(stage, 0) + mask_offset(), tiles.warps(), keys / Mask::side};
+  }
+  // Once it has arrived.
+  template <int which>
+  PLAIT_DEVICE auto own() const {
+    return typename Tiles::template Own<which>{of_warp(which)};
+  }
+
   PLAIT_DEVICE void fetch_pair(int stage, const Head& first, const Head& second, int row) const {
     tiles.fetch(streamed(stage, 0), Tiles::step, first, row);
     tiles.fetch(streamed(stage, 1), Tiles::step, second, row);
   }
 
-  // Calls use(stage, row) for each step from `begin` to `end`, once fetch(stage, row) has arrived.
-  // One barrier a step says both that this stage is full and that the other is free.
+  // Waits for all that the block has fetched.
+  PLAIT_DEVICE static void arrive() {
+    wait_for_copies();
+    sync_block();
+  }
+
+  // Calls use(stage, row) for each step from `begin` to `end`, the first of which has arrived in
+  // stage 0. One barrier a step says both that one stage is full and that the other is free.
   template <class Fetch, class Use>
   PLAIT_DEVICE void stream(int begin, int end, Fetch fetch, Use use) const {
-    fetch(0, begin);
     PLAIT_ROLLED
     for (int row = begin, stage = 0; row < end; row += Tiles::step, stage ^= 1) {
-      wait_for_copies();
-      sync_block();
       if (row + Tiles::step < end) fetch(stage ^ 1, row + Tiles::step);
       use(stage, row);
+      arrive();
     }
   }
 };
@@ -170,23 +187,15 @@ class QueryBlock {
     }
   }
 
-  // Zeroes what dropout drops among the keys from `key`. It scales nothing.
-  PLAIT_DEVICE void drop(typename Tiles::Scores& values, int key) const {
+  // Zeroes what dropout drops. It scales nothing.
+  template <class Mask>
+  PLAIT_DEVICE void drop(typename Tiles::Scores& values, const Mask& mask) const {
     if (!weights_.dropout) return;
-    // Read again at each step: held, Philox's round keys would crowd the accumulators out.
-    const Draw draw = weights_.dropout.draw();
-    ScoreBits<Tiles> kept;
-    PLAIT_UNROLL
-    for (int strip = 0; strip < Tiles::strips; ++strip) {
-      PLAIT_UNROLL
-      for (int tile = 0; tile < Tiles::step / 16; ++tile) {
-        const std::uint32_t slots =
-            weights_.kept(draw, place_.sample, place_.head, place_.warp_row + strip * strip_rows,
-                          key + 16 * tile, lane_index());
-        kept.of_strip[strip] |= slots << (8 * tile);
-      }
-    }
-    values.for_each([&](float& value, Slot slot) { value = kept[slot] ? value : 0; });
+    values.for_each([&](float& value, Slot slot) {
+      const std::uint32_t kept =
+          mask.kept(warp_index() * Tiles::strips + slot.strip, slot.tile / 2, lane_index());
+      value = (kept >> slot.bit() % 8 & 1U) != 0 ? value : 0;
+    });
   }
 
  private:
@@ -200,13 +209,26 @@ class QueryBlock {
 struct Operands {
   kernel::HeadLayout layout;
   Weights weights;
+  DrawnDropout drawn;
   Head q, k, v;
 
   static Operands of(const kernel::FlashAttention& f) {
     const kernel::HeadLayout& layout = f.layout;
-    return {
-        layout, Weights::of(layout, f.weighting), Head::of(f.q, layout.queries, layout.head_size),
-        Head::of(f.k, layout.keys, layout.head_size), Head::of(f.v, layout.keys, layout.head_size)};
+    return {layout,
+            Weights::of(layout, f.weighting),
+            DrawnDropout::of(layout, f.weighting),
+            Head::of(f.q, layout.queries, layout.head_size),
+            Head::of(f.k, layout.keys, layout.head_size),
+            Head::of(f.v, layout.keys, layout.head_size)};
+  }
+
+  // Starts fetching what a block of queries needs for the step that begins at `key`.
+  template <class Tiles, int kept>
+  PLAIT_DEVICE void fetch_keys(const Buffers<Tiles, kept>& buffers, const Place& at, int stage,
+                               int key) const {
+    const int key_head = layout.key_value_head(at.head);
+    buffers.fetch_pair(stage, k.other(at.sample, key_head), v.other(at.sample, key_head), key);
+    buffers.mask(stage, Tiles::step).fetch(weights, drawn, at.sample, at.head, at.first_row, key);
   }
 };
 

@@ -85,8 +85,6 @@ struct QueryGradient {
     const Buffers<Tiles, 2> buffers = {tiles};
     const Place at = tiling.place(true);
     const QueryBlock<Tiles> block(tiles, in.weights, at);
-    const int key_head = in.layout.key_value_head(at.head);
-    const Head k = in.k.other(at.sample, key_head), v = in.v.other(at.sample, key_head);
     tiles.fetch(buffers.of_block(0), tiles.rows(), in.q.other(at.sample, at.head), at.first_row);
     tiles.fetch(buffers.of_block(1), tiles.rows(), in.out_gradient.other(at.sample, at.head),
                 at.first_row);
@@ -95,23 +93,25 @@ struct QueryGradient {
     for (int line = 0; line < 2 * Tiles::strips; ++line) {
       terms[line] = in.terms.of(at.sample, at.head)[at.warp_row + row_of_line(line)];
     }
+    const auto fetch = [&](int stage, int key) { in.fetch_keys(buffers, at, stage, key); };
+    fetch(0, block.begin());
+    buffers.arrive();
 
+    const auto queries = buffers.template own<0>();
+    const auto out_gradients = buffers.template own<1>();
     typename Tiles::Result result;
-    buffers.stream(
-        block.begin(), block.end(),
-        [&](int stage, int key) { buffers.fetch_pair(stage, k, v, key); },
-        [&](int stage, int key) {
-          typename Tiles::Scores scores, slopes;
-          tiles.multiply_transposed(scores, buffers.of_warp(0), buffers.streamed(stage, 0));
-          block.hide(scores, key);
-          tiles.multiply_transposed(slopes, buffers.of_warp(1), buffers.streamed(stage, 1));
-          block.drop(slopes, key);
-          scores.for_each([&](float& score, Slot slot) {
-            const QueryTerms& query = terms[slot.line()];
-            score = in.score_gradient(in.probability(score, query), slopes[slot], query);
-          });
-          tiles.multiply(result, scores, buffers.streamed(stage, 0), at.first_feature);
-        });
+    buffers.stream(block.begin(), block.end(), fetch, [&](int stage, int key) {
+      typename Tiles::Scores scores, slopes;
+      tiles.multiply_transposed(scores, queries, buffers.streamed(stage, 0));
+      block.hide(scores, key);
+      tiles.multiply_transposed(slopes, out_gradients, buffers.streamed(stage, 1));
+      block.drop(slopes, buffers.mask(stage, Tiles::step));
+      scores.for_each([&](float& score, Slot slot) {
+        const QueryTerms& query = terms[slot.line()];
+        score = in.score_gradient(in.probability(score, query), slopes[slot], query);
+      });
+      tiles.multiply(result, scores, buffers.streamed(stage, 0), at.first_feature);
+    });
 
     result.for_each([&](float& value, Slot) { value *= in.weights.scale; });
     tiles.store(result, buffers.of_warp(0), q_gradient.other(at.sample, at.head), at.warp_row,
@@ -162,17 +162,26 @@ struct KeyGradients {
 
     const Walk walk(in, at, tiles.rows());
     Walk ahead = walk, now = walk;
+    const auto fetch_next = [&](int stage, int /*row*/) {
+      fetch(stage, at, ahead.head, ahead.query);
+      ahead.advance();
+    };
+    fetch_next(0, 0);
+    buffers.arrive();
+
+    const auto keys = buffers.template own<0>();
+    const auto values = buffers.template own<1>();
     Result of_keys, of_values;
-    buffers.stream(
-        0, walk.rows(),
-        [&](int stage, int /*row*/) {
-          fetch(stage, at, ahead.head, ahead.query);
-          ahead.advance();
-        },
-        [&](int stage, int /*row*/) {
-          add(stage, at, now.head, now.query, of_keys, of_values);
-          now.advance();
-        });
+    buffers.stream(0, walk.rows(), fetch_next, [&](int stage, int /*row*/) {
+      Scores scores, slopes;
+      tiles.multiply_transposed(scores, keys, buffers.streamed(stage, 0));
+      tiles.multiply_transposed(slopes, values, buffers.streamed(stage, 1));
+      hide(scores, at, now.query);
+      differentiate(stage, scores, slopes);
+      tiles.multiply(of_values, scores, buffers.streamed(stage, 1), at.first_feature);
+      tiles.multiply(of_keys, slopes, buffers.streamed(stage, 0), at.first_feature);
+      now.advance();
+    });
 
     of_keys.for_each([&](float& value, Slot) { value *= in.weights.scale; });
     of_values.for_each([&](float& value, Slot) { value *= in.weights.dropout.scale; });
@@ -190,17 +199,14 @@ struct KeyGradients {
       copy_async(buffers.streamed(stage, 2) + pair * sizeof(QueryTerms),
                  in.terms.of(at.sample, head) + query + pair, true);
     }
+    buffers.mask(stage, tiling.tiles.rows())
+        .fetch(in.weights, in.drawn, at.sample, head, query, at.first_row);
   }
 
-  PLAIT_DEVICE void add(int stage, const Place& at, int head, int query, Result& of_keys,
-                        Result& of_values) const {
-    const Tiles& tiles = tiling.tiles;
-    const Buffers<Tiles, 2> buffers = {tiles};
-    const ScoreBits<Tiles> kept = draw_transposed(at, head, query);
-    Scores scores, slopes;
-    tiles.multiply_transposed(scores, buffers.of_warp(0), buffers.streamed(stage, 0));
-    tiles.multiply_transposed(slopes, buffers.of_warp(1), buffers.streamed(stage, 1));
-    hide(scores, at, query);
+  // Turns the scores into dropped probabilities, and dO Vᵀ into the scores' gradient.
+  PLAIT_DEVICE void differentiate(int stage, Scores& scores, Scores& slopes) const {
+    const Buffers<Tiles, 2> buffers = {tiling.tiles};
+    const ScoreBits<Tiles> kept = transposed(buffers.mask(stage, tiling.tiles.rows()));
     const auto* terms = reinterpret_cast<const QueryTerms*>(buffers.streamed(stage, 2));
     scores.for_each([&](float& score, Slot slot) {
       const QueryTerms of_query = terms[slot.column()];
@@ -208,8 +214,6 @@ struct KeyGradients {
       slopes[slot] = in.score_gradient(probability, kept[slot] ? slopes[slot] : 0, of_query);
       score = kept[slot] ? probability : 0;
     });
-    tiles.multiply(of_values, scores, buffers.streamed(stage, 1), at.first_feature);
-    tiles.multiply(of_keys, slopes, buffers.streamed(stage, 0), at.first_feature);
   }
 
   PLAIT_DEVICE void hide(Scores& scores, const Place& at, int query) const {
@@ -227,30 +231,27 @@ struct KeyGradients {
     }
   }
 
-  // Each lane makes the forward pass's draws, and then fetches its transposed scores' bits from the
-  // two lanes that hold them: one for its even queries and one for its odd.
-  PLAIT_DEVICE ScoreBits<Tiles> draw_transposed(const Place& at, int head, int query) const {
+  // The bits of a lane's transposed scores belong to two lanes of the forward pass: one for its
+  // even queries and one for its odd.
+  template <class Mask>
+  PLAIT_DEVICE ScoreBits<Tiles> transposed(const Mask& mask) const {
     ScoreBits<Tiles> kept;
     PLAIT_UNROLL
     for (int strip = 0; strip < Tiles::strips; ++strip) {
       kept.of_strip[strip] = ~0U;
       if (!in.weights.dropout) continue;
-      const Draw draw = in.weights.dropout.draw();
-      std::uint32_t drawn = 0;
-      PLAIT_UNROLL
-      for (int tile = 0; tile < Tiles::step / 16; ++tile) {
-        const std::uint32_t slots = in.weights.kept(draw, at.sample, head, query + 16 * tile,
-                                                    at.warp_row + strip * strip_rows, lane_index());
-        drawn |= slots << (8 * tile);
-      }
       const auto of_query = [&](int odd) {
         const int holder = attention_lane(2 * place_in_quad() + odd, quad_index());
-        const std::uint32_t bits = shuffle(drawn, holder) >> (quad_index() & 1);
+        std::uint32_t bits = 0;
+        PLAIT_UNROLL
+        for (int tile = 0; tile < Tiles::step / 16; ++tile) {
+          bits |= mask.kept(tile, warp_index() * Tiles::strips + strip, holder) << (8 * tile);
+        }
+        bits >>= quad_index() & 1;
         // In each byte, the bit for the later queries and that for the later keys change places.
         return (bits & 0x41414141U) | (bits & 0x04040404U) << 2 | (bits & 0x10101010U) >> 2;
       };
-      const std::uint32_t even = of_query(0);
-      kept.of_strip[strip] = even | of_query(1) << 1;
+      kept.of_strip[strip] = of_query(0) | of_query(1) << 1;
     }
     return kept;
   }
@@ -284,12 +285,12 @@ void run(Queue& queue, const kernel::FlashAttentionBackward& k) {
     const PlainTiles tiles = plain_tiles<2>(queue.chip(), size);
     backward(queue, k, tiles, tiles);
   } else if (size <= 64) {
-    backward(queue, k, TensorCoreTiles<64, 2, 32>{}, TensorCoreTiles<64, 1, 64>{});
+    backward(queue, k, TensorCoreTiles<64, 2, 32, 2>{}, TensorCoreTiles<64, 1, 64, 2>{});
   } else if (size <= 128) {
-    backward(queue, k, TensorCoreTiles<128, 1, 64>{}, TensorCoreTiles<128, 1, 32>{});
+    backward(queue, k, TensorCoreTiles<128, 1, 64, 1>{}, TensorCoreTiles<128, 1, 32, 1>{});
   } else {
     // Two results of 256 features would take all of a thread's registers.
-    backward(queue, k, TensorCoreTiles<256, 1, 16>{}, TensorCoreTiles<256, 1, 16, 128>{});
+    backward(queue, k, TensorCoreTiles<256, 1, 16, 0>{}, TensorCoreTiles<256, 1, 16, 0, 128>{});
   }
 }
 

@@ -71,23 +71,22 @@ struct FlashForward {
     const Buffers<Tiles, 1> buffers = {tiles};
     const Place at = tiling.place(true);
     const QueryBlock<Tiles> block(tiles, in.weights, at);
-    const int key_head = in.layout.key_value_head(at.head);
-    const Head k = in.k.other(at.sample, key_head), v = in.v.other(at.sample, key_head);
     tiles.fetch(buffers.of_block(0), tiles.rows(), in.q.other(at.sample, at.head), at.first_row);
+    const auto fetch = [&](int stage, int key) { in.fetch_keys(buffers, at, stage, key); };
+    fetch(0, block.begin());
+    buffers.arrive();
 
+    const auto queries = buffers.template own<0>();
     OnlineSoftmax<Tiles> softmax(in.weights.scale);
     typename Tiles::Result result;
-    buffers.stream(
-        block.begin(), block.end(),
-        [&](int stage, int key) { buffers.fetch_pair(stage, k, v, key); },
-        [&](int stage, int key) {
-          typename Tiles::Scores scores;
-          tiles.multiply_transposed(scores, buffers.of_warp(0), buffers.streamed(stage, 0));
-          block.hide(scores, key);
-          softmax.absorb(scores, result);
-          block.drop(scores, key);
-          tiles.multiply(result, scores, buffers.streamed(stage, 1), at.first_feature);
-        });
+    buffers.stream(block.begin(), block.end(), fetch, [&](int stage, int key) {
+      typename Tiles::Scores scores;
+      tiles.multiply_transposed(scores, queries, buffers.streamed(stage, 0));
+      block.hide(scores, key);
+      softmax.absorb(scores, result);
+      block.drop(scores, buffers.mask(stage, Tiles::step));
+      tiles.multiply(result, scores, buffers.streamed(stage, 1), at.first_feature);
+    });
 
     float* of_head = log_sum_exp + (Index{at.sample} * in.layout.heads + at.head) * out.rows;
     softmax.finish(result, in.weights.dropout.scale, [&](int row, float value) {
@@ -115,11 +114,11 @@ void run(Queue& queue, const kernel::FlashAttention& k) {
   if (!suits_tensor_cores(k) || size > largest_tensor_core_head) {
     forward(queue, k, plain_tiles<1>(queue.chip(), size));
   } else if (size <= 64) {
-    forward(queue, k, TensorCoreTiles<64, 2, 64>{});
+    forward(queue, k, TensorCoreTiles<64, 2, 64, 1>{});
   } else if (size <= 128) {
-    forward(queue, k, TensorCoreTiles<128, 2, 32>{});
+    forward(queue, k, TensorCoreTiles<128, 2, 32, 0>{});
   } else {
-    forward(queue, k, TensorCoreTiles<256, 1, 32>{});
+    forward(queue, k, TensorCoreTiles<256, 1, 32, 0>{});
   }
 }
 

@@ -14,8 +14,9 @@ namespace plait::cuda::own {
 constexpr int most_flash_threads = 128;
 constexpr int flash_blocks = 2;
 
-// For bf16 heads of up to `padded_size` features, whose rows are whole, aligned octets.
-template <int padded_size, int strip_count, int step_rows, int result_width = padded_size>
+// For bf16 heads of up to `padded_size` features, whose rows are whole, aligned octets. The first
+// `held` of the block's own matrices stay in registers: as many as there is room for.
+template <int padded_size, int strip_count, int step_rows, int held, int result_width = padded_size>
 struct TensorCoreTiles {
   static constexpr int strips = strip_count;
   static constexpr int step = step_rows;
@@ -42,19 +43,42 @@ struct TensorCoreTiles {
     }
   }
 
-  // scores += own streamedᵀ, where `own` is the warp's rows.
-  PLAIT_DEVICE void multiply_transposed(Scores& scores, const std::byte* own,
+  // The warp's rows of one of the block's own matrices, which are a left operand in every step.
+  struct OwnInMemory {
+    const std::byte* rows;
+
+    PLAIT_DEVICE Words tile(int strip, int across) const {
+      const int start = offset(lane_index() & 15, lane_index() >> 4);
+      return load_matrices(rows + moved(start, strip, across), false);
+    }
+  };
+
+  struct OwnInRegisters {
+    Words tiles[strips][padded_size / 16];
+
+    PLAIT_DEVICE explicit OwnInRegisters(const std::byte* rows) {
+      PLAIT_UNROLL
+      for (int i = 0; i < strips * padded_size / 16; ++i) {
+        tiles[i % strips][i / strips] = OwnInMemory{rows}.tile(i % strips, i / strips);
+      }
+    }
+    PLAIT_DEVICE Words tile(int strip, int across) const { return tiles[strip][across]; }
+  };
+
+  template <int which>
+  using Own = std::conditional_t<(which < held), OwnInRegisters, OwnInMemory>;
+
+  // scores += own streamedᵀ
+  template <class OwnRows>
+  PLAIT_DEVICE void multiply_transposed(Scores& scores, const OwnRows& own,
                                         const std::byte* streamed) const {
     const int lane = lane_index();
-    const int own_start = offset(lane & 15, lane >> 4);
     const int streamed_start = offset((lane & 7) + 8 * (lane >> 4), lane >> 3 & 1);
     PLAIT_UNROLL
     for (int across = 0; across < padded_size / 16; ++across) {
       Words a[strips];
       PLAIT_UNROLL
-      for (int s = 0; s < strips; ++s) {
-        a[s] = load_matrices(own + moved(own_start, s, across), false);
-      }
+      for (int s = 0; s < strips; ++s) a[s] = own.tile(s, across);
       PLAIT_UNROLL
       for (int down = 0; down < step / 16; ++down) {
         add_products(scores, down, a,
@@ -137,6 +161,9 @@ struct PlainTiles {
   static constexpr int width = 64;
   using Scores = Fragment<strips, step>;
   using Result = Fragment<strips, width>;
+
+  template <int which>
+  using Own = const std::byte*;
 
   int padded_size = 0;  // In whole octets.
   int warp_count = 0;

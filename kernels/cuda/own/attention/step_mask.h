@@ -1,0 +1,70 @@
+#pragma once
+
+// The dropout mask of a block's scores in one step. It arrives in shared memory with the step's
+// tokens, copied from where DrawDropout left it, or else drawn on the spot.
+
+#include "kernels/cuda/own/attention/weights.h"
+
+namespace plait::cuda::own {
+
+// A Weighting's `drawn_dropout`, if it has one.
+struct DrawnDropout {
+  const std::byte* data = nullptr;
+  kernel::SeenTiles tiles;
+  Index head_bytes = 0;
+  int heads = 0;
+
+  static DrawnDropout of(const kernel::HeadLayout& layout, const kernel::Weighting& w) {
+    if (!w.drawn_dropout) return {};
+    return {w.drawn_dropout.data<const std::byte>(),
+            kernel::SeenTiles::of(layout.queries, w.visibility.window),
+            w.drawn_dropout.stride * size_of(DType::i32), layout.heads};
+  }
+};
+
+// Tiles of 16 queries by 16 keys, row by row, each laid out as in DrawDropout.
+template <int tiles_per_warp>
+struct StepMask {
+  static constexpr int side = kernel::SeenTiles::side;
+  static constexpr int tile_bytes = kernel::SeenTiles::bytes_each;
+
+  std::byte* shared;
+  int warps;
+  int columns;
+
+  // The whole block starts fetching the tiles from `query` and `key` on.
+  PLAIT_DEVICE void fetch(const Weights& weights, const DrawnDropout& drawn, int sample, int head,
+                          unsigned query, unsigned key) const {
+    if (!weights.dropout) return;
+    if (drawn.data != nullptr) return copy(drawn, sample, head, query / side, key / side);
+    // Read again at each step: held, Philox's round keys would crowd the accumulators out.
+    const Draw draw = weights.dropout.draw();
+    PLAIT_UNROLL
+    for (int turn = 0; turn < tiles_per_warp; ++turn) {
+      const int tile = warp_index() * tiles_per_warp + turn;
+      shared[tile * tile_bytes + lane_index()] =
+          static_cast<std::byte>(weights.kept(draw, sample, head, query + tile / columns * side,
+                                              key + tile % columns * side, lane_index()));
+    }
+  }
+
+  // The kept slots of `lane` in one tile.
+  PLAIT_DEVICE std::uint32_t kept(int row, int column, int lane) const {
+    return static_cast<std::uint32_t>(shared[(row * columns + column) * tile_bytes + lane]);
+  }
+
+ private:
+  // Two threads copy a tile. One without a seen key has no weight to keep, and becomes zeros.
+  PLAIT_DEVICE void copy(const DrawnDropout& drawn, int sample, int head, int first_row,
+                         int first_column) const {
+    const int tile = thread_index() >> 1, half = thread_index() & 1;
+    if (tile >= warps * tiles_per_warp) return;
+    const int row = first_row + tile / columns, column = first_column + tile % columns;
+    const bool seen = drawn.tiles.has(row, column);
+    const std::byte* from = drawn.data + (Index{sample} * drawn.heads + head) * drawn.head_bytes;
+    if (seen) from += drawn.tiles.number(row, column) * tile_bytes + half * sizeof(Words);
+    copy_async(shared + thread_index() * sizeof(Words), from, seen);
+  }
+};
+
+}  // namespace plait::cuda::own

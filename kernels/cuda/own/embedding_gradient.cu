@@ -1,0 +1,116 @@
+// An embedding's gradient, in a fixed order and without atomics.
+//
+// The tokens are sorted by id and cut into pieces of equal length, which are summed side by side.
+// So the 1,500 rows of a frequent token take 32 additions in each of 47 pieces, and 47 more to join
+// the pieces, where adding them row by row would keep the whole chip waiting for one warp.
+
+#include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/simt/launch.h"
+
+namespace plait::cuda::own {
+namespace {
+
+constexpr Index piece_rows = 32;
+// The sort compares every pair, so longer micro-batches are taken in turns.
+constexpr Index most_sorted_rows = 16384;
+
+struct alignas(8) Token {
+  std::int32_t id;  // Counted from the table's first row.
+  std::int32_t row;
+};
+
+// A token's place is the number of those that come before it. A warp counts for eight at once.
+const Token* sort_by_id(Queue& queue, const Tensor& unsorted, Index first_id) {
+  constexpr int threads = 256;
+  const auto* ids = unsorted.data<const std::int32_t>();
+  const auto count = static_cast<int>(unsorted.rows);
+  auto* const sorted = static_cast<Token*>(queue.reserve(count * sizeof(Token)));
+  const Grid grid = {divide_up(octets_in(count) * warp_size, threads), threads};
+  launch<threads>(queue, grid, [=] PLAIT_LAMBDA() {
+    const auto first = static_cast<int>(thread_in_grid() / warp_size * octet_size);
+    int own[octet_size], before[octet_size] = {};
+    for_octet([&](int i) { own[i] = ids[smaller(first + i, count - 1)]; });
+    for (int row = lane_index(); row < count; row += warp_size) {
+      const int id = ids[row];
+      for_octet([&](int i) { before[i] += id < own[i] || (id == own[i] && row < first + i); });
+    }
+    for_octet([&](int i) {
+      const int place = reduce_lanes(before[i], warp_size, Add{});
+      if (lane_index() != 0 || first + i >= count) return;
+      sorted[place] = {static_cast<std::int32_t>(own[i] - first_id), first + i};
+    });
+  });
+  return sorted;
+}
+
+// The sorted tokens. A run is a stretch of them with one id.
+struct Pieces {
+  const Token* tokens;
+  Index count;
+
+  PLAIT_DEVICE int first_id(Index piece) const { return tokens[piece * piece_rows].id; }
+  // Whether its first run began in an earlier piece.
+  PLAIT_DEVICE bool continues(Index piece) const {
+    return piece > 0 && piece * piece_rows < count &&
+           tokens[piece * piece_rows - 1].id == first_id(piece);
+  }
+};
+
+template <class T>
+PLAIT_DEVICE Octet<float> plus(const Octet<float>& sum, const Octet<T>& term) {
+  return Octet<float>::of([&](int i) { return sum[i] + term[i]; });
+}
+
+// Ignores an id that another rank holds.
+PLAIT_DEVICE void add_to_table(const Matrix<float>& table, Index id, Index column,
+                               const Octet<float>& sum) {
+  if (id >= 0 && id < table.rows) table.store(id, column, plus(table.load(id, column), sum));
+}
+
+template <class T>
+void add_rows(Queue& queue, const kernel::EmbedBackward& k, Range rows) {
+  const Pieces pieces = {sort_by_id(queue, k.ids.slice_rows(rows), k.first_id), rows.size()};
+  const auto gradient = Matrix<T>::of(k.out_gradient.slice_rows(rows));
+  const auto table = Matrix<float>::of(k.table_gradient);
+  const Tensor by_piece = queue.scratch(DType::f32, divide_up(rows.size(), piece_rows),
+                                        round_up(table.columns, octet_size));
+  const auto carried = Matrix<float>::of(by_piece);
+
+  // Only the piece in which a run begins adds to the table. The others set their sums aside.
+  for_each_octet(queue, by_piece, [=] PLAIT_LAMBDA(Index piece, Index column) {
+    const Index end = smaller(pieces.count, (piece + 1) * piece_rows);
+    bool carries = pieces.continues(piece);
+    Octet<float> sum;
+    for (Index place = piece * piece_rows; place < end; ++place) {
+      const Token token = pieces.tokens[place];
+      sum = plus(sum, gradient.load(token.row, column));
+      if (place + 1 < end && pieces.tokens[place + 1].id == token.id) continue;
+      carries ? carried.store(piece, column, sum) : add_to_table(table, token.id, column, sum);
+      carries = false;
+      sum = {};
+    }
+  });
+
+  // The first piece that continues a run adds all that was set aside for it.
+  for_each_octet(queue, by_piece, [=] PLAIT_LAMBDA(Index piece, Index column) {
+    const int id = pieces.first_id(piece);
+    const auto has_share = [&](Index p) { return pieces.continues(p) && pieces.first_id(p) == id; };
+    if (!has_share(piece) || has_share(piece - 1)) return;
+    Octet<float> sum;
+    for (Index p = piece; has_share(p); ++p) sum = plus(sum, carried.load(p, column));
+    add_to_table(table, id, column, sum);
+  });
+}
+
+}  // namespace
+
+void run(Queue& queue, const kernel::EmbedBackward& k) {
+  if (!k.accumulate) run(queue, kernel::Zero{k.table_gradient});
+  const Index turns = divide_up(k.ids.rows, most_sorted_rows);
+  for (Index turn = 0; turn < turns; ++turn) {
+    with_element(k.out_gradient.type,
+                 [&]<class T>(T) { add_rows<T>(queue, k, deal(k.ids.rows, turns, turn)); });
+  }
+}
+
+}  // namespace plait::cuda::own
