@@ -34,7 +34,8 @@ StageCode stage_code(const Graph& graph, int stage, int tensor_rank, const Pass&
   return code;
 }
 
-Program compile_batches(const Workload& workload, const Graph& graph, int rank, bool training) {
+Program compile_batches(const Workload& workload, const Graph& graph, int rank, bool training,
+                        const PipelineActions& actions) {
   const Layout layout = workload.layout.simplified();
   const Coordinates here = layout.coordinates_of(rank);
   BatchCode code{.pass = {.samples = workload.micro_batch,
@@ -43,7 +44,6 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
                           .seed = workload.seed,
                           .loss_rows = workload.loss_rows,
                           .stores_attention_dropout = workload.stores_attention_dropout},
-                 .micro_batches = workload.micro_batches(),
                  .optimizer = workload.optimizer};
   Pass evaluation = code.pass;
   evaluation.kind = Pass::Kind::evaluation;
@@ -54,10 +54,19 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
     code.training.push_back(stage_code(graph, stage, here.tensor, code.pass));
     if (layout.order == PipelineOrder::zero_bubble) split_backward(code.training.back());
   }
-  return assemble(graph, layout, rank, code);
+  return assemble(graph, layout, rank, code, actions);
+}
+
+PipelineActions actions_of(const Workload& workload) {
+  return {workload.layout.simplified(), workload.micro_batches()};
 }
 
 }  // namespace
+
+Workload with_micro_batches(Workload workload, int micro_batches) {
+  workload.global_batch = micro_batches * workload.micro_batch * workload.layout.data;
+  return workload;
+}
 
 Graph training_graph(const Workload& workload) {
   ScheduledGraph scheduled = scheduled_graph(workload);
@@ -69,15 +78,18 @@ Graph training_graph(const Workload& workload) {
 }
 
 Program compile_training(const Workload& workload, int rank) {
-  return compile_training_from(training_graph(workload), workload, rank);
+  return training_compiler(training_graph(workload), workload)(rank);
 }
 
-Program compile_training_from(const Graph& graph, const Workload& workload, int rank) {
-  return compile_batches(workload, graph, rank, /*training=*/true);
+std::function<Program(int rank)> training_compiler(const Graph& graph, const Workload& workload) {
+  return [&graph, workload, actions = actions_of(workload)](int rank) {
+    return compile_batches(workload, graph, rank, /*training=*/true, actions);
+  };
 }
 
 Program compile_evaluation(const Workload& workload, int rank) {
-  return compile_batches(workload, training_graph(workload), rank, /*training=*/false);
+  return compile_batches(workload, training_graph(workload), rank, /*training=*/false,
+                         actions_of(workload));
 }
 
 Program compile_decoding(const Workload& workload, const DecodingShape& shape, int rank) {

@@ -4,6 +4,7 @@
 // talks to another rank, so any rank of any job can be compiled anywhere.
 
 #include <cstdint>
+#include <functional>
 
 #include "core/graph/graph.h"
 #include "parallel/layout.h"
@@ -33,6 +34,9 @@ struct Workload {
   int micro_batches() const { return divide_up(global_batch, Index{layout.data} * micro_batch); }
 };
 
+// The workload with only that many micro-batches in a step.
+Workload with_micro_batches(Workload workload, int micro_batches);
+
 struct DecodingShape {
   int samples = 1;
   int prefill_tokens = 1;  // Per sample, in one run of Routine::prefill.
@@ -44,8 +48,9 @@ Graph training_graph(const Workload& workload);
 
 // With the routines publish, gradients, update and evaluate.
 Program compile_training(const Workload& workload, int rank);
-// The same from its `training_graph`, for compiling many ranks.
-Program compile_training_from(const Graph& graph, const Workload& workload, int rank);
+// The same for many ranks, with what they share done once. `graph` is the workload's
+// `training_graph`, and must outlive the result.
+std::function<Program(int rank)> training_compiler(const Graph& graph, const Workload& workload);
 // With publish and evaluate, and no optimizer state.
 Program compile_evaluation(const Workload& workload, int rank);
 // With publish, prefill and decode. The layout must have no pipeline.

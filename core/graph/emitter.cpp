@@ -1,7 +1,9 @@
 #include "core/graph/emitter.h"
 
+#include <limits>
 #include <utility>
 
+#include "core/byte_count.h"
 #include "core/random.h"
 
 namespace plait {
@@ -15,6 +17,12 @@ Tensor feed_shape(Feed feed, const Pass& pass) {
 }
 
 StageCode emit_stage(const Graph& graph, int stage, int tensor_rank, const Pass& pass) {
+  // Kernels count tokens in 32 bits.
+  if (constexpr Index most = std::numeric_limits<std::int32_t>::max(); pass.tokens() > most) {
+    refuse(
+        "a micro-batch has {} tokens, and the most is {}. Lower train.micro_batch or data.seq_len.",
+        format_count(pass.tokens()), format_count(most));
+  }
   return Emitter(graph, tensor_rank, pass).emit(stage);
 }
 
@@ -90,7 +98,7 @@ Step& Emitter::append(const std::variant<Kernel, Transfer>& work) {
 }
 
 Tensor Emitter::declare(Role role, int index, DType type, Index rows, Index columns) {
-  const BufferId buffer = code_.add({role, index, rows * columns * size_of(type)});
+  const BufferId buffer = code_.add({role, index, bytes_for(rows, columns * size_of(type))});
   return {type, buffer, rows, columns, columns};
 }
 

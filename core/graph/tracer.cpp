@@ -65,6 +65,9 @@ Value Tracer::apply(std::shared_ptr<const Op> op, const std::vector<Value>& inpu
 
 Value Tracer::declare(Parameter parameter) {
   require(parameter.rows > 0 && parameter.columns > 0, "its sizes must be at least 1");
+  // So that no count of their bytes overflows.
+  elements_ += static_cast<double>(parameter.rows) * parameter.columns;
+  require(elements_ <= 1e16, "the model has more than 10^16 parameters by here. Make it smaller");
   parameter.name = join(path_, parameter.name);
   claim(fmt::format("the parameter '{}'", parameter.name));
   if (parameter.parts.empty()) {

@@ -62,6 +62,7 @@ class Tracer {
   Substitution substitute_;
   Trace trace_;
   std::string path_;
+  double elements_ = 0;  // Of all parameters.
   std::unordered_set<std::string> claimed_;
   std::unordered_map<std::string, ValueId> parameters_;
 };

@@ -75,7 +75,9 @@ class HeadLossOp : public Op {
   static void emit_chunks(Emitter& emitter, const Tensor& dx) {
     const Tensor x = emitter.input(0);
     const Tensor weight = emitter.input(1);
-    const Index chunks = divide_up(x.rows, emitter.pass().loss_rows);
+    // Past this many, a chunk's logits are nothing beside the activations, and only add steps.
+    constexpr Index most_chunks = 1024;
+    const Index chunks = std::min(divide_up(x.rows, emitter.pass().loss_rows), most_chunks);
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       const Range rows = deal(x.rows, chunks, chunk);
       // Matrix products are slow on rows that are not aligned, and vocabularies are often odd.

@@ -116,10 +116,14 @@ Plan make_plan(const Workload& workload, std::shared_ptr<const Graph> graph,
             .graph = std::move(graph),
             .compiled_micro_batches = filling_micro_batches(layout, workload.micro_batches())};
   plan.ranks = classes_of(*plan.graph, layout);
-  for (RankClass& rank : plan.ranks) {
-    const int first = layout.rank_of({.pipeline = rank.pipeline, .tensor = rank.tensor.front()});
-    rank.cost = cost_of_rank(*plan.graph, workload, first, plan.compiled_micro_batches, machine);
+  std::vector<int> firsts;
+  firsts.reserve(plan.ranks.size());
+  for (const RankClass& rank : plan.ranks) {
+    firsts.push_back(layout.rank_of({.pipeline = rank.pipeline, .tensor = rank.tensor.front()}));
   }
+  const std::vector<RankCost> costs =
+      costs_of_ranks(*plan.graph, workload, firsts, plan.compiled_micro_batches, machine);
+  for (std::size_t index = 0; index < costs.size(); ++index) plan.ranks[index].cost = costs[index];
   const PipelineTimes times = estimate_step(plan);
   plan.step_s = times.step_s;
   plan.idle_share = std::max(0.0, 1 - times.busy_s / times.passes_s);

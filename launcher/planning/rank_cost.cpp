@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "core/byte_count.h"
 #include "parallel/program/memory_plan.h"
 
 namespace plait {
@@ -108,41 +109,46 @@ Index listing_bytes(const Program& program) {
   return bytes;
 }
 
-}  // namespace
-
-RankCost cost_of_rank(const Graph& graph, const Workload& workload, int rank,
-                      int compiled_micro_batches, const Machine& machine) {
+RankMemory memory_of(const Program& program, Index compiled, Index left_out,
+                     const Machine& machine) {
   using enum Allocation::Kind;
-  const Layout layout = workload.layout.simplified();
-  const auto compile = [&](int micro_batches) {
-    return compile_training_from(graph, with_micro_batches(workload, micro_batches), rank);
-  };
-  const int compiled = std::min(compiled_micro_batches, workload.micro_batches());
-  const Index left_out = workload.micro_batches() - compiled;
-  const Program program = compile(compiled);
-
   Index growing = bytes_of(program, feeds);
   if (machine.hardware == Hardware::cpu)
     growing += bytes_of(program, feeds) + listing_bytes(program);
-  RankCost cost{
-      .memory = {.weights = bytes_of(program, weights),
-                 .gradients = bytes_of(program, gradients),
-                 .optimizer = bytes_of(program, optimizer),
-                 .activations = bytes_of(program, scratch),
-                 .other = machine.runtime_bytes + growing + growing / compiled * left_out}};
-  if (layout.order == PipelineOrder::gpipe && left_out > 0) {
-    const int half = compiled / 2;
-    const Index growth = cost.memory.activations - bytes_of(compile(half), scratch);
-    cost.memory.activations += growth / (compiled - half) * left_out;
-  }
-  add_traffic(cost, program, left_out);
-  add_times(cost, program, layout, compiled, machine);
-  return cost;
+  return {.weights = bytes_of(program, weights),
+          .gradients = bytes_of(program, gradients),
+          .optimizer = bytes_of(program, optimizer),
+          .activations = bytes_of(program, scratch),
+          .other = machine.runtime_bytes + growing + growing / compiled * left_out};
 }
 
-Workload with_micro_batches(Workload workload, int micro_batches) {
-  workload.global_batch = micro_batches * workload.micro_batch * workload.layout.data;
-  return workload;
+}  // namespace
+
+std::vector<RankCost> costs_of_ranks(const Graph& graph, const Workload& workload,
+                                     const std::vector<int>& ranks, int compiled_micro_batches,
+                                     const Machine& machine) {
+  const Layout layout = workload.layout.simplified();
+  const int compiled = std::min(compiled_micro_batches, workload.micro_batches());
+  const Index left_out = workload.micro_batches() - compiled;
+  const auto compile = training_compiler(graph, with_micro_batches(workload, compiled));
+  // Under gpipe, each further micro-batch adds its activations.
+  const int half = layout.order == PipelineOrder::gpipe && left_out > 0 ? compiled / 2 : 0;
+  const auto compile_half =
+      half > 0 ? training_compiler(graph, with_micro_batches(workload, half)) : nullptr;
+
+  std::vector<RankCost> costs;
+  for (const int rank : ranks) {
+    const Program program = compile(rank);
+    RankCost& cost = costs.emplace_back(RankCost{memory_of(program, compiled, left_out, machine)});
+    if (half > 0) {
+      Index& activations = cost.memory.activations;
+      const Index growth = activations - bytes_of(compile_half(rank), Allocation::Kind::scratch);
+      activations += bytes_for(left_out, growth / (compiled - half));
+    }
+    add_traffic(cost, program, left_out);
+    add_times(cost, program, layout, compiled, machine);
+  }
+  return costs;
 }
 
 }  // namespace plait

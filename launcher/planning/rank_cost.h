@@ -34,12 +34,10 @@ struct RankCost {
   double update_s = 0;
 };
 
-// Compiles `rank` with at most `compiled_micro_batches` of the workload's, and extends what it
-// finds to all of them. `graph` is the workload's `training_graph`.
-RankCost cost_of_rank(const Graph& graph, const Workload& workload, int rank,
-                      int compiled_micro_batches, const Machine& machine);
-
-// The workload with only that many micro-batches in a step.
-Workload with_micro_batches(Workload workload, int micro_batches);
+// Compiles each of `ranks` with at most `compiled_micro_batches` of the workload's, and extends
+// what it finds to all of them. `graph` is the workload's `training_graph`.
+std::vector<RankCost> costs_of_ranks(const Graph& graph, const Workload& workload,
+                                     const std::vector<int>& ranks, int compiled_micro_batches,
+                                     const Machine& machine);
 
 }  // namespace plait

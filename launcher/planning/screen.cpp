@@ -46,8 +46,8 @@ const RankCost& Screen::probe(Candidate candidate, double recompute) {
   candidate.grain = config_.parallel.grain;
   candidate.recompute = recompute;
   const Workload workload = with_micro_batches(compiler_.workload_of(candidate), 1);
-  const RankCost cost = cost_of_rank(*compiler_.graph_of(candidate), workload, 0, 1, machine_);
-  return probes_[key] = cost;
+  return probes_[key] =
+             costs_of_ranks(*compiler_.graph_of(candidate), workload, {0}, 1, machine_)[0];
 }
 
 Guess Screen::guess(const Candidate& candidate) {

@@ -32,7 +32,7 @@ class CandidateCompiler {
 // These only order a search, and are never shown.
 struct Guess {
   double step_s = 0;
-  double memory_bytes = 0;  // Rather too few than too many.
+  double memory_bytes = 0;
 };
 
 // Compiles one micro-batch of the model with no data or pipeline ranks, and scales that.

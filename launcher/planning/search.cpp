@@ -9,10 +9,14 @@ namespace {
 // In nodes of the graph times compiled micro-batches, of which a second gets through about 300,000.
 constexpr Index cheap_work = 500'000;
 
+// How far above the memory a guess may lie, for its candidate to count as likely to fit.
+constexpr double guess_margin = 1.1;
+
 struct Rated {
   Candidate candidate;
   double step_s = 0;
   std::size_t index = 0;
+  double memory_bytes = 0;
 };
 
 // The fastest first, where each counts as slower by `handicap` for every faster one of its mesh.
@@ -31,10 +35,11 @@ auto pipeline_and_mesh(const Candidate& candidate) {
   return std::tuple(layout.tensor, layout.pipeline, layout.order, layout.chunks);
 }
 
+// ZeRO stages do not compare: a higher one's working buckets can outweigh what it saves.
 bool needs_no_less_memory(const Candidate& a, const Candidate& b) {
   return pipeline_and_mesh(a) == pipeline_and_mesh(b) && a.micro_batch >= b.micro_batch &&
          a.recompute <= b.recompute && a.sequence_parallel <= b.sequence_parallel &&
-         a.layout.zero <= b.layout.zero;
+         a.layout.zero == b.layout.zero && a.grain == b.grain;
 }
 
 bool only_recomputes_more(const Candidate& a, const Candidate& b) {
@@ -53,9 +58,25 @@ class Search {
   void consider(const std::vector<Candidate>& candidates, Index wanted) {
     result_.candidates += std::ssize(candidates);
     const Index most_work = cheap_work * std::max<Index>(10, wanted);
-    for (const Rated& rated : promising(candidates)) {
-      if (work_ > (std::ssize(result_.fitting) < wanted ? most_work : cheap_work)) break;
-      if (!is_outdone(rated.candidate)) unless_refused([&] { plan(rated.candidate); });
+    const auto needs_more = [&] { return std::ssize(result_.fitting) < wanted; };
+    std::vector<Rated> likely, others;
+    for (const Rated& rated : guesses(candidates)) {
+      (rated.memory_bytes <= guess_margin * machine_.memory_bytes ? likely : others)
+          .push_back(rated);
+    }
+    sort_with_variety(likely, /*handicap=*/0.002);
+    for (const Rated& rated : likely) {
+      if (work_ > (needs_more() ? most_work : cheap_work)) {
+        others.push_back(rated);
+      } else {
+        try_candidate(rated.candidate);
+      }
+    }
+    // A guess drops nothing. While too few fit, the rest are planned too, the smallest first.
+    std::ranges::stable_sort(others, {}, &Rated::memory_bytes);
+    const Index last_work = work_ + 2 * cheap_work;
+    for (const Rated& rated : others) {
+      if (needs_more() && work_ <= last_work) try_candidate(rated.candidate);
     }
   }
 
@@ -78,7 +99,7 @@ class Search {
     }
   }
 
-  std::vector<Rated> promising(const std::vector<Candidate>& candidates) {
+  std::vector<Rated> guesses(const std::vector<Candidate>& candidates) {
     std::vector<Rated> list;
     std::map<int, bool> refused;  // By tensor size, which is all that the screen splits by.
     for (const Candidate& candidate : candidates) {
@@ -86,12 +107,16 @@ class Search {
       if (std::exchange(is_refused, true)) continue;
       unless_refused([&] {
         const Guess guess = screen_.guess(candidate);
-        if (guess.memory_bytes <= machine_.memory_bytes) list.push_back({candidate, guess.step_s});
+        list.push_back(
+            {.candidate = candidate, .step_s = guess.step_s, .memory_bytes = guess.memory_bytes});
         is_refused = false;
       });
     }
-    sort_with_variety(list, /*handicap=*/0.002);
     return list;
+  }
+
+  void try_candidate(const Candidate& candidate) {
+    if (!is_outdone(candidate)) unless_refused([&] { plan(candidate); });
   }
 
   bool is_outdone(const Candidate& candidate) const {

@@ -212,7 +212,7 @@ std::string describe(const Plan& plan, const Model& model, const Machine& machin
 
 std::string describe_shards(const Plan& plan, int rank) {
   const Program program =
-      compile_training_from(*plan.graph, with_micro_batches(plan.workload, 1), rank);
+      training_compiler(*plan.graph, with_micro_batches(plan.workload, 1))(rank);
   std::vector<Row> rows = {{"parameter", "rows", "columns"}};
   for (const Shard& shard : program.shards) {
     const auto span = [](Range range) { return fmt::format("{}:{}", range.begin, range.end); };

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "launcher/config/resolve.h"
+#include "parallel/pipeline/orders.h"
 #include "parallel/program/memory_plan.h"
 
 namespace plait {
@@ -92,6 +93,13 @@ Program compile_to_fit(const Compiler& compile, Workload& workload, const Config
                                    ? std::vector{workload.micro_batch}
                                    : micro_batch_choices(workload, hardware_of(device))) {
     workload.micro_batch = micro_batch;
+    // A few micro-batches show a shortage before all of them have been written out.
+    const int few = filling_micro_batches(workload.layout.simplified(), workload.micro_batches());
+    if (few < workload.micro_batches()) {
+      shortage =
+          find_shortage(compile(with_micro_batches(workload, few), world.rank()), device, world);
+      if (!shortage.empty()) continue;
+    }
     Program program = compile(workload, world.rank());
     shortage = find_shortage(program, device, world);
     if (shortage.empty()) return program;

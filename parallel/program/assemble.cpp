@@ -72,7 +72,7 @@ class Assembler {
                                       const std::vector<StageCode>& chunks) {
     writer.run(kernel::Zero{program_.ports.totals});
     std::vector<ActionSpan> spans =
-        StageWriter(writer, buckets_, chunks, caches_).write(with_transfers(order)[here_.pipeline]);
+        StageWriter(writer, buckets_, chunks, caches_).write(order[here_.pipeline]);
     // Every tensor rank has worked out the same loss.
     if (here_.tensor > 0) writer.run(kernel::Zero{program_.ports.totals});
     return spans;
@@ -87,11 +87,17 @@ class Assembler {
 
 }  // namespace
 
-Program assemble(const Graph& graph, const Layout& layout, int rank, const BatchCode& code) {
+PipelineActions::PipelineActions(const Layout& layout, int micro_batches)
+    : micro_batches(micro_batches),
+      training(with_transfers(training_order(layout, micro_batches))),
+      evaluation(with_transfers(evaluation_order(layout, micro_batches))) {}
+
+Program assemble(const Graph& graph, const Layout& layout, int rank, const BatchCode& code,
+                 const PipelineActions& actions) {
   const bool training = !code.training.empty();
-  Assembler assembler(graph, layout, rank, code.pass, code.micro_batches, training);
-  if (training) assembler.write_training(training_order(layout, code.micro_batches), code);
-  assembler.write_evaluation(evaluation_order(layout, code.micro_batches), code);
+  Assembler assembler(graph, layout, rank, code.pass, actions.micro_batches, training);
+  if (training) assembler.write_training(actions.training, code);
+  assembler.write_evaluation(actions.evaluation, code);
   return std::move(assembler).finish();
 }
 

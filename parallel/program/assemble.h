@@ -16,11 +16,21 @@ struct BatchCode {
   std::vector<StageCode> training;
   std::vector<StageCode> evaluation;
   Pass pass;
-  int micro_batches = 1;
   OptimizerSettings optimizer;
 };
 
-Program assemble(const Graph& graph, const Layout& layout, int rank, const BatchCode& code);
+// Every pipeline rank's actions, transfers included. They are worked out together, so a caller that
+// assembles many ranks makes this once.
+struct PipelineActions {
+  PipelineActions(const Layout& layout, int micro_batches);
+
+  int micro_batches;
+  ActionLists training;
+  ActionLists evaluation;
+};
+
+Program assemble(const Graph& graph, const Layout& layout, int rank, const BatchCode& code,
+                 const PipelineActions& actions);
 
 struct DecodingCode {
   StageCode prefill;

@@ -12,13 +12,18 @@ namespace {
 // In elements: keeps each parameter and each shard aligned in bf16 too.
 constexpr Index alignment = Device::alignment / 2;
 
-// By parameter: the stages that use it.
-std::vector<std::set<int>> stages_by_parameter(const Graph& graph) {
-  std::vector<std::set<int>> stages(graph.parameters.size());
+// The stages that use each parameter that concerns a pipeline rank: those that it holds, and those
+// that several stages share.
+std::map<ValueId, std::set<int>> stages_by_parameter(const Graph& graph, int pipeline_ranks,
+                                                     int rank) {
+  std::map<ValueId, std::set<int>> stages;
+  std::vector<int> first_stage(graph.values.size(), -1);
   for (const Node& node : graph.nodes) {
     for (const ValueId id : node.inputs) {
-      const ValueInfo& value = graph.values[id];
-      if (value.source == ValueInfo::Source::parameter) stages[value.index].insert(node.stage);
+      if (graph.values[id].source != ValueInfo::Source::parameter) continue;
+      if (first_stage[id] < 0) first_stage[id] = node.stage;
+      if (node.stage == first_stage[id] && node.stage % pipeline_ranks != rank) continue;
+      stages[id].insert({first_stage[id], node.stage});
     }
   }
   return stages;
@@ -132,15 +137,14 @@ Buckets make_buckets(Program& program, const Graph& graph, const Layout& layout,
                      const Coordinates& here, DType precision, bool training) {
   Buckets buckets{.homes = std::vector<Buckets::Home>(graph.parameters.size()),
                   .zero = layout.data > 1 ? layout.zero : 0};
-  const std::vector<std::set<int>> stages = stages_by_parameter(graph);
   std::map<std::set<int>, int> tied_axes;
   std::map<std::tuple<std::string, std::set<int>, bool, bool, bool>, int> by_key;
 
-  for (const ValueInfo& value : graph.values) {
-    if (value.source != ValueInfo::Source::parameter) continue;
+  for (const auto& [id, stages] : stages_by_parameter(graph, layout.pipeline, here.pipeline)) {
+    const ValueInfo& value = graph.values[id];
     const Parameter& parameter = graph.parameters[value.index];
     std::set<int> holders;
-    for (const int stage : stages[value.index]) holders.insert(stage % layout.pipeline);
+    for (const int stage : stages) holders.insert(stage % layout.pipeline);
 
     Bucket like{.vectors = parameter.is_vector, .trained = training && !parameter.frozen};
     if (value.partial_gradient) like.summed_along.push_back(tensor_axis);
@@ -152,8 +156,8 @@ Buckets make_buckets(Program& program, const Graph& graph, const Layout& layout,
     // A block's matrices go together, and so do all of a stage's vectors.
     const bool split = !value.placement.extents.empty() && layout.tensor > 1;
     const auto [found, is_new] =
-        by_key.emplace(std::tuple(like.vectors ? "" : block_of(parameter.name), stages[value.index],
-                                  split, value.partial_gradient, like.trained),
+        by_key.emplace(std::tuple(like.vectors ? "" : block_of(parameter.name), stages, split,
+                                  value.partial_gradient, like.trained),
                        buckets.list.size());
     if (is_new) buckets.list.push_back(std::move(like));
     Bucket& bucket = buckets.list[found->second];

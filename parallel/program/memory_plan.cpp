@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/byte_count.h"
 #include "core/device.h"
 
 namespace plait {
@@ -44,7 +45,7 @@ class Arena {
     if (!gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == end_) {
       offset = gaps_.extract(std::prev(gaps_.end())).key();
     }
-    end_ = offset + bytes;
+    end_ = bytes_for(offset + bytes, 1);
     return offset;
   }
 

@@ -4,52 +4,111 @@
 #include <limits>
 #include <numeric>
 
+#include "core/range.h"
+
 namespace plait {
 namespace {
 
-constexpr double impossible = std::numeric_limits<double>::infinity();
-
-struct Division {
-  double score = impossible;
-  std::vector<int> starts;
-};
-
-// The division with the lowest score, where `extend(score, cost)` scores one more run.
-template <class Extend>
-Division best_division(const std::vector<double>& costs, int stages, Extend extend) {
-  const int pieces = static_cast<int>(costs.size());
-  std::vector<double> before(pieces + 1);
-  std::partial_sum(costs.begin(), costs.end(), before.begin() + 1);
-
-  std::vector<Division> best(pieces + 1);  // By how many pieces the runs so far cover.
-  best[0].score = 0;
-  for (int stage = 0; stage < stages; ++stage) {
-    std::vector<Division> next(pieces + 1);
-    for (int end = 1; end <= pieces; ++end) {
-      int start = 0;
-      for (int candidate = 0; candidate < end; ++candidate) {
-        const double score = extend(best[candidate].score, before[end] - before[candidate]);
-        if (score >= next[end].score) continue;
-        next[end].score = score;
-        start = candidate;
-      }
-      next[end].starts = best[start].starts;
-      next[end].starts.push_back(start);
-    }
-    best = std::move(next);
+// Places to cut are numbered by the pieces before them.
+class Balancer {
+ public:
+  Balancer(const std::vector<double>& costs, int stages)
+      : stages_(stages), pieces_(std::ssize(costs)), before_(pieces_ + 1) {
+    std::partial_sum(costs.begin(), costs.end(), before_.begin() + 1);
+    limit_ = least_limit();
   }
-  return best.back();
-}
+
+  // Of the divisions within the limit, the one with the least sum of squared costs.
+  std::vector<int> starts() const {
+    std::vector<Ends> ends = possible_ends();
+    for (int stage = 1; stage <= stages_; ++stage) {
+      choose_starts(ends[stage - 1], ends[stage - 1].places, ends[stage], ends[stage].places);
+    }
+    std::vector<int> starts(stages_);
+    Index end = pieces_;
+    for (int stage = stages_; stage > 0; --stage) {
+      starts[stage - 1] = end = ends[stage].best[end - ends[stage].places.begin].start;
+    }
+    return starts;
+  }
+
+ private:
+  struct Division {
+    double score = 0;
+    Index start = 0;  // Of its last stage.
+  };
+
+  // Where some number of stages may end, and the best way to get to each place.
+  struct Ends {
+    Range places;
+    std::vector<Division> best;
+  };
+
+  double cost(Index start, Index end) const { return before_[end] - before_[start]; }
+
+  Index latest_end(Index start, double limit) const {
+    const auto fits = [&](double sum) { return sum - before_[start] <= limit; };
+    return std::partition_point(before_.begin() + start, before_.end(), fits) - before_.begin() - 1;
+  }
+
+  Index earliest_start(Index end) const {
+    const auto is_too_early = [&](double sum) { return before_[end] - sum > limit_; };
+    return std::partition_point(before_.begin(), before_.begin() + end, is_too_early) -
+           before_.begin();
+  }
+
+  // The cost of the costliest stage, by bisection down to adjacent numbers.
+  double least_limit() const {
+    double low = 0, high = before_.back();
+    for (double middle = high / 2; low < middle && middle < high; middle = (low + high) / 2) {
+      Index end = 0;
+      for (int stage = 0; stage < stages_; ++stage) end = latest_end(end, middle);
+      (end == pieces_ ? high : low) = middle;
+    }
+    return high;
+  }
+
+  // By the number of stages: the places that they reach, and from which the others reach the end.
+  std::vector<Ends> possible_ends() const {
+    std::vector<Ends> ends(stages_ + 1);
+    for (Index stage = 0, latest = 0; stage <= stages_;
+         ++stage, latest = latest_end(latest, limit_)) {
+      ends[stage].places.end = std::min(latest, pieces_ - (stages_ - stage)) + 1;
+    }
+    for (Index stage = stages_, earliest = pieces_; stage >= 0;
+         --stage, earliest = earliest_start(earliest)) {
+      ends[stage].places.begin = std::max(earliest, stage);
+      ends[stage].best.resize(ends[stage].places.size());
+    }
+    return ends;
+  }
+
+  // A later end never has an earlier best start, so the middle end's halves the others' search.
+  void choose_starts(const Ends& from, Range starts, Ends& to, Range ends) const {
+    if (ends.empty()) return;
+    const Index end = std::midpoint(ends.begin, ends.end - 1);
+    Division best = {std::numeric_limits<double>::infinity()};
+    const Range possible = intersect(starts, {earliest_start(end), end});
+    for (Index start = possible.begin; start < possible.end; ++start) {
+      const double score =
+          from.best[start - from.places.begin].score + cost(start, end) * cost(start, end);
+      if (score < best.score) best = {score, start};
+    }
+    to.best[end - to.places.begin] = best;
+    choose_starts(from, {starts.begin, best.start + 1}, to, {ends.begin, end});
+    choose_starts(from, {best.start, starts.end}, to, {end + 1, ends.end});
+  }
+
+  int stages_;
+  Index pieces_;
+  std::vector<double> before_;  // By place: the cost of the pieces before it.
+  double limit_ = 0;
+};
 
 }  // namespace
 
 std::vector<int> balanced_starts(const std::vector<double>& costs, int stages) {
-  const auto costliest = [](double score, double cost) { return std::max(score, cost); };
-  const double limit = best_division(costs, stages, costliest).score;
-  const auto squares = [&](double score, double cost) {
-    return cost > limit ? impossible : score + cost * cost;
-  };
-  return best_division(costs, stages, squares).starts;
+  return Balancer(costs, stages).starts();
 }
 
 }  // namespace plait

@@ -37,6 +37,27 @@ TEST(Plan, TakesEveryConfigAndNeverRefusesForSize) {
   }
 }
 
+TEST(Plan, RefusesASizeThatWouldOverflowInsteadOfCallingItSmall) {
+  const auto refusal = [](Command keys) {
+    keys.insert(keys.begin(), {"plan", small, "--machine", "cpu", "parallel.pipeline.size=1",
+                               "parallel.tensor.size=1"});
+    const Outcome outcome = run_plait(keys);
+    EXPECT_EQ(outcome.status, 2);
+    return outcome.err;
+  };
+  EXPECT_THAT(refusal({"model.layers=4096", "model.hidden=4194304"}),
+              HasSubstr("10^16 parameters"));
+  EXPECT_THAT(
+      refusal({"data.seq_len=1048576", "train.global_batch=4096", "train.micro_batch=4096"}),
+      HasSubstr("4,294,967,296 tokens"));
+  // One block's scores, and then those of all blocks together.
+  for (const char* sequence : {"data.seq_len=16777216", "data.seq_len=2097152"}) {
+    EXPECT_THAT(refusal({sequence, "model.layers=64", "model.hidden=4096", "model.heads=4096",
+                         "train.micro_batch=1", "attention={flash: false, recompute: false}"}),
+                HasSubstr("more than 1.15 EB"));
+  }
+}
+
 TEST(Plan, StateAndTrafficFollowZerosArithmetic) {
   constexpr double parameters = 124'439'808;
   // On 4 ranks and with 2 micro-batches. A gather or a scatter sends 3 bytes a parameter.
@@ -150,6 +171,32 @@ TEST(Search, ListsWhatFitsFastestFirstWithOverridesThatReproduceIt) {
     again.insert(again.end(), layout["overrides"].begin(), layout["overrides"].end());
     EXPECT_EQ(json_of(again)["peak_memory_bytes"], layout["peak_memory_bytes"]);
   }
+}
+
+// With just the memory that a layout's plan needs, no guess may rule it out.
+TEST(Search, FindsWhatPlanSaysFits) {
+  const ScratchFolder folder;
+  const std::string config = folder.write(
+      "llama.yaml",
+      "model: {type: llama, layers: 32, hidden: 4096, heads: 32, kv_heads: 8, mlp_hidden: 14336,\n"
+      "        vocab: 128256, tie_embeddings: false}\n"
+      "data.seq_len: 131072\ntrain.global_batch: 64\n");
+  Command plan = {"plan",
+                  config,
+                  "--ranks",
+                  "64",
+                  "--machine",
+                  "h100",
+                  "parallel.tensor.size=8",
+                  "parallel.pipeline.size=1",
+                  "parallel.tensor.sequence_parallel=true",
+                  "parallel.data.zero=3",
+                  "parallel.recompute=0"};
+  const Index peak = json_of(plan)["peak_memory_bytes"];
+  plan.insert(plan.end(), {"--search", "--memory", fmt::format("{}B", peak)});
+  const Json layouts = json_of(plan)["layouts"];
+  ASSERT_EQ(layouts.size(), 1);
+  EXPECT_EQ(layouts[0]["peak_memory_bytes"], peak);
 }
 
 TEST(Search, RefusesASizeWithoutAUnitAndRanksThatNoLayoutUses) {

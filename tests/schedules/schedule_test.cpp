@@ -1,3 +1,6 @@
+#include <numeric>
+#include <random>
+
 #include <gmock/gmock.h>
 
 #include "schedules/passes/balance.h"
@@ -76,6 +79,41 @@ TEST(Balance, MinimisesTheCostliestStageAndEvensOutTheRest) {
   EXPECT_THAT(balanced_starts({1, 1, 1, 1, 1, 1}, 3), ElementsAre(0, 2, 4));
   EXPECT_THAT(balanced_starts({1, 1, 1, 1, 9}, 3), ElementsAre(0, 2, 4));
   EXPECT_THAT(balanced_starts({5, 0, 0}, 3), ElementsAre(0, 1, 2));
+}
+
+TEST(Balance, EqualsTheBestOfAllDivisions) {
+  // The costliest stage, and then the sum of squares.
+  const auto score = [](const std::vector<double>& costs, std::vector<int> starts) {
+    starts.push_back(std::ssize(costs));
+    std::pair<double, double> total;
+    for (std::size_t stage = 1; stage < starts.size(); ++stage) {
+      EXPECT_LT(starts[stage - 1], starts[stage]);
+      const double cost =
+          std::reduce(costs.begin() + starts[stage - 1], costs.begin() + starts[stage]);
+      total = {std::max(total.first, cost), total.second + cost * cost};
+    }
+    return total;
+  };
+  std::mt19937 dice(1);
+  for (int draw = 0; draw < 300; ++draw) {
+    std::vector<double> costs(1 + dice() % 10);
+    for (double& cost : costs) cost = dice() % 3 == 0 ? 0 : dice() % (draw % 2 == 0 ? 4 : 100);
+    std::map<int, std::pair<double, double>> best;  // By the number of stages.
+    for (unsigned cuts = 1; cuts < 1U << costs.size(); cuts += 2) {
+      std::vector<int> starts;
+      for (int piece = 0; piece < std::ssize(costs); ++piece) {
+        if ((cuts >> piece & 1U) != 0) starts.push_back(piece);
+      }
+      auto& known = best.try_emplace(std::ssize(starts), score(costs, starts)).first->second;
+      known = std::min(known, score(costs, starts));
+    }
+    for (const auto& [stages, expected] : best) {
+      const std::vector<int> starts = balanced_starts(costs, stages);
+      ASSERT_EQ(starts.size(), stages);
+      EXPECT_EQ(starts[0], 0);
+      EXPECT_EQ(score(costs, starts), expected) << "draw " << draw << ", " << stages << " stages";
+    }
+  }
 }
 
 TEST(Balance, CountsTheHead) {
