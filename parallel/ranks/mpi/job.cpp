@@ -109,12 +109,13 @@ void Job::make_progress() {
 
 // Short waits only yield. Longer ones sleep for a fraction of the time already lost, which bounds
 // both the delay that sleeping adds and the CPU time that waiting takes.
-void Job::pause(Clock::duration idle) const {
+void Job::pause(Clock::duration idle, Clock::duration longest_sleep) const {
   if (idle < (crowded_ ? 100us : 2000us)) return std::this_thread::yield();
-  std::this_thread::sleep_for(std::min<Clock::duration>(idle / (crowded_ ? 4 : 32), 5ms));
+  std::this_thread::sleep_for(std::min(idle / (crowded_ ? 4 : 32), longest_sleep));
 }
 
-void Job::wait(const std::function<bool()>& done, const Describe& describe) {
+void Job::wait(const std::function<bool()>& done, const Describe& describe,
+               Clock::duration longest_sleep) {
   Clock::time_point last_move = Clock::now();
   while (!done()) {
     const bool moved = advance();
@@ -126,7 +127,7 @@ void Job::wait(const std::function<bool()>& done, const Describe& describe) {
       if (status.waiting) describe(status);
       watchdog_->poll(status);
     }
-    if (!moved) pause(now - last_move);
+    if (!moved) pause(now - last_move, longest_sleep);
   }
 }
 

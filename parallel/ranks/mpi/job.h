@@ -60,11 +60,12 @@ class Job {
 
   void set_step(Index step);
   void make_progress();
-  void wait(const std::function<bool()>& done, const Describe& describe);
+  void wait(const std::function<bool()>& done, const Describe& describe,
+            Clock::duration longest_sleep = std::chrono::milliseconds(5));
 
  private:
   bool advance();
-  void pause(Clock::duration idle) const;
+  void pause(Clock::duration idle, Clock::duration longest_sleep) const;
 
   int rank_ = 0;
   int size_ = 1;

@@ -156,7 +156,9 @@ bool MpiGroup::advance() {
 }
 
 void MpiGroup::wait_until(const std::function<bool()>& done, std::string_view operation) {
-  job_.wait(done, [&](RankStatus& status) { set_operation(status, operation); });
+  // A GPU has nothing to do from the end of a step until the host wakes.
+  constexpr std::chrono::microseconds longest_sleep{50};
+  job_.wait(done, [&](RankStatus& status) { set_operation(status, operation); }, longest_sleep);
 }
 
 // Fills each other rank's entry of `all`, which has the right size already.
