@@ -27,13 +27,14 @@ add_dependencies(product plait plait_library)
 set_target_properties(plait plait_library PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS plait DESTINATION bin)
 install(TARGETS plait_library EXPORT Plait DESTINATION lib INCLUDES DESTINATION include)
-if(TARGET plait_cuda)
-  add_dependencies(product plait_cuda)
-  # Not the whole link path, which has the toolkit's stub of the driver.
-  find_package(CUDAToolkit REQUIRED)
-  set_target_properties(plait_cuda PROPERTIES INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
-  install(TARGETS plait_cuda DESTINATION lib/plait COMPONENT cuda)
+get_property(cuda_libraries GLOBAL PROPERTY PLAIT_CUDA_LIBRARIES)
+if(cuda_libraries)
+  add_dependencies(product ${cuda_libraries})
+  install(TARGETS ${cuda_libraries} DESTINATION lib/plait COMPONENT cuda)
 endif()
+# CMake would otherwise pad the library path with empty entries, to make room for the installed one.
+# To the loader, an empty entry is the current folder.
+set_target_properties(plait plait_library ${cuda_libraries} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 
 install(EXPORT Plait NAMESPACE Plait:: FILE PlaitConfig.cmake DESTINATION lib/cmake/Plait)
 write_basic_package_version_file(PlaitConfigVersion.cmake COMPATIBILITY SameMajorVersion)

@@ -40,6 +40,9 @@ class Device {
   virtual ~Device() = default;
 
   virtual const Capabilities& capabilities() const = 0;
+  // Collective. Called before any work, once all ranks have opened this kind of device: the place
+  // to learn which ranks share a chip, and to agree on optional libraries.
+  virtual void join(ProcessGroup& /*world*/) {}
   // What this rank can still allocate, given the others that share the memory.
   virtual Index available_memory() const = 0;
   // The measured high-water mark of this rank's use.

@@ -1,4 +1,5 @@
-# libplait_cuda.so, built only where the CUDA Toolkit is found. cuDNN and NCCL are each optional.
+# libplait_cuda.so, built only where the CUDA Toolkit is found, and its optional modules
+# libplait-cudnn.so and libplait-nccl.so.
 
 find_package(CUDAToolkit 12 QUIET)
 if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublasLt)
@@ -32,9 +33,14 @@ function(plait_find_nvidia name header)
 endfunction()
 plait_find_nvidia(nccl nccl.h)
 plait_find_nvidia(cudnn cudnn_graph.h)
-find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
-          HINTS $ENV{XDG_CACHE_HOME}/plait/cudnn-frontend/include
-                $ENV{HOME}/.cache/plait/cudnn-frontend/include)
+# What is found is not cached, so that a build folder follows the version that scripts/setup fetches.
+# Older build folders did cache it.
+if(CUDNN_FRONTEND_INCLUDE_DIR MATCHES "/plait/cudnn-frontend/include$")
+  unset(CUDNN_FRONTEND_INCLUDE_DIR CACHE)
+endif()
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h NO_CACHE
+          HINTS $ENV{XDG_CACHE_HOME}/plait/cudnn-frontend-1.23.0/include
+                $ENV{HOME}/.cache/plait/cudnn-frontend-1.23.0/include)
 
 file(GLOB_RECURSE own_kernels CONFIGURE_DEPENDS own/*.cu)
 add_library(plait_cuda_kernels OBJECT ${own_kernels})
@@ -51,37 +57,47 @@ add_library(plait_cuda_calls OBJECT ${calls})
 target_link_libraries(plait_cuda_calls PRIVATE plait_core)
 
 add_library(plait_cuda_runtime OBJECT runtime/blas.cpp runtime/cuda_device.cpp runtime/gpu.cpp
-                                      runtime/gpu_queue.cpp runtime/plugin.cpp)
+                                      runtime/gpu_queue.cpp runtime/parts.cpp runtime/plugin.cpp)
 target_link_libraries(plait_cuda_runtime PRIVATE plait_plugin CUDA::toolkit)
 
-add_library(plait_cuda MODULE)
-set_target_properties(plait_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# plait_cuda_library(NAME [LIBRARY_FILE]) makes a shared library beside the program, which finds the
+# toolkit's libraries and that file. Its path leaves out the toolkit's stub of the driver.
+function(plait_cuda_library name)
+  add_library(${name} MODULE)
+  get_filename_component(folder "${ARGN}" DIRECTORY)
+  set(folders ${folder} ${CUDAToolkit_LIBRARY_DIR})
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                                           INSTALL_RPATH "${folders}")
+  target_link_options(${name} PRIVATE LINKER:--no-undefined LINKER:--no-as-needed)
+  set_property(GLOBAL APPEND PROPERTY PLAIT_CUDA_LIBRARIES ${name})
+endfunction()
+
+plait_cuda_library(plait_cuda)
+target_sources(plait_cuda PRIVATE runtime/modules.cpp)
 # The driver comes first, so that a machine without one gives up before it loads cuBLASLt's
 # hundreds of megabytes.
-target_link_options(plait_cuda PRIVATE LINKER:--no-undefined LINKER:--no-as-needed)
 target_link_libraries(plait_cuda PRIVATE plait_cuda_kernels plait_cuda_calls plait_cuda_runtime
                       plait_core CUDA::cuda_driver CUDA::cudart_static CUDA::cublasLt)
 
-set(has_nccl 0)
 if(TARGET nvidia::nccl)
-  set(has_nccl 1)
-  target_sources(plait_cuda_runtime PRIVATE runtime/nccl_communicator.cpp)
-  target_include_directories(plait_cuda_runtime SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
-  target_link_libraries(plait_cuda PRIVATE nvidia::nccl)
+  add_library(plait_cuda_nccl OBJECT runtime/nccl_communicator.cpp)
+  target_link_libraries(plait_cuda_nccl PRIVATE plait_core CUDA::toolkit nvidia::nccl)
+  plait_cuda_library(plait-nccl ${NCCL_LIBRARY})
+  target_sources(plait-nccl PRIVATE calls/nccl_call.cpp calls/nccl_settings.cpp runtime/gpu.cpp)
+  target_link_libraries(plait-nccl PRIVATE plait_cuda_nccl plait_core CUDA::cudart_static
+                                           nvidia::nccl)
+  add_dependencies(plait_cuda plait-nccl)
 endif()
 
-set(has_cudnn 0)
 if(TARGET nvidia::cudnn AND TARGET CUDA::nvrtc AND CUDNN_FRONTEND_INCLUDE_DIR)
-  set(has_cudnn 1)
-  add_library(plait_cuda_cudnn OBJECT runtime/cudnn_attention.cpp)
-  target_include_directories(plait_cuda_cudnn SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
-  target_link_libraries(plait_cuda_cudnn PRIVATE plait_core CUDA::toolkit nvidia::cudnn)
+  plait_cuda_library(plait-cudnn ${CUDNN_LIBRARY})
+  target_sources(plait-cudnn PRIVATE runtime/cudnn_attention.cpp)
+  target_include_directories(plait-cudnn SYSTEM PRIVATE ${CUDNN_FRONTEND_INCLUDE_DIR})
   # The frontend only describes graphs, and takes minutes to optimise.
-  target_compile_options(plait_cuda_cudnn PRIVATE -O0)
-  target_compile_definitions(plait_cuda_cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
-  target_link_libraries(plait_cuda PRIVATE plait_cuda_cudnn nvidia::cudnn CUDA::nvrtc)
+  target_compile_options(plait-cudnn PRIVATE -O0)
+  target_compile_definitions(plait-cudnn PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
+  target_link_libraries(plait-cudnn PRIVATE plait_core CUDA::cudart_static nvidia::cudnn CUDA::nvrtc)
+  add_dependencies(plait_cuda plait-cudnn)
 elseif(TARGET nvidia::cudnn)
   message(STATUS "No cuDNN frontend (scripts/setup fetches it): the plug-in is built without cuDNN")
 endif()
-target_compile_definitions(plait_cuda_runtime PRIVATE
-                           PLAIT_HAS_NCCL=${has_nccl} PLAIT_HAS_CUDNN=${has_cudnn})

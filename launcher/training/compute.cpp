@@ -44,6 +44,7 @@ Compute open_compute(const Config& config, World& world) {
   compute.precision = resolve_precision(config, world, device);
   require_agreement(world.group(), "the device",
                     fmt::format("{} in {}", device.name, name_of(compute.precision)));
+  compute.device->join(world.group());
   return compute;
 }
 

@@ -1,5 +1,7 @@
 # The CUDA kernels' own source, built for the CPU under AddressSanitizer. This needs no toolkit.
 
+plait_mpi_tests(cuda_waiting RANKS 1 2 SOURCES runtime/waiting_test.cpp)
+
 find_package(Boost QUIET COMPONENTS context)
 if(NOT Boost_FOUND)
   message(STATUS "No Boost.Context: the CUDA kernels are not tested")
@@ -35,13 +37,49 @@ add_test(NAME cuda_flash_code
                  -P ${CMAKE_CURRENT_SOURCE_DIR}/flash_code_test.cmake)
 
 # The real plug-in on a real GPU.
-plait_mpi_tests(cuda_gpu RANKS 1 SOURCES gpu/device_test.cpp LIBRARIES plait_kernels)
+add_library(plait_attention_cases STATIC gpu/attention_cases.cpp)
+target_link_libraries(plait_attention_cases PUBLIC plait_kernels plait_mpi_test_main)
+plait_mpi_tests(cuda_gpu RANKS 1 SOURCES gpu/device_test.cpp LIBRARIES plait_attention_cases)
 add_dependencies(cuda_gpu_tests plait_cuda)
 set_tests_properties(cuda_gpu_on_1 PROPERTIES ENVIRONMENT PLAIT_PLUGIN_PATH=${PROJECT_BINARY_DIR}
                                               SKIP_REGULAR_EXPRESSION "no GPU was found")
 
 if(NOT PLAIT_SANITIZE)
   add_test(NAME cuda_bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test.sh ${PROJECT_BINARY_DIR})
+endif()
+
+# The real cuDNN, with a stand-in for the driver. The program lies beside the modules that it loads.
+find_program(PATCHELF patchelf)
+find_library(CUDA_DRIVER_STUB cuda PATHS ${CUDAToolkit_LIBRARY_DIR}/stubs NO_DEFAULT_PATH)
+if(TARGET plait-cudnn AND TARGET plait-nccl AND PATCHELF AND CUDA_DRIVER_STUB)
+  # The toolkit's stub, under another name, supplies the functions that the stand-in lacks.
+  set(stubs ${CMAKE_CURRENT_BINARY_DIR}/driver)
+  add_custom_command(OUTPUT ${stubs}/libstub.so DEPENDS ${CUDA_DRIVER_STUB}
+    COMMAND ${PATCHELF} --set-soname libstub.so --output ${stubs}/libstub.so ${CUDA_DRIVER_STUB})
+  add_library(cuda_driver_stand_in SHARED cudnn/driver.cpp ${stubs}/libstub.so)
+  target_link_libraries(cuda_driver_stand_in PRIVATE -Wl,--no-as-needed ${stubs}/libstub.so)
+  set_target_properties(cuda_driver_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                                                        LIBRARY_OUTPUT_DIRECTORY ${stubs})
+  set(broken ${CMAKE_CURRENT_BINARY_DIR}/broken)
+  file(MAKE_DIRECTORY ${broken})
+  file(TOUCH ${broken}/libcudnn.so.9 ${broken}/libnccl.so.2)
+
+  add_executable(cuda_cudnn_tests cudnn/cudnn_test.cpp cudnn/modules_test.cpp
+    ${cuda}/calls/attention_call.cpp ${cuda}/calls/attention_plan.cpp ${cuda}/calls/gemm_call.cpp
+    ${cuda}/runtime/modules.cpp)
+  target_link_libraries(cuda_cudnn_tests PRIVATE plait_core CUDA::toolkit GTest::gmock_main)
+  set_target_properties(cuda_cudnn_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  add_dependencies(cuda_cudnn_tests plait-cudnn plait-nccl cuda_driver_stand_in)
+  add_test(NAME cuda_cudnn COMMAND cuda_cudnn_tests --gtest_brief=1 --gtest_filter=-Broken*)
+  set_tests_properties(cuda_cudnn PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${stubs})
+  add_test(NAME cuda_broken_libraries COMMAND cuda_cudnn_tests --gtest_filter=Broken*)
+  set_tests_properties(cuda_broken_libraries PROPERTIES ENVIRONMENT
+                       LD_LIBRARY_PATH=${broken}:${stubs})
+  # The plug-in itself must load without them, and get as far as looking for a GPU.
+  add_test(NAME cuda_without_libraries COMMAND plait devices)
+  set_tests_properties(cuda_without_libraries PROPERTIES
+    ENVIRONMENT "LD_LIBRARY_PATH=${broken}:${stubs};PLAIT_PLUGIN_PATH=${PROJECT_BINARY_DIR}"
+    PASS_REGULAR_EXPRESSION "CUDA says")
 endif()
 
 # The plug-in's own host code, linked to the emulated kernels and to mocks of NVIDIA's libraries.
@@ -56,10 +94,11 @@ target_link_libraries(plait_cuda_mocks PRIVATE plait_core MPI::MPI_C)
 target_include_directories(plait_cuda_mocks SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS}
                                                           ${NCCL_INCLUDE_DIR})
 target_compile_definitions(plait_cuda_mocks PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
-set(mocked plait_cuda_runtime plait_cuda_mocks plait_cuda_emulated deferred_device MPI::MPI_C
+set(mocked plait_cuda_runtime plait_cuda_nccl plait_cuda_mocks plait_cuda_emulated deferred_device MPI::MPI_C
            CUDA::cublasLt)
 
-plait_mpi_tests(cuda_runtime RANKS 2 SOURCES runtime/runtime_test.cpp LIBRARIES ${mocked})
+plait_mpi_tests(cuda_runtime RANKS 2 LIBRARIES ${mocked} plait_attention_cases
+                SOURCES runtime/links_test.cpp runtime/runtime_test.cpp runtime/slices_test.cpp)
 
 # The same as a plug-in, which any program finds as `cuda` when it is started `with_mock`.
 add_library(plait_mock_cuda MODULE)
@@ -72,10 +111,14 @@ set(with_mock env PLAIT_PLUGIN_PATH=${CMAKE_CURRENT_BINARY_DIR}/mock LD_PRELOAD=
                   ASAN_OPTIONS=detect_leaks=0)
 set(mpirun mpirun --allow-run-as-root --oversubscribe --bind-to none)
 add_test(NAME cuda_mock_products COMMAND ${with_mock} $<TARGET_FILE:cuda_gpu_tests> --gtest_brief=1
-                                         --gtest_filter=Gpu.MatrixProducts*:Gpu.PackedAttention*)
+                                         --gtest_filter=Gpu.MatrixProducts*)
+add_test(NAME cuda_mock_attention COMMAND ${with_mock} $<TARGET_FILE:cuda_gpu_tests> --gtest_brief=1
+                                          --gtest_filter=GpuAttention.AgreesAnd*:*PerRankDropout*)
 add_test(NAME cuda_mock_transfers COMMAND ${mpirun} -n 3 ${with_mock} $<TARGET_FILE:cuda_gpu_tests>
                                           --gtest_brief=1 --gtest_filter=GpuTransfers.*)
-set_tests_properties(cuda_mock_products cuda_mock_transfers PROPERTIES
+set_tests_properties(cuda_mock_products cuda_mock_attention cuda_mock_transfers PROPERTIES
                      FAIL_REGULAR_EXPRESSION SKIPPED)
 add_test(NAME cuda_mock_training COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mock_training_test.sh
                                          $<TARGET_FILE:plait> ${with_mock})
+add_test(NAME cuda_check_script COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh
+                                        ${PROJECT_BINARY_DIR} ${with_mock})

@@ -1,46 +1,16 @@
 #include "kernels/cuda/runtime/cuda_device.h"
 
-#include <cstdlib>
-#include <set>
-#include <sstream>
-
 #include "core/units.h"
+#include "kernels/cuda/calls/nccl_settings.h"
 #include "kernels/cuda/runtime/gpu_queue.h"
-#include "kernels/cuda/runtime/nccl_communicator.h"
+#include "kernels/cuda/runtime/parts.h"
 
 namespace plait::cuda {
 namespace {
 
-// The optional parts: those that were built, less those that PLAIT_CUDA_DISABLE names.
-struct Parts {
-  bool cudnn = PLAIT_HAS_CUDNN;
-  bool nccl = PLAIT_HAS_NCCL;
-  bool graphs = true;
-};
-
-Parts enabled_parts() {
-  Parts parts;
-  const char* variable = std::getenv("PLAIT_CUDA_DISABLE");
-  std::istringstream names(variable == nullptr ? "" : variable);
-  for (std::string name; std::getline(names, name, ',');) {
-    if (name == "cudnn") {
-      parts.cudnn = false;
-    } else if (name == "nccl") {
-      parts.nccl = false;
-    } else if (name == "graphs") {
-      parts.graphs = false;
-    } else {
-      // Not a refusal, which `auto` would answer by training on the CPU.
-      fail("PLAIT_CUDA_DISABLE has '{}'. Use cudnn, nccl or graphs, with commas between.", name);
-    }
-  }
-  return parts;
-}
-
 struct Choice {
   cudaDeviceProp properties = {};
   int index = 0;
-  int sharers = 1;  // The ranks that use this GPU.
 };
 
 Choice choose_gpu(const DeviceRequest& request) {
@@ -50,10 +20,6 @@ Choice choose_gpu(const DeviceRequest& request) {
     refuse("no GPU was found (CUDA says: {}).", cudaGetErrorString(status));
   }
   Choice choice = {.index = request.local_rank % count};
-  // Job schedulers show each rank only its own GPU.
-  if (count > 1 || std::getenv("CUDA_VISIBLE_DEVICES") == nullptr) {
-    choice.sharers = static_cast<int>(deal(request.local_ranks, count, choice.index).size());
-  }
   const cudaDeviceProp& gpu = choice.properties;
   check(cudaGetDeviceProperties(&choice.properties, choice.index), "asking about the GPU");
   if (gpu.major < 8) {
@@ -64,44 +30,37 @@ Choice choose_gpu(const DeviceRequest& request) {
   return choice;
 }
 
-std::string name_of(const AttentionLibrary& library) {
-  const int version = library.version();
-  return fmt::format("cuDNN {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-}
-
 class CudaDevice final : public Device {
  public:
-  CudaDevice(const DeviceRequest& request, const Parts& parts, const Choice& choice)
-      : parts_(parts), choice_(choice) {
+  CudaDevice(const DeviceRequest& request, const Choice& choice)
+      : choice_(choice),
+        parts_({.sm_version = 10 * choice.properties.major + choice.properties.minor,
+                .deterministic = request.deterministic,
+                .stream = gpu_->compute()}) {
     const cudaDeviceProp& properties = choice.properties;
-    std::unique_ptr<AttentionLibrary> library;
-#if PLAIT_HAS_CUDNN
-    if (parts.cudnn) library = open_cudnn(gpu_->compute(), request.deterministic, most_workspace());
-#endif
-    capabilities_ = {
-        .name = "cuda",
-        .description = fmt::format(
-            "GPU {}, {} (sm_{}{}, {}); bf16 flash attention by {}Plait's tensor-core kernel; "
-            "transfers by {}",
-            choice.index, properties.name, properties.major, properties.minor,
-            format_bytes(properties.totalGlobalMem),
-            library ? name_of(*library) + " where it applies, else " : "",
-            parts.nccl && choice.sharers == 1 ? "NCCL" : "the host"),
-        .bf16 = true,
-        .fast_bf16 = true};
     const Chip chip = {properties.multiProcessorCount,
                        static_cast<Index>(properties.sharedMemPerBlockOptin), properties.major};
-    queue_ = std::make_unique<GpuQueue>(*gpu_, chip, std::move(library), request.local_rank == 0);
+    queue_ = std::make_unique<GpuQueue>(*gpu_, chip, request.local_rank == 0);
+    use_parts();
   }
 
   const Capabilities& capabilities() const override { return capabilities_; }
+
+  // A GPU's index means nothing to another rank, which a job scheduler may show other GPUs.
+  void join(ProcessGroup& world) override {
+    const cudaUUID_t& id = choice_.properties.uuid;
+    const std::string uuid(id.bytes, sizeof id.bytes);
+    sharers_ = std::ranges::count(world.exchange(uuid), uuid);
+    parts_.agree(world, uuid);
+    use_parts();
+  }
 
   Index available_memory() const override {
     // For the libraries' code and NCCL's buffers, which come after the program's memory.
     constexpr Index margin = Index{1} << 30;
     std::size_t free = 0, total = 0;
     check(cudaMemGetInfo(&free, &total), "asking for the free memory");
-    const Index own_share = static_cast<Index>(total) / choice_.sharers - gpu_->allocated_bytes();
+    const Index own_share = static_cast<Index>(total) / sharers_ - gpu_->allocated_bytes();
     return std::max<Index>(0, std::min<Index>(free, own_share) - margin - most_workspace());
   }
   Index peak_memory() const override { return gpu_->peak_bytes(); }
@@ -143,21 +102,11 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Communicator> connect(ProcessGroup& group) override {
-    // NCCL refuses two ranks on one GPU. A rank that cannot use it sends no identity at all.
-    const cudaUUID_t& id = choice_.properties.uuid;
-    const bool able = parts_.nccl && choice_.sharers == 1;
-    const std::vector<std::string> ids = group.exchange({id.bytes, able ? sizeof id.bytes : 0});
-    const std::set<std::string> distinct(ids.begin(), ids.end());
-    if (distinct.size() < ids.size() || distinct.contains("")) return nullptr;
-#if PLAIT_HAS_NCCL
-    return connect_nccl(gpu_, group);
-#else
-    return nullptr;
-#endif
+    return parts_.nccl() == nullptr ? nullptr : parts_.nccl()->connect(gpu_, group);
   }
 
   std::function<void()> capture(const std::function<void()>& enqueue) override {
-    if (!parts_.graphs) return {};
+    if (!parts_.graphs()) return {};
     const auto graph = std::make_shared<Graph>(Graph{.scratch = queue_->scratch_memory()});
     // Other threads, such as NCCL's and MPI's, may go on calling CUDA.
     check(cudaStreamBeginCapture(gpu_->compute(), cudaStreamCaptureModeThreadLocal),
@@ -187,8 +136,16 @@ class CudaDevice final : public Device {
   }
 
  private:
+  void use_parts() {
+    queue_->use_for_attention(parts_.cudnn(), most_workspace());
+    const cudaDeviceProp& gpu = choice_.properties;
+    capabilities_.description =
+        fmt::format("GPU {}, {} (sm_{}{}, {}); {}", choice_.index, gpu.name, gpu.major, gpu.minor,
+                    format_bytes(gpu.totalGlobalMem), parts_.description());
+  }
+
   Index most_workspace() const {
-    return static_cast<Index>(choice_.properties.totalGlobalMem) / choice_.sharers / 32;
+    return workspace_cap(static_cast<Index>(choice_.properties.totalGlobalMem) / sharers_);
   }
   cudaStream_t of(Stream stream) const {
     if (stream == Stream::compute) return gpu_->compute();
@@ -196,10 +153,11 @@ class CudaDevice final : public Device {
   }
   cudaEvent_t of(Event event) const { return events_[static_cast<int>(event)].get(); }
 
-  Parts parts_;
   Choice choice_;
-  Capabilities capabilities_;
+  Index sharers_ = 1;  // The ranks that use this GPU.
+  Capabilities capabilities_ = {.name = "cuda", .bf16 = true, .fast_bf16 = true};
   std::shared_ptr<Gpu> gpu_ = std::make_shared<Gpu>();
+  Parts parts_;
   std::unique_ptr<GpuQueue> queue_;
   std::vector<OwnedStream> streams_;
   std::vector<OwnedEvent> events_;
@@ -208,8 +166,9 @@ class CudaDevice final : public Device {
 }  // namespace
 
 std::unique_ptr<Device> open_cuda_device(const DeviceRequest& request) {
-  const Parts parts = enabled_parts();
-  return std::make_unique<CudaDevice>(request, parts, choose_gpu(request));
+  // First, because CUDA starts threads, and they may read the environment.
+  set_nccl_defaults();
+  return std::make_unique<CudaDevice>(request, choose_gpu(request));
 }
 
 }  // namespace plait::cuda

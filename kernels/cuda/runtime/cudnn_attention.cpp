@@ -1,8 +1,12 @@
-#include "kernels/cuda/runtime/cudnn_attention.h"
+// The module libplait-cudnn.so. The frontend takes long to compile, so all else is kept out of
+// here.
+
+#include <functional>
+#include <set>
 
 #include <cudnn_frontend.h>
 
-#include "kernels/cuda/runtime/handles.h"
+#include "kernels/cuda/runtime/modules.h"
 
 namespace plait::cuda {
 namespace {
@@ -10,11 +14,29 @@ namespace {
 namespace fe = cudnn_frontend;
 using Operand = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-void check(cudnnStatus_t status, std::string_view doing) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  fail("cuDNN failed while {}: {}. PLAIT_CUDA_DISABLE=cudnn does without it.", doing,
-       cudnnGetErrorString(status));
+int cudnn_version() { return static_cast<int>(cudnnGetVersion()); }
+
+void check(cudnnStatus_t status) {
+  if (status != CUDNN_STATUS_SUCCESS) fail("it does not start ({})", cudnnGetErrorString(status));
 }
+
+// The frontend's errors come as results, and sometimes as exceptions. This makes them all the
+// latter.
+void check(fe::error_t status) {
+  if (status.is_bad()) fail("{}", status.get_message());
+}
+
+class RankedGraph : public fe::graph::Graph {
+ public:
+  // That of the engine that the heuristics rank first. The frontend tells it only after compiling.
+  Index expected_workspace() {
+    // Despite the name, those that are not barred.
+    fe::EngineConfigList engines = plans.get_barred_engine_configs();
+    Index bytes = 0;
+    check(fe::detail::get_workspace_size(engines.at(0), bytes));
+    return bytes + get_fe_workspace_size_subtree();
+  }
+};
 
 // Spells an AttentionGraph out for the frontend.
 class GraphWriter {
@@ -50,8 +72,10 @@ class GraphWriter {
   template <class Options>
   Options common_options() {
     Options options;
+    const bool square = wanted_.shapes.at(Role::q).sizes[2] == wanted_.shapes.at(Role::k).sizes[2];
     options.set_attn_scale(wanted_.scale)
-        .set_diagonal_alignment(fe::DiagonalAlignment_t::TOP_LEFT)
+        .set_diagonal_alignment(square ? fe::DiagonalAlignment_t::TOP_LEFT
+                                       : fe::DiagonalAlignment_t::BOTTOM_RIGHT)
         .set_diagonal_band_right_bound(0);
     // It keeps the keys with key + bound > query, which is our window.
     if (wanted_.window > 0) options.set_diagonal_band_left_bound(wanted_.window);
@@ -87,32 +111,33 @@ class GraphWriter {
 
 class Cudnn final : public AttentionLibrary {
  public:
-  Cudnn(cudaStream_t stream, bool deterministic, Index most_workspace)
-      : deterministic_(deterministic), most_workspace_(most_workspace) {
+  explicit Cudnn(const CudnnRequest& request) : request_(request) {
+    if (const std::string& json = request.described_gpu; !json.empty()) {
+      described_gpu_ = std::make_shared<fe::DeviceProperties>();
+      check(described_gpu_->deserialize({json.begin(), json.end()}));
+      return;
+    }
     cudnnHandle_t handle = nullptr;
-    check(cudnnCreate(&handle), "starting");
+    check(cudnnCreate(&handle));
     handle_.reset(handle);
-    check(cudnnSetStream(handle, stream), "taking a stream");
+    check(cudnnSetStream(handle, request.stream));
   }
 
-  int version() const override { return static_cast<int>(cudnnGetVersion()); }
+  int version() const override { return cudnn_version(); }
 
-  Plan build(const AttentionGraph& wanted) override {
-    auto graph = std::make_unique<fe::graph::Graph>();
-    GraphWriter writer(wanted, *graph);
-    if (wanted.backward()) {
-      writer.write_backward(deterministic_);
-    } else {
-      writer.write_forward();
-    }
-    Plan plan;
-    fe::error_t status = graph->build(handle_.get(), {fe::HeurMode_t::A});
-    if (status.is_good()) status = graph->get_workspace_size(plan.workspace_bytes);
-    if (status.is_bad()) return {.refusal = "it says: " + status.get_message()};
-    // The deterministic backward pass may store all the scores.
-    if (plan.workspace_bytes > most_workspace_) return {.refusal = "it needs too much workspace"};
-    graphs_[wanted] = std::move(graph);
-    return plan;
+  Answer inspect(const AttentionGraph& wanted) override {
+    return answer([&] { return graph_for(wanted).expected_workspace(); });
+  }
+
+  Answer build(const AttentionGraph& wanted) override {
+    return answer([&] {
+      RankedGraph& graph = graph_for(wanted);
+      if (!built_.contains(wanted)) check(graph.build_plans());
+      built_.insert(wanted);
+      Index bytes = 0;
+      check(graph.get_workspace_size(bytes));
+      return bytes;
+    });
   }
 
   void attend(const AttentionCall& call, void* workspace) override {
@@ -125,17 +150,44 @@ class Cudnn final : public AttentionLibrary {
   }
 
  private:
-  bool deterministic_;
-  Index most_workspace_;
+  static Answer answer(const std::function<Index()>& workspace_bytes) {
+    try {
+      return {.workspace_bytes = workspace_bytes()};
+    } catch (const std::exception& error) {
+      return {.refusal = fmt::format("it says: {}", error.what())};
+    }
+  }
+
+  // Validated, with its engines ranked.
+  RankedGraph& graph_for(const AttentionGraph& wanted) {
+    if (const auto found = graphs_.find(wanted); found != graphs_.end()) return *found->second;
+    auto graph = std::make_unique<RankedGraph>();
+    graph->set_sm_version(request_.sm_version).set_device_properties(described_gpu_);
+    GraphWriter writer(wanted, *graph);
+    if (wanted.backward()) {
+      writer.write_backward(request_.deterministic);
+    } else {
+      writer.write_forward();
+    }
+    check(graph->validate());
+    check(graph->build_operation_graph(handle_.get()));
+    check(graph->create_execution_plans({fe::HeurMode_t::A}));
+    check(graph->check_support());
+    return *(graphs_[wanted] = std::move(graph));
+  }
+
+  CudnnRequest request_;
+  std::shared_ptr<fe::DeviceProperties> described_gpu_;
   Owned<cudnnHandle_t, cudnnDestroy> handle_;
-  std::map<AttentionGraph, std::unique_ptr<fe::graph::Graph>> graphs_;
+  std::map<AttentionGraph, std::unique_ptr<RankedGraph>> graphs_;
+  std::set<AttentionGraph> built_;
 };
 
-}  // namespace
-
-std::unique_ptr<AttentionLibrary> open_cudnn(cudaStream_t stream, bool deterministic,
-                                             Index most_workspace) {
-  return std::make_unique<Cudnn>(stream, deterministic, most_workspace);
+std::unique_ptr<AttentionLibrary> open_cudnn(const CudnnRequest& request) {
+  return std::make_unique<Cudnn>(request);
 }
 
+}  // namespace
 }  // namespace plait::cuda
+
+const plait::cuda::CudnnModule plait_cudnn = {plait::cuda::cudnn_version, plait::cuda::open_cudnn};

@@ -32,6 +32,8 @@ class Link {
 class Gpu : public std::enable_shared_from_this<Gpu> {
  public:
   cudaStream_t compute() const { return compute_.get(); }
+  // For links that must take turns.
+  cudaStream_t shared_link_stream() const { return shared_link_stream_.get(); }
 
   std::shared_ptr<void> allocate(Index bytes);
   std::shared_ptr<void> allocate_host(Index bytes);
@@ -48,6 +50,7 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
   bool drains_soon() const noexcept;
 
   OwnedStream compute_ = make_stream(/*urgent=*/false);
+  OwnedStream shared_link_stream_ = make_stream(/*urgent=*/true);
   Index allocated_bytes_ = 0;
   Index peak_bytes_ = 0;
 };

@@ -1,6 +1,8 @@
 #include "kernels/cuda/runtime/gpu_queue.h"
 
 #include "kernels/cuda/dispatch.h"
+#include "kernels/cuda/runtime/parts.h"
+#include "kernels/cuda/sliced_attention.h"
 
 namespace plait::cuda {
 
@@ -15,7 +17,7 @@ void GpuQueue::pass(const Kernel& kernel, bool launching) {
 }
 
 void GpuQueue::note(const std::string& message) {
-  if (talks_ && notes_.insert(message).second) fmt::print(stderr, "note: {}\n", message);
+  if (talks_ && notes_.insert(message).second) note_fall_back(message);
 }
 
 std::vector<std::shared_ptr<void>> GpuQueue::scratch_memory() const {
@@ -64,11 +66,10 @@ bool GpuQueue::multiply(const GemmCall& call) {
 }
 
 bool GpuQueue::can_attend(const AttentionCall& call) {
-  if (!attention_) return false;
+  if (attention_ == nullptr) return false;
   auto found = attention_plans_.find(call.graph);
   if (found == attention_plans_.end()) {
-    AttentionLibrary::Plan plan = {.refusal = known_fault(call.graph, attention_->version())};
-    if (plan.refusal.empty()) plan = attention_->build(call.graph);
+    AttentionPlan plan = build_attention(*attention_, call.graph, most_workspace_);
     found = attention_plans_.emplace(call.graph, std::move(plan)).first;
     if (const std::string& refusal = found->second.refusal; !refusal.empty()) {
       note(fmt::format("Plait's own kernel does attention's {} pass. cuDNN does not, as {}",
@@ -79,8 +80,11 @@ bool GpuQueue::can_attend(const AttentionCall& call) {
 }
 
 void GpuQueue::attend(const AttentionCall& call) {
-  void* workspace = reserve(attention_plans_.at(call.graph).workspace_bytes);
-  if (launching_) attention_->attend(call, workspace);
+  const AttentionPlan& plan = attention_plans_.at(call.graph);
+  void* workspace = reserve(plan.workspace_bytes);
+  attend_in_slices(*this, call, plan.slices, [&](const AttentionCall& slice) {
+    if (launching_) attention_->attend(slice, workspace);
+  });
 }
 
 }  // namespace plait::cuda

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "core/kernel.h"
+#include "kernels/cuda/calls/attention_plan.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/runtime/blas.h"
-#include "kernels/cuda/runtime/cudnn_attention.h"
 
 namespace plait::cuda {
 
@@ -14,9 +14,15 @@ namespace plait::cuda {
 // short of the GPU, so whatever a launch needs has by then been loaded, chosen and allocated.
 class GpuQueue final : public Queue {
  public:
-  // `attention` may be null. If `talks`, what a library declines is noted on standard error.
-  GpuQueue(Gpu& gpu, const Chip& chip, std::unique_ptr<AttentionLibrary> attention, bool talks)
-      : gpu_(gpu), chip_(chip), talks_(talks), blas_(gpu), attention_(std::move(attention)) {}
+  // If `talks`, what a library declines is noted on standard error.
+  GpuQueue(Gpu& gpu, const Chip& chip, bool talks)
+      : gpu_(gpu), chip_(chip), talks_(talks), blas_(gpu) {}
+
+  // Before any kernel is prepared. The library may be null.
+  void use_for_attention(AttentionLibrary* library, Index most_workspace) {
+    attention_ = library;
+    most_workspace_ = most_workspace;
+  }
 
   void prepare(const Kernel& kernel) { pass(kernel, /*launching=*/false); }
   void launch(const Kernel& kernel) { pass(kernel, /*launching=*/true); }
@@ -43,8 +49,9 @@ class GpuQueue final : public Queue {
   Chip chip_;
   bool talks_;
   Blas blas_;
-  std::unique_ptr<AttentionLibrary> attention_;
-  std::map<AttentionGraph, AttentionLibrary::Plan> attention_plans_;
+  AttentionLibrary* attention_ = nullptr;
+  Index most_workspace_ = 0;
+  std::map<AttentionGraph, AttentionPlan> attention_plans_;
   std::set<const void*> loaded_;
   std::set<std::string> notes_;
   std::vector<Scratch> scratch_;  // Each kernel's nth request gets the nth.

@@ -1,11 +1,14 @@
-#include "kernels/cuda/runtime/nccl_communicator.h"
+// The module libplait-nccl.so.
 
 #include <cstring>
+#include <exception>
 #include <utility>
 
 #include <nccl.h>
 
 #include "kernels/cuda/calls/nccl_call.h"
+#include "kernels/cuda/calls/nccl_settings.h"
+#include "kernels/cuda/runtime/modules.h"
 
 namespace plait::cuda {
 namespace {
@@ -17,6 +20,12 @@ void check_nccl(ncclResult_t status, std::string_view doing) {
       "NCCL failed in {}: {}. {} NCCL_DEBUG=INFO says more, and PLAIT_CUDA_DISABLE=nccl does "
       "without it.",
       doing, ncclGetErrorString(status), ncclGetLastError(nullptr));
+}
+
+int nccl_version() {
+  int version = 0;
+  check_nccl(ncclGetVersion(&version), "telling its version");
+  return version;
 }
 
 ncclDataType_t nccl_type(DType type) {
@@ -45,18 +54,21 @@ ncclResult_t issue(const NcclCall& c, ncclComm_t comm, cudaStream_t stream) {
   }
 }
 
-// Transfers run in order on one stream of their own. That is safe because all ranks start them in
-// an order that would finish even if each one blocked.
+// All ranks start their transfers, over all their communicators, in an order that would finish even
+// if each one blocked. The GPU must launch them in that order. Where NCCL sees to it, each
+// communicator has a stream of its own, and they overlap. Otherwise all share one.
 class NcclCommunicator final : public Communicator, public Link {
  public:
   NcclCommunicator(std::shared_ptr<Gpu> gpu, ProcessGroup& group)
       : gpu_(std::move(gpu)), group_(group) {
+    if (nccl_orders_launches(nccl_version())) own_stream_ = make_stream(/*urgent=*/true);
     gpu_->links.push_back(this);
   }
 
   ~NcclCommunicator() override {
     gpu_->abort_links_if_failing();
     release_graphs();
+    if (comm_ != nullptr && std::uncaught_exceptions() == 0) finalize();
     abort();
     std::erase(gpu_->links, this);
   }
@@ -84,13 +96,13 @@ class NcclCommunicator final : public Communicator, public Link {
       graphs_.push_back(gpu_->capturing);
     }
     check(cudaEventRecord(inputs_ready_.get(), gpu_->compute()), "starting a transfer");
-    check(cudaStreamWaitEvent(stream_.get(), inputs_ready_.get(), 0), "starting a transfer");
+    check(cudaStreamWaitEvent(stream(), inputs_ready_.get(), 0), "starting a transfer");
 
     check_nccl(ncclGroupStart(), name);
     ncclResult_t status = ncclSuccess;
     for (const NcclCall& call : nccl_calls(transfer, rank(), size())) {
       if (status == ncclSuccess || status == ncclInProgress) {
-        status = issue(call, comm_, stream_.get());
+        status = issue(call, comm_, stream());
       }
     }
     const ncclResult_t ended = ncclGroupEnd();  // Even after a failure.
@@ -100,7 +112,7 @@ class NcclCommunicator final : public Communicator, public Link {
     settle(name);
 
     const Ticket ticket = take_ticket();
-    check(cudaEventRecord(event_of(ticket), stream_.get()), "starting a transfer");
+    check(cudaEventRecord(event_of(ticket), stream()), "starting a transfer");
     return ticket;
   }
 
@@ -121,7 +133,21 @@ class NcclCommunicator final : public Communicator, public Link {
     group_.wait_until([&] { return state(doing) == ncclSuccess; }, doing);
   }
 
-  cudaStream_t stream() const override { return stream_.get(); }
+  // Unlike an abort, this lets sends that are still in flight arrive. If it fails, the link is left
+  // to be aborted: a rank that misses something reports that itself.
+  void finalize() noexcept {
+    try {
+      check_nccl(ncclCommFinalize(comm_), "closing");
+      settle("closing the GPUs' connections");
+      Release<ncclCommDestroy>()(std::exchange(comm_, nullptr));
+    } catch (const RunError& error) {
+      fmt::print(stderr, "Warning: {}\n", error.what());
+    }
+  }
+
+  cudaStream_t stream() const override {
+    return own_stream_ ? own_stream_.get() : gpu_->shared_link_stream();
+  }
 
   void check_health() override {
     if (comm_ != nullptr) state("a transfer");
@@ -152,14 +178,12 @@ class NcclCommunicator final : public Communicator, public Link {
   std::shared_ptr<Gpu> gpu_;
   ProcessGroup& group_;
   ncclComm_t comm_ = nullptr;
-  OwnedStream stream_ = make_stream(/*urgent=*/true);
+  OwnedStream own_stream_;
   OwnedEvent inputs_ready_ = make_event();
   std::vector<OwnedEvent> done_;  // By ticket.
   std::vector<Ticket> free_tickets_;
   std::vector<std::weak_ptr<Graph>> graphs_;
 };
-
-}  // namespace
 
 std::unique_ptr<Communicator> connect_nccl(std::shared_ptr<Gpu> gpu, ProcessGroup& group) {
   auto communicator = std::make_unique<NcclCommunicator>(std::move(gpu), group);
@@ -167,4 +191,7 @@ std::unique_ptr<Communicator> connect_nccl(std::shared_ptr<Gpu> gpu, ProcessGrou
   return communicator;
 }
 
+}  // namespace
 }  // namespace plait::cuda
+
+const plait::cuda::NcclModule plait_nccl = {plait::cuda::nccl_version, plait::cuda::connect_nccl};

@@ -114,12 +114,13 @@ class Attention {
 
   void run_query() {
     const Index features = size(Role::q, 3);
-    const Index first = graph_.window == 0 ? 0 : std::max<Index>(0, query_ - graph_.window + 1);
+    const Index last = query_ + size(Role::k, 2) - size(Role::q, 2);
+    const Index first = graph_.window == 0 ? 0 : std::max<Index>(0, last - graph_.window + 1);
     const auto score = [&](Index key) { return graph_.scale * dot(Role::q, Role::k, key); };
     const auto own = [&](Role role, Index f) { return at(role, head_, query_, f); };
     const bool backward = graph_.backward();
     const double normalizer = backward ? own(Role::statistics, 0).get()
-                                       : std::log(sum_over(query_ + 1 - first, [&](Index i) {
+                                       : std::log(sum_over(last + 1 - first, [&](Index i) {
                                            return std::exp(score(first + i));
                                          }));
     const double delta = sum_over(backward ? features : 0, [&](Index f) {
@@ -127,7 +128,7 @@ class Attention {
     });
 
     std::vector<double> result(features);
-    for (Index key = first; key <= query_; ++key) {
+    for (Index key = first; key <= last; ++key) {
       const double p = std::exp(score(key) - normalizer), kept = dropout_factor(key);
       const double weight =
           backward ? graph_.scale * p * (kept * dot(Role::out_gradient, Role::v, key) - delta)

@@ -1,12 +1,15 @@
 // What the plug-in must do on a GPU, through the device's interface alone. Without a GPU these
 // tests skip. They also run against the mock libraries, which shows that the tests are sound.
 
+#include <cmath>
+
 #include <gmock/gmock.h>
 
 #include "core/error.h"
-#include "kernels/check/builder.h"
+#include "kernels/check/check.h"
 #include "kernels/registry.h"
 #include "parallel/ranks/connect.h"
+#include "tests/cuda/gpu/attention_cases.h"
 #include "tests/cuda/gpu/workbench.h"
 
 namespace plait::testing {
@@ -20,10 +23,18 @@ class Gpu : public ::testing::Test {
  protected:
   void SetUp() override {
     try {
-      device = open_device("cuda", {world().local_rank(), world().local_ranks()});
+      open(/*deterministic=*/true);
     } catch (const InputError& error) {
       GTEST_SKIP() << error.what();
     }
+  }
+
+  void open(bool deterministic) {
+    bench.reset();
+    device = open_device("cuda", {.local_rank = world().local_rank(),
+                                  .local_ranks = world().local_ranks(),
+                                  .deterministic = deterministic});
+    device->join(world().group());
     bench.emplace(*device);
   }
 
@@ -47,41 +58,50 @@ class Gpu : public ::testing::Test {
 TEST_F(Gpu, MatrixProductsAgreeWithTheReference) { expect_agreement(true); }
 TEST_F(Gpu, OtherKernelsAgreeWithTheReference) { expect_agreement(false); }
 
-// As in training, where cuDNN takes other paths than on the shared cases' odd lengths.
-TEST_F(Gpu, PackedAttentionOfWholeTilesAgreesAndRepeatsExactly) {
-  std::vector<KernelCase> cases;
-  check::CaseBuilder b(cases, DType::bf16, check::Placement::dense, /*seed=*/0);
-  const auto add = [&](const char* name, const kernel::HeadLayout& layout, int window) {
-    const Index rows = Index{layout.samples} * layout.queries;
-    const Index q_end = Index{layout.heads} * layout.head_size;
-    const Index k_end = q_end + Index{layout.key_value_heads()} * layout.head_size;
-    const Range q = {0, q_end}, k = {q_end, k_end}, v = k.shifted(k.size());
-    const auto forward = [&] {
-      const Tensor x = b.input(rows, v.end, 2);
-      return kernel::FlashAttention{
-          layout,
-          {.scale = 0.1F, .visibility = {.window = window}},
-          x.slice_columns(q),
-          x.slice_columns(k),
-          x.slice_columns(v),
-          b.output(rows, q.end),
-          b.contiguous(DType::f32, Index{layout.samples} * layout.heads, layout.queries)};
-    };
-    b.add_rounding(name, forward());
-    const kernel::FlashAttention before = forward();
-    b.run_before(before);
-    const Tensor dx = b.output(rows, v.end);
-    b.add_rounding(name,
-                   kernel::FlashAttentionBackward{before, b.input(rows, q.end), dx.slice_columns(q),
-                                                  dx.slice_columns(k), dx.slice_columns(v)});
-  };
-  add("causal", {.samples = 2, .queries = 384, .keys = 384, .heads = 2, .head_size = 64}, 0);
-  add("grouped,window",
-      {.samples = 1, .queries = 256, .keys = 256, .heads = 4, .head_size = 128, .group = 2}, 100);
-  for (KernelCase& test : cases) {
-    EXPECT_EQ(check_case(*device, test).failure, "");
-    EXPECT_TRUE(run_case(*device, test) == run_case(*device, test)) << test.name;
+// Shapes as in training, where cuDNN takes other paths than on the shared cases' odd lengths.
+class GpuAttention : public Gpu {
+ protected:
+  static std::vector<KernelCase> training_cases(float dropout = 0) {
+    auto cases = packed_attention_cases("causal", {2, 384, 384, 2, 64}, /*window=*/0, dropout);
+    const kernel::HeadLayout grouped = {1, 256, 256, 4, 128, 0, /*group=*/2};
+    std::ranges::move(packed_attention_cases("grouped,window", grouped, /*window=*/100, dropout),
+                      std::back_inserter(cases));
+    return cases;
   }
+
+  void expect_agreement_and_repetition(std::vector<KernelCase> cases) {
+    for (KernelCase& test : cases) {
+      EXPECT_EQ(check_case(*device, test).failure, "");
+      EXPECT_TRUE(run_case(*device, test) == run_case(*device, test)) << test.name;
+    }
+  }
+};
+
+TEST_F(GpuAttention, AgreesAndRepeatsExactly) { expect_agreement_and_repetition(training_cases()); }
+
+// Only our own kernel draws these masks.
+TEST_F(GpuAttention, WithGlobalDropoutAgreesAndRepeatsExactly) {
+  expect_agreement_and_repetition(training_cases(/*dropout=*/0.1));
+}
+
+TEST_F(GpuAttention, AgreesWithoutDeterminism) {
+  open(/*deterministic=*/false);
+  for (KernelCase& test : training_cases()) EXPECT_EQ(check_case(*device, test).failure, "");
+}
+
+TEST_F(GpuAttention, PerRankDropoutIsSound) {
+  for (const bool deterministic : {true, false}) {
+    open(deterministic);
+    expect_sound_dropout(*device, {2, 128, 128, 4, 128, 0, /*group=*/2});
+  }
+}
+
+// With determinism, one whole head would need 8 GiB.
+TEST_F(GpuAttention, SlicesOfALongSequenceAgreeWithTheWhole) {
+  constexpr int tokens = 65536;
+  const std::vector<float> sliced = attention_gradients(*device, tokens);
+  open(/*deterministic=*/false);
+  expect_same_gradients(sliced, attention_gradients(*device, tokens));
 }
 
 TEST_F(Gpu, IndexesPastFourBillionElements) {

@@ -3,11 +3,8 @@
 
 #include "tests/cuda/emulator/libraries.h"
 
-#include <cstring>
-
 #include <cublasLt.h>
 
-#include "kernels/cuda/runtime/cudnn_attention.h"
 #include "tests/cuda/emulator/machine.h"
 #include "tests/cuda/mock/mock_cuda.h"
 
@@ -55,39 +52,7 @@ void read_operation(cublasLtMatmulDesc_t operation, GemmCall& call) {
   }
 }
 
-class MockCudnn final : public AttentionLibrary {
- public:
-  explicit MockCudnn(cudaStream_t stream) : stream_(stream) {}
-
-  int version() const override { return mock::knobs().cudnn_version; }
-
-  Plan build(const AttentionGraph& graph) override {
-    if (graph.backward() && graph.shapes.at(Role::q).sizes[3] > 128) {
-      return {.refusal = "its heads are too wide"};
-    }
-    return {.workspace_bytes = workspace_bytes};
-  }
-
-  void attend(const AttentionCall& call, void* workspace) override {
-    ++mock::knobs().cudnn_calls;
-    mock::enqueue(stream_, [=] {
-      std::memset(workspace, 0xff, workspace_bytes);
-      emulator::attend_as_cudnn(call);
-    });
-  }
-
- private:
-  static constexpr Index workspace_bytes = 1000;
-  cudaStream_t stream_;
-};
-
 }  // namespace
-
-std::unique_ptr<AttentionLibrary> open_cudnn(cudaStream_t stream, bool /*deterministic*/,
-                                             Index /*most_workspace*/) {
-  return std::make_unique<MockCudnn>(stream);
-}
-
 }  // namespace plait::cuda
 
 using namespace plait::cuda;

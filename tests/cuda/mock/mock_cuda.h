@@ -6,6 +6,8 @@
 
 #include <functional>
 #include <memory>
+#include <set>
+#include <string>
 
 #include <cuda_runtime_api.h>
 
@@ -16,10 +18,15 @@ namespace plait::cuda::mock {
 // What tests choose and observe. There is one per process, as there is one CUDA runtime.
 struct Knobs {
   int gpus = 8;
+  int first_gpu = 0;  // Of the host's, the first that this process is shown.
   int major = 9;
   Index memory = Index{8} << 30;
+  std::string missing;  // A module that does not load.
   int cudnn_version = 91900;
+  bool cudnn_starts = true;
+  Index cudnn_bytes_per_score = 2;
   bool cublas_has_algorithms = true;
+  int nccl_version = 22809;
   bool nccl_broken = false;  // Communicators report an asynchronous error.
   bool nccl_stuck = false;   // Nothing ends until a communicator is aborted.
 
@@ -28,11 +35,25 @@ struct Knobs {
   int loads = 0;  // Of kernels' code.
   int cudnn_calls = 0;
   int nccl_aborts = 0;
+  int nccl_finalized = 0;
+  int nccl_registrations = 0;  // Of transfers' buffers.
+  std::set<cudaStream_t> nccl_streams;
 };
+// A whole program sets two of them through PLAIT_MOCK_GPUS and PLAIT_MOCK_MISSING.
 Knobs& knobs();
 
 // For the libraries' stand-ins. Work in one chain runs in the order given, whatever its streams.
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work, bool chained = false);
+// The end of the work that is now on a stream.
+struct Point {
+  int stream = 0;
+  int count = 0;
+};
+Point end_of(cudaStream_t stream);
+// Whether the stream's next work is sure to come after `point`, through events or the host's waits.
+bool follows(cudaStream_t stream, const Point& point);
+// Runs all queued work.
+void drain();
 // The graph that is being captured, if any. It expires once nothing can replay it.
 std::weak_ptr<void> current_capture();
 

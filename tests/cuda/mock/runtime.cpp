@@ -17,15 +17,19 @@ constexpr int most_shared_bytes = 99 << 10;
 
 using Calls = std::vector<std::function<void()>>;
 
-// How much of each stream's captured work lies before some point.
-using Progress = std::map<cudaStream_t, int>;
+// How much of each stream's work lies before some point.
+using Progress = std::map<Stream, int>;
+
+void merge(Progress& into, const Progress& other) {
+  for (const auto& [stream, count] : other) into[stream] = std::max(into[stream], count);
+}
 
 // Streams join a capture by waiting for one of its events, and the first must wait for them all.
 struct Capture {
   cudaStream_t origin;
   std::shared_ptr<Calls> calls = std::make_shared<Calls>();
-  std::map<cudaStream_t, Progress> streams;
-  std::map<cudaEvent_t, Progress> events;
+  std::set<cudaStream_t> streams;
+  std::set<cudaEvent_t> events;
 };
 
 struct Runtime {
@@ -35,6 +39,7 @@ struct Runtime {
   std::map<void*, Index> allocations;
   Index allocated = 0;
   std::map<const void*, int> shared_limits;
+  Progress seen_by_host;
   std::optional<Capture> capture;
   std::set<cudaEvent_t> captured_events;  // Last recorded in a capture, so not yet in real time.
 };
@@ -56,9 +61,16 @@ void now_or_in_replay(cudaStream_t stream, std::function<void()> call) {
 }  // namespace
 
 Knobs& knobs() {
-  static Knobs instance;
+  static Knobs instance = [] {
+    Knobs chosen;
+    if (const char* gpus = std::getenv("PLAIT_MOCK_GPUS")) chosen.gpus = std::stoi(gpus);
+    if (const char* missing = std::getenv("PLAIT_MOCK_MISSING")) chosen.missing = missing;
+    return chosen;
+  }();
   return instance;
 }
+
+void drain() { runtime().streams.drain(); }
 
 std::weak_ptr<void> current_capture() {
   return runtime().capture ? runtime().capture->calls : nullptr;
@@ -74,19 +86,30 @@ using namespace plait::cuda::mock;
 
 struct CUstream_st {
   Stream id;
+  Progress after;
 };
 struct CUevent_st {
   Event id;
+  Progress after;
 };
 struct CUgraph_st {
   std::shared_ptr<Calls> calls;
 };
 struct CUgraphExec_st : CUgraph_st {};
 
+Point mock::end_of(cudaStream_t stream) {
+  return {static_cast<int>(stream->id), stream->after[stream->id]};
+}
+
+bool mock::follows(cudaStream_t stream, const Point& point) {
+  const auto other = static_cast<Stream>(point.stream);
+  return std::max(stream->after[other], runtime().seen_by_host[other]) >= point.count;
+}
+
 cudaError_t mock::enqueue(cudaStream_t stream, std::function<void()> work, bool chained) {
   // On a GPU this would run once, now, and be missing from every replay.
   if (runtime().capture && !is_capturing(stream)) emulator::fault("work escaped a capture");
-  if (is_capturing(stream)) ++runtime().capture->streams[stream][stream];
+  ++stream->after[stream->id];
   now_or_in_replay(stream, [id = stream->id, work = std::move(work), chained] {
     if (chained) runtime().streams.wait(id, runtime().chain);
     runtime().streams.enqueue(id, work);
@@ -112,7 +135,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {.name = "mock GPU", .uuid = {{static_cast<char>(device)}}};
+  *properties = {.name = "mock GPU", .uuid = {{static_cast<char>(knobs().first_gpu + device)}}};
   properties->major = knobs().major;
   properties->totalGlobalMem = knobs().memory;
   properties->multiProcessorCount = 1;
@@ -145,7 +168,7 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
 
 cudaError_t cudaFree(void* memory) {
   if (knobs().nccl_stuck) emulator::fault("cudaFree would wait for ever for a transfer");
-  runtime().streams.drain();
+  drain();
   runtime().allocated -= runtime().allocations.extract(memory).mapped();
   std::free(memory);
   return cudaSuccess;
@@ -185,8 +208,9 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   if (runtime().capture) return cudaErrorStreamCaptureUnsupported;
-  return !knobs().nccl_stuck && runtime().streams.idle(stream->id) ? cudaSuccess
-                                                                   : cudaErrorNotReady;
+  if (knobs().nccl_stuck || !runtime().streams.idle(stream->id)) return cudaErrorNotReady;
+  merge(runtime().seen_by_host, stream->after);
+  return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
@@ -204,8 +228,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   runtime().captured_events.erase(event);
   if (is_capturing(stream)) {
     runtime().captured_events.insert(event);
-    runtime().capture->events[event] = runtime().capture->streams[stream];
+    runtime().capture->events.insert(event);
   }
+  event->after = stream->after;
   now_or_in_replay(stream, [e = event->id, s = stream->id] { runtime().streams.record(e, s); });
   return cudaSuccess;
 }
@@ -213,14 +238,13 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   auto& capture = runtime().capture;
   if (capture && capture->events.contains(event)) {
-    Progress& known = capture->streams[stream];
-    for (const auto& [other, count] : capture->events[event])
-      known[other] = std::max(known[other], count);
+    capture->streams.insert(stream);
   } else if (is_capturing(stream)) {
     return cudaErrorStreamCaptureIsolation;
   } else if (runtime().captured_events.contains(event)) {
     return cudaErrorInvalidValue;
   }
+  merge(stream->after, event->after);
   now_or_in_replay(stream, [e = event->id, s = stream->id] { runtime().streams.wait(s, e); });
   return cudaSuccess;
 }
@@ -248,16 +272,16 @@ cudaError_t cudaLaunchKernel(const void* entry, dim3 blocks, dim3 threads, void*
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   if (runtime().capture) return cudaErrorIllegalState;
-  runtime().capture = {.origin = stream, .streams = {{stream, {}}}};
+  runtime().capture = {.origin = stream, .streams = {stream}};
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
-  Capture capture = *std::exchange(runtime().capture, std::nullopt);
+  const Capture capture = *std::exchange(runtime().capture, std::nullopt);
   *graph = nullptr;
   if (stream != capture.origin) return cudaErrorStreamCaptureUnmatched;
-  for (auto& [other, known] : capture.streams) {
-    if (capture.streams[stream][other] < known[other]) return cudaErrorStreamCaptureUnjoined;
+  for (cudaStream_t other : capture.streams) {
+    if (stream->after[other->id] < other->after[other->id]) return cudaErrorStreamCaptureUnjoined;
   }
   *graph = new CUgraph_st{capture.calls};
   return cudaSuccess;

@@ -1,36 +1,23 @@
 // The plug-in's host code, in situations that only the mock libraries can bring about.
 
-#include <cstdlib>
-
 #include "kernels/check/check.h"
-#include "kernels/cuda/runtime/cuda_device.h"
-#include "tests/cuda/gpu/workbench.h"
-#include "tests/cuda/mock/mock_cuda.h"
-#include "tests/support/errors.h"
+#include "tests/cuda/runtime/mock_test.h"
 
 namespace plait::cuda {
 namespace {
 
-using mock::knobs;
 using plait::testing::refuses;
-using plait::testing::Workbench;
-using plait::testing::world;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-auto fails(const char* part) { return ::testing::ThrowsMessage<RunError>(HasSubstr(part)); }
-float ones(Index /*i*/) { return 1; }
-
-class Runtime : public ::testing::Test {
+class Runtime : public MockTest {
  protected:
-  Runtime() {
-    knobs() = {};
-    unsetenv("PLAIT_CUDA_DISABLE");
-    unsetenv("CUDA_VISIBLE_DEVICES");
-  }
-
-  static std::unique_ptr<Device> open() {
-    return open_cuda_device({world().rank(), world().size()});
+  // Collective. The device's description, and on rank 0 what it says as it opens.
+  static std::pair<std::string, std::string> description_and_notes() {
+    ::testing::internal::CaptureStderr();
+    const std::string description = open()->capabilities().description;
+    const std::string notes = ::testing::internal::GetCapturedStderr();
+    return {description, world().group().exchange(notes).front()};
   }
 };
 
@@ -41,18 +28,30 @@ TEST_F(Runtime, MissingOrOldGpuIsRefused) {
   EXPECT_THAT(open, refuses("no GPU", "no CUDA-capable device"));
 }
 
-TEST_F(Runtime, LocalRanksAreDealtToGpusAndShareTheirMemory) {
+TEST_F(Runtime, LocalRanksAreDealtToGpus) {
   knobs().gpus = 2;
-  const Index alone = open_cuda_device({1, 3})->available_memory();
+  open_cuda_device({1, 3});
   EXPECT_EQ(knobs().current_gpu, 1);
-  const Index shared = open_cuda_device({2, 3})->available_memory();
+  open_cuda_device({2, 3});
   EXPECT_EQ(knobs().current_gpu, 0);
-  EXPECT_GT(alone, knobs().memory * 3 / 4);
-  EXPECT_LT(shared, knobs().memory / 2);
-  // As under Slurm, where each rank is shown one GPU.
-  knobs().gpus = 1;
-  setenv("CUDA_VISIBLE_DEVICES", "5", 1);
-  EXPECT_EQ(open_cuda_device({5, 8})->available_memory(), alone);
+}
+
+TEST_F(Runtime, RanksShareMemoryAndStageTransfersOnlyIfTheirGpuIsTheSame) {
+  const auto shares = [](int visible, int first_visible, int local_rank) {
+    knobs() = {.gpus = visible, .first_gpu = first_visible};
+    const auto device = open_cuda_device({local_rank, /*local_ranks=*/4});
+    device->join(world().group());
+    const bool staged = device->connect(world().group()) == nullptr;
+    EXPECT_EQ(device->available_memory() < knobs().memory / 2, staged);
+    return staged;
+  };
+  const int rank = world().rank();
+  // Slurm shows each task GPUs of its own, one or two, numbered from 0.
+  EXPECT_FALSE(shares(1, rank, rank));
+  EXPECT_FALSE(shares(2, 2 * rank, 2 * rank));
+  // CUDA_VISIBLE_DEVICES names the same GPU, or the same two, for all.
+  EXPECT_TRUE(shares(1, 5, rank));
+  EXPECT_TRUE(shares(2, 0, 2 * rank));
 }
 
 TEST_F(Runtime, FullMemoryIsRefusedAndThePeakOutlastsAFree) {
@@ -115,55 +114,42 @@ TEST_F(Runtime, PartsCanBeTurnedOff) {
   EXPECT_THAT(open, fails("'cudn'"));
 }
 
-TEST_F(Runtime, AllRanksStageIfAnyTwoShareAGpuOrOneLacksNccl) {
-  EXPECT_NE(open()->connect(world().group()), nullptr);
-  EXPECT_EQ(open_cuda_device({})->connect(world().group()), nullptr);
-  if (world().rank() == 1) setenv("PLAIT_CUDA_DISABLE", "nccl", 1);
+TEST_F(Runtime, WhatOneRankTurnsOffIsOffForAllWithoutANote) {
+  if (world().rank() == 1) setenv("PLAIT_CUDA_DISABLE", "cudnn,nccl,graphs", 1);
+  const auto [description, notes] = description_and_notes();
+  EXPECT_THAT(description, Not(HasSubstr("cuDNN")));
+  EXPECT_EQ(notes, "");
+  EXPECT_EQ(open()->connect(world().group()), nullptr);
+  EXPECT_FALSE(open()->capture([] { FAIL(); }));
+}
+
+TEST_F(Runtime, CudnnMissingOnOneRankCostsAllRanksOnlyCudnn) {
+  if (world().rank() == 1) knobs().missing = "cudnn";
+  const auto [description, notes] = description_and_notes();
+  EXPECT_THAT(description, HasSubstr("attention by Plait's tensor-core kernel; transfers by NCCL"));
+  EXPECT_THAT(notes, ::testing::ContainsRegex("^Fall-back: .*cuDNN.*rank 1.*libcudnn.so"));
+}
+
+TEST_F(Runtime, NcclMissingOnOneRankCostsAllRanksOnlyNccl) {
+  if (world().rank() == 1) knobs().missing = "nccl";
+  const auto [description, notes] = description_and_notes();
+  EXPECT_THAT(description, ::testing::ContainsRegex("cuDNN 9.19.0.*transfers by the host"));
+  EXPECT_THAT(notes, ::testing::ContainsRegex("^Fall-back: .*NCCL.*rank 1.*libnccl.so"));
   EXPECT_EQ(open()->connect(world().group()), nullptr);
 }
 
-TEST_F(Runtime, AsynchronousErrorSurfacesWhereTheHostWaits) {
-  const auto device = open();
-  const auto link = device->connect(world().group());
-  EXPECT_NO_THROW(device->idle(Stream::compute));
-  knobs().nccl_broken = true;
-  EXPECT_THAT([&] { device->idle(Stream::compute); }, fails("remote process exited"));
-}
-
-TEST_F(Runtime, FailingRunAbortsStuckTransfersBeforeItFreesMemory) {
-  const auto device = open();
-  const auto link = device->connect(world().group());
-  const auto fail_holding_memory = [&] {
-    const auto memory = device->allocate(8);
-    fail("Too late.");
+TEST_F(Runtime, CudnnThatIsKnownToBeBadOrDoesNotStartIsLeftOut) {
+  const auto description = [](const mock::Knobs& chosen) {
+    knobs() = chosen;
+    return description_and_notes().first;
   };
-  EXPECT_THROW(fail_holding_memory(), RunError);
-  EXPECT_EQ(knobs().nccl_aborts, 0);
-  knobs().nccl_stuck = true;
-  EXPECT_THROW(fail_holding_memory(), RunError);
-  EXPECT_EQ(knobs().nccl_aborts, 1);
-}
-
-TEST_F(Runtime, CommunicatorCanCloseBeforeTheGraphThatUsesIt) {
-  const auto device = open();
-  Workbench bench(*device);
-  auto link = device->connect(world().group());
-  const Tensor x = bench.filled(1, 4, ones);
-  const auto replay = device->capture([&] { link->run({Transfer::Kind::all_reduce, x, x}); });
-  link.reset();
-  EXPECT_EQ(knobs().nccl_aborts, 1);
-  EXPECT_THAT(replay, fails("communicator has closed"));
-}
-
-TEST_F(Runtime, FailedCaptureLeavesTheStreamUsable) {
-  const auto device = open();
-  Workbench bench(*device);
-  const auto link = device->connect(world().group());
-  const Tensor x = bench.filled(1, 4, ones);
-  EXPECT_THAT([&] { device->capture([] { fail("Mine."); }); }, fails("Mine."));
-  EXPECT_THAT([&] { device->capture([&] { link->start({Transfer::Kind::all_reduce, x, x}); }); },
-              fails("unjoined"));
-  EXPECT_THAT(bench.read(x), ::testing::Each(1));
+  EXPECT_THAT(description({.cudnn_version = 91000}),
+              HasSubstr("no cuDNN, as it is version 9.10.0"));
+  EXPECT_THAT(description({.cudnn_version = 91001}),
+              HasSubstr("no cuDNN, as it is version 9.10.1"));
+  EXPECT_THAT(description({.cudnn_version = 90100}), HasSubstr("9.2 or later"));
+  EXPECT_THAT(description({.cudnn_starts = false}), HasSubstr("no cuDNN, as it does not start"));
+  EXPECT_THAT(description({.cudnn_version = 91002}), HasSubstr("by cuDNN 9.10.2"));
 }
 
 }  // namespace

@@ -1,0 +1,41 @@
+#pragma once
+
+// The parts that the device can do without: cuDNN, NCCL and CUDA graphs.
+
+#include <memory>
+#include <string>
+
+#include "kernels/cuda/runtime/modules.h"
+
+namespace plait::cuda {
+
+// Says on standard error that a slower way is taken. scripts/gpu-check looks for these lines.
+void note_fall_back(std::string_view message);
+
+class Parts {
+ public:
+  // Loads those that PLAIT_CUDA_DISABLE does not name. One that cannot be had is left out.
+  explicit Parts(const CudnnRequest& cudnn);
+
+  // Collective. Keeps only what every rank has. Ranks that differed would round differently, or
+  // wait for each other: NCCL needs a transfer to be captured by all its ranks or by none.
+  void agree(ProcessGroup& world, const std::string& gpu_uuid);
+
+  AttentionLibrary* cudnn() const { return cudnn_.get(); }  // May be null.
+  const NcclModule* nccl() const { return nccl_; }          // May be null.
+  bool graphs() const { return graphs_; }
+
+  // What does attention and transfers, and what is missing.
+  std::string description() const;
+
+ private:
+  void open_cudnn(const CudnnRequest& request);
+
+  std::unique_ptr<AttentionLibrary> cudnn_;
+  const NcclModule* nccl_ = nullptr;
+  bool graphs_ = true;
+  // Why this rank lacks a library. Empty if it has it, or turned it off.
+  std::string cudnn_trouble_, nccl_trouble_;
+};
+
+}  // namespace plait::cuda
