@@ -12,6 +12,9 @@ PLAIT_BUILD=$1 "$root/scripts/bundle" --no-build "$work/bundle.tar.gz"
 cd "$work"
 tar -xzf bundle.tar.gz
 mv plait-bundle moved
+for library in "$1"/libplait[-_]*.so; do
+  [[ -f moved/build/${library##*/} ]] || die "The bundle lacks ${library##*/}."
+done
 
 env -i PATH=/usr/bin:/bin HOME="$work" LD_DEBUG=libs LD_DEBUG_OUTPUT="$work/loads" \
   moved/bin/mpirun --allow-run-as-root --oversubscribe -n 2 moved/build/plait train \
