@@ -83,7 +83,7 @@ class Contest:
         plait = self.plait(replace(w, layers=layers), "train.profile=true", "train.steps=4")
         with tempfile.TemporaryDirectory() as name:
             output = subprocess.check_output(plait.command(Path(name)), text=True)
-        print(output[output.index("Rank 0, mean of") :], flush=True)
+        print(output[output.index("Rank 0, mean of") : output.index("All ranks")], flush=True)
 
     def pytorch(self, w: Workload) -> list[float]:
         times = self.pytorch_steps(w)

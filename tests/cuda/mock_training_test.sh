@@ -18,8 +18,11 @@ END
 
 set -x
 "$plait" train tiny.yaml train.device=cpu output=gpt2
-on_ranks 4 "${with_mock[@]}" "$plait" parity tiny.yaml train.device=cuda --against gpt2 \
-  parallel.pipeline.size=2 parallel.data.zero=3
+# With a stream for each axis, and with one for all, as before NCCL 2.26.
+for implicit_order in 1 0; do
+  on_ranks 4 "${with_mock[@]}" env NCCL_LAUNCH_ORDER_IMPLICIT=$implicit_order "$plait" parity tiny.yaml \
+    train.device=cuda --against gpt2 parallel.pipeline.size=2 parallel.data.zero=3
+done
 
 llama=(tiny.yaml model.type=llama model.kv_heads=2)
 "$plait" train "${llama[@]}" train.device=cpu output=llama
