@@ -10,7 +10,7 @@
 #include "launcher/parity/rehearsal.h"
 #include "launcher/parity/tolerance.h"
 #include "launcher/run/console.h"
-#include "launcher/run/loss_log.h"
+#include "data/logs/loss_log.h"
 #include "launcher/run/notices.h"
 
 namespace plait {

@@ -7,7 +7,8 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/words.h"
-#include "launcher/run/loss_log.h"
+#include "data/logs/loss_log.h"
+#include "launcher/run/read_metrics.h"
 #include "launcher/run/run_folder.h"
 
 namespace plait {

@@ -7,7 +7,7 @@
 #include <gmock/gmock.h>
 
 #include "data/weights/checkpoint_index.h"
-#include "launcher/run/loss_log.h"
+#include "launcher/run/read_metrics.h"
 
 namespace plait::testing {
 

@@ -1,7 +1,6 @@
 // Loss logs in every format. What is accepted has each step once, in order.
-// Also builds: launcher/run/loss_*.cpp
 
-#include "launcher/run/loss_log.h"
+#include "data/logs/loss_log.h"
 
 #include "tests/fuzz/fuzz.h"
 

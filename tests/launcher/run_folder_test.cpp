@@ -5,7 +5,7 @@
 #include "core/units.h"
 #include "data/json.h"
 #include "launcher/run/console.h"
-#include "launcher/run/loss_log.h"
+#include "launcher/run/read_metrics.h"
 #include "launcher/run/tensorboard.h"
 #include "tests/support/errors.h"
 #include "tests/support/process.h"

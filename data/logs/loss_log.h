@@ -6,9 +6,12 @@
 #include <optional>
 #include <vector>
 
-#include "launcher/run/metrics.h"
+#include "core/range.h"
 
 namespace plait {
+
+constexpr Index max_log_bytes = Index{512} << 20;
+constexpr Index max_log_steps = 5'000'000;
 
 struct LoggedLoss {
   Index step = 0;
@@ -28,8 +31,5 @@ struct LossLog {
 // Reads a run folder, JSON Lines, a CSV or Transformers' trainer_state.json, told apart by content.
 // Refuses what is ambiguous, such as two loss columns or two losses for one step.
 LossLog read_loss_log(const std::filesystem::path& path);
-
-// A run folder's metrics.jsonl, or that file. A null or missing number becomes NaN.
-std::vector<StepMetrics> read_metrics(const std::filesystem::path& path);
 
 }  // namespace plait

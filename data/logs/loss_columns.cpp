@@ -1,4 +1,4 @@
-#include "launcher/run/loss_columns.h"
+#include "data/logs/loss_columns.h"
 
 #include <algorithm>
 #include <cctype>

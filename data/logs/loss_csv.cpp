@@ -1,11 +1,11 @@
-#include "launcher/run/loss_csv.h"
+#include "data/logs/loss_csv.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
 #include "data/words.h"
-#include "launcher/run/loss_columns.h"
+#include "data/logs/loss_columns.h"
 
 namespace plait {
 namespace {

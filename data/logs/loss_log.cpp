@@ -1,4 +1,4 @@
-#include "launcher/run/loss_log.h"
+#include "data/logs/loss_log.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,53 +6,21 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "data/json.h"
+#include "data/logs/json_records.h"
 #include "data/words.h"
-#include "launcher/run/loss_columns.h"
-#include "launcher/run/loss_csv.h"
+#include "data/logs/loss_columns.h"
+#include "data/logs/loss_csv.h"
 
 namespace plait {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Index max_log_bytes = Index{512} << 20;
-constexpr Index max_log_steps = 5'000'000;
-
 fs::path log_file(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) return path;
   const fs::path theirs = path / "trainer_state.json";
-  return fs::exists(theirs, ignored) ? theirs : path / metrics_file_name;
-}
-
-template <class Visit>
-void for_each_json_line(std::string_view text, const std::string& file, Visit visit) {
-  Index records = 0;
-  for (Index number = 1; !text.empty(); ++number) {
-    const std::string_view line = take_line(text);
-    if (trim(line).empty()) continue;
-    if (++records > max_log_steps) refuse("{}: has over {} records.", file, max_log_steps);
-    const Json record = parse_json(line, file, number);
-    const std::string place = fmt::format("{}:{}", file, number);
-    if (!record.is_object()) refuse("{}: is not a JSON object. Give one step a line.", place);
-    visit(record, place);
-  }
-}
-
-double number_in(const Json& record, const std::string& field, const std::string& place) {
-  const auto value = record.find(field);
-  if (value == record.end() || value->is_null()) return NAN;
-  if (value->is_number()) return value->get<double>();
-  const auto quoted = value->is_string() ? parse_number(value->get<std::string>()) : std::nullopt;
-  if (!quoted) refuse("{}: {} is {:.40}. It must be a number.", place, field, value->dump());
-  return *quoted;
-}
-
-Index count_in(const Json& record, const std::string& field, const std::string& place) {
-  const double count = number_in(record, field, place);
-  if (count >= 0 && count <= 0x1p53 && count == std::trunc(count)) return static_cast<Index>(count);
-  refuse("{}: {} is missing or not a whole number from 0. Is this a training log?", place, field);
+  return fs::exists(theirs, ignored) ? theirs : path / "metrics.jsonl";
 }
 
 // None for a record without a training loss, such as that of an evaluation.
@@ -137,27 +105,6 @@ LossLog read_loss_log(const fs::path& path) {
   for (const auto& [step, entry] : by_step) log.losses.push_back(entry);
   log.rounding = rounding_of(log.losses);
   return log;
-}
-
-std::vector<StepMetrics> read_metrics(const fs::path& path) {
-  const std::string file = log_file(path).string();
-  std::vector<StepMetrics> steps;
-  const auto add = [&](const Json& record, const std::string& place) {
-    const auto number = [&](const char* field) { return number_in(record, field, place); };
-    const char* memory = "peak_memory_bytes";
-    steps.push_back(
-        {.step = count_in(record, "step", place),
-         .loss = number("loss"),
-         .grad_norm = number("grad_norm"),
-         .lr = number("lr"),
-         .tokens_per_s = number("tokens_per_s"),
-         .tflops = number("tflops"),
-         .peak_memory_bytes = std::isnan(number(memory)) ? 0 : count_in(record, memory, place),
-         .val_loss = record.contains("val_loss") ? std::optional(number("val_loss")) : std::nullopt,
-         .skipped = record.contains("skipped") && record["skipped"] == true});
-  };
-  for_each_json_line(read_text(file, max_log_bytes), file, add);
-  return steps;
 }
 
 }  // namespace plait

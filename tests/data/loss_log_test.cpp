@@ -1,4 +1,4 @@
-#include "launcher/run/loss_log.h"
+#include "data/logs/loss_log.h"
 
 #include <cmath>
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "launcher/run/loss_log.h"
+#include "data/logs/loss_log.h"
 
 namespace plait {
 
