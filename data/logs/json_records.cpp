@@ -8,7 +8,8 @@
 
 namespace plait {
 
-void for_each_json_line(std::string_view text, const std::string& file, const RecordVisitor& visit) {
+void for_each_json_line(std::string_view text, const std::string& file,
+                        const RecordVisitor& visit) {
   Index records = 0;
   for (Index number = 1; !text.empty(); ++number) {
     const std::string_view line = take_line(text);

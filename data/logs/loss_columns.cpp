@@ -12,10 +12,13 @@ namespace {
 
 // The likeliest first. A tracker's own "Step" counts its calls, so the trainer's comes before it.
 constexpr std::string_view step_names[] = {
-    "trainglobalstep", "trainerglobalstep", "globalstep", "trainstep", "step",
-    "steps",           "iteration",         "iter"};
+    "trainglobalstep", "trainerglobalstep", "globalstep", "trainstep",   "step",
+    "steps",           "iteration",         "iter",       "currentsteps"};
 constexpr std::string_view loss_names[] = {
     "loss", "trainloss", "trainingloss", "losstrain", "trainlossstep", "lmloss", "traintrainloss"};
+constexpr std::string_view validation_names[] = {
+    "valloss", "evalloss",       "validationloss",   "validloss",
+    "lossval", "lossvalidation", "lmlossvalidation", "vallossepoch"};
 constexpr std::string_view grad_norm_names[] = {"gradnorm", "traingradnorm", "gradientnorm"};
 constexpr std::string_view metric_names[] = {"key", "tag", "metric"};
 constexpr std::string_view value_names[] = {"value"};
@@ -51,6 +54,7 @@ LossColumns find_loss_columns(const std::vector<std::string>& names, std::string
   std::vector<std::string> simple(names.size());
   std::transform(names.begin(), names.end(), simple.begin(), simplified);
   LossColumns columns = {.step = first_of(find_all(simple, step_names)),
+                         .validation = first_of(find_all(simple, validation_names)),
                          .grad_norm = first_of(find_all(simple, grad_norm_names))};
   std::vector<int> losses = find_all(simple, loss_names);
   if (losses.empty()) {
@@ -65,8 +69,14 @@ LossColumns find_loss_columns(const std::vector<std::string>& names, std::string
   return columns;
 }
 
-bool names_training_loss(std::string_view name) {
-  return !find_all({simplified(name)}, loss_names).empty();
+LossColumns LossColumns::of_metric(std::string_view name) const {
+  const auto is_among = [&](std::span<const std::string_view> names) {
+    return std::ranges::count(names, simplified(name)) > 0;
+  };
+  return {.step = step,
+          .loss = is_among(loss_names) ? loss : std::nullopt,
+          .validation = is_among(validation_names) ? loss : std::nullopt,
+          .grad_norm = grad_norm};
 }
 
 }  // namespace plait

@@ -4,8 +4,9 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "data/words.h"
+#include "data/logs/loss_collector.h"
 #include "data/logs/loss_columns.h"
+#include "data/words.h"
 
 namespace plait {
 namespace {
@@ -83,18 +84,24 @@ std::optional<Index> parse_step(std::string cell, bool has_decimal_commas) {
   return parse_integer(cell);
 }
 
-// Empty if the cell is. Losses are too small for a comma to be anything but a decimal one.
-std::optional<double> parse_cell(std::string cell, std::string_view what, const Rows& rows) {
+// Losses are too small for a comma to be anything but a decimal one.
+std::optional<double> parse_decimal(std::string cell) {
+  std::replace(cell.begin(), cell.end(), ',', '.');
+  return parse_number(cell);
+}
+
+// Empty if the cell is.
+std::optional<double> parse_cell(const std::string& cell, std::string_view what, const Rows& rows) {
   const std::string word = lower_case(cell);
   if (word.empty() || word == "na" || word == "n/a" || word == "#n/a") return std::nullopt;
   if (word == "nan" || word == "inf" || word == "infinity" || word == "null") return NAN;
-  std::replace(cell.begin(), cell.end(), ',', '.');
-  const std::optional<double> number = parse_number(cell);
+  const std::optional<double> number = parse_decimal(cell);
   if (!number) refuse("{}: the {} is '{:.40}'. It must be a number.", rows.place(), what, word);
   return number;
 }
 
-void read_rows(Rows rows, const Row& header, const LossColumns& columns, const LossSink& sink) {
+LossLog read_rows(Rows rows, const Row& header, const LossColumns& table, const std::string& file) {
+  LossCollector collector(file);
   bool has_decimal_commas = false;
   while (std::optional<Row> next = rows.next()) {
     if (rows.ended_in_quotes()) refuse("{}: a quote is never closed. Close it.", rows.place());
@@ -106,9 +113,15 @@ void read_rows(Rows rows, const Row& header, const LossColumns& columns, const L
              rows.place(), row.size(), header.size());
     }
     row.resize(header.size());
-    if (columns.metric && !names_training_loss(row[*columns.metric])) continue;
-    has_decimal_commas |= row[*columns.loss].find(',') != std::string::npos;
+    const LossColumns columns = table.metric ? table.of_metric(row[*table.metric]) : table;
+    for (const std::optional<int> column : {columns.loss, columns.validation}) {
+      has_decimal_commas |= column && row[*column].find(',') != std::string::npos;
+    }
     const std::optional<Index> step = parse_step(row[*columns.step], has_decimal_commas);
+    const auto validation =
+        columns.validation ? parse_decimal(row[*columns.validation]) : std::nullopt;
+    if (step && validation) collector.add_validation(*step, *validation);
+    if (!columns.loss) continue;
     const std::optional<double> loss = parse_cell(row[*columns.loss], "loss", rows);
     if (!step && (loss || !row[*columns.step].empty())) {
       refuse("{}: the step is '{:.40}'. Give a whole number, or remove the row.", rows.place(),
@@ -117,13 +130,14 @@ void read_rows(Rows rows, const Row& header, const LossColumns& columns, const L
     if (!loss) continue;
     LoggedLoss entry = {.step = *step, .loss = *loss};
     if (columns.grad_norm) entry.grad_norm = parse_cell(row[*columns.grad_norm], "norm", rows);
-    sink(entry, rows.place());
+    collector.add(entry, rows.place());
   }
+  return collector.finish();
 }
 
 }  // namespace
 
-void read_loss_csv(std::string_view text, const std::string& file, const LossSink& sink) {
+LossLog read_loss_csv(std::string_view text, const std::string& file) {
   constexpr char separators[] = {'\t', ';', ',', '|'};
   for (const char separator : separators) {
     Rows rows(text, file, separator);
@@ -131,17 +145,20 @@ void read_loss_csv(std::string_view text, const std::string& file, const LossSin
       const std::optional<Row> header = rows.next();
       if (!header) break;
       const LossColumns columns = find_loss_columns(*header, rows.place());
-      if (columns.step && columns.loss) return read_rows(rows, *header, columns, sink);
+      if (columns.step && columns.loss) return read_rows(rows, *header, columns, file);
     }
   }
   for (const char separator : separators) {
     const Rows rows(text, file, separator);
     const std::optional<Row> first = Rows(rows).next();
     if (first && first->size() == 2 && parse_integer(first->front())) {
-      return read_rows(rows, {"step", "loss"}, {.step = 0, .loss = 1}, sink);
+      return read_rows(rows, {"step", "loss"}, {.step = 0, .loss = 1}, file);
     }
   }
-  refuse("{}: has no header with a step and a loss. Name two columns 'step' and 'loss'.", file);
+  refuse(
+      "{}: has no header with a step and a loss, and no line with a loss from Megatron-LM, "
+      "torchtitan, nanoGPT or llm.c. Give a table with the columns 'step' and 'loss'.",
+      file);
 }
 
 }  // namespace plait

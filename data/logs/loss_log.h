@@ -1,9 +1,10 @@
 #pragma once
 
-// Reading logs back: our own, and those of other trainers. docs/runs.md lists the formats.
+// Reading logs back: our own, and those of other trainers. docs/logs.md lists the formats.
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/range.h"
@@ -14,21 +15,30 @@ constexpr Index max_log_bytes = Index{512} << 20;
 constexpr Index max_log_steps = 5'000'000;
 
 struct LoggedLoss {
-  Index step = 0;
+  Index step = 0;   // From 1, for every trainer whose way of counting is known.
   double loss = 0;  // NaN if the log has no finite number there.
   std::optional<double> grad_norm;
-  // Transformers logs the mean loss since its last entry: of this many steps, up to `step`.
+  // Some trainers log the mean loss since their last entry: of this many steps, up to `step`.
   Index steps_averaged = 1;
+  // Whether the mean may also take in the step before those, by the trainer's version.
+  bool may_average_one_more = false;
+};
+
+struct ValidationLoss {
+  Index step = 0;  // How many updates came before it.
+  double loss = 0;
 };
 
 struct LossLog {
-  std::vector<LoggedLoss> losses;  // At least one. Each step comes once, in order.
+  std::vector<LoggedLoss> losses;          // At least one. Each step comes once, in order.
+  std::vector<ValidationLoss> validation;  // Each step comes once, in order.
   // How far writing may have moved a loss: half a unit of the last decimal that any has, but at
   // most 0.0005. It is 0 for a log with more than seven decimals.
   double rounding = 0;
+  std::string caveat;  // Why this trainer's losses may differ from those of the same run in Plait.
 };
 
-// Reads a run folder, JSON Lines, a CSV or Transformers' trainer_state.json, told apart by content.
+// Reads a trainer's output folder, JSON, a CSV or console output, told apart by content.
 // Refuses what is ambiguous, such as two loss columns or two losses for one step.
 LossLog read_loss_log(const std::filesystem::path& path);
 

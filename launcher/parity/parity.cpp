@@ -5,12 +5,12 @@
 
 #include "core/error.h"
 #include "core/random.h"
+#include "data/logs/loss_log.h"
 #include "data/words.h"
 #include "launcher/config/resolve.h"
 #include "launcher/parity/rehearsal.h"
 #include "launcher/parity/tolerance.h"
 #include "launcher/run/console.h"
-#include "data/logs/loss_log.h"
 #include "launcher/run/notices.h"
 
 namespace plait {
@@ -74,6 +74,19 @@ double root_mean_square_distance(const Curve& a, const Curve& b) {
   return std::sqrt(squares / a.size());
 }
 
+// What the log's trainer would have written for this entry, had it followed `curve`.
+double loss_as_logged(const Curve& curve, const LoggedLoss& logged) {
+  const auto mean_of_last = [&](Index steps) {
+    double sum = 0;
+    for (Index step = logged.step - steps; step < logged.step; ++step) sum += curve[step].loss;
+    return sum / steps;
+  };
+  const double usual = mean_of_last(logged.steps_averaged);
+  if (!logged.may_average_one_more || logged.steps_averaged == logged.step) return usual;
+  const double longer = mean_of_last(logged.steps_averaged + 1);
+  return std::abs(longer - logged.loss) < std::abs(usual - logged.loss) ? longer : usual;
+}
+
 class Checker {
  public:
   Checker(const Config& config, const Registry& registry, World& world, Compiler compile)
@@ -115,17 +128,20 @@ class Checker {
              log.losses.front().step, log.losses.back().step, config_.train.steps);
     }
     verdict_.baseline = path;
-    const Curve curve = rehearser_.rehearse(run_of(model_), common.back().step, 0).steps;
+    Variant run = run_of(model_);
+    for (const ValidationLoss& logged : log.validation) run.validate_after.insert(logged.step);
+    const Rehearsal ours = rehearser_.rehearse(std::move(run), common.back().step, 0);
     for (const LoggedLoss& logged : common) {
-      double sum = 0;
-      for (Index step = logged.step - logged.steps_averaged; step < logged.step; ++step) {
-        sum += curve[step].loss;
-      }
       verdict_.steps.push_back({logged.step,
-                                {sum / logged.steps_averaged, logged.loss,
+                                {loss_as_logged(ours.steps, logged), logged.loss,
                                  tolerance_.loss(logged.step) + log.rounding}});
     }
-    allow_for_sensitivity(run_of(model_), curve);
+    for (const auto& [step, loss] : log.validation) {
+      if (!ours.validation.contains(step)) continue;
+      verdict_.validation.push_back({step, {ours.validation.at(step), loss}});
+    }
+    allow_for_sensitivity(run_of(model_), ours.steps);
+    if (!verdict_.match() && !log.caveat.empty()) verdict_.notes.push_back(log.caveat);
     if (!verdict_.match() && log.losses.front().step == 0) {
       verdict_.notes.emplace_back(
           "The log has a step 0, but Plait counts from 1. If that is its first training step, add "

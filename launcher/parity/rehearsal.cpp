@@ -48,11 +48,18 @@ Rehearsal Rehearser::train(Variant& variant, ProcessGroup& ranks, Index steps,
   load_state(learner.executor(), StateKind::weight, variant.weights);
 
   Rehearsal rehearsal;
+  const auto validate_after = [&](Index step) {
+    if (!data_.validation || !variant.validate_after.contains(step)) return;
+    rehearsal.validation[step] =
+        validate(learner.trainer(), *data_.validation, workload.global_batch).loss;
+  };
+  validate_after(0);
   double last_line = seconds_now();
   for (Index step = 1; step <= steps; ++step) {
     world_.set_step(step);
     rehearsal.steps.push_back(learner.step(step, (step - 1) * workload.global_batch));
     if (step == gradient_step) rehearsal.gradients = GradientCopy(learner.executor());
+    validate_after(step);
     if (seconds_now() - last_line < longest_silence_s) continue;
     last_line = seconds_now();
     tell_user(world_, fmt::format("{}: step {}/{}, loss {:.4f}", variant.name, step, steps,

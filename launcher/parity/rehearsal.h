@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,12 +18,14 @@ struct Variant {
   Workload workload;
   ParameterReader weights;
   Compiler compile = compile_training;
-  bool own_micro_batch = false;  // Chosen to fit, whatever the config says.
+  bool own_micro_batch = false;    // Chosen to fit, whatever the config says.
+  std::set<Index> validate_after;  // Steps, or 0. Ignored without validation data.
 };
 
 struct Rehearsal {
   std::vector<StepResult> steps;
   GradientCopy gradients;
+  std::map<Index, double> validation;  // Losses by step, on the ranks that took part.
 };
 
 // Trains variants one after another, each in the memory that the last has left, and writes nothing.

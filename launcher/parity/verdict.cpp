@@ -24,7 +24,11 @@ std::string row_of(const StepComparison& step) {
   return row + (step.agrees() ? "\n" : "  differs\n");
 }
 
-// Evenly spaced steps, with the first, the last, and the first that differs.
+// Whether a row is the first, the last, or one of a few that are evenly spaced.
+bool is_sampled(Index row, Index rows) {
+  return row == 0 || row == rows - 1 || (row + 1) % divide_up(rows, table_rows) == 0;
+}
+
 std::string table_of(const Verdict& verdict) {
   std::string table = fmt::format("{:>6}{:>12}{:>12}{:>12}{:>10}", "step", "loss", "baseline",
                                   "difference", "allowed");
@@ -36,10 +40,23 @@ std::string table_of(const Verdict& verdict) {
   const std::optional<Index> first = verdict.first_step();
   for (Index index = 0; index < count; ++index) {
     const StepComparison& step = verdict.steps[index];
-    const bool spaced = index == 0 || (index + 1) % divide_up(count, table_rows) == 0;
-    if (spaced || index == count - 1 || step.step == first) table += row_of(step);
+    if (is_sampled(index, count) || step.step == first) table += row_of(step);
   }
   return table;
+}
+
+std::string validation_table(const std::vector<ValidationComparison>& rows) {
+  if (rows.empty()) return "";
+  std::string table =
+      "Validation losses are not judged, since each trainer samples in its own way.\n";
+  table += fmt::format("{:>6}{:>12}{:>12}{:>12}\n", "step", "val loss", "baseline", "difference");
+  for (Index index = 0; index < std::ssize(rows); ++index) {
+    if (!is_sampled(index, std::ssize(rows))) continue;
+    const auto& [step, loss] = rows[index];
+    table += fmt::format("{:>6}{:>12.6f}{:>12.6f}{:>12.1e}\n", step, loss.run, loss.baseline,
+                         loss.difference());
+  }
+  return table + '\n';
 }
 
 std::string gradient_lines(const Verdict& verdict) {
@@ -98,7 +115,8 @@ double Verdict::max_loss_difference() const {
 std::string to_text(const Verdict& verdict) {
   std::string text = fmt::format("run       {}\nbaseline  {}\n", verdict.run, verdict.baseline);
   for (const std::string& note : verdict.notes) text += note + '\n';
-  text += '\n' + table_of(verdict) + '\n' + gradient_lines(verdict);
+  text += '\n' + table_of(verdict) + '\n' + validation_table(verdict.validation) +
+          gradient_lines(verdict);
   if (const std::optional<SeedSpread>& seeds = verdict.seeds) {
     text += fmt::format(
         "With dropout on, the loss is {:.1e} from the baseline's (root mean square). Baselines "
@@ -122,6 +140,9 @@ std::string to_json(const Verdict& verdict) {
                          {"steps", verdict.steps.size()},
                          {"notes", verdict.notes}};
   if (const std::optional<Index> step = verdict.first_step()) json["first_step"] = *step;
+  for (const auto& [step, loss] : verdict.validation) {
+    json["validation"].push_back({{"step", step}, {"loss", loss.run}, {"baseline", loss.baseline}});
+  }
   if (verdict.seeds) {
     json["dropout"] = {{"from_baseline", verdict.seeds->from_baseline},
                        {"between_seeds", verdict.seeds->between_seeds}};

@@ -12,6 +12,9 @@ struct Point {
   double value = 0;
 };
 
+// False for NaN, and for a value so large that no axis could be laid out.
+constexpr bool is_drawable(double value) { return value > -1e100 && value < 1e100; }
+
 struct Curve {
   std::string name;
   int run = 0;                // Chooses its colour and dashes.

@@ -52,7 +52,7 @@ std::vector<Point> points_of(const RecordedRun& run, const Field& field) {
   std::vector<Point> points;
   for (const StepMetrics& metrics : run.steps) {
     const double value = field(metrics);
-    if (std::abs(value) < 1e100) points.push_back({metrics.step, value});
+    if (is_drawable(value)) points.push_back({metrics.step, value});
   }
   return points;
 }
@@ -64,8 +64,6 @@ Field loss_difference_from(const RecordedRun& baseline) {
     return same != steps.end() && same->step == metrics.step ? metrics.loss - same->loss : NAN;
   };
 }
-
-double validation_loss(const StepMetrics& metrics) { return metrics.val_loss.value_or(NAN); }
 
 double memory_bytes(const StepMetrics& metrics) {
   return metrics.peak_memory_bytes > 0 ? static_cast<double>(metrics.peak_memory_bytes) : NAN;
@@ -115,15 +113,14 @@ std::string summary(const Runs& runs) {
     };
     const double speed = median(of(&StepMetrics::tokens_per_s));
     const double memory = largest(of(memory_bytes));
-    rows +=
-        row("td", {run_name(runs, i), format_count(run.steps.empty() ? 0 : run.steps.back().step),
-                   format_count(std::count_if(run.steps.begin(), run.steps.end(), is_bad)),
-                   cell("{:.4f}", last(of(&StepMetrics::loss))),
-                   cell("{:.4f}", last(of(validation_loss))),
-                   cell("{:.2g}", i == 0 ? NAN : largest(of(loss_difference_from(runs.front())))),
-                   std::isnan(speed) ? "&ndash;" : format_count(std::llround(speed)),
-                   cell("{:.3g}", median(of(&StepMetrics::tflops))),
-                   std::isnan(memory) ? "&ndash;" : format_bytes(memory)});
+    rows += row("td",
+                {run_name(runs, i), format_count(run.steps.empty() ? 0 : run.steps.back().step),
+                 format_count(std::count_if(run.steps.begin(), run.steps.end(), is_bad)),
+                 cell("{:.4f}", last(of(&StepMetrics::loss))), cell("{:.4f}", last(run.validation)),
+                 cell("{:.2g}", i == 0 ? NAN : largest(of(loss_difference_from(runs.front())))),
+                 std::isnan(speed) ? "&ndash;" : format_count(std::llround(speed)),
+                 cell("{:.3g}", median(of(&StepMetrics::tflops))),
+                 std::isnan(memory) ? "&ndash;" : format_bytes(memory)});
   }
   return "<div class=\"table\"><table>\n" + rows + "</table></div>\n";
 }
@@ -131,12 +128,16 @@ std::string summary(const Runs& runs) {
 std::string charts(const Runs& runs) {
   using Scale = Chart::Scale;
   std::string figures;
-  const auto add = [&](std::string title, Scale scale, const Field& field, int first_run = 0) {
+  const auto draw = [&](std::string title, Scale scale, const auto& points, int first_run = 0) {
     Chart chart = {.title = std::move(title), .scale = scale};
     for (int i = first_run; i < std::ssize(runs); ++i) {
-      chart.curves.push_back({runs[i].name, i, points_of(runs[i], field)});
+      chart.curves.push_back({runs[i].name, i, points(runs[i])});
     }
     figures += draw_chart(chart);
+  };
+  const auto add = [&](std::string title, Scale scale, const Field& field, int first_run = 0) {
+    const auto points = [&](const RecordedRun& run) { return points_of(run, field); };
+    draw(std::move(title), scale, points, first_run);
   };
   std::string legend;
   Index last_step = 0;
@@ -151,7 +152,7 @@ std::string charts(const Runs& runs) {
   // The first steps' fall flattens the rest of the curve.
   add("Loss after the first fifth", Scale::tight,
       [&](const StepMetrics& step) { return step.step > last_step / 5 ? step.loss : NAN; });
-  add("Validation loss", Scale::tight, validation_loss);
+  draw("Validation loss", Scale::tight, std::mem_fn(&RecordedRun::validation));
   add("Gradient norm", Scale::logarithmic, &StepMetrics::grad_norm);
   add("Learning rate", Scale::from_zero, &StepMetrics::lr);
   add("Throughput, tokens/s", Scale::from_zero, &StepMetrics::tokens_per_s);

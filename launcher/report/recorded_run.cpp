@@ -6,8 +6,8 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "data/words.h"
 #include "data/logs/loss_log.h"
+#include "data/words.h"
 #include "launcher/run/read_metrics.h"
 #include "launcher/run/run_folder.h"
 
@@ -47,17 +47,23 @@ void flatten(const Yaml& section, const std::string& prefix, const Comments& com
   }
 }
 
-std::vector<StepMetrics> losses_alone(const fs::path& path) {
-  std::vector<StepMetrics> steps;
-  for (const LoggedLoss& entry : read_loss_log(path).losses) {
-    steps.push_back({.step = entry.step,
-                     .loss = entry.loss,
-                     .grad_norm = entry.grad_norm.value_or(NAN),
-                     .lr = NAN,
-                     .tokens_per_s = NAN,
-                     .tflops = NAN});
+void add_validation(RecordedRun& run, Index step, double loss) {
+  if (is_drawable(loss)) run.validation.push_back({step, loss});
+}
+
+RecordedRun losses_alone(const fs::path& path) {
+  const LossLog log = read_loss_log(path);
+  RecordedRun run = {.name = path.string()};
+  for (const LoggedLoss& entry : log.losses) {
+    run.steps.push_back({.step = entry.step,
+                         .loss = entry.loss,
+                         .grad_norm = entry.grad_norm.value_or(NAN),
+                         .lr = NAN,
+                         .tokens_per_s = NAN,
+                         .tflops = NAN});
   }
-  return steps;
+  for (const auto& [step, loss] : log.validation) add_validation(run, step, loss);
+  return run;
 }
 
 }  // namespace
@@ -66,11 +72,14 @@ RecordedRun read_recorded_run(const fs::path& path) {
   std::error_code ignored;
   const fs::path folder = path.filename() == metrics_file_name ? path.parent_path() : path;
   const fs::path metrics = folder / metrics_file_name;
-  if (!fs::exists(metrics, ignored)) return {.name = path.string(), .steps = losses_alone(path)};
+  if (!fs::exists(metrics, ignored)) return losses_alone(path);
 
   RecordedRun run = {.name = path.string(), .steps = read_metrics(metrics)};
   std::sort(run.steps.begin(), run.steps.end(),
             [](const StepMetrics& a, const StepMetrics& b) { return a.step < b.step; });
+  for (const StepMetrics& step : run.steps) {
+    add_validation(run, step.step, step.val_loss.value_or(NAN));
+  }
   if (const fs::path config = folder / config_file_name; fs::exists(config, ignored)) {
     flatten(read_yaml(config), "", comments_in(config), run.settings);
   }

@@ -13,6 +13,12 @@ void read_log(std::string_view input, const ScratchFolder& folder) {
   for (std::size_t i = 1; i < log.losses.size(); ++i) {
     if (log.losses[i].step <= log.losses[i - 1].step) fail("the steps are out of order");
   }
+  for (std::size_t i = 1; i < log.validation.size(); ++i) {
+    if (log.validation[i].step <= log.validation[i - 1].step) fail("validation is out of order");
+  }
+  for (const LoggedLoss& entry : log.losses) {
+    if (entry.step < 0 || entry.steps_averaged < 1) fail("a loss belongs to no step");
+  }
 }
 
 }  // namespace

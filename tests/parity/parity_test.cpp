@@ -2,6 +2,8 @@
 
 #include "launcher/parity/parity.h"
 
+#include <cmath>
+
 #include <fmt/core.h>
 
 #include "tests/layouts/harness/faults.h"
@@ -144,6 +146,44 @@ TEST(Parity, ComparesTransformersMeansWithMeans) {
           R"({{"log_history": [{{"step": 2, "loss": {:.4f}}}, {{"step": 4, "loss": {:.4f}}}]}})",
           mean(2), mean(4))));
   EXPECT_TRUE(verdict.match()) << to_text(verdict);
+}
+
+TEST(Parity, TakesMegatronsSecondLineAsOneStepOrAsTheMeanOfTwo) {
+  const std::vector<StepComparison> steps = check("single").steps;
+  const ScratchFolder folder;
+  const auto log_of = [&](double second) {
+    std::string log;
+    for (const StepComparison& step : steps) {
+      log += fmt::format(" iteration {}/ 4 | lm loss: {:.6E} |\n", step.step,
+                         step.step == 2 ? second : step.loss.baseline);
+    }
+    return folder.write("megatron.out", log);
+  };
+  const double first = steps[0].loss.baseline;
+  const double second = steps[1].loss.baseline;
+  EXPECT_TRUE(check(log_of(second)).match());
+  EXPECT_TRUE(check(log_of((first + second) / 2)).match());
+  EXPECT_EQ(check(log_of((first + 3 * second) / 4)).first_step(), 2);
+}
+
+TEST(Parity, AlignsNanoGptsStepsAndShowsItsValidationLosses) {
+  const std::vector<std::string> validating = {"data.validation=0.02"};
+  const std::vector<StepComparison> steps = check("single", validating).steps;
+  std::string log = "step 0: train loss 9.0000, val loss 9.5000\n";
+  for (const StepComparison& step : steps) {
+    log += fmt::format("iter {}: loss {:.4f}, time 1.00ms\n", step.step - 1, step.loss.baseline);
+  }
+  log += "step 4: train loss 8.0000, val loss 8.5000\nstep 8: train loss 7.0000, val loss 7.5000\n";
+  const ScratchFolder folder;
+  const Verdict verdict = check(folder.write("nanogpt.out", log), validating);
+  EXPECT_TRUE(verdict.match()) << to_text(verdict);
+  ASSERT_EQ(verdict.validation.size(), 2);
+  // Fresh weights give every byte about the same chance.
+  EXPECT_NEAR(verdict.validation[0].loss.run, std::log(256), 0.05);
+  EXPECT_LT(verdict.validation[1].loss.run, verdict.validation[0].loss.run);
+  EXPECT_THAT(to_text(verdict), AllOf(HasSubstr("9.500000"), HasSubstr("8.500000")));
+  EXPECT_THAT(to_text(check(folder.write("other.out", "iter 0: loss 1.0000, time 1.00ms\n"))),
+              HasSubstr("last micro-batch"));
 }
 
 TEST(Parity, ALogWithNoStepInCommonIsAnError) {

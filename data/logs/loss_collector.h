@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "data/logs/loss_log.h"
+
+namespace plait {
+
+// Makes a LossLog of entries that come in any order.
+class LossCollector {
+ public:
+  explicit LossCollector(std::string file) : file_(std::move(file)) {}
+
+  bool has_losses() const { return !losses_.empty(); }
+
+  // Refuses another loss for a known step. `place` is where the entry stands: "loss.csv:12".
+  void add(const LoggedLoss& entry, std::string_view place);
+  // A step's first stands, since trainers end by validating again, on other samples or weights.
+  void add_validation(Index step, double loss);
+
+  // Refuses a log without a training loss.
+  LossLog finish() const;
+
+ private:
+  void check_size() const;
+
+  std::string file_;
+  std::map<Index, LoggedLoss> losses_;
+  std::map<Index, double> validation_;
+};
+
+// Marks each loss as the mean since the one before, for a trainer that logs at a fixed interval.
+// Its log need not go back to the start of the run.
+void average_since_previous(std::vector<LoggedLoss>& losses);
+
+}  // namespace plait
