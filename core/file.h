@@ -41,6 +41,8 @@ class OutputFile {
   ~OutputFile();
 
   Index size() const { return size_; }
+  // Where the bytes are until `commit`.
+  const std::filesystem::path& draft() const { return draft_; }
 
   void append(std::span<const std::byte> bytes) { write(size_, bytes); }
   void append(std::string_view text) { append(std::as_bytes(std::span(text))); }

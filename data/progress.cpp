@@ -17,7 +17,9 @@ Progress progress_printer() {
       current = task;
       next_line = now + 1;
       has_printed = false;
+      if (done == 0 && total == 0) fmt::print(stderr, "{}\n", task);
     }
+    if (done == 0 && total == 0) return;
     if (now < next_line && (!has_printed || done != total)) return;
     has_printed = true;
     next_line = now + 3;

@@ -14,6 +14,7 @@
 
 #include "core/error.h"
 #include "data/environment.h"
+#include "data/hub/rate_limit.h"
 #include "data/words.h"
 
 namespace plait {
@@ -21,14 +22,24 @@ namespace {
 
 using Outcome = HubResponse::Outcome;
 
+constexpr std::size_t max_headers = 1000;
 constexpr int max_redirects = 10;
-constexpr int max_tries = 5;  // in a row without getting further
+constexpr int max_waits = 10;  // in a row without getting further
 constexpr std::chrono::milliseconds first_pause(200);
-constexpr Index longest_pause_s = 30;
+constexpr Index longest_pause_s = 30;      // for a busy server
+constexpr Index longest_wait_s = 15 * 60;  // for a rate limit
 
 Index leading_number(std::string_view text, Index otherwise) {
   std::from_chars(text.data(), text.data() + text.size(), otherwise);
   return otherwise;
+}
+
+// A mirror passes on a request that it will not serve by sending the same path to another hub.
+// File stores have paths of their own.
+bool asks_for_same_file(std::string_view url, std::string_view first_url) {
+  const std::string_view file = first_url.substr(first_url.rfind('/'));
+  url = url.substr(0, url.find('?'));
+  return url.ends_with(file) && url.find("/resolve/") != std::string_view::npos;
 }
 
 // One file's download, over as many connections as it takes.
@@ -55,22 +66,35 @@ class Download {
 
   HubResponse run() {
     Index furthest = 0;
-    for (int tries = 1;; ++tries) {
-      if (const std::optional<Outcome> outcome = follow_redirects()) return {*outcome, commit_};
-      if (offset_ > furthest) tries = 1;
+    for (int tries = 0, waits = 0;;) {
+      if (const std::optional<Outcome> outcome = judge(follow_redirects())) {
+        return {*outcome, commit_, hub_, total_ == 0 && !marks_its_end()};
+      }
+      if (offset_ > furthest) tries = waits = 0;
       furthest = std::max(furthest, offset_);
-      if (tries == max_tries) fail("{}, {} times in a row", fault_, tries);
-      const std::chrono::seconds asked(
-          std::clamp<Index>(leading_number(headers_["retry-after"], 0), 0, longest_pause_s));
-      std::this_thread::sleep_for(
-          std::max<std::chrono::milliseconds>(asked, first_pause * (1 << (tries - 1))));
+      const std::optional<Index> asked = asked_wait();
+      if (asked && status() == 429) {
+        if (++waits > max_waits) fail("{}, even after {} waits", fault_, max_waits);
+        if (*asked > longest_wait_s) fail("{}, and asks for a wait of {} s", fault_, *asked);
+        wait(*asked);
+      } else {
+        if (++tries == request_.max_tries) fail("{}, {} times in a row", fault_, tries);
+        wait(std::min(asked.value_or(0), longest_pause_s));
+      }
+      std::this_thread::sleep_for(first_pause * (1 << std::max(tries - 1, 0)));
     }
   }
 
-  std::string ask_for_commit() {
+  // What the answer to a HEAD request says, or an empty commit and a size of 0.
+  struct Head {
+    std::string commit;
+    Index size = 0;
+  };
+  Head head() {
     set(CURLOPT_NOBODY, 1L);
-    perform(request_.url);
-    return commit_;
+    follow_redirects();
+    if (total_ == 0 && status() == 200) total_ = leading_number(header("content-length"), 0);
+    return {commit_, total_};
   }
 
  private:
@@ -85,33 +109,40 @@ class Download {
     return code;
   }
 
+  std::string header(const std::string& name) const {
+    return headers_.contains(name) ? headers_.at(name) : "";
+  }
+
   // Redirects are followed here and not by libcurl, whose older versions give the token to another
-  // port of the same host. Returns nothing, and sets fault_, if another try may help.
-  std::optional<Outcome> follow_redirects() {
+  // port of the same host.
+  CURLcode follow_redirects() {
+    const std::string endpoint = origin_of(request_.url);
     std::string url = request_.url;
+    hub_ = endpoint;
     is_at_hub_ = true;
+    bool is_trusted = true;
     for (int hop = 0; hop <= max_redirects; ++hop) {
       const std::string origin = origin_of(url);
       if (!origin.starts_with("https://") &&
-          !(origin.starts_with("http://") && origin_of(request_.url).starts_with("http://"))) {
+          !(origin.starts_with("http://") && endpoint.starts_with("http://"))) {
         fail("the server redirects to an address that is not secure");
       }
-      is_at_hub_ = is_at_hub_ && origin == origin_of(request_.url);
-      const CURLcode result = perform(url);
-      if (is_other_commit()) return Outcome::other_commit;
+      is_trusted = is_trusted && origin == endpoint;
+      is_at_hub_ = is_at_hub_ && (origin == hub_ || asks_for_same_file(url, request_.url));
+      if (is_at_hub_) hub_ = origin;
+      const CURLcode result = perform(url, is_trusted ? request_.token : "");
       const char* next = nullptr;
       curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &next);
-      if (next == nullptr) return judge(result);
+      if (next == nullptr || is_other_commit()) return result;
       url = next;
     }
     fail("the server redirects more than {} times", max_redirects);
   }
 
-  CURLcode perform(const std::string& url) {
-    const std::string authorization = "Authorization: Bearer " + request_.token;
+  CURLcode perform(const std::string& url, const std::string& token) {
+    const std::string authorization = "Authorization: Bearer " + token;
     const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> lines(
-        is_at_hub_ && !request_.token.empty() ? curl_slist_append(nullptr, authorization.c_str())
-                                              : nullptr,
+        token.empty() ? nullptr : curl_slist_append(nullptr, authorization.c_str()),
         curl_slist_free_all);
     set(CURLOPT_URL, url.c_str());
     set(CURLOPT_HTTPHEADER, lines.get());
@@ -123,11 +154,16 @@ class Download {
     return result;
   }
 
+  // Returns nothing, and sets fault_, if another try may help.
   std::optional<Outcome> judge(CURLcode result) {
+    if (is_other_commit()) return Outcome::other_commit;
     const long code = status();
-    if (is_at_hub_ && code == 404) return Outcome::not_found;
+    if (is_at_hub_ && code == 404) {
+      return header("x-error-code") == "EntryNotFound" ? Outcome::absent : Outcome::not_found;
+    }
     if (is_at_hub_ && (code == 401 || code == 403)) return Outcome::denied;
     if (result == CURLE_OK && (code == 200 || code == 206)) {
+      if (total_ == 0 && !marks_its_end()) total_ = Download(request_).head().size;
       if (total_ == 0 || offset_ == total_) return Outcome::fetched;
       fault_ = fmt::format("the server sent {} of {} bytes", offset_, total_);
       if (offset_ > total_) offset_ = 0;
@@ -138,6 +174,27 @@ class Download {
       fault_ = curl_easy_strerror(result);
     }
     return std::nullopt;
+  }
+
+  // Whether libcurl can tell the last answer's end from a broken connection.
+  bool marks_its_end() const {
+    long version = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_HTTP_VERSION, &version);
+    return version > CURL_HTTP_VERSION_1_1 || headers_.contains("content-length") ||
+           lower_case(header("transfer-encoding")).ends_with("chunked");
+  }
+
+  // The hub tells what is left of its rate limit in every answer, but only a 429 is about that.
+  std::optional<Index> asked_wait() const {
+    return asked_wait_s(status() == 429 ? header("ratelimit") : "", header("retry-after"),
+                        std::time(nullptr));
+  }
+
+  void wait(Index seconds) const {
+    for (Index second = 0; second < seconds; ++second) {
+      request_.on_wait(seconds);
+      std::this_thread::sleep_for(std::chrono::seconds(1));
+    }
   }
 
   bool is_other_commit() const {
@@ -152,9 +209,7 @@ class Download {
     if (colon == std::string_view::npos || begin == std::string_view::npos) return size;
     const std::string name = lower_case(line.substr(0, colon));
     const std::string_view value = line.substr(begin, line.find_first_of("\r\n", begin) - begin);
-    if (name == "content-length" || name == "content-range" || name == "retry-after") {
-      self->headers_[name] = value;
-    }
+    if (self->headers_.size() < max_headers) self->headers_[name] = value;
     if (self->is_at_hub_ && name == "x-repo-commit") self->commit_ = value;
     if (self->is_at_hub_ && name == "x-linked-size") self->total_ = leading_number(value, 0);
     return size;
@@ -179,16 +234,17 @@ class Download {
   void start_body(long code) {
     if (code == 200) {
       offset_ = 0;
-    } else if (!headers_["content-range"].starts_with(fmt::format("bytes {}-", offset_))) {
+    } else if (!header("content-range").starts_with(fmt::format("bytes {}-", offset_))) {
       fail("the server sent another part of the file than it was asked for");
     }
-    if (total_ == 0 && code == 200) total_ = leading_number(headers_["content-length"], 0);
+    if (total_ == 0 && code == 200) total_ = leading_number(header("content-length"), 0);
   }
 
   const HubRequest& request_;
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
   std::map<std::string, std::string> headers_;
   std::string commit_;
+  std::string hub_;
   std::string fault_;
   std::exception_ptr error_;
   Index offset_ = 0;
@@ -201,7 +257,7 @@ class Download {
 
 HubResponse http_get(const HubRequest& request) { return Download(request).run(); }
 
-std::string http_commit(const HubRequest& request) { return Download(request).ask_for_commit(); }
+std::string http_commit(const HubRequest& request) { return Download(request).head().commit; }
 
 std::string origin_of(const std::string& url) {
   const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl_url(), curl_url_cleanup);

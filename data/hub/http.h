@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,26 +10,39 @@
 namespace plait {
 
 struct HubRequest {
-  std::string url;
+  std::string url;     // ends in /resolve/REVISION/FILE
   std::string token;   // sent only to the URL's own scheme, host and port; may be empty
   std::string commit;  // if the hub answers from another, the body is not read; may be empty
+  int max_tries = 5;   // in a row without getting further
   // Gets each piece of the body, with its offset and the body's size or 0. After a broken
   // connection the offset can go back to 0.
   std::function<void(std::string_view bytes, Index offset, Index total)> on_body;
+  // Called each second of a wait that the server has asked for, with the whole wait's length.
+  std::function<void(Index seconds)> on_wait;
 };
 
 struct HubResponse {
-  enum class Outcome { fetched, other_commit, not_found, denied };
+  enum class Outcome {
+    fetched,
+    other_commit,
+    absent,     // The hub says that the commit has no such file.
+    not_found,  // Any other 404, which may pass.
+    denied,
+  };
 
   Outcome outcome;
   std::string commit;  // empty if the hub does not say
+  std::string hub;     // the origin that answered, which a mirror's redirect changes
+  // Only the closing of the connection marked the body's end, and no size is to be had.
+  bool may_be_cut = false;
 };
 
-// Fetches one file, following redirects. It retries a busy server or a broken connection, and goes
-// on where that broke off. Giving up is a RunError, whose message holds no URL and no token.
+// Fetches one file, following redirects. It waits out a rate limit, retries a busy server or a
+// broken connection, and goes on where that broke off. Giving up is a RunError, whose message holds
+// no URL and no token.
 HubResponse http_get(const HubRequest& request);
 
-// Asks once with HEAD, the only request to which some mirrors name the commit. Empty on any fault.
+// Asks once with HEAD, the only request to which some mirrors name the commit. Empty if none does.
 std::string http_commit(const HubRequest& request);
 
 // The scheme, host and port of a URL, without any password. Empty if it is no URL.

@@ -2,17 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
-#include <set>
+#include <optional>
 
 #include "core/error.h"
 #include "core/file.h"
-#include "data/environment.h"
+#include "data/hub/file_check.h"
 #include "data/hub/http.h"
-#include "data/json.h"
+#include "data/hub/model_cache.h"
+#include "data/hub/settings.h"
 #include "data/make_once.h"
 #include "data/tokenizer/load.h"
-#include "data/words.h"
 
 namespace plait {
 namespace {
@@ -21,155 +20,97 @@ namespace fs = std::filesystem;
 using Outcome = HubResponse::Outcome;
 using BodySink = decltype(HubRequest::on_body);
 
-// Best first. Each may instead be sharded, with an index.
-constexpr std::array<std::string_view, 2> weight_files = {"model.safetensors", "pytorch_model.bin"};
-
-std::string index_of(std::string_view weight_file) {
-  return std::string(weight_file) + ".index.json";
-}
-
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
-// Safe in a URL and as the name of a file within a folder.
-bool is_plain_name(std::string_view name) {
-  return !name.empty() && name.size() <= 200 && name[0] != '.' &&
-         std::ranges::all_of(name, [](unsigned char c) {
-           return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
-         });
-}
+constexpr Index max_first_file_bytes = Index{128} << 20;
 
 bool is_hub_name(std::string_view source) {
   const std::size_t slash = source.find('/');
   return is_plain_name(source.substr(0, slash)) && is_plain_name(source.substr(slash + 1));
 }
 
-fs::path hub_home() {
-  return environment_folder("HF_HOME").value_or(user_cache_folder() / "huggingface");
+void announce(const Progress& progress, std::string_view line) {
+  if (progress) progress(line, 0, 0);
 }
 
-bool is_offline() { return parse_bool(environment("HF_HUB_OFFLINE").value_or("")).value_or(false); }
-
-// HF_TOKEN, or what `hf auth login` saved.
-std::string access_token() {
-  const fs::path saved = environment_folder("HF_TOKEN_PATH").value_or(hub_home() / "token");
-  const std::optional<std::string> given = environment("HF_TOKEN");
-  std::string token(trim(given ? *given : is_there(saved) ? read_text(saved, 4096) : ""));
-  if (!std::ranges::all_of(token, [](unsigned char c) { return std::isgraph(c) != 0; })) {
-    refuse("{} has spaces or control characters, which no access token has. Copy it again.",
-           given ? "HF_TOKEN" : saved.string());
-  }
-  return token;
-}
-
-// One model in the cache, laid out as Hugging Face's own client does it, so that each finds what
-// the other has fetched: refs/main names a commit, snapshots/COMMIT has its files, and
-// .no_exist/COMMIT notes the files that it lacks.
-class CachedModel {
+// Brings the wanted files of one model into the cache.
+class Fetcher {
  public:
-  CachedModel(std::string name, Progress progress)
-      : name_(std::move(name)), progress_(std::move(progress)) {
-    std::string folder = "models--" + name_;
-    if (const std::size_t slash = folder.find('/'); slash != std::string::npos) {
-      folder.replace(slash, 1, "--");
-    }
-    const fs::path cache = environment_folder("HF_HUB_CACHE").value_or(hub_home() / "hub");
-    root_ = cache / folder;
-    locks_ = cache / ".locks" / folder;
-    while (endpoint_.ends_with('/')) endpoint_.pop_back();
-  }
+  Fetcher(const std::string& name, HubFiles wanted, const Progress& progress)
+      : name_(name), wanted_(wanted), progress_(progress), cache_(name), is_usable_(is_usable()) {}
 
-  fs::path provide(HubFiles files) {
-    const bool wants_weights = files == HubFiles::model;
-    read_commit();
-    const bool is_usable = !commit_.empty() && (wants_weights ? has("config.json") && has_weights()
-                                                              : has_tokenizer(snapshot()));
-    if (is_usable && (is_offline() || tokenizer_is_settled())) return snapshot();
-    if (is_offline()) {
+  fs::path provide() {
+    if (const std::optional<std::string> variable = hub_offline_variable()) {
+      if (is_usable_) return cache_.snapshot();
       refuse(
-          "{}: is not a folder, and HF_HUB_OFFLINE is set while {} lacks its {}. Check the path, "
-          "or unset HF_HUB_OFFLINE to download it.",
-          name_, root_.parent_path().string(), wants_weights ? "config or weights" : "tokenizer");
+          "{0}: is not a folder, and {1} is set while {2} lacks its {3}. Check the path, or unset "
+          "{1} to download it.",
+          name_, *variable, cache_.root().parent_path().string(),
+          wanted_ == HubFiles::tokenizer ? "tokenizer" : "config or weights");
     }
-    if (!origin_of(endpoint_).starts_with("http")) {
-      refuse("HF_ENDPOINT is not an address such as https://huggingface.co. Correct or unset it.");
+    try {
+      fetch_all();
+    } catch (const std::runtime_error& error) {
+      if (!is_usable_) throw;
+      announce(progress_,
+               fmt::format("Warning: going on with the cached files of {}, which may not "
+                           "be all. {}",
+                           name_, error.what()));
     }
-    if (commit_.empty()) find_commit();
-    if (!fetch("config.json") && wants_weights) {
-      refuse("{}: has no config.json, so it is no Transformers model. Check the name.", name_);
-    }
-    if (!tokenizer_is_settled()) fetch_tokenizer();
-    if (wants_weights && !has_weights()) fetch_weights();
-    return snapshot();
+    return cache_.snapshot();
   }
 
  private:
-  fs::path snapshot() const { return root_ / "snapshots" / commit_; }
-  fs::path absence_note(std::string_view file) const {
-    return root_ / ".no_exist" / commit_ / file;
-  }
-  bool has(std::string_view file) const { return is_there(snapshot() / file); }
-  bool lacks(std::string_view file) const { return is_there(absence_note(file)); }
-
-  bool tokenizer_is_settled() const {
-    return has_tokenizer(snapshot()) ||
-           (lacks("tokenizer.json") && (lacks("vocab.json") || lacks("merges.txt")));
-  }
-
-  bool has_weights() const {
-    const auto is_cached = [&](std::string_view file) { return has(file); };
-    return std::ranges::any_of(weight_files, [&](std::string_view file) {
-      return has(file) || (has(index_of(file)) && std::ranges::all_of(shards(file), is_cached));
-    });
+  // Whether the cache has the main files. Hugging Face's client fetches files one by one, so it may
+  // still lack others that change their meaning, such as tokenizer_config.json.
+  bool is_usable() const {
+    if (wanted_ == HubFiles::config) return cache_.has("config.json");
+    const bool knows_tokenizer =
+        cache_.has_tokenizer() || (cache_.lacks("tokenizer.json") &&
+                                   (cache_.lacks("vocab.json") || cache_.lacks("merges.txt")));
+    if (wanted_ == HubFiles::tokenizer) return knows_tokenizer;
+    return cache_.has("config.json") && cache_.has_weights() &&
+           (knows_tokenizer || hub_offline_variable());
   }
 
-  std::set<std::string> shards(std::string_view weight_file) const {
-    const fs::path path = snapshot() / index_of(weight_file);
-    const Json index = read_json(path);
-    if (!index.contains("weight_map")) refuse("{}: has no weight_map.", path.string());
-    std::set<std::string> names;
-    for (const Json& name : index["weight_map"]) {
-      if (!name.is_string() || !is_plain_name(name.get<std::string>())) {
-        refuse("{}: lists {:.200}, which is not the name of a file in its own folder.",
-               path.string(), name.dump());
-      }
-      names.insert(name.get<std::string>());
+  void fetch_all() {
+    if (cache_.commit().empty()) find_commit();
+    if (wanted_ == HubFiles::tokenizer) {
+      fetch("config.json");
+    } else if (!insist_on("config.json")) {
+      refuse("{}: has no config.json, so it is no Transformers model. Check the name.", name_);
     }
-    return names;
-  }
-
-  void read_commit() {
-    const fs::path reference = root_ / "refs/main";
-    commit_ = trim(is_there(reference) ? read_text(reference, 4096) : "");
-    if (!is_plain_name(commit_)) commit_.clear();
+    if (wanted_ != HubFiles::config) fetch_tokenizer();
+    if (wanted_ != HubFiles::model) return;
+    fetch("generation_config.json");
+    if (!cache_.has_weights() && !fetch_weights(&Fetcher::fetch) &&
+        !fetch_weights(&Fetcher::insist_on)) {
+      refuse("{}: has neither safetensors nor pytorch_model.bin. Check the name.", name_);
+    }
   }
 
   // The answer for the first file tells which commit is the newest.
   void find_commit() {
-    const auto ask = [&](const Progress& /*progress*/) {
+    const auto ask = [&](const Progress& progress) {
       for (const char* file : {"config.json", "tokenizer.json", "vocab.json"}) {
         std::string body;
-        const HubResponse response =
-            get("main", file, [&](std::string_view bytes, Index offset, Index) {
-              if (offset > max_json_bytes) fail("it is larger than {} bytes", max_json_bytes);
-              body.resize(offset);
-              body += bytes;
-            });
+        const BodySink sink = [&](std::string_view bytes, Index offset, Index /*total*/) {
+          if (offset > max_first_file_bytes) fail("it has over {} bytes", max_first_file_bytes);
+          body.resize(offset);
+          body += bytes;
+        };
+        const HubResponse response = get("main", file, sink, progress);
         if (response.outcome != Outcome::fetched) continue;
-        commit_ = response.commit.empty() ? http_commit(request("main", file)) : response.commit;
-        if (!is_plain_name(commit_)) commit_ = "main";
-        write_file(with_folder(snapshot() / file), body);
-        return write_file(with_folder(root_ / "refs/main"), commit_);
+        reject_if(fault_of_json(body), file);
+        const std::string commit =
+            response.commit.empty() ? http_commit(request("main", file)) : response.commit;
+        return cache_.start(is_plain_name(commit) ? commit : "main", file, body);
       }
       refuse("{}: is not a folder, and {} has no such model. Check the path or the name.", name_,
-             origin_of(endpoint_));
+             origin_of(hub_endpoint()));
     };
     try {
-      make_once({.file = root_ / "refs/main",
-                 .lock = with_folder(locks_ / "plait.lock"),
-                 .is_done = [&] { return read_commit(), !commit_.empty(); },
+      make_once({.file = cache_.reference(),
+                 .lock = cache_.lock("commit"),
+                 .is_done = [&] { return cache_.read_commit(), !cache_.commit().empty(); },
                  .make = ask},
                 progress_);
     } catch (const RunError& error) {
@@ -188,97 +129,136 @@ class CachedModel {
     for (const std::string_view file : main_files) fetch(file);
   }
 
-  void fetch_weights() {
-    fetch("generation_config.json");
-    for (const std::string_view file : weight_files) {
-      if (fetch(file)) return;
-      if (!fetch(index_of(file))) continue;
-      for (const std::string& shard : shards(file)) {
-        if (!fetch(shard)) refuse("{}: its index lists {}, but the hub lacks it.", name_, shard);
+  bool fetch_weights(bool (Fetcher::*ask_for)(std::string_view)) {
+    for (const std::string_view file : weight_file_names) {
+      if ((this->*ask_for)(file)) return true;
+      if (!(this->*ask_for)(index_of(file))) continue;
+      for (const std::string& shard : cache_.shards(index_of(file))) {
+        if (!insist_on(shard))
+          refuse("{}: its index lists {}, but the hub lacks it.", name_, shard);
       }
-      return;
+      return true;
     }
-    refuse("{}: has neither safetensors nor pytorch_model.bin. Check the name.", name_);
+    return false;
+  }
+
+  // For a file that the model is useless without, no earlier "not found" is taken on trust.
+  bool insist_on(std::string_view file) {
+    if (cache_.lacks(file)) cache_.forget_absence(file);
+    return fetch(file);
   }
 
   // Returns whether the model has the file.
   bool fetch(std::string_view file) {
+    const auto is_settled = [&] { return cache_.has(file) || cache_.lacks(file); };
+    if (is_settled()) return cache_.has(file);
     const std::string task = fmt::format("Downloading {}/{}", name_, file);
-    const auto download = [&](const Progress& progress) {
-      OutputFile out(with_folder(snapshot() / file));
-      const BodySink sink = [&](std::string_view bytes, Index offset, Index total) {
-        out.write(offset, std::as_bytes(std::span(bytes)));
-        progress(task, offset + std::ssize(bytes), total);
-      };
-      // Some mirrors serve only main. If that has moved on, files must not be mixed.
-      Outcome outcome = get("main", file, sink).outcome;
-      if (outcome == Outcome::other_commit) outcome = get(commit_, file, sink).outcome;
-      if (outcome == Outcome::other_commit) {
-        refuse("{}: is from a version that the hub no longer serves. Remove it.", root_.string());
+    const auto download_once_a_job = [&](const Progress& progress) {
+      if (const auto reason = cache_.outage(); reason && is_usable_) fail("{}", *reason);
+      try {
+        download(file, task, progress);
+      } catch (const std::runtime_error& error) {
+        if (is_usable_) cache_.note_outage(error.what());
+        throw;
       }
-      if (outcome == Outcome::fetched) return out.commit();
-      write_file(with_folder(absence_note(file)), "");
     };
-    make_once({.file = snapshot() / file,
-               .lock = with_folder(locks_ / fmt::format("plait.{}.lock", file)),
+    make_once({.file = cache_.snapshot() / file,
+               .lock = cache_.lock(file),
                .task = task,
-               .is_done = [&] { return has(file) || lacks(file); },
-               .make = download},
+               .is_done = is_settled,
+               .make = download_once_a_job},
               progress_);
-    return has(file);
+    return cache_.has(file);
   }
 
-  HubRequest request(std::string_view revision, std::string_view file, BodySink sink = {}) const {
-    return {.url = fmt::format("{}/{}/resolve/{}/{}", endpoint_, name_, revision, file),
-            .token = access_token(),
-            .commit = commit_ == "main" ? "" : commit_,
-            .on_body = std::move(sink)};
+  void download(std::string_view file, const std::string& task, const Progress& progress) const {
+    const fs::path path = with_folder(cache_.snapshot() / file);
+    std::optional<OutputFile> out(std::in_place, path);
+    const BodySink sink = [&](std::string_view bytes, Index offset, Index total) {
+      if (offset < out->size()) out.emplace(path);
+      out->append(bytes);
+      progress(task, out->size(), total);
+    };
+    // Some mirrors serve only main. If that has moved on, files must not be mixed.
+    HubResponse response = get("main", file, sink, progress);
+    if (response.outcome == Outcome::other_commit) {
+      response = get(cache_.commit(), file, sink, progress);
+    }
+    if (response.outcome == Outcome::other_commit) {
+      refuse("{}: is from a version that the hub no longer serves. Remove it.",
+             cache_.root().string());
+    }
+    if (response.outcome != Outcome::fetched) {
+      return cache_.note_absence(
+          file, response.outcome == Outcome::absent && response.commit == cache_.commit());
+    }
+    reject_if(fault_of_file(file, out->draft()), file);
+    if (response.may_be_cut && !shows_a_cut(file)) {
+      reject_if("the server gives no size for it, so it may be cut short", file);
+    }
+    out->commit();
+    cache_.forget_absence(file);
   }
 
-  HubResponse get(std::string_view revision, std::string_view file, const BodySink& sink) const {
+  void reject_if(const std::optional<std::string>& fault, std::string_view file) const {
+    if (!fault) return;
+    fail("{}/{} from {} was not kept, since {}. Check the network and HF_ENDPOINT.", name_, file,
+         origin_of(hub_endpoint()), *fault);
+  }
+
+  HubRequest request(std::string_view revision, std::string_view file) const {
+    HubRequest request = {
+        .url = fmt::format("{}/{}/resolve/{}/{}", hub_endpoint(), name_, revision, file),
+        .token = hub_token(),
+        .commit = cache_.commit() == "main" ? "" : cache_.commit()};
+    // A host without a network should not wait long for files that it can do without.
+    if (is_usable_) request.max_tries = 2;
+    return request;
+  }
+
+  HubResponse get(std::string_view revision, std::string_view file, const BodySink& sink,
+                  const Progress& progress) const {
+    const std::string origin = origin_of(hub_endpoint());
+    HubRequest asked = request(revision, file);
+    asked.on_body = sink;
+    asked.on_wait = [&](Index seconds) {
+      announce(progress, fmt::format("Waiting {} s, as {} asks, for its rate limit or its load.",
+                                     seconds, origin));
+    };
     HubResponse response;
     try {
-      response = http_get(request(revision, file, sink));
+      response = http_get(asked);
     } catch (const RunError& error) {
       fail("{}/{} cannot be downloaded from {}: {}. Check the name, the network and HF_ENDPOINT.",
-           name_, file, origin_of(endpoint_), error.what());
+           name_, file, origin, error.what());
     }
     if (response.outcome == Outcome::denied) {
       refuse(
           "{}: is not a folder, and {} denies access to its {}. Check the name. For a private or "
-          "gated model, set HF_TOKEN to a token that may read it.",
-          name_, origin_of(endpoint_), file);
+          "gated model, set HF_TOKEN to a token that may read it{}.",
+          name_, response.hub, file,
+          response.hub == origin ? ""
+                                 : ", and HF_ENDPOINT to that hub: no other host gets the token");
     }
     return response;
   }
 
-  static fs::path with_folder(const fs::path& file) {
-    std::error_code error;
-    fs::create_directories(file.parent_path(), error);
-    if (error) {
-      fail("{}: cannot be made: {}. Set HF_HOME to a folder that can be written.",
-           file.parent_path().string(), error.message());
-    }
-    return file;
-  }
-
-  std::string name_;
-  Progress progress_;
-  std::string endpoint_ = environment("HF_ENDPOINT").value_or("https://huggingface.co");
-  fs::path root_;
-  fs::path locks_;
-  std::string commit_;
+  const std::string& name_;
+  HubFiles wanted_;
+  const Progress& progress_;
+  ModelCache cache_;
+  bool is_usable_;  // Before anything was fetched.
 };
 
 }  // namespace
 
 fs::path local_folder(const std::string& source, HubFiles files, const Progress& progress) {
-  if (is_there(source)) return source;
+  if (std::error_code ignored; fs::exists(source, ignored)) return source;
   if (!is_hub_name(source)) {
     refuse("{}: there is no such folder, and it is no hub name such as openai-community/gpt2.",
            source);
   }
-  return CachedModel(source, progress).provide(files);
+  return Fetcher(source, files, progress).provide();
 }
 
 }  // namespace plait

@@ -8,14 +8,14 @@
 namespace plait {
 
 enum class HubFiles {
-  tokenizer,  // the tokenizer's files, and config.json
+  config,     // config.json
+  tokenizer,  // that, if there is one, and the tokenizer's files
   model,      // those, and the weights: safetensors if there are any, else pytorch_model.bin
 };
 
 // The folder that `source` means: itself if it exists, else the Hugging Face cache's copy of the
 // model of that name, such as openai-community/gpt2. Files that the cache lacks are downloaded,
-// once however many processes ask at the same time.
-// Obeys HF_ENDPOINT, HF_TOKEN, HF_HOME, HF_HUB_CACHE and HF_HUB_OFFLINE.
+// once however many processes ask at the same time. data/hub/settings.h has the variables.
 std::filesystem::path local_folder(const std::string& source, HubFiles files,
                                    const Progress& progress = {});
 

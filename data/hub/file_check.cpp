@@ -1,0 +1,81 @@
+#include "data/hub/file_check.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "data/json.h"
+#include "data/weights/safetensors.h"
+#include "data/weights/torch_file.h"
+#include "data/words.h"
+
+namespace plait {
+namespace {
+
+constexpr Index opening_bytes = 256;
+
+// A chat template may start with a bracket too, as in "<s>" or "<|user|>".
+bool is_web_page(std::string_view text) {
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  const std::string opening = lower_case(trim(text.substr(0, opening_bytes)));
+  constexpr std::string_view tags[] = {"<!doctype", "<html",   "<head", "<body",
+                                       "<meta",     "<script", "<!--",  "<?xml"};
+  return std::ranges::any_of(tags, [&](std::string_view tag) { return opening.starts_with(tag); });
+}
+
+// What some mirrors send with the status 200, for any file: {"error": "..."}.
+bool is_error_message(std::string_view text) {
+  const std::string_view opening = trim(text.substr(0, opening_bytes));
+  // A vocabulary may start with the same word, but gives it a number.
+  return std::ranges::any_of(std::array{R"({"error":")", R"({"error": ")"},
+                             [&](const char* start) { return opening.starts_with(start); });
+}
+
+std::optional<std::string> fault_of_opening(std::string_view text) {
+  if (is_web_page(text)) return "it is a web page, such as a proxy's sign-in page";
+  if (is_error_message(text)) return "it is a server's error message";
+  return std::nullopt;
+}
+
+bool is_json(std::string_view text) {
+  try {
+    // The first builds no tree, and is several times faster. The second knows Python's NaN.
+    return Json::accept(text) || !parse_json(text, "").is_discarded();
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::optional<std::string> fault_of_json(std::string_view text) {
+  if (std::optional<std::string> fault = fault_of_opening(text)) return fault;
+  if (!is_json(text)) return "it is cut short, or is not JSON";
+  return std::nullopt;
+}
+
+std::optional<std::string> fault_of_file(std::string_view name, const std::filesystem::path& path) {
+  try {
+    if (name.ends_with(".json")) return fault_of_json(read_text(path, max_json_bytes));
+    const InputFile file(path);
+    if (auto fault = fault_of_opening(file.read(0, std::min(file.size(), opening_bytes)))) {
+      return fault;
+    }
+    if (name.ends_with(".safetensors")) open_safetensors(path);
+    if (name.ends_with(".bin")) open_torch_file(path);
+    return std::nullopt;
+  } catch (const InputError& error) {
+    // The readers say "PATH: is cut short. Fetch it again.", and the path may be a draft's.
+    std::string_view message = error.what();
+    if (message.starts_with(path.string() + ": ")) message.remove_prefix(path.string().size() + 2);
+    if (message.ends_with('.')) message.remove_suffix(1);
+    return fmt::format("it {}", message);
+  }
+}
+
+bool shows_a_cut(std::string_view name) {
+  return name.ends_with(".json") || name.ends_with(".safetensors") || name.ends_with(".bin");
+}
+
+}  // namespace plait
