@@ -158,7 +158,12 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
       overridden(pretrained ? *pretrained : smallest(family, context), request, name_key);
   config.type = family.name;
   if (pretrained) {
-    if (const auto difference = first_difference(config, *pretrained)) {
+    ModelConfig expected = *pretrained;
+    if (pretrained->vocab < context.tokenizer_vocab) {
+      if (context.has_added_tokens) config.vocab = request.vocab.value_or(context.tokenizer_vocab);
+      expected.vocab = config.vocab;
+    }
+    if (const auto difference = first_difference(config, expected)) {
       refuse("{} is {}, but the pretrained model has {}. Remove the key.",
              name_key(difference->field), difference->first, difference->second);
     }
@@ -178,7 +183,11 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
   if (config.vocab < context.tokenizer_vocab) {
     refuse("{} is {}, but the tokenizer has {} ids. {}", name_key("vocab"), config.vocab,
            context.tokenizer_vocab,
-           pretrained ? "Use the model's own tokenizer." : "Raise it, or leave it out.");
+           pretrained && !context.has_added_tokens
+               ? fmt::format("Use the model's own tokenizer. If this one extends that, set "
+                             "model.vocab={} to grow the embedding.",
+                             context.tokenizer_vocab)
+               : "Raise it, or leave it out.");
   }
   if (family.positions == Positions::learned && context.seq_len > config.max_positions) {
     refuse("{} is {}, but the model has only {} positions. Use {} or fewer.",

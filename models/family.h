@@ -70,13 +70,15 @@ using KeyNamer = std::function<std::string(std::string_view key)>;
 // What a request is resolved against.
 struct ModelContext {
   std::optional<ModelConfig> pretrained;
-  int tokenizer_vocab = 256;  // 0: unknown, and not checked.
+  int tokenizer_vocab = 256;      // 0: unknown, and not checked.
+  bool has_added_tokens = false;  // The ids that the pretrained model lacks are all added tokens.
   int seq_len = 128;
   KeyNamer name_key = [](std::string_view key) { return std::string(key); };
 };
 
 // Fills in what the request leaves out. Refuses sizes that cannot work, that contradict the
-// pretrained model, or that are too small for the tokenizer or the sequence.
+// pretrained model, or that are too small for the tokenizer or the sequence. A pretrained
+// vocabulary that is too small grows: by itself for added tokens, and else if the request says so.
 ModelConfig resolve_model(const ModelRequest& request, const ModelContext& context = {},
                           const std::vector<Family>& families = built_in_families());
 

@@ -22,7 +22,7 @@ from common import (
     prompt_flags,
     quiet_transformers,
 )
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from small_models import CASES, FORMS, Case
 from tokenizers import (
     ByteLevelBPETokenizer,
@@ -117,6 +117,13 @@ class Comparison:
         )
         return run
 
+    def check_training(self, source: Path, layout: str, theirs: list[float]) -> Path:
+        run = self.train(source, LAYOUTS[layout])
+        lines = (run / "metrics.jsonl").read_text().splitlines()
+        gaps = [abs(json.loads(a)["loss"] - b) for a, b in zip(lines, theirs, strict=True)]
+        self.score.within(f"loss over {STEPS} AdamW steps, {layout}", max(gaps), 2e-5)
+        return run
+
     def check_case(self, case: Case) -> None:
         print(case.name)
         model, source = case.make(), self.new_folder()
@@ -133,11 +140,8 @@ class Comparison:
             self.check_logits("logits after --as gptj", converted, ids, logits)
 
         theirs = self.torch_losses(model)
-        for name, layout in LAYOUTS.items():
-            run = self.train(source, layout)
-            lines = (run / "metrics.jsonl").read_text().splitlines()
-            gaps = [abs(json.loads(a)["loss"] - b) for a, b in zip(lines, theirs, strict=True)]
-            self.score.within(f"loss over {STEPS} AdamW steps, {name}", max(gaps), 2e-5)
+        for name in LAYOUTS:
+            run = self.check_training(source, name, theirs)
         self.check_logits(
             f"logits of the {name} run's export", load(self.export(run)), *self.generate(run)
         )
@@ -156,6 +160,30 @@ class Comparison:
                 for key, tensor in exported.items()
             )
             self.score.equal(f"exported types and bits, {name}", same, True)
+
+    def check_own_head(self, case: Case) -> None:
+        print(f"{case.name}, tied by its config but with a head of its own")
+        source = self.new_folder()
+        case.make().save_pretrained(source)
+        weights = load_file(source / "model.safetensors")
+        weights["lm_head.weight"] = case.make(tie_word_embeddings=False).lm_head.weight.detach()
+        save_file(weights, source / "model.safetensors", metadata={"format": "pt"})
+        ids, logits = self.generate(source)
+        self.check_logits("logits", load(source), ids, logits)
+        self.check_logits("logits of the export", load(self.export(source)), ids, logits)
+
+    def check_added_tokens(self, case: Case) -> None:
+        print(f"{case.name}, with tokens added to its tokenizer")
+        tokenizer = byte_fallback_tokenizer()
+        model, source = case.make(vocab_size=len(tokenizer)), self.new_folder()
+        model.save_pretrained(source)
+        tokenizer.add_special_tokens({"pad_token": "<pad>"})
+        tokenizer.add_tokens(["<tool>", "</tool>"])
+        tokenizer.save_pretrained(source)
+        model.resize_token_embeddings(len(tokenizer))
+        self.check_logits("logits, tensor 3", model, *self.generate(source, tensor=3))
+        run = self.check_training(source, "2 x 2 x 2", self.torch_losses(model))
+        self.check_logits("logits of the run's export", load(self.export(run)), *self.generate(run))
 
     def check_byte_fallback(self, case: Case) -> None:
         print(f"{case.name}, with a byte-fallback tokenizer")
@@ -222,6 +250,9 @@ def main() -> int:
             comparison.check_case(case)
             if case.name in ("GPT-2", "Llama 3"):
                 comparison.check_forms(case)
+                comparison.check_own_head(case)
+            if case.name in ("GPT-2", "GPT-J"):
+                comparison.check_added_tokens(case)
             if case.name == "Llama 3":
                 comparison.check_byte_fallback(case)
         for family in chosen:

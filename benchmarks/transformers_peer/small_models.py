@@ -93,6 +93,13 @@ def eight_groups(model: Any, folder: Path) -> None:
     edit_config(folder, lambda config: config.update(head_dim=128, auto_map=remote_code))
 
 
+def wrapped(model: Any, folder: Path) -> None:
+    """The state dict of the wrappers that a training script puts around the model."""
+    model.config.save_pretrained(folder)
+    wrapper: Any = torch.compile(torch.nn.DataParallel(model))
+    torch.save(wrapper.state_dict(), folder / "pytorch_model.bin")
+
+
 FORMS: dict[str, Saver] = {
     "sharded safetensors": sharded,
     "fp16": in_type(torch.float16),
@@ -101,6 +108,7 @@ FORMS: dict[str, Saver] = {
     "torch.save before 1.6": torch_save(zipped=False),
     "sharded torch.save": torch_shards,
     "old names and config": old_style,
+    "inside wrappers": wrapped,
 }
 
 

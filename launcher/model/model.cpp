@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "data/tokenizer/load.h"
+#include "launcher/model/grown_vocabulary.h"
 #include "launcher/model/pretrained.h"
 #include "launcher/model/side_files.h"
 
@@ -13,28 +14,17 @@ namespace {
 std::optional<Pretrained> pretrained_of(const Config& config, const Registry& registry,
                                         HubFiles files, const Progress& progress) {
   if (!config.model.pretrained) return std::nullopt;
-  return find_pretrained(*config.model.pretrained, config.model.qkv_groups, registry.families,
-                         files, progress);
+  Pretrained pretrained = find_pretrained(*config.model.pretrained, config.model.qkv_groups,
+                                          registry.families, files, progress);
+  if (pretrained.untied_by_weights) {
+    pretrained.model.config.tie_embeddings = config.model.tie_embeddings.value_or(false);
+  }
+  return pretrained;
 }
 
 std::string tokenizer_source(const Config& config, const std::optional<Pretrained>& pretrained) {
   const bool has_own = pretrained && has_tokenizer(pretrained->folder);
   return config.data.tokenizer.value_or(has_own ? absolute(pretrained->folder).string() : "bytes");
-}
-
-// `tokenizer_vocab` is 0 if it need not be checked.
-Model build(const Config& config, const Registry& registry,
-            const std::optional<Pretrained>& pretrained, Index tokenizer_vocab) {
-  ModelContext context{.tokenizer_vocab = static_cast<int>(tokenizer_vocab),
-                       .seq_len = config.data.seq_len,
-                       .name_key = [&](std::string_view key) { return config.name(key); }};
-  if (pretrained) context.pretrained = pretrained->model.config;
-  Model model{.config = resolve_model(config.model, context, registry.families)};
-  const Family& family = find_family(registry.families, model.config.type);
-  check_qkv_groups(config.model.qkv_groups, family, config.name("model.qkv_groups"));
-  model.module = family.build(model.config);
-  model.parameters = parameters_of(model.module);
-  return model;
 }
 
 std::vector<std::filesystem::path> tokenizer_files(const std::string& source) {
@@ -47,6 +37,47 @@ std::vector<std::filesystem::path> tokenizer_files(const std::string& source) {
   return side_files_in(local_folder(source, HubFiles::tokenizer));
 }
 
+// `tokenizer_vocab` is 0 if it need not be checked.
+Model build(const Config& config, const Registry& registry,
+            const std::optional<Pretrained>& pretrained, Index tokenizer_vocab) {
+  ModelContext context{.tokenizer_vocab = static_cast<int>(tokenizer_vocab),
+                       .seq_len = config.data.seq_len,
+                       .name_key = [&](std::string_view key) { return config.name(key); }};
+  if (pretrained) {
+    context.pretrained = pretrained->model.config;
+    const Index vocab = context.pretrained->vocab;
+    context.has_added_tokens =
+        vocab < tokenizer_vocab &&
+        base_vocabulary_size(tokenizer_files(tokenizer_source(config, pretrained))) <= vocab;
+  }
+  Model model{.config = resolve_model(config.model, context, registry.families)};
+  const Family& family = find_family(registry.families, model.config.type);
+  check_qkv_groups(config.model.qkv_groups, family, config.name("model.qkv_groups"));
+  model.module = family.build(model.config);
+  model.parameters = parameters_of(model.module);
+  return model;
+}
+
+// Refuses a hub model that the config contradicts, before gigabytes are downloaded. The two keys
+// that the weights and the tokenizer have a say in are checked afterwards.
+void check_before_download(Config config, const Registry& registry, const Progress& progress) {
+  if (!config.model.pretrained || std::filesystem::exists(*config.model.pretrained)) return;
+  config.model.tie_embeddings.reset();
+  config.model.vocab.reset();
+  build(config, registry, pretrained_of(config, registry, HubFiles::config, progress), 0);
+}
+
+// 0 for bytes, and for a tokenizer that cannot be read, which a pretrained model's plan does
+// without.
+Index planned_tokenizer_vocab(const std::string& source, const Progress& progress) {
+  try {
+    const Tokenizer::Traits traits = load_tokenizer(source, progress)->traits();
+    return traits.is_bytes ? 0 : traits.vocabulary_size;
+  } catch (const std::runtime_error&) {
+    return 0;
+  }
+}
+
 }  // namespace
 
 Index Model::parameter_count() const {
@@ -56,6 +87,7 @@ Index Model::parameter_count() const {
 }
 
 Model load_model(const Config& config, const Registry& registry, const Progress& progress) {
+  check_before_download(config, registry, progress);
   const auto pretrained = pretrained_of(config, registry, HubFiles::model, progress);
   const std::string source = tokenizer_source(config, pretrained);
   const std::shared_ptr<const Tokenizer> tokenizer = load_tokenizer(source, progress);
@@ -70,7 +102,7 @@ Model load_model(const Config& config, const Registry& registry, const Progress&
                 [](const auto& file) { return file.filename() == generation_config_name; });
   if (pretrained) {
     const Family& family = find_family(registry.families, model.config.type);
-    StoredWeights weights = open_weights(*pretrained, family, model.parameters);
+    StoredWeights weights = open_grown_weights(*pretrained, family, model.config, model.parameters);
     model.weights = std::move(weights.read);
     model.notes = std::move(weights.notes);
     if (traits.is_bytes && !config.data.tokenizer && !pretrained->is_checkpoint &&
@@ -96,9 +128,12 @@ Model load_model(const Config& config, const Registry& registry, const Progress&
 
 Model outline_model(const Config& config, const Registry& registry, const Progress& progress) {
   const auto pretrained = pretrained_of(config, registry, HubFiles::tokenizer, progress);
-  if (pretrained || config.model.vocab) return build(config, registry, pretrained, 0);
-  const auto tokenizer = load_tokenizer(tokenizer_source(config, pretrained), progress);
-  return build(config, registry, pretrained, tokenizer->traits().vocabulary_size);
+  const std::string source = tokenizer_source(config, pretrained);
+  if (pretrained)
+    return build(config, registry, pretrained, planned_tokenizer_vocab(source, progress));
+  if (config.model.vocab) return build(config, registry, pretrained, 0);
+  return build(config, registry, pretrained,
+               load_tokenizer(source, progress)->traits().vocabulary_size);
 }
 
 std::string inference_notes(const Config& config, const Model& model) {

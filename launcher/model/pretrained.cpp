@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/weights/checkpoint.h"
-#include "data/weights/weight_folder.h"
+#include "launcher/model/stored_form.h"
 
 namespace plait {
 namespace {
@@ -51,8 +51,10 @@ StoredTensor take(StoredTensors& tensors, const StoredPart& part,
     }
     return part.transposed ? tensor.transposed() : tensor;
   }
-  refuse("{}: the weights lack {}, which config.json implies. Fetch the model again.",
-         folder.string(), part.name);
+  refuse("{}: the weights lack {}, which config.json implies. {}", folder.string(), part.name,
+         part.name == "lm_head.weight"
+             ? "If the head is the embedding, set tie_word_embeddings to true there."
+             : "Fetch the model again.");
 }
 
 // Old files also hold attention masks, rotary tables, and a second copy of a tied head.
@@ -82,7 +84,18 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Fami
         model.qkv_groups);
   }
 
-  StoredTensors tensors = open_weight_folder(pretrained.folder);
+  auto [tensors, prefix] = open_unwrapped(pretrained.folder, names);
+  if (!prefix.empty()) {
+    weights.notes += fmt::format("Reading the weights under the prefix '{:.200}'.\n", prefix);
+  }
+  if (pretrained.untied_by_weights) {
+    weights.notes += fmt::format(
+        "Warning: {} ties the head to the embedding, but the weights hold a head that differs. "
+        "{}\n",
+        (pretrained.folder / "config.json").string(),
+        model.config.tie_embeddings ? "It is dropped, as model.tie_embeddings asks."
+                                    : "That head is used, and stays untied.");
+  }
   const auto sources = std::make_shared<Sources>();
   for (const Parameter& parameter : parameters) {
     for (const StoredPart& part : stored_parts(names, parameter, model.qkv_groups)) {
@@ -105,17 +118,31 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Fami
   return weights;
 }
 
+// A plan needs no weights, so what is wrong with them is left for `open_weights` to say.
+bool stores_own_head(const std::filesystem::path& folder, const HuggingFaceNames& names) {
+  try {
+    return has_own_head(open_unwrapped(folder, names).tensors, names);
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_groups,
                            const std::vector<Family>& families, HubFiles files,
                            const Progress& progress) {
-  const std::filesystem::path folder = local_folder(source, files, progress);
+  const std::filesystem::path folder = local_folder(source, HubFiles::config, progress);
   if (const auto path = folder / "config.json"; exists(path)) {
     ModelDescription model =
         parse_hugging_face_config(read_text(path, max_config_bytes), path.string(), families);
     model.qkv_groups = qkv_groups.value_or(model.qkv_groups);
-    return {.folder = folder, .model = model};
+    local_folder(source, files, progress);
+    const bool unties =
+        model.config.tie_embeddings && files != HubFiles::config &&
+        stores_own_head(folder, find_family(families, model.config.type).hugging_face);
+    if (unties) model.config.tie_embeddings = false;
+    return {.folder = folder, .model = model, .untied_by_weights = unties};
   }
   std::vector<std::filesystem::path> candidates = checkpoints_in(folder);
   candidates.insert(candidates.begin(), folder);

@@ -11,15 +11,17 @@
 
 namespace plait {
 
-// What `model.pretrained` names, before any weight is looked at.
+// What `model.pretrained` names.
 struct Pretrained {
   std::filesystem::path folder;  // A Hugging Face folder, or one checkpoint.
   bool is_checkpoint = false;
   ModelDescription model;
+  bool untied_by_weights = false;  // config.json ties the head, but the weights hold another.
 };
 
 // `source` is a Hugging Face folder, a hub name, a checkpoint, or a run folder, which stands for
 // its newest checkpoint. `qkv_groups` overrides how a CodeGen's weights are taken to be grouped.
+// A hub model's config is checked before its weights are downloaded.
 Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_groups,
                            const std::vector<Family>& families, HubFiles files,
                            const Progress& progress = {});

@@ -1,0 +1,114 @@
+#include "launcher/model/stored_form.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "data/weights/weight_folder.h"
+
+namespace plait {
+namespace {
+
+// PyTorch can put these around any module, and so anywhere in a name.
+std::string without_torch_wrappers(std::string name) {
+  for (const std::string_view wrapper :
+       {"_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module."}) {
+    for (std::size_t at = 0; (at = name.find(wrapper, at)) != std::string::npos;) {
+      name.erase(at, wrapper.size());
+    }
+  }
+  return name;
+}
+
+// The name of a module's weight, without the family's prefix. Blocks count as the first.
+std::string weight_name(const HuggingFaceNames& names, std::string_view path) {
+  std::string name = std::ranges::find(names.modules, path, &StoredModule::path)->names.front();
+  if (const std::size_t star = name.find('*'); star != std::string::npos) name[star] = '0';
+  return name + ".weight";
+}
+
+// What stands before `ending` in `name`, if that ends in whole parts of a path.
+std::optional<std::string_view> before(std::string_view name, std::string_view ending) {
+  if (!name.ends_with(ending)) return std::nullopt;
+  name.remove_suffix(ending.size());
+  return name.empty() || name.ends_with('.') ? std::optional(name) : std::nullopt;
+}
+
+// Any other wrapper is known by what it puts before a tensor that every model has.
+std::string wrapper_prefix(const StoredTensors& tensors, const HuggingFaceNames& names,
+                           const std::filesystem::path& folder) {
+  const std::string landmark = weight_name(names, "blocks.*.attention_norm");
+  std::set<std::string_view> prefixes;
+  for (const auto& [name, tensor] : tensors) {
+    if (const std::optional<std::string_view> start = before(name, landmark)) {
+      prefixes.insert(before(*start, names.prefix).value_or(*start));
+    }
+  }
+  if (prefixes.empty() || prefixes.contains("")) return "";
+  if (prefixes.size() > 1) {
+    refuse("{}: holds one model under '{:.80}' and another under '{:.80}'. Save just one of them.",
+           folder.string(), *prefixes.begin(), *prefixes.rbegin());
+  }
+  return std::string(*prefixes.begin());
+}
+
+bool have_equal_values(const StoredTensor& first, const StoredTensor& second) {
+  if (first.file == second.file && first.offset == second.offset) return true;
+  const Index rows = first.shape[0];
+  const Index columns = first.shape[1];
+  const Index step = divide_up(Index{1} << 18, columns);
+  std::vector<float> firsts;
+  std::vector<float> seconds;
+  for (Index row = 0; row < rows; row += step) {
+    const Region region{{row, std::min(row + step, rows)}, {0, columns}};
+    firsts.resize(region.size());
+    seconds.resize(region.size());
+    first.read(region, firsts);
+    second.read(region, seconds);
+    if (firsts != seconds) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+UnwrappedTensors open_unwrapped(const std::filesystem::path& folder,
+                                const HuggingFaceNames& names) {
+  StoredTensors stored;
+  for (auto& [name, tensor] : open_weight_folder(folder)) {
+    if (!stored.emplace(without_torch_wrappers(name), std::move(tensor)).second) {
+      refuse("{}: holds {:.200} twice, once in a wrapper. Save just one model.", folder.string(),
+             without_torch_wrappers(name));
+    }
+  }
+  UnwrappedTensors unwrapped{.prefix = wrapper_prefix(stored, names, folder)};
+  const std::string& prefix = unwrapped.prefix;
+  for (auto& [name, tensor] : stored) {
+    // Under PEFT's prefix lie the weights from before the training.
+    if (!prefix.empty() && name.find(".lora_A.") != std::string::npos) {
+      refuse("{}: holds an adapter, such as {:.200}. Save the model after merge_and_unload().",
+             folder.string(), name);
+    }
+    if (name.starts_with(prefix)) {
+      unwrapped.tensors.insert_or_assign(name.substr(prefix.size()), std::move(tensor));
+    } else {
+      unwrapped.tensors.emplace(name, std::move(tensor));
+    }
+  }
+  return unwrapped;
+}
+
+bool has_own_head(const StoredTensors& tensors, const HuggingFaceNames& names) {
+  const std::string name = weight_name(names, "tokens");
+  const auto embedding =
+      tensors.find(tensors.contains(names.prefix + name) ? names.prefix + name : name);
+  const auto head = tensors.find("lm_head.weight");
+  if (embedding == tensors.end() || head == tensors.end()) return false;
+  const StoredTensor& first = embedding->second;
+  const StoredTensor& second = head->second;
+  // Loading then says what is wrong with a head of another shape or type.
+  if (first.shape != second.shape || !first.type || !second.type) return true;
+  return first.shape.size() == 2 && first.shape[1] > 0 && !have_equal_values(first, second);
+}
+
+}  // namespace plait

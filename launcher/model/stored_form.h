@@ -1,0 +1,26 @@
+#pragma once
+
+// What a Hugging Face folder's tensors say about the model, beside or against its config.json.
+
+#include <filesystem>
+#include <string>
+
+#include "data/weights/stored_tensor.h"
+#include "models/hugging_face_names.h"
+
+namespace plait {
+
+struct UnwrappedTensors {
+  StoredTensors tensors;
+  std::string prefix;  // What stood before the model's own names, such as "module.".
+};
+
+// The folder's tensors, under the names that the model itself gave them. A state dict that was
+// saved from a wrapper, such as DDP's, torch.compile's or a trainer's, has the wrapper's names in
+// them too.
+UnwrappedTensors open_unwrapped(const std::filesystem::path& folder, const HuggingFaceNames& names);
+
+// Whether the tensors hold both an embedding and a head, with different values.
+bool has_own_head(const StoredTensors& tensors, const HuggingFaceNames& names);
+
+}  // namespace plait
