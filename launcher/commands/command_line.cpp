@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "core/error.h"
+#include "core/suggestion.h"
 #include "data/environment.h"
 #include "data/words.h"
 #include "launcher/version.h"
@@ -88,8 +89,9 @@ const Command& find_command(const std::string& name, std::span<const Command> co
     if (command.name == name) return command;
     names.push_back(command.name);
   }
-  refuse("'{}' is not a command. Did you mean '{}'? 'plait --help' lists them all.", name,
-         nearest(name, names));
+  const std::optional<std::string> meant = near_miss(name, names);
+  refuse("'{}' is not a command.{} 'plait --help' lists them all.", name,
+         meant ? fmt::format(" Did you mean '{}'?", *meant) : "");
 }
 
 std::string hint_for(const std::string& argument, const std::vector<std::string>& options) {
@@ -100,7 +102,14 @@ std::string hint_for(const std::string& argument, const std::vector<std::string>
     return fmt::format(" Write a config's key without dashes: {}=VALUE.",
                        name.substr(name.find_first_not_of('-')));
   }
-  return fmt::format(" Did you mean {}?", nearest(name, options));
+  // The dashes would make any two short flags look alike.
+  std::vector<std::string> words;
+  for (const std::string& option : options) {
+    if (option.starts_with("--")) words.push_back(option.substr(2));
+  }
+  const auto meant =
+      near_miss(name.substr(std::min(name.find_first_not_of('-'), name.size())), words);
+  return meant ? fmt::format(" Did you mean --{}?", *meant) : "";
 }
 
 void refuse_leftovers(const Command& command, const std::vector<std::string>& leftovers) {

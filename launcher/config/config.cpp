@@ -2,8 +2,12 @@
 
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include "core/error.h"
+#include "core/suggestion.h"
 #include "data/environment.h"
+#include "launcher/config/deepspeed.h"
 #include "launcher/config/keys.h"
 #include "launcher/config/values.h"
 
@@ -15,6 +19,9 @@ constexpr std::string_view command_line = "command line";
 // What follows the last dot.
 std::string_view leaf_of(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
+// What comes before that, with the dot. Empty if there is none.
+std::string_view section_of(std::string_view key) { return key.substr(0, key.rfind('.') + 1); }
+
 // The sections that hold a key, outermost first: "a" and "a.b" for "a.b.c".
 std::vector<std::string> sections_of(const std::string& key) {
   std::vector<std::string> sections;
@@ -22,6 +29,30 @@ std::vector<std::string> sections_of(const std::string& key) {
     sections.push_back(key.substr(0, dot));
   }
   return sections;
+}
+
+// Which of `names` was meant by `name`, if one is near.
+std::optional<std::string> meant_name(std::string_view name,
+                                      const std::vector<std::string>& names) {
+  const auto with_leaf = [&](std::string_view leaf) {
+    std::vector<std::string> namesakes = names;
+    std::erase_if(namesakes, [&](std::string_view key) { return leaf_of(key) != leaf; });
+    return nearest(name.substr(0, 100), namesakes);
+  };
+  std::vector<std::string> siblings;
+  std::vector<std::string> leaves;
+  for (const std::string& key : names) {
+    if (edit_distance(name.substr(0, 100), key) == 1 && section_of(key) != section_of(name))
+      return key;
+    if (section_of(key) == section_of(name)) siblings.emplace_back(leaf_of(key));
+    leaves.emplace_back(leaf_of(key));
+  }
+  // The right name in the wrong section is likelier than a slip of the finger.
+  if (std::ranges::count(leaves, leaf_of(name)) > 0) return with_leaf(leaf_of(name));
+  if (const auto leaf = near_miss(leaf_of(name), siblings))
+    return std::string(section_of(name)) + *leaf;
+  if (const auto leaf = near_miss(leaf_of(name), leaves)) return with_leaf(*leaf);
+  return std::nullopt;
 }
 
 // Puts a tree's values into a config.
@@ -34,6 +65,7 @@ class Reader {
       refuse("{}: is not a config, which holds sections such as 'model:' and 'train:'.",
              root.place);
     }
+    refuse_if_deepspeed(root);
     for (const Yaml& item : root.items) {
       if (!item.key.starts_with("x-")) read(item.key, item);  // Those hold anchors.
     }
@@ -66,7 +98,7 @@ class Reader {
     }
     const auto inner = std::find_if(keys_.begin(), keys_.end(), is_inside);
     if (inner == keys_.end()) {
-      refuse("{}: {} is not a key. Did you mean {}?", value.place, name, suggestion(name));
+      refuse("{}: {} is not a key. {}", value.place, name, advice(name));
     }
     if (value.kind != Yaml::Kind::map && value.kind != Yaml::Kind::null) {
       refuse("{}: {} is {}, but it is a section. Give it keys, such as {}.", value.place, name,
@@ -84,16 +116,22 @@ class Reader {
     known = place;
   }
 
-  // The right name in the wrong section is likelier than a slip of the finger.
-  std::string suggestion(std::string_view name) const {
+  // For a name that is no key: the one that was meant, or else those that could stand there.
+  std::string advice(std::string_view name) const {
     std::vector<std::string> names;
     for (const Key& key : keys_) {
-      for (std::string& section : sections_of(key.name)) names.push_back(std::move(section));
+      for (std::string& section : sections_of(key.name)) {
+        if (std::ranges::count(names, section) == 0) names.push_back(std::move(section));
+      }
       names.push_back(key.name);
     }
-    std::vector<std::string> namesakes = names;
-    std::erase_if(namesakes, [&](std::string_view key) { return leaf_of(key) != leaf_of(name); });
-    return nearest(name.substr(0, 100), namesakes.empty() ? names : namesakes);
+    if (const auto meant = meant_name(name, names)) return fmt::format("Did you mean {}?", *meant);
+    std::vector<std::string_view> siblings;
+    for (const std::string& key : names) {
+      if (section_of(key) == section_of(name)) siblings.push_back(leaf_of(key));
+    }
+    if (siblings.empty()) return "docs/config.md lists them.";
+    return fmt::format("Those that can stand there are {}.", fmt::join(siblings, ", "));
   }
 
   Config& config_;

@@ -185,6 +185,8 @@ std::string with_plain_spaces(std::string_view line) {
 
 // Makes every line end in "\n", and refuses what yaml-cpp would misread or report obscurely.
 std::string tidy_lines(std::string_view text, const std::string& file) {
+  // JSON is YAML too, but for its tabs, which mean nothing between braces.
+  const bool is_json = trim(text).starts_with('{');
   std::string tidy;
   for (int line_number = 1; !text.empty(); ++line_number) {
     const std::string line = with_plain_spaces(take_line(text));
@@ -193,10 +195,10 @@ std::string tidy_lines(std::string_view text, const std::string& file) {
     }
     const std::string_view content = trim(line);
     const bool blank = content.empty() || content.starts_with('#');
-    if (!blank && line[line.find_first_not_of(' ')] == '\t') {
+    if (!blank && !is_json && line[line.find_first_not_of(' ')] == '\t') {
       refuse("{}:{}: is indented with a tab, which YAML forbids. Use spaces.", file, line_number);
     }
-    tidy += blank ? content : std::string_view(line);
+    tidy += blank || is_json ? content : std::string_view(line);
     tidy += '\n';
   }
   return tidy;

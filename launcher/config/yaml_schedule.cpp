@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <optional>
 
+#include <fmt/ranges.h>
+
 #include "core/error.h"
+#include "core/suggestion.h"
 #include "launcher/config/values.h"
 
 namespace plait {
@@ -155,8 +158,10 @@ ScheduleFunction read_item(const Yaml& item) {
     }
   }
   const std::string& first = item.items.front().key;
-  refuse("{}: '{}' is not a schedule primitive. Did you mean {}?", item.place, first,
-         nearest(first, names));
+  const std::optional<std::string> meant = near_miss(first, names);
+  refuse("{}: '{}' is not a schedule primitive. {}", item.place, first,
+         meant ? fmt::format("Did you mean {}?", *meant)
+               : fmt::format("Use one of {}.", fmt::join(names, ", ")));
 }
 
 }  // namespace

@@ -61,6 +61,7 @@ TEST(CommandLine, AKeyWithDashesIsShownItsForm) {
 TEST(CommandLine, MistakesAreRefusedWithARemedy) {
   const auto parsing = [](const Words& arguments) { return [=] { Probe().parse(arguments); }; };
   EXPECT_THAT(parsing({"--cuont", "1"}), refuses("'--cuont'", "Did you mean --count?"));
+  EXPECT_THAT(parsing({"--verbose"}), refuses("'--verbose'. See"));
   EXPECT_THAT(parsing({"--count", "2.5"}), refuses("--count is '2.5'", "whole number"));
   EXPECT_THAT(parsing({"--rate", "nan"}), refuses("--rate is 'nan'"));
   EXPECT_THAT(parsing({"--count"}), refuses("--count", "plait probe --help"));
@@ -151,6 +152,14 @@ TEST_F(Report, ShowsTheLossDifferenceAndOnlyTheKeysThatDiffer) {
   EXPECT_THAT(page, AllOf(HasSubstr("<td>0.25</td>"), HasSubstr("<td>0.5</td>"),
                           HasSubstr("<td>train.threads</td><td>auto (2)</td><td>auto (4)</td>"),
                           Not(HasSubstr("train.seed"))));
+}
+
+TEST_F(Report, ShowsAValidationLossAtAStepThatHasNoTrainingLoss) {
+  const std::string page = page_for({folder.write(
+      "trainer_state.json",
+      R"({"log_history": [{"step": 2, "loss": 3.5}, {"step": 3, "eval_loss": 2.5625}]})")});
+  EXPECT_THAT(page, AllOf(HasSubstr("<td>2</td><td>0</td><td>3.5000</td><td>2.5625</td>"),
+                          HasSubstr("<figcaption>Validation loss")));
 }
 
 TEST_F(Report, NamesAndValuesStayText) {

@@ -175,6 +175,61 @@ TEST(Config, ATildeIsTheHomeFolder) {
               ElementsAre(std::getenv("HOME") + "/x.txt"s));
 }
 
+TEST(Config, ASuggestionIsOfferedOnlyWhenItIsNear) {
+  for (const auto& [typed, meant] : {std::pair{"trian.steps", "train.steps"},
+                                     {"train_steps", "train.steps"},
+                                     {"model.n_layers", "model.layers"},
+                                     {"optimizer.warmup", "optimizer.warmup_steps"},
+                                     {"train.weight_decya", "optimizer.weight_decay"},
+                                     {"parallel.tensor.szie", "parallel.tensor.size"}}) {
+    EXPECT_THAT(loading("", {typed + "=1"s}), refuses("Did you mean "s + meant + "?"));
+  }
+  for (const std::string far : {"optimizer.wd", "train.fp16", "wandb", "model.n_embd", "a.b.c"}) {
+    EXPECT_THAT(loading("", {far + "=1"}),
+                ::testing::ThrowsMessage<InputError>(::testing::Not(::testing::HasSubstr("mean"))))
+        << far;
+  }
+  EXPECT_THAT(loading("optimizer: {wd: 1}"), refuses("can stand there are", "lr, min_lr"));
+  EXPECT_THAT(loading("schedule: [{offload: a}]"), refuses("Use one of", "shard"));
+}
+
+TEST(Config, ADeepSpeedConfigIsAnsweredWithKeysThatLoad) {
+  const std::string theirs =
+      "{\n\t\"optimizer\": {\"type\": \"AdamW\", \"params\": {\"lr\": 3e-4, \"betas\": [0.8, "
+      "0.9]}},\n"
+      R"("train_batch_size": 12, "train_micro_batch_size_per_gpu": "auto", "gradient_clipping": 0.5,
+         "zero_optimization": {"stage": 2, "offload_param": {"device": "cpu"}},
+         "fp16": {"enabled": true}, "scheduler": {"type": "WarmupDecayLR", "params":
+         {"warmup_num_steps": 7, "total_num_steps": 70}}})";
+  std::string answer;
+  try {
+    load(theirs);
+  } catch (const InputError& error) {
+    answer = error.what();
+  }
+  for (const char* part : {"is a DeepSpeed config", "train.micro_batch (your TrainingArguments",
+                           "no counterpart: zero_optimization.offload_param.device."}) {
+    EXPECT_THAT(answer, ::testing::HasSubstr(part));
+  }
+  std::vector<std::string> overrides;
+  for (std::size_t at = 0; (at = answer.find('=', at + 1)) != std::string::npos;) {
+    const std::size_t start = answer.rfind(' ', at) + 1;
+    overrides.push_back(answer.substr(start, answer.find_first_of("(\n", at) - start));
+  }
+  const Config ours = load_config("", overrides);
+  EXPECT_EQ(ours.train.global_batch, 12);
+  EXPECT_EQ(ours.train.precision, DType::bf16);
+  EXPECT_EQ(ours.parallel.zero, 2);
+  EXPECT_EQ(ours.optimizer.decay, Decay::linear);
+  const OptimizerSettings& adam = ours.optimizer;
+  EXPECT_THAT((std::vector<double>{adam.lr, adam.beta1, adam.clip_norm}),
+              ElementsAre(3e-4, 0.8, 0.5));
+  EXPECT_THAT((std::vector<Index>{adam.warmup_steps, adam.decay_steps}), ElementsAre(7, 70));
+
+  EXPECT_THAT(loading("train: {steps: 1}\ntrain_batch_size: 4"),
+              refuses("gpt.yaml:2: train_batch_size is not a key"));
+}
+
 TEST(Config, MistakesAreRefusedWithTheirLineAndARemedy) {
   const std::pair<std::string, std::string> cases[] = {
       {"train:\n  stpes: 5", "gpt.yaml:2: train.stpes is not a key. Did you mean train.steps?"},
