@@ -7,6 +7,7 @@ option(PLAIT_WERROR "Treat compiler warnings as errors" OFF)
 option(PLAIT_FUZZ "Build only the fuzzers, with clang: see scripts/fuzz" OFF)
 set(PLAIT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
+include(cmake/requirements.cmake)
 include(cmake/toolchain.cmake)
 include(cmake/folders.cmake)
 

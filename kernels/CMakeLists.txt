@@ -16,7 +16,8 @@ target_link_libraries(plait_plugin INTERFACE plait_core)
 target_compile_definitions(plait_plugin INTERFACE
                            PLAIT_PLUGIN_VERSION="${PROJECT_VERSION}+${interface}")
 
-find_package(Eigen3 3.3 REQUIRED NO_MODULE)
+# Asking for 3.3 here would turn Eigen 5 away. cmake/requirements.cmake checks the version.
+find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 plait_folder(kernels EXCLUDE "^cuda/")

@@ -156,7 +156,12 @@ TEST(Transfers, HoldNoMoreMemoryOncePrepared) {
   for (int round = 0; round < 3; ++round) world().group().run(sum);
   group->prepare(sum);
   const auto allocated = [] {
-    return static_cast<Index>(mallinfo2().uordblks + mallinfo2().hblkhd);
+#if __GLIBC_PREREQ(2, 33)
+    const auto heap = mallinfo2();
+#else
+    const auto heap = mallinfo();
+#endif
+    return static_cast<Index>(heap.uordblks + heap.hblkhd);
   };
   const Index before = allocated();
   for (int round = 0; round < 20; ++round) group->run(sum);
