@@ -17,6 +17,7 @@
 #include "launcher/training/workload.h"
 #include "launcher/version.h"
 #include "parallel/ranks/agreement.h"
+#include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 
 namespace plait {
@@ -33,13 +34,11 @@ struct Census {
 
 // Collective.
 Census take_census(const Device& device, ProcessGroup& world) {
-  Census all;
-  for (const std::string& text :
-       world.exchange(fmt::format("{} {}", device.peak_memory(), stop_signal()))) {
-    all.peak_memory = std::max<Index>(all.peak_memory, std::stoll(text));
-    all.stop_signal = std::max(all.stop_signal, std::stoi(text.substr(text.find(' '))));
-  }
-  return all;
+  const auto merge = [](const Census& first, const Census& second) {
+    return Census{std::max(first.peak_memory, second.peak_memory),
+                  std::max(first.stop_signal, second.stop_signal)};
+  };
+  return all_reduce(world, Census{device.peak_memory(), stop_signal()}, merge);
 }
 
 std::optional<RunFolder> take_folder(const Config& config, const World& world) {

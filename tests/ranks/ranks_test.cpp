@@ -1,10 +1,12 @@
 #include <list>
 #include <regex>
+#include <set>
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include "parallel/ranks/threads.h"
+#include "parallel/ranks/tree.h"
 #include "tests/support/process.h"
 
 namespace plait::testing {
@@ -88,6 +90,44 @@ TEST(Deadline, SparesASlowRankButNotSmallSendsThatCross) {
   EXPECT_THAT(crossed.err, HasSubstr("stuck in the tensor send of 16 bytes"));
   EXPECT_EQ(slow_leader.wait().status, 0);
   EXPECT_EQ(slow_other.wait().status, 0);
+}
+
+// One rank of a group of any size, which notes its transfers and moves nothing.
+class Recorder : public Communicator {
+ public:
+  Recorder(int rank, int size) : rank_(rank), size_(size) {}
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  Ticket start(const Transfer& transfer) override {
+    transfers.push_back(transfer);
+    return {};
+  }
+  void finish(Ticket /*ticket*/) override {}
+
+  std::vector<Transfer> transfers;
+
+ private:
+  int rank_;
+  int size_;
+};
+
+TEST(Tree, AReductionOverManyRanksTakesEachAFewSmallMessages) {
+  constexpr int size = 16'384 - 3;
+  std::multiset<std::pair<int, int>> sent;
+  std::multiset<std::pair<int, int>> received;
+  for (int rank = 0; rank < size; ++rank) {
+    Recorder group(rank, size);
+    all_reduce(group, 1.0, std::plus());
+    ASSERT_LE(group.transfers.size(), 2 * 14);
+    for (const Transfer& transfer : group.transfers) {
+      const bool sends = transfer.kind == Transfer::Kind::send;
+      ASSERT_LE((sends ? transfer.input : transfer.output).bytes(), 16);
+      sends ? sent.emplace(rank, transfer.peer) : received.emplace(transfer.peer, rank);
+    }
+  }
+  EXPECT_EQ(sent.size(), 2 * (size - 1));
+  EXPECT_TRUE(sent == received);
 }
 
 TEST(Threads, AreEachRanksShareOfItsCores) {

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "parallel/ranks/agreement.h"
+#include "parallel/ranks/tree.h"
 #include "tests/support/errors.h"
 #include "tests/support/mpi/world.h"
 
@@ -196,6 +197,14 @@ TEST(Groups, ExchangeBytesOfAnyLength) {
     const std::vector<std::string> all = world().group().exchange(bytes_of(world().rank()));
     for (int rank = 0; rank < world().size(); ++rank) EXPECT_TRUE(all[rank] == bytes_of(rank));
   }
+}
+
+TEST(Tree, FoldsAllRanksValuesInTheirOrder) {
+  const auto join_digits = [](Index lower, Index higher) -> Index {
+    return std::stoll(std::to_string(lower) + std::to_string(higher));
+  };
+  EXPECT_EQ(std::to_string(all_reduce(world().group(), Index{world().rank() + 1}, join_digits)),
+            std::string("123456789").substr(0, world().size()));
 }
 
 TEST(Agreement, NamesTheRankInTheMinorityAndItsLine) {

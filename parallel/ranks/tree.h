@@ -1,0 +1,52 @@
+#pragma once
+
+// Collectives for the host's own bookkeeping. They follow a binomial tree, so a rank of a group of
+// N talks to at most log2(N) others, where `ProcessGroup::exchange` talks to all.
+
+#include <cstddef>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "core/communicator.h"
+
+namespace plait {
+
+// A rank's place in the tree, whose root is rank 0. A subtree is a run of consecutive ranks.
+struct TreeNode {
+  TreeNode(int rank, int size);
+
+  int parent = -1;            // The root has none.
+  std::vector<int> children;  // In rising order.
+};
+
+void send_bytes(Communicator& group, std::span<const std::byte> bytes, int peer);
+void receive_bytes(Communicator& group, std::span<std::byte> bytes, int peer);
+
+// Collective. Gives every rank the first rank's `value`.
+template <class T>
+  requires std::is_trivially_copyable_v<T>
+T broadcast(Communicator& group, T value) {
+  const TreeNode node(group.rank(), group.size());
+  const std::span bytes = std::as_writable_bytes(std::span(&value, 1));
+  if (node.parent >= 0) receive_bytes(group, bytes, node.parent);
+  for (const int child : node.children) send_bytes(group, bytes, child);
+  return value;
+}
+
+// Collective. Gives every rank all ranks' values, folded in rank order by `merge(lower, higher)`,
+// which must be associative.
+template <class T, class Merge>
+  requires std::is_trivially_copyable_v<T>
+T all_reduce(Communicator& group, T value, const Merge& merge) {
+  const TreeNode node(group.rank(), group.size());
+  for (const int child : node.children) {
+    T theirs = value;
+    receive_bytes(group, std::as_writable_bytes(std::span(&theirs, 1)), child);
+    value = merge(value, theirs);
+  }
+  if (node.parent >= 0) send_bytes(group, std::as_bytes(std::span(&value, 1)), node.parent);
+  return broadcast(group, value);
+}
+
+}  // namespace plait
