@@ -1,6 +1,9 @@
 #include <cstdio>
 #include <limits>
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "core/error.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/command_line.h"
@@ -9,8 +12,20 @@
 #include "plait/main.h"
 
 namespace plait {
+namespace {
+
+// A standard descriptor that is closed would go to the next file that is opened, and so would
+// everything that is printed.
+void fill_standard_descriptors() {
+  for (const int descriptor : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
+}  // namespace
 
 int run_main(int argc, const char* const* argv, const Additions& additions) {
+  fill_standard_descriptors();
   // A log that goes to a file or a pipe should show each line as it is written.
   std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
   World world;
@@ -26,6 +41,8 @@ int run_main(int argc, const char* const* argv, const Additions& additions) {
       // The others need nothing from it, and wait only to leave together.
       world.set_timeout(std::numeric_limits<double>::infinity());
       if (!is_first) return 0;
+    } else {
+      world.require_all_ranks();
     }
     return command->run({.world = world, .registry = make_registry(additions)});
   });

@@ -1,74 +1,53 @@
 #include "data/weights/checkpoint.h"
 
 #include <charconv>
-#include <cmath>
 #include <mutex>
 
-#include "core/error.h"
+#include "core/file.h"
 #include "data/weights/checkpoint_index.h"
-#include "data/weights/safetensors.h"
 
 namespace plait {
 
-std::string write_checkpoint_file(const std::filesystem::path& folder, int rank,
-                                  const std::vector<CheckpointPiece>& pieces,
-                                  const PieceReader& read) {
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const auto& [parameter, kind, region] : pieces) {
-    if (region.empty()) continue;
-    entries.push_back({piece_name(state_name(parameter->name, kind), region),
-                       DType::f32,
-                       {region.rows.size(), region.columns.size()}});
-  }
-  IndexedTensors tensors;
-  if (entries.empty()) return manifest_of(tensors);
-
-  const std::string file = fmt::format("rank-{:05}.safetensors", rank);
-  SafetensorsWriter writer(folder / file, std::move(entries));
-  std::vector<float> values;
-  for (std::size_t number = 0; number < pieces.size(); ++number) {
-    const auto& [parameter, kind, region] = pieces[number];
-    if (region.empty()) continue;
-    const std::string name = state_name(parameter->name, kind);
-    IndexedTensor& tensor =
-        tensors.try_emplace(name, IndexedTensor{parameter->rows, parameter->columns}).first->second;
-    IndexedPiece& piece = tensor.pieces.emplace_back(IndexedPiece{file, region});
-    for (Index block = 0; block < piece.blocks(); ++block) {
-      values.resize(piece.block(block).size());
-      read(number, piece.block(block), values);
-      if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-        fail("{} is not finite, so no checkpoint is saved. Lower optimizer.lr.", name);
-      }
-      piece.checksums.push_back(checksum(std::as_bytes(std::span(values))));
-      writer.append(values);
-    }
-  }
-  writer.commit();
-  return manifest_of(tensors);
-}
+namespace fs = std::filesystem;
 
 std::string checkpoint_name(Index step) { return fmt::format("step-{:06}", step); }
 
-std::vector<std::filesystem::path> checkpoints_in(const std::filesystem::path& run) {
-  std::map<Index, std::filesystem::path, std::greater<>> by_step;
+std::optional<Index> step_of_checkpoint(const fs::path& folder) {
+  const std::string name = folder.filename().string();
+  Index step = -1;
+  std::from_chars(name.data() + (name.find('-') + 1), name.data() + name.size(), step);
+  return step >= 0 && name == checkpoint_name(step) ? std::optional(step) : std::nullopt;
+}
+
+std::vector<fs::path> checkpoints_in(const fs::path& run) {
+  std::vector<fs::path> folders;
   std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(run, ignored)) {
-    const std::string name = entry.path().filename().string();
-    Index step = -1;
-    std::from_chars(name.data() + name.find('-') + 1, name.data() + name.size(), step);
-    if (step >= 0 && name == checkpoint_name(step) && entry.is_directory(ignored)) {
-      by_step[step] = entry.path();
-    }
+  for (const auto& entry : fs::directory_iterator(run, ignored)) {
+    if (step_of_checkpoint(entry) && entry.is_directory(ignored)) folders.push_back(entry);
   }
-  std::vector<std::filesystem::path> folders;
-  folders.reserve(by_step.size());
-  for (const auto& [step, folder] : by_step) folders.push_back(folder);
+  std::ranges::sort(folders, std::greater(), step_of_checkpoint);
   return folders;
+}
+
+std::optional<fs::path> find_checkpoint(const fs::path& folder) {
+  const std::vector<fs::path> candidates =
+      exists(folder / checkpoint_index_name) ? std::vector{folder} : checkpoints_in(folder);
+  if (candidates.empty()) return std::nullopt;
+  const fs::path& newest = candidates.front();
+  const auto require_file = [&](std::string_view name) {
+    if (exists(newest / name)) return;
+    refuse("{}: has lost its {}. Restore that file, or name another checkpoint{}.", newest.string(),
+           name, candidates.size() > 1 ? ", such as " + candidates[1].string() : "");
+  };
+  require_file(checkpoint_index_name);
+  const CheckpointIndex index = read_checkpoint_index(newest);
+  for (const std::string& name : index.info.side_files) require_file(name);
+  return newest;
 }
 
 class Checkpoint::Contents {
  public:
-  explicit Contents(const std::filesystem::path& folder)
+  explicit Contents(const fs::path& folder)
       : folder_(folder), index_(read_checkpoint_index(folder)) {}
 
   const CheckpointIndex& index() const { return index_; }
@@ -86,72 +65,80 @@ class Checkpoint::Contents {
     return *found;
   }
 
+  // A tensor is read in many small regions, one after another, so the last one's list is kept.
+  std::shared_ptr<const StoredBlocks> blocks_of(const std::string& tensor) const {
+    const std::scoped_lock lock(mutex_);
+    if (!last_blocks_ || tensor != last_tensor_) {
+      last_blocks_ = std::make_shared<StoredBlocks>(index_.blocks_of(tensor));
+      last_tensor_ = tensor;
+    }
+    return last_blocks_;
+  }
+
   void read(const Parameter& parameter, StateKind kind, const Region& region,
             std::span<float> out) const {
-    const auto& [name, tensor] = find(parameter, kind);
+    const std::string& name = find(parameter, kind).first;
+    const auto blocks = blocks_of(name);
     std::vector<float> values;
-    for (const IndexedPiece& piece : tensor.pieces) {
-      const Region wanted = intersect(piece.region, region);
+    for (const StoredBlock& block : *blocks) {
+      const Region wanted = intersect(block.region, region);
       if (wanted.empty()) continue;
-      for (Index row = wanted.rows.begin; row < wanted.rows.end;) {
-        const Index index = (row - piece.region.rows.begin) / piece.block_rows();
-        const Region block = piece.block(index);
-        read_block(name, piece, index, values);
-        for (; row < std::min(wanted.rows.end, block.rows.end); ++row) {
-          const auto place = [&](const Region& in) {
-            return (row - in.rows.begin) * in.columns.size() + wanted.columns.begin -
-                   in.columns.begin;
-          };
-          std::copy_n(&values[place(block)], wanted.columns.size(), &out[place(region)]);
-        }
+      read_block(name, block, values);
+      for (Index row = wanted.rows.begin; row < wanted.rows.end; ++row) {
+        const auto place = [&](const Region& in) {
+          return (row - in.rows.begin) * in.columns.size() + wanted.columns.begin -
+                 in.columns.begin;
+        };
+        std::copy_n(&values[place(block.region)], wanted.columns.size(), &out[place(region)]);
       }
     }
   }
 
-  void read_block(const std::string& tensor, const IndexedPiece& piece, Index index,
+  void read_block(const std::string& tensor, const StoredBlock& block,
                   std::vector<float>& values) const {
-    const std::string name = piece_name(tensor, piece.region);
-    const auto file = open(piece.file);
-    const auto stored = file->find(name);
-    if (stored == file->end() || stored->second.type != DType::f32 ||
-        stored->second.shape !=
-            std::vector{piece.region.rows.size(), piece.region.columns.size()}) {
-      refuse("{}: is damaged: it lacks {:.200}.", (folder_ / piece.file).string(), name);
+    const auto file = open(block.file);
+    if (block.region.size() * Index{sizeof(float)} > file->size() - block.offset) {
+      refuse("{}: is cut short: it lacks {:.200}.", file->path().string(),
+             piece_name(tensor, block.region));
     }
-    values.resize(piece.block(index).size());
+    values.resize(block.region.size());
     const std::span<std::byte> bytes = std::as_writable_bytes(std::span(values));
-    const Index block_bytes = piece.block_rows() * piece.region.columns.size() * sizeof(float);
-    stored->second.file->read(stored->second.offset + index * block_bytes, bytes);
-    if (checksum(bytes) != piece.checksums[index]) {
-      refuse("{}: is damaged: the checksum of {:.200} is wrong.", (folder_ / piece.file).string(),
-             name);
+    file->read(block.offset, bytes);
+    if (checksum(bytes) != block.checksum) {
+      refuse("{}: is damaged: the checksum of {:.200} is wrong.", file->path().string(),
+             piece_name(tensor, block.region));
     }
   }
 
  private:
-  // A job may have had more ranks than a process may have open files.
-  std::shared_ptr<const StoredTensors> open(const std::string& name) const {
-    constexpr std::size_t max_open_files = 256;
+  // A job may have had more ranks than a process may have open files. Opening one reads nothing.
+  std::shared_ptr<const InputFile> open(Index number) const {
+    constexpr std::size_t max_open_files = 64;
     const std::scoped_lock lock(mutex_);
-    if (open_files_.size() >= max_open_files && !open_files_.contains(name)) open_files_.clear();
-    auto& file = open_files_[name];
-    if (!file) file = std::make_shared<StoredTensors>(open_safetensors(folder_ / name));
+    if (open_files_.size() >= max_open_files && !open_files_.contains(number)) open_files_.clear();
+    auto& file = open_files_[number];
+    if (!file) file = std::make_shared<InputFile>(folder_ / index_.table->file_name(number));
     return file;
   }
 
-  std::filesystem::path folder_;
+  fs::path folder_;
   CheckpointIndex index_;
   mutable std::mutex mutex_;
-  mutable std::map<std::string, std::shared_ptr<const StoredTensors>> open_files_;
+  mutable std::string last_tensor_;
+  mutable std::shared_ptr<const StoredBlocks> last_blocks_;
+  mutable std::map<Index, std::shared_ptr<const InputFile>> open_files_;
 };
 
-Checkpoint::Checkpoint(const std::filesystem::path& folder)
-    : contents_(std::make_shared<Contents>(folder)) {}
+Checkpoint::Checkpoint(const fs::path& folder) : contents_(std::make_shared<Contents>(folder)) {}
 
 const CheckpointInfo& Checkpoint::info() const { return contents_->index().info; }
 
-bool Checkpoint::has(std::string_view parameter, StateKind kind) const {
-  return contents_->index().tensors.contains(state_name(parameter, kind));
+std::vector<std::string> Checkpoint::parameters() const {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : contents_->index().tensors) {
+    if (is_weight_name(name)) names.push_back(name);
+  }
+  return names;
 }
 
 void Checkpoint::require(const std::vector<Parameter>& parameters, StateKind kind) const {
@@ -166,19 +153,15 @@ ParameterReader Checkpoint::reader(StateKind kind) const {
 }
 
 void Checkpoint::verify(int part, int parts, const std::function<void()>& progress) const {
-  std::map<std::string_view, std::vector<std::pair<const std::string*, const IndexedPiece*>>> files;
-  for (const auto& [name, tensor] : contents_->index().tensors) {
-    for (const IndexedPiece& piece : tensor.pieces) files[piece.file].emplace_back(&name, &piece);
-  }
+  const Range share = deal(contents_->index().block_count, parts, part);
   std::vector<float> values;
-  int number = 0;
-  for (const auto& [file, pieces] : files) {
-    if (number++ % parts != part) continue;
-    for (const auto& [name, piece] : pieces) {
-      for (Index block = 0; block < piece->blocks(); ++block) {
-        contents_->read_block(*name, *piece, block, values);
-        if (progress) progress();
-      }
+  for (const auto& [name, tensor] : contents_->index().tensors) {
+    const Range numbers = intersect(tensor.blocks, share);
+    if (numbers.empty()) continue;
+    const auto blocks = contents_->blocks_of(name);
+    for (Index number = numbers.begin; number < numbers.end; ++number) {
+      contents_->read_block(name, (*blocks)[number - tensor.blocks.begin], values);
+      if (progress) progress();
     }
   }
 }

@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,7 +18,7 @@
 
 namespace plait {
 
-constexpr int checkpoint_version = 1;
+constexpr int checkpoint_version = 2;
 constexpr std::string_view checkpoint_index_name = "checkpoint.json";
 
 // What a checkpoint holds beside tensors.
@@ -28,35 +28,20 @@ struct CheckpointInfo {
   Index adam_count = 0;      // Those of them that were not skipped.
   Index samples = 0;         // Samples that they consumed.
   std::uint64_t data_fingerprint = 0;
-  std::string data_order;  // What cuts the tokens into samples and orders them, in words.
+  std::string data_order;               // What cuts the tokens into samples and orders them.
+  std::vector<std::string> side_files;  // The names of the tokenizer's files and the like.
 };
-
-// A rectangle that one rank stores. Over all ranks, the pieces of a tensor must tile it.
-struct CheckpointPiece {
-  const Parameter* parameter = nullptr;
-  StateKind kind = StateKind::weight;
-  Region region;
-};
-
-// Fills `out` row by row with `region`: some whole rows of piece number `piece`, about 1 MiB.
-using PieceReader =
-    std::function<void(std::size_t piece, const Region& region, std::span<float> out)>;
-
-// Writes and syncs this rank's file in `folder`, which exists, and returns its manifest. A rank
-// without pieces writes no file. Fails on a value that is not finite.
-std::string write_checkpoint_file(const std::filesystem::path& folder, int rank,
-                                  const std::vector<CheckpointPiece>& pieces,
-                                  const PieceReader& read);
-
-// Merges all ranks' manifests into the index, which makes the folder a checkpoint. Fails if the
-// pieces of a tensor leave a gap or overlap.
-void write_checkpoint_index(const std::filesystem::path& folder, const CheckpointInfo& info,
-                            const std::vector<std::string>& manifests);
 
 // "step-000100".
 std::string checkpoint_name(Index step);
-// The folders in `run` that have exactly such a name, newest first. They may be damaged.
+// The step in exactly such a name.
+std::optional<Index> step_of_checkpoint(const std::filesystem::path& folder);
+// The folders in `run` that have such a name, newest first. They may be damaged.
 std::vector<std::filesystem::path> checkpoints_in(const std::filesystem::path& run);
+
+// The checkpoint that `folder` stands for as a model: itself, or the newest of the run that it is.
+// Refuses one that has lost its index or a side file, and so would pass for another model.
+std::optional<std::filesystem::path> find_checkpoint(const std::filesystem::path& folder);
 
 // A checkpoint in a later format: whole, for all we know, but not for this version to read.
 class NewerCheckpoint : public InputError {
@@ -72,12 +57,13 @@ class Checkpoint {
   explicit Checkpoint(const std::filesystem::path& folder);
 
   const CheckpointInfo& info() const;
-  bool has(std::string_view parameter, StateKind kind) const;
+  // The names of the parameters that it has weights for.
+  std::vector<std::string> parameters() const;
   // Refuses unless the checkpoint has every parameter, in its shape.
   void require(const std::vector<Parameter>& parameters, StateKind kind) const;
   // What it reads has passed its checksum.
   ParameterReader reader(StateKind kind) const;
-  // Reads and checks all of share `part` out of `parts` of the files, so that ranks can divide the
+  // Reads and checks all of share `part` out of `parts` of the values, so that ranks can divide the
   // work. Calls `progress` after each MiB.
   void verify(int part = 0, int parts = 1, const std::function<void()>& progress = {}) const;
 

@@ -1,29 +1,268 @@
 #include "data/weights/checkpoint_index.h"
 
+#include <bit>
 #include <charconv>
+#include <cstring>
 
 #include <xxhash.h>
 
-#include "core/error.h"
 #include "core/file.h"
 #include "data/json_fields.h"
+#include "data/weights/checkpoint_format_1.h"
 #include "data/weights/stored_tensor.h"
 
 namespace plait {
 namespace {
 
-constexpr std::string_view format_name = "plait-checkpoint";
-constexpr std::size_t hex_digits = 16;
-constexpr Index max_side = Index{1} << 28;
+namespace fs = std::filesystem;
 
-// Readers of JSON round long integers, so hashes are text.
-std::string to_hex(std::span<const std::uint64_t> numbers) {
-  std::string text;
-  for (const std::uint64_t number : numbers) text += fmt::format("{:016x}", number);
-  return text;
+static_assert(std::endian::native == std::endian::little && sizeof(StoredBlock) == 56);
+
+constexpr std::string_view format_name = "plait-checkpoint";
+constexpr std::string_view state_suffixes[] = {"", ":gradient", ":first_moment", ":second_moment"};
+constexpr std::size_t hex_digits = 16;
+constexpr Index max_ranks = 1 << 20;
+constexpr Index max_blocks = Index{1} << 32;
+
+std::string to_hex(std::uint64_t number) { return fmt::format("{:016x}", number); }
+
+// Rectangles tile a rectangle exactly if their corners, counted with alternating signs, cancel but
+// for its own four: those counts are the second difference of how often each element is covered.
+bool tiles(const IndexedTensor& tensor, const StoredBlocks& blocks) {
+  std::vector<std::pair<Index, Index>> positive;
+  std::vector<std::pair<Index, Index>> negative;
+  const auto add = [](const Region& region, auto& diagonal, auto& antidiagonal) {
+    diagonal.emplace_back(region.rows.begin, region.columns.begin);
+    diagonal.emplace_back(region.rows.end, region.columns.end);
+    antidiagonal.emplace_back(region.rows.begin, region.columns.end);
+    antidiagonal.emplace_back(region.rows.end, region.columns.begin);
+  };
+  add({{0, tensor.rows}, {0, tensor.columns}}, negative, positive);
+  for (const StoredBlock& block : blocks) {
+    if (block.region.empty()) return false;
+    add(block.region, positive, negative);
+  }
+  std::ranges::sort(positive);
+  std::ranges::sort(negative);
+  return positive == negative;
 }
 
-std::vector<std::uint64_t> from_hex(const JsonField& field, Index count) {
+// In every version, the index is an object whose last member is the checksum of all the bytes
+// before that member.
+constexpr std::string_view seal_start = ",\"xxh3\":\"";
+
+std::string seal_of(std::string_view body) {
+  return fmt::format("{}{}\"}}\n", seal_start, to_hex(checksum(std::as_bytes(std::span(body)))));
+}
+
+class BlockFile final : public BlockTable {
+ public:
+  BlockFile(const fs::path& path, Index ranks, Index blocks) : file_(path), ranks_(ranks) {
+    if (file_.size() != blocks * row_bytes) {
+      refuse("{}: is cut short or damaged: it has {} bytes, and should have {}.", path.string(),
+             file_.size(), blocks * row_bytes);
+    }
+  }
+
+  Index file_count() const override { return ranks_; }
+  std::string file_name(Index file) const override { return rank_file_name(file); }
+
+  StoredBlocks read(const std::string& name, const IndexedTensor& tensor) override {
+    StoredBlocks blocks(tensor.blocks.size());
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(blocks));
+    file_.read(tensor.blocks.begin * row_bytes, bytes);
+    const auto is_in_a_file = [&](const StoredBlock& block) {
+      return block.file >= 0 && block.file < ranks_ && block.offset >= 0;
+    };
+    if (checksum(bytes) != tensor.checksum || !std::ranges::all_of(blocks, is_in_a_file)) {
+      refuse("{}: is damaged where it lists {:.200}.", file_.path().string(), name);
+    }
+    return blocks;
+  }
+
+ private:
+  static constexpr Index row_bytes = sizeof(StoredBlock);
+
+  InputFile file_;
+  Index ranks_;
+};
+
+// The table holds the tensors' blocks in the order of their names.
+void read_tensors(const JsonField& root, CheckpointIndex& index) {
+  for (const auto& [name, entry] : root["tensors"].members()) {
+    const Index count = entry["blocks"].count(max_blocks);
+    if (count == 0) entry["blocks"].refuse_as_not("1 or more");
+    index.tensors[name] = {
+        entry["rows"].count(max_tensor_side), entry["columns"].count(max_tensor_side),
+        Range{0, count}.shifted(index.block_count), read_checksums(entry["xxh3"], 1)[0]};
+    index.block_count += count;
+  }
+  for (const JsonField& name : root["side_files"].items()) {
+    file_inside(index.folder, name.text(), index.folder / checkpoint_index_name);
+    index.info.side_files.push_back(name.text());
+  }
+  index.table = std::make_unique<BlockFile>(index.folder / block_table_name,
+                                            root["ranks"].count(max_ranks), index.block_count);
+}
+
+// In a manifest, the tensor's name and the blocks follow this.
+struct ManifestEntry {
+  Index rows = 0;
+  Index columns = 0;
+  std::size_t name_bytes = 0;
+  std::size_t blocks = 0;
+};
+
+using TensorsWithBlocks = std::map<std::string, std::pair<IndexedTensor, StoredBlocks>>;
+
+void merge_manifest(std::string_view manifest, TensorsWithBlocks& tensors) {
+  const auto take = [&](auto&& into) {
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(into));
+    std::memcpy(bytes.data(), manifest.data(), bytes.size());
+    manifest.remove_prefix(bytes.size());
+  };
+  std::string name;
+  while (!manifest.empty()) {
+    ManifestEntry entry;
+    take(std::span(&entry, 1));
+    name.resize(entry.name_bytes);
+    take(name);
+    auto& [tensor, blocks] = tensors[name];
+    tensor = {entry.rows, entry.columns};
+    blocks.resize(blocks.size() + entry.blocks);
+    take(std::span(blocks).last(entry.blocks));
+  }
+}
+
+}  // namespace
+
+StoredBlocks CheckpointIndex::blocks_of(const std::string& name) const {
+  const IndexedTensor& tensor = tensors.at(name);
+  StoredBlocks blocks = table->read(name, tensor);
+  if (!tiles(tensor, blocks)) {
+    refuse("{}: is damaged: the pieces of {:.200} leave a gap or overlap.", folder.string(), name);
+  }
+  return blocks;
+}
+
+std::set<std::string> CheckpointIndex::files() const {
+  std::set<std::string> names(info.side_files.begin(), info.side_files.end());
+  names.emplace(checkpoint_index_name);
+  names.emplace(block_table_name);
+  for (Index file = 0; file < table->file_count(); ++file) names.insert(table->file_name(file));
+  return names;
+}
+
+CheckpointIndex read_checkpoint_index(const fs::path& folder) {
+  const fs::path path = folder / checkpoint_index_name;
+  const std::string text = read_text(path, max_json_bytes);
+  const Json json = parse_json(text, path.string());
+  const JsonField root(json, path.string());
+  if (root["format"].text() != format_name) root["format"].refuse_as_not(format_name);
+  // This comes first, so that damage to the version is not taken for a later format.
+  if (!text.ends_with(seal_of(std::string_view(text).substr(0, text.rfind(seal_start))))) {
+    refuse("{}: is damaged or has been edited: its checksum is wrong.", path.string());
+  }
+  const Index version = root["version"].count();
+  if (version > checkpoint_version) {
+    throw NewerCheckpoint(fmt::format(
+        "{}: has format version {}, and this Plait reads up to version {}. Use a newer Plait.",
+        path.string(), version, checkpoint_version));
+  }
+
+  CheckpointIndex index{folder,
+                        {.model = root["model"].json().dump(),
+                         .step = root["step"].count(),
+                         .adam_count = root["adam_count"].count(),
+                         .samples = root["samples"].count(),
+                         .data_fingerprint = read_checksums(root["data_fingerprint"], 1)[0],
+                         .data_order = root["data_order"].text()}};
+  version == 1 ? read_format_1_tensors(root, index) : read_tensors(root, index);
+  return index;
+}
+
+void Manifest::add(const Parameter& parameter, StateKind kind,
+                   std::span<const StoredBlock> blocks) {
+  const std::string name = state_name(parameter.name, kind);
+  const ManifestEntry entry{parameter.rows, parameter.columns, name.size(), blocks.size()};
+  bytes_.append(reinterpret_cast<const char*>(&entry), sizeof(entry));
+  bytes_.append(name);
+  bytes_.append(reinterpret_cast<const char*>(blocks.data()), blocks.size_bytes());
+}
+
+void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,
+                            const std::vector<std::string>& manifests) {
+  TensorsWithBlocks tensors;
+  for (const std::string& manifest : manifests) merge_manifest(manifest, tensors);
+
+  Json index = {{"format", format_name},
+                {"version", checkpoint_version},
+                {"model", Json::parse(info.model)},
+                {"step", info.step},
+                {"adam_count", info.adam_count},
+                {"samples", info.samples},
+                {"data_fingerprint", to_hex(info.data_fingerprint)},
+                {"data_order", info.data_order},
+                {"side_files", info.side_files},
+                {"ranks", manifests.size()},
+                {"tensors", Json::object()}};
+  OutputFile table(folder / block_table_name);
+  for (const auto& [name, entry] : tensors) {
+    const auto& [tensor, blocks] = entry;
+    if (!tiles(tensor, blocks)) {
+      fail("{}: the ranks' pieces of {} do not tile it.", folder.string(), name);
+    }
+    const std::span<const std::byte> rows = std::as_bytes(std::span(blocks));
+    table.append(rows);
+    index["tensors"][name] = {{"rows", tensor.rows},
+                              {"columns", tensor.columns},
+                              {"blocks", blocks.size()},
+                              {"xxh3", to_hex(checksum(rows))}};
+  }
+  table.commit();
+
+  std::string text = index.dump();
+  text.pop_back();
+  text += seal_of(text);
+  // An index past the reader's limits must be found now, while older checkpoints still exist.
+  parse_json(text, (folder / checkpoint_index_name).string());
+  write_file(folder / checkpoint_index_name, text);
+}
+
+std::string rank_file_name(Index rank) { return fmt::format("rank-{:05}.safetensors", rank); }
+
+std::string state_name(std::string_view parameter, StateKind kind) {
+  return fmt::format("{}{}", parameter, state_suffixes[static_cast<int>(kind)]);
+}
+
+bool is_weight_name(std::string_view name) {
+  return std::ranges::none_of(std::span(state_suffixes).subspan(1),
+                              [&](std::string_view suffix) { return name.ends_with(suffix); });
+}
+
+std::string piece_name(std::string_view tensor, const Region& region) {
+  return fmt::format("{}[{}:{},{}:{}]", tensor, region.rows.begin, region.rows.end,
+                     region.columns.begin, region.columns.end);
+}
+
+Index block_rows(const Region& piece) {
+  return std::max<Index>(1, (Index{1} << 18) / piece.columns.size());
+}
+
+std::vector<Region> blocks_of_piece(const Region& piece) {
+  std::vector<Region> blocks;
+  const Index height = block_rows(piece);
+  for (Index row = piece.rows.begin; row < piece.rows.end; row += height) {
+    blocks.push_back({intersect(piece.rows, {row, row + height}), piece.columns});
+  }
+  return blocks;
+}
+
+std::uint64_t checksum(std::span<const std::byte> bytes) {
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
+
+std::vector<std::uint64_t> read_checksums(const JsonField& field, Index count) {
   const std::string& text = field.text();
   if (text.size() != count * hex_digits ||
       text.find_first_not_of("0123456789abcdef") != std::string::npos) {
@@ -34,134 +273,6 @@ std::vector<std::uint64_t> from_hex(const JsonField& field, Index count) {
     std::from_chars(&text[i * hex_digits], &text[(i + 1) * hex_digits], numbers[i], 16);
   }
   return numbers;
-}
-
-Json to_json(const IndexedTensors& tensors) {
-  Json json = Json::object();
-  for (const auto& [name, tensor] : tensors) {
-    Json& entry = json[name] = {{"rows", tensor.rows}, {"columns", tensor.columns}};
-    for (const auto& [file, region, checksums] : tensor.pieces) {
-      entry["pieces"].push_back({{"file", file},
-                                 {"rows", {region.rows.begin, region.rows.end}},
-                                 {"columns", {region.columns.begin, region.columns.end}},
-                                 {"xxh3", to_hex(checksums)}});
-    }
-  }
-  return json;
-}
-
-void add_tensors(const JsonField& json, IndexedTensors& tensors) {
-  for (const auto& [name, entry] : json.members()) {
-    IndexedTensor& tensor = tensors[name];
-    tensor.rows = entry["rows"].count(max_side);
-    tensor.columns = entry["columns"].count(max_side);
-    for (const JsonField& item : entry["pieces"].items()) {
-      IndexedPiece piece{item["file"].text(), {item["rows"].range(), item["columns"].range()}};
-      if (piece.region.empty() || piece.region.rows.end > tensor.rows ||
-          piece.region.columns.end > tensor.columns) {
-        item.refuse_as_not("a rectangle inside its tensor");
-      }
-      piece.checksums = from_hex(item["xxh3"], piece.blocks());
-      tensor.pieces.push_back(std::move(piece));
-    }
-  }
-}
-
-// Rectangles tile a rectangle exactly if their corners, counted with alternating signs, cancel but
-// for its own four: those counts are the second difference of how often each element is covered.
-bool tiles(const IndexedTensor& tensor) {
-  std::map<std::pair<Index, Index>, Index> corners;
-  const auto add = [&](const Region& region, int sign) {
-    corners[{region.rows.begin, region.columns.begin}] += sign;
-    corners[{region.rows.begin, region.columns.end}] -= sign;
-    corners[{region.rows.end, region.columns.begin}] -= sign;
-    corners[{region.rows.end, region.columns.end}] += sign;
-  };
-  add({{0, tensor.rows}, {0, tensor.columns}}, -1);
-  for (const IndexedPiece& piece : tensor.pieces) add(piece.region, 1);
-  return std::ranges::all_of(corners, [](const auto& corner) { return corner.second == 0; });
-}
-
-// The index is an object whose last member is the checksum of all the bytes before that member.
-constexpr std::string_view seal_start = ",\"xxh3\":\"";
-
-std::string seal_of(std::string_view body) {
-  return fmt::format("{}{:016x}\"}}\n", seal_start, checksum(std::as_bytes(std::span(body))));
-}
-
-}  // namespace
-
-std::string state_name(std::string_view parameter, StateKind kind) {
-  constexpr std::string_view suffixes[] = {"", ":gradient", ":first_moment", ":second_moment"};
-  return fmt::format("{}{}", parameter, suffixes[static_cast<int>(kind)]);
-}
-
-std::string piece_name(std::string_view tensor, const Region& region) {
-  return fmt::format("{}[{}:{},{}:{}]", tensor, region.rows.begin, region.rows.end,
-                     region.columns.begin, region.columns.end);
-}
-
-std::uint64_t checksum(std::span<const std::byte> bytes) {
-  return XXH3_64bits(bytes.data(), bytes.size());
-}
-
-std::string manifest_of(const IndexedTensors& tensors) { return to_json(tensors).dump(); }
-
-void write_checkpoint_index(const std::filesystem::path& folder, const CheckpointInfo& info,
-                            const std::vector<std::string>& manifests) {
-  IndexedTensors tensors;
-  for (const std::string& manifest : manifests) {
-    add_tensors(JsonField(Json::parse(manifest), "A rank's manifest"), tensors);
-  }
-  for (const auto& [name, tensor] : tensors) {
-    if (!tiles(tensor)) fail("{}: the ranks' pieces of {} do not tile it.", folder.string(), name);
-  }
-  const Json index = {{"format", format_name},
-                      {"version", checkpoint_version},
-                      {"model", Json::parse(info.model)},
-                      {"step", info.step},
-                      {"adam_count", info.adam_count},
-                      {"samples", info.samples},
-                      {"data_fingerprint", to_hex({&info.data_fingerprint, 1})},
-                      {"data_order", info.data_order},
-                      {"tensors", to_json(tensors)}};
-  std::string text = index.dump();
-  text.pop_back();
-  text += seal_of(text);
-  // An index past the reader's limits must be found now, while older checkpoints still exist.
-  parse_json(text, (folder / checkpoint_index_name).string());
-  write_file(folder / checkpoint_index_name, text);
-}
-
-CheckpointIndex read_checkpoint_index(const std::filesystem::path& folder) {
-  const std::filesystem::path path = folder / checkpoint_index_name;
-  const std::string text = read_text(path, max_json_bytes);
-  const Json json = parse_json(text, path.string());
-  const JsonField root(json, path.string());
-  if (root["format"].text() != format_name) root["format"].refuse_as_not(format_name);
-  if (const Index version = root["version"].count(); version != checkpoint_version) {
-    throw NewerCheckpoint(fmt::format(
-        "{}: has format version {}, and this Plait reads version {}. Use a newer Plait.",
-        path.string(), version, checkpoint_version));
-  }
-
-  CheckpointIndex index{{.model = root["model"].json().dump(),
-                         .step = root["step"].count(),
-                         .adam_count = root["adam_count"].count(),
-                         .samples = root["samples"].count(),
-                         .data_fingerprint = from_hex(root["data_fingerprint"], 1)[0],
-                         .data_order = root["data_order"].text()}};
-  add_tensors(root["tensors"], index.tensors);
-  for (const auto& [name, tensor] : index.tensors) {
-    for (const IndexedPiece& piece : tensor.pieces) file_inside(folder, piece.file, path);
-    if (!tiles(tensor)) {
-      refuse("{}: is damaged: the pieces of {:.200} leave a gap or overlap.", path.string(), name);
-    }
-  }
-  if (!text.ends_with(seal_of(std::string_view(text).substr(0, text.rfind(seal_start))))) {
-    refuse("{}: is damaged or has been edited: its checksum is wrong.", path.string());
-  }
-  return index;
 }
 
 }  // namespace plait

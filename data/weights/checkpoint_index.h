@@ -1,10 +1,14 @@
 #pragma once
 
-// checkpoint.json, as the writer and the reader both see it.
+// A checkpoint's index, as the writer and the reader both see it. checkpoint.json lists the
+// tensors, and so grows with the model alone. Where their blocks lie is in a binary table, of which
+// a reader fetches only the rows that it needs.
 
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,42 +17,83 @@
 
 namespace plait {
 
-struct IndexedPiece {
-  std::string file;
-  Region region;
-  std::vector<std::uint64_t> checksums;  // One for each block.
+class JsonField;
 
-  // A piece is checked in blocks of whole rows, so that part of it can be read alone.
-  Index block_rows() const { return std::max<Index>(1, (Index{1} << 18) / region.columns.size()); }
-  Index blocks() const { return divide_up(region.rows.size(), block_rows()); }
-  Region block(Index index) const {
-    const Index first = region.rows.begin + index * block_rows();
-    return {intersect(region.rows, {first, first + block_rows()}), region.columns};
-  }
+constexpr std::string_view block_table_name = "blocks.bin";
+constexpr Index max_tensor_side = Index{1} << 28;
+
+// A rectangle of a tensor that is read and checked as one. These bytes are a row of the table.
+struct StoredBlock {
+  Index file = 0;
+  Index offset = 0;  // In bytes, from the start of the file.
+  Region region;
+  std::uint64_t checksum = 0;
 };
+using StoredBlocks = std::vector<StoredBlock>;
 
 struct IndexedTensor {
   Index rows = 0;
   Index columns = 0;
-  std::vector<IndexedPiece> pieces;
+  Range blocks;                // Its rows of the table.
+  std::uint64_t checksum = 0;  // Of those rows.
 };
-
 using IndexedTensors = std::map<std::string, IndexedTensor>;
 
-struct CheckpointIndex {
-  CheckpointInfo info;
-  IndexedTensors tensors;
+// Where the blocks lie. Each version of the format has its own. Not for several threads.
+class BlockTable {
+ public:
+  virtual ~BlockTable() = default;
+
+  virtual Index file_count() const = 0;
+  virtual std::string file_name(Index file) const = 0;
+  virtual StoredBlocks read(const std::string& name, const IndexedTensor& tensor) = 0;
 };
 
+struct CheckpointIndex {
+  std::filesystem::path folder;
+  CheckpointInfo info;
+  IndexedTensors tensors;
+  Index block_count = 0;
+  std::unique_ptr<BlockTable> table;
+
+  // Refuses blocks that do not tile the tensor.
+  StoredBlocks blocks_of(const std::string& name) const;
+  // The names of all the files that may be a part of the checkpoint.
+  std::set<std::string> files() const;
+};
+
+// Refuses an index that is damaged or too new.
+CheckpointIndex read_checkpoint_index(const std::filesystem::path& folder);
+
+// What one rank wrote, as bytes that it can send to the rank that writes the index.
+class Manifest {
+ public:
+  void add(const Parameter& parameter, StateKind kind, std::span<const StoredBlock> blocks);
+  std::string bytes() && { return std::move(bytes_); }
+
+ private:
+  std::string bytes_;
+};
+
+// Merges the manifests, by rank, into the index, which makes the folder a checkpoint. Fails if the
+// blocks of a tensor leave a gap or overlap.
+void write_checkpoint_index(const std::filesystem::path& folder, const CheckpointInfo& info,
+                            const std::vector<std::string>& manifests);
+
+// "rank-00003.safetensors".
+std::string rank_file_name(Index rank);
 // "norm.weight" for a weight, and "norm.weight:first_moment" for a moment.
 std::string state_name(std::string_view parameter, StateKind kind);
+bool is_weight_name(std::string_view name);
 // A piece's name in its file: "norm.weight[0:1,0:768]".
 std::string piece_name(std::string_view tensor, const Region& region);
+
+// Cuts a piece into blocks of whole rows, of about 1 MiB, so that a part of it can be read alone.
+Index block_rows(const Region& piece);
+std::vector<Region> blocks_of_piece(const Region& piece);
+
 std::uint64_t checksum(std::span<const std::byte> bytes);
-
-std::string manifest_of(const IndexedTensors& tensors);
-
-// Refuses an index that is damaged, too new, or whose pieces do not tile their tensors.
-CheckpointIndex read_checkpoint_index(const std::filesystem::path& folder);
+// Readers of JSON round long integers, so it holds checksums as text: `count` of 16 digits each.
+std::vector<std::uint64_t> read_checksums(const JsonField& field, Index count);
 
 }  // namespace plait

@@ -1,7 +1,9 @@
 #include "launcher/checkpoint/checkpointer.h"
 
+#include <set>
+
 #include "core/error.h"
-#include "launcher/model/side_files.h"
+#include "data/words.h"
 #include "models/fields.h"
 #include "parallel/ranks/agreement.h"
 #include "parallel/runtime/state.h"
@@ -9,115 +11,135 @@
 namespace plait {
 namespace {
 
-constexpr StateKind saved_kinds[] = {StateKind::weight, StateKind::first_moment,
-                                     StateKind::second_moment};
+constexpr std::string_view order_start = "data.seq_len ";
 
 // With the tokens, this decides which sample comes at each position. Checkpoints store the text.
-std::string describe_order(const Config& config) {
-  return fmt::format("data.seq_len {}, {}", config.data.seq_len,
+std::string describe_order(const Config& config, Index seq_len) {
+  return fmt::format("{}{}, {}", order_start, seq_len,
                      config.data.shuffle
                          ? fmt::format("shuffled with train.seed {}", config.train.seed)
                          : "data.shuffle false");
 }
 
-bool has_same_data(const CheckpointInfo& first, const CheckpointInfo& second) {
-  return first.data_fingerprint == second.data_fingerprint && first.data_order == second.data_order;
+// 0 if the text has none.
+Index seq_len_in(std::string_view order) {
+  if (!order.starts_with(order_start)) return 0;
+  order.remove_prefix(order_start.size());
+  return parse_integer(order.substr(0, order.find(','))).value_or(0);
+}
+
+// No weight of such a model belongs to a position.
+bool takes_any_length(const ModelConfig& model) { return model.rotary.features > 0; }
+
+// The position that is as many epochs and tokens into the data, once it is cut to another length.
+Index recut(Index position, Index tokens, Index old_length, Index new_length) {
+  const Index old_epoch = (tokens - 1) / old_length;
+  const Index new_epoch = (tokens - 1) / new_length;
+  return position / old_epoch * new_epoch + position % old_epoch * old_length / new_length;
 }
 
 }  // namespace
 
 Checkpointer::Checkpointer(const Config& config, const Registry& registry, const Model& model,
-                           const TokenStream& tokens, ProcessGroup& world,
-                           const std::filesystem::path& run)
-    : run_(run),
-      keep_(config.checkpoint.keep),
-      store_(world, run),
-      identity_{.model = checkpoint_json(model),
+                           const TokenStream& tokens, ProcessGroup& world, CheckpointStore& store)
+    : identity_{.model = checkpoint_json(model),
                 .data_fingerprint = tokens.fingerprint(),
-                .data_order = describe_order(config)},
-      side_files_(model.side_files) {
+                .data_order = describe_order(config, config.data.seq_len)} {
   require_agreement(world, "the model", identity_.model);
   require_agreement(
       world, "data.train",
       fmt::format("{} tokens with the hash {:016x}", tokens.size(), identity_.data_fingerprint));
-  newest_ = store_.newest_intact();
+  newest_ = store.newest_intact();
   if (!newest_) return;
-  check_data(config);
-  check_model(config, registry, model);
-}
-
-void Checkpointer::check_model(const Config& config, const Registry& registry,
-                               const Model& model) const {
-  const std::string name = (run_ / checkpoint_name(newest_->info().step)).string();
+  const CheckpointInfo& info = newest_->info();
+  newest_name_ = store.folder_of(info.step).string();
   const ModelConfig saved =
-      parse_checkpoint_json(newest_->info().model, name, registry.families).config;
-  const std::optional<ModelDifference> difference = first_difference(model.config, saved);
-  if (difference && !config.checkpoint.allow_changed_model) {
-    refuse(
-        "{} is {}, but {} holds a different model, with {}. Name another output to start a new "
-        "run, or set checkpoint.allow_changed_model=true if the weights keep their shapes.",
-        config.name("model." + difference->field), difference->first, name, difference->second);
-  }
-  std::vector<Parameter> trained = model.parameters;
-  std::erase_if(trained, [](const Parameter& parameter) { return parameter.frozen; });
-  for (const StateKind kind : saved_kinds) {
-    newest_->require(kind == StateKind::weight ? model.parameters : trained, kind);
-  }
+      parse_checkpoint_json(info.model, newest_name_, registry.families).config;
+  resumes_at_ = {info.step, samples_taken(config, saved, tokens.size())};
+  check_model(config, model, saved);
+  check_weights(model);
 }
 
-void Checkpointer::check_data(const Config& config) const {
-  const CheckpointInfo& saved = newest_->info();
-  if (has_same_data(saved, identity_) || config.checkpoint.allow_changed_data) return;
+Index Checkpointer::samples_taken(const Config& config, const ModelConfig& saved, Index tokens) {
+  const CheckpointInfo& info = newest_->info();
+  const bool same_tokens = info.data_fingerprint == identity_.data_fingerprint;
+  if (same_tokens && info.data_order == identity_.data_order) return info.samples;
+  if (config.checkpoint.allow_changed_data) return 0;
+
+  const Index old_length = seq_len_in(info.data_order);
+  if (same_tokens && takes_any_length(saved) && old_length > 0 && old_length < tokens &&
+      info.data_order == describe_order(config, old_length)) {
+    notes_ += fmt::format(
+        "data.seq_len was {} and is now {}. The run goes on as many tokens into its epoch{}.\n",
+        old_length, config.data.seq_len,
+        config.data.shuffle ? ", whose samples are cut and shuffled anew" : "");
+    return recut(info.samples, tokens, old_length, config.data.seq_len);
+  }
   const std::string change =
-      saved.data_fingerprint != identity_.data_fingerprint
-          ? fmt::format(
+      same_tokens
+          ? fmt::format("it had {}, and this run has {}", info.data_order, identity_.data_order)
+          : fmt::format(
                 "{} gives other tokens. Its files, data.tokenizer or a data.validation "
                 "fraction differ",
-                config.name("data.train"))
-          : fmt::format("it had {}, and this run has {}", saved.data_order, identity_.data_order);
+                config.name("data.train"));
   refuse(
       "The data has changed since {} was saved: {}. Undo that, name another output, or set "
       "checkpoint.allow_changed_data=true to go on from the new data's start.",
-      (run_ / checkpoint_name(saved.step)).string(), change);
+      newest_name_, change);
 }
 
-std::optional<RunPosition> Checkpointer::restore(Learner& learner) {
-  if (!newest_) return std::nullopt;
-  for (const StateKind kind : saved_kinds) {
-    load_state(learner.executor(), kind, newest_->reader(kind));
+void Checkpointer::check_model(const Config& config, const Model& model, ModelConfig saved) {
+  if (takes_any_length(saved)) {
+    // Checkpoints and exports go on naming the longest length that the model has been trained on.
+    ModelDescription longest{model.config, model.tokens};
+    if (!config.model.max_positions) {
+      longest.config.max_positions = std::max(saved.max_positions, model.config.max_positions);
+    }
+    identity_.model = checkpoint_json(longest);
+    saved.max_positions = model.config.max_positions;
   }
-  const CheckpointInfo saved = newest_->info();
+  const std::optional<ModelDifference> difference = first_difference(model.config, saved);
+  if (!difference || config.checkpoint.allow_changed_model) return;
+  refuse(
+      "{} is {}, but {} holds a different model, with {}. Name another output to start a new "
+      "run, or set checkpoint.allow_changed_model=true if the weights keep their shapes.",
+      config.name("model." + difference->field), difference->first, newest_name_,
+      difference->second);
+}
+
+// The model and the checkpoint must have the same weights, whatever the config allows.
+void Checkpointer::check_weights(const Model& model) const {
+  std::vector<Parameter> trained = model.parameters;
+  std::erase_if(trained, [](const Parameter& parameter) { return parameter.frozen; });
+  for (const StateKind kind : lasting_state) {
+    newest_->require(kind == StateKind::weight ? model.parameters : trained, kind);
+  }
+  std::set<std::string_view> kept;
+  for (const Parameter& parameter : model.parameters) kept.insert(parameter.name);
+  for (const std::string& name : newest_->parameters()) {
+    if (kept.contains(name)) continue;
+    refuse(
+        "{} holds {:.200}, which this model lacks, so going on would drop trained weights. Undo "
+        "the change to the model, or name another output.",
+        newest_name_, name);
+  }
+}
+
+void Checkpointer::restore(Learner& learner) {
+  for (const StateKind kind : lasting_state) {
+    load_state(learner.executor(), kind, newest_.value().reader(kind));
+  }
+  learner.trainer().set_updates(newest_->info().adam_count);
   // Its open files would hold on to their disk space once they are removed.
   newest_.reset();
-  learner.trainer().set_updates(saved.adam_count);
-  store_.set_damaged_aside();
-  return RunPosition{saved.step, has_same_data(saved, identity_) ? saved.samples : 0};
 }
 
-std::filesystem::path Checkpointer::save(Learner& learner, const RunPosition& position) {
-  Executor& executor = learner.executor();
-  std::vector<CheckpointPiece> pieces;
-  std::vector<Tensor> tensors;
-  for (const Shard& shard : executor.program().shards) {
-    for (const StateKind kind : saved_kinds) {
-      if (!shard.primary || !tensor_of(shard, kind)) continue;
-      pieces.push_back({&executor.program().parameters[shard.parameter], kind, shard.region});
-      tensors.push_back(tensor_of(shard, kind));
-    }
-  }
-  const auto read = [&](std::size_t piece, const Region& region, std::span<float> out) {
-    const Range rows = region.rows.shifted(-pieces[piece].region.rows.begin);
-    executor.read(tensors[piece].slice_rows(rows), out.data());
-  };
-
+CheckpointInfo Checkpointer::info_at(const RunPosition& position, const Trainer& trainer) const {
   CheckpointInfo info = identity_;
   info.step = position.step;
   info.samples = position.samples;
-  info.adam_count = learner.trainer().updates();
-  const std::filesystem::path folder = store_.save(info, pieces, read, side_files_);
-  // The originals may be gone before a long run ends.
-  side_files_ = side_files_in(folder);
-  return folder;
+  info.adam_count = trainer.updates();
+  return info;
 }
 
 }  // namespace plait

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 #include <optional>
-#include <vector>
+#include <string>
 
 #include "data/dataset/token_stream.h"
 #include "launcher/checkpoint/store.h"
@@ -19,30 +19,34 @@ struct RunPosition {
   Index samples = 0;  // Samples that they took from the present data.
 };
 
-// Carries a run's state into checkpoints and back, on any layout. Every call is collective.
+// Decides whether and where a run goes on from its newest checkpoint, on any layout.
 class Checkpointer {
  public:
-  // Finds the checkpoint in `run` to go on from. Refuses one of another model or other data, unless
-  // the config allows it, and ranks whose models or data differ. Changes nothing.
+  // Collective. Finds that checkpoint. Refuses one of another model or other data, unless the
+  // config allows it, and ranks whose models or data differ. Changes nothing.
   Checkpointer(const Config& config, const Registry& registry, const Model& model,
-               const TokenStream& tokens, ProcessGroup& world, const std::filesystem::path& run);
+               const TokenStream& tokens, ProcessGroup& world, CheckpointStore& store);
 
-  // Loads that checkpoint. Empty if there is none.
-  std::optional<RunPosition> restore(Learner& learner);
+  // Empty if there is no checkpoint.
+  const std::optional<RunPosition>& resumes_at() const { return resumes_at_; }
+  // Lines, each with its end, on what changes when the run goes on.
+  const std::string& notes() const { return notes_; }
+  // Collective. Loads the checkpoint.
+  void restore(Learner& learner);
 
-  std::filesystem::path save(Learner& learner, const RunPosition& position);
-  void remove_old() { store_.prune(keep_); }
+  // What a checkpoint at `position` says of the run.
+  CheckpointInfo info_at(const RunPosition& position, const Trainer& trainer) const;
 
  private:
-  void check_model(const Config& config, const Registry& registry, const Model& model) const;
-  void check_data(const Config& config) const;
+  void check_model(const Config& config, const Model& model, ModelConfig saved);
+  void check_weights(const Model& model) const;
+  Index samples_taken(const Config& config, const ModelConfig& saved, Index tokens);
 
-  std::filesystem::path run_;
-  int keep_;
-  CheckpointStore store_;
   CheckpointInfo identity_;  // This run's model and data.
-  std::vector<std::filesystem::path> side_files_;
   std::optional<Checkpoint> newest_;
+  std::string newest_name_;
+  std::optional<RunPosition> resumes_at_;
+  std::string notes_;
 };
 
 }  // namespace plait

@@ -11,6 +11,8 @@
 #include "core/file.h"
 #include "data/weights/checkpoint_index.h"
 #include "launcher/model/side_files.h"
+#include "launcher/run/notices.h"
+#include "parallel/ranks/tree.h"
 
 namespace plait {
 namespace {
@@ -31,19 +33,35 @@ void rename_folder(const fs::path& from, const fs::path& to) {
   if (error) fail("{}: cannot be renamed to {}: {}.", from.string(), to.string(), error.message());
 }
 
+fs::path set_aside(const fs::path& folder, std::string_view reason) {
+  fs::path aside = fmt::format("{}.{}", folder.string(), reason);
+  for (int n = 2; exists(aside); ++n) aside = fmt::format("{}.{}-{}", folder.string(), reason, n);
+  rename_folder(folder, aside);
+  return aside;
+}
+
 bool is_wholly_ours(const fs::path& folder) {
   if (fs::is_symlink(folder)) return false;
-  std::set<fs::path> ours = {checkpoint_index_name};
-  for (const fs::path& file : side_files_in(folder)) ours.insert(file.filename());
+  std::set<std::string> ours;
   try {
-    for (const auto& [name, tensor] : read_checkpoint_index(folder).tensors) {
-      for (const IndexedPiece& piece : tensor.pieces) ours.insert(piece.file);
-    }
+    ours = read_checkpoint_index(folder).files();
   } catch (const InputError&) {
     return false;
   }
+  for (const fs::path& file : side_files_in(folder)) ours.insert(file.filename());
   return std::ranges::all_of(fs::directory_iterator(folder),
                              [&](const fs::path& file) { return ours.contains(file.filename()); });
+}
+
+// Collective. Gives all ranks the first error, or nothing. Throwing would leave the others waiting.
+std::string first_error(ProcessGroup& ranks, const std::function<void()>& work) {
+  std::string own;
+  try {
+    work();
+  } catch (const std::runtime_error& error) {
+    own = error.what();
+  }
+  return first_text(ranks, own);
 }
 
 }  // namespace
@@ -51,69 +69,29 @@ bool is_wholly_ours(const fs::path& folder) {
 CheckpointStore::CheckpointStore(ProcessGroup& ranks, fs::path run)
     : ranks_(ranks), run_(std::move(run)) {
   // A folder of the same name on another host's own disk lacks the mark.
-  const std::string mark = on_first_rank([&] {
-    const std::string name = new_scratch_name();
-    std::error_code found_below;
-    fs::create_directory(run_ / name, found_below);
-    return name;
-  });
-  const std::string error = on_each_rank([&] { OutputFile(run_ / mark / "trial").append("."); });
-  remove_scratch_folders();
+  const bool is_first = ranks_.rank() == 0;
+  const fs::path mark = first_text(ranks_, is_first ? make_draft().string() : "");
+  const std::string error = first_error(ranks_, [&] { OutputFile(mark / "trial").append("."); });
+  if (is_first) remove_drafts([&] { ranks_.make_progress(); });
   if (!error.empty()) {
     refuse("output: not every rank can write to {}. Name a folder that all hosts share. {}",
            run_.string(), error);
   }
 }
 
-// Gives all ranks the first error, or nothing. An exception would leave the others waiting.
-std::string CheckpointStore::on_each_rank(const std::function<void()>& work) {
-  std::string own;
-  try {
-    work();
-  } catch (const std::runtime_error& error) {
-    own = error.what();
-  }
-  for (const std::string& error : ranks_.exchange(own)) {
-    if (!error.empty()) return error;
-  }
-  return {};
-}
-
-std::string CheckpointStore::on_first_rank(const std::function<std::string()>& work) {
-  std::string result;
-  const std::string error = on_each_rank([&] {
-    if (ranks_.rank() == 0) result = work();
-  });
-  if (!error.empty()) fail("{}", error);
-  return ranks_.exchange(result).front();
-}
-
-void CheckpointStore::remove_scratch_folders() {
-  if (ranks_.rank() != 0) return;
-  std::error_code ignored;
-  for (const fs::path& folder : fs::directory_iterator(run_, ignored)) {
-    if (!folder.filename().string().starts_with(scratch_prefix) || fs::is_symlink(folder)) continue;
-    for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
-      fs::remove(file, ignored);
-      ranks_.make_progress();
-    }
-    fs::remove(folder, ignored);
-  }
-}
-
 std::optional<Checkpoint> CheckpointStore::newest_intact() {
   // One rank lists the folder, since a network file system may show each host another past.
-  std::istringstream names(on_first_rank([&] {
-    std::string list;
+  std::string list;
+  if (ranks_.rank() == 0) {
     for (const fs::path& folder : checkpoints_in(run_)) list += folder.filename().string() + '\n';
-    return list;
-  }));
+  }
+  std::istringstream names(first_text(ranks_, list));
 
   std::vector<std::string> faults;
   for (std::string name; std::getline(names, name);) {
     std::optional<Checkpoint> checkpoint;
     std::exception_ptr too_new;
-    const std::string fault = on_each_rank([&] {
+    const std::string fault = first_error(ranks_, [&] {
       try {
         checkpoint.emplace(run_ / name);
       } catch (const NewerCheckpoint&) {
@@ -132,8 +110,8 @@ std::optional<Checkpoint> CheckpointStore::newest_intact() {
       continue;
     }
     for (std::size_t i = 0; i < faults.size() && ranks_.rank() == 0; ++i) {
-      fmt::print(stderr, "Warning: the checkpoint {} is damaged, so {} is used. {}\n",
-                 damaged_[i].filename().string(), name, faults[i]);
+      warn(fmt::format("the checkpoint {} is damaged, so {} is used. {}",
+                       damaged_[i].filename().string(), name, faults[i]));
     }
     return checkpoint;
   }
@@ -145,66 +123,63 @@ std::optional<Checkpoint> CheckpointStore::newest_intact() {
 }
 
 void CheckpointStore::set_damaged_aside() {
-  on_first_rank([&] {
-    for (const fs::path& folder : std::exchange(damaged_, {})) {
-      fs::path aside = folder.string() + ".damaged";
-      for (int n = 2; fs::exists(aside); ++n)
-        aside = fmt::format("{}.damaged-{}", folder.string(), n);
-      rename_folder(folder, aside);
-      fmt::print(stderr, "Warning: the damaged checkpoint is kept as {}.\n", aside.string());
+  for (const fs::path& folder : std::exchange(damaged_, {})) {
+    warn(fmt::format("the damaged checkpoint is kept as {}.",
+                     set_aside(folder, "damaged").string()));
+  }
+}
+
+std::vector<fs::path> CheckpointStore::set_diverged_aside(Index step) const {
+  std::vector<fs::path> names;
+  for (const fs::path& folder : checkpoints_in(run_)) {
+    if (step_of_checkpoint(folder) >= step) names.push_back(set_aside(folder, "diverged"));
+  }
+  return names;
+}
+
+std::optional<fs::path> CheckpointStore::newest_before(Index step) const {
+  for (const fs::path& folder : checkpoints_in(run_)) {
+    if (step_of_checkpoint(folder) < step) return folder;
+  }
+  return std::nullopt;
+}
+
+fs::path CheckpointStore::make_draft() const {
+  fs::path draft = run_ / new_scratch_name();
+  std::error_code found_by_the_first_write;
+  fs::create_directory(draft, found_by_the_first_write);
+  return draft;
+}
+
+void CheckpointStore::publish(const fs::path& draft, Index step) const {
+  rename_folder(draft, folder_of(step));
+  sync_folder(run_);
+}
+
+void CheckpointStore::remove_drafts(const std::function<void()>& progress) const {
+  std::error_code ignored;
+  for (const fs::path& folder : fs::directory_iterator(run_, ignored)) {
+    if (!folder.filename().string().starts_with(scratch_prefix) || fs::is_symlink(folder)) continue;
+    for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
+      fs::remove(file, ignored);
+      if (progress) progress();
     }
-    return "";
-  });
+    fs::remove(folder, ignored);
+  }
 }
 
-fs::path CheckpointStore::save(const CheckpointInfo& info,
-                               const std::vector<CheckpointPiece>& pieces, const PieceReader& read,
-                               const std::vector<fs::path>& side_files) {
-  const fs::path draft = run_ / ranks_.exchange(new_scratch_name()).front();
-  const fs::path folder = run_ / checkpoint_name(info.step);
-  const auto require = [&](const std::function<void()>& work) {
-    const std::string error = on_each_rank(work);
-    if (error.empty()) return;
-    remove_scratch_folders();
-    // Nobody leaves before that is done, since the first to leave ends the job.
-    ranks_.exchange("");
-    fail("The checkpoint of step {} was not saved, and earlier ones are untouched. {}", info.step,
-         error);
-  };
-
-  require([&] {
-    if (ranks_.rank() == 0) fs::create_directory(draft);
-  });
-  std::string manifest;
-  require([&] {
-    manifest =
-        write_checkpoint_file(draft, ranks_.rank(), pieces,
-                              [&](std::size_t piece, const Region& region, std::span<float> out) {
-                                read(piece, region, out);
-                                ranks_.make_progress();
-                              });
-  });
-  const std::vector<std::string> manifests = ranks_.exchange(manifest);
-  require([&] {
-    if (ranks_.rank() != 0) return;
-    copy_side_files(side_files, draft);
-    write_checkpoint_index(draft, info, manifests);
-    rename_folder(draft, folder);
-    sync_folder(run_);
-  });
-  return folder;
-}
-
-void CheckpointStore::prune(int keep) {
-  on_first_rank([&] {
-    const std::vector<fs::path> folders = checkpoints_in(run_);
-    for (std::size_t i = keep; i < folders.size(); ++i) {
+void CheckpointStore::prune(int keep, const std::optional<fs::path>& spared) const {
+  const std::vector<fs::path> folders = checkpoints_in(run_);
+  for (std::size_t i = keep; i < folders.size(); ++i) {
+    if (folders[i] == spared) continue;
+    try {
       // Renamed first, so that nothing half removed looks like a checkpoint.
       if (is_wholly_ours(folders[i])) rename_folder(folders[i], run_ / new_scratch_name());
+    } catch (const std::runtime_error& error) {
+      warn(fmt::format("an old checkpoint stays. {}", error.what()));
     }
-    remove_scratch_folders();
-    return "";
-  });
+  }
+  remove_drafts();
 }
 
 }  // namespace plait

@@ -11,30 +11,35 @@
 
 namespace plait {
 
-// The checkpoints of a run folder. Every call is collective, and fails on all ranks or on none.
+// The checkpoints of a run folder.
 class CheckpointStore {
  public:
-  // Refuses a folder that some rank cannot write, as when hosts share no file system.
+  // Collective. Refuses a folder that some rank cannot write, as when hosts share no file system.
   CheckpointStore(ProcessGroup& ranks, std::filesystem::path run);
 
-  // The newest checkpoint in which every checksum is right. Warns of each newer one, and refuses
-  // if there are only damaged ones.
+  std::filesystem::path folder_of(Index step) const { return run_ / checkpoint_name(step); }
+
+  // Collective. The newest checkpoint in which every checksum is right. Warns of each newer one,
+  // and refuses if there are only damaged ones.
   std::optional<Checkpoint> newest_intact();
+
+  // The rest is for the first rank alone, on any one of its threads.
+
   // Renames those damaged ones, so that they are kept, and are in nobody's way.
   void set_damaged_aside();
+  // Does the same for all from `step` on, and returns their new names, newest first.
+  std::vector<std::filesystem::path> set_diverged_aside(Index step) const;
+  std::optional<std::filesystem::path> newest_before(Index step) const;
 
-  // Writes a checkpoint, which appears whole and synced or not at all.
-  std::filesystem::path save(const CheckpointInfo& info, const std::vector<CheckpointPiece>& pieces,
-                             const PieceReader& read,
-                             const std::vector<std::filesystem::path>& side_files);
-  // Removes all but the newest `keep`, except for those that hold anything Plait did not write.
-  void prune(int keep);
+  // A new hidden folder to write a checkpoint in.
+  std::filesystem::path make_draft() const;
+  // Gives a whole draft its name, in one step.
+  void publish(const std::filesystem::path& draft, Index step) const;
+  void remove_drafts(const std::function<void()>& progress = {}) const;
+  // Removes all but the newest `keep`, except `spared` and those with anything Plait did not write.
+  void prune(int keep, const std::optional<std::filesystem::path>& spared) const;
 
  private:
-  std::string on_each_rank(const std::function<void()>& work);
-  std::string on_first_rank(const std::function<std::string()>& work);
-  void remove_scratch_folders();
-
   ProcessGroup& ranks_;
   std::filesystem::path run_;
   std::vector<std::filesystem::path> damaged_;

@@ -56,6 +56,7 @@ struct TrainConfig {
 struct CheckpointConfig {
   Index every = 0;
   int keep = 2;
+  bool background = true;
   bool allow_changed_data = false;
   bool allow_changed_model = false;
 };

@@ -249,6 +249,7 @@ std::vector<Key> keys_of(Config& config) {
 
       key("checkpoint.every", config.checkpoint.every, steps),
       key("checkpoint.keep", config.checkpoint.keep, size),
+      key("checkpoint.background", config.checkpoint.background, Bool()),
       key("checkpoint.allow_changed_data", config.checkpoint.allow_changed_data, Bool()),
       key("checkpoint.allow_changed_model", config.checkpoint.allow_changed_model, Bool()),
 

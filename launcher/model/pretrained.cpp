@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "data/tokenizer/load.h"
 #include "data/weights/checkpoint.h"
 #include "launcher/model/stored_form.h"
 
@@ -144,14 +145,11 @@ Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_gro
     if (unties) model.config.tie_embeddings = false;
     return {.folder = folder, .model = model, .untied_by_weights = unties};
   }
-  std::vector<std::filesystem::path> candidates = checkpoints_in(folder);
-  candidates.insert(candidates.begin(), folder);
-  for (const std::filesystem::path& candidate : candidates) {
-    const std::filesystem::path index = candidate / checkpoint_index_name;
-    if (!exists(index)) continue;
-    return {.folder = candidate,
+  if (const auto checkpoint = find_checkpoint(folder)) {
+    const std::filesystem::path index = *checkpoint / checkpoint_index_name;
+    return {.folder = *checkpoint,
             .is_checkpoint = true,
-            .model = parse_checkpoint_json(Checkpoint(candidate).info().model, index.string(),
+            .model = parse_checkpoint_json(Checkpoint(*checkpoint).info().model, index.string(),
                                            families)};
   }
   refuse("{}: holds no model. Name a folder with config.json, or a run that has a checkpoint.",
@@ -165,6 +163,14 @@ StoredWeights open_weights(const Pretrained& pretrained, const Family& family,
   checkpoint.require(parameters, StateKind::weight);
   StoredWeights weights{.read = checkpoint.reader(StateKind::weight)};
   for (const Parameter& parameter : parameters) weights.types[parameter.name] = DType::f32;
+  // Format 1 does not say which files it had. A model of bytes ends its texts with the id 0.
+  const std::vector<TokenId>& ends = pretrained.model.tokens.end_of_text;
+  if (!ends.empty() && ends.front() != 0 && !has_tokenizer(pretrained.folder)) {
+    weights.notes = fmt::format(
+        "Warning: {} has no tokenizer, but its model is not one of bytes. If it has lost its "
+        "tokenizer.json, restore that, or set data.tokenizer.\n",
+        pretrained.folder.string());
+  }
   return weights;
 }
 

@@ -14,17 +14,23 @@ std::vector<std::filesystem::path> side_files_in(const std::filesystem::path& fo
   return files;
 }
 
-void copy_side_files(const std::vector<std::filesystem::path>& files,
-                     const std::filesystem::path& folder) {
+SideFiles read_side_files(const std::vector<std::filesystem::path>& files) {
+  SideFiles contents;
   for (const std::filesystem::path& path : files) {
     // `data.tokenizer` may name a tokenizer.json that its owner has renamed.
     const std::string name = path.filename().string();
     const bool is_standard =
         name == generation_config_name || std::ranges::count(tokenizer_file_names, name) > 0;
     const InputFile file(path);
-    write_file(folder / (is_standard ? name : tokenizer_file_names.front()),
-               file.read(0, file.size()));
+    contents[is_standard ? name : std::string(tokenizer_file_names.front())] =
+        file.read(0, file.size());
   }
+  return contents;
+}
+
+void copy_side_files(const std::vector<std::filesystem::path>& files,
+                     const std::filesystem::path& folder) {
+  for (const auto& [name, bytes] : read_side_files(files)) write_file(folder / name, bytes);
 }
 
 }  // namespace plait

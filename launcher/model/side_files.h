@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +12,10 @@ constexpr std::string_view generation_config_name = "generation_config.json";
 
 // Those of the files that travel with a model's weights that `folder` has.
 std::vector<std::filesystem::path> side_files_in(const std::filesystem::path& folder);
+
+// Their bytes, by the names that they have in a checkpoint or an export.
+using SideFiles = std::map<std::string, std::string>;
+SideFiles read_side_files(const std::vector<std::filesystem::path>& files);
 
 // Copies them into a checkpoint or an export, so that it is a whole model.
 void copy_side_files(const std::vector<std::filesystem::path>& files,

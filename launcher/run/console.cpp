@@ -1,6 +1,7 @@
 #include "launcher/run/console.h"
 
 #include <cmath>
+#include <cstdio>
 
 #include <fmt/core.h>
 
@@ -22,6 +23,11 @@ std::string describe_data(const Config& config, const RunSetup& setup) {
 }
 
 }  // namespace
+
+bool print_to_console(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  return std::ferror(stdout) == 0;
+}
 
 std::string describe(const ModelConfig& model, Index parameters) {
   return fmt::format("{}, {}, hidden {}, {}, vocabulary {}: {}", model.type,
@@ -68,14 +74,19 @@ std::string ProgressLines::line_for(const StepMetrics& metrics) {
   if (!is_due) return "";
   silent_seconds_ = 0;
 
-  std::string line = fmt::format(
-      "step {:>{}}/{}  loss {:7.4f}  {:>9} tokens/s  {:>8.3g} TFLOPS  {:>7}  {:>6} left",
-      metrics.step, std::to_string(steps_).size(), steps_, metrics.loss,
-      format_count(std::llround(metrics.tokens_per_s)), metrics.tflops,
-      format_bytes(metrics.peak_memory_bytes),
-      format_duration(step_seconds_ * (steps_ - metrics.step)));
+  std::string line =
+      fmt::format("step {:>{}}/{}", metrics.step, std::to_string(steps_).size(), steps_);
+  if (!metrics.empty) {
+    line += fmt::format("  loss {:7.4f}  {:>9} tokens/s  {:>8.3g} TFLOPS  {:>7}  {:>6} left",
+                        metrics.loss, format_count(std::llround(metrics.tokens_per_s)),
+                        metrics.tflops, format_bytes(metrics.peak_memory_bytes),
+                        format_duration(step_seconds_ * (steps_ - metrics.step)));
+  }
   if (metrics.val_loss) line += fmt::format("  validation loss {:.4f}", *metrics.val_loss);
-  if (metrics.skipped) line += "  skipped: the gradient is not finite";
+  if (metrics.skipped) {
+    line += metrics.empty ? "  skipped: no token of the batch counts in the loss"
+                          : "  skipped: the gradient is not finite";
+  }
   return line + '\n';
 }
 

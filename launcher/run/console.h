@@ -4,12 +4,17 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 #include "launcher/config/config.h"
 #include "launcher/run/metrics.h"
 #include "launcher/run/run_setup.h"
 
 namespace plait {
+
+// Returns whether standard output still works. It never throws: a run that has lost its console
+// must still save.
+bool print_to_console(std::string_view text);
 
 // "gpt2, 4 layers, hidden 128, 4 heads, vocabulary 256: 842,496 parameters"
 std::string describe(const ModelConfig& model, Index parameters);

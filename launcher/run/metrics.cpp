@@ -14,15 +14,33 @@ std::string json_number(double value) {
   return std::isfinite(value) ? fmt::format("{}", value) : "null";
 }
 
+// The text of a field's value. Empty if the line lacks the field, or its own end.
+std::string_view value_in(std::string_view line, std::string_view quoted_name) {
+  const std::size_t start = line.find(quoted_name);
+  if (start == std::string_view::npos || !trim(line).ends_with('}')) return "";
+  line.remove_prefix(start + quoted_name.size());
+  return trim(line.substr(0, line.find_first_of(",}")));
+}
+
 std::optional<Index> step_of(std::string_view line) {
-  constexpr std::string_view field = "\"step\":";
-  const std::size_t start = line.find(field);
-  if (start == std::string_view::npos || !trim(line).ends_with('}')) return std::nullopt;
-  line.remove_prefix(start + field.size());
-  return parse_integer(trim(line.substr(0, line.find_first_of(",}"))));
+  return parse_integer(value_in(line, R"("step":)"));
 }
 
 }  // namespace
+
+void replay_metrics(const std::filesystem::path& path, Index completed_steps,
+                    const std::function<void(const StepMetrics&)>& visit) {
+  std::ifstream stream(path, std::ios::binary);
+  for (std::string line; std::getline(stream, line);) {
+    const std::optional<Index> step = step_of(line);
+    if (!step) continue;
+    if (*step > completed_steps) return;
+    visit({.step = *step,
+           .loss = parse_number(value_in(line, R"("loss":)")).value_or(NAN),
+           .lr = parse_number(value_in(line, R"("lr":)")).value_or(NAN),
+           .skipped = value_in(line, R"("skipped":)") == "true"});
+  }
+}
 
 MetricsFile::MetricsFile(const std::filesystem::path& path, Index completed_steps) : file_(path) {
   std::ifstream stream(path, std::ios::binary);

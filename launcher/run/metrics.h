@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 #include "core/range.h"
@@ -21,7 +22,13 @@ struct StepMetrics {
   Index peak_memory_bytes = 0;
   std::optional<double> val_loss;
   bool skipped = false;
+  bool empty = false;  // It was skipped because no token counted.
 };
+
+// Shows `visit` the step, loss, rate and skip of each of the first `completed_steps` steps that the
+// file has, if it exists. It passes over damaged lines, which must not keep a run from resuming.
+void replay_metrics(const std::filesystem::path& path, Index completed_steps,
+                    const std::function<void(const StepMetrics&)>& visit);
 
 class MetricsFile {
  public:

@@ -1,12 +1,18 @@
 #include "launcher/run/notices.h"
 
+#include <cstdio>
+
 #include <fmt/core.h>
 
 namespace plait {
 
 void tell_user(const World& world, std::string_view line) {
   if (world.rank() != 0 || line.empty()) return;
-  fmt::print(stderr, "{}{}", line, line.ends_with('\n') ? "" : "\n");
+  std::fputs(fmt::format("{}{}", line, line.ends_with('\n') ? "" : "\n").c_str(), stderr);
+}
+
+void warn(std::string_view sentence) {
+  std::fputs(fmt::format("Warning: {}\n", sentence).c_str(), stderr);
 }
 
 Progress progress_reporter(World& world) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a job says on standard error. Only its first rank speaks.
+// What a job says on standard error. Saying it never throws, even if nobody is listening.
 
 #include <string_view>
 
@@ -10,8 +10,11 @@
 
 namespace plait {
 
-// Ends the line if need be. Prints nothing for an empty one.
+// Only the first rank speaks. Ends the line if need be, and prints nothing for an empty one.
 void tell_user(const World& world, std::string_view line);
+
+// From whichever rank calls it.
+void warn(std::string_view sentence);
 
 // Reports long work now and then, and keeps every rank from seeming to hang.
 Progress progress_reporter(World& world);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdio>
 #include <filesystem>
 
 #include "launcher/run/console.h"
@@ -21,10 +20,11 @@ class RunLog {
   void record(const StepMetrics& metrics) {
     metrics_.append(metrics);
     events_.append(metrics);
-    std::fputs(progress_.line_for(metrics).c_str(), stdout);
+    print_to_console(progress_.line_for(metrics));
   }
 
   // Call between a step's `record` and its checkpoint, so that no checkpoint outlives its metrics.
+  // Another thread may call it while steps are recorded.
   void sync() { metrics_.sync(); }
 
  private:

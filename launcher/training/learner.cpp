@@ -69,4 +69,9 @@ StepResult Learner::step(Index step, Index position) {
   return trainer_.step(step, view_of(batch), batch.counted_in_step);
 }
 
+double Learner::loss_at(Index position) {
+  const Batch& batch = batches_.read(position);
+  return trainer_.evaluate(view_of(batch)) / batch.counted_in_step;
+}
+
 }  // namespace plait

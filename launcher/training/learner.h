@@ -42,6 +42,8 @@ class Learner {
 
   // Collective. Trains on the global batch that starts `position` samples into the data.
   StepResult step(Index step, Index position);
+  // Collective. That batch's mean loss, without dropout and without training.
+  double loss_at(Index position);
 
   Executor& executor() { return executor_; }
   Trainer& trainer() { return trainer_; }

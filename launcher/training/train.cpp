@@ -1,49 +1,56 @@
 #include "launcher/training/train.h"
 
-#include <csignal>
+#include <cmath>
 
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/units.h"
+#include "kernels/host/memory.h"
 #include "launcher/checkpoint/checkpointer.h"
-#include "launcher/checkpoint/stop_signal.h"
+#include "launcher/checkpoint/own_sources.h"
+#include "launcher/checkpoint/saver.h"
 #include "launcher/config/resolve.h"
 #include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/run/run_log.h"
+#include "launcher/training/census.h"
 #include "launcher/training/compute.h"
+#include "launcher/training/health.h"
 #include "launcher/training/learner.h"
 #include "launcher/training/profile.h"
+#include "launcher/training/rate_change.h"
+#include "launcher/training/stop.h"
 #include "launcher/training/workload.h"
 #include "launcher/version.h"
 #include "parallel/ranks/agreement.h"
-#include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 
 namespace plait {
 namespace {
 
-// A run whose gradient is not finite for this many steps in a row will not recover by itself.
-constexpr int max_skipped_steps = 5;
-
-// What the ranks tell each other after every step: the largest of each.
-struct Census {
-  Index peak_memory = 0;
-  int stop_signal = 0;
-};
-
-// Collective.
-Census take_census(const Device& device, ProcessGroup& world) {
-  const auto merge = [](const Census& first, const Census& second) {
-    return Census{std::max(first.peak_memory, second.peak_memory),
-                  std::max(first.stop_signal, second.stop_signal)};
-  };
-  return all_reduce(world, Census{device.peak_memory(), stop_signal()}, merge);
-}
+namespace fs = std::filesystem;
 
 std::optional<RunFolder> take_folder(const Config& config, const World& world) {
   if (world.rank() != 0) return std::nullopt;
   return std::optional<RunFolder>(std::in_place, config);
+}
+
+// Sets aside the checkpoints that no healthy step has followed, and says what the user can do.
+std::string way_back(const CheckpointStore& store, const Health& health) {
+  const std::optional<fs::path> good = store.newest_before(health.last_healthy_step());
+  const std::vector<fs::path> aside = store.set_diverged_aside(health.last_healthy_step());
+  std::string text = good ? fmt::format("{} was still good.", good->string())
+                          : "No checkpoint is known to be good.";
+  if (!aside.empty()) {
+    text += fmt::format(" {} been renamed, the newest to {}.",
+                        aside.size() == 1 ? "One checkpoint has" : "Later checkpoints have",
+                        aside.front().filename().string());
+  }
+  return fmt::format(
+      "{} To {}, run again with the same output, and a lower optimizer.lr or more "
+      "optimizer.warmup_steps.",
+      text, good ? "go back to the good one" : "start again at step 1");
 }
 
 // The members are set up in their order, so that what is cheap to refuse comes first.
@@ -52,109 +59,195 @@ class Run {
   Run(const Config& config, const Registry& registry, World& world)
       : config_(config),
         world_(world),
-        model_(load_model(config, registry, progress_reporter(world))),
+        model_(load_model(with_own_sources(config), registry, progress_reporter(world))),
+        side_files_(world.rank() == 0 ? read_side_files(model_.side_files) : SideFiles{}),
         layout_(resolve_layout(config, world.size(), model_.config)),
         folder_(take_folder(config, world)),
         data_(open_training_data(config, model_, world)),
-        checkpointer_(config, registry, model_, data_.corpus.train, world.group(),
-                      world.group().exchange(folder_ ? folder_->path().string() : "").front()),
+        store_(world.group(), first_text(world.group(), folder_ ? folder_->path().string() : "")),
+        checkpointer_(config, registry, model_, data_.corpus.train, world.group(), store_),
         compute_(open_compute(config, world)),
         workload_(make_workload(config, registry, model_, layout_, compute_.precision,
                                 hardware_of(*compute_.device))),
         flops_per_token_(training_flops_per_token(training_graph(workload_), workload_.sequence)),
         learner_(
             compile_to_fit(compile_training, workload_, config, *compute_.device, world.group()),
-            workload_, *compute_.device, world.group(), data_.train) {}
+            workload_, *compute_.device, world.group(), data_.train),
+        position_(checkpointer_.resumes_at().value_or(RunPosition{})),
+        first_step_(position_.step + 1),
+        health_(model_.config.vocab),
+        saver_(learner_.executor(), world.group(), store_, std::move(side_files_)) {}
 
   void train() {
-    const std::optional<RunPosition> restored = checkpointer_.restore(learner_);
-    if (!restored) load_state(learner_.executor(), StateKind::weight, first_weights());
-    position_ = restored.value_or(RunPosition{});
-    announce(restored.has_value());
-    stop_on(SIGTERM);
-    std::optional<Profile> profile;
-    if (config_.train.profile) profile.emplace(learner_.executor());
-
-    const Index first = position_.step + 1;
-    for (Index step = first; step <= config_.train.steps && stop_signal_ == 0; ++step) {
-      // The first step pays for page faults and libraries' set-up.
-      StepMetrics metrics = take_step(step, profile && step > first ? &*profile : nullptr);
-      if (validates_after(step)) {
-        metrics.val_loss =
-            validate(learner_.trainer(), *data_.validation, workload_.global_batch).loss;
-      }
-      if (log_) log_->record(metrics);
-      count_skipped(metrics);
-      if (saves_after(step)) save();
+    if (resumes() && position_.step >= config_.train.steps) {
+      return show(fmt::format(
+          "The run has completed step {} already. Raise train.steps to go on.\n", position_.step));
     }
-    if (!restored && config_.train.steps == 0) save();
-    if (log_ && position_.step < config_.train.steps) {
-      fmt::print("Stopped by {} after step {}. To go on, run again with output={}\n",
-                 name_of_stop_signal(stop_signal_), position_.step, folder_->path().string());
+    if (resumes()) {
+      checkpointer_.restore(learner_);
+    } else {
+      load_state(learner_.executor(), StateKind::weight, first_weights());
     }
-    if (profile) report(*profile);
+    announce();
+    if (resumes()) recall_earlier_steps();
+    catch_all_stops();
+    // An earlier job's record stays as it is until this one has a step to add.
+    if (folder_ && !folder_->held_a_run()) open_record();
+    try {
+      take_steps();
+    } catch (const Divergence& divergence) {
+      fail("{} The run has diverged. {}", divergence.what(),
+           first_text(world_.group(), folder_ ? way_back(store_, health_) : ""));
+    }
+    if (profile_) report(*profile_);
+    if (stop_) report(*stop_);
   }
 
  private:
+  bool resumes() const { return checkpointer_.resumes_at().has_value(); }
+
+  void show(std::string_view text) const {
+    if (world_.rank() == 0) print_to_console(text);
+  }
+
   // The model was loaded before the threads were known.
   ParameterReader first_weights() const {
     if (config_.model.pretrained) return model_.weights;
     return fresh_weights(config_.train.seed, compute_.threads);
   }
 
-  void announce(bool restored) {
+  RunSetup setup() const {
+    const Capabilities& device = compute_.device->capabilities();
+    const std::optional<TokenStream>& validation = data_.corpus.validation;
+    return {.model = model_.config,
+            .parameters = model_.parameter_count(),
+            .train_tokens = data_.corpus.train.size(),
+            .validation_tokens = validation ? validation->size() : 0,
+            .layout = layout_,
+            .micro_batch = workload_.micro_batch,
+            .device = device.name,
+            .device_description = device.description,
+            .precision = compute_.precision,
+            .threads = compute_.threads};
+  }
+
+  void announce() const {
     tell_user(world_, model_.notes);
     warn_of_shared_seeds(config_, world_);
     if (config_.train.eval_every > 0 && !data_.validation) {
       tell_user(world_, "Warning: train.eval_every does nothing without data.validation.");
     }
     if (!folder_) return;
-    const Capabilities& device = compute_.device->capabilities();
-    const std::optional<TokenStream>& validation = data_.corpus.validation;
-    const RunSetup setup{.model = model_.config,
-                         .parameters = model_.parameter_count(),
-                         .train_tokens = data_.corpus.train.size(),
-                         .validation_tokens = validation ? validation->size() : 0,
-                         .layout = layout_,
-                         .micro_batch = workload_.micro_batch,
-                         .device = device.name,
-                         .device_description = device.description,
-                         .precision = compute_.precision,
-                         .threads = compute_.threads};
-    folder_->start(config_, setup);
-    log_.emplace(config_, folder_->path(), position_.step);
-    fmt::print("{}", describe_run(config_, setup, folder_->path()));
-    if (restored && position_.step >= config_.train.steps) {
-      fmt::print("The run has completed step {} already. Raise train.steps to go on.\n",
-                 position_.step);
-    } else if (restored) {
-      fmt::print("Resuming from {}, at step {}.\n", checkpoint_name(position_.step),
-                 position_.step + 1);
+    show(describe_run(config_, setup(), folder_->path()));
+    if (resumes()) {
+      show(fmt::format("Resuming from {}, at step {}.\n{}", checkpoint_name(position_.step),
+                       first_step_, checkpointer_.notes()));
     } else if (folder_->held_a_run()) {
-      fmt::print("The folder has no checkpoint yet, so the run starts again at step 1.\n");
+      show("The folder has no checkpoint yet, so the run starts again at step 1.\n");
     }
   }
 
-  StepMetrics take_step(Index step, Profile* profile) {
+  void recall_earlier_steps() {
+    if (folder_) {
+      std::optional<double> last_rate;
+      replay_metrics(folder_->path() / metrics_file_name, position_.step, [&](const auto& step) {
+        health_.recall(step.step, step.loss, step.skipped);
+        if (step.step == position_.step) last_rate = step.lr;
+        world_.group().make_progress();
+      });
+      health_.resume_at(position_.step, last_rate.has_value());
+      tell_user(world_, learning_rate_warnings(config_.optimizer,
+                                               {first_step_, config_.train.steps + 1}, last_rate));
+    }
+    health_ = broadcast(world_.group(), health_);
+  }
+
+  void open_record() {
+    if (!folder_ || log_) return;
+    store_.set_damaged_aside();
+    folder_->start(config_, setup());
+    log_.emplace(config_, folder_->path(), first_step_ - 1);
+  }
+
+  void take_steps() {
+    if (config_.train.profile) {
+      profile_.emplace(learner_.executor());
+    } else if (world_.size() > 1) {
+      kernel_timer_.emplace(learner_.executor());
+    }
+    const Index every = config_.checkpoint.every;
+    for (Index step = first_step_; step <= config_.train.steps; ++step) {
+      StepMetrics metrics = take_step(step);
+      if (validates_after(step)) {
+        metrics.val_loss =
+            validate(learner_.trainer(), *data_.validation, workload_.global_batch).loss;
+      }
+      open_record();
+      if (log_) log_->record(metrics);
+      require_health();
+      if (stop_ || step == config_.train.steps) break;
+      if (every > 0 && step % every == 0) save_and_go_on();
+    }
+    // No further step will show what the last update has done.
+    if (!stop_ && trial_batch_) health_.note_final(learner_.loss_at(*trial_batch_));
+    open_record();
+    start_save();
+    saver_.finish();
+    require_health();
+  }
+
+  StepMetrics take_step(Index step) {
     world_.set_step(step);
-    if (profile != nullptr) profile->begin_step();
+    // The first step pays for page faults and libraries' set-up.
+    const bool is_profiled = profile_ && step > first_step_;
+    if (is_profiled) profile_->begin_step();
+    if (kernel_timer_) kernel_timer_->begin_step();
     const double start = seconds_now();
     const StepResult result = learner_.step(step, position_.samples);
-    position_ = {step, position_.samples + workload_.global_batch};
-    const Census census = take_census(*compute_.device, world_.group());
-    stop_signal_ = census.stop_signal;
+    const Census census = confer();
     const double seconds = seconds_now() - start;
-    if (profile != nullptr) profile->end_step(seconds);
+    if (is_profiled) profile_->end_step(seconds);
+    if (!census.is_writing) saver_.advance();
 
+    if (!result.empty) {
+      health_.note(step, result.loss, result.skipped);
+      if (health_.is_well() || !trial_batch_) trial_batch_ = position_.samples;
+    }
+    position_ = {step, position_.samples + workload_.global_batch};
+    const auto unless_empty = [&](double value) { return result.empty ? NAN : value; };
     const double tokens_per_s = Index{workload_.global_batch} * workload_.sequence / seconds;
     return {.step = step,
-            .loss = result.loss,
-            .grad_norm = result.gradient_norm,
+            .loss = unless_empty(result.loss),
+            .grad_norm = unless_empty(result.gradient_norm),
             .lr = result.learning_rate,
-            .tokens_per_s = tokens_per_s,
-            .tflops = tokens_per_s * flops_per_token_ / world_.size() / 1e12,
+            .tokens_per_s = unless_empty(tokens_per_s),
+            .tflops = unless_empty(tokens_per_s * flops_per_token_ / world_.size() / 1e12),
             .peak_memory_bytes = census.peak_memory,
-            .skipped = result.skipped};
+            .skipped = result.skipped,
+            .empty = result.empty};
+  }
+
+  // Why this rank wants the run to stop after the present step.
+  std::optional<Stop> own_stop() const { return stop_from_outside(); }
+
+  // Collective.
+  Census confer() {
+    const std::optional<Stop> stop = own_stop();
+    const Census census =
+        take_census(world_.group(),
+                    {.peak_memory = compute_.device->peak_memory(),
+                     .wants_to_stop = stop.has_value(),
+                     .is_writing = saver_.busy(),
+                     .kernel_times = kernel_timer_ ? kernel_timer_->end_step() : KernelTimes{}});
+    if (census.wants_to_stop) stop_ = first_stop(world_.group(), stop);
+    const std::optional<Straggler> straggler = stragglers_.note(census.kernel_times);
+    if (straggler && straggler->rank == world_.rank()) {
+      warn(fmt::format(
+          "rank {} on {} is steadily slower than its peers: its kernels take {:.1f} times as long, "
+          "and all ranks wait for it. Check what else runs there, and its cooling.",
+          straggler->rank, world_.host(), straggler->slowdown));
+    }
+    return census;
   }
 
   bool validates_after(Index step) const {
@@ -162,58 +255,95 @@ class Run {
     return data_.validation && (step == config_.train.steps || (every > 0 && step % every == 0));
   }
 
-  void count_skipped(const StepMetrics& metrics) {
-    skipped_in_a_row_ = metrics.skipped ? skipped_in_a_row_ + 1 : 0;
-    if (skipped_in_a_row_ < max_skipped_steps) return;
-    fail(
-        "The gradient was not finite in steps {} to {}, so the run has diverged. Lower "
-        "optimizer.lr or raise optimizer.warmup_steps.",
-        metrics.step - max_skipped_steps + 1, metrics.step);
+  void require_health() {
+    const std::optional<std::string> cause = health_.divergence();
+    if (!cause) return;
+    saver_.finish();
+    throw Divergence(*cause);
   }
 
-  bool saves_after(Index step) const {
-    const Index every = config_.checkpoint.every;
-    return stop_signal_ != 0 || step == config_.train.steps || (every > 0 && step % every == 0);
+  void save_and_go_on() {
+    // By now a step has touched all the memory that training needs, so what is free is spare.
+    if (!saves_in_background_) {
+      saves_in_background_ = config_.checkpoint.background && reserve_copy();
+    }
+    start_save();
+    if (!*saves_in_background_) saver_.finish();
   }
 
-  void save() {
-    if (log_) log_->sync();
-    const std::filesystem::path folder = checkpointer_.save(learner_, position_);
-    // Weights that give no finite gradient must not push out the last good ones.
-    if (skipped_in_a_row_ == 0) checkpointer_.remove_old();
-    if (log_) fmt::print("Saved {}\n", folder.string());
+  // The other half of what is free is left to the page cache and to other programs.
+  bool reserve_copy() {
+    if (saver_.reserve_copy(available_host_memory() / world_.local_ranks() / 2)) return true;
+    tell_user(world_, fmt::format("Training waits for each save, since a host has too little free "
+                                  "memory to copy the state ({} on rank 0).",
+                                  format_bytes(saver_.copy_bytes())));
+    return false;
   }
 
-  void report(const Profile& profile) {
+  void start_save() {
+    const auto tidy_up = [this, step = position_.step, health = health_] {
+      show(fmt::format("Saved {}\n", store_.folder_of(step).string()));
+      // Weights that may have diverged must not push out the last good ones.
+      store_.prune(config_.checkpoint.keep, health.is_well()
+                                                ? std::nullopt
+                                                : store_.newest_before(health.last_healthy_step()));
+    };
+    saver_.start(checkpointer_.info_at(position_, learner_.trainer()),
+                 {.before = [this] { log_->sync(); }, .after = tidy_up});
+  }
+
+  void report(const Profile& profile) const {
     const std::string trace = profile.trace();
     if (!folder_) return;
-    const std::filesystem::path file = folder_->path() / trace_file_name;
+    const fs::path file = folder_->path() / trace_file_name;
     write_file(file, trace);
-    fmt::print("\n{}All ranks' first steps are in {}, which Perfetto opens.\n", profile.table(),
-               file.string());
+    show(fmt::format("\n{}All ranks' first steps are in {}, which Perfetto opens.\n",
+                     profile.table(), file.string()));
+  }
+
+  void report(const Stop& stop) const {
+    if (folder_ && position_.step < config_.train.steps) {
+      const std::string line =
+          fmt::format("Stopped by {} after step {}. To go on, run again with output={}\n",
+                      stop.cause, position_.step, folder_->path().string());
+      if (!print_to_console(line)) tell_user(world_, line);
+    }
+    if (!stop.error.empty()) fail("{}", stop.error);
   }
 
   const Config& config_;
   World& world_;
   Model model_;
+  SideFiles side_files_;  // Read at once, since their folder may be gone before the first save.
   Layout layout_;
   std::optional<RunFolder> folder_;  // The first rank has this and the log.
   TrainingData data_;
+  CheckpointStore store_;
   Checkpointer checkpointer_;
   Compute compute_;
   Workload workload_;
   double flops_per_token_;
   Learner learner_;
   std::optional<RunLog> log_;
+  std::optional<Profile> profile_;
+  std::optional<KernelTimer> kernel_timer_;
+
+  // These are the same on all ranks.
   RunPosition position_;
-  int skipped_in_a_row_ = 0;
-  int stop_signal_ = 0;  // The same on all ranks.
+  Index first_step_;
+  Health health_;
+  std::optional<Index> trial_batch_;  // The position of one that is not to blame for a bad loss.
+  StragglerWatch stragglers_;
+  std::optional<Stop> stop_;
+  std::optional<bool> saves_in_background_;
+
+  Saver saver_;  // Last, since its thread uses the rest.
 };
 
 }  // namespace
 
 void train(const Config& config, const Registry& registry, World& world) {
-  stop_on(SIGUSR1);
+  catch_early_stops();
   world.set_timeout(config.parallel.timeout_s);
   require_agreement(world.group(), "Plait's version", version());
   require_agreement(world.group(), "the config", config_text(config));

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <dlfcn.h>
+#include <fmt/core.h>
 #include <mpi.h>
 #include <poll.h>
 #include <unistd.h>
@@ -43,13 +44,67 @@ void close_all_but_standard_input() {
   }
 }
 
+// A variable in which a launcher gives the number of processes.
+struct SizeVariable {
+  const char* name;
+  std::string_view launcher;
+  std::string_view remedy;
+};
+
+// A launcher may itself run under one that is lower in this list.
+constexpr SizeVariable size_variables[] = {
+    {"OMPI_COMM_WORLD_SIZE", "mpirun", "Use the mpirun that came with that library"},
+    {"PMI_SIZE", "A PMI launcher, such as Hydra,",
+     "Use the mpirun that came with that library, or srun --mpi=pmix"},
+    {"SLURM_STEP_NUM_TASKS", "srun", "Use srun --mpi=pmix"}};
+
+const SizeVariable* find_size_variable() {
+  for (const SizeVariable& variable : size_variables) {
+    if (!environment(variable.name).empty()) return &variable;
+  }
+  return nullptr;
+}
+
+// DeepSpeed's and Accelerate's launchers set the same variables, but for the run's id. So do users'
+// own scripts around an MPI launcher, which are harmless.
+bool started_by_torchrun() {
+  if (environment("WORLD_SIZE").empty() || environment("WORLD_SIZE") == "1") return false;
+  if (!environment("TORCHELASTIC_RUN_ID").empty()) return true;
+  const SizeVariable* mpi = find_size_variable();
+  const bool has_mpi_peers =
+      mpi ? environment(mpi->name) != "1" : !environment("PMIX_RANK").empty();
+  return !environment("LOCAL_RANK").empty() && !has_mpi_peers;
+}
+
+std::string mpi_library() {
+  std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return text.substr(0, text.find_first_of(std::string_view(",\n\0", 3)));
+}
+
 }  // namespace
 
 bool started_with_other_ranks() {
-  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (!environment(name).empty()) return environment(name) != "1";
+  if (started_by_torchrun()) return false;
+  const SizeVariable* variable = find_size_variable();
+  return variable ? environment(variable->name) != "1" : !environment("PMIX_RANK").empty();
+}
+
+std::string launcher_mismatch() {
+  if (started_by_torchrun()) {
+    return fmt::format(
+        "torchrun, or a launcher like it, has started {0} processes (WORLD_SIZE), but Plait's "
+        "ranks meet through MPI, so each would run alone. Use 'mpirun -n {0} plait ...'.",
+        environment("WORLD_SIZE"));
   }
-  return !environment("PMIX_RANK").empty();
+  const SizeVariable* variable = find_size_variable();
+  if (variable == nullptr || environment(variable->name) == "1") return "";
+  return fmt::format(
+      "{} has started {} processes ({}), but it does not match Plait's MPI library, {}, so each "
+      "would run alone. {}.",
+      variable->launcher, environment(variable->name), variable->name, mpi_library(),
+      variable->remedy);
 }
 
 bool started_by_mpirun() { return !environment("OMPI_COMM_WORLD_SIZE").empty(); }

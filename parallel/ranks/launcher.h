@@ -2,9 +2,16 @@
 
 // What a rank knows of the program that started it: mpirun, or Slurm's srun.
 
+#include <string>
+
 namespace plait {
 
+// Whether to start MPI.
 bool started_with_other_ranks();
+
+// For a process that MPI has found to be alone: what to tell the user if its launcher has started
+// others too. Each would train a model of its own. Empty if it has not.
+std::string launcher_mismatch();
 
 // Whether Open MPI's own launcher started this rank. It, or its daemon on this host, is the parent.
 bool started_by_mpirun();

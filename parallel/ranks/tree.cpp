@@ -14,6 +14,20 @@ Tensor view_of(std::vector<std::int32_t>& words) {
   return Tensor::at(words.data(), DType::i32, 1, std::ssize(words));
 }
 
+void send_text(Communicator& group, const std::string& text, int peer) {
+  const std::size_t size = text.size();
+  send_bytes(group, std::as_bytes(std::span(&size, 1)), peer);
+  if (size > 0) send_bytes(group, std::as_bytes(std::span(text)), peer);
+}
+
+std::string receive_text(Communicator& group, int peer) {
+  std::size_t size = 0;
+  receive_bytes(group, std::as_writable_bytes(std::span(&size, 1)), peer);
+  std::string text(size, '\0');
+  if (size > 0) receive_bytes(group, std::as_writable_bytes(std::span(text)), peer);
+  return text;
+}
+
 }  // namespace
 
 TreeNode::TreeNode(int rank, int size) {
@@ -36,6 +50,34 @@ void receive_bytes(Communicator& group, std::span<std::byte> bytes, int peer) {
   std::vector<std::int32_t> words = words_for(bytes.size());
   group.run({.kind = Transfer::Kind::receive, .output = view_of(words), .peer = peer});
   std::copy_n(reinterpret_cast<const std::byte*>(words.data()), bytes.size(), bytes.data());
+}
+
+std::string first_text(Communicator& group, std::string own) {
+  const TreeNode node(group.rank(), group.size());
+  for (const int child : node.children) {
+    std::string theirs = receive_text(group, child);
+    if (own.empty()) own = std::move(theirs);
+  }
+  if (node.parent >= 0) {
+    send_text(group, own, node.parent);
+    own = receive_text(group, node.parent);
+  }
+  for (const int child : node.children) send_text(group, own, child);
+  return own;
+}
+
+std::vector<std::string> gather_texts(Communicator& group, std::string own) {
+  const TreeNode node(group.rank(), group.size());
+  std::vector<std::string> texts;
+  texts.push_back(std::move(own));
+  for (const int child : node.children) {
+    // A child's subtree has as many ranks as lie between it and its parent.
+    const int end = std::min(2 * child - group.rank(), group.size());
+    for (int rank = child; rank < end; ++rank) texts.push_back(receive_text(group, child));
+  }
+  if (node.parent < 0) return texts;
+  for (const std::string& text : texts) send_text(group, text, node.parent);
+  return {};
 }
 
 }  // namespace plait

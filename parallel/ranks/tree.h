@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <vector>
 
@@ -48,5 +49,11 @@ T all_reduce(Communicator& group, T value, const Merge& merge) {
   if (node.parent >= 0) send_bytes(group, std::as_bytes(std::span(&value, 1)), node.parent);
   return broadcast(group, value);
 }
+
+// Collective. Gives every rank the text of the lowest rank whose own is not empty.
+std::string first_text(Communicator& group, std::string own);
+
+// Collective. Gives the first rank all ranks' texts, by rank, and the others none.
+std::vector<std::string> gather_texts(Communicator& group, std::string own);
 
 }  // namespace plait

@@ -45,6 +45,11 @@ int World::local_rank() const { return job_->local_rank(); }
 int World::local_ranks() const { return job_->local_ranks(); }
 const std::string& World::host() const { return job_->host(); }
 
+void World::require_all_ranks() const {
+  if (size() > 1) return;
+  if (const std::string mismatch = launcher_mismatch(); !mismatch.empty()) refuse("{}", mismatch);
+}
+
 void World::set_timeout(double seconds) {
   if (size() > 1) job_->watchdog().set_timeout(seconds);
 }

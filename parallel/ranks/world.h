@@ -28,6 +28,9 @@ class World {
   int local_ranks() const;
   const std::string& host() const;
 
+  // Refuses if the launcher has started other processes that this one cannot reach.
+  void require_all_ranks() const;
+
   // How long a rank may go without progress while another waits: 600 s at first. Past it, the job
   // ends with status 1 and a message that names the rank.
   void set_timeout(double seconds);

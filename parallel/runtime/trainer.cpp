@@ -26,8 +26,12 @@ Trainer::Trainer(Executor& executor, int sequence, int global_batch,
 }
 
 StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
+  const double rate = learning_rate(optimizer_, step);
+  // Even without a gradient, an update would move the weights by Adam's momentum and their decay.
+  if (counted == 0) return {.learning_rate = rate, .skipped = true, .empty = true};
+
   // Dividing by the global count here is what makes the sum over ranks and micro-batches the mean.
-  upload(batch, 1.0 / std::max<Index>(1, counted));
+  upload(batch, 1.0 / counted);
 
   const std::span<std::int32_t> origins = mask_origins_.host();
   const Index micro_batches = std::ssize(origins) / 2;
@@ -37,7 +41,6 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
   }
   mask_origins_.upload();
 
-  const double rate = learning_rate(optimizer_, step);
   rates_.host()[0] = rate;
   rates_.host()[1] = 1 - std::pow(optimizer_.beta1, updates_ + 1);
   rates_.host()[2] = 1 - std::pow(optimizer_.beta2, updates_ + 1);

@@ -19,7 +19,8 @@ struct StepResult {
   double loss = 0;
   double gradient_norm = 0;
   double learning_rate = 0;
-  bool skipped = false;  // The gradient was not finite, so no rank changed anything.
+  bool skipped = false;  // No rank changed anything: the step is empty, or its gradient not finite.
+  bool empty = false;  // No token counted, so nothing ran, and the loss and the norm are left at 0.
 };
 
 // Feeds a training or evaluation program. Every call is collective, and every rank gets the result.

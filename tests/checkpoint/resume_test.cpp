@@ -71,28 +71,76 @@ TEST(Resume, TheCurveGoesOnAcrossLayoutsAndInAMovedFolder) {
   expect_curve(moved.metrics(), straight.metrics(), 12, 1e-4);
 }
 
-TEST(Resume, ACheckpointOfFormatOneGoesOnAsItDid) {
-  const fs::path fixture = source_path("tests/checkpoint/format-1");
-  const TinyRun run;
-  fs::copy(fixture, run.folder(), fs::copy_options::recursive);
-  const std::vector<StepMetrics> original = run.metrics();
-  const Outcome outcome =
-      run_plait({"train", fixture / "config.yaml", "output=" + run.folder().string(),
-                 "data.train=" + (fixture / "corpus.txt").string()});
-  EXPECT_THAT(outcome.out, HasSubstr("Resuming from step-000003")) << outcome.err;
-  expect_curve(run.metrics(), original, 8, 1e-4);
+TEST(Resume, ACheckpointOfEachFormatGoesOnAsItDid) {
+  for (int version = 1; version <= checkpoint_version; ++version) {
+    const fs::path fixture = source_path(fmt::format("tests/checkpoint/format-{}", version));
+    const TinyRun run;
+    fs::copy(fixture, run.folder(), fs::copy_options::recursive);
+    const std::vector<StepMetrics> original = run.metrics();
+    const Outcome outcome =
+        run_plait({"train", fixture / "config.yaml", "output=" + run.folder().string(),
+                   "data.train=" + (fixture / "corpus.txt").string(), "checkpoint.keep=1"});
+    EXPECT_THAT(outcome.out, HasSubstr("Resuming from step-000003")) << outcome.err;
+    expect_curve(run.metrics(), original, 8, 1e-4);
+    EXPECT_THAT(run.checkpoints(), ElementsAre("step-000008"));
+  }
 }
 
-TEST(Resume, AFinishedRunIsLeftAloneAndOneWithoutACheckpointStartsAgain) {
+TEST(Resume, ARunWithoutACheckpointStartsAgain) {
   const TinyRun run;
   run.train(4);
-  const std::string lines = run.scratch().read("run/metrics.jsonl");
-  EXPECT_THAT(run.train(2).out, HasSubstr("completed step 4 already"));
-  EXPECT_EQ(run.scratch().read("run/metrics.jsonl"), lines);
-
   fs::remove_all(run.checkpoint(4));
   EXPECT_THAT(run.train(2).out, HasSubstr("starts again at step 1"));
   EXPECT_EQ(run.metrics().size(), 2);
+}
+
+TEST(Resume, NeedsNeitherThePretrainedModelNorTheTokenizerThatTheRunStartedFrom) {
+  const TinyRun base;
+  base.train(2, {1, {base.with_tokenizer()}});
+  const Command tuning = {"model.pretrained=" + base.checkpoint(2).string()};
+  const TinyRun straight;
+  straight.train(4, {1, tuning});
+  const TinyRun run;
+  run.train(2, {1, tuning});
+
+  fs::remove_all(base.scratch() / "tokenizer");
+  base.train(
+      3, {1, {"data.tokenizer=" + (base.scratch() / "tokenizer").string(), "checkpoint.keep=1"}});
+  ASSERT_FALSE(exists(base.checkpoint(2)));
+  run.train(3, {2, joined(tuning, {"checkpoint.keep=1"})});
+  run.train(4, {1, tuning});
+  expect_curve(run.metrics(), straight.metrics(), 4, 2e-5);
+  EXPECT_TRUE(exists(run.checkpoint(4) / "merges.txt"));
+  EXPECT_THAT(run.scratch().read("run/config.yaml"), HasSubstr(base.checkpoint(2).string()));
+
+  // Naming another model is not resuming.
+  expect_error(run.attempt(5, {1, {"model.pretrained=" + base.scratch().path().string()}}), 2,
+               {"holds no model"});
+}
+
+TEST(Resume, NoFlagDropsTrainedWeights) {
+  const TinyRun run;
+  const Command allowed = {"checkpoint.allow_changed_model=true", "model.tie_embeddings=false"};
+  run.train(2, {1, allowed});
+  expect_error(run.attempt(4, {1, joined(allowed, {"model.layers=2"})}), 2, {"blocks.2.", "drop"});
+  expect_error(run.attempt(4, {1, {allowed[0]}}), 2, {"head.weight", "drop"});
+}
+
+TEST(Resume, ARotaryModelMayChangeItsSequenceLength) {
+  const TinyRun run;
+  const auto train = [&](Index steps, int length, const Command& more = {}) {
+    const Command model = {"model.type=llama", fmt::format("data.seq_len={}", length)};
+    return run.train(steps, {1, joined(model, more)});
+  };
+  // The data has 40 samples of 8 tokens, so 8 steps of 6 are an epoch and 64 tokens.
+  train(8, 8);
+  EXPECT_THAT(train(9, 16).out, HasSubstr("data.seq_len was 8 and is now 16"));
+  EXPECT_EQ(Checkpoint(run.checkpoint(9)).info().samples, 20 + 4 + 6);
+  train(10, 4, {"checkpoint.allow_changed_data=true"});
+  const CheckpointInfo info = Checkpoint(run.checkpoint(10)).info();
+  EXPECT_EQ(info.samples, 6);
+  EXPECT_THAT(info.model, HasSubstr("\"max_positions\":16"));
+  expect_error(run.attempt(11, {1, {"model.type=llama", "train.seed=1"}}), 2, {"train.seed 1"});
 }
 
 TEST(Resume, AnotherModelIsNamedAndRefusedUnlessAllowed) {
@@ -167,10 +215,7 @@ TEST(Damage, IsReportedAndKeptAndTheCheckpointBeforeIsUsed) {
 TEST(Damage, ToEveryCheckpointOrANewerFormatIsRefusedAndNothingChanges) {
   const TinyRun run;
   run.train(2, {1, every_step});
-  std::string index = run.scratch().read("run/step-000002/checkpoint.json");
-  const std::string version = "\"version\":1";
-  run.scratch().write("run/step-000002/checkpoint.json",
-                      index.replace(index.rfind(version), version.size(), "\"version\":2"));
+  edit_index(run.checkpoint(2), "\"version\":2", "\"version\":3");
   expect_error(run.attempt(3), 2, {"newer Plait"});
 
   run.scratch().write("run/step-000002/checkpoint.json", "");
@@ -178,6 +223,47 @@ TEST(Damage, ToEveryCheckpointOrANewerFormatIsRefusedAndNothingChanges) {
   expect_error(run.attempt(3), 2, {"Every checkpoint", "damaged"});
   EXPECT_THAT(run.checkpoints(), ElementsAre("step-000001", "step-000002"));
   EXPECT_EQ(run.metrics().size(), 2);
+}
+
+TEST(Damage, ToTheVersionIsNotTakenForANewerFormat) {
+  const TinyRun run;
+  run.train(2, {1, every_step});
+  std::string index = run.scratch().read("run/step-000002/checkpoint.json");
+  index[index.rfind("\"version\":2") + 10] ^= 1;
+  run.scratch().write("run/step-000002/checkpoint.json", index);
+  EXPECT_THAT(run.train(3).err, HasSubstr("damaged, so step-000001 is used"));
+}
+
+TEST(Damage, ACheckpointThatHasLostAFileIsNotUsedAsAnotherModel) {
+  const TinyRun run;
+  const std::string tokenizer = run.with_tokenizer();
+  run.train(2, {1, joined(every_step, {tokenizer})});
+  const auto expect_refusal = [&](const std::string& file) {
+    const Outcome outcome = run_plait({"export", run.folder(), run.scratch() / "exported"});
+    expect_error(outcome, 2, {"step-000002: has lost its " + file, "such as", "step-000001"});
+  };
+  fs::remove(run.checkpoint(2) / "vocab.json");
+  expect_refusal("vocab.json");
+  // The run itself has the tokenizer, and so loses no step.
+  const TinyRun copy;
+  fs::copy(run.folder(), copy.folder(), fs::copy_options::recursive);
+  EXPECT_THAT(copy.train(3, {1, {tokenizer}}).out, HasSubstr("Resuming from step-000002"));
+
+  fs::remove(run.checkpoint(2) / checkpoint_index_name);
+  expect_refusal("checkpoint.json");
+}
+
+TEST(Damage, WhatFormatOneHasLostOfItsTokenizerIsInferred) {
+  const TinyRun run;
+  fs::copy(source_path("tests/checkpoint/format-1"), run.folder(), fs::copy_options::recursive);
+  const auto export_to = [&](const char* name) {
+    return run_plait({"export", run.folder(), run.scratch() / name});
+  };
+  EXPECT_EQ(export_to("whole").err, "");
+  edit_index(run.checkpoint(3), "\"eos_token_id\":0", "\"eos_token_id\":200");
+  EXPECT_THAT(export_to("warned").err, HasSubstr("has no tokenizer"));
+  run.scratch().write("run/step-000003/vocab.json", "{}");
+  expect_error(export_to("refused"), 2, {"has lost its merges.txt"});
 }
 
 TEST(Retention, KeepsTheNewestAndWhateverPlaitDidNotWrite) {

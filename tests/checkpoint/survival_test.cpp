@@ -6,27 +6,15 @@
 
 #include <gmock/gmock.h>
 
-#include "data/weights/checkpoint_index.h"
 #include "tests/checkpoint/tiny_run.h"
 
 namespace plait::testing {
 namespace {
 
 namespace fs = std::filesystem;
+using ::testing::ContainsRegex;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-constexpr Index endless = 1'000'000;
-
-Command joined(Command first, const Command& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-Index newest_step(const TinyRun& run) {
-  const std::vector<fs::path> folders = checkpoints_in(run.folder());
-  return folders.empty() ? 0 : Checkpoint(folders.front()).info().step;
-}
 
 Job random_layout(std::mt19937& random) {
   while (true) {
@@ -35,11 +23,17 @@ Job random_layout(std::mt19937& random) {
     const int pipeline = size();
     Job job = layout(data, pipeline, size(), {"checkpoint.every=1"});
     job.overrides.push_back(fmt::format("parallel.data.zero={}", random() % 4));
+    job.overrides.push_back(fmt::format("checkpoint.background={}", random() % 3 > 0));
     if (job.ranks > 1 && job.ranks <= 8) return job;
   }
 }
 
-// PLAIT_KILLS=100 makes it the long test.
+// All but the last override, which says how the job saves.
+std::pair<int, Command> sizes_of(const Job& job) {
+  return {job.ranks, {job.overrides.begin(), job.overrides.end() - 1}};
+}
+
+// PLAIT_KILLS=1000 makes it the long test.
 TEST(Kill, OfAnyRankAtAnyMomentLosesOnlyTime) {
   const char* wanted = std::getenv("PLAIT_KILLS");
   const int kills = wanted != nullptr ? std::stoi(wanted) : 3;
@@ -50,9 +44,11 @@ TEST(Kill, OfAnyRankAtAnyMomentLosesOnlyTime) {
   for (int trial = 0; trial < kills; ++trial) {
     SCOPED_TRACE(trial);
     const TinyRun run;
-    const Job before = random_layout(random);
+    Job before = random_layout(random);
     Job after = before;
-    while (after.overrides == before.overrides) after = random_layout(random);
+    while (sizes_of(after) == sizes_of(before)) after = random_layout(random);
+    // With steps between them, saves in the background end at their own pace.
+    before.overrides.front() = fmt::format("checkpoint.every={}", 1 + random() % 3);
 
     Process job(run.command(endless, before));
     run.await_step(random() % 10, job);
@@ -62,31 +58,12 @@ TEST(Kill, OfAnyRankAtAnyMomentLosesOnlyTime) {
     const std::vector<std::string> left = run.checkpoints();
     if (!left.empty() && left.front().starts_with(".")) ++in_a_save;
 
-    const Index steps = newest_step(run) + 4;
+    const Index steps = run.saved_step() + 4;
     EXPECT_EQ(run.train(steps, after).err, "");
     expect_curve(run.metrics(), straight.metrics(), steps, 1e-4);
     EXPECT_THAT(run.checkpoints(), ElementsAre(checkpoint_name(steps - 1), checkpoint_name(steps)));
   }
   fmt::print("{} of {} kills fell in a save.\n", in_a_save, kills);
-}
-
-TEST(Signal, MakesAllRanksSaveAtOneStepAndExitCleanly) {
-  const TinyRun run;
-  const auto stop = [&](const Job& shape, int signal, bool to_one_rank) {
-    const Index before = newest_step(run);
-    Process job(run.command(endless, shape));
-    run.await_step(before + 2, job);
-    kill(to_one_rank ? job.children().back() : job.id(), signal);
-    const Outcome outcome = job.wait();
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    EXPECT_THAT(outcome.out,
-                HasSubstr(signal == SIGUSR1 ? "Stopped by SIGUSR1" : "Stopped by SIGTERM"));
-    EXPECT_GE(newest_step(run), before + 2);
-    EXPECT_EQ(newest_step(run), std::ssize(run.metrics()));
-  };
-  stop(layout(2, 2, 1), SIGUSR1, false);
-  stop(layout(1, 1, 3), SIGTERM, true);
-  stop({}, SIGTERM, false);
 }
 
 TEST(Hang, OfARankInTrainingEndsTheJobWithItsName) {
@@ -95,6 +72,43 @@ TEST(Hang, OfARankInTrainingEndsTheJobWithItsName) {
   run.await_step(2, job);
   kill(job.children().at(5), SIGSTOP);
   expect_error(job.wait(), 1, {"rank 5 stopped answering", "at step "});
+}
+
+TEST(Straggler, ThatIsHeldBackIsNamedAndTheJobGoesOn) {
+  const TinyRun run;
+  Process job(run.command(endless, layout(2, 1, 1, {"model.hidden=192", "train.global_batch=32"})));
+  run.await_step(1, job);
+  const pid_t slowed = job.children().at(1);
+  const auto is_named = [&] {
+    kill(slowed, SIGSTOP);
+    std::this_thread::sleep_for(std::chrono::milliseconds(15));
+    kill(slowed, SIGCONT);
+    return count_occurrences(job.err(), "Warning: rank 1 on ") > 0 ||
+           count_occurrences(run.scratch().read("run/metrics.jsonl"), "\n") > 400;
+  };
+  await(is_named, job);
+  kill(slowed, SIGUSR1);
+  const Outcome outcome = job.wait();
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, ContainsRegex("rank 1 on .* is steadily slower than its peers"));
+}
+
+TEST(StartUp, RefusesALauncherWhoseProcessesWouldEachRunAlone) {
+  const TinyRun run;
+  const auto under = [&](const Command& variables) {
+    return run_command(joined(joined({"env"}, variables), run.command(1)));
+  };
+  expect_error(under({"OMPI_COMM_WORLD_SIZE=4"}), 2, {"mpirun has started 4", "Open MPI v"});
+  expect_error(under({"PMI_SIZE=2"}), 2, {"Hydra", "run alone"});
+  expect_error(under({"SLURM_STEP_NUM_TASKS=2"}), 2, {"srun --mpi=pmix"});
+  expect_error(under({"WORLD_SIZE=8", "LOCAL_RANK=0"}), 2, {"torchrun", "mpirun -n 8"});
+  expect_error(under({"WORLD_SIZE=16", "TORCHELASTIC_RUN_ID=a", "SLURM_STEP_NUM_TASKS=2"}), 2,
+               {"torchrun"});
+  EXPECT_FALSE(exists(run.folder()));
+
+  EXPECT_EQ(under({"WORLD_SIZE=1", "LOCAL_RANK=0", "TORCHELASTIC_RUN_ID=a"}).status, 0);
+  const Command wrapped = joined({"env", "WORLD_SIZE=2", "LOCAL_RANK=0"}, run.command(2));
+  EXPECT_THAT(run_command(under_mpirun(2, wrapped)).out, HasSubstr("on 2 ranks"));
 }
 
 TEST(StartUp, CatchesRanksThatDisagree) {
@@ -115,55 +129,6 @@ TEST(StartUp, CatchesRanksThatDisagree) {
   expect_error(on_both("data.train=corpus.txt"), 2, {"disagree on data.train"});
   fs::create_directory(other.folder());
   expect_error(on_both("output=run"), 2, {"not every rank can write"});
-}
-
-// Rewrites a checkpoint so that the embedding of `id` is finite until dropout scales it.
-void poison_token(const fs::path& checkpoint, Index id) {
-  const CheckpointIndex index = read_checkpoint_index(checkpoint);
-  State state = read_state(checkpoint);
-  std::fill_n(&state.at("tokens.weight")[id * 18], 18, 3.4e38F);
-  std::vector<Parameter> tensors;
-  for (const auto& [name, tensor] : index.tensors)
-    tensors.push_back({name, tensor.rows, tensor.columns});
-  std::vector<CheckpointPiece> pieces(tensors.size());
-  for (std::size_t i = 0; i < pieces.size(); ++i)
-    pieces[i] = {&tensors[i], StateKind::weight, tensors[i].whole()};
-  const auto read = [&](std::size_t piece, const Region&, std::span<float> out) {
-    std::ranges::copy(state[tensors[piece].name], out.begin());
-  };
-  write_checkpoint_index(checkpoint, index.info,
-                         {write_checkpoint_file(checkpoint, 0, pieces, read)});
-}
-
-TEST(NonFinite, StepIsSkippedOnAllRanksAndTheRunGoesOn) {
-  const TinyRun run;
-  // Only the first data rank of step 2 sees it.
-  run.scratch().write("corpus.txt", run.scratch().read("corpus.txt").replace(50, 1, "?"));
-  const Command settings = {"data.shuffle=false", "model.tie_embeddings=false",
-                            "checkpoint.every=1", "checkpoint.keep=9", "parallel.data.zero=1"};
-  run.train(0, {1, settings});
-  poison_token(run.checkpoint(0), '?');
-  run.train(3, layout(2, 2, 1, settings));
-
-  const std::vector<StepMetrics> metrics = run.metrics();
-  ASSERT_EQ(metrics.size(), 3);
-  EXPECT_TRUE(!metrics[0].skipped && metrics[1].skipped && !metrics[2].skipped);
-  EXPECT_TRUE(read_state(run.checkpoint(2)) == read_state(run.checkpoint(1)));
-  EXPECT_EQ(Checkpoint(run.checkpoint(3)).info().adam_count, 2);
-  EXPECT_EQ(Checkpoint(run.checkpoint(3)).info().samples, 18);
-}
-
-TEST(NonFinite, StepsInARowEndTheRunAndSpareTheLastGoodCheckpoint) {
-  const TinyRun run;
-  run.train(2);
-  expect_error(run.attempt(20, {2, {"optimizer.lr=1e30", "checkpoint.every=1"}}), 1,
-               {"not finite in steps 4 to 8"});
-  EXPECT_TRUE(exists(run.checkpoint(2)));
-
-  const TinyRun overflowing;
-  expect_error(overflowing.attempt(1, {2, {"optimizer.lr=1e30", "optimizer.weight_decay=1e30"}}), 1,
-               {"not finite", "not saved"});
-  EXPECT_THAT(overflowing.checkpoints(), ElementsAre());
 }
 
 TEST(FullDisk, IsAClearErrorThatLeavesTheLastCheckpointWhole) {

@@ -6,7 +6,7 @@
 
 #include <gmock/gmock.h>
 
-#include "data/weights/checkpoint_index.h"
+#include "core/file.h"
 #include "launcher/run/read_metrics.h"
 
 namespace plait::testing {
@@ -18,6 +18,11 @@ Job layout(int data, int pipeline, int tensor, const Command& more) {
   job.overrides.push_back(fmt::format("parallel.pipeline.size={}", pipeline));
   job.overrides.push_back(fmt::format("parallel.tensor.size={}", tensor));
   return job;
+}
+
+Command joined(Command first, const Command& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
 State read_state(const fs::path& checkpoint) {
@@ -32,6 +37,41 @@ State read_state(const fs::path& checkpoint) {
     source.reader(kind)(whole, whole.whole(), state[name]);
   }
   return state;
+}
+
+std::string write_rank_file(const fs::path& folder, int rank,
+                            const std::vector<CheckpointPiece>& pieces, const BlockValues& values) {
+  CheckpointFileWriter writer(folder, rank, pieces);
+  for (const CheckpointPiece& piece : pieces) {
+    for (const Region& block : blocks_of_piece(piece.region)) writer.append(values(piece, block));
+  }
+  return writer.commit();
+}
+
+void write_index_text(const fs::path& checkpoint, const std::string& body) {
+  write_file(
+      checkpoint / checkpoint_index_name,
+      fmt::format("{},\"xxh3\":\"{:016x}\"}}\n", body, checksum(std::as_bytes(std::span(body)))));
+}
+
+void edit_index(const fs::path& checkpoint, std::string_view from, std::string_view to) {
+  std::string text = read_text(checkpoint / checkpoint_index_name, 1 << 24);
+  text.resize(text.rfind(",\"xxh3\":"));
+  write_index_text(checkpoint, text.replace(text.rfind(from), from.size(), to));
+}
+
+std::map<std::string, std::string> files_in(const fs::path& folder) {
+  std::map<std::string, std::string> files;
+  for (const fs::path& path : fs::recursive_directory_iterator(folder)) {
+    if (is_regular_file(path)) files[path] = InputFile(path).read(0, file_size(path));
+  }
+  return files;
+}
+
+void await(const std::function<bool()>& condition, const Process& process) {
+  while (process.running() && !condition()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(3));
+  }
 }
 
 TinyRun::TinyRun() {
@@ -68,7 +108,24 @@ Outcome TinyRun::train(Index steps, const Job& job) const {
   return outcome;
 }
 
+std::string TinyRun::with_tokenizer() const {
+  // GPT-2 spells a printable byte as itself, and the others from U+0100 on.
+  std::string vocabulary = R"({"sq": 256, "<|endoftext|>": 257)";
+  for (int byte = 0, unprintable = 256; byte < 256; ++byte) {
+    const bool is_printable = (byte > 32 && byte < 127) || (byte > 160 && byte != 173);
+    vocabulary += fmt::format(R"(, "\u{:04x}": {})", is_printable ? byte : unprintable++, byte);
+  }
+  scratch_.write("tokenizer/vocab.json", vocabulary + "}");
+  scratch_.write("tokenizer/merges.txt", "s q\n");
+  return "data.tokenizer=" + (scratch_ / "tokenizer").string();
+}
+
 std::vector<StepMetrics> TinyRun::metrics() const { return read_metrics(folder()); }
+
+Index TinyRun::saved_step() const {
+  const std::vector<fs::path> folders = checkpoints_in(folder());
+  return folders.empty() ? 0 : step_of_checkpoint(folders.front()).value();
+}
 
 std::vector<std::string> TinyRun::checkpoints() const {
   std::vector<std::string> names;
@@ -85,9 +142,7 @@ void TinyRun::await_step(Index step, const Process& process) const {
     const bool started = exists(folder() / metrics_file_name);
     return started ? std::ranges::count(scratch_.read("run/metrics.jsonl"), '\n') : -1;
   };
-  while (process.running() && lines() < step) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(3));
-  }
+  await([&] { return lines() >= step; }, process);
 }
 
 void expect_curve(const std::vector<StepMetrics>& actual, const std::vector<StepMetrics>& expected,

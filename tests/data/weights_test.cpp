@@ -1,7 +1,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "data/weights/checkpoint.h"
 #include "data/weights/pickle.h"
 #include "data/weights/safetensors.h"
 #include "data/weights/torch_file.h"
@@ -13,10 +12,7 @@
 namespace plait::testing {
 namespace {
 
-using namespace std::string_literals;
 using ::testing::ElementsAre;
-using ::testing::HasSubstr;
-using ::testing::ThrowsMessage;
 
 std::string fixture(const std::string& name) {
   const InputFile file(source_path("tests/data/fixtures/" + name));
@@ -181,122 +177,6 @@ TEST(ShardIndex, MustNameFilesInItsFolderThatHoldTheTensors) {
   EXPECT_THAT(opening(R"("half": "../outside")"), refuses("not directly inside"));
   EXPECT_THAT(opening(R"("absent": "shard")"), refuses("lacks absent"));
   EXPECT_THAT(opening(R"("half": "absent")"), refuses("absent: cannot be read"));
-}
-
-// A parameter whose element (r, c) is 1000 r + c, and whose pieces span several checksum blocks.
-class Checkpoints : public ::testing::Test {
- protected:
-  static std::vector<float> numbers(const Region& region) {
-    std::vector<float> out;
-    for (Index row = region.rows.begin; row < region.rows.end; ++row) {
-      for (Index column = region.columns.begin; column < region.columns.end; ++column) {
-        out.push_back(1000 * row + column);
-      }
-    }
-    return out;
-  }
-
-  void save(const std::vector<Region>& regions) const {
-    std::vector<std::string> manifests;
-    manifests.reserve(regions.size());
-    for (const Region& region : regions) {
-      manifests.push_back(write_checkpoint_file(
-          folder.path(), manifests.size(), {{&parameter, StateKind::weight, region}},
-          [](std::size_t, const Region& block, std::span<float> out) {
-            std::ranges::copy(numbers(block), out.begin());
-          }));
-    }
-    write_checkpoint_index(folder.path(), {R"({"a":1})", 7, 6, 112, ~std::uint64_t{1}}, manifests);
-  }
-
-  void save_unevenly() const {
-    save({{{0, 900}, {0, 400}}, {{0, 5}, {400, 700}}, {}, {{5, 900}, {400, 700}}});
-  }
-
-  std::vector<float> load(const Region& region) const {
-    std::vector<float> out(region.size());
-    Checkpoint(folder.path()).reader(StateKind::weight)(parameter, region, out);
-    return out;
-  }
-
-  auto opening() const {
-    return [this] { Checkpoint(folder.path()).verify(); };
-  }
-
-  ScratchFolder folder;
-  Parameter parameter{.name = "w", .rows = 900, .columns = 700};
-};
-
-TEST_F(Checkpoints, ServeAnyRegionWhateverPiecesWereSaved) {
-  save_unevenly();
-  for (const Region& region :
-       {parameter.whole(), Region{{4, 890}, {399, 402}}, {{899, 900}, {0, 1}}}) {
-    EXPECT_TRUE(load(region) == numbers(region));
-  }
-  const CheckpointInfo info = Checkpoint(folder.path()).info();
-  EXPECT_EQ(std::tie(info.model, info.step, info.adam_count, info.samples, info.data_fingerprint),
-            std::tuple(R"({"a":1})", 7, 6, 112, ~std::uint64_t{1}));
-}
-
-TEST_F(Checkpoints, AMissingTensorOrAnotherShapeIsNamed) {
-  save_unevenly();
-  const Checkpoint checkpoint(folder.path());
-  EXPECT_THAT([&] { checkpoint.require({parameter}, StateKind::first_moment); },
-              refuses("lacks w:first_moment"));
-  parameter.rows = 899;
-  EXPECT_THAT([&] { checkpoint.require({parameter}, StateKind::weight); },
-              refuses("900 x 700", "899 x 700"));
-}
-
-TEST_F(Checkpoints, GapsOverlapsAndNonFiniteValuesAreNotSaved) {
-  const auto does_not_tile = ThrowsMessage<RunError>(HasSubstr("do not tile"));
-  EXPECT_THAT([&] { save({{{0, 899}, {0, 700}}}); }, does_not_tile);
-  EXPECT_THAT([&] { save({{{0, 450}, {0, 700}}, {{449, 899}, {0, 700}}}); }, does_not_tile);
-  EXPECT_THAT(
-      [&] {
-        write_checkpoint_file(folder.path(), 0, {{&parameter, StateKind::weight, {{0, 1}, {0, 1}}}},
-                              [](std::size_t, const Region&, auto out) { out[0] = NAN; });
-      },
-      ThrowsMessage<RunError>(HasSubstr("w is not finite")));
-}
-
-TEST_F(Checkpoints, DamagedValuesAreFoundByWhoeverReadsThem) {
-  save_unevenly();
-  std::string bytes = folder.read("rank-00003.safetensors");
-  bytes.back() ^= 1;
-  folder.write("rank-00003.safetensors", bytes);
-  EXPECT_NO_THROW(load({{0, 100}, {0, 700}}));
-  EXPECT_THAT([&] { load(parameter.whole()); }, refuses("rank-00003", "checksum"));
-  EXPECT_NO_THROW(Checkpoint(folder.path()).verify(1, 2));
-  EXPECT_THAT([&] { Checkpoint(folder.path()).verify(0, 2); }, refuses("rank-00003", "checksum"));
-  bytes.pop_back();
-  folder.write("rank-00003.safetensors", bytes);
-  EXPECT_THAT(opening(), refuses("rank-00003", "cut short"));
-}
-
-TEST_F(Checkpoints, ALyingIndexIsRefused) {
-  save_unevenly();
-  const std::string whole = folder.read("checkpoint.json");
-  for (const auto& [from, to, message] : std::vector<std::array<const char*, 3>>{
-           {"\"step\":7", "\"step\":8", "checksum"},
-           {"\"version\":1", "\"version\":2", "newer Plait"},
-           {"rank-00001", "../rank-00001", "not directly inside"},
-           {"[0,5]", "[0,4]", "gap or overlap"},
-           {"[0,5]", "[0,6]", "gap or overlap"},
-           {"[5,900]", "[5,901]", "inside its tensor"},
-           {"\"rows\":900", "\"rows\":900000000000", "whole number"}}) {
-    folder.write("checkpoint.json", replaced(whole, from, to));
-    EXPECT_THAT(opening(), refuses(message)) << to;
-  }
-}
-
-TEST_F(Checkpoints, OnlyExactNamesAreListedNewestFirst) {
-  for (const char* name : {"step-000100", "step-000100.backup", "step-7", "step-1000000", "x"}) {
-    folder.write(name + "/file"s, "");
-  }
-  folder.write("step-000300", "");
-  EXPECT_THAT(checkpoints_in(folder.path()),
-              ElementsAre(folder / "step-1000000", folder / "step-000100"));
 }
 
 }  // namespace

@@ -29,6 +29,8 @@ class Process {
   pid_t id() const { return id_; }
   std::vector<pid_t> children() const;
   bool running() const;
+  // What it has written to standard error so far.
+  std::string err() const { return folder_.read("err"); }
   Outcome wait();
 
  private:

@@ -2,6 +2,7 @@
 // next step's without training. That shows what a layout has loaded.
 
 #include "launcher/checkpoint/checkpointer.h"
+#include "launcher/checkpoint/saver.h"
 #include "launcher/config/resolve.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/workload.h"
@@ -20,11 +21,14 @@ int resave(const Config& config, World& world) {
   Learner learner(compile_training(workload, world.rank()), workload, *compute.device,
                   world.group(), data.train);
 
-  Checkpointer checkpointer(config, registry, model, data.corpus.train, world.group(),
-                            *config.output);
-  RunPosition position = checkpointer.restore(learner).value();
+  CheckpointStore store(world.group(), *config.output);
+  Checkpointer checkpointer(config, registry, model, data.corpus.train, world.group(), store);
+  checkpointer.restore(learner);
+  RunPosition position = checkpointer.resumes_at().value();
   ++position.step;
-  checkpointer.save(learner, position);
+  Saver saver(learner.executor(), world.group(), store, {});
+  saver.start(checkpointer.info_at(position, learner.trainer()), {});
+  saver.finish();
   return 0;
 }
 

@@ -207,6 +207,15 @@ TEST(Tree, FoldsAllRanksValuesInTheirOrder) {
             std::string("123456789").substr(0, world().size()));
 }
 
+TEST(Tree, PassesTextsOfAnyLength) {
+  const int size = world().size();
+  const auto text_of = [](int rank) { return std::string(rank / 2 * 50'001, 'a' + rank); };
+  EXPECT_TRUE(first_text(world().group(), text_of(world().rank())) == text_of(size > 2 ? 2 : 0));
+  const std::vector<std::string> all = gather_texts(world().group(), text_of(world().rank()));
+  ASSERT_EQ(all.size(), world().rank() == 0 ? size : 0);
+  for (int rank = 0; rank < std::ssize(all); ++rank) EXPECT_TRUE(all[rank] == text_of(rank));
+}
+
 TEST(Agreement, NamesTheRankInTheMinorityAndItsLine) {
   require_agreement(world().group(), "the config", "seed: 0\n");
   if (world().size() < 3) return;

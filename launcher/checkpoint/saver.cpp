@@ -1,0 +1,165 @@
+#include "launcher/checkpoint/saver.h"
+
+#include <chrono>
+#include <utility>
+
+#include "core/clock.h"
+#include "core/units.h"
+#include "launcher/run/notices.h"
+#include "parallel/ranks/tree.h"
+#include "parallel/runtime/state.h"
+
+namespace plait {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Index small_buffer_size = 1 << 20;
+constexpr double longest_silence_s = 600;
+
+}  // namespace
+
+Saver::Saver(Executor& executor, ProcessGroup& ranks, const CheckpointStore& store,
+             SideFiles side_files)
+    : executor_(executor), ranks_(ranks), store_(store), side_files_(std::move(side_files)) {
+  for (const Shard& shard : executor.program().shards) {
+    for (const StateKind kind : lasting_state) {
+      const Tensor& tensor = tensor_of(shard, kind);
+      if (!shard.primary || !tensor || shard.region.empty()) continue;
+      pieces_.push_back({&executor.program().parameters[shard.parameter], kind, shard.region});
+      for (const Region& block : blocks_of_piece(shard.region)) {
+        blocks_.push_back(tensor.slice(block.within(shard.region)));
+        state_size_ += block.size();
+        largest_block_ = std::max(largest_block_, block.size());
+      }
+    }
+  }
+}
+
+bool Saver::reserve_copy(Index spare_bytes) {
+  const auto holds_for_all = [&](bool own) { return all_reduce(ranks_, own, std::logical_and()); };
+  if (!holds_for_all(copy_bytes() <= spare_bytes)) return false;
+  bool allocated = true;
+  try {
+    copy_ = executor_.device().allocate_host(std::max<Index>(1, copy_bytes()));
+  } catch (const RunError&) {
+    allocated = false;  // A GPU's driver can pin less memory than the host has.
+  }
+  if (holds_for_all(allocated)) return true;
+  copy_.reset();
+  return false;
+}
+
+void Saver::start(CheckpointInfo info, Hooks hooks) {
+  finish();
+  info_ = std::move(info);
+  hooks_ = std::move(hooks);
+  draft_ = first_text(ranks_, ranks_.rank() == 0 ? store_.make_draft().string() : "");
+  phase_ = Phase::files;
+  if (copy_) return copy_and_write(std::span(static_cast<float*>(copy_.get()), state_size_));
+  small_buffer_.resize(std::min(state_size_, std::max(small_buffer_size, largest_block_)));
+  copy_and_write(small_buffer_);
+}
+
+// Each time the buffer is full, this waits until it has been written. The last time it does not.
+void Saver::copy_and_write(std::span<float> buffer) {
+  Range blocks;
+  Index filled = 0;
+  const auto hand_over = [&] {
+    executor_.wait();
+    writer_ = std::async(std::launch::async, &Saver::write, this, blocks, buffer.first(filled));
+    blocks.begin = blocks.end;
+    filled = 0;
+  };
+  for (const Tensor& block : blocks_) {
+    if (filled + block.size() > std::ssize(buffer)) {
+      hand_over();
+      await_writer();
+      if (!fault_.empty()) return;
+    }
+    executor_.device().download(block.data(), &buffer[filled], block.bytes(), Stream::compute);
+    filled += block.size();
+    ++blocks.end;
+    ranks_.make_progress();
+  }
+  hand_over();
+}
+
+// On the writing thread.
+void Saver::write(Range blocks, std::span<const float> values) {
+  if (blocks.begin == 0) file_.emplace(draft_, ranks_.rank(), pieces_);
+  for (Index block = blocks.begin; block < blocks.end; ++block) {
+    if (abandoned_) return;
+    file_->append(values.first(blocks_[block].size()));
+    values = values.subspan(blocks_[block].size());
+  }
+  if (blocks.end == std::ssize(blocks_)) manifest_ = file_->commit();
+}
+
+// On the first rank's writing thread.
+void Saver::write_index(const std::vector<std::string>& manifests) {
+  info_.side_files.clear();
+  for (const auto& [name, bytes] : side_files_) {
+    write_file(draft_ / name, bytes);
+    info_.side_files.push_back(name);
+  }
+  write_checkpoint_index(draft_, info_, manifests);
+  hooks_.before();
+  store_.publish(draft_, info_.step);
+  hooks_.after();
+}
+
+bool Saver::busy() const {
+  return writer_.valid() && writer_.wait_for(0s) != std::future_status::ready;
+}
+
+void Saver::advance() {
+  if (phase_ == Phase::none) return;
+  await_writer();
+  file_.reset();
+  require_success();
+  if (std::exchange(phase_, Phase::none) == Phase::index) return;
+
+  phase_ = Phase::index;
+  std::vector<std::string> manifests = gather_texts(ranks_, std::move(manifest_));
+  if (ranks_.rank() != 0) return;
+  writer_ = std::async(std::launch::async, &Saver::write_index, this, std::move(manifests));
+}
+
+void Saver::finish() {
+  while (phase_ != Phase::none) advance();
+}
+
+// A fault is kept for `require_success`, since throwing it here would leave other ranks waiting.
+void Saver::await_writer() {
+  if (!writer_.valid()) return;
+  const double start = seconds_now();
+  for (int warnings = 0; writer_.wait_for(5ms) != std::future_status::ready;) {
+    ranks_.make_progress();
+    const double waited = seconds_now() - start;
+    if (waited < (warnings + 1) * longest_silence_s) continue;
+    ++warnings;
+    warn(fmt::format("rank {} has waited {} to write to {}. Check that file system.", ranks_.rank(),
+                     format_duration(waited), draft_.parent_path().string()));
+  }
+  try {
+    writer_.get();
+  } catch (const std::runtime_error& error) {
+    fault_ = error.what();
+    diverged_ = dynamic_cast<const Divergence*>(&error) != nullptr;
+  }
+}
+
+void Saver::require_success() {
+  const std::string fault = first_text(ranks_, std::exchange(fault_, ""));
+  if (fault.empty()) return;
+  phase_ = Phase::none;
+  if (ranks_.rank() == 0) store_.remove_drafts([&] { ranks_.make_progress(); });
+  // This also keeps every rank until the draft has gone, since the first to leave ends the job.
+  const bool diverged = all_reduce(ranks_, diverged_, std::logical_or());
+  const std::string unsaved = fmt::format("The checkpoint of step {} was not saved", info_.step);
+  if (diverged) throw Divergence(fmt::format("{}: {}", unsaved, fault));
+  fail("{}, and earlier ones are untouched. {}", unsaved, fault);
+}
+
+}  // namespace plait

@@ -1,0 +1,167 @@
+// What a run folder and the console say stays true.
+
+#include <cmath>
+
+#include <gmock/gmock.h>
+
+#include "launcher/training/rate_change.h"
+#include "tests/checkpoint/tiny_run.h"
+
+namespace plait::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+TEST(Record, ACommandThatTrainsNothingChangesNothing) {
+  const TinyRun run;
+  run.train(4, {1, {"checkpoint.every=2"}});
+  fs::remove(run.checkpoint(4) / checkpoint_index_name);
+  const auto before = files_in(run.folder());
+  const Outcome outcome = run.train(2, {2, {"optimizer.lr=9", "train.profile=true"}});
+  EXPECT_THAT(outcome.out, HasSubstr("completed step 2 already"));
+  EXPECT_TRUE(files_in(run.folder()) == before);
+}
+
+TEST(Record, NorDoesAJobThatFailsInItsFirstStep) {
+  const TinyRun run;
+  run.train(4, {1, {"checkpoint.every=2"}});
+  fs::remove_all(run.checkpoint(4));
+  const auto before = files_in(run.folder());
+  // Of these ids, only one that opening the file does not look at is beyond the vocabulary.
+  std::string ids(4 << 20, '\0');
+  ids[2 * 700'001 + 1] = 0x7f;
+  const Outcome outcome =
+      run.attempt(4, {1,
+                      {"data.train=" + run.scratch().write("ids.bin", ids).string(),
+                       "checkpoint.allow_changed_data=true", "data.shuffle=false",
+                       "train.global_batch=90000", "train.micro_batch=90"}});
+  EXPECT_EQ(outcome.status, 2) << outcome.err;
+  EXPECT_TRUE(files_in(run.folder()) == before);
+}
+
+TEST(Record, TheConsoleStaysOutOfItWhenTheStandardDescriptorsAreClosed) {
+  const TinyRun run;
+  EXPECT_EQ(run_command(joined({"sh", "-c", "\"$@\" <&- >&- 2>&-", "sh"}, run.command(3))).status,
+            0);
+  EXPECT_EQ(run.metrics().size(), 3);
+  EXPECT_EQ(run.scratch().read("run/plait.lock"), "");
+}
+
+TEST(Record, AStepInWhichNoTokenCountsChangesNothing) {
+  for (Job job : {Job{}, layout(2, 2, 1, {"parallel.data.zero=1"})}) {
+    const TinyRun run;
+    // A step takes 48 tokens, so steps 2 to 8 lie within the second prompt.
+    const fs::path pairs = run.scratch().write(
+        "pairs.jsonl", fmt::format("{{\"prompt\": \"a\", \"completion\": \"b\"}}\n"
+                                   "{{\"prompt\": \"{}\", \"completion\": \"{}\"}}\n",
+                                   std::string(400, 'p'), std::string(200, 'c')));
+    job.overrides = joined(job.overrides, {"data.train=" + pairs.string(), "data.shuffle=false",
+                                           "checkpoint.every=1", "checkpoint.keep=9"});
+    EXPECT_THAT(run.train(8, job).out, HasSubstr("skipped: no token"));
+    run.train(9, job);
+    for (const StepMetrics& step : run.metrics()) {
+      const bool is_empty = step.step > 1 && step.step < 9;
+      EXPECT_EQ(step.skipped, is_empty) << step.step;
+      EXPECT_EQ(std::isnan(step.loss), is_empty) << step.step;
+    }
+    EXPECT_TRUE(read_state(run.checkpoint(8)) == read_state(run.checkpoint(1)));
+    EXPECT_EQ(Checkpoint(run.checkpoint(9)).info().adam_count, 2);
+  }
+}
+
+TEST(LearningRate, ThatJumpsOrIsZeroOnResumingIsPointedOut) {
+  const TinyRun run;
+  const Command to_the_end = {"optimizer.warmup_steps=0", "optimizer.decay_steps=~"};
+  run.train(4, {1, to_the_end});
+  EXPECT_THAT(run.train(8, {1, to_the_end}).err,
+              AllOf(HasSubstr("jumps from 0 at step 4 to 0.000617 at step 5"),
+                    HasSubstr("optimizer.decay_steps")));
+  EXPECT_EQ(run.train(10, {1, {"optimizer.warmup_steps=0", "optimizer.decay_steps=8"}}).err,
+            "Warning: the learning rate is 0 from step 9 on, so those steps learn nothing. Raise "
+            "optimizer.decay_steps from 8 to 10, or set optimizer.min_lr.\n");
+}
+
+TEST(LearningRate, ThatKeepsItsCourseIsNot) {
+  const OptimizerSettings settings{.lr = 1, .warmup_steps = 2, .decay_steps = 6};
+  for (Index step = 2; step <= 6; ++step) {
+    EXPECT_EQ(learning_rate_warnings(settings, {step, 7}, learning_rate(settings, step - 1)), "");
+  }
+  EXPECT_EQ(learning_rate_warnings({.lr = 1, .decay_steps = 1010}, {1001, 1011}, 0), "");
+}
+
+// Rewrites a checkpoint so that the embedding of `id` is finite until dropout scales it.
+void poison_token(const fs::path& checkpoint, Index id) {
+  const CheckpointIndex index = read_checkpoint_index(checkpoint);
+  State state = read_state(checkpoint);
+  std::fill_n(&state.at("tokens.weight")[id * 18], 18, 3.4e38F);
+  std::vector<Parameter> tensors;
+  for (const auto& [name, tensor] : index.tensors)
+    tensors.push_back({name, tensor.rows, tensor.columns});
+  std::vector<CheckpointPiece> pieces(tensors.size());
+  for (std::size_t i = 0; i < pieces.size(); ++i)
+    pieces[i] = {&tensors[i], StateKind::weight, tensors[i].whole()};
+  const auto values = [&](const CheckpointPiece& piece, const Region&) {
+    return state[piece.parameter->name];
+  };
+  write_checkpoint_index(checkpoint, index.info, {write_rank_file(checkpoint, 0, pieces, values)});
+}
+
+TEST(Divergence, ABadBatchIsSkippedOnAllRanksAndIsNoneEvenAtTheEnd) {
+  const TinyRun run;
+  // Only the first data rank of step 2 sees it.
+  run.scratch().write("corpus.txt", run.scratch().read("corpus.txt").replace(50, 1, "?"));
+  const Command settings = {"data.shuffle=false", "model.tie_embeddings=false",
+                            "checkpoint.every=1", "checkpoint.keep=9", "parallel.data.zero=1"};
+  run.train(0, {1, settings});
+  poison_token(run.checkpoint(0), '?');
+  run.train(2, layout(2, 2, 1, settings));
+  run.train(3, layout(2, 2, 1, settings));
+
+  const std::vector<StepMetrics> metrics = run.metrics();
+  ASSERT_EQ(metrics.size(), 3);
+  EXPECT_TRUE(!metrics[0].skipped && metrics[1].skipped && !metrics[2].skipped);
+  EXPECT_TRUE(read_state(run.checkpoint(2)) == read_state(run.checkpoint(1)));
+  EXPECT_EQ(Checkpoint(run.checkpoint(3)).info().adam_count, 2);
+  EXPECT_EQ(Checkpoint(run.checkpoint(3)).info().samples, 18);
+}
+
+TEST(Divergence, NamesTheLastGoodCheckpointAndItsAdviceWorks) {
+  const TinyRun straight;
+  straight.train(6);
+  struct Case {
+    Index steps;
+    const char* rate;
+    const char* cause;
+  };
+  for (const auto& [steps, rate, cause] :
+       {Case{20, "1e30", "not finite in steps 4 to 8"}, Case{5, "1e30", "the loss is not finite"},
+        Case{3, "1e30", "the loss is not finite"}, Case{6, "300", "where guessing gives 5.56"}}) {
+    SCOPED_TRACE(steps);
+    const TinyRun run;
+    run.train(2);
+    const Job wrecking{
+        2, {fmt::format("optimizer.lr={}", rate), "checkpoint.every=1", "checkpoint.keep=2"}};
+    expect_error(run.attempt(steps, wrecking), 1,
+                 {cause, "step-000002 was still good", "lower optimizer.lr"});
+    EXPECT_EQ(run.saved_step(), 2);
+    EXPECT_THAT(run.checkpoints().back(), HasSubstr(".diverged"));
+    run.train(6);
+    expect_curve(run.metrics(), straight.metrics(), 6, 0);
+  }
+}
+
+TEST(Divergence, WeightsThatAreNotFiniteAreNeverSaved) {
+  for (const Index steps : {1, 9}) {
+    const TinyRun run;
+    const Job job{2, {"optimizer.lr=1e30", "optimizer.weight_decay=1e30", "checkpoint.every=1"}};
+    expect_error(run.attempt(steps, job), 1,
+                 {"step 1 was not saved", "not finite", "No checkpoint is known to be good"});
+    EXPECT_THAT(run.checkpoints(), ElementsAre());
+  }
+}
+
+}  // namespace
+}  // namespace plait::testing
