@@ -22,5 +22,9 @@ trap 'rm "$log"' EXIT
 srun --mpi=pmix --kill-on-bad-exit --cpus-per-task="$SLURM_CPUS_PER_TASK" \
   plait train "$config" "output=$run" checkpoint.every=1000 "$@" | tee "$log"
 
-# Slurm requeues a job that it pre-empts, but not one that stops ahead of its time limit.
-if grep -q '^Stopped by SIGUSR1' "$log"; then scontrol requeue "$SLURM_JOB_ID"; fi
+# Slurm requeues neither a job that stops ahead of its time limit nor, before version 24.05, one that
+# exits within the grace time of a pre-emption. scancel sends SIGTERM too, but sets no PreemptTime.
+was_preempted() { [[ $(scontrol show job "$SLURM_JOB_ID") == *PreemptTime=[0-9]* ]]; }
+if grep -q '^Stopped by SIGUSR1' "$log" || { grep -q '^Stopped by' "$log" && was_preempted; }; then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
