@@ -31,7 +31,17 @@ std::string from_utf16(std::string bytes, const std::filesystem::path& path) {
   return text;
 }
 
+FileStamp stamp_from(const struct stat& status) {
+  return {status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
 }  // namespace
+
+std::optional<FileStamp> stamp_of(const std::filesystem::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return std::nullopt;
+  return stamp_from(status);
+}
 
 InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
   struct stat status{};
@@ -53,6 +63,14 @@ InputFile::InputFile(InputFile&& other) noexcept
 
 InputFile::~InputFile() {
   if (descriptor_ >= 0) close(descriptor_);
+}
+
+FileStamp InputFile::stamp() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) {
+    refuse("{}: cannot be read: {}.", path_.string(), std::strerror(errno));
+  }
+  return stamp_from(status);
 }
 
 void InputFile::read(Index offset, std::span<std::byte> out) const {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,6 +10,17 @@
 #include "core/range.h"
 
 namespace plait {
+
+// Tells one state of a file from another, without reading it.
+struct FileStamp {
+  Index size = 0;
+  Index modified_ns = 0;
+
+  bool operator==(const FileStamp&) const = default;
+};
+
+// Empty if there is no such file.
+std::optional<FileStamp> stamp_of(const std::filesystem::path& path);
 
 // A file that is read by offset and never mapped, so that its pages do not count as our memory.
 // Every fault is an InputError that names the file. Threads may share one.
@@ -21,6 +33,8 @@ class InputFile {
 
   const std::filesystem::path& path() const { return path_; }
   Index size() const { return size_; }
+  // As it is now, even if it has been moved or removed.
+  FileStamp stamp() const;
 
   void read(Index offset, std::span<std::byte> out) const;
   std::string read(Index offset, Index bytes) const;

@@ -125,7 +125,8 @@ std::string with_null_for_non_finite(std::string_view text) {
 
 }  // namespace
 
-Json parse_json(std::string_view text, std::string_view source, Index first_line) {
+Json parse_json(std::string_view text, std::string_view source, Index first_line,
+                Index first_column) {
   if (std::ssize(text) > max_json_bytes) {
     refuse("{}: has {} bytes of JSON, and the limit is {}.", source, text.size(), max_json_bytes);
   }
@@ -141,7 +142,7 @@ Json parse_json(std::string_view text, std::string_view source, Index first_line
   const std::string_view before = text.substr(0, std::max<std::size_t>(fault->offset, 1) - 1);
   const std::size_t line_start = before.rfind('\n') + 1;
   refuse("{}:{}:{}: {}", source, first_line + std::ranges::count(before, '\n'),
-         before.size() - line_start + 1, fault->cause);
+         before.size() - line_start + (line_start == 0 ? first_column : 1), fault->cause);
 }
 
 Json read_json(const std::filesystem::path& path, Index max_bytes) {

@@ -19,8 +19,9 @@ constexpr Index max_json_depth = 64;
 
 // Parses one value. A byte-order mark is skipped, and Python's NaN and Infinity become null.
 // Bad syntax, a repeated key or a text past the limits is refused as "source:line:column: ...",
-// where the text's first line has the number `first_line`.
-Json parse_json(std::string_view text, std::string_view source, Index first_line = 1);
+// where the text starts at `first_line` and `first_column`.
+Json parse_json(std::string_view text, std::string_view source, Index first_line = 1,
+                Index first_column = 1);
 
 // Parses a file that was saved as UTF-8 or UTF-16.
 Json read_json(const std::filesystem::path& path, Index max_bytes = max_json_bytes);

@@ -28,6 +28,13 @@ class LockFile {
   bool is_ours() const { return is_ours_; }
   bool is_taken() const { return is_taken_; }
 
+  // Returns whether an earlier holder had started too, and so may have left a draft.
+  bool mark_started() const {
+    const Amount none{};
+    const bool had_started = lseek(descriptor_, 0, SEEK_END) > 0;
+    return pwrite(descriptor_, none.data(), sizeof none, 0) < 0 || had_started;
+  }
+
   Amount read() const {
     Amount amount{};
     return pread(descriptor_, amount.data(), sizeof amount, 0) == sizeof amount ? amount : Amount{};
@@ -47,7 +54,8 @@ class LockFile {
   Clock::time_point next_publication_;
 };
 
-// What killed processes left behind can be as large as the file.
+// What killed processes left behind can be as large as the file. Looking for it takes as long as
+// the folder has files.
 void remove_drafts(const std::filesystem::path& file) {
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(file.parent_path(), ignored)) {
@@ -66,7 +74,7 @@ void make_once(const SharedWork& work, const Progress& progress) {
     LockFile lock(work.lock);
     if (!lock.is_taken() || Clock::now() - heard_at > work.patience) {
       if (work.is_done()) return;
-      if (lock.is_ours()) remove_drafts(work.file);
+      if (lock.is_ours() && lock.mark_started()) remove_drafts(work.file);
       work.make([&](std::string_view task, Index done, Index total) {
         lock.publish({done, total});
         if (progress) progress(task, done, total);

@@ -1,9 +1,12 @@
 #include "data/dataset/bin_files.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "core/error.h"
+#include "data/tokenizer/spec.h"
+#include "data/words.h"
 
 namespace plait {
 namespace {
@@ -104,19 +107,70 @@ TokenLayout megatron_layout(const InputFile& file, const InputFile& index) {
   return {.count = file.size() / width, .width = width};
 }
 
-TokenLayout find_layout(const InputFile& file) {
+// Samples from end to end of the file.
+template <class Wide>
+std::vector<Wide> spread_values(const InputFile& file) {
+  constexpr Index windows = 16;
+  const Index count = file.size() / Index{sizeof(Wide)};
+  const Index window_size = std::min<Index>(1024, divide_up(count, windows));
+  std::vector<Wide> values(windows * window_size);
+  for (Index window = 0; window < windows; ++window) {
+    const Index begin = (count - window_size) * window / (windows - 1);
+    file.read(begin * sizeof(Wide),
+              std::as_writable_bytes(std::span(values).subspan(window * window_size, window_size)));
+  }
+  return values;
+}
+
+// Ids are far below the largest wide integer, so their upper halves are zero or nearly so. Pairs
+// of uint16 ids look like that only if every second id is tiny, and the others are not.
+template <class Wide>
+bool holds_ids_as(const InputFile& file) {
+  constexpr Index fewest_ids = 4;
+  constexpr Wide tiny = max_token_ids >> 16;
+  if (file.size() < fewest_ids * Index{sizeof(Wide)}) return false;
+  const std::vector<Wide> values = spread_values<Wide>(file);
+  const Wide largest = std::ranges::max(values);
+  const Wide least_telling = largest <= 0xffff ? 1 : tiny;
+  const auto is_telling = [&](Wide value) { return (value & 0xffff) >= least_telling; };
+  return largest < max_token_ids &&
+         2 * std::ranges::count_if(values, is_telling) > std::ssize(values);
+}
+
+TokenLayout headerless_layout(const InputFile& file, TokenRules rules, const Notify& notify) {
+  const std::string name = file.path().string();
+  int width = holds_ids_as<std::uint64_t>(file) ? 8 : holds_ids_as<std::uint32_t>(file) ? 4 : 2;
+  if (width > 2 && rules == TokenRules::version_0_1) {
+    if (notify) {
+      notify(fmt::format("Warning: {} holds uint{} ids, which Plait 0.1 took for uint16. {}", name,
+                         8 * width, keeps_rules_of_0_1));
+    }
+    width = 2;
+  }
+  if (file.size() % width != 0) {
+    refuse(
+        "{}: is cut short, or is no token file: {} bytes are not a whole number of uint{} ids. "
+        "Text needs a name that does not end in .bin.",
+        name, file.size(), 8 * width);
+  }
+  if (width > 2 && notify) {
+    notify(fmt::format("{} has no header. Its values show it to be uint{}, and it is read so.",
+                       name, 8 * width));
+  }
+  return {.count = file.size() / width, .width = width};
+}
+
+TokenLayout find_layout(const InputFile& file, TokenRules rules, const Notify& notify) {
+  if (lower_case(file.path().extension().string()) != ".bin") {
+    refuse("{}: is compressed, but a token file is read in place. Unpack it.",
+           file.path().string());
+  }
   const fs::path index = fs::path(file.path()).replace_extension(".idx");
   if (std::error_code ignored; fs::exists(index, ignored)) {
     return megatron_layout(file, InputFile(index));
   }
   if (const std::optional<LlmcFormat> format = llmc_format(file)) return llmc_layout(file, *format);
-  if (file.size() % 2 != 0) {
-    refuse(
-        "{}: is cut short, or is no token file: {} bytes are not a whole number of uint16 ids. "
-        "Text needs a name that does not end in .bin.",
-        file.path().string(), file.size());
-  }
-  return {.count = file.size() / 2};
+  return headerless_layout(file, rules, notify);
 }
 
 fs::path numbered(const fs::path& path, Index number) {
@@ -126,10 +180,10 @@ fs::path numbered(const fs::path& path, Index number) {
 
 }  // namespace
 
-TokenFile open_bin_file(const fs::path& path) {
-  InputFile file(path);
-  const TokenLayout layout = find_layout(file);
-  return {path.string(), std::move(file), layout};
+TokenFile open_bin_file(const fs::path& path, TokenRules rules, const Notify& notify) {
+  const InputFile file(path);
+  const FileStamp stamp = file.stamp();
+  return {path, stamp, find_layout(file, rules, notify)};
 }
 
 std::vector<fs::path> find_numbered_files(const fs::path& path) {
@@ -166,7 +220,7 @@ void BinWriter::append(std::span<const TokenId> ids) {
       start_file(numbered(path_, std::ssize(files_)));
     }
     const Index count = std::min(std::ssize(ids), std::ssize(files_) * max_file_tokens_ - count_);
-    append_ids(files_.back(), ids.first(count), width_);
+    files_.back().append(pack_ids(ids.first(count), width_));
     ids = ids.subspan(count);
     count_ += count;
   }

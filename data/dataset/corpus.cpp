@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include <glob.h>
-#include <sys/resource.h>
 
 #include "core/error.h"
 #include "data/dataset/bin_files.h"
@@ -27,8 +26,7 @@ std::vector<fs::path> matches(const fs::path& pattern) {
   return {names.begin(), names.end()};
 }
 
-// The files that a name means: itself, numbered files, a Megatron-LM pair or a pattern's matches.
-std::vector<fs::path> files_named(const fs::path& path) {
+std::vector<fs::path> files_of(const fs::path& path) {
   std::error_code ignored;
   if (path.extension() == ".idx") return {fs::path(path).replace_extension(".bin")};
   if (fs::exists(path, ignored)) return {path};
@@ -39,24 +37,23 @@ std::vector<fs::path> files_named(const fs::path& path) {
   return files.empty() ? std::vector{path} : files;
 }
 
-// Every file stays open, and the usual soft limit of 1,024 is fewer than some corpora have.
-void allow_many_open_files() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-TokenFile open_tokens(const fs::path& path, const CorpusOptions& options) {
-  const DataFormat format = data_format(path);
-  if (format == DataFormat::tokens) return open_bin_file(path);
-  const TextReader text(path);
-  if (format == DataFormat::text && options.tokenizer->traits().is_bytes && !text.converts()) {
-    return {path.string(),
-            InputFile(path),
-            {.offset = text.position(), .count = text.file().size() - text.position(), .width = 1}};
+TokenFile open_tokens(const fs::path& path, const CorpusOptions& options, const Notify& notify) {
+  const Tokenizer::Traits& traits = options.tokenizer->traits();
+  const DataFormat format = inspect_format(path, options.records, traits.rules, notify);
+  if (format == DataFormat::tokens) return open_bin_file(path, traits.rules, notify);
+  if (traits.rules == TokenRules::version_0_1 &&
+      (!traits.is_bytes || holds_records(data_format(path)))) {
+    notify(fmt::format("Plait 0.1 may have given {} other tokens than Plait does now. {}",
+                       path.string(), keeps_rules_of_0_1));
   }
-  return open_through_cache(path, options);
+  if (format == DataFormat::text && traits.is_bytes) {
+    const TextReader text(path);
+    if (const std::optional<Index> start = text.verbatim_start()) {
+      const FileStamp stamp = text.file().stamp();
+      return {path, stamp, {.offset = *start, .count = stamp.size - *start, .width = 1}};
+    }
+  }
+  return open_through_cache(path, format, options);
 }
 
 TokenStream checked_stream(std::vector<TokenFile> files, const CorpusOptions& options) {
@@ -76,14 +73,23 @@ TokenStream open_built_in_corpus(const CorpusOptions& options) {
 
 }  // namespace
 
+std::vector<fs::path> files_named(const std::vector<fs::path>& names) {
+  std::vector<fs::path> files;
+  for (const fs::path& name : names) std::ranges::move(files_of(name), std::back_inserter(files));
+  return files;
+}
+
 TokenStream open_corpus(const std::vector<fs::path>& paths, const CorpusOptions& options) {
-  constexpr std::size_t many_files = 256;
+  constexpr Index max_notes = 3;
+  Index notes = 0;
+  const Notify notify = [&](const std::string& line) {
+    if (++notes <= max_notes && options.notify) options.notify(line);
+  };
   std::vector<TokenFile> files;
-  for (const fs::path& name : paths) {
-    for (const fs::path& path : files_named(name)) {
-      if (files.size() == many_files) allow_many_open_files();
-      files.push_back(open_tokens(path, options));
-    }
+  for (const fs::path& path : files_named(paths))
+    files.push_back(open_tokens(path, options, notify));
+  if (notes > max_notes && options.notify) {
+    options.notify(fmt::format("There are such notes on {} more of the files.", notes - max_notes));
   }
   return checked_stream(std::move(files), options);
 }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "data/dataset/data_format.h"
 #include "data/dataset/token_stream.h"
 #include "data/progress.h"
 #include "data/tokenizer/tokenizer.h"
@@ -19,9 +20,14 @@ struct CorpusOptions {
   std::filesystem::path cache_folder;  // default: $PLAIT_CACHE, else the XDG cache folder's plait/
   int threads = 0;                     // for tokenizing; 0 for every core
   Progress progress;
+  RecordOptions records;
+  Notify notify;
 };
 
-// Opens text, JSON Lines and token files as one stream, and tokenizes what the cache lacks.
+// The files that names mean: themselves, numbered files, Megatron-LM pairs or patterns' matches.
+std::vector<std::filesystem::path> files_named(const std::vector<std::filesystem::path>& names);
+
+// Opens text, record and token files as one stream, and tokenizes what the cache lacks.
 // Any number of processes may do so at once.
 TokenStream open_corpus(const std::vector<std::filesystem::path>& paths,
                         const CorpusOptions& options);

@@ -6,198 +6,216 @@
 #include <thread>
 
 #include "core/error.h"
+#include "data/dataset/containers.h"
+#include "data/dataset/record.h"
 #include "data/dataset/text_reader.h"
 #include "data/dataset/token_file.h"
-#include "data/json.h"
-#include "data/tokenizer/utf8.h"
-#include "data/words.h"
 
 namespace plait {
 namespace {
 
-// A stretch of the file that can be tokenized by itself.
-struct Part {
-  std::string text;
-  Index first_line = 1;
-  bool is_first = true;
-};
+namespace fs = std::filesystem;
+using Ids = std::vector<TokenId>;
 
-// Cuts a file into parts, and tokenizes them on any thread.
-class PartEncoder {
+// Cuts a text into parts that can be tokenized by themselves, on any thread.
+class TextParts {
  public:
-  PartEncoder(const std::filesystem::path& path, const Tokenizer& tokenizer, bool allow_prompts)
-      : name_(path.string()),
-        has_records_(data_format(path) == DataFormat::json_lines),
-        allow_prompts_(allow_prompts),
-        tokenizer_(tokenizer) {}
+  struct Part {
+    std::string text;
+    Index first_line = 1;
+    bool is_first = true;
+  };
 
-  // Reads until it can take a part off the front of `rest`.
-  Part take_part(TextReader& reader, Index part_bytes, Part& rest) const {
+  TextParts(const fs::path& path, const Tokenizer& tokenizer, const EncodeOptions& options)
+      : name_(path.string()), reader_(path), tokenizer_(tokenizer), bytes_(options.part_bytes) {}
+
+  Index position() const { return reader_.position(); }
+
+  std::optional<Part> next() {
+    if (reader_.at_end()) return std::nullopt;
     std::size_t cut = 0;
-    while (cut == 0 && !reader.at_end()) {
-      const Index held = std::ssize(rest.text);
-      if (held >= max_uncut_bytes) refuse_uncut(rest.first_line);
+    while (cut == 0 && !reader_.at_end()) {
+      const Index held = std::ssize(rest_.text);
+      if (held >= max_uncut_bytes) {
+        refuse(
+            "{}:{}: a stretch that this tokenizer cannot cut is longer than the limit of {} MiB. "
+            "Split it into shorter JSON Lines records.",
+            name_, rest_.first_line, max_uncut_bytes >> 20);
+      }
       // Doubling keeps the search for a cut linear.
-      reader.read(std::min(std::max(part_bytes, held), max_uncut_bytes - held), rest.text);
-      if (reader.at_end()) break;
-      cut = has_records_ ? rest.text.find_last_of("\r\n") + 1 : tokenizer_.last_cut(rest.text);
+      reader_.read(std::min(std::max(bytes_, held), max_uncut_bytes - held), rest_.text);
+      if (!reader_.at_end()) cut = tokenizer_.last_cut(rest_.text);
     }
-    Part part = std::move(rest);
-    rest = {.is_first = false};
+    Part part = std::exchange(rest_, {.is_first = false});
     if (cut > 0) {
-      rest.text = part.text.substr(cut);
+      rest_.text = part.text.substr(cut);
       part.text.resize(cut);
     }
-    rest.first_line = part.first_line + std::ranges::count(part.text, '\n');
+    rest_.first_line = part.first_line + std::ranges::count(part.text, '\n');
     return part;
   }
 
-  std::vector<TokenId> encode(const Part& part) const {
-    if (has_records_ || !tokenizer_.traits().is_bytes) check_utf8(part);
-    std::vector<TokenId> ids;
-    if (!has_records_) {
-      encode_text(part.text, part.is_first, name_, ids);
-      return ids;
-    }
-    std::string_view rest = part.text;
-    for (Index line = part.first_line; !rest.empty();) {
-      const auto end = std::ranges::find_if(rest, [](char c) { return c == '\n' || c == '\r'; });
-      encode_record({rest.begin(), end}, line, ids);
-      if (end == rest.end()) break;
-      line += *end == '\n';
-      rest = {end + 1, rest.end()};
+  Ids encode(const Part& part) const {
+    if (!tokenizer_.traits().is_bytes) require_utf8(part.text, name_, part.first_line);
+    Ids ids;
+    try {
+      tokenizer_.encode_part(part.text, part.is_first, ids);
+    } catch (const InputError& error) {
+      refuse("{}: {}", name_, error.what());
     }
     return ids;
   }
 
  private:
-  [[noreturn]] void refuse_uncut(Index line) const {
-    refuse(
-        "{}:{}: {} is longer than the limit of {} MiB. Split it into shorter JSON Lines records.",
-        name_, line, has_records_ ? "the line" : "a stretch that this tokenizer cannot cut",
-        max_uncut_bytes >> 20);
+  std::string name_;
+  TextReader reader_;
+  const Tokenizer& tokenizer_;
+  Index bytes_;
+  Part rest_;
+};
+
+std::unique_ptr<RecordReader> open_records(const fs::path& path, const EncodeOptions& options) {
+  const DataFormat format = data_format(path);
+  if (format == DataFormat::json) return open_json_records(path, options.part_bytes);
+  if (format == DataFormat::parquet) return open_parquet_records(path, options.records);
+  const std::optional<TableDialect> dialect = find_table_dialect(path, options.records);
+  if (!dialect) refuse("{}: changed while it was being read. Try again.", path.string());
+  return open_table_records(path, *dialect, options.records, options.part_bytes);
+}
+
+// The same for records.
+class RecordParts {
+ public:
+  using Part = std::vector<Record>;
+
+  RecordParts(const fs::path& path, const Tokenizer& tokenizer, const EncodeOptions& options)
+      : name_(path.string()),
+        reader_(open_records(path, options)),
+        tokenizer_(tokenizer),
+        options_(options) {}
+
+  Index position() const { return reader_->position(); }
+
+  std::optional<Part> next() {
+    Part part;
+    for (Index bytes = 0; bytes < options_.part_bytes;
+         bytes += part.back().bytes + sizeof(Record)) {
+      std::optional<Record> record = reader_->next();
+      if (!record) break;
+      part.push_back(std::move(*record));
+    }
+    return part.empty() ? std::nullopt : std::optional(std::move(part));
   }
 
-  void check_utf8(const Part& part) const {
-    const std::size_t valid = valid_utf8_size(part.text);
-    if (valid == part.text.size()) return;
-    refuse(
-        "{}:{}: is not UTF-8: it has the byte 0x{:02X}. Save it as UTF-8, for example with "
-        "`iconv -f WINDOWS-1252 -t UTF-8`.",
-        name_, part.first_line + std::count(part.text.begin(), part.text.begin() + valid, '\n'),
-        static_cast<unsigned char>(part.text[valid]));
+  Ids encode(Part part) const {
+    Ids ids;
+    for (Record& record : part) {
+      const std::string place = place_of(record, name_);
+      const Document document = to_document(std::move(record), name_, options_.records);
+      try {
+        const Ids more = encode_document(document);
+        ids.insert(ids.end(), more.begin(), more.end());
+      } catch (const InputError& error) {
+        refuse("{}: {}", place, error.what());
+      }
+    }
+    return ids;
   }
 
-  void encode_text(std::string_view text, bool is_first, std::string_view place,
-                   std::vector<TokenId>& ids) const {
-    try {
-      tokenizer_.encode_part(text, is_first, ids);
-    } catch (const InputError& error) {
-      refuse("{}: {}", place, error.what());
-    }
-  }
-
-  void encode_record(std::string_view line_text, Index line, std::vector<TokenId>& ids) const {
-    const std::size_t start = line_text.find_first_not_of(" \t");
-    if (start == std::string_view::npos) return;
-    const std::string place = fmt::format("{}:{}", name_, line);
-    if (line_text[start] == '[') {
-      refuse("{}: is a JSON array. Write one object on each line, as `jq -c '.[]'` does.", place);
-    }
-    const Json record = parse_json(line_text, name_, line);
-    const auto field = [&](const char* key) {
-      const auto value = record.find(key);
-      return value == record.end() ? nullptr : value->get_ptr<const std::string*>();
-    };
-    const std::string* prompt = field("prompt");
-    const std::string* completion = field("completion");
-    const bool has_prompt = prompt != nullptr && completion != nullptr;
-    const std::string* text = has_prompt ? completion : field("text");
-    if (text == nullptr) {
-      refuse(R"({}: a record needs the string "text", or the strings "prompt" and "completion". )"
-             "This one has {}.",
-             place, describe(record));
-    }
-    if (has_prompt && !allow_prompts_) {
+ private:
+  // A document that has its start token or its end-of-text already gets no second one.
+  Ids encode_document(const Document& document) const {
+    if (document.prompt && !options_.allow_prompts) {
       refuse(
-          "{}: has a prompt and a completion, but a token file has no loss mask. Give this file to "
-          "data.train as it is.",
-          place);
+          "has a prompt and a completion, but a token file has no loss mask. Give this file to "
+          "data.train as it is.");
     }
-    const Tokenizer::Traits& traits = tokenizer_.traits();
-    if (!traits.end_of_text) {
-      refuse(
-          "{}: each record ends with the end-of-text token, but the tokenizer has none. Name it as "
-          "eos_token in tokenizer_config.json.",
-          place);
+    // Version 0.1 doubled both, and began a completion as it begins a text.
+    const bool is_corrected = tokenizer_.traits().rules != TokenRules::version_0_1;
+    Ids ids;
+    if (document.prompt) tokenizer_.encode_part(*document.prompt, /*is_first=*/true, ids);
+    Index prompt_size = std::ssize(ids);
+    if (is_corrected && prompt_size > 0) {
+      tokenizer_.encode_continuation(document.text, ids);
+    } else {
+      tokenizer_.encode_part(document.text, /*is_first=*/true, ids);
     }
 
-    const std::size_t begin = ids.size();
-    if (traits.start_token) ids.push_back(*traits.start_token);
-    if (has_prompt) {
-      encode_text(*prompt, /*is_first=*/true, place, ids);
-      for (TokenId& id : std::span(ids).subspan(begin)) id |= prompt_bit;
+    const std::optional<TokenId> start = tokenizer_.traits().start_token;
+    const TokenId end = end_of_text();
+    const bool has_start = is_corrected && !ids.empty() && ids.front() == start;
+    const bool has_end = is_corrected && std::ssize(ids) > Index{has_start} && ids.back() == end;
+    if (start && !has_start) {
+      ids.insert(ids.begin(), *start);
+      ++prompt_size;
     }
-    encode_text(*text, /*is_first=*/true, place, ids);
-    ids.push_back(*traits.end_of_text);
+    if (!has_end) ids.push_back(end);
+    if (document.prompt) {
+      for (TokenId& id : std::span(ids).first(std::max<Index>(prompt_size, start ? 1 : 0))) {
+        id |= prompt_bit;
+      }
+    }
+    return ids;
   }
 
-  static std::string describe(const Json& record) {
-    if (!record.is_object()) return fmt::format("only a {}", record.type_name());
-    std::string keys;
-    for (const auto& [key, value] : record.get_ref<const Json::object_t&>()) {
-      keys += fmt::format("{}\"{}\" ({})", keys.empty() ? "" : ", ", key, value.type_name());
-    }
-    return keys.empty() ? "no keys" : fmt::format("{:.200}", keys);
+  TokenId end_of_text() const {
+    if (options_.records.end_of_text) return *options_.records.end_of_text;
+    if (tokenizer_.traits().end_of_text) return *tokenizer_.traits().end_of_text;
+    refuse(
+        "each record ends with the end-of-text token, but the tokenizer has none. Name it as "
+        "eos_token in tokenizer_config.json, or give its id as data.end_of_text.");
   }
 
   std::string name_;
-  bool has_records_;
-  bool allow_prompts_;
+  std::unique_ptr<RecordReader> reader_;
   const Tokenizer& tokenizer_;
+  const EncodeOptions& options_;
 };
 
-}  // namespace
-
-DataFormat data_format(const std::filesystem::path& path) {
-  const std::string ending = lower_case(path.extension().string());
-  if (ending == ".bin") return DataFormat::tokens;
-  if (ending == ".jsonl" || ending == ".ndjson" || ending == ".json") return DataFormat::json_lines;
-  return DataFormat::text;
-}
-
-std::string tokenizing_task(const std::filesystem::path& path) {
-  return "Tokenizing " + path.filename().string();
-}
-
-void encode_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
-                 const EncodeOptions& options,
-                 const std::function<void(std::span<const TokenId>)>& sink) {
+// This thread reads the parts and passes on their ids, while others tokenize them.
+template <class Parts>
+void encode_parts(const fs::path& path, const Tokenizer& tokenizer, const EncodeOptions& options,
+                  const std::function<void(std::span<const TokenId>)>& sink) {
   struct Job {
-    std::future<std::vector<TokenId>> ids;
+    std::future<Ids> ids;
     Index file_position;
   };
 
-  TextReader reader(path);
-  const PartEncoder encoder(path, tokenizer, options.allow_prompts);
+  const Index file_size = InputFile(path).size();
+  Parts parts(path, tokenizer, options);
   const std::string task = tokenizing_task(path);
   const std::size_t threads =
       options.threads > 0 ? options.threads : std::max(1U, std::thread::hardware_concurrency());
   // With one part more than there are threads, no core idles while this one reads and writes.
   const std::size_t max_jobs = threads == 1 ? 1 : threads + 1;
   std::deque<Job> jobs;
-  Part rest;
-  while (!reader.at_end() || !jobs.empty()) {
-    if (!reader.at_end() && jobs.size() < max_jobs) {
-      Part part = encoder.take_part(reader, options.part_bytes, rest);
-      jobs.push_back(
-          {std::async(std::launch::async, &PartEncoder::encode, &encoder, std::move(part)),
-           reader.position()});
-      continue;
-    }
+  const auto finish_job = [&] {
     sink(jobs.front().ids.get());
-    if (options.progress) options.progress(task, jobs.front().file_position, reader.file().size());
+    const Index done = std::min(jobs.front().file_position, file_size - 1);
+    if (options.progress) options.progress(task, done, file_size);
     jobs.pop_front();
+  };
+  while (std::optional part = parts.next()) {
+    jobs.push_back({std::async(std::launch::async, &Parts::encode, &parts, std::move(*part)),
+                    parts.position()});
+    if (jobs.size() == max_jobs) finish_job();
+  }
+  while (!jobs.empty()) finish_job();
+  if (options.progress) options.progress(task, file_size, file_size);
+}
+
+}  // namespace
+
+std::string tokenizing_task(const fs::path& path) {
+  return "Tokenizing " + path.filename().string();
+}
+
+void encode_file(const fs::path& path, const Tokenizer& tokenizer, const EncodeOptions& options,
+                 const std::function<void(std::span<const TokenId>)>& sink) {
+  if (holds_records(inspect_format(path, options.records, tokenizer.traits().rules))) {
+    encode_parts<RecordParts>(path, tokenizer, options, sink);
+  } else {
+    encode_parts<TextParts>(path, tokenizer, options, sink);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "core/units.h"
+#include "data/dataset/token_file.h"
 
 namespace plait {
 namespace {
@@ -89,16 +90,30 @@ BatchReader::BatchReader(Samples samples, Index global_batch, Range rows)
     : samples_(std::move(samples)), global_batch_(global_batch), rows_(rows) {}
 
 const Batch& BatchReader::read(Index position) {
-  if (next_is_ready_.valid() && position == next_position_) {
-    next_is_ready_.get();
-    std::swap(current_, next_);
-  } else {
-    next_is_ready_ = {};
-    fill(position, current_);
-  }
-  next_position_ = position + global_batch_;
-  next_is_ready_ = std::async(std::launch::async, [this] { fill(next_position_, next_); });
+  prefetch(position);
+  next_is_ready_.get();
+  std::swap(current_, next_);
+  prefetch(position + global_batch_);
   return current_;
+}
+
+std::optional<std::string> BatchReader::find_change(Index position) {
+  // Reading checks the files that it needs. The others take turns, to spare a shared file system.
+  constexpr Index files_at_a_time = 4;
+  prefetch(position);
+  try {
+    next_is_ready_.get();
+  } catch (const CorpusChanged& change) {
+    return change.what();
+  }
+  return samples_.tokens().find_change(files_at_a_time);
+}
+
+void BatchReader::prefetch(Index position) {
+  if (position == next_position_) return;
+  if (next_is_ready_.valid()) next_is_ready_.wait();
+  next_position_ = position;
+  next_is_ready_ = std::async(std::launch::async, [this, position] { fill(position, next_); });
 }
 
 void BatchReader::fill(Index position, Batch& batch) const {

@@ -28,6 +28,7 @@ class Samples {
   Samples(TokenStream tokens, Index seq_len, std::optional<std::uint64_t> shuffle_seed,
           std::string_view key = "data.train");
 
+  const TokenStream& tokens() const { return tokens_; }
   Index seq_len() const { return seq_len_; }
   // The number of samples in an epoch.
   Index count() const { return count_; }
@@ -62,7 +63,12 @@ class BatchReader {
   // A fault in the data is thrown only when its batch is asked for.
   const Batch& read(Index position);
 
+  // What to tell the user, if the corpus has changed under the run. If it has not, the batch at
+  // `position` is in memory, and no later change can make `read(position)` fail.
+  std::optional<std::string> find_change(Index position);
+
  private:
+  void prefetch(Index position);
   void fill(Index position, Batch& batch) const;
 
   Samples samples_;
@@ -71,7 +77,7 @@ class BatchReader {
   Batch current_;
   Batch next_;
   Index next_position_ = -1;
-  std::future<void> next_is_ready_;  // last, so that it is waited for before the rest goes
+  std::shared_future<void> next_is_ready_;  // last, so that it is waited for before the rest goes
 };
 
 }  // namespace plait

@@ -6,6 +6,7 @@
 #include <iconv.h>
 
 #include "core/error.h"
+#include "data/tokenizer/utf8.h"
 
 namespace plait {
 namespace {
@@ -22,8 +23,8 @@ constexpr std::array byte_order_marks = {
     Signature{"\xff\xfe", "UTF-16LE"}, Signature{"\xfe\xff", "UTF-16BE"},
     Signature{"\xef\xbb\xbf", "UTF-8"}};
 
-constexpr std::array other_formats = {Signature{"\x1f\x8b\x08", "gzip"},
-                                      Signature{"\x28\xb5\x2f\xfd", "Zstandard"},
+constexpr std::array other_formats = {Signature{"\x1f\x8b\x08", "twice compressed"},
+                                      Signature{"\x28\xb5\x2f\xfd", "twice compressed"},
                                       Signature{"\xfd\x37zXZ", "xz"},
                                       Signature{"BZh91AY&SY", "bzip2"},
                                       Signature{"PK\x03\x04", "zip"},
@@ -31,6 +32,17 @@ constexpr std::array other_formats = {Signature{"\x1f\x8b\x08", "gzip"},
                                       Signature{"ARROW1\0"sv, "Arrow"},
                                       Signature{"\x93NUMPY", "NumPy"},
                                       Signature{"version https://git-lfs", "Git LFS pointer"}};
+
+constexpr std::size_t head_size = 512;
+
+std::string_view other_format(std::string_view head) {
+  for (const auto& [bytes, name] : other_formats) {
+    if (head.starts_with(bytes)) return name;
+  }
+  constexpr std::size_t tar_magic_offset = 257;
+  const std::string_view magic = head.substr(std::min(tar_magic_offset, head.size()));
+  return magic.starts_with("ustar\0"sv) || magic.starts_with("ustar  \0"sv) ? "tar" : "";
+}
 
 // In Latin script nearly every other byte is zero, and the rest are not.
 bool looks_like_utf16(std::string_view head) {
@@ -43,17 +55,19 @@ bool looks_like_utf16(std::string_view head) {
 }  // namespace
 
 TextReader::TextReader(const std::filesystem::path& path)
-    : file_(path), converter_(nullptr, iconv_close) {
-  const std::string head = file_.read(0, std::min<Index>(file_.size(), 512));
-  for (const auto& [bytes, name] : other_formats) {
-    if (head.starts_with(bytes)) {
-      refuse("{}: is a {} file. Give the data as plain text, JSON Lines or a .bin token file.",
-             path.string(), name);
-    }
+    : source_(path), converter_(nullptr, iconv_close) {
+  source_.read(head_size, ahead_);
+  const std::string head = ahead_;
+  if (const std::string_view name = other_format(head); !name.empty()) {
+    refuse(
+        "{}: is a {} file. Give text, or a file whose name ends as its format's does: .jsonl, "
+        ".json, .csv or .tsv, each also with .gz or .zst; .parquet; or .bin for tokens.",
+        path.string(), name);
   }
   for (const auto& [bytes, name] : byte_order_marks) {
     if (!head.starts_with(bytes)) continue;
-    position_ = std::ssize(bytes);
+    bytes_given_ = mark_size_ = std::ssize(bytes);
+    ahead_.erase(0, mark_size_);
     encoding_ = name;
     if (name == "UTF-8") return;
     iconv_t converter = iconv_open("UTF-8", std::string(name).c_str());
@@ -68,29 +82,50 @@ TextReader::TextReader(const std::filesystem::path& path)
   }
 }
 
+std::optional<Index> TextReader::verbatim_start() const {
+  if (converter_ || source_.is_compressed()) return std::nullopt;
+  return mark_size_;
+}
+
 void TextReader::read(Index bytes, std::string& text) {
   constexpr Index longest_character = 4;
-  std::string block =
-      file_.read(position_, std::min(std::max(bytes, longest_character), file_.size() - position_));
-  if (!converts()) {
-    position_ += std::ssize(block);
+  bytes = std::max(bytes, longest_character);
+  // One more byte tells whether the text ends here.
+  source_.read(std::max<Index>(0, bytes + 1 - std::ssize(ahead_)), ahead_);
+  const std::size_t used = convert(std::string_view(ahead_).substr(0, bytes), text);
+  if (used == 0 && !at_end()) {
+    refuse("{}: starts as {}, but is not valid at byte {}. Save it as UTF-8.",
+           file().path().string(), encoding_, bytes_given_);
+  }
+  ahead_.erase(0, used);
+  bytes_given_ += used;
+}
+
+std::size_t TextReader::convert(std::string_view block, std::string& text) {
+  if (!converter_) {
     text += block;
-    return;
+    return block.size();
   }
   std::string converted(2 * block.size(), '\0');
-  char* in = block.data();
+  char* in = const_cast<char*>(block.data());
   char* out = converted.data();
   std::size_t in_left = block.size();
   std::size_t out_left = converted.size();
   // This stops before a character that the block cuts or that is invalid. The next block tells
   // which.
   iconv(converter_.get(), &in, &in_left, &out, &out_left);
-  if (in_left == block.size() && !at_end()) {
-    refuse("{}: starts as {}, but is not valid at byte {}. Save it as UTF-8.",
-           file_.path().string(), encoding_, position_);
-  }
-  position_ += in - block.data();
   text.append(converted.data(), out);
+  return block.size() - in_left;
+}
+
+void require_utf8(std::string_view text, std::string_view file, Index first_line) {
+  const std::size_t valid = valid_utf8_size(text);
+  if (valid == text.size()) return;
+  refuse(
+      "{}:{}: is not UTF-8: it has the byte 0x{:02X}. Save it as UTF-8, for example with "
+      "`iconv -f WINDOWS-1252 -t UTF-8`.",
+      file, first_line + std::ranges::count(text.substr(0, valid), '\n'),
+      static_cast<unsigned char>(text[valid]));
 }
 
 }  // namespace plait

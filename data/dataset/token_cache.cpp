@@ -14,9 +14,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it with any change to this format, or to the ids that a file gets.
-constexpr std::uint64_t cache_version = 1;
+constexpr std::uint64_t cache_version = 2;
 
-// The ids follow.
+// The ids follow, and then a checksum for each block of their bytes.
 struct CacheHeader {
   std::uint64_t key = 0;
   Index count = 0;
@@ -25,100 +25,169 @@ struct CacheHeader {
   std::int32_t has_prompts = 0;
 };
 
+constexpr Index checked_block_bytes = Index{64} << 10;
+constexpr Index max_checked_blocks = 128;
+
+std::uint64_t checksum(std::string_view block) { return XXH3_64bits(block.data(), block.size()); }
+
 // A small file is known by its content, wherever it is. Reading a large one on every rank would
 // slow each start, so that is known by its place, its time of change and its first bytes.
-std::uint64_t cache_key(const fs::path& path, const Tokenizer& tokenizer) {
+std::uint64_t cache_key(const InputFile& file, DataFormat format, const CorpusOptions& options) {
   constexpr Index block_size = Index{1} << 20;
   constexpr Index small_size = 16 * block_size;
-  const InputFile file(path);
   Hasher hash;
   hash.add_number(cache_version);
-  hash.add_number(tokenizer.traits().fingerprint);
-  hash.add_number(static_cast<std::uint64_t>(data_format(path)));
+  hash.add_number(options.tokenizer->traits().fingerprint);
+  hash.add_number(static_cast<std::uint64_t>(options.tokenizer->traits().rules));
+  hash.add_number(static_cast<std::uint64_t>(format));
+  if (holds_records(format)) {
+    hash.add_array(options.records.field);
+    hash.add_number(options.records.end_of_text.value_or(-1));
+  }
   hash.add_number(file.size());
   const Index hashed = file.size() <= small_size ? file.size() : block_size;
   for (Index offset = 0; offset < hashed; offset += block_size) {
     hash.add_array(file.read(offset, std::min(block_size, hashed - offset)));
   }
   if (hashed < file.size()) {
-    hash.add_array(fs::canonical(path).string());
-    hash.add_number(fs::last_write_time(path).time_since_epoch().count());
+    hash.add_array(fs::canonical(file.path()).string());
+    hash.add_number(file.stamp().modified_ns);
   }
   return hash.value();
 }
 
-std::optional<TokenFile> open_entry(const fs::path& entry, std::uint64_t key,
-                                    const fs::path& source) {
-  if (std::error_code ignored; !fs::exists(entry, ignored)) return std::nullopt;
-  InputFile file(entry);
-  CacheHeader header;
-  const Index id_bytes = file.size() - Index{sizeof header};
-  if (id_bytes < 0) return std::nullopt;
-  file.read(0, std::as_writable_bytes(std::span(&header, 1)));
-  if (header.key != key || (header.width != 2 && header.width != 4) ||
-      header.count != id_bytes / header.width) {
-    return std::nullopt;
+// Checks every block of a short entry, and blocks from end to end of a long one.
+bool is_intact(const InputFile& file, const CacheHeader& header) {
+  if ((header.width != 2 && header.width != 4) || header.count < 0 || header.count > file.size()) {
+    return false;
   }
-  return TokenFile(source.string(), std::move(file),
-                   {.offset = sizeof header,
-                    .count = header.count,
-                    .width = header.width,
-                    .has_prompts = header.has_prompts != 0,
-                    .digest = header.digest});
+  const Range ids = Range{0, header.count * header.width}.shifted(sizeof header);
+  const Index blocks = divide_up(ids.size(), checked_block_bytes);
+  if (file.size() != ids.end + blocks * Index{sizeof(std::uint64_t)}) return false;
+  const Index checked = std::min(blocks, max_checked_blocks);
+  for (Index i = 0; i < checked; ++i) {
+    const Index block = i * (blocks - 1) / std::max<Index>(checked - 1, 1);
+    const Index begin = ids.begin + block * checked_block_bytes;
+    std::uint64_t expected = 0;
+    file.read(ids.end + block * sizeof expected, std::as_writable_bytes(std::span(&expected, 1)));
+    if (checksum(file.read(begin, std::min(checked_block_bytes, ids.end - begin))) != expected) {
+      return false;
+    }
+  }
+  return true;
 }
 
-void write_entry(const fs::path& entry, std::uint64_t key, const fs::path& source,
-                 const CorpusOptions& options, const Progress& progress) {
-  const bool may_have_prompts = data_format(source) == DataFormat::json_lines;
-  CacheHeader header{
-      .key = key,
-      .width = may_have_prompts ? 4 : id_width(options.tokenizer->traits().vocabulary_size)};
-  const std::span header_bytes = std::as_bytes(std::span(&header, 1));
-  OutputFile file(entry);
-  file.append(header_bytes);
-  Hasher digest;
-  encode_file(source, *options.tokenizer, {.threads = options.threads, .progress = progress},
-              [&](std::span<const TokenId> ids) {
-                append_ids(file, ids, header.width);
-                header.count += std::ssize(ids);
-                for (const TokenId id : ids) {
-                  digest.add_number(id);
-                  header.has_prompts |= id & prompt_bit;
-                }
-              });
-  header.digest = digest.value();
-  file.write(0, header_bytes);
-  file.commit();
-}
+// One file's tokens in the cache.
+class CacheEntry {
+ public:
+  CacheEntry(const fs::path& source, DataFormat format, const CorpusOptions& options)
+      : source_(source),
+        stamp_(source_.stamp()),
+        format_(format),
+        options_(options),
+        key_(cache_key(source_, format, options)) {
+    const fs::path root =
+        options.cache_folder.empty()
+            ? environment_folder("PLAIT_CACHE").value_or(user_cache_folder() / "plait")
+            : options.cache_folder;
+    path_ = root / fmt::format("tokens-v{}/{:016x}.tokens", cache_version, key_);
+  }
+
+  const fs::path& path() const { return path_; }
+
+  // Empty if it is missing or damaged.
+  std::optional<TokenFile> open() const {
+    if (std::error_code ignored; !fs::exists(path_, ignored)) return std::nullopt;
+    const InputFile file(path_);
+    CacheHeader header;
+    if (file.size() < Index{sizeof header}) return std::nullopt;
+    file.read(0, std::as_writable_bytes(std::span(&header, 1)));
+    if (header.key != key_ || !is_intact(file, header)) return std::nullopt;
+    return TokenFile(source_.path(), stamp_,
+                     {.offset = sizeof header,
+                      .count = header.count,
+                      .width = header.width,
+                      .has_prompts = header.has_prompts != 0,
+                      .digest = header.digest},
+                     TokenFile::Copy{path_, file.read(0, sizeof header)});
+  }
+
+  void write(const Progress& progress) const {
+    const Tokenizer& tokenizer = *options_.tokenizer;
+    CacheHeader header{
+        .key = key_,
+        .width = holds_records(format_) ? 4 : id_width(tokenizer.traits().vocabulary_size)};
+    const std::span header_bytes = std::as_bytes(std::span(&header, 1));
+    OutputFile file(path_);
+    file.append(header_bytes);
+    Hasher digest;
+    std::vector<std::uint64_t> checksums;
+    std::string unwritten;
+    const auto write_blocks = [&](std::size_t least_bytes) {
+      std::string_view rest = unwritten;
+      while (rest.size() >= least_bytes) {
+        const std::string_view block = rest.substr(0, checked_block_bytes);
+        checksums.push_back(checksum(block));
+        rest.remove_prefix(block.size());
+      }
+      file.append(std::string_view(unwritten.data(), rest.data()));
+      unwritten.erase(0, unwritten.size() - rest.size());
+    };
+    encode_file(source_.path(), tokenizer,
+                {.threads = options_.threads, .progress = progress, .records = options_.records},
+                [&](std::span<const TokenId> ids) {
+                  unwritten += pack_ids(ids, header.width);
+                  write_blocks(checked_block_bytes);
+                  header.count += std::ssize(ids);
+                  for (const TokenId id : ids) {
+                    digest.add_number(id);
+                    header.has_prompts |= id & prompt_bit;
+                  }
+                });
+    write_blocks(1);
+    // The key is that of the earlier content.
+    if (stamp_of(source_.path()) != stamp_) {
+      refuse("{}: changed while it was being read. Try again once it is whole.",
+             source_.path().string());
+    }
+    file.append(std::as_bytes(std::span(checksums)));
+    header.digest = digest.value();
+    file.write(0, header_bytes);
+    file.commit();
+  }
+
+ private:
+  InputFile source_;
+  FileStamp stamp_;
+  DataFormat format_;
+  const CorpusOptions& options_;
+  std::uint64_t key_;
+  fs::path path_;
+};
 
 }  // namespace
 
-TokenFile open_through_cache(const fs::path& path, const CorpusOptions& options) {
-  const std::uint64_t key = cache_key(path, *options.tokenizer);
-  const fs::path root =
-      options.cache_folder.empty()
-          ? environment_folder("PLAIT_CACHE").value_or(user_cache_folder() / "plait")
-          : options.cache_folder;
-  const fs::path folder = root / fmt::format("tokens-v{}", cache_version);
-  const fs::path entry = folder / fmt::format("{:016x}.tokens", key);
+TokenFile open_through_cache(const fs::path& path, DataFormat format,
+                             const CorpusOptions& options) {
+  const CacheEntry entry(path, format, options);
+  const fs::path folder = entry.path().parent_path();
+  std::optional<TokenFile> file;
   std::error_code error;
   fs::create_directories(folder, error);
   try {
     if (error) fail("{}: cannot be made: {}.", folder.string(), error.message());
-    make_once(
-        {.file = entry,
-         .lock = fs::path(entry).replace_extension(".lock"),
-         .task = tokenizing_task(path),
-         .is_done = [&] { return open_entry(entry, key, path).has_value(); },
-         .make =
-             [&](const Progress& progress) { write_entry(entry, key, path, options, progress); }},
-        options.progress);
+    make_once({.file = entry.path(),
+               .lock = fs::path(entry.path()).replace_extension(".lock"),
+               .task = tokenizing_task(path),
+               .is_done = [&] { return (file = entry.open()).has_value(); },
+               .make = [&](const Progress& progress) { entry.write(progress); }},
+              options.progress);
   } catch (const RunError& fault) {
     fail("{} To keep the tokens of {} elsewhere, set PLAIT_CACHE to a folder.", fault.what(),
          path.string());
   }
-  std::optional<TokenFile> file = open_entry(entry, key, path);
-  if (!file) fail("{}: was removed while it was being opened. Try again.", entry.string());
+  if (!file) file = entry.open();
+  if (!file) fail("{}: was removed while it was being opened. Try again.", entry.path().string());
   return std::move(*file);
 }
 

@@ -7,8 +7,9 @@
 
 namespace plait {
 
-// The tokens of a text or JSON Lines file, from the cache. They are put there first if the file or
-// the tokenizer is new or has changed, or if the cache's copy is damaged.
-TokenFile open_through_cache(const std::filesystem::path& path, const CorpusOptions& options);
+// The tokens of a file of text or records, from the cache. They are put there first if anything
+// that decides them is new or has changed, or if the cache's copy is damaged.
+TokenFile open_through_cache(const std::filesystem::path& path, DataFormat format,
+                             const CorpusOptions& options);
 
 }  // namespace plait

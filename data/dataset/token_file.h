@@ -1,11 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "core/error.h"
 #include "core/file.h"
 #include "data/tokenizer/tokenizer.h"
 
@@ -23,32 +28,67 @@ struct TokenLayout {
   std::uint64_t digest = 0;  // a hash of all ids, if the file has one
 };
 
-// An array of token ids, in a file of any format or in memory.
+// A file no longer holds the tokens that it was opened with.
+class CorpusChanged : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// The files that were opened last, so that a corpus of any number holds few descriptors. Threads
+// may share one.
+class OpenFiles {
+ public:
+  struct Entry {
+    InputFile file;
+    FileStamp stamp = file.stamp();  // when it was opened
+  };
+
+  // Calls `check` on a file that it has to open.
+  std::shared_ptr<const Entry> get(const std::filesystem::path& path,
+                                   const std::function<void(const Entry&)>& check);
+
+ private:
+  std::mutex mutex_;
+  std::deque<std::shared_ptr<const Entry>> entries_;
+};
+
+// An array of token ids, in a file of any format or in memory. It holds no descriptor.
 class TokenFile {
  public:
-  // `name` is the file that the user knows, and `file` may be its tokenized copy.
-  TokenFile(std::string name, InputFile file, TokenLayout layout);
+  // A tokenized copy is known by its header, since another process may write the same one again.
+  struct Copy {
+    std::filesystem::path path;
+    std::string header;
+  };
+
+  // `source` is the user's file, and `stamp` is from before anything was read of it.
+  TokenFile(const std::filesystem::path& source, FileStamp stamp, TokenLayout layout,
+            std::optional<Copy> copy = {});
   TokenFile(std::string name, std::vector<TokenId> ids);
 
   const std::string& name() const { return name_; }
   const TokenLayout& layout() const { return layout_; }
 
-  // As TokenStream::read.
-  void read(Index offset, std::span<TokenId> ids, std::span<float> weights, Index vocabulary) const;
+  // As TokenStream's.
+  void read(Index offset, std::span<TokenId> ids, std::span<float> weights, Index vocabulary,
+            OpenFiles& open_files) const;
+  std::optional<std::string> find_change() const;
 
  private:
   template <class Stored>
-  void read_as(Index offset, std::span<TokenId> ids, std::span<float> weights,
-               Index vocabulary) const;
+  void read_as(Index offset, std::span<TokenId> ids, std::span<float> weights, Index vocabulary,
+               OpenFiles& open_files) const;
+  void read_bytes(Index offset, std::span<std::byte> bytes, OpenFiles& open_files) const;
 
   std::string name_;
-  std::optional<InputFile> file_;
+  std::optional<FileStamp> stamp_;  // none for ids in memory
+  std::optional<Copy> copy_;
   std::vector<TokenId> in_memory_;
   TokenLayout layout_;
 };
 
-// Appends ids that are `width` bytes wide, 2 or 4.
-void append_ids(OutputFile& file, std::span<const TokenId> ids, int width);
+// The bytes of ids that are `width` bytes wide, 2 or 4.
+std::string pack_ids(std::span<const TokenId> ids, int width);
 
 // The width that the ids of a vocabulary need.
 constexpr int id_width(Index vocabulary) { return vocabulary <= 65536 ? 2 : 4; }

@@ -1,6 +1,7 @@
 #include "data/dataset/token_stream.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/error.h"
 #include "data/dataset/token_file.h"
@@ -11,18 +12,23 @@ namespace plait {
 struct TokenStream::Files {
   std::vector<TokenFile> list;
   std::vector<Index> starts;  // of each file in the stream, and then the stream's end
-  Index vocabulary;
+  Index vocabulary = 0;
   bool has_prompts = false;
+  mutable OpenFiles open;
+  mutable std::atomic<std::size_t> turns = 0;  // of find_change
 };
 
 TokenStream::TokenStream(std::vector<TokenFile> files, Index vocabulary) {
-  Files all{.list = std::move(files), .starts = {0}, .vocabulary = vocabulary};
-  for (const TokenFile& file : all.list) {
-    all.starts.push_back(all.starts.back() + file.layout().count);
-    all.has_prompts |= file.layout().has_prompts;
+  const auto all = std::make_shared<Files>();
+  all->list = std::move(files);
+  all->starts = {0};
+  all->vocabulary = vocabulary;
+  for (const TokenFile& file : all->list) {
+    all->starts.push_back(all->starts.back() + file.layout().count);
+    all->has_prompts |= file.layout().has_prompts;
   }
-  range_ = {0, all.starts.back()};
-  files_ = std::make_shared<const Files>(std::move(all));
+  range_ = {0, all->starts.back()};
+  files_ = all;
 }
 
 std::string TokenStream::name() const {
@@ -49,11 +55,20 @@ void TokenStream::read(Index offset, std::span<TokenId> ids, std::span<float> we
     const Index file = std::ranges::upper_bound(starts, offset) - starts.begin() - 1;
     const Index count = std::min(std::ssize(ids), starts[file + 1] - offset);
     files_->list[file].read(offset - starts[file], ids.first(count),
-                            weights.first(weights.empty() ? 0 : count), files_->vocabulary);
+                            weights.first(weights.empty() ? 0 : count), files_->vocabulary,
+                            files_->open);
     offset += count;
     ids = ids.subspan(count);
     if (!weights.empty()) weights = weights.subspan(count);
   }
+}
+
+std::optional<std::string> TokenStream::find_change(Index max_files) const {
+  const std::vector<TokenFile>& list = files_->list;
+  for (Index i = 0; i < std::min(max_files, std::ssize(list)); ++i) {
+    if (auto change = list[files_->turns++ % list.size()].find_change()) return change;
+  }
+  return std::nullopt;
 }
 
 std::uint64_t TokenStream::fingerprint() const {

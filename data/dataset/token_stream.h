@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,8 +30,13 @@ class TokenStream {
   TokenStream slice(Range range) const;
 
   // Reads the ids from `offset` on. Unless `weights` is empty it gets, for each id, 1 if
-  // predicting that token counts in the loss, and else 0.
+  // predicting that token counts in the loss, and else 0. It never gives other tokens than the
+  // files had when they were opened: it throws CorpusChanged instead.
   void read(Index offset, std::span<TokenId> ids, std::span<float> weights = {}) const;
+
+  // What to tell the user, if a file has changed since it was opened. It costs one `stat` a file.
+  // Calls with fewer `max_files` than there are take the files in turn.
+  std::optional<std::string> find_change(Index max_files = std::numeric_limits<Index>::max()) const;
 
   // A hash of the tokens that does not depend on where the files are. It covers every token of
   // tokenized text and of a short stream, and the size and spread-out parts of a long token file.

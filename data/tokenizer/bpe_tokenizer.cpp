@@ -65,11 +65,13 @@ std::optional<char> fallback_byte(std::string_view token) {
 }
 
 // How a piece of text begins, which decides whether it gets a space in front.
-enum class Start { of_text, of_piece, at_cut };
+enum class Start { of_text, of_piece, at_cut, after_prompt };
 
 struct Piece {
   std::string_view text;
   Start start;
+
+  bool continues() const { return start == Start::at_cut || start == Start::after_prompt; }
 
   Piece part(Range range) const {
     return {text.substr(range.begin, range.size()), range.begin == 0 ? start : Start::of_piece};
@@ -91,8 +93,9 @@ class BpeTokenizer final : public Tokenizer {
         normalized_tokens_(added_tokens(spec, /*normalized=*/true)),
         unmarked_tokens_(unmarked_added_tokens(spec)) {
     for (const SplitStep& step : steps_) {
-      patterns_.push_back(step.pattern.empty() ? std::nullopt
-                                               : std::optional(Pattern(step.pattern)));
+      patterns_.push_back(step.pattern.empty()
+                              ? std::nullopt
+                              : std::optional(Pattern(step.pattern, traits().rules)));
       // Only the first step can tell a cut from the start of a piece.
       cuts_need_space_ |= step.prefix == Prefix::always && &step != steps_.data();
       drops_first_space_ |= step.prefix != Prefix::never && step.marks_spaces;
@@ -100,14 +103,12 @@ class BpeTokenizer final : public Tokenizer {
     spell_tokens(spec);
   }
 
+  void encode_continuation(std::string_view text, std::vector<TokenId>& ids) const override {
+    encode_piece({text, Start::after_prompt}, ids);
+  }
+
   void encode_part(std::string_view part, bool is_first, std::vector<TokenId>& ids) const override {
-    Bpe::Scratch scratch;
-    const Piece whole = {part, is_first ? Start::of_text : Start::at_cut};
-    around_added_tokens(raw_tokens_, whole, ids, [&](Piece raw) {
-      const std::string text = normalized(raw);
-      around_added_tokens(normalized_tokens_, {text, raw.start}, ids,
-                          [&](Piece piece) { run_steps(0, piece, scratch, ids); });
-    });
+    encode_piece({part, is_first ? Start::of_text : Start::at_cut}, ids);
   }
 
   std::size_t last_cut(std::string_view window) const override {
@@ -128,10 +129,20 @@ class BpeTokenizer final : public Tokenizer {
   }
 
  private:
+  void encode_piece(Piece whole, std::vector<TokenId>& ids) const {
+    Bpe::Scratch scratch;
+    around_added_tokens(raw_tokens_, whole, ids, [&](Piece raw) {
+      const std::string text = normalized(raw);
+      around_added_tokens(normalized_tokens_, {text, raw.start}, ids,
+                          [&](Piece piece) { run_steps(0, piece, scratch, ids); });
+    });
+  }
+
   std::vector<AddedToken> added_tokens(const TokenizerSpec& spec, bool normalized) const {
     std::vector<AddedToken> tokens;
     for (AddedToken token : spec.added_tokens) {
       if (token.is_normalized != normalized) continue;
+      if (token.is_special && spec.splits_special_tokens) continue;
       if (normalized) token.text = this->normalized({token.text, Start::of_piece});
       tokens.push_back(std::move(token));
     }
@@ -162,7 +173,7 @@ class BpeTokenizer final : public Tokenizer {
   std::string normalized(Piece piece) const {
     std::string text =
         normalizer_marks_spaces_ ? replaced(piece.text, " ", space_mark) : std::string(piece.text);
-    if (prepends_mark_ && piece.start != Start::at_cut && !text.empty()) text.insert(0, space_mark);
+    if (prepends_mark_ && !piece.continues() && !text.empty()) text.insert(0, space_mark);
     return text;
   }
 
@@ -190,7 +201,7 @@ class BpeTokenizer final : public Tokenizer {
     const SplitStep& step = steps_[index];
     const bool wants_prefix =
         step.prefix == Prefix::always
-            ? piece.start != Start::at_cut || index > 0
+            ? !piece.continues() || (piece.start == Start::at_cut && index > 0)
             : step.prefix == Prefix::at_text_start && piece.start == Start::of_text;
     std::string rewritten;
     if (step.marks_spaces || wants_prefix) {

@@ -1,7 +1,7 @@
 #include "data/tokenizer/load.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "core/error.h"
 #include "core/file.h"
@@ -9,6 +9,7 @@
 #include "data/hub/hub.h"
 #include "data/json.h"
 #include "data/tokenizer/spec.h"
+#include "data/tokenizer/tokenizer_class.h"
 #include "data/tokenizer/utf8.h"
 #include "data/words.h"
 
@@ -58,9 +59,35 @@ void for_each_stage(const Json& stage, const char* list_key, const Read& read) {
   for (const Json& inner : member(stage, list_key)) for_each_stage(inner, list_key, read);
 }
 
+// Gives a key of the folder's configs.
+using Named = std::function<const Json&(const char* key)>;
+
+// In the order in which Transformers adds them.
+Json special_tokens(const Named& named) {
+  Json tokens = Json::array();
+  for (const char* key : {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token",
+                          "cls_token", "mask_token"}) {
+    tokens.push_back(named(key));
+  }
+  const Json& extra = named("extra_special_tokens");
+  for (const Json& token : extra.empty() ? named("additional_special_tokens") : extra) {
+    tokens.push_back(token);
+  }
+  return tokens;
+}
+
+// added_tokens.json has only their texts.
+Json older_added_token(const std::string& content, const Named& named) {
+  const Json special = special_tokens(named);
+  const auto is_it = [&](const Json& token) { return token_text(token) == content; };
+  return {{"content", content}, {"special", std::any_of(special.begin(), special.end(), is_it)}};
+}
+
 // Reads a folder's files into a spec. Faults are thrown without a place: file() gives it.
 class SpecReader {
  public:
+  explicit SpecReader(TokenRules rules) { spec_.traits.rules = rules; }
+
   const fs::path& file() const { return file_; }
 
   // Without `whole`, the path of a tokenizer.json, it reads vocab.json and merges.txt.
@@ -73,7 +100,10 @@ class SpecReader {
       read_pre_tokenizer("ByteLevel", {{"add_prefix_space", false}});
     }
     const fs::path main_file = file_;
-    read_configs(folder, !whole);
+    // A tokenizer.json of another name is not the one that the folder's configs describe.
+    const bool obeys_configs = spec_.traits.rules != TokenRules::version_0_1 &&
+                               (!whole || whole->filename() == tokenizer_file_names.front());
+    read_configs(folder, !whole, obeys_configs);
     file_ = main_file;
     spec_.traits.fingerprint = hash_.value();
     return std::move(spec_);
@@ -175,22 +205,26 @@ class SpecReader {
     }
   }
 
-  // A token that is already there keeps its options.
-  void add_token(const Json& token, const Json& id) {
+  // A token that is already there keeps its id, and its options unless these overrule them.
+  void add_token(const Json& token, const Json& id, bool overrules = false) {
     const std::string content = token_text(token);
-    if (content.empty() || !added_.insert(content).second) return;
-    added_bytes_ += std::ssize(content);
+    if (content.empty()) return;
+    const auto [entry, is_new] = added_.try_emplace(content, spec_.added_tokens.size());
+    if (!is_new && !overrules) return;
+    if (is_new) {
+      added_bytes_ += std::ssize(content);
+      spec_.added_tokens.push_back({.text = content, .id = read_id(id, content)});
+    }
     if (std::ssize(content) > max_added_token_bytes || added_bytes_ > max_total_added_token_bytes) {
       refuse("added tokens pass the limit of {} bytes each, or {} in all.", max_added_token_bytes,
              max_total_added_token_bytes);
     }
-    spec_.added_tokens.push_back(
-        {.text = content,
-         .id = read_id(id, content),
-         .takes_space_before = flag(token, "lstrip"),
-         .takes_space_after = flag(token, "rstrip"),
-         .is_whole_word = flag(token, "single_word"),
-         .is_normalized = flag(token, "normalized", !flag(token, "special", token.is_string()))});
+    AddedToken& added = spec_.added_tokens[entry->second];
+    added.takes_space_before = flag(token, "lstrip");
+    added.takes_space_after = flag(token, "rstrip");
+    added.is_whole_word = flag(token, "single_word");
+    added.is_special = flag(token, "special", token.is_string());
+    added.is_normalized = flag(token, "normalized", !added.is_special);
   }
 
   void read_normalizer(const std::string& type, const Json& stage) {
@@ -277,19 +311,28 @@ class SpecReader {
     return std::nullopt;
   }
 
-  // Only with vocab.json do the configs also say which tokens are special, and what goes in front.
-  void read_configs(const fs::path& folder, bool is_vocab_json) {
+  // Unless it obeys them as Transformers 5 does, the configs add little to a tokenizer.json.
+  void read_configs(const fs::path& folder, bool is_vocab_json, bool obeys) {
     const Json config = load_optional(folder / "tokenizer_config.json");
-    for (const auto& [id, token] : member(config, "added_tokens_decoder").items()) {
-      add_token(token, Json::parse(id, nullptr, /*allow_exceptions=*/false));
+    const Json& listed = member(config, "added_tokens_decoder");
+    for (const auto& [id, token] : listed.items()) {
+      add_token(token, Json::parse(id, nullptr, /*allow_exceptions=*/false), /*overrules=*/obeys);
     }
-    const Json special = load_optional(folder / "special_tokens_map.json");
-    const auto named = [&](const char* key) -> const Json& {
-      return member(member(config, key).is_null() ? special : config, key);
+    // The other two files are older, and count only where there is no such list.
+    const bool prefers_older = obeys && listed.is_null();
+    const Json older = load_optional(folder / "special_tokens_map.json");
+    const Named named = [&](const char* key) -> const Json& {
+      const Json& first = member(prefers_older ? older : config, key);
+      return first.is_null() ? member(prefers_older ? config : older, key) : first;
     };
-    if (is_vocab_json) {
+    if (is_vocab_json || prefers_older) {
       const Json added = load_optional(folder / "added_tokens.json");
-      for (const auto& [token, id] : added.items()) add_token(token, id);
+      for (const auto& [token, id] : added.items()) {
+        add_token(obeys ? older_added_token(token, named) : Json(token), id);
+      }
+    }
+    if (obeys) obey_config(folder, config, named);
+    if (is_vocab_json) {
       add_special_tokens(Json::array({named("bos_token"), named("eos_token"), named("unk_token"),
                                       named("pad_token"), "<|endoftext|>"}));
       add_special_tokens(named("additional_special_tokens"));
@@ -307,10 +350,34 @@ class SpecReader {
     if (!end) end = models_end_of_text(load_optional(folder / "config.json"));
   }
 
-  void add_special_tokens(const Json& tokens) {
-    for (const Json& token : tokens) {
+  void obey_config(const fs::path& folder, const Json& config, const Named& named) {
+    file_.clear();
+    const std::string name = tokenizer_class_in(folder);
+    hash_.add_array(name);
+    file_ = folder / "tokenizer_config.json";
+    ClassOptions options{.legacy = flag(config, "legacy")};
+    if (!member(config, "add_prefix_space").is_null()) {
+      options.add_prefix_space = flag(config, "add_prefix_space");
+    }
+    apply_tokenizer_class(name, options, spec_);
+    spec_.splits_special_tokens = flag(config, "split_special_tokens");
+
+    add_special_tokens(special_tokens(named), /*adds_unknown=*/true);
+    if (name.ends_with("LlamaTokenizer")) add_special_tokens({"<s>", "</s>", "<unk>"});
+    if (name == "CodeLlamaTokenizer") spec_.traits.start_token = id_of("<s>");
+    for (const auto& [key, token] : config.items()) {
+      if (key.ends_with("_token") && token.is_string()) add_special_tokens(token);
+    }
+  }
+
+  // One that the vocabulary lacks is left out, or gets the next id.
+  void add_special_tokens(const Json& tokens, bool adds_unknown = false) {
+    for (Json token : tokens) {
       if (added_.contains(token_text(token))) continue;
-      if (const auto id = id_of(token_text(token))) add_token(token, static_cast<unsigned>(*id));
+      const std::optional<TokenId> id = id_of(token_text(token));
+      if (!id && !adds_unknown) continue;
+      if (token.is_object() && adds_unknown) token["special"] = true;
+      add_token(token, static_cast<unsigned>(id.value_or(spec_.traits.vocabulary_size)));
     }
   }
 
@@ -327,7 +394,7 @@ class SpecReader {
   fs::path file_;
   TokenizerSpec spec_;
   Hasher hash_;
-  std::set<std::string> added_;
+  std::map<std::string, std::size_t> added_;  // their places in the spec
   Index added_bytes_ = 0;
 };
 
@@ -339,9 +406,9 @@ bool has_tokenizer(const fs::path& folder) {
   return has("tokenizer.json") || (has("vocab.json") && has("merges.txt"));
 }
 
-std::shared_ptr<const Tokenizer> load_tokenizer(const std::string& source,
-                                                const Progress& progress) {
-  if (lower_case(source) == "bytes") return byte_tokenizer();
+std::shared_ptr<const Tokenizer> load_tokenizer(const std::string& source, const Progress& progress,
+                                                TokenRules rules) {
+  if (lower_case(source) == "bytes") return byte_tokenizer(rules);
   std::error_code ignored;
   const bool is_file = fs::is_regular_file(source, ignored);
   const fs::path folder = is_file ? fs::path(source).parent_path()
@@ -355,7 +422,7 @@ std::shared_ptr<const Tokenizer> load_tokenizer(const std::string& source,
   }
   std::optional<fs::path> whole = is_file ? fs::path(source) : folder / "tokenizer.json";
   if (!fs::exists(*whole, ignored)) whole.reset();
-  SpecReader reader;
+  SpecReader reader(rules);
   try {
     return make_tokenizer(reader.read(folder, whole));
   } catch (const InputError& error) {

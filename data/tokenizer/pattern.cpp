@@ -7,34 +7,11 @@
 #include <pcre2.h>
 
 #include "core/error.h"
+#include "data/tokenizer/oniguruma.h"
 #include "data/tokenizer/utf8.h"
 
 namespace plait {
 namespace {
-
-// Tokenizers mean Unicode's white space by \s. PCRE2's also has U+180E, which no longer is.
-std::string with_unicode_spaces(std::string_view expression) {
-  const std::string spaces = R"(\t-\r\x{85}\p{Z})";
-  std::string out;
-  bool in_class = false;
-  while (!expression.empty()) {
-    const std::string_view next = expression.substr(0, expression[0] == '\\' ? 2 : 1);
-    expression.remove_prefix(next.size());
-    // Their engine reads these as a union and an intersection of classes, and PCRE2 as letters.
-    if (in_class && (next == "[" || (next == "&" && expression.starts_with('&')))) {
-      refuse("a Split pattern with a class inside a class is not supported.");
-    }
-    if (next == "[" || next == "]") in_class = next == "[";
-    if (next == "\\s") {
-      out += in_class ? spaces : "[" + spaces + "]";
-    } else if (next == "\\S" && !in_class) {
-      out += "[^" + spaces + "]";
-    } else {
-      out += next;
-    }
-  }
-  return out;
-}
 
 std::string describe(int error) {
   std::array<PCRE2_UCHAR, 256> words{};
@@ -42,15 +19,24 @@ std::string describe(int error) {
   return reinterpret_cast<const char*>(words.data());
 }
 
+pcre2_code* compile(std::string_view expression, int& error) {
+  PCRE2_SIZE error_offset = 0;
+  return pcre2_compile(reinterpret_cast<PCRE2_SPTR>(expression.data()), expression.size(),
+                       PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error,
+                       &error_offset, nullptr);
+}
+
 }  // namespace
 
-Pattern::Pattern(std::string_view expression) : code_(nullptr, pcre2_code_free) {
-  const std::string translated = with_unicode_spaces(expression);
+bool is_valid_pcre2(std::string_view expression) {
   int error = 0;
-  PCRE2_SIZE error_offset = 0;
-  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
-                            PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C,
-                            &error, &error_offset, nullptr));
+  return std::unique_ptr<pcre2_code, void (*)(pcre2_code*)>(compile(expression, error),
+                                                            pcre2_code_free) != nullptr;
+}
+
+Pattern::Pattern(std::string_view expression, TokenRules rules) : code_(nullptr, pcre2_code_free) {
+  int error = 0;
+  code_.reset(compile(oniguruma_to_pcre2(expression, rules), error));
   if (!code_) refuse("the pattern `{:.200}` is not supported: {}.", expression, describe(error));
   is_compiled_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
 }

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/range.h"
+#include "data/tokenizer/tokenizer.h"
 
 struct pcre2_real_code_8;
 struct pcre2_real_match_data_8;
@@ -29,7 +30,7 @@ class Pattern {
     std::unique_ptr<pcre2_real_match_data_8, void (*)(pcre2_real_match_data_8*)> data_;
   };
 
-  explicit Pattern(std::string_view expression);
+  explicit Pattern(std::string_view expression, TokenRules rules = TokenRules::current);
 
   bool occurs_in(std::string_view text) const { return Matches(*this, text).next().has_value(); }
 
@@ -37,5 +38,7 @@ class Pattern {
   std::unique_ptr<pcre2_real_code_8, void (*)(pcre2_real_code_8*)> code_;
   bool is_compiled_ = false;
 };
+
+bool is_valid_pcre2(std::string_view expression);
 
 }  // namespace plait

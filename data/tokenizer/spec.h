@@ -36,6 +36,7 @@ struct AddedToken {
   bool takes_space_after = false;
   bool is_whole_word = false;
   bool is_normalized = false;  // found after the others, in the normalized text
+  bool is_special = false;
 };
 
 // What happens to each piece of the text, in the members' order.
@@ -60,6 +61,7 @@ struct BpeSpec {
 
 struct TokenizerSpec {
   std::vector<AddedToken> added_tokens;
+  bool splits_special_tokens = false;  // in a text, they are ordinary characters
   bool normalizer_prepends_mark = false;
   bool normalizer_marks_spaces = false;
   std::vector<SplitStep> steps;

@@ -13,13 +13,18 @@ constexpr std::string_view replacement_character = "\xef\xbf\xbd";
 
 class ByteTokenizer final : public Tokenizer {
  public:
-  ByteTokenizer() : Tokenizer({.vocabulary_size = 256, .end_of_text = 0, .is_bytes = true}) {
+  explicit ByteTokenizer(TokenRules rules)
+      : Tokenizer({.vocabulary_size = 256, .end_of_text = 0, .is_bytes = true, .rules = rules}) {
     std::iota(bytes_.begin(), bytes_.end(), 0);
+  }
+
+  void encode_continuation(std::string_view text, std::vector<TokenId>& ids) const override {
+    for (const char byte : text) ids.push_back(static_cast<unsigned char>(byte));
   }
 
   void encode_part(std::string_view part, bool /*is_first*/,
                    std::vector<TokenId>& ids) const override {
-    for (const char byte : part) ids.push_back(static_cast<unsigned char>(byte));
+    encode_continuation(part, ids);
   }
 
   std::size_t last_cut(std::string_view window) const override { return window.size(); }
@@ -46,7 +51,8 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text) const {
 
 std::vector<TokenId> Tokenizer::encode_prompt(std::string_view text) const {
   std::vector<TokenId> ids = encode(text);
-  if (traits_.start_token) ids.insert(ids.begin(), *traits_.start_token);
+  const std::optional<TokenId> start = traits_.start_token;
+  if (start && (ids.empty() || ids.front() != start)) ids.insert(ids.begin(), *start);
   return ids;
 }
 
@@ -76,6 +82,8 @@ std::string StreamDecoder::finish() {
   return std::string(std::exchange(pending_, {}).empty() ? "" : replacement_character);
 }
 
-std::shared_ptr<const Tokenizer> byte_tokenizer() { return std::make_shared<ByteTokenizer>(); }
+std::shared_ptr<const Tokenizer> byte_tokenizer(TokenRules rules) {
+  return std::make_shared<ByteTokenizer>(rules);
+}
 
 }  // namespace plait

@@ -15,6 +15,10 @@ namespace plait {
 
 using TokenId = std::int32_t;
 
+// How files become ids. A run keeps the rules that it began with, so that a correction to them does
+// not move its place in the data. Checkpoints store the number.
+enum class TokenRules { version_0_1 = 1, current = 2 };
+
 // Turns text into token ids and back. Threads may share one.
 class Tokenizer {
  public:
@@ -25,6 +29,7 @@ class Tokenizer {
     std::optional<TokenId> end_of_text;
     bool is_bytes = false;          // each byte is its own id
     std::uint64_t fingerprint = 0;  // changes with anything that could change an id
+    TokenRules rules = TokenRules::current;
   };
 
   virtual ~Tokenizer() = default;
@@ -33,11 +38,13 @@ class Tokenizer {
 
   // The ids of a text, without a start token. Only `bytes` accepts text that is not UTF-8.
   std::vector<TokenId> encode(std::string_view text) const;
-  // The same, after the start token if this tokenizer adds one.
+  // The same, after the start token if this tokenizer adds one and the text does not begin with it.
   std::vector<TokenId> encode_prompt(std::string_view text) const;
   // The text of `ids`, special tokens included, as UTF-8 with U+FFFD for what cannot be decoded.
   std::string decode(std::span<const TokenId> ids) const;
 
+  // Appends the ids of a text that goes on from another, and so gets no space in front.
+  virtual void encode_continuation(std::string_view text, std::vector<TokenId>& ids) const = 0;
   // Appends the ids of one part of a text that was cut at places that `last_cut` gave.
   virtual void encode_part(std::string_view part, bool is_first,
                            std::vector<TokenId>& ids) const = 0;
@@ -74,6 +81,6 @@ class StreamDecoder {
 };
 
 // 256 ids, one for each byte. Id 0 is end-of-text.
-std::shared_ptr<const Tokenizer> byte_tokenizer();
+std::shared_ptr<const Tokenizer> byte_tokenizer(TokenRules rules = TokenRules::current);
 
 }  // namespace plait

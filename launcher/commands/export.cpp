@@ -7,6 +7,7 @@
 #include "launcher/commands/all_commands.h"
 #include "launcher/config/config.h"
 #include "launcher/model/side_files.h"
+#include "launcher/model/text_ends.h"
 #include "launcher/registry.h"
 
 namespace plait {
@@ -42,6 +43,7 @@ int run(const Options& options, const std::vector<Family>& families) {
   const Pretrained source = find_pretrained(options.source, config.model.qkv_groups, families,
                                             HubFiles::model, progress_printer());
   ModelDescription model = source.model;
+  model.tokens = tokens_to_export(source);
   const Family& family = find_family(families, model.config.type);
   check_qkv_groups(config.model.qkv_groups, family, config.name("model.qkv_groups"));
   const StoredWeights weights =

@@ -70,6 +70,7 @@ std::vector<TokenIds> prompts_of(const Options& options, const Model& model) {
     // An empty prompt stands for the start of a document.
     if (ids.empty() && model.tokens.start) ids = {*model.tokens.start};
     if (ids.empty() && !model.stop_tokens.empty()) ids = {model.stop_tokens.front()};
+    if (ids.empty() && model.document_end) ids = {*model.document_end};
     if (ids.empty()) refuse("--prompt is empty, and the model has no start token. Give some text.");
   }
   for (std::size_t number = 0; number < prompts.size(); ++number) {

@@ -7,6 +7,7 @@
 #include "data/dataset/encode_file.h"
 #include "data/dataset/text_reader.h"
 #include "data/tokenizer/load.h"
+#include "data/words.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
 
@@ -21,23 +22,29 @@ struct Options {
   std::vector<fs::path> files;
   fs::path tokenizer;
   fs::path out;
+  std::string field = RecordOptions().field;
+  std::optional<Index> end_of_text;
   Index threads = 0;
 };
 
 // Faults that can be seen now are not left until hours of work are done.
-Index check_inputs(const std::vector<fs::path>& files) {
+Index check_inputs(const Options& options) {
+  const Notify print = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
   Index bytes = 0;
-  for (const fs::path& name : files) {
-    if (data_format(name) == DataFormat::tokens) {
-      refuse("{}: is a token file by its name. Give text or JSON Lines.", name.string());
+  for (const fs::path& name : options.files) {
+    const DataFormat format =
+        inspect_format(name, {.field = options.field}, TokenRules::current, print);
+    if (format == DataFormat::tokens) {
+      refuse("{}: is a token file by its name. Give text or records.", name.string());
     }
-    bytes += TextReader(name).file().size();
+    bytes +=
+        format == DataFormat::parquet ? InputFile(name).size() : TextReader(name).file().size();
   }
   return bytes;
 }
 
 void prepare_output(const fs::path& out) {
-  if (data_format(out) != DataFormat::tokens) {
+  if (lower_case(out.extension().string()) != ".bin") {
     refuse("--out is {}, but must name a file that ends in .bin.", out.string());
   }
   if (const fs::path index = fs::path(out).replace_extension(".idx"); fs::exists(index)) {
@@ -52,21 +59,28 @@ void prepare_output(const fs::path& out) {
 
 int run(const Options& options) {
   const int threads = in_range<Index>("--threads", options.threads, 0, max_threads);
-  const Index bytes = check_inputs(options.files);
+  const Index bytes = check_inputs(options);
   prepare_output(options.out);
   const Progress print = progress_printer();
   const auto tokenizer = load_tokenizer(options.tokenizer, print);
+  const Index vocabulary = tokenizer->traits().vocabulary_size;
+  RecordOptions records{.field = options.field};
+  if (options.end_of_text) {
+    records.end_of_text = in_range<Index>("--end-of-text", *options.end_of_text, 0, vocabulary - 1);
+  }
 
   const double start = seconds_now();
-  BinWriter writer(options.out, tokenizer->traits().vocabulary_size);
+  BinWriter writer(options.out, vocabulary);
   Index bytes_before = 0;
   const auto report = [&](std::string_view /*task*/, Index done, Index total) {
     print("Tokenizing", bytes_before + done, bytes);
     if (done == total) bytes_before += total;
   };
   for (const fs::path& name : options.files) {
-    encode_file(name, *tokenizer, {.threads = threads, .allow_prompts = false, .progress = report},
-                [&](std::span<const TokenId> ids) { writer.append(ids); });
+    encode_file(
+        name, *tokenizer,
+        {.threads = threads, .allow_prompts = false, .progress = report, .records = records},
+        [&](std::span<const TokenId> ids) { writer.append(ids); });
   }
   if (writer.count() == 0) refuse("{}: is empty. Give some text.", options.files.front().string());
   const std::vector<fs::path> written = writer.commit();
@@ -83,11 +97,14 @@ Command tokenize_command() {
   constexpr auto required = Flag::Need::required;
   return {
       .name = "tokenize",
-      .summary = "Turn text or JSON Lines into a token file",
+      .summary = "Turn text or records into a token file",
       .example = "plait tokenize books.txt --tokenizer openai-community/gpt2 --out books.bin",
-      .flags = {{"FILE", &options->files, "Text or JSON Lines, joined in this order", required},
+      .flags = {{"FILE", &options->files, "Text or records, joined in this order", required},
                 {"--tokenizer", &options->tokenizer, "A folder, a hub name or `bytes`", required},
                 {"--out", &options->out, "The .bin file to write, in llm.c's format", required},
+                {"--field", &options->field, "The key or column that holds a record's text"},
+                {"--end-of-text", &options->end_of_text,
+                 "The id that ends a record. Default: the tokenizer's"},
                 {"--threads", &options->threads, "How many cores to use; 0 for all"}},
       .run = [options](const Context& /*context*/) { return run(*options); }};
 }

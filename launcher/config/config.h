@@ -21,6 +21,7 @@ namespace plait {
 
 struct DataConfig {
   DataSources sources;
+  RecordOptions records;
   std::optional<std::string> tokenizer;
   int seq_len = 128;
   bool shuffle = true;

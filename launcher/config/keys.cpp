@@ -62,6 +62,13 @@ struct Name {
   static std::string write(const std::string& value) { return yaml_string(value); }
 };
 
+// A name from the user's own files, taken as it is.
+struct Word : Name {
+  static std::string read(const Yaml& value, std::string_view subject) {
+    return read_word(value, subject);
+  }
+};
+
 struct Path {
   static std::string read(const Yaml& value, std::string_view subject) {
     return expand_home(read_word(value, subject));
@@ -208,6 +215,8 @@ std::vector<Key> keys_of(Config& config) {
       key("data.train", config.data.sources.train, Paths()),
       validation_key("data.validation", config.data.sources),
       key("data.tokenizer", config.data.tokenizer, TokenizerSource()),
+      key("data.field", config.data.records.field, Word()),
+      key("data.end_of_text", config.data.records.end_of_text, Integer{0, max_size - 1}),
       key("data.seq_len", config.data.seq_len, size),
       key("data.shuffle", config.data.shuffle, Bool()),
 

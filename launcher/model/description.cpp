@@ -151,8 +151,8 @@ void write_tokenizer_class(const std::vector<std::filesystem::path>& files, Json
   };
   const auto config = find("tokenizer_config.json");
   if (config != files.end() && read_json(*config).contains("tokenizer_class")) return;
-  if (find("tokenizer.json") != files.end()) json["tokenizer_class"] = "PreTrainedTokenizerFast";
   if (find("merges.txt") != files.end()) json["tokenizer_class"] = "GPT2Tokenizer";
+  if (find("tokenizer.json") != files.end()) json["tokenizer_class"] = "PreTrainedTokenizerFast";
 }
 
 const Family& hugging_face_family(const std::vector<Family>& families, const std::string& type,
@@ -169,6 +169,8 @@ const Family& hugging_face_family(const std::vector<Family>& families, const std
 std::string checkpoint_json(const ModelDescription& model) {
   Json json = fields_of(model.config);
   write_tokens(model.tokens, json);
+  json["trained_eos_token_id"] = model.tokens.trained_ends;
+  json["token_rules"] = model.tokens.rules;
   return json.dump();
 }
 
@@ -180,7 +182,16 @@ ModelDescription parse_checkpoint_json(const std::string& text, const std::strin
   for_each_field(config, [&](const char* name, auto& field) { read(root[name], field); });
   const Family& family = find_family(families, config.type, root["type"].place());
   const KeyNamer name_key = [&](std::string_view key) { return root[std::string(key)].place(); };
-  return {complete(config, family, name_key), read_tokens(root)};
+  SpecialTokens tokens = read_tokens(root);
+  tokens.trained_ends = token_ids(root["trained_eos_token_id"]);
+  tokens.rules = checkpoint_token_rules(text, source);
+  return {complete(config, family, name_key), tokens};
+}
+
+TokenRules checkpoint_token_rules(const std::string& text, const std::string& source) {
+  const Json json = parse_json(text, source);
+  const JsonField rules = JsonField(json, source, "model")["token_rules"];
+  return rules ? TokenRules(rules.count(Index(TokenRules::current))) : TokenRules::version_0_1;
 }
 
 ModelDescription parse_hugging_face_config(const std::string& text, const std::string& source,
@@ -242,9 +253,9 @@ std::string hugging_face_config(const ModelDescription& model, DType type,
   return text;
 }
 
-std::vector<TokenId> generation_stop_tokens(const std::filesystem::path& folder) {
+std::optional<std::vector<TokenId>> generation_stop_tokens(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / generation_config_name;
-  if (!exists(path)) return {};
+  if (!exists(path)) return std::nullopt;
   const Json json = read_json(path);
   return token_ids(JsonField(json, path.string())["eos_token_id"]);
 }

@@ -17,6 +17,8 @@ struct SpecialTokens {
   std::optional<TokenId> start;
   std::optional<TokenId> padding;
   std::vector<TokenId> end_of_text;
+  std::vector<TokenId> trained_ends;       // What ended the texts that Plait trained it on.
+  TokenRules rules = TokenRules::current;  // By which they became tokens.
 };
 
 struct ModelDescription {
@@ -30,6 +32,7 @@ std::string checkpoint_json(const ModelDescription& model);
 // Refusals start with `source`.
 ModelDescription parse_checkpoint_json(const std::string& text, const std::string& source,
                                        const std::vector<Family>& families);
+TokenRules checkpoint_token_rules(const std::string& text, const std::string& source);
 
 // Reads config.json as Transformers 4 and 5 write it. Refuses an option that Plait does not have.
 ModelDescription parse_hugging_face_config(const std::string& text, const std::string& source,
@@ -39,7 +42,7 @@ std::string hugging_face_config(const ModelDescription& model, DType type,
                                 const std::vector<std::filesystem::path>& side_files,
                                 const std::vector<Family>& families);
 
-// The ids that the folder's generation_config.json stops at, if it has one.
-std::vector<TokenId> generation_stop_tokens(const std::filesystem::path& folder);
+// The ids that the folder's generation_config.json stops at, if it has that file.
+std::optional<std::vector<TokenId>> generation_stop_tokens(const std::filesystem::path& folder);
 
 }  // namespace plait

@@ -4,6 +4,7 @@
 #include "core/file.h"
 #include "data/weights/safetensors.h"
 #include "launcher/model/side_files.h"
+#include "launcher/model/text_ends.h"
 
 namespace plait {
 namespace {
@@ -135,6 +136,7 @@ void export_model(const ModelDescription& model, const StoredWeights& weights,
   make_empty_folder(folder);
   write_shards(plan_shards(parameters, family, weights, shard_bytes), weights.read, folder);
   copy_side_files(side_files, folder);
+  add_stop_tokens(folder, model.tokens.trained_ends);
   // Last, because it is what makes the folder a model.
   write_file(folder / "config.json", config);
 }

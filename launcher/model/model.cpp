@@ -7,6 +7,8 @@
 #include "launcher/model/grown_vocabulary.h"
 #include "launcher/model/pretrained.h"
 #include "launcher/model/side_files.h"
+#include "launcher/model/text_ends.h"
+#include "launcher/model/token_rules.h"
 
 namespace plait {
 namespace {
@@ -90,7 +92,8 @@ Model load_model(const Config& config, const Registry& registry, const Progress&
   check_before_download(config, registry, progress);
   const auto pretrained = pretrained_of(config, registry, HubFiles::model, progress);
   const std::string source = tokenizer_source(config, pretrained);
-  const std::shared_ptr<const Tokenizer> tokenizer = load_tokenizer(source, progress);
+  const std::shared_ptr<const Tokenizer> tokenizer =
+      load_tokenizer(source, progress, token_rules(config));
   const Tokenizer::Traits& traits = tokenizer->traits();
 
   // A model that has no tokenizer of its own may well have fewer than 256 ids: it is given ids.
@@ -112,7 +115,6 @@ Model load_model(const Config& config, const Registry& registry, const Progress&
           pretrained->folder.string());
     }
     model.tokens = pretrained->model.tokens;
-    model.stop_tokens = generation_stop_tokens(pretrained->folder);
     if (const auto file = pretrained->folder / generation_config_name; exists(file)) {
       model.side_files.push_back(file);
     }
@@ -120,9 +122,9 @@ Model load_model(const Config& config, const Registry& registry, const Progress&
     model.weights = fresh_weights(config.train.seed);
     model.tokens.start = traits.start_token;
   }
-  std::vector<TokenId>& ends = model.tokens.end_of_text;
-  if (ends.empty() && model.stop_tokens.empty() && traits.end_of_text) ends = {*traits.end_of_text};
-  model.stop_tokens.insert(model.stop_tokens.end(), ends.begin(), ends.end());
+  settle_text_ends(config, pretrained, model);
+  model.tokens.rules = traits.rules;
+  model.notes += note_on_corrected_tokens(config);
   return model;
 }
 

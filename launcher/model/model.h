@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,8 +22,9 @@ struct Model {
   std::vector<Parameter> parameters;
   ParameterReader weights;  // Fresh from `train.seed`, or pretrained.
   std::shared_ptr<const Tokenizer> tokenizer;
-  SpecialTokens tokens;              // The pretrained model's, else the tokenizer's.
-  std::vector<TokenId> stop_tokens;  // Every id that ends a generated text.
+  SpecialTokens tokens;                 // The pretrained model's, else the tokenizer's.
+  std::vector<TokenId> stop_tokens;     // Every id that ends a generated text.
+  std::optional<TokenId> document_end;  // What `data.end_of_text` comes to.
   // The tokenizer's files and generation_config.json, which go wherever the weights go.
   std::vector<std::filesystem::path> side_files;
   std::string notes;  // Lines, each with its end, for one rank to print on standard error.

@@ -4,6 +4,7 @@
 
 #include "core/file.h"
 #include "data/tokenizer/load.h"
+#include "data/tokenizer/tokenizer_class.h"
 
 namespace plait {
 
@@ -14,6 +15,14 @@ std::vector<std::filesystem::path> side_files_in(const std::filesystem::path& fo
   return files;
 }
 
+std::string side_file_content(const std::filesystem::path& path) {
+  if (path.filename() == "tokenizer_config.json") {
+    return standalone_tokenizer_config(path.parent_path());
+  }
+  const InputFile file(path);
+  return file.read(0, file.size());
+}
+
 SideFiles read_side_files(const std::vector<std::filesystem::path>& files) {
   SideFiles contents;
   for (const std::filesystem::path& path : files) {
@@ -21,9 +30,8 @@ SideFiles read_side_files(const std::vector<std::filesystem::path>& files) {
     const std::string name = path.filename().string();
     const bool is_standard =
         name == generation_config_name || std::ranges::count(tokenizer_file_names, name) > 0;
-    const InputFile file(path);
     contents[is_standard ? name : std::string(tokenizer_file_names.front())] =
-        file.read(0, file.size());
+        side_file_content(path);
   }
   return contents;
 }

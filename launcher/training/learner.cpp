@@ -9,10 +9,12 @@ namespace {
 
 LocalBatch view_of(const Batch& batch) { return {batch.inputs, batch.targets, batch.weights}; }
 
-CorpusOptions corpus_options(const Model& model, World& world) {
+CorpusOptions corpus_options(const Config& config, const Model& model, World& world) {
   return {.tokenizer = model.tokenizer,
           .vocabulary = model.config.vocab,
-          .progress = progress_reporter(world)};
+          .progress = progress_reporter(world),
+          .records = {config.data.records.field, model.document_end},
+          .notify = [&world](const std::string& line) { tell_user(world, line); }};
 }
 
 // A mean over no tokens would be logged as a perfect loss.
@@ -28,7 +30,8 @@ Samples validation_samples(const TokenStream& tokens, const Config& config) {
 }  // namespace
 
 TrainingData open_training_data(const Config& config, const Model& model, World& world) {
-  Corpus corpus = open_train_and_validation(data_sources(config), corpus_options(model, world));
+  Corpus corpus =
+      open_train_and_validation(data_sources(config), corpus_options(config, model, world));
   std::optional<std::uint64_t> shuffle_seed;
   if (config.data.shuffle) shuffle_seed = config.train.seed;
   TrainingData data{
@@ -40,7 +43,7 @@ TrainingData open_training_data(const Config& config, const Model& model, World&
 
 Samples open_validation_data(const Config& config, const Model& model, World& world) {
   const DataSources sources = data_sources(config);
-  const CorpusOptions options = corpus_options(model, world);
+  const CorpusOptions options = corpus_options(config, model, world);
   return validation_samples(sources.validation.empty()
                                 ? *open_train_and_validation(sources, options).validation
                                 : open_corpus(sources.validation, options),

@@ -1,6 +1,6 @@
 #include <atomic>
-#include <fstream>
 #include <numeric>
+#include <random>
 #include <set>
 #include <thread>
 
@@ -9,8 +9,8 @@
 #include "data/dataset/encode_file.h"
 #include "data/dataset/samples.h"
 #include "data/make_once.h"
-#include "tests/support/errors.h"
-#include "tests/support/scratch_folder.h"
+#include "tests/data/dataset_fixture.h"
+#include "tests/support/program.h"
 
 namespace plait::testing {
 namespace {
@@ -21,13 +21,8 @@ using ::testing::AllOf;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::Gt;
+using ::testing::HasSubstr;
 using ::testing::Lt;
-using Ids = std::vector<TokenId>;
-
-template <class Number>
-std::string packed(const std::vector<Number>& numbers) {
-  return {reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(Number)};
-}
 
 std::string llmc_header(int magic, int version, int count) {
   return packed<std::int32_t>({magic, version, count}) + std::string(253 * 4, '\0');
@@ -39,35 +34,13 @@ std::string megatron_index(char type_code, Index width) {
          packed<std::int32_t>({2, 1}) + packed<Index>({0, 2 * width, 0, 2});
 }
 
-Ids ids_of(const TokenStream& stream) {
-  Ids ids(stream.size());
-  stream.read(0, ids);
-  return ids;
-}
-
-std::string text_of(const Ids& ids) { return {ids.begin(), ids.end()}; }
-
-class Dataset : public ::testing::Test {
+class Dataset : public DatasetFixture {
  protected:
-  TokenStream open(std::string_view name) { return open_corpus({folder / name}, options); }
-  TokenStream open(std::string_view name, std::string_view bytes) {
-    folder.write(name, bytes);
-    return open(name);
-  }
-  auto opening(const std::string& name, const std::string& bytes) {
-    return [=, this] { open(name, bytes); };
-  }
   TokenStream counting(int size) {
     std::vector<std::uint16_t> ids(size);
     std::iota(ids.begin(), ids.end(), 0);
     return open("counting.bin", packed(ids));
   }
-  void put(std::string_view name, Index offset, std::string_view bytes) {
-    std::fstream(folder / name, std::ios::in | std::ios::out).seekp(offset) << bytes;
-  }
-
-  ScratchFolder folder;
-  CorpusOptions options{.vocabulary = 100'000, .cache_folder = folder / "cache"};
 };
 
 TEST_F(Dataset, ReadsEachKindOfTokenFile) {
@@ -83,6 +56,33 @@ TEST_F(Dataset, ReadsEachKindOfTokenFile) {
   folder.write("d.bin", wide);
   for (const char* name : {"d.bin", "d.idx", "d", "d.*"}) {
     EXPECT_THAT(ids_of(open(name)), ElementsAre(7, 99999, 0));
+  }
+}
+
+TEST_F(Dataset, TheTokenFilesOfVersion01OpenWhole) {
+  const auto ids_in = [&](const std::string& name) {
+    return ids_of(open_corpus({source_path("tests/tokens/version-0.1/" + name)}, options));
+  };
+  EXPECT_EQ(text_of(ids_in("bytes.bin")), "Caf\xc3\xa9\0two\0"s);
+  EXPECT_THAT(ids_in("uint32.bin"), ElementsAre(1, 70000, 1));
+}
+
+TEST_F(Dataset, AHeaderlessFileOfWiderIdsIsNotTakenForUint16) {
+  std::mt19937 random(1);
+  options.vocabulary = 300'000;
+  for (const int vocabulary : {4, 65, 50'257, 262'144}) {
+    for (const int count : {21, 100'000}) {
+      Ids ids(count);
+      for (TokenId& id : ids) id = static_cast<TokenId>(random() % vocabulary);
+      notes.clear();
+      if (vocabulary <= 65'536) {
+        EXPECT_TRUE(ids_of(open("a.bin", packed<std::uint16_t>({ids.begin(), ids.end()}))) == ids);
+      }
+      EXPECT_TRUE(ids_of(open("b.bin", packed(ids))) == ids) << vocabulary;
+      EXPECT_TRUE(ids_of(open("c.bin", packed<Index>({ids.begin(), ids.end()}))) == ids);
+      EXPECT_THAT(notes, AllOf(HasSubstr("uint32"), HasSubstr("uint64")));
+      EXPECT_THAT(opening("b.bin", packed(ids) + "a\0"s), refuses("cut short", "uint32"));
+    }
   }
 }
 
@@ -175,7 +175,7 @@ TEST_F(Dataset, TextKeepsItsLineEndsButNotItsEncoding) {
 }
 
 TEST_F(Dataset, WhatIsNotTextIsNamed) {
-  EXPECT_THAT(opening("a.jsonl.gz", "\x1f\x8b\x08 and so on"), refuses("a.jsonl.gz", "gzip"));
+  EXPECT_THAT(opening("a.jsonl.xz", "\xfd\x37zXZ and so on"), refuses("a.jsonl.xz", "xz file"));
   EXPECT_THAT(opening("a.txt", "t\0e\0x\0t\0"s), refuses("UTF-16 without"));
   EXPECT_THAT(opening("a.txt", "\xff\xfet\0e"s), refuses("UTF-16LE", "byte 4"));
   EXPECT_THAT([&] { open("absent.txt"); }, refuses("absent.txt", "No such file"));
@@ -209,7 +209,6 @@ TEST_F(Dataset, ABadRecordIsGivenWithItsLine) {
   EXPECT_THAT(opening("a.jsonl", "\n{\"Text\": \"a\", \"text\": 5}"),
               refuses("a.jsonl:2:", R"("Text" (string), "text" (number))"));
   EXPECT_THAT(opening("a.jsonl", R"({"prompt": "a"})"), refuses("a.jsonl:1:", "\"completion\""));
-  EXPECT_THAT(opening("a.json", "[\n{\"text\": \"a\"}]"), refuses("a.json:1:", "array"));
   EXPECT_THAT(opening("a.jsonl", "\n\n{\"text\": \"caf\xe9\"}"), refuses("a.jsonl:3:", "0xE9"));
   fs::resize_file(folder.write("a.jsonl", "\n"), max_uncut_bytes * 100);
   EXPECT_THAT([&] { open("a.jsonl"); }, refuses("a.jsonl:2:", "64 MiB"));
@@ -221,18 +220,24 @@ TEST_F(Dataset, TheCacheIsUsedUntilItsSourceChangesOrItIsDamaged) {
   open("a.jsonl", R"({"text": "ab"})");
   open("a.jsonl");
   EXPECT_EQ(tokenized, 1);
-  for (const auto& entry : fs::directory_iterator(folder / "cache/tokens-v1")) {
-    if (entry.path().extension() == ".tokens") fs::resize_file(entry, entry.file_size() - 1);
+  // Cut short, and then with zeros for its ids.
+  for (const int regained : {0, 20}) {
+    for (const auto& entry : fs::directory_iterator(folder / "cache/tokens-v2")) {
+      if (entry.path().extension() != ".tokens") continue;
+      fs::resize_file(entry, entry.file_size() - 20);
+      fs::resize_file(entry, entry.file_size() + regained);
+    }
+    EXPECT_EQ(text_of(ids_of(open("a.jsonl"))), "ab\0"s);
   }
-  EXPECT_EQ(text_of(ids_of(open("a.jsonl"))), "ab\0"s);
   EXPECT_EQ(text_of(ids_of(open("a.jsonl", R"({"text": "ac"})"))), "ac\0"s);
-  EXPECT_EQ(tokenized, 3);
+  EXPECT_EQ(tokenized, 4);
 }
 
 TEST_F(Dataset, SharedWorkIsDoneOnceWhileOthersHearItsProgress) {
   std::atomic<int> makers = 0;
   std::atomic<int> listeners = 0;
   folder.write("file.0badf00d.draft", "from a killed process");
+  folder.write("lock", std::string(16, '\0'));
   const SharedWork work{.file = folder / "file",
                         .lock = folder / "lock",
                         .is_done = [&] { return fs::exists(folder / "file"); },
@@ -250,6 +255,19 @@ TEST_F(Dataset, SharedWorkIsDoneOnceWhileOthersHearItsProgress) {
   threads.clear();
   EXPECT_EQ(makers, 1);
   EXPECT_FALSE(fs::exists(folder / "file.0badf00d.draft"));
+}
+
+// Otherwise filling a folder would be quadratic in its files.
+TEST_F(Dataset, SharedWorkLooksThroughItsFolderOnlyAfterAnEarlierStart) {
+  const fs::path draft = folder.write("file.0badf00d.draft", "");
+  const SharedWork work{.file = folder / "file",
+                        .lock = folder / "lock",
+                        .is_done = [] { return false; },
+                        .make = [](const Progress&) {}};
+  make_once(work, {});
+  EXPECT_TRUE(fs::exists(draft));
+  make_once(work, {});
+  EXPECT_FALSE(fs::exists(draft));
 }
 
 TEST_F(Dataset, SharedWorkIsTakenOverFromAFrozenProcess) {
@@ -344,13 +362,6 @@ TEST_F(Dataset, RanksReadTheirRowsOfTheOneRankBatchInAnyOrderOfSteps) {
     for (const TokenId id : second.read(6 * step).targets) joined.push_back(id);
     EXPECT_EQ(joined, whole.targets);
   }
-}
-
-TEST_F(Dataset, AFaultInTheNextBatchWaitsUntilItIsAskedFor) {
-  BatchReader reader(Samples(counting(9), 4, std::nullopt), 1, {0, 1});
-  fs::resize_file(folder / "counting.bin", 12);
-  EXPECT_THAT(reader.read(0).inputs, ElementsAre(0, 1, 2, 3));
-  EXPECT_THAT([&] { reader.read(1); }, refuses("counting.bin", "cut short"));
 }
 
 }  // namespace

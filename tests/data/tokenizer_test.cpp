@@ -11,6 +11,7 @@
 namespace plait::testing {
 namespace {
 
+namespace fs = std::filesystem;
 using ::testing::ElementsAre;
 using Ids = std::vector<TokenId>;
 using Words = std::vector<std::string>;
@@ -73,9 +74,9 @@ class Tokenizers : public ::testing::Test {
     tokens.push_back(token);
   }
 
-  const Tokenizer& load() {
+  const Tokenizer& load(TokenRules rules = TokenRules::current) {
     folder.write("tokenizer.json", description.dump());
-    tokenizer = load_tokenizer(folder.path());
+    tokenizer = load_tokenizer(folder.path(), {}, rules);
     return *tokenizer;
   }
 
@@ -86,6 +87,16 @@ class Tokenizers : public ::testing::Test {
   }
 
   std::string split(std::string_view text) { return shown(load().encode(text)); }
+  std::string split_record(const Json& record, TokenRules rules = TokenRules::current) {
+    load(rules);
+    const TokenStream stream =
+        open_corpus({folder.write("a.jsonl", record.dump())},
+                    {.tokenizer = tokenizer, .cache_folder = folder / "cache"});
+    Ids ids(stream.size());
+    stream.read(0, ids);
+    return shown(ids);
+  }
+
   TokenId id(const std::string& token) const {
     return std::ranges::find(tokens, token) - tokens.begin();
   }
@@ -245,8 +256,8 @@ TEST_F(Tokenizers, ARecordHasStartAndEndTokensAndATextHasNeither) {
   Ids ids(stream.size());
   std::vector<float> weights(stream.size());
   stream.read(0, ids, weights);
-  EXPECT_EQ(shown(ids), "<s> ▁ a ▁ b </s> ▁ c");
-  EXPECT_THAT(weights, ElementsAre(0, 0, 0, 1, 1, 1, 1, 1));
+  EXPECT_EQ(shown(ids), "<s> ▁ a b </s> ▁ c");
+  EXPECT_THAT(weights, ElementsAre(0, 0, 0, 1, 1, 1, 1));
   EXPECT_THAT([&] { open_corpus({folder.write("b.txt", "\ncaf\xe9")}, options); },
               refuses("b.txt:2:", "not UTF-8"));
 
@@ -256,6 +267,83 @@ TEST_F(Tokenizers, ARecordHasStartAndEndTokensAndATextHasNeither) {
       open_corpus({folder / "a.txt"}, {.tokenizer = tokenizer, .cache_folder = folder / "cache"})
           .size(),
       1);
+}
+
+TEST_F(Tokenizers, ACompletionGainsNoSpaceInAnyStyle) {
+  const auto pair = [&](const char* prompt, const char* completion) {
+    return split_record({{"prompt", prompt}, {"completion", completion}});
+  };
+  for (const char* style : {prefixed, digits_prefixed}) {
+    describe(style, {});
+    EXPECT_EQ(pair("a", "b"), "Ġ a b </s>") << style;
+    EXPECT_EQ(pair("a", " b"), "Ġ a Ġ b </s>") << style;
+  }
+  describe(metaspace, {});
+  EXPECT_EQ(pair("a", "b"), "▁ a b </s>");
+  describe(llama2, {});
+  EXPECT_EQ(pair("a", " b"), "<s> ▁ a ▁ b </s>");
+  EXPECT_EQ(pair("", "b"), "<s> ▁ b </s>");
+}
+
+TEST_F(Tokenizers, StartAndEndTokensAreNeverDoubled) {
+  describe(llama2, {});
+  EXPECT_EQ(split_record({{"text", "<s>a</s>"}}), "<s> ▁ a </s>");
+  EXPECT_EQ(split_record({{"text", "</s>a<s>"}}), "<s> </s> ▁ a <s> </s>");
+  EXPECT_EQ(split_record({{"prompt", "<s>a"}, {"completion", "b</s>"}}), "<s> ▁ a b </s>");
+  EXPECT_EQ(split_record({{"prompt", ""}, {"completion", "<s>b"}}), "<s> ▁ b </s>");
+  EXPECT_EQ(shown(tokenizer->encode_prompt("<s>a")), "<s> ▁ a");
+}
+
+TEST_F(Tokenizers, TheCacheKeepsTheTokensOfEachVersionsRulesApart) {
+  describe(llama2, {});
+  const Json record = {{"prompt", "<s>a"}, {"completion", "b</s>"}};
+  EXPECT_EQ(split_record(record, TokenRules::version_0_1), "<s> <s> ▁ a ▁ b </s> </s>");
+  EXPECT_EQ(split_record(record), "<s> ▁ a b </s>");
+}
+
+// The expected tokens here and in the next two tests are those of Transformers 5.
+TEST_F(Tokenizers, TheLlamaClassBringsItsOwnSpaces) {
+  describe(llama2, {});
+  const auto split_with = [&](const std::string& keys) {
+    folder.write("tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer")" + keys + "}");
+    return split("a</s>b</s> c");
+  };
+  EXPECT_EQ(split_with(""), "▁ a </s> b </s> ▁ c");
+  EXPECT_EQ(split_with(R"(, "legacy": true)"), "▁ a </s> ▁ b </s> ▁ c");
+  EXPECT_EQ(split_with(R"(, "add_prefix_space": false)"), "a </s> b </s> ▁ c");
+  folder.write("config.json", R"({"model_type": "mistral"})");
+  EXPECT_EQ(split_with(""), "▁ a </s> ▁ b </s> ▁ ▁ c");
+}
+
+TEST_F(Tokenizers, TheGpt2ClassBringsItsOwnStepsWhereItIsBelieved) {
+  describe(starcoder, {"1 1"});
+  folder.write("tokenizer_config.json",
+               R"({"tokenizer_class": "GPT2TokenizerFast", "add_prefix_space": true})");
+  EXPECT_EQ(split("11"), "Ġ 11");
+  folder.write("config.json", R"({"model_type": "gpt_bigcode"})");
+  EXPECT_EQ(split("11"), "1 1");
+  fs::remove(folder / "config.json");
+  folder.write("tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer"})");
+  EXPECT_EQ(split("11"), "1 1");
+}
+
+TEST_F(Tokenizers, TheConfigsNameSpecialTokensAndTheirOptions) {
+  describe(gpt2, {});
+  learn("<e>");
+  load();
+  tokens.emplace_back("<pad>");
+  folder.write("tokenizer_config.json", R"({"eos_token": "</s>", "pad_token": "<pad>"})");
+  folder.write("special_tokens_map.json", R"({"eos_token": "<e>"})");
+  EXPECT_EQ(split("a<e><pad> <s>"), "a <e> <pad> Ġ <s>");
+  EXPECT_EQ(tokenizer->traits().end_of_text, id("<e>"));
+
+  folder.write("tokenizer_config.json", R"({"eos_token": "</s>", "added_tokens_decoder":
+      {"1": {"content": "<s>", "lstrip": true, "special": true}}})");
+  EXPECT_EQ(split("a <s>"), "a <s>");
+  EXPECT_EQ(tokenizer->traits().end_of_text, id("</s>"));
+
+  folder.write("tokenizer_config.json", R"({"split_special_tokens": true})");
+  EXPECT_EQ(split("<s>"), "< s >");
 }
 
 TEST_F(Tokenizers, ReadsVocabJsonWithMergesAndItsConfigs) {

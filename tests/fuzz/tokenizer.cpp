@@ -1,4 +1,5 @@
-// A tokenizer.json and a text. Cutting the text changes no id, and decoding gives UTF-8.
+// A tokenizer.json, a text and perhaps a tokenizer_config.json. Cutting the text changes no id, and
+// decoding gives UTF-8.
 
 #include "data/tokenizer/load.h"
 #include "data/tokenizer/utf8.h"
@@ -8,7 +9,9 @@ namespace plait::testing {
 namespace {
 
 void tokenize(std::string_view input, const ScratchFolder& folder) {
-  const auto [description, text] = two_parts(input);
+  const auto [description, rest] = two_parts(input);
+  const auto [text, config] = two_parts(rest);
+  folder.write("tokenizer_config.json", config.empty() ? "{}" : config);
   const auto tokenizer = load_tokenizer(folder.write("tokenizer.json", description));
   const std::vector<TokenId> whole = tokenizer->encode(text);
   const std::string decoded = tokenizer->decode(whole);

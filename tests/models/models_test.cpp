@@ -212,7 +212,7 @@ TEST_F(Folders, EndOfTextIsTheModelsElseTheTokenizers) {
   edit_config("\"eos_token_id\": null", "\"eos_token_id\": [7, 9]");
   EXPECT_THAT(load().stop_tokens, ElementsAre(7, 9));
   folder.write("generation_config.json", R"({"eos_token_id": 11})");
-  EXPECT_THAT(load().stop_tokens, ElementsAre(11, 7, 9));
+  EXPECT_THAT(load().stop_tokens, ElementsAre(11));
 }
 
 TEST_F(Folders, WhatTransformersCannotRunIsNotExported) {

@@ -1,0 +1,45 @@
+#pragma once
+
+// What kind of data a file holds.
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "data/tokenizer/tokenizer.h"
+
+namespace plait {
+
+enum class DataFormat { text, json, table, parquet, tokens };
+
+constexpr bool holds_records(DataFormat format) {
+  return format != DataFormat::text && format != DataFormat::tokens;
+}
+
+// The longest record, and the longest stretch of text that the tokenizer cannot cut.
+constexpr Index max_uncut_bytes = Index{64} << 20;
+
+// How records become documents.
+struct RecordOptions {
+  std::string field = "text";          // the key or column that holds a plain record's text
+  std::optional<TokenId> end_of_text;  // default: the tokenizer's
+};
+
+// Hears a line that the user should see. May be empty.
+using Notify = std::function<void(const std::string& line)>;
+
+// Ends such a line about a run that reads its data by the earlier rules.
+constexpr std::string_view keeps_rules_of_0_1 =
+    "This run began with that version, so it goes on with the tokens that it had. To go on with "
+    "corrected ones, from their start, set checkpoint.allow_changed_data=true.";
+
+// By the name's ending, apart from a last .gz or .zst.
+DataFormat data_format(const std::filesystem::path& path);
+
+// The format to read the file in. That is its name's, but a table is raw text unless its columns
+// make a record.
+DataFormat inspect_format(const std::filesystem::path& path, const RecordOptions& options,
+                          TokenRules rules, const Notify& notify = {});
+
+}  // namespace plait

@@ -1,0 +1,91 @@
+#include "data/tokenizer/tokenizer_class.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/file.h"
+#include "data/json_fields.h"
+
+namespace plait {
+namespace {
+
+namespace fs = std::filesystem;
+using Prefix = SplitStep::Prefix;
+
+constexpr std::string_view config_name = "tokenizer_config.json";
+
+struct ModelType {
+  std::string_view name;
+  std::string_view usual_class;
+};
+
+// The models whose folders are believed when they name a class. Many others name a wrong one, as
+// StarCoder's does, and Transformers runs their tokenizer.json.
+constexpr std::array<ModelType, 9> believed_types = {{{"", ""},
+                                                      {"llama", ""},
+                                                      {"gpt_neox", ""},
+                                                      {"codegen", "GPT2Tokenizer"},
+                                                      {"gpt2", "GPT2Tokenizer"},
+                                                      {"gpt_neo", "GPT2Tokenizer"},
+                                                      {"gptj", "GPT2Tokenizer"},
+                                                      {"opt", "GPT2Tokenizer"},
+                                                      {"starcoder2", "GPT2Tokenizer"}}};
+
+// Empty without the file or the key.
+std::string text_in(const fs::path& file, const char* key) {
+  if (!exists(file)) return "";
+  const Json json = read_json(file);
+  const JsonField field = JsonField(json, file.string())[key];
+  return field ? field.text() : "";
+}
+
+// Of those with steps of their own, and else empty.
+std::string known_class(std::string name) {
+  if (name.ends_with("Fast")) name.resize(name.size() - 4);
+  constexpr std::array known = {"GPT2Tokenizer", "CodeGenTokenizer", "LlamaTokenizer",
+                                "CodeLlamaTokenizer"};
+  return std::ranges::count(known, name) > 0 ? name : "";
+}
+
+}  // namespace
+
+std::string tokenizer_class_in(const fs::path& folder) {
+  if (!exists(folder / config_name)) return "";
+  const fs::path model = folder / "config.json";
+  const auto* type =
+      std::ranges::find(believed_types, text_in(model, "model_type"), &ModelType::name);
+  if (type == believed_types.end()) return "";
+  std::string name = text_in(folder / config_name, "tokenizer_class");
+  if (name.empty()) name = text_in(model, "tokenizer_class");
+  return known_class(name.empty() ? std::string(type->usual_class) : name);
+}
+
+std::string standalone_tokenizer_config(const fs::path& folder) {
+  const fs::path file = folder / config_name;
+  const std::string name = tokenizer_class_in(folder);
+  if (name == known_class(text_in(file, "tokenizer_class")) || !exists(folder / "tokenizer.json")) {
+    return read_text(file, max_json_bytes);
+  }
+  Json config = read_json(file);
+  config["tokenizer_class"] = name.empty() ? "PreTrainedTokenizerFast" : name;
+  return config.dump(2) + "\n";
+}
+
+void apply_tokenizer_class(std::string_view name, const ClassOptions& options,
+                           TokenizerSpec& spec) {
+  const bool is_llama = name.ends_with("LlamaTokenizer");
+  if (name.empty() || is_llama == spec.bpe.is_byte_level) return;
+  spec.normalizer_prepends_mark = false;
+  spec.normalizer_marks_spaces = false;
+  spec.bpe.prefers_whole_words = false;
+  spec.bpe.has_byte_fallback = is_llama;
+  spec.bpe.fuses_unknowns = is_llama;
+  SplitStep step{.marks_spaces = is_llama, .pattern = std::string(is_llama ? "" : gpt2_pattern)};
+  if (options.add_prefix_space.value_or(is_llama)) {
+    const bool is_legacy = options.legacy && name == "LlamaTokenizer";
+    step.prefix = is_llama && !is_legacy ? Prefix::at_text_start : Prefix::always;
+  }
+  spec.steps = {step};
+}
+
+}  // namespace plait

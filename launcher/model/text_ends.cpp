@@ -1,0 +1,94 @@
+#include "launcher/model/text_ends.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "data/json.h"
+#include "data/tokenizer/load.h"
+#include "launcher/model/side_files.h"
+
+namespace plait {
+namespace {
+
+std::vector<TokenId> list_of(std::optional<TokenId> id) {
+  return id ? std::vector{*id} : std::vector<TokenId>();
+}
+
+std::vector<TokenId> joined(std::vector<TokenId> ids, const std::vector<TokenId>& more) {
+  for (const TokenId id : more) {
+    if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+  }
+  return ids;
+}
+
+std::vector<TokenId> trained_ends_of(const Pretrained& pretrained) {
+  const SpecialTokens& tokens = pretrained.model.tokens;
+  if (tokens.rules != TokenRules::version_0_1 || !tokens.trained_ends.empty() ||
+      !has_tokenizer(pretrained.folder)) {
+    return tokens.trained_ends;
+  }
+  // Version 0.1 did not record it, but always used the tokenizer's.
+  const auto tokenizer = load_tokenizer(absolute(pretrained.folder).string(), {}, tokens.rules);
+  return list_of(tokenizer->traits().end_of_text);
+}
+
+// Plain text has no documents, and token files that come without a tokenizer end theirs as the
+// model does already.
+bool trains_on_documents(const Config& config, const Tokenizer& tokenizer) {
+  const auto has_documents = [&](const std::filesystem::path& file) {
+    const DataFormat format = data_format(file);
+    return format == DataFormat::tokens ? !tokenizer.traits().is_bytes : holds_records(format);
+  };
+  // A pattern or a prefix may not show the format. Other names need no look at the files.
+  const auto names_documents = [&](const std::filesystem::path& name) {
+    if (data_format(name) != DataFormat::text) return has_documents(name);
+    return std::ranges::any_of(files_named({name}), has_documents);
+  };
+  return config.data.records.end_of_text ||
+         std::ranges::any_of(config.data.sources.train, names_documents);
+}
+
+}  // namespace
+
+void settle_text_ends(const Config& config, const std::optional<Pretrained>& pretrained,
+                      Model& model) {
+  const std::optional<TokenId> given = config.data.records.end_of_text;
+  if (given >= model.config.vocab) {
+    refuse("{} is {}, but the model's vocabulary has only {} ids. Give the id of a token.",
+           config.name("data.end_of_text"), *given, model.config.vocab);
+  }
+  SpecialTokens& tokens = model.tokens;
+  std::optional<std::vector<TokenId>> named;
+  if (pretrained) {
+    tokens.trained_ends = trained_ends_of(*pretrained);
+    named = generation_stop_tokens(pretrained->folder);
+  }
+  std::optional<TokenId>& end = model.document_end;
+  end = given ? given : model.tokenizer->traits().end_of_text;
+  if (!end && !tokens.end_of_text.empty()) end = tokens.end_of_text.front();
+  if (!named && tokens.end_of_text.empty()) tokens.end_of_text = list_of(end);
+
+  // As in Transformers, generation_config.json overrules config.json.
+  model.stop_tokens = joined(named.value_or(tokens.end_of_text), tokens.trained_ends);
+  if (trains_on_documents(config, *model.tokenizer)) {
+    tokens.trained_ends = joined(tokens.trained_ends, list_of(end));
+  }
+}
+
+SpecialTokens tokens_to_export(const Pretrained& pretrained) {
+  SpecialTokens tokens = pretrained.model.tokens;
+  tokens.trained_ends = trained_ends_of(pretrained);
+  tokens.end_of_text = joined(tokens.end_of_text, tokens.trained_ends);
+  return tokens;
+}
+
+void add_stop_tokens(const std::filesystem::path& folder, const std::vector<TokenId>& ids) {
+  const std::optional<std::vector<TokenId>> named = generation_stop_tokens(folder);
+  if (!named || joined(*named, ids) == named) return;
+  Json config = read_json(folder / generation_config_name);
+  config["eos_token_id"] = joined(*named, ids);
+  write_file(folder / generation_config_name, config.dump(2) + "\n");
+}
+
+}  // namespace plait
