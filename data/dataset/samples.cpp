@@ -97,14 +97,14 @@ const Batch& BatchReader::read(Index position) {
   return current_;
 }
 
-std::optional<std::string> BatchReader::find_change(Index position) {
+std::optional<std::string> BatchReader::find_fault(Index position) {
   // Reading checks the files that it needs. The others take turns, to spare a shared file system.
   constexpr Index files_at_a_time = 4;
   prefetch(position);
   try {
     next_is_ready_.get();
-  } catch (const CorpusChanged& change) {
-    return change.what();
+  } catch (const InputError& fault) {
+    return fault.what();
   }
   return samples_.tokens().find_change(files_at_a_time);
 }

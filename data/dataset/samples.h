@@ -63,9 +63,9 @@ class BatchReader {
   // A fault in the data is thrown only when its batch is asked for.
   const Batch& read(Index position);
 
-  // What to tell the user, if the corpus has changed under the run. If it has not, the batch at
-  // `position` is in memory, and no later change can make `read(position)` fail.
-  std::optional<std::string> find_change(Index position);
+  // What to tell the user, if the corpus has changed under the run or the batch at `position`
+  // cannot be read. Otherwise that batch is in memory, and `read(position)` cannot fail.
+  std::optional<std::string> find_fault(Index position);
 
  private:
   void prefetch(Index position);

@@ -45,6 +45,11 @@ class Learner {
   // Collective. That batch's mean loss, without dropout and without training.
   double loss_at(Index position);
 
+  // What would keep this rank from training on that batch, if anything.
+  std::optional<std::string> find_data_fault(Index position) {
+    return batches_.find_fault(position);
+  }
+
   Executor& executor() { return executor_; }
   Trainer& trainer() { return trainer_; }
 

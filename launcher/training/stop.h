@@ -11,7 +11,7 @@ namespace plait {
 
 struct Stop {
   std::string cause;  // Follows "Stopped by": "SIGTERM".
-  std::string error;  // If there is one, the run ends with it, and with status 1.
+  std::string error;  // Bad input, if that is the cause. The run then ends with it, and status 2.
 };
 
 // From now on SIGUSR1 asks the run to stop, and writing to a closed pipe does not end the process.

@@ -178,7 +178,7 @@ class Run {
     const Index every = config_.checkpoint.every;
     for (Index step = first_step_; step <= config_.train.steps; ++step) {
       StepMetrics metrics = take_step(step);
-      if (validates_after(step)) {
+      if (validates_after(step) && (!stop_ || stop_->error.empty())) {
         metrics.val_loss =
             validate(learner_.trainer(), *data_.validation, workload_.global_batch).loss;
       }
@@ -204,7 +204,7 @@ class Run {
     if (kernel_timer_) kernel_timer_->begin_step();
     const double start = seconds_now();
     const StepResult result = learner_.step(step, position_.samples);
-    const Census census = confer();
+    const Census census = confer(step);
     const double seconds = seconds_now() - start;
     if (is_profiled) profile_->end_step(seconds);
     if (!census.is_writing) saver_.advance();
@@ -228,11 +228,18 @@ class Run {
   }
 
   // Why this rank wants the run to stop after the present step.
-  std::optional<Stop> own_stop() const { return stop_from_outside(); }
+  std::optional<Stop> own_stop(Index step) {
+    std::optional<std::string> fault =
+        step < config_.train.steps
+            ? learner_.find_data_fault(position_.samples + workload_.global_batch)
+            : data_.corpus.train.find_change();
+    if (!fault && validates_after(step)) fault = data_.corpus.validation->find_change();
+    return fault ? Stop{"its data", *fault} : stop_from_outside();
+  }
 
   // Collective.
-  Census confer() {
-    const std::optional<Stop> stop = own_stop();
+  Census confer(Index step) {
+    const std::optional<Stop> stop = own_stop(step);
     const Census census =
         take_census(world_.group(),
                     {.peak_memory = compute_.device->peak_memory(),
@@ -308,7 +315,7 @@ class Run {
                       stop.cause, position_.step, folder_->path().string());
       if (!print_to_console(line)) tell_user(world_, line);
     }
-    if (!stop.error.empty()) fail("{}", stop.error);
+    if (!stop.error.empty()) refuse("{}", stop.error);
   }
 
   const Config& config_;

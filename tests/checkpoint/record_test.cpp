@@ -72,6 +72,22 @@ TEST(Record, AStepInWhichNoTokenCountsChangesNothing) {
   }
 }
 
+TEST(Record, ACorpusThatChangesStopsTheRunWithEveryStepSaved) {
+  const TinyRun run, unchanged;
+  const std::string original = run.scratch().read("corpus.txt");
+  Process job(run.command(endless, {2}));
+  run.await_step(3, job);
+  run.scratch().write("corpus.txt", std::string(original.size(), 'a'));
+  expect_error(job.wait(), 2, {"corpus.txt has changed"});
+  const Index steps = std::ssize(run.metrics());
+  EXPECT_EQ(run.saved_step(), steps);
+
+  run.scratch().write("corpus.txt", original);
+  run.train(steps + 2, {2});
+  unchanged.train(steps + 2, {2});
+  expect_curve(run.metrics(), unchanged.metrics(), steps + 2, 0);
+}
+
 TEST(LearningRate, ThatJumpsOrIsZeroOnResumingIsPointedOut) {
   const TinyRun run;
   const Command to_the_end = {"optimizer.warmup_steps=0", "optimizer.decay_steps=~"};

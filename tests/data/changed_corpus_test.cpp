@@ -67,10 +67,10 @@ TEST_F(ChangedCorpus, AMovedFileGoesOnAndAReplacedOrTokenizedOneIsNoticed) {
 TEST_F(ChangedCorpus, ABatchThatWasFoundUnchangedCanBeReadWhateverHappensNext) {
   write_old("a.txt", "012345678");
   BatchReader reader(Samples(open("a.txt"), 4, std::nullopt), 1, {0, 1});
-  ASSERT_EQ(reader.find_change(0), std::nullopt);
+  ASSERT_EQ(reader.find_fault(0), std::nullopt);
   fs::resize_file(folder / "a.txt", 0);
   EXPECT_EQ(text_of(reader.read(0).inputs), "0123");
-  EXPECT_THAT(reader.find_change(1), Optional(HasSubstr("a.txt has changed")));
+  EXPECT_THAT(reader.find_fault(1), Optional(HasSubstr("a.txt has changed")));
   EXPECT_THAT([&] { reader.read(1); }, throws_change("a.txt"));
 }
 
