@@ -43,9 +43,8 @@ std::string way_back(const CheckpointStore& store, const Health& health) {
   std::string text = good ? fmt::format("{} was still good.", good->string())
                           : "No checkpoint is known to be good.";
   if (!aside.empty()) {
-    text += fmt::format(" {} been renamed, the newest to {}.",
-                        aside.size() == 1 ? "One checkpoint has" : "Later checkpoints have",
-                        aside.front().filename().string());
+    text += fmt::format(" Those in doubt are kept as {}{}.", aside.front().filename().string(),
+                        aside.size() > 1 ? " and the like" : "");
   }
   return fmt::format(
       "{} To {}, run again with the same output, and a lower optimizer.lr or more "
