@@ -16,7 +16,9 @@ for library in "$1"/libplait[-_]*.so; do
   [[ -f moved/build/${library##*/} ]] || die "The bundle lacks ${library##*/}."
 done
 
+# With AVX-512, the program would use this machine's oneDNN, which is optional and not packed.
 env -i PATH=/usr/bin:/bin HOME="$work" LD_DEBUG=libs LD_DEBUG_OUTPUT="$work/loads" \
+  PLAIT_CPU_PRODUCTS=plait \
   moved/bin/mpirun --allow-run-as-root --oversubscribe -n 2 moved/build/plait train \
   moved/configs/gpt-3d.yaml parallel.pipeline.size=1 model.layers=1 train.steps=2 \
   data.validation=null train.device=cpu output=run

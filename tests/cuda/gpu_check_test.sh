@@ -56,3 +56,11 @@ stand_in compute-sanitizer 'exec sleep 1000'
 PLAIT_CHECK_SECONDS=12 check 1 'racecheck|NCCL on one card: transfers'
 expect '^(TIMEOUT|not run) +compute-sanitizer racecheck'
 expect 'NCCL on one card: transfers'
+
+# On one card, NCCL that does not connect is no verdict on Plait. A later failure is one.
+stand_in mpirun 'echo "NCCL failed in connecting the GPUs"; exit 1'
+check 0 '^machine|NCCL on one card: transfers'
+expect '^no answer +NCCL on one card'
+stand_in mpirun 'echo "NCCL failed in all-reduce"; exit 1'
+check 1 '^machine|NCCL on one card: transfers'
+expect '^FAILED +NCCL on one card'
