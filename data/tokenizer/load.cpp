@@ -363,7 +363,12 @@ class SpecReader {
     spec_.splits_special_tokens = flag(config, "split_special_tokens");
 
     add_special_tokens(special_tokens(named), /*adds_unknown=*/true);
-    if (name.ends_with("LlamaTokenizer")) add_special_tokens({"<s>", "</s>", "<unk>"});
+    // A class has its own names for those that the configs leave out.
+    for (const auto& [key, llamas] :
+         {std::pair{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}) {
+      if (name.empty() || !named(key).is_null()) continue;
+      add_special_tokens(name.ends_with("LlamaTokenizer") ? llamas : "<|endoftext|>");
+    }
     if (name == "CodeLlamaTokenizer") spec_.traits.start_token = id_of("<s>");
     for (const auto& [key, token] : config.items()) {
       if (key.ends_with("_token") && token.is_string()) add_special_tokens(token);

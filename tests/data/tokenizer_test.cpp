@@ -344,6 +344,13 @@ TEST_F(Tokenizers, TheConfigsNameSpecialTokensAndTheirOptions) {
 
   folder.write("tokenizer_config.json", R"({"split_special_tokens": true})");
   EXPECT_EQ(split("<s>"), "< s >");
+
+  describe(llama2, {});
+  learn("<unk>");
+  folder.write("tokenizer_config.json", R"({"tokenizer_class": "LlamaTokenizer"})");
+  EXPECT_EQ(split("<unk>"), "<unk>");
+  folder.write("special_tokens_map.json", R"({"unk_token": "<s>"})");
+  EXPECT_EQ(split("<unk>"), "▁ < u n k >");
 }
 
 TEST_F(Tokenizers, ReadsVocabJsonWithMergesAndItsConfigs) {

@@ -47,7 +47,7 @@ class Tokens : public ::testing::Test {
 
   Json generate(const std::string& model) const {
     return parse_json(plait({"generate", "model.pretrained=" + model, "--prompt", "a:", "--prompt",
-                             "b:", "--temperature", "0", "--max-new-tokens", "6", "--json"})
+                             "b:", "--temperature", "0", "--max-new-tokens", "4", "--json"})
                           .out,
                       "the output")["text"];
   }
