@@ -1,8 +1,10 @@
 #include "schedules/pattern.h"
 
 #include <algorithm>
+#include <set>
 
-#include "core/error.h"
+#include "core/range.h"
+#include "core/suggestion.h"
 
 namespace plait {
 namespace {
@@ -27,6 +29,18 @@ Ends after_star(Ends ends, std::string_view path, bool crosses_dots) {
 Ends either(Ends a, const Ends& b) {
   for (std::size_t i = 0; i < a.size(); ++i) a[i] = a[i] || b[i];
   return a;
+}
+
+// The runs of a path or pattern that hold no dot, star, brace or comma.
+std::vector<Range> names_in(std::string_view text) {
+  constexpr std::string_view marks = ".*{}, ";
+  std::vector<Range> names;
+  for (auto begin = text.find_first_not_of(marks); begin != text.npos;) {
+    const auto end = std::min(text.find_first_of(marks, begin), text.size());
+    names.push_back({static_cast<Index>(begin), static_cast<Index>(end)});
+    begin = text.find_first_not_of(marks, end);
+  }
+  return names;
 }
 
 }  // namespace
@@ -65,20 +79,21 @@ bool matches(std::string_view pattern, std::string_view path) {
 }
 
 std::string nearest_path(std::string_view pattern, const std::vector<std::string>& paths) {
-  constexpr std::string_view anywhere = "**.";
-  if (!pattern.starts_with(anywhere)) return nearest(pattern, paths);
-  // Only the paths' ends are compared, or the shortest path would always win.
-  std::vector<std::string> ends;
-  std::vector<std::string_view> owners;
+  // A slip lies in one of the names between the dots, so each is tried against those that exist.
+  std::set<std::string> names;
   for (const std::string& path : paths) {
-    for (std::size_t start = 0; start < path.size(); ++start) {
-      if (start > 0 && path[start - 1] != '.') continue;
-      ends.push_back(path.substr(start));
-      owners.push_back(path);
+    for (const Range name : names_in(path)) names.insert(path.substr(name.begin, name.size()));
+  }
+  for (const Range slip : names_in(pattern)) {
+    for (const std::string& name : names) {
+      if (!near_miss(pattern.substr(slip.begin, slip.size()), {name})) continue;
+      const std::string mended = std::string(pattern).replace(slip.begin, slip.size(), name);
+      const auto found =
+          std::ranges::find_if(paths, [&](const auto& path) { return matches(mended, path); });
+      if (found != paths.end()) return *found;
     }
   }
-  const auto best = std::ranges::find(ends, nearest(pattern.substr(anywhere.size()), ends));
-  return best == ends.end() ? "" : std::string(owners[best - ends.begin()]);
+  return "";
 }
 
 }  // namespace plait

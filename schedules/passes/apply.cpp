@@ -132,8 +132,10 @@ class Applier {
     std::vector<std::string> paths;
     paths.reserve(calls_.size());
     for (const ModuleCall& call : calls_) paths.push_back(call.path);
-    refuse("{}: the pattern '{}' matches no module. The nearest path is '{}'.", rule_->where(),
-           rule_->pattern, nearest_path(rule_->pattern, paths));
+    const std::string near = nearest_path(rule_->pattern, paths);
+    refuse("{}: the pattern '{}' matches no module. {}", rule_->where(), rule_->pattern,
+           near.empty() ? "Without this rule, plait plan --graph shows the paths."
+                        : fmt::format("The nearest path is '{}'.", near));
   }
 
   std::span<Node> nodes_of(const ModuleCall& call) {

@@ -39,6 +39,8 @@ TEST(Schedule, APatternThatMatchesNothingNamesTheNearestPath) {
   EXPECT_THAT(compiling([](Schedule& s) { s.select("blocks.1.mpl.up", "a.yaml:7").sync(); }),
               refuses("a.yaml:7", "'blocks.1.mpl.up'", "'blocks.1.mlp.up'"));
   EXPECT_EQ(nearest_path("**.dwon", {"head", "blocks.0.mlp.down"}), "blocks.0.mlp.down");
+  EXPECT_EQ(nearest_path("block.*.mlp", {"blocks.0", "blocks.0.mlp"}), "blocks.0.mlp");
+  EXPECT_EQ(nearest_path("encoder.*", {"head", "blocks.0.mlp.down"}), "");
 }
 
 TEST(Schedule, AConflictNamesBothModules) {
