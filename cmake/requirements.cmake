@@ -42,6 +42,7 @@ plait_require_module(libcurl 7.62)
 plait_require_module(libpcre2-8 10.30)
 plait_require_module(libxxhash 0.8)
 plait_require_module(libzip 1.0)
+plait_require_module(libzstd 1.4)
 
 if(too_old)
   message(FATAL_ERROR "${too_old}"
