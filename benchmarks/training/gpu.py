@@ -148,7 +148,9 @@ def main() -> None:
     parser.add_argument("--text", type=Path, help="in UTF-8; default: Python's reference manual")
     parser.add_argument("--eager", action="store_true", help="do not compile PyTorch's model")
     parser.add_argument(
-        "--variants", action="store_true", help="also time non-determinism, and cuDNN's dropout"
+        "--variants",
+        action="store_true",
+        help="also time non-determinism, cuDNN's dropout, and products without epilogues",
     )
     options = parser.parse_args()
     plain = SHAPES[options.shape]
@@ -166,6 +168,8 @@ def main() -> None:
                 ("Plait, cuDNN's dropout", with_dropout, "parallel.tensor.dropout_seeds=per_rank"),
             ]:
                 show(label, w, contest.plait(w, override).turn())
+            os.environ["PLAIT_CUDA_DISABLE"] = "epilogues"
+            show("Plait, without epilogues", plain, contest.plait(plain).turn())
 
 
 if __name__ == "__main__":

@@ -138,6 +138,7 @@ class CudaDevice final : public Device {
  private:
   void use_parts() {
     queue_->use_for_attention(parts_.cudnn(), most_workspace());
+    queue_->use_epilogues(parts_.epilogues());
     const cudaDeviceProp& gpu = choice_.properties;
     capabilities_.description =
         fmt::format("GPU {}, {} (sm_{}{}, {}); {}", choice_.index, gpu.name, gpu.major, gpu.minor,

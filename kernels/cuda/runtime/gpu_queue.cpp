@@ -54,6 +54,7 @@ void GpuQueue::run(const void* entry, const Grid& grid, const void* body) {
 }
 
 bool GpuQueue::multiply(const GemmCall& call) {
+  if (call.fused() && !epilogues_) return false;
   if (blas_.prepare(call)) {
     if (launching_) blas_.multiply(call);
     return true;

@@ -24,6 +24,9 @@ class GpuQueue final : public Queue {
     most_workspace_ = most_workspace;
   }
 
+  // Likewise. Without them, a fused product runs as its parts.
+  void use_epilogues(bool allowed) { epilogues_ = allowed; }
+
   void prepare(const Kernel& kernel) { pass(kernel, /*launching=*/false); }
   void launch(const Kernel& kernel) { pass(kernel, /*launching=*/true); }
   // The memory that the launches so far have used, for a graph to keep alive.
@@ -49,6 +52,7 @@ class GpuQueue final : public Queue {
   Chip chip_;
   bool talks_;
   Blas blas_;
+  bool epilogues_ = true;
   AttentionLibrary* attention_ = nullptr;
   Index most_workspace_ = 0;
   std::map<AttentionGraph, AttentionPlan> attention_plans_;

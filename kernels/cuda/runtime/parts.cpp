@@ -15,9 +15,11 @@ std::set<std::string> disabled_parts() {
   std::istringstream listed(variable == nullptr ? "" : variable);
   std::set<std::string> names;
   for (std::string name; std::getline(listed, name, ',');) {
-    if (name != "cudnn" && name != "nccl" && name != "graphs") {
+    if (name != "cudnn" && name != "nccl" && name != "graphs" && name != "epilogues") {
       // Not a refusal, which `auto` would answer by training on the CPU.
-      fail("PLAIT_CUDA_DISABLE has '{}'. Use cudnn, nccl or graphs, with commas between.", name);
+      fail(
+          "PLAIT_CUDA_DISABLE has '{}'. Use cudnn, nccl, graphs or epilogues, with commas between.",
+          name);
     }
     names.insert(name);
   }
@@ -55,6 +57,7 @@ void note_fall_back(std::string_view message) { fmt::print(stderr, "Fall-back: {
 Parts::Parts(const CudnnRequest& cudnn) {
   const std::set<std::string> disabled = disabled_parts();
   graphs_ = !disabled.contains("graphs");
+  epilogues_ = !disabled.contains("epilogues");
   try {
     if (!disabled.contains("cudnn")) open_cudnn(cudnn);
   } catch (const RunError& error) {
@@ -78,6 +81,7 @@ void Parts::open_cudnn(const CudnnRequest& request) {
 
 void Parts::agree(ProcessGroup& world, const std::string& gpu_uuid) {
   graphs_ = on_all_ranks(world, graphs_);
+  epilogues_ = on_all_ranks(world, epilogues_);
   if (!on_all_ranks(world, cudnn_ != nullptr)) {
     cudnn_ = nullptr;
     note_trouble(world, "Plait's own kernel does all attention. cuDNN cannot be used",

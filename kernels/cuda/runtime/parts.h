@@ -1,6 +1,7 @@
 #pragma once
 
-// The parts that the device can do without: cuDNN, NCCL and CUDA graphs.
+// The parts that the device can do without: cuDNN, NCCL, CUDA graphs, and the epilogues in which
+// cuBLASLt does a second kernel's work.
 
 #include <memory>
 #include <string>
@@ -24,6 +25,7 @@ class Parts {
   AttentionLibrary* cudnn() const { return cudnn_.get(); }  // May be null.
   const NcclModule* nccl() const { return nccl_; }          // May be null.
   bool graphs() const { return graphs_; }
+  bool epilogues() const { return epilogues_; }
 
   // What does attention and transfers, and what is missing.
   std::string description() const;
@@ -34,6 +36,7 @@ class Parts {
   std::unique_ptr<AttentionLibrary> cudnn_;
   const NcclModule* nccl_ = nullptr;
   bool graphs_ = true;
+  bool epilogues_ = true;
   // Why this rank lacks a library. Empty if it has it, or turned it off.
   std::string cudnn_trouble_, nccl_trouble_;
 };

@@ -112,6 +112,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t operation, 
     if (reinterpret_cast<std::uintptr_t>(operand) % *promise++ != 0)
       return CUBLAS_STATUS_NOT_SUPPORTED;
   }
+  mock::knobs().fused_products += call.fused() ? 1 : 0;
   mock::enqueue(stream, [call] { emulator::multiply_as_cublas(call); });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -33,6 +33,7 @@ struct Knobs {
   int current_gpu = -1;
   int allocations = 0;
   int loads = 0;  // Of kernels' code.
+  int fused_products = 0;
   int cudnn_calls = 0;
   int nccl_aborts = 0;
   int nccl_finalized = 0;

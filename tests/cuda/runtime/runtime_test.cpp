@@ -1,5 +1,6 @@
 // The plug-in's host code, in situations that only the mock libraries can bring about.
 
+#include "kernels/check/builder.h"
 #include "kernels/check/check.h"
 #include "tests/cuda/runtime/mock_test.h"
 
@@ -112,6 +113,27 @@ TEST_F(Runtime, PartsCanBeTurnedOff) {
   EXPECT_FALSE(open()->capture([] { FAIL(); }));
   setenv("PLAIT_CUDA_DISABLE", "cudn", 1);
   EXPECT_THAT(open, fails("'cudn'"));
+}
+
+TEST_F(Runtime, EpiloguesFollowTheChipAndCanBeTurnedOff) {
+  std::vector<KernelCase> cases;
+  check::CaseBuilder builder(cases, DType::bf16, check::Placement::round, /*seed=*/0);
+  add_dense_cases(builder);
+  const auto fused_products = [&] {
+    const auto device = open();
+    knobs().fused_products = 0;
+    for (KernelCase& test : cases) {
+      if (!test.name.starts_with("matmul_")) continue;
+      EXPECT_EQ(check_case(*device, test).failure, "");
+    }
+    return knobs().fused_products;
+  };
+  // Two cases of GELU, one of its gradient, and two of a bias's.
+  EXPECT_EQ(fused_products(), 5);
+  knobs().major = 12;
+  EXPECT_EQ(fused_products(), 2);
+  setenv("PLAIT_CUDA_DISABLE", "epilogues", 1);
+  EXPECT_EQ(fused_products(), 0);
 }
 
 TEST_F(Runtime, WhatOneRankTurnsOffIsOffForAllWithoutANote) {
