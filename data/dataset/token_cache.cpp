@@ -130,8 +130,9 @@ class CacheEntry {
         checksums.push_back(checksum(block));
         rest.remove_prefix(block.size());
       }
-      file.append(std::string_view(unwritten.data(), rest.data()));
-      unwritten.erase(0, unwritten.size() - rest.size());
+      const std::size_t done = unwritten.size() - rest.size();
+      file.append(std::string_view(unwritten).substr(0, done));
+      unwritten.erase(0, done);
     };
     encode_file(source_.path(), tokenizer,
                 {.threads = options_.threads, .progress = progress, .records = options_.records},
