@@ -214,11 +214,14 @@ class Checker {
       Variant control = variant;
       control.name = "control";
       control.weights = nudged(variant.weights, variant.workload.precision, seed);
-      // Later controls stop early, so that a real fault in a long run is soon reported.
-      const Index wanted = seed == 0 ? std::ssize(curve) : 4 * *verdict_.first_step();
-      const Index steps = std::min(wanted, std::ssize(curve));
-      const Curve moved = rehearser_.rehearse(std::move(control), steps, 0).steps;
-      drift = std::max(drift, allow_drift(verdict_.steps, curve, moved));
+      // Later controls stop early, so that a real fault in a long run is soon reported. One that
+      // explains every step so far is run further, since its drift goes on growing too.
+      for (Index steps = 0; verdict_.first_step() > steps;) {
+        const Index wanted = seed == 0 ? std::ssize(curve) : 4 * *verdict_.first_step();
+        steps = std::min(wanted, std::ssize(curve));
+        const Curve moved = rehearser_.rehearse(control, steps, 0).steps;
+        drift = std::max(drift, allow_drift(verdict_.steps, curve, moved));
+      }
     }
     verdict_.notes.push_back(fmt::format(
         "Step {} is beyond the usual tolerance, so the {} was repeated from weights moved by one "
