@@ -47,10 +47,8 @@ Variant choose_variant(const std::string& name) {
 
 // Plait's own products are the default only where they have been measured to be the fastest.
 std::string default_products(const Variant& variant) {
-  if (variant.name == "avx2") return "plait";
-  if (load_onednn_product() != nullptr) return "onednn";
-  // Eigen is compiled for the baseline, so it would leave wide vectors unused.
-  return variant.name == "portable" ? "eigen" : "plait";
+  if (variant.name != "portable") return "plait";
+  return load_onednn_product() != nullptr ? "onednn" : "eigen";
 }
 
 LibraryProduct choose_library(const std::string& name) {
