@@ -16,7 +16,7 @@ for library in "$1"/libplait[-_]*.so; do
   [[ -f moved/build/${library##*/} ]] || die "The bundle lacks ${library##*/}."
 done
 
-# With AVX-512, the program would use this machine's oneDNN, which is optional and not packed.
+# Without AVX2, the program would use this machine's oneDNN, which is optional and not packed.
 env -i PATH=/usr/bin:/bin HOME="$work" LD_DEBUG=libs LD_DEBUG_OUTPUT="$work/loads" \
   PLAIT_CPU_PRODUCTS=plait \
   moved/bin/mpirun --allow-run-as-root --oversubscribe -n 2 moved/build/plait train \
