@@ -85,7 +85,7 @@ class CpuDevice final : public HostDevice {
 
   // Each part must see the result of the one before it rounded.
   void launch_widened(const kernel::Fused auto& fused) {
-    for_each_part(fused, [this](const auto& part) { launch_widened(part); });
+    for_each_part(fused, [this](const Kernel& part) { launch_widened(part); });
   }
 
   Variant variant_;

@@ -31,11 +31,7 @@ int start_of(std::span<const Step> steps, int collective, const StageCode& code)
 
 StageWriter::StageWriter(RoutineWriter& writer, const Buckets& buckets,
                          std::span<const StageCode> chunks, std::vector<Tensor>& caches)
-    : writer_(writer),
-      buckets_(buckets),
-      chunks_(chunks),
-      caches_(caches),
-      traffic_(writer, buckets) {}
+    : writer_(writer), chunks_(chunks), caches_(caches), traffic_(writer, buckets) {}
 
 std::vector<ActionSpan> StageWriter::write(const std::vector<Action>& actions) {
   for (const Action& action : actions) {

@@ -36,7 +36,6 @@ class StageWriter {
   Tensor storage_of(const Action& action, BufferId id);
 
   RoutineWriter& writer_;
-  const Buckets& buckets_;
   std::span<const StageCode> chunks_;
   std::vector<Tensor>& caches_;
   BucketTraffic traffic_;

@@ -1,5 +1,7 @@
 #include "schedules/passes/merge_reductions.h"
 
+#include <optional>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -21,8 +23,8 @@ class Merger {
 
   Graph run() && {
     // From the end, so that each sum is met at its last addition.
-    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-      if (is_addition(&*node) && !replacement_of(*node)) merge(*node);
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
+      if (is_addition(&node) && !replacement_of(node)) merge(node);
     }
     std::vector<Node> nodes;
     for (const Node& node : graph_.nodes) {
