@@ -44,7 +44,11 @@ int run_main(int argc, const char* const* argv, const Additions& additions) {
     } else {
       world.require_all_ranks();
     }
-    return command->run({.world = world, .registry = make_registry(additions)});
+    const int status = command->run({.world = world, .registry = make_registry(additions)});
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      fail("The result could not be written to standard output. Is its disk full?");
+    }
+    return status;
   });
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "core/units.h"
 #include "data/json.h"
 #include "data/weights/safetensors.h"
@@ -111,6 +112,20 @@ Index new_tokens_for(const Options& options, const std::vector<TokenIds>& prompt
   return options.max_new_tokens.value_or(std::min(default_new_tokens, room));
 }
 
+// An earlier run's logits may be replaced, but no other file of the user's.
+void require_room_for_logits(const std::filesystem::path& path) {
+  require_writable("--logits", path);
+  if (std::error_code ignored; !is_regular_file(path, ignored)) return;
+  const InputFile file(path);
+  constexpr Index length_bytes = 8;
+  constexpr std::string_view opening = R"({"0":)";
+  const bool holds_logits = file.size() >= length_bytes + std::ssize(opening) &&
+                            file.read(length_bytes, opening.size()) == opening;
+  if (file.size() > 0 && !holds_logits) {
+    refuse("--logits is {}, which exists and holds no logits. Name another file.", path.string());
+  }
+}
+
 void write_logits(const std::filesystem::path& path, const std::vector<std::vector<float>>& logits,
                   Index vocabulary) {
   std::vector<SafetensorsWriter::Entry> entries;
@@ -159,7 +174,7 @@ int run(const Options& options, const Context& context) {
     refuse("--logits needs all {} ranks to be tensor ranks. Set parallel.tensor.size.",
            world.size());
   }
-  if (keeps_logits && world.rank() == 0) require_writable("--logits", options.logits_file);
+  if (keeps_logits && world.rank() == 0) require_room_for_logits(options.logits_file);
   const Model model = load_for(config, options, context);
   tell_user(world, inference_notes(config, model));
 

@@ -18,8 +18,8 @@ struct Interval {
   std::string_view words;
 };
 
-constexpr Interval from_zero = {0, 1e30, "a number from 0"};
-constexpr Interval above_zero = {1e-45, 1e30, "a number above 0"};
+constexpr Interval from_zero = {0, 1e30, "a number from 0 to 1e30"};
+constexpr Interval above_zero = {1e-45, 1e30, "a number from 1e-45 to 1e30"};
 constexpr Interval zero_to_one = {0, 1, "a number from 0 to 1"};
 constexpr Interval below_one = {0, 1 - 0x1p-53, "a number from 0 up to, but not, 1"};
 

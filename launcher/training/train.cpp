@@ -354,6 +354,9 @@ void train(const Config& config, const Registry& registry, World& world) {
   require_agreement(world.group(), "Plait's version", version());
   require_agreement(world.group(), "the config", config_text(config));
   Run(config, registry, world).train();
+  // The result is the run folder, so a console that could not be written is no failure.
+  std::fflush(stdout);
+  std::clearerr(stdout);
 }
 
 }  // namespace plait

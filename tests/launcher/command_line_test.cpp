@@ -108,6 +108,38 @@ TEST(Program, AnOutputThatCannotBeWrittenIsABadArgument) {
 }
 
 // 72 r S L H^2 (1 + S / 6H + V / 12LH) / devices, and with 96 and 16 for 72 and 12.
+const Command tiny_generation = {"generate",         "model.layers=1",
+                                 "model.hidden=16",  "train.device=cpu",
+                                 "--prompt",         "a",
+                                 "--max-new-tokens", "3"};
+
+TEST(Program, AResultThatIsLostOnAFullDiskIsAFailure) {
+  Command command = plait_command(tiny_generation);
+  command.insert(command.begin(), {"sh", "-c", R"("$@" >/dev/full)", "-"});
+  const Outcome outcome = run_command(command);
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("standard output"));
+}
+
+TEST(Program, LogitsReplaceEarlierLogitsButNoOtherFile) {
+  const ScratchFolder folder;
+  const auto status_for = [](const std::string& file) {
+    Command command = tiny_generation;
+    command.insert(command.end(), {"--logits", file});
+    return run_plait(command).status;
+  };
+  EXPECT_EQ(status_for(folder / "logits.bin"), 0);
+  EXPECT_EQ(status_for(folder / "logits.bin"), 0);
+  EXPECT_EQ(status_for(folder.write("notes.txt", "What I have written so far")), 2);
+  EXPECT_EQ(folder.read("notes.txt"), "What I have written so far");
+}
+
+TEST(Program, ANumberOutOfRangeIsToldTheWholeRange) {
+  const std::string config = source_path("configs/shakespeare.yaml");
+  EXPECT_THAT(run_plait({"plan", config, "optimizer.lr=1e38"}).err, HasSubstr("from 0 to 1e30"));
+  EXPECT_THAT(run_plait({"plan", config, "optimizer.eps=1e-50"}).err, HasSubstr("from 1e-45"));
+}
+
 TEST(Tflops, FollowsMegatronsFormula) {
   Words arguments = {"tflops",      "--samples-per-s=35", "--seq-len=2048",
                      "--layers=24", "--hidden=2048",      "--vocab=50528"};
