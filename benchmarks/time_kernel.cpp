@@ -72,9 +72,9 @@ class Job {
     };
     const Tensor qkv = random(tokens, 3 * width);
     const Tensor gradient = random(tokens, 3 * width);
-    const Mask mask{dropout, 1, Tensor::at(origin_, DType::i32, 1, 2)};
+    const DropoutMask mask{dropout, 1, Tensor::at(origin_, DType::i32, 1, 2)};
     const FlashAttention forward{layout,
-                                 {.scale = 0.125F, .dropout = dropout > 0 ? mask : Mask{}},
+                                 {.scale = 0.125F, .dropout = dropout > 0 ? mask : DropoutMask{}},
                                  third(qkv, 0),
                                  third(qkv, 1),
                                  third(qkv, 2),

@@ -36,13 +36,13 @@ class OperandWalker {
   void operator()(EmbedBackward& k) const {
     reads({&k.ids, &k.out_gradient}).sums({&k.table_gradient}, k.accumulate);
   }
-  void operator()(DrawDropout& k) const { reads(k.weighting).writes({&k.out}); }
+  void operator()(DrawDropout& k) const { reads(k.softmax_options).writes({&k.out}); }
   void operator()(FlashAttention& k) const {
-    reads(k.weighting).reads({&k.q, &k.k, &k.v}).writes({&k.out, &k.log_sum_exp});
+    reads(k.softmax_options).reads({&k.q, &k.k, &k.v}).writes({&k.out, &k.log_sum_exp});
   }
   void operator()(FlashAttentionBackward& k) const {
     FlashAttention& f = k.forward;
-    reads(f.weighting).reads({&f.q, &f.k, &f.v, &f.out, &f.log_sum_exp, &k.out_gradient});
+    reads(f.softmax_options).reads({&f.q, &f.k, &f.v, &f.out, &f.log_sum_exp, &k.out_gradient});
     writes({&k.q_gradient, &k.k_gradient, &k.v_gradient});
   }
   void operator()(HeadProduct& k) const {
@@ -52,10 +52,12 @@ class OperandWalker {
     if (k.into == per_key) reads({&k.scores, &k.per_query}).writes({&k.per_key});
   }
   void operator()(Softmax& k) const {
-    reads(k.weighting).reads({&k.scores}).writes({&k.probabilities, &k.dropped});
+    reads(k.softmax_options).reads({&k.scores}).writes({&k.probabilities, &k.dropped});
   }
   void operator()(SoftmaxBackward& k) const {
-    reads(k.weighting).reads({&k.probabilities, &k.dropped_gradient}).writes({&k.score_gradient});
+    reads(k.softmax_options)
+        .reads({&k.probabilities, &k.dropped_gradient})
+        .writes({&k.score_gradient});
   }
   void operator()(BuildMask& k) const { reads({&k.visibility.positions}).writes({&k.out}); }
   void operator()(StoreCache& k) const { reads({&k.x, &k.positions}).updates({&k.cache}); }
@@ -87,7 +89,7 @@ class OperandWalker {
   const OperandWalker& sums(Operands operands, bool accumulate) const {
     return accumulate ? updates(operands) : writes(operands);
   }
-  const OperandWalker& reads(Weighting& w) const {
+  const OperandWalker& reads(SoftmaxOptions& w) const {
     return reads({&w.visibility.positions, &w.explicit_mask, &w.dropout.origin, &w.drawn_dropout});
   }
 
@@ -104,8 +106,8 @@ double product_flops(const HeadLayout& layout) {
 
 // One product over the scores that flash attention visits.
 double product_flops(const FlashAttention& k) {
-  const Visibility& visibility = k.weighting.visibility;
-  if (k.weighting.explicit_mask || visibility.positions) return product_flops(k.layout);
+  const Visibility& visibility = k.softmax_options.visibility;
+  if (k.softmax_options.explicit_mask || visibility.positions) return product_flops(k.layout);
   const double keys = k.layout.keys;
   const double window = visibility.window == 0 ? keys : std::min<double>(visibility.window, keys);
   const double seen = window * (window + 1) / 2 + (keys - window) * window;

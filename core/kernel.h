@@ -76,7 +76,7 @@ struct MatmulColumnSum {
 };
 
 // Which mask dropout draws; see core/random.h. Kept elements are scaled by 1 / (1 - probability).
-struct Mask {
+struct DropoutMask {
   float probability = 0;  // 0: no dropout, and `origin` is left out.
   std::uint64_t site = 0;
   Tensor origin;  // Two int32: the step, and the micro-batch's first sample in the global batch.
@@ -84,7 +84,7 @@ struct Mask {
 
 // Where an activation lies in its whole micro-batch. Row r belongs to the sample
 // origin[1] + (first_row + r) / sequence, at the position (first_row + r) % sequence.
-struct Window {
+struct TokenCoordinates {
   Index sequence = 1;
   Index first_row = 0;
   Index first_column = 0;
@@ -94,8 +94,8 @@ struct Window {
 struct Sum {
   Tensor x;
   Tensor bias;
-  Mask dropout;
-  Window window;
+  DropoutMask dropout;
+  TokenCoordinates coordinates;
   Tensor residual;
   Tensor out;
 };
@@ -225,14 +225,14 @@ struct Visibility {
 };
 
 // How scores become weights: dropout(softmax(scale * scores + mask)).
-struct Weighting {
+struct SoftmaxOptions {
   float scale = 1;
   Visibility visibility;
   // Optional, from BuildMask for the same visibility: added to every score, and nothing is skipped.
   // Query i of sample s reads the row (s * queries + i) % explicit_mask.rows.
   Tensor explicit_mask;
   bool fast_exponential = false;  // Allows a relative error of 2e-4 in each exponential.
-  Mask dropout;                   // Never while decoding.
+  DropoutMask dropout;            // Never while decoding.
   int first_dropout_head = 0;     // Local head h draws the mask of this head + h.
   bool any_generator = false;     // A library may draw its own mask from the site and origin.
   // Optional, from DrawDropout: flash attention may read its mask here instead of drawing it again.
@@ -269,16 +269,18 @@ struct SeenTiles {
 // says whether slot i is kept.
 struct DrawDropout {
   HeadLayout layout;
-  Weighting weighting;  // Only its window and dropout matter.
-  Tensor out;           // int32 [samples * heads, 8 * tiles], contiguous and aligned to 16 bytes.
+  SoftmaxOptions softmax_options;  // Only its window and dropout matter.
+  Tensor out;  // int32 [samples * heads, 8 * tiles], contiguous and aligned to 16 bytes.
 
-  SeenTiles tiles() const { return SeenTiles::of(layout.queries, weighting.visibility.window); }
+  SeenTiles tiles() const {
+    return SeenTiles::of(layout.queries, softmax_options.visibility.window);
+  }
 };
 
 // Tiled attention with an online softmax, which never stores the scores.
 struct FlashAttention {
   HeadLayout layout;
-  Weighting weighting;
+  SoftmaxOptions softmax_options;
   Tensor q, k, v;
   Tensor out;
   Tensor log_sum_exp;  // fp32 [samples * heads, queries], contiguous, natural logarithm.
@@ -307,7 +309,7 @@ struct HeadProduct {
 
 struct Softmax {
   HeadLayout layout;
-  Weighting weighting;
+  SoftmaxOptions softmax_options;
   Tensor scores;         // fp32.
   Tensor probabilities;  // Before dropout, and zero where a key is unseen.
   Tensor dropped;        // After dropout. Left out if there is none.
@@ -315,7 +317,7 @@ struct Softmax {
 
 struct SoftmaxBackward {
   HeadLayout layout;
-  Weighting weighting;  // Only its scale and dropout matter.
+  SoftmaxOptions softmax_options;  // Only its scale and dropout matter.
   Tensor probabilities;
   Tensor dropped_gradient;  // fp32.
   Tensor score_gradient;

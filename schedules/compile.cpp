@@ -27,8 +27,8 @@ ScheduledGraph scheduled_graph(const Workload& workload) {
                         workload.sequence);
 }
 
-StageCode stage_code(const Graph& graph, int stage, int tensor_rank, const Pass& pass) {
-  StageCode code = emit_stage(graph, stage, tensor_rank, pass);
+StageCode stage_code(const Graph& graph, int stage, int tensor_rank, const BatchSpec& spec) {
+  StageCode code = emit_stage(graph, stage, tensor_rank, spec);
   recompute(code);
   fuse(code);
   return code;
@@ -38,20 +38,20 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
                         const PipelineActions& actions) {
   const Layout layout = workload.layout.simplified();
   const Coordinates here = layout.coordinates_of(rank);
-  BatchCode code{.pass = {.samples = workload.micro_batch,
+  BatchCode code{.spec = {.samples = workload.micro_batch,
                           .sequence = workload.sequence,
                           .precision = workload.precision,
                           .seed = workload.seed,
                           .loss_rows = workload.loss_rows,
                           .stores_attention_dropout = workload.stores_attention_dropout},
                  .optimizer = workload.optimizer};
-  Pass evaluation = code.pass;
-  evaluation.kind = Pass::Kind::evaluation;
+  BatchSpec evaluation = code.spec;
+  evaluation.mode = Mode::evaluation;
 
   for (int stage = here.pipeline; stage < layout.stages(); stage += layout.pipeline) {
     code.evaluation.push_back(stage_code(graph, stage, here.tensor, evaluation));
     if (!training) continue;
-    code.training.push_back(stage_code(graph, stage, here.tensor, code.pass));
+    code.training.push_back(stage_code(graph, stage, here.tensor, code.spec));
     if (layout.order == PipelineOrder::zero_bubble) split_backward(code.training.back());
   }
   return assemble(graph, layout, rank, code, actions);
@@ -101,14 +101,14 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
   const Graph graph = merge_reductions(place(std::move(scheduled)));
 
   const int tensor_rank = workload.layout.coordinates_of(rank).tensor;
-  Pass pass{.kind = Pass::Kind::decoding,
-            .samples = shape.samples,
-            .precision = workload.precision,
-            .cache_capacity = shape.capacity};
-  DecodingCode code{.decode = stage_code(graph, 0, tensor_rank, pass)};
-  pass.sequence = shape.prefill_tokens;
-  code.prefill = stage_code(graph, 0, tensor_rank, pass);
-  code.prefill_pass = pass;
+  BatchSpec spec{.mode = Mode::decoding,
+                 .samples = shape.samples,
+                 .precision = workload.precision,
+                 .cache_capacity = shape.capacity};
+  DecodingCode code{.decode = stage_code(graph, 0, tensor_rank, spec)};
+  spec.sequence = shape.prefill_tokens;
+  code.prefill = stage_code(graph, 0, tensor_rank, spec);
+  code.prefill_spec = spec;
   keep_cache_writes(code.prefill);
   return assemble(graph, workload.layout, rank, code);
 }

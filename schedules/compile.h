@@ -27,7 +27,7 @@ struct Workload {
   int global_batch = 1;
   int micro_batch = 1;
   Index loss_rows = 512;                  // The most tokens whose logits exist at once.
-  bool stores_attention_dropout = false;  // As in Pass.
+  bool stores_attention_dropout = false;  // As in BatchSpec.
   std::uint64_t seed = 0;
   OptimizerSettings optimizer;
 

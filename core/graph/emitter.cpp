@@ -10,33 +10,33 @@ namespace plait {
 
 using Role = Buffer::Role;
 
-Tensor feed_shape(Feed feed, const Pass& pass) {
+Tensor feed_shape(Feed feed, const BatchSpec& spec) {
   if (feed == Feed::mask_origin) return Tensor::at(nullptr, DType::i32, 1, 2);
   const DType type = feed == Feed::loss_weights ? DType::f32 : DType::i32;
-  return Tensor::at(nullptr, type, pass.tokens(), 1);
+  return Tensor::at(nullptr, type, spec.tokens(), 1);
 }
 
-StageCode emit_stage(const Graph& graph, int stage, int tensor_rank, const Pass& pass) {
+StageCode emit_stage(const Graph& graph, int stage, int tensor_rank, const BatchSpec& spec) {
   // Kernels count tokens in 32 bits.
-  if (constexpr Index most = std::numeric_limits<std::int32_t>::max(); pass.tokens() > most) {
+  if (constexpr Index most = std::numeric_limits<std::int32_t>::max(); spec.tokens() > most) {
     refuse(
         "a micro-batch has {} tokens, and the most is {}. Lower train.micro_batch or data.seq_len.",
-        format_count(pass.tokens()), format_count(most));
+        format_count(spec.tokens()), format_count(most));
   }
-  return Emitter(graph, tensor_rank, pass).emit(stage);
+  return Emitter(graph, tensor_rank, spec).emit(stage);
 }
 
-Emitter::Emitter(const Graph& graph, int rank, const Pass& pass)
+Emitter::Emitter(const Graph& graph, int rank, const BatchSpec& spec)
     : graph_(graph),
       rank_(rank),
-      pass_(pass),
+      spec_(spec),
       tensors_(graph.values.size()),
       gradients_(graph.values.size()) {}
 
 StageCode Emitter::emit(int stage) && {
   const std::vector<ValueId> inputs = crossing_into(stage);
   const std::vector<ValueId> outputs =
-      pass_.is(Pass::Kind::decoding) ? std::vector{graph_.result()} : crossing_into(stage + 1);
+      spec_.is(Mode::decoding) ? std::vector{graph_.result()} : crossing_into(stage + 1);
 
   for (const ValueId id : inputs) {
     tensors_[id] = activation(graph_.values[id].features, graph_.values[id].placement);
@@ -49,7 +49,7 @@ StageCode Emitter::emit(int stage) && {
     backwards.emplace_back(&node, node.op->emit(*this));
   }
   for (const ValueId id : outputs) code_.outputs.push_back(tensors_[id]);
-  if (!pass_.is(Pass::Kind::training)) return std::move(code_);
+  if (!spec_.is(Mode::training)) return std::move(code_);
 
   steps_ = &code_.backward;
   for (const ValueId id : outputs) {
@@ -117,7 +117,7 @@ Tensor Emitter::input(int index) {
   const ValueInfo& value = info(index);
   if (value.source == ValueInfo::Source::feed) return feed(static_cast<Feed>(value.index));
   if (value.source == ValueInfo::Source::node) return tensors_[node_->inputs[index]];
-  return declare_parameter(Role::weight, value, pass_.precision);
+  return declare_parameter(Role::weight, value, spec_.precision);
 }
 
 Tensor Emitter::new_output() {
@@ -136,29 +136,29 @@ Tensor Emitter::activation(Index features, const Placement& placement) {
 }
 
 Range Emitter::token_rows(const Placement& placement) const {
-  if (placement.is(Placement::Kind::tokens)) return deal(pass_.tokens(), ranks(), rank_);
-  return {0, pass_.tokens()};
+  if (placement.is(Placement::Kind::tokens)) return deal(spec_.tokens(), ranks(), rank_);
+  return {0, spec_.tokens()};
 }
 
 Tensor Emitter::feed(Feed feed) {
-  const Tensor shape = feed_shape(feed, pass_);
+  const Tensor shape = feed_shape(feed, spec_);
   return declare(Role::feed, static_cast<int>(feed), shape.type, shape.rows, shape.columns);
 }
 
 Tensor Emitter::loss_total() { return declare(Role::loss, 0, DType::f64, 1, 1); }
 
 Tensor Emitter::new_cache(Index columns) {
-  return declare(Role::cache, caches_++, pass_.precision,
-                 Index{pass_.samples} * pass_.cache_capacity, columns);
+  return declare(Role::cache, caches_++, spec_.precision,
+                 Index{spec_.samples} * spec_.cache_capacity, columns);
 }
 
 MaskSeeding Emitter::seeding() const {
   return output_placement().is(Placement::Kind::columns) ? node_->seeding : MaskSeeding{};
 }
 
-kernel::Mask Emitter::mask(const std::string& site, float probability) {
-  if (probability == 0 || !pass_.is(Pass::Kind::training)) return {};
-  const std::uint64_t key = site_key(pass_.seed, site);
+kernel::DropoutMask Emitter::mask(const std::string& site, float probability) {
+  if (probability == 0 || !spec_.is(Mode::training)) return {};
+  const std::uint64_t key = site_key(spec_.seed, site);
   return {probability, seeding().seed_per_rank ? mix(key, rank_) : key, feed(Feed::mask_origin)};
 }
 

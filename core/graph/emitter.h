@@ -9,11 +9,11 @@
 
 namespace plait {
 
-// What a graph is turned into kernels for.
-struct Pass {
-  enum class Kind { training, evaluation, decoding };
+enum class Mode { training, evaluation, decoding };
 
-  Kind kind = Kind::training;
+// The micro-batch that a graph is turned into kernels for.
+struct BatchSpec {
+  Mode mode = Mode::training;
   int samples = 1;
   int sequence = 1;  // Tokens per sample.
   DType precision = DType::f32;
@@ -23,21 +23,21 @@ struct Pass {
   bool stores_attention_dropout = false;  // Flash attention draws its mask once, where it is small.
 
   Index tokens() const { return Index{samples} * sequence; }
-  bool is(Kind other) const { return kind == other; }
+  bool is(Mode other) const { return mode == other; }
 };
 
 // The type and size of what one micro-batch is fed.
-Tensor feed_shape(Feed feed, const Pass& pass);
+Tensor feed_shape(Feed feed, const BatchSpec& spec);
 
 // One tensor rank's kernels for one stage of a placed graph. In training they include the backward
 // pass, found by reverse-mode differentiation. When decoding, the output is the logits.
-StageCode emit_stage(const Graph& graph, int stage, int tensor_rank, const Pass& pass);
+StageCode emit_stage(const Graph& graph, int stage, int tensor_rank, const BatchSpec& spec);
 
 // What an operation emits its kernels with. Inputs are numbered as in the operation's node, and all
 // tensors are this rank's part.
 class Emitter {
  public:
-  const Pass& pass() const { return pass_; }
+  const BatchSpec& spec() const { return spec_; }
   int rank() const { return rank_; }
   int ranks() const { return graph_.tensor_ranks; }
 
@@ -50,8 +50,8 @@ class Emitter {
   Tensor new_output();
   void set_output(const Tensor& tensor) { tensors_[node_->output] = tensor; }
 
-  // Of the pass's precision unless a type is given.
-  Tensor temporary(Index rows, Index columns) { return temporary(rows, columns, pass_.precision); }
+  // Of the spec's precision unless a type is given.
+  Tensor temporary(Index rows, Index columns) { return temporary(rows, columns, spec_.precision); }
   Tensor temporary(Index rows, Index columns, DType type);
   Tensor like(const Tensor& tensor) { return temporary(tensor.rows, tensor.columns, tensor.type); }
   // For this rank's part of an activation.
@@ -63,7 +63,7 @@ class Emitter {
   // State that lasts from one decoding pass to the next, with a row per sample and position.
   Tensor new_cache(Index columns);
   // The mask of the node's dropout `site`; none outside training.
-  kernel::Mask mask(const std::string& site, float probability);
+  kernel::DropoutMask mask(const std::string& site, float probability);
   MaskSeeding seeding() const;
 
   Step& run(const Kernel& kernel) { return append(kernel); }
@@ -79,8 +79,8 @@ class Emitter {
   Tensor take_gradient(int input);
 
  private:
-  friend StageCode emit_stage(const Graph&, int stage, int tensor_rank, const Pass&);
-  Emitter(const Graph& graph, int rank, const Pass& pass);
+  friend StageCode emit_stage(const Graph&, int stage, int tensor_rank, const BatchSpec&);
+  Emitter(const Graph& graph, int rank, const BatchSpec& spec);
 
   StageCode emit(int stage) &&;
   void enter(const Node& node);
@@ -92,7 +92,7 @@ class Emitter {
 
   const Graph& graph_;
   int rank_;
-  Pass pass_;
+  BatchSpec spec_;
   StageCode code_;
   std::vector<Step>* steps_ = &code_.forward;
   const Node* node_ = nullptr;

@@ -23,7 +23,7 @@ Tensor new_scores(Emitter& emitter, const kernel::HeadLayout& layout, DType type
 // Appends the new keys or values to a cache, and returns the cache.
 Tensor through_cache(Emitter& emitter, const Tensor& x) {
   const Tensor cache = emitter.new_cache(x.columns);
-  emitter.run(kernel::StoreCache{emitter.pass().samples, x, emitter.feed(Feed::positions), cache});
+  emitter.run(kernel::StoreCache{emitter.spec().samples, x, emitter.feed(Feed::positions), cache});
   return cache;
 }
 
@@ -31,12 +31,12 @@ Tensor through_cache(Emitter& emitter, const Tensor& x) {
 // sequence, so it is left out once it would take more than 4 bytes for each element of the output.
 Tensor emit_drawn_dropout(Emitter& emitter, const kernel::FlashAttention& flash) {
   const kernel::HeadLayout& layout = flash.layout;
-  const kernel::Weighting& weighting = flash.weighting;
-  if (!emitter.pass().stores_attention_dropout || weighting.dropout.probability == 0 ||
-      weighting.any_generator) {
+  const kernel::SoftmaxOptions& softmax_options = flash.softmax_options;
+  if (!emitter.spec().stores_attention_dropout || softmax_options.dropout.probability == 0 ||
+      softmax_options.any_generator) {
     return {};
   }
-  kernel::DrawDropout draw{layout, weighting};
+  kernel::DrawDropout draw{layout, softmax_options};
   const Index words = draw.tiles().count() * kernel::SeenTiles::bytes_each / size_of(DType::i32);
   if (words > Index{layout.queries} * layout.head_size) return {};
   draw.out = emitter.temporary(Index{layout.samples} * layout.heads, words, DType::i32);
@@ -46,12 +46,13 @@ Tensor emit_drawn_dropout(Emitter& emitter, const kernel::FlashAttention& flash)
 
 // Textbook attention, as far as the probabilities.
 kernel::Softmax emit_softmax(Emitter& emitter, const kernel::HeadLayout& layout,
-                             const kernel::Weighting& weighting, const Qkv& x) {
+                             const kernel::SoftmaxOptions& softmax_options, const Qkv& x) {
   kernel::Softmax softmax{.layout = layout,
-                          .weighting = weighting,
+                          .softmax_options = softmax_options,
                           .scores = new_scores(emitter, layout, DType::f32),
                           .probabilities = new_scores(emitter, layout, x.q.type)};
-  if (weighting.dropout.probability > 0) softmax.dropped = emitter.like(softmax.probabilities);
+  if (softmax_options.dropout.probability > 0)
+    softmax.dropped = emitter.like(softmax.probabilities);
   emitter.run(kernel::HeadProduct{Into::scores, layout, x.q, x.k, softmax.scores});
   emitter.run(softmax);
   return softmax;
@@ -66,13 +67,14 @@ void emit_textbook_backward(Emitter& emitter, const kernel::Softmax& softmax, co
   const kernel::HeadLayout& layout = softmax.layout;
   const Tensor d_weights = emitter.like(softmax.scores);
   const Tensor d_scores = emitter.like(softmax.probabilities);
-  const kernel::Weighting weighting{.scale = softmax.weighting.scale,
-                                    .dropout = softmax.weighting.dropout,
-                                    .first_dropout_head = softmax.weighting.first_dropout_head};
+  const kernel::SoftmaxOptions softmax_options{
+      .scale = softmax.softmax_options.scale,
+      .dropout = softmax.softmax_options.dropout,
+      .first_dropout_head = softmax.softmax_options.first_dropout_head};
   emitter.run(kernel::HeadProduct{Into::per_key, layout, dy, dx.v, weights_of(softmax)});
   emitter.run(kernel::HeadProduct{Into::scores, layout, dy, x.v, d_weights});
   emitter.run(
-      kernel::SoftmaxBackward{layout, weighting, softmax.probabilities, d_weights, d_scores});
+      kernel::SoftmaxBackward{layout, softmax_options, softmax.probabilities, d_weights, d_scores});
   emitter.run(kernel::HeadProduct{Into::per_query, layout, dx.q, x.k, d_scores});
   emitter.run(kernel::HeadProduct{Into::per_key, layout, x.q, dx.k, d_scores});
 }
@@ -102,20 +104,20 @@ class AttentionOp : public Op {
     kernel::HeadLayout layout = local_heads(emitter, attention_.heads);
     const Tensor packed = emitter.input(0);
     Qkv x = unpack(packed, layout);
-    if (emitter.pass().is(Pass::Kind::decoding)) {
+    if (emitter.spec().is(Mode::decoding)) {
       x = {x.q, through_cache(emitter, x.k), through_cache(emitter, x.v)};
-      layout.keys = emitter.pass().cache_capacity;
+      layout.keys = emitter.spec().cache_capacity;
     }
 
     kernel::FlashAttention flash{
-        layout, emit_weighting(emitter, layout), x.q, x.k, x.v, emitter.new_output()};
-    const bool keeps = !options.recompute && emitter.pass().is(Pass::Kind::training);
+        layout, emit_softmax_options(emitter, layout), x.q, x.k, x.v, emitter.new_output()};
+    const bool keeps = !options.recompute && emitter.spec().is(Mode::training);
     kernel::Softmax softmax;
-    if (keeps || !options.flash) softmax = emit_softmax(emitter, layout, flash.weighting, x);
+    if (keeps || !options.flash) softmax = emit_softmax(emitter, layout, flash.softmax_options, x);
     if (options.flash) {
       flash.log_sum_exp =
           emitter.temporary(Index{layout.samples} * layout.heads, layout.queries, DType::f32);
-      if (!keeps) flash.weighting.drawn_dropout = emit_drawn_dropout(emitter, flash);
+      if (!keeps) flash.softmax_options.drawn_dropout = emit_drawn_dropout(emitter, flash);
       emitter.run(flash);
     } else {
       emitter.run(
@@ -128,10 +130,10 @@ class AttentionOp : public Op {
       if (keeps) {
         emit_textbook_backward(emitter, softmax, x, dy, dx);
       } else if (attention_.options.flash) {
-        flash.weighting.explicit_mask = emit_weighting(emitter, layout).explicit_mask;
+        flash.softmax_options.explicit_mask = emit_softmax_options(emitter, layout).explicit_mask;
         emitter.run(kernel::FlashAttentionBackward{flash, dy, dx.q, dx.k, dx.v});
       } else {
-        softmax = emit_softmax(emitter, layout, emit_weighting(emitter, layout), x);
+        softmax = emit_softmax(emitter, layout, emit_softmax_options(emitter, layout), x);
         emit_textbook_backward(emitter, softmax, x, dy, dx);
       }
       emitter.add_gradient(0, d_packed);
@@ -139,24 +141,25 @@ class AttentionOp : public Op {
   }
 
  private:
-  kernel::Weighting emit_weighting(Emitter& emitter, const kernel::HeadLayout& layout) const {
+  kernel::SoftmaxOptions emit_softmax_options(Emitter& emitter,
+                                              const kernel::HeadLayout& layout) const {
     const AttentionOptions& options = attention_.options;
     const MaskSeeding seeding = emitter.seeding();
-    kernel::Weighting weighting{
+    kernel::SoftmaxOptions softmax_options{
         .scale = attention_.scale,
         .visibility = {.window = attention_.window},
         .fast_exponential = options.fast_softmax,
         .dropout = emitter.mask(site_, attention_.dropout),
         .first_dropout_head = seeding.local_coordinates ? 0 : layout.first_head,
         .any_generator = seeding.seed_per_rank && options.flash && options.recompute};
-    const bool decoding = emitter.pass().is(Pass::Kind::decoding);
-    if (decoding) weighting.visibility.positions = emitter.feed(Feed::positions);
+    const bool decoding = emitter.spec().is(Mode::decoding);
+    if (decoding) softmax_options.visibility.positions = emitter.feed(Feed::positions);
     if (!options.causal_mask) {
-      const Index rows = decoding ? emitter.pass().tokens() : layout.queries;
-      weighting.explicit_mask = emitter.temporary(rows, layout.keys, DType::f32);
-      emitter.run(kernel::BuildMask{weighting.visibility, weighting.explicit_mask});
+      const Index rows = decoding ? emitter.spec().tokens() : layout.queries;
+      softmax_options.explicit_mask = emitter.temporary(rows, layout.keys, DType::f32);
+      emitter.run(kernel::BuildMask{softmax_options.visibility, softmax_options.explicit_mask});
     }
-    return weighting;
+    return softmax_options;
   }
 
   std::string site_;

@@ -23,7 +23,7 @@ class DropoutOp : public Op {
 
  private:
   Tensor drop(Emitter& emitter, const Tensor& x) const {
-    const kernel::Mask mask = emitter.mask(site_, probability_);
+    const kernel::DropoutMask mask = emitter.mask(site_, probability_);
     if (mask.probability == 0) return x;
 
     const Placement& placement = emitter.output_placement();
@@ -35,9 +35,9 @@ class DropoutOp : public Op {
       local = {local.end, local.end + run.size()};
       emitter.run(kernel::Sum{.x = x.slice_columns(local),
                               .dropout = mask,
-                              .window = {.sequence = emitter.pass().sequence,
-                                         .first_row = emitter.token_rows(placement).begin,
-                                         .first_column = run.begin},
+                              .coordinates = {.sequence = emitter.spec().sequence,
+                                              .first_row = emitter.token_rows(placement).begin,
+                                              .first_column = run.begin},
                               .out = out.slice_columns(local)});
     }
     return out;

@@ -27,9 +27,9 @@ inline kernel::HeadLayout local_heads(const Emitter& emitter, const Heads& heads
   const bool split = emitter.info(0).placement.is(Placement::Kind::columns);
   const Range mine =
       split ? deal(heads.queries, emitter.ranks(), emitter.rank()) : Range{0, heads.queries};
-  return {.samples = emitter.pass().samples,
-          .queries = emitter.pass().sequence,
-          .keys = emitter.pass().sequence,
+  return {.samples = emitter.spec().samples,
+          .queries = emitter.spec().sequence,
+          .keys = emitter.spec().sequence,
           .heads = static_cast<int>(mine.size()),
           .head_size = heads.size,
           .first_head = static_cast<int>(mine.begin),

@@ -41,7 +41,7 @@ class LossOp : public Op {
     const auto score = [logits = emitter.input(0)](Emitter& emitter, const Tensor& gradient) {
       emit_score(emitter, emitter.info(0).placement, {0, logits.rows}, logits, gradient);
     };
-    if (!emitter.pass().is(Pass::Kind::training)) score(emitter, {});
+    if (!emitter.spec().is(Mode::training)) score(emitter, {});
 
     return [score](Emitter& emitter, Tensor /*none*/) {
       const Tensor gradient = emitter.like(emitter.input(0));
@@ -61,7 +61,7 @@ class HeadLossOp : public Op {
   Signature place(const std::vector<Placement>& given) const override { return {given, {}}; }
 
   Backward emit(Emitter& emitter) const override {
-    if (!emitter.pass().is(Pass::Kind::training)) emit_chunks(emitter, {});
+    if (!emitter.spec().is(Mode::training)) emit_chunks(emitter, {});
 
     return [](Emitter& emitter, Tensor /*none*/) {
       const Tensor dx = emitter.like(emitter.input(0));
@@ -77,7 +77,7 @@ class HeadLossOp : public Op {
     const Tensor weight = emitter.input(1);
     // Past this many, a chunk's logits are nothing beside the activations, and only add steps.
     constexpr Index most_chunks = 1024;
-    const Index chunks = std::min(divide_up(x.rows, emitter.pass().loss_rows), most_chunks);
+    const Index chunks = std::min(divide_up(x.rows, emitter.spec().loss_rows), most_chunks);
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       const Range rows = deal(x.rows, chunks, chunk);
       // Matrix products are slow on rows that are not aligned, and vocabularies are often odd.

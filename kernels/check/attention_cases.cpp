@@ -123,12 +123,12 @@ BuildMask mask_of(CaseBuilder& b, const Setting& s, const Visibility& visibility
   return {visibility, b.matrix(DType::f32, rows, s.layout.keys)};
 }
 
-Weighting weighting_of(CaseBuilder& b, const Setting& s) {
-  Weighting w{.scale = 1 / std::sqrt(static_cast<float>(s.layout.head_size)),
-              .visibility = visibility_of(b, s),
-              .fast_exponential = s.fast_exponential,
-              .dropout = b.dropout(s.dropout),
-              .first_dropout_head = 7};
+SoftmaxOptions softmax_options_of(CaseBuilder& b, const Setting& s) {
+  SoftmaxOptions w{.scale = 1 / std::sqrt(static_cast<float>(s.layout.head_size)),
+                   .visibility = visibility_of(b, s),
+                   .fast_exponential = s.fast_exponential,
+                   .dropout = b.dropout(s.dropout),
+                   .first_dropout_head = 7};
   if (s.explicit_mask) {
     const BuildMask mask = mask_of(b, s, w.visibility);
     b.run_before(mask);
@@ -137,22 +137,23 @@ Weighting weighting_of(CaseBuilder& b, const Setting& s) {
   return w;
 }
 
-DrawDropout draw_of(CaseBuilder& b, const HeadLayout& layout, const Weighting& weighting) {
-  DrawDropout k{layout, weighting};
+DrawDropout draw_of(CaseBuilder& b, const HeadLayout& layout,
+                    const SoftmaxOptions& softmax_options) {
+  DrawDropout k{layout, softmax_options};
   k.out = b.aligned(DType::i32, layout.samples * layout.heads, 8 * k.tiles().count());
   return k;
 }
 
 FlashAttention flash_of(CaseBuilder& b, const Setting& s, const CaseBuilder::Values& values) {
   const HeadLayout& layout = s.layout;
-  Weighting weighting = weighting_of(b, s);
+  SoftmaxOptions softmax_options = softmax_options_of(b, s);
   if (s.drawn) {
-    const DrawDropout draw = draw_of(b, layout, weighting);
+    const DrawDropout draw = draw_of(b, layout, softmax_options);
     b.run_before(draw);
-    weighting.drawn_dropout = draw.out;
+    softmax_options.drawn_dropout = draw.out;
   }
   return {layout,
-          weighting,
+          softmax_options,
           per_query(b, layout, b.uniform(s.spread)),
           per_key(b, layout, b.uniform(s.spread)),
           per_key(b, layout, values),
@@ -175,7 +176,7 @@ void finish(KernelCase& added, const Setting& s) {
 }
 
 void add_flash(CaseBuilder& b, const Setting& s) {
-  if (s.drawn) b.add(s.name, draw_of(b, s.layout, weighting_of(b, s))).tolerance = 0;
+  if (s.drawn) b.add(s.name, draw_of(b, s.layout, softmax_options_of(b, s))).tolerance = 0;
   finish(b.add_rounding(name_of(s), flash_of(b, s, b.uniform())), s);
   // With one key, the gradients of queries and keys are only rounding errors.
   if (s.decoding || s.layout.keys == 1) return;
@@ -197,7 +198,7 @@ void add_flash_masks(CaseBuilder& b, bool drawn) {
 }
 
 Softmax softmax_of(CaseBuilder& b, const Setting& s) {
-  return {s.layout, weighting_of(b, s),
+  return {s.layout, softmax_options_of(b, s),
           per_score(b, s.layout, DType::f32, b.uniform(3 * s.spread * s.spread)),
           per_score(b, s.layout, b.type()),
           s.dropout > 0 ? per_score(b, s.layout, b.type()) : Tensor{}};
@@ -211,7 +212,7 @@ void add_softmax(CaseBuilder& b, const Setting& s) {
   if (s.decoding) return;
   const Softmax forward = softmax_of(b, s);
   b.run_before(forward);
-  b.add(s.name, SoftmaxBackward{s.layout, forward.weighting, forward.probabilities,
+  b.add(s.name, SoftmaxBackward{s.layout, forward.softmax_options, forward.probabilities,
                                 per_score(b, s.layout, DType::f32, b.uniform()),
                                 per_score(b, s.layout, b.type())});
 }

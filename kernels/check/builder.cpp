@@ -71,7 +71,7 @@ Tensor CaseBuilder::scalar(double value) {
   return contiguous(DType::f64, 1, 1, [=](Index, Index) { return value; });
 }
 
-kernel::Mask CaseBuilder::dropout(float probability) {
+kernel::DropoutMask CaseBuilder::dropout(float probability) {
   if (probability == 0) return {};
   const auto origin = [](Index, Index c) { return c == 0 ? /*step*/ 17 : /*sample*/ 5; };
   return {probability, mix(seed_, draws_++), contiguous(DType::i32, 1, 2, origin)};

@@ -41,7 +41,7 @@ class CaseBuilder {
   Tensor sum(Index rows, Index columns, bool accumulate);
   Tensor ids(Index rows, const std::function<Index(Index)>& id);
   Tensor scalar(double value);
-  kernel::Mask dropout(float probability);
+  kernel::DropoutMask dropout(float probability);
 
   void run_before(const Kernel& kernel) { next_.before.push_back(kernel); }
   // The tolerance starts at what sums in fp32 need.

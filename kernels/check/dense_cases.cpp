@@ -137,7 +137,7 @@ void add_sums(CaseBuilder& b) {
   for (const float probability : {0.1F, 0.9F}) {
     const Sum k{.x = b.input(41, b.width(1031), 1, 3),
                 .dropout = b.dropout(probability),
-                .window = {.sequence = 9},
+                .coordinates = {.sequence = 9},
                 .out = b.output(41, b.width(1031))};
     b.add(fmt::format("mask_{}", probability), k).exact_zeros = true;
   }
@@ -176,7 +176,7 @@ SumNormalizeBackward with_branch(CaseBuilder& b, const NormalizeBackward& norm, 
   if (dropout) {
     k.dropout = {.x = dx,
                  .dropout = b.dropout(0.3F),
-                 .window = {7, 4, b.width(13)},
+                 .coordinates = {7, 4, b.width(13)},
                  .out = b.output(dx.rows, dx.columns)};
   }
   if (bias) {

@@ -51,21 +51,21 @@ class Dispatcher {
   }
 
   void operator()(const kernel::FlashAttention& k) const {
-    if (!(k.weighting.scale > 0)) {
+    if (!(k.softmax_options.scale > 0)) {
       refuse("Flash attention on a GPU needs a positive scale, not {}. Use attention.flash=false.",
-             k.weighting.scale);
+             k.softmax_options.scale);
     }
     if (own::can_decode(k)) return own::decode(queue_, k);
-    if (library_takes(k)) return attend(*attention_call(k), k.weighting);
+    if (library_takes(k)) return attend(*attention_call(k), k.softmax_options);
     own::run(queue_, k);
   }
 
   void operator()(const kernel::FlashAttentionBackward& k) const {
-    const kernel::Weighting& weighting = k.forward.weighting;
+    const kernel::SoftmaxOptions& softmax_options = k.forward.softmax_options;
     // Without dropout, either backward kernel can follow either forward one.
-    const bool dropout = weighting.dropout.probability > 0;
+    const bool dropout = softmax_options.dropout.probability > 0;
     if (dropout && !library_takes(k.forward)) return own::run(queue_, k);
-    if (library_accepts(k)) return attend(*attention_call(k), weighting);
+    if (library_accepts(k)) return attend(*attention_call(k), softmax_options);
     if (dropout) {
       fail(
           "cuDNN drew attention's dropout mask but cannot run its backward pass. Use "
@@ -98,13 +98,13 @@ class Dispatcher {
   // Only cuDNN can redraw its own mask, so with dropout it must take the backward pass as well.
   bool library_takes(const kernel::FlashAttention& k) const {
     return library_accepts(k) &&
-           (k.weighting.dropout.probability == 0 ||
+           (k.softmax_options.dropout.probability == 0 ||
             library_accepts(kernel::FlashAttentionBackward{k, k.out, k.q, k.k, k.v}));
   }
 
-  void attend(AttentionCall call, const kernel::Weighting& weighting) const {
+  void attend(AttentionCall call, const kernel::SoftmaxOptions& softmax_options) const {
     if (call.graph.dropout > 0) {
-      auto* seed = static_cast<std::byte*>(own::library_seed(queue_, weighting));
+      auto* seed = static_cast<std::byte*>(own::library_seed(queue_, softmax_options));
       call.data[Role::seed] = seed;
       call.data[Role::offset] = seed + 16;
     }

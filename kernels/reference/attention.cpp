@@ -10,7 +10,7 @@ namespace plait::reference {
 namespace {
 
 using kernel::HeadLayout;
-using kernel::Weighting;
+using kernel::SoftmaxOptions;
 using enum kernel::HeadProduct::Into;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -51,13 +51,13 @@ double mask_value(const kernel::Visibility& visibility, Index token, Index query
   return seen ? 0 : -infinity;
 }
 
-double masked_score(const Weighting& w, const ScoreRow& at, Index key, double score) {
+double masked_score(const SoftmaxOptions& w, const ScoreRow& at, Index key, double score) {
   return w.scale * score + (w.explicit_mask
                                 ? get(w.explicit_mask, at.token % w.explicit_mask.rows, key)
                                 : mask_value(w.visibility, at.token, at.query, key));
 }
 
-double dropout_factor(const Weighting& w, const ScoreRow& at, int key) {
+double dropout_factor(const SoftmaxOptions& w, const ScoreRow& at, int key) {
   if (w.dropout.probability == 0) return 1;
   const RandomBits bits = attention_bits(step_key(w.dropout), first_sample(w.dropout) + at.sample,
                                          w.first_dropout_head + at.head, at.query / 16, key / 16,
@@ -65,7 +65,8 @@ double dropout_factor(const Weighting& w, const ScoreRow& at, int key) {
   return reference::dropout_factor(w.dropout, bits.half_word(attention_slot(at.query, key)));
 }
 
-double log_sum_exp(const HeadLayout& layout, const Weighting& w, const Tensor& scores, Index r) {
+double log_sum_exp(const HeadLayout& layout, const SoftmaxOptions& w, const Tensor& scores,
+                   Index r) {
   const auto score = [&](Index key) {
     return masked_score(w, {layout, r}, key, get(scores, r, key));
   };
@@ -79,9 +80,9 @@ double log_sum_exp(const HeadLayout& layout, const Weighting& w, const Tensor& s
 void differentiate_row(const kernel::SoftmaxBackward& k, Index r, double weighted_gradient) {
   for (int key = 0; key < k.layout.keys; ++key) {
     const double gradient =
-        get(k.dropped_gradient, r, key) * dropout_factor(k.weighting, {k.layout, r}, key);
+        get(k.dropped_gradient, r, key) * dropout_factor(k.softmax_options, {k.layout, r}, key);
     set(k.score_gradient, r, key,
-        k.weighting.scale * get(k.probabilities, r, key) * (gradient - weighted_gradient));
+        k.softmax_options.scale * get(k.probabilities, r, key) * (gradient - weighted_gradient));
   }
 }
 
@@ -131,12 +132,13 @@ void run(const kernel::HeadProduct& k) {
 void run(const kernel::Softmax& k) {
   for (Index r = 0; r < k.scores.rows; ++r) {
     const ScoreRow at(k.layout, r);
-    const double normalizer = log_sum_exp(k.layout, k.weighting, k.scores, r);
+    const double normalizer = log_sum_exp(k.layout, k.softmax_options, k.scores, r);
     for (int key = 0; key < k.layout.keys; ++key) {
       const double probability =
-          std::exp(masked_score(k.weighting, at, key, get(k.scores, r, key)) - normalizer);
+          std::exp(masked_score(k.softmax_options, at, key, get(k.scores, r, key)) - normalizer);
       set(k.probabilities, r, key, probability);
-      if (k.dropped) set(k.dropped, r, key, probability * dropout_factor(k.weighting, at, key));
+      if (k.dropped)
+        set(k.dropped, r, key, probability * dropout_factor(k.softmax_options, at, key));
     }
   }
 }
@@ -145,7 +147,7 @@ void run(const kernel::SoftmaxBackward& k) {
   for (Index r = 0; r < k.probabilities.rows; ++r) {
     differentiate_row(k, r, sum_over(k.layout.keys, [&](int key) {
                         return get(k.probabilities, r, key) * get(k.dropped_gradient, r, key) *
-                               dropout_factor(k.weighting, {k.layout, r}, key);
+                               dropout_factor(k.softmax_options, {k.layout, r}, key);
                       }));
   }
 }
@@ -159,7 +161,7 @@ void run(const kernel::DrawDropout& k) {
     for (at.query = 0; at.query < tiles.rows * SeenTiles::side; ++at.query) {
       for (int key = 0; key < tiles.rows * SeenTiles::side; ++key) {
         const int row = at.query / SeenTiles::side, column = key / SeenTiles::side;
-        if (!tiles.has(row, column) || dropout_factor(k.weighting, at, key) == 0) continue;
+        if (!tiles.has(row, column) || dropout_factor(k.softmax_options, at, key) == 0) continue;
         auto* tile = reinterpret_cast<std::uint8_t*>(k.out.row<std::int32_t>(head)) +
                      tiles.number(row, column) * SeenTiles::bytes_each;
         tile[attention_lane(at.query, key)] |= 1U << attention_slot(at.query, key);
@@ -171,10 +173,10 @@ void run(const kernel::DrawDropout& k) {
 void run(const kernel::FlashAttention& k) {
   const Scores raw(k.layout), probabilities(k.layout), dropped(k.layout);
   run(kernel::HeadProduct{scores, k.layout, k.q, k.k, *raw});
-  run(kernel::Softmax{k.layout, k.weighting, *raw, *probabilities, *dropped});
+  run(kernel::Softmax{k.layout, k.softmax_options, *raw, *probabilities, *dropped});
   run(kernel::HeadProduct{per_query, k.layout, k.out, k.v, *dropped});
   fill(k.log_sum_exp, [&](Index head, Index query) {
-    return log_sum_exp(k.layout, k.weighting, *raw, head * k.layout.queries + query);
+    return log_sum_exp(k.layout, k.softmax_options, *raw, head * k.layout.queries + query);
   });
 }
 
@@ -183,7 +185,7 @@ void run(const kernel::FlashAttentionBackward& k) {
   const HeadLayout& layout = f.layout;
   const Scores raw(layout), probabilities(layout), dropped(layout), gradient(layout);
   run(kernel::HeadProduct{scores, layout, f.q, f.k, *raw});
-  run(kernel::Softmax{layout, f.weighting, *raw, *probabilities, *dropped});
+  run(kernel::Softmax{layout, f.softmax_options, *raw, *probabilities, *dropped});
   run(kernel::HeadProduct{per_key, layout, k.out_gradient, k.v_gradient, *dropped});
   run(kernel::HeadProduct{scores, layout, k.out_gradient, f.v, *gradient});
   // Each row's weighted gradient is the stored output times its gradient. In bf16 that differs a
@@ -194,7 +196,8 @@ void run(const kernel::FlashAttentionBackward& k) {
       const Index c = at.head * layout.head_size + feature;
       return get(f.out, at.token, c) * get(k.out_gradient, at.token, c);
     });
-    differentiate_row({layout, f.weighting, *probabilities, *gradient, *raw}, r, weighted_gradient);
+    differentiate_row({layout, f.softmax_options, *probabilities, *gradient, *raw}, r,
+                      weighted_gradient);
   }
   run(kernel::HeadProduct{per_query, layout, k.q_gradient, f.k, *raw});
   run(kernel::HeadProduct{per_key, layout, f.q, k.k_gradient, *raw});

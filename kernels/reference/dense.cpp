@@ -10,11 +10,11 @@ namespace {
 
 double dropout_factor(const kernel::Sum& k, Index r, Index c) {
   if (k.dropout.probability == 0) return 1;
-  const Index row = k.window.first_row + r;
-  const Index column = k.window.first_column + c;
+  const Index row = k.coordinates.first_row + r;
+  const Index column = k.coordinates.first_column + c;
   const RandomBits bits =
-      activation_bits(step_key(k.dropout), first_sample(k.dropout) + row / k.window.sequence,
-                      row % k.window.sequence, column / 8);
+      activation_bits(step_key(k.dropout), first_sample(k.dropout) + row / k.coordinates.sequence,
+                      row % k.coordinates.sequence, column / 8);
   return reference::dropout_factor(k.dropout, bits.half_word(column % 8));
 }
 

@@ -11,15 +11,15 @@ namespace {
 
 class Assembler {
  public:
-  Assembler(const Graph& graph, const Layout& layout, int rank, const Pass& pass, int micro_batches,
-            bool training)
+  Assembler(const Graph& graph, const Layout& layout, int rank, const BatchSpec& spec,
+            int micro_batches, bool training)
       : graph_(graph),
         here_(layout.coordinates_of(rank)),
         program_{.axes = mesh_axes(layout, here_), .parameters = graph.parameters},
-        buckets_(make_buckets(program_, graph, layout, here_, pass.precision, training)) {
+        buckets_(make_buckets(program_, graph, layout, here_, spec.precision, training)) {
     Ports& ports = program_.ports;
     for (int feed = 0; feed < feed_count; ++feed) {
-      const Tensor one = feed_shape(static_cast<Feed>(feed), pass);
+      const Tensor one = feed_shape(static_cast<Feed>(feed), spec);
       ports.feeds[feed] = add_port(one.type, micro_batches * one.rows, one.columns);
     }
     ports.rates = add_port(DType::f32, 1, 3);
@@ -95,14 +95,14 @@ PipelineActions::PipelineActions(const Layout& layout, int micro_batches)
 Program assemble(const Graph& graph, const Layout& layout, int rank, const BatchCode& code,
                  const PipelineActions& actions) {
   const bool training = !code.training.empty();
-  Assembler assembler(graph, layout, rank, code.pass, actions.micro_batches, training);
+  Assembler assembler(graph, layout, rank, code.spec, actions.micro_batches, training);
   if (training) assembler.write_training(actions.training, code);
   assembler.write_evaluation(actions.evaluation, code);
   return std::move(assembler).finish();
 }
 
 Program assemble(const Graph& graph, const Layout& layout, int rank, const DecodingCode& code) {
-  Assembler assembler(graph, layout, rank, code.prefill_pass, 1, /*training=*/false);
+  Assembler assembler(graph, layout, rank, code.prefill_spec, 1, /*training=*/false);
   assembler.write_decoding(Routine::decode, code.decode);
   assembler.write_decoding(Routine::prefill, code.prefill);
   return std::move(assembler).finish();

@@ -15,7 +15,7 @@ struct BatchCode {
   // The rank's stages, in order. Without those for training, the program only evaluates.
   std::vector<StageCode> training;
   std::vector<StageCode> evaluation;
-  Pass pass;
+  BatchSpec spec;
   OptimizerSettings optimizer;
 };
 
@@ -35,7 +35,7 @@ Program assemble(const Graph& graph, const Layout& layout, int rank, const Batch
 struct DecodingCode {
   StageCode prefill;
   StageCode decode;
-  Pass prefill_pass;
+  BatchSpec prefill_spec;
 };
 
 Program assemble(const Graph& graph, const Layout& layout, int rank, const DecodingCode& code);

@@ -58,7 +58,7 @@ struct Merge {
     if (!only_feeds(first.out, second.x)) return {};
     if (drops) {
       first.dropout = second.dropout;
-      first.window = second.window;
+      first.coordinates = second.coordinates;
     }
     first.residual = second.residual;
     first.out = second.out;

@@ -79,7 +79,7 @@ TEST(EmulatedAttention, BothPassesReadADrawnMaskInsteadOfDrawingAgain) {
       });
     };
     EXPECT_GT(nonzeros(), 0) << test.name;
-    std::ranges::fill(test.memory[forward.weighting.drawn_dropout.buffer], std::byte{0});
+    std::ranges::fill(test.memory[forward.softmax_options.drawn_dropout.buffer], std::byte{0});
     EXPECT_EQ(nonzeros(), 0) << test.name;
   }
 }
@@ -190,7 +190,7 @@ TEST(Dispatch, CudnnGetsNothingThatItWouldComputeOtherwise) {
   }
   auto k = std::get<kernel::FlashAttention>(
       cases_with({"flash_attention/unequal_groups", "bf16/round"}).at(0).kernel);
-  k.weighting.dropout = {};
+  k.softmax_options.dropout = {};
   EXPECT_FALSE(attention_call(k));
   k.layout = {2, 40, 40, /*heads=*/4, 24, /*first_head=*/1, /*group=*/3};  // Two and two.
   EXPECT_TRUE(attention_call(k));

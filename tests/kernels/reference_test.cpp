@@ -132,10 +132,12 @@ TEST_F(Reference, ADecodingQueryWeighsTheKeysOfItsOwnGroup) {
 }
 
 TEST_F(Reference, DropoutDrawsFromTheGlobalCoordinates) {
-  const Mask mask{0.5F, 77, ids({3, 10}).reshaped(1, 2)};
+  const DropoutMask mask{0.5F, 77, ids({3, 10}).reshaped(1, 2)};
   const Tensor out = blank(1, 8);
-  run_reference(
-      Sum{.x = floats(1, std::vector(8, 1.0F)), .dropout = mask, .window = {5, 7, 16}, .out = out});
+  run_reference(Sum{.x = floats(1, std::vector(8, 1.0F)),
+                    .dropout = mask,
+                    .coordinates = {5, 7, 16},
+                    .out = out});
   const RandomBits bits = activation_bits(mix(77, 3), /*sample=*/11, /*position=*/2, /*octet=*/2);
   for (int c = 0; c < 8; ++c) EXPECT_EQ(values(out)[c], bits.half_word(c) >= 32768 ? 2 : 0);
 }
@@ -243,7 +245,7 @@ TEST_F(Check, CatchesAWriteIntoTheGapAfterARow) {
 TEST_F(Check, CatchesAFewWrongDropoutBitsInBf16Attention) {
   EXPECT_THAT(failure<FlashAttention>("flash_attention/mask/bf16/dense",
                                       [](FlashAttention& k) {
-                                        k.weighting.dropout.probability += 0.001F;
+                                        k.softmax_options.dropout.probability += 0.001F;
                                         run_reference(k);
                                       }),
               HasSubstr("output 0 at ["));
@@ -252,7 +254,7 @@ TEST_F(Check, CatchesAFewWrongDropoutBitsInBf16Attention) {
 TEST_F(Check, CatchesAnErrorOfOneInTenThousand) {
   EXPECT_NE(failure<FlashAttention>("flash_attention/causal/fp32/round",
                                     [](FlashAttention& k) {
-                                      k.weighting.scale *= 1.0001F;
+                                      k.softmax_options.scale *= 1.0001F;
                                       run_reference(k);
                                     }),
             "");

@@ -44,7 +44,7 @@ class Dropout {
   // The room that a row's bits need beyond the row's own length, in floats.
   static constexpr Index spare = 8 * lanes;
 
-  explicit Dropout(const kernel::Mask& mask)
+  explicit Dropout(const kernel::DropoutMask& mask)
       : active_(mask.probability > 0),
         threshold_(dropout_threshold(mask.probability)),
         scale_(1 / (1 - mask.probability)),
@@ -61,15 +61,15 @@ class Dropout {
   }
 
   // Draws a row of an activation into `scratch`, and returns its first column's bits.
-  const std::uint16_t* draw_activation(const kernel::Window& window, Index r, Index columns,
-                                       float* scratch) const {
-    const Index row = window.first_row + r;
-    const Index first_octet = window.first_column / 8;
-    const Index skipped = window.first_column % 8;
+  const std::uint16_t* draw_activation(const kernel::TokenCoordinates& coordinates, Index r,
+                                       Index columns, float* scratch) const {
+    const Index row = coordinates.first_row + r;
+    const Index first_octet = coordinates.first_column / 8;
+    const Index skipped = coordinates.first_column % 8;
     // In this order of calls, a transposition puts the bits in the order of the columns.
     const auto order = Words((lane_numbers() & 3) * int{lanes / 4} + (lane_numbers() >> 2));
-    const Words position = words_of(row % window.sequence);
-    const Words sample = words_of(first_sample_ + row / window.sequence);
+    const Words position = words_of(row % coordinates.sequence);
+    const Words sample = words_of(first_sample_ + row / coordinates.sequence);
     for (Index octet = 0; 8 * octet < skipped + columns; octet += lanes) {
       Words x[4] = {order + words_of(first_octet + octet), position, sample, {}};
       philox_lanes(key_, x);

@@ -40,7 +40,7 @@ class FlashBackward {
   FlashBackward(const kernel::FlashAttentionBackward& k, Worker& worker)
       : k_(k),
         size_(k.forward.layout.head_size),
-        dropout_(k.forward.weighting.dropout),
+        dropout_(k.forward.softmax_options.dropout),
         head_(k.forward, worker),
         query_rows_(take_matrix(worker, query_block, head_.keys.stride)),
         gradient_rows_(take_matrix(worker, query_block, head_.keys.stride)),
@@ -120,8 +120,8 @@ class FlashBackward {
   void weigh(Index q, Range rows) const {
     const Floats normalizer = load(normalizers_ + q);
     const Floats weighted = load(weighted_ + q);
-    const Floats scale = splat(k_.forward.weighting.scale);
-    const bool fast = k_.forward.weighting.fast_exponential;
+    const Floats scale = splat(k_.forward.softmax_options.scale);
+    const bool fast = k_.forward.softmax_options.fast_exponential;
     const Dropout dropout = dropout_;
     const Matrix bits = bits_.from(0, q);
     for (Index r = rows.begin; r < rows.end; ++r) {
@@ -137,8 +137,8 @@ class FlashBackward {
   // sums[key] += the sum over the queries that see it of per_score[key, query] * per_query[query].
   void add_to_keys(const QueryBlock& block, Range keys, Matrix per_score, Matrix per_query,
                    Matrix sums) const {
-    const kernel::Weighting& weighting = k_.forward.weighting;
-    const bool triangle = !weighting.explicit_mask && !weighting.visibility.positions;
+    const kernel::SoftmaxOptions& softmax_options = k_.forward.softmax_options;
+    const bool triangle = !softmax_options.explicit_mask && !softmax_options.visibility.positions;
     for (Index key = keys.begin; key < keys.end; key += tile_rows) {
       const Index first = triangle ? std::max<Index>(key - block.first, 0) : 0;
       const Matrix out = sums.from(key, 0);

@@ -37,7 +37,8 @@ class QueryBlock {
         k_(k) {
     for (Index q = 0; q < query_block; ++q) {
       const Index query = first + std::min(q, count - 1);
-      positions_[q] = position_of(k.weighting.visibility, sample * k.layout.queries + query, query);
+      positions_[q] =
+          position_of(k.softmax_options.visibility, sample * k.layout.queries + query, query);
     }
   }
 
@@ -59,7 +60,7 @@ class QueryBlock {
 
   // The keys that any of these queries needs computed.
   Range keys_for(Range queries) const {
-    if (k_.weighting.explicit_mask) return {0, k_.layout.keys};
+    if (k_.softmax_options.explicit_mask) return {0, k_.layout.keys};
     const auto [earliest, latest] = seen_by_ends(queries);
     return intersect(Range{earliest.begin, latest.end}, {0, k_.layout.keys});
   }
@@ -67,7 +68,7 @@ class QueryBlock {
   // The queries, transposed and scaled so that their scores are powers of two.
   void load_queries(Matrix out) const {
     transpose_padded(rows_of(k_.q), out, count, k_.layout.head_size);
-    const float scale = k_.weighting.scale * log2_e;
+    const float scale = k_.softmax_options.scale * log2_e;
     for (Index f = 0; f < k_.layout.head_size; ++f) {
       for (Index q = 0; q < count; q += lanes) store(out.row(f) + q, load(out.row(f) + q) * scale);
     }
@@ -75,7 +76,7 @@ class QueryBlock {
 
   // `scores` starts at the first of these keys and queries.
   void mask(Matrix scores, Range keys, Range queries) const {
-    if (k_.weighting.explicit_mask) return add_explicit_mask(scores, keys, queries);
+    if (k_.softmax_options.explicit_mask) return add_explicit_mask(scores, keys, queries);
     const auto [earliest, latest] = seen_by_ends(queries);
     for (const Range partly_seen : {Range{0, latest.begin}, Range{earliest.end, keys.end}}) {
       const Range rows = intersect(partly_seen, keys);
@@ -89,7 +90,7 @@ class QueryBlock {
   void draw(const Dropout& dropout, Range keys, Range queries, Index origin, Matrix bits) const {
     for (Index key = keys.begin / 16 * 16; key < keys.end; key += 16) {
       for (Index q = queries.begin; q < queries.end; q += 16) {
-        dropout.draw_tile(sample, k_.weighting.first_dropout_head + head, (first + q) / 16,
+        dropout.draw_tile(sample, k_.softmax_options.first_dropout_head + head, (first + q) / 16,
                           key / 16, bits.from((key - origin) / 2, q));
       }
     }
@@ -103,12 +104,12 @@ class QueryBlock {
       earliest = std::min(earliest, positions_[q]);
       latest = std::max(latest, positions_[q]);
     }
-    const kernel::Visibility& visibility = k_.weighting.visibility;
+    const kernel::Visibility& visibility = k_.softmax_options.visibility;
     return {keys_seen_from(visibility, earliest), keys_seen_from(visibility, latest)};
   }
 
   void hide(float* scores, std::int32_t key, Range queries) const {
-    const int window = k_.weighting.visibility.window;
+    const int window = k_.softmax_options.visibility.window;
     const std::uint32_t reach = window == 0 ? k_.layout.keys : window;
     for (Index q = 0; q < queries.size(); q += lanes) {
       // A later key's distance wraps around to a huge one.
@@ -118,7 +119,7 @@ class QueryBlock {
   }
 
   void add_explicit_mask(Matrix scores, Range keys, Range queries) const {
-    const Tensor& mask = k_.weighting.explicit_mask;
+    const Tensor& mask = k_.softmax_options.explicit_mask;
     // A sample's rows are adjacent: the mask has one sample's, or those of all.
     const Index row = (sample * k_.layout.queries + first + queries.begin) % mask.rows;
     float transposed[key_block * query_panel];

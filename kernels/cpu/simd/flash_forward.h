@@ -11,7 +11,7 @@ class FlashForward {
   FlashForward(const kernel::FlashAttention& k, Worker& worker)
       : k_(k),
         size_(k.layout.head_size),
-        dropout_(k.weighting.dropout),
+        dropout_(k.softmax_options.dropout),
         head_(k, worker),
         queries_(take_per_query(worker, size_)),
         out_(take_per_query(worker, size_)),
@@ -64,7 +64,7 @@ class FlashForward {
       }
     }
     const Floats largest = maximum(maximum(chains[0], chains[1]), maximum(chains[2], chains[3]));
-    const bool fast = k_.weighting.fast_exponential;
+    const bool fast = k_.softmax_options.fast_exponential;
     const Dropout dropout = dropout_;
     const Matrix bits = bits_.from(0, q);
     Floats sum = {};
@@ -106,7 +106,8 @@ class FlashForward {
 };
 
 void run(const kernel::FlashAttention& k, const Context& context) {
-  if (k.layout.queries < 4 && k.weighting.dropout.probability == 0) return decode(k, context.team);
+  if (k.layout.queries < 4 && k.softmax_options.dropout.probability == 0)
+    return decode(k, context.team);
   context.team.run(attention_workers(k.layout, context.team), [&](const Worker& worker) {
     offer_blocks(k, worker, [&](Range blocks, Worker runner) {
       FlashForward pass(k, runner);

@@ -33,9 +33,9 @@ void sum_row(const kernel::Sum& k, const Dropout dropout, Index r, Worker worker
   const float* bias = row_or_null(k.bias, 0);
   const float* residual = row_or_null(k.residual, r);
   float* out = k.out.row<float>(r);
-  const std::uint16_t* bits =
-      dropout ? dropout.draw_activation(k.window, r, width, worker.take(width + Dropout::spare))
-              : nullptr;
+  const std::uint16_t* bits = dropout ? dropout.draw_activation(k.coordinates, r, width,
+                                                                worker.take(width + Dropout::spare))
+                                      : nullptr;
   for_vectors(width, [=](auto part) {
     Floats sum = x == nullptr ? Floats{} : part.read(x);
     if (bias != nullptr) sum += part.read(bias);

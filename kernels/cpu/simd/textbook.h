@@ -63,7 +63,7 @@ void run(const kernel::HeadProduct& k, const Context& context) {
 
 // What one row of the scores belongs to, and the keys that it needs computed.
 struct ScoreRow {
-  ScoreRow(const kernel::HeadLayout& layout, const kernel::Weighting& w, Index r)
+  ScoreRow(const kernel::HeadLayout& layout, const kernel::SoftmaxOptions& w, Index r)
       : sample(r / layout.queries / layout.heads),
         head(r / layout.queries % layout.heads),
         query(r % layout.queries),
@@ -84,7 +84,7 @@ struct ScoreRow {
 };
 
 // Turns the scores of `row.keys` into probabilities, and returns their log-sum-exp.
-float softmax_row(const kernel::Weighting& w, const ScoreRow& row, const float* scores,
+float softmax_row(const kernel::SoftmaxOptions& w, const ScoreRow& row, const float* scores,
                   float* out) {
   const Index count = row.keys.size();
   scores += row.keys.begin;
@@ -104,7 +104,7 @@ float softmax_row(const kernel::Weighting& w, const ScoreRow& row, const float* 
 }
 
 // Null without dropout.
-inline const std::uint16_t* draw_row(const Dropout& dropout, const kernel::Weighting& w,
+inline const std::uint16_t* draw_row(const Dropout& dropout, const kernel::SoftmaxOptions& w,
                                      const ScoreRow& row, Index keys, Worker worker) {
   if (!dropout) return nullptr;
   return dropout.draw_scores(row.sample, w.first_dropout_head + row.head, row.query, keys,
@@ -112,16 +112,16 @@ inline const std::uint16_t* draw_row(const Dropout& dropout, const kernel::Weigh
 }
 
 void run(const kernel::Softmax& k, const Context& context) {
-  const Dropout dropout(k.weighting.dropout);
+  const Dropout dropout(k.softmax_options.dropout);
   const Index keys = k.layout.keys;
   for_rows(context.team, k.scores.rows, 2 * keys, [&](Index r, const Worker& worker) {
-    const ScoreRow row(k.layout, k.weighting, r);
+    const ScoreRow row(k.layout, k.softmax_options, r);
     float* probabilities = k.probabilities.row<float>(r);
     std::fill(probabilities, probabilities + row.keys.begin, 0.0F);
-    softmax_row(k.weighting, row, k.scores.row<float>(r), probabilities);
+    softmax_row(k.softmax_options, row, k.scores.row<float>(r), probabilities);
     std::fill(probabilities + row.keys.end, probabilities + keys, 0.0F);
     if (!dropout) return;
-    const std::uint16_t* bits = draw_row(dropout, k.weighting, row, row.keys.end, worker);
+    const std::uint16_t* bits = draw_row(dropout, k.softmax_options, row, row.keys.end, worker);
     float* dropped = k.dropped.row<float>(r);
     for_vectors(row.keys.end, [=](auto part) {
       part.write(dropped, part.read(probabilities) * dropout.factors(bits + part.first));
@@ -131,10 +131,11 @@ void run(const kernel::Softmax& k, const Context& context) {
 }
 
 void run(const kernel::SoftmaxBackward& k, const Context& context) {
-  const Dropout dropout(k.weighting.dropout);
+  const Dropout dropout(k.softmax_options.dropout);
   const Index keys = k.layout.keys;
   for_rows(context.team, k.probabilities.rows, 2 * keys, [&](Index r, const Worker& worker) {
-    const std::uint16_t* bits = draw_row(dropout, k.weighting, {k.layout, {}, r}, keys, worker);
+    const std::uint16_t* bits =
+        draw_row(dropout, k.softmax_options, {k.layout, {}, r}, keys, worker);
     const float* probabilities = k.probabilities.row<float>(r);
     const float* dropped_gradient = k.dropped_gradient.row<float>(r);
     float* out = k.score_gradient.row<float>(r);
@@ -144,7 +145,7 @@ void run(const kernel::SoftmaxBackward& k, const Context& context) {
       part.write(out, gradient);
       return gradient * part.read(probabilities);
     });
-    for_vectors(keys, [=, scale = k.weighting.scale](auto part) {
+    for_vectors(keys, [=, scale = k.softmax_options.scale](auto part) {
       part.write(out, (part.read(out) - weighted) * part.read(probabilities) * scale);
     });
   });
@@ -167,16 +168,16 @@ void weigh_values(const float* weights, Matrix values, Range keys, float* out, I
 // Flash attention for so few queries that they would not fill a vector. Reads the cache in place.
 void decode(const kernel::FlashAttention& k, const Team& team) {
   const kernel::HeadLayout& layout = k.layout;
-  const Index cycles = ScoreRow(layout, k.weighting, 0).keys.size() * layout.head_size;
+  const Index cycles = ScoreRow(layout, k.softmax_options, 0).keys.size() * layout.head_size;
   for_rows(team, k.log_sum_exp.size(), cycles, [&](Index r, Worker worker) {
-    const ScoreRow row(layout, k.weighting, r);
+    const ScoreRow row(layout, k.softmax_options, r);
     float* scores = worker.take(layout.keys);
     multiply_by_dots({head_of_queries(k.q, layout, row.sample, row.head).from(row.query, 0),
                       head_of_keys(k.k, layout, row.sample, row.head).from(row.keys.begin, 0),
                       layout.head_size,
                       {scores + row.keys.begin, 0}},
                      1, row.keys.size());
-    k.log_sum_exp.data<float>()[r] = softmax_row(k.weighting, row, scores, scores);
+    k.log_sum_exp.data<float>()[r] = softmax_row(k.softmax_options, row, scores, scores);
     weigh_values(scores, head_of_keys(k.v, layout, row.sample, row.head), row.keys,
                  head_of_queries(k.out, layout, row.sample, row.head).row(row.query),
                  layout.head_size);

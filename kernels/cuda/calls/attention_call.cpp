@@ -39,7 +39,7 @@ bool suits_tensor_cores(const kernel::FlashAttentionBackward& k) {
 
 std::optional<AttentionCall> attention_call(const kernel::FlashAttention& k) {
   const kernel::HeadLayout& layout = k.layout;
-  const kernel::Weighting& w = k.weighting;
+  const kernel::SoftmaxOptions& w = k.softmax_options;
   // cuDNN's masks take no sample or head origin, so they would depend on the layout.
   const bool needs_our_mask = w.dropout.probability > 0 && !w.any_generator;
   if (needs_our_mask || w.visibility.positions || w.explicit_mask || !suits_tensor_cores(k) ||

@@ -6,7 +6,7 @@
 
 namespace plait::cuda::own {
 
-// A kernel::Mask with its origin read: where a thread draws from.
+// A kernel::DropoutMask with its origin read: where a thread draws from.
 struct Draw {
   std::uint64_t key = 0;
   std::uint32_t first_sample = 0;
@@ -20,14 +20,14 @@ struct Draw {
   }
 };
 
-// A kernel::Mask as kernels see it.
+// A kernel::DropoutMask as kernels see it.
 struct DropoutMask {
   const std::int32_t* origin = nullptr;
   std::uint64_t site = 0;
   std::uint32_t threshold = 0;
   float scale = 1;  // Of what is kept.
 
-  static DropoutMask of(const kernel::Mask& mask) {
+  static DropoutMask of(const kernel::DropoutMask& mask) {
     if (mask.probability == 0) return {};
     return {mask.origin.data<std::int32_t>(), mask.site, dropout_threshold(mask.probability),
             1 / (1 - mask.probability)};

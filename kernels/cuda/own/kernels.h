@@ -47,6 +47,6 @@ void decode(Queue& queue, const kernel::FlashAttention& k);
 void multiply(Queue& queue, const GemmCall& call);
 
 // For a library's own dropout generator: an int64 seed, and 16 bytes on an int64 offset.
-void* library_seed(Queue& queue, const kernel::Weighting& weighting);
+void* library_seed(Queue& queue, const kernel::SoftmaxOptions& softmax_options);
 
 }  // namespace plait::cuda::own

@@ -44,23 +44,24 @@ template <class T>
 struct Summand {
   Matrix<T> x, bias, residual, out;
   DropoutMask dropout;
-  kernel::Window window;
+  kernel::TokenCoordinates coordinates;
 
   static Summand of(const kernel::Sum& k) {
     using M = Matrix<T>;
-    return {M::of(k.x), M::of(k.bias), M::of(k.residual), M::of(k.out), DropoutMask::of(k.dropout),
-            k.window};
+    return {
+        M::of(k.x),   M::of(k.bias), M::of(k.residual), M::of(k.out), DropoutMask::of(k.dropout),
+        k.coordinates};
   }
 
   PLAIT_DEVICE std::uint32_t kept(Index row, Index column) const {
     if (!dropout) return ~0U;
     const Draw draw = dropout.draw();
-    const Index token = window.first_row + row;
-    const Index sample = token / window.sequence;
-    const Index feature = window.first_column + column;
+    const Index token = coordinates.first_row + row;
+    const Index sample = token / coordinates.sequence;
+    const Index feature = coordinates.first_column + column;
     const auto bits = [&](Index octet) {
       return draw.kept(activation_bits(draw.key, draw.first_sample + sample,
-                                       token - sample * window.sequence, octet));
+                                       token - sample * coordinates.sequence, octet));
     };
     // A shard that starts inside an octet of the mask needs the next one too.
     const int shift = feature % octet_size;

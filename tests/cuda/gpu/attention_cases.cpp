@@ -107,7 +107,7 @@ std::vector<KernelCase> packed_attention_cases(const char* name, const kernel::H
         layout,
         {.scale = 0.1F,
          .visibility = {.window = window},
-         .dropout = dropout > 0 ? b.dropout(dropout) : kernel::Mask{}},
+         .dropout = dropout > 0 ? b.dropout(dropout) : kernel::DropoutMask{}},
         x.slice_columns(q),
         x.slice_columns(k),
         x.slice_columns(v),

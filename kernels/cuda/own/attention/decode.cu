@@ -30,7 +30,7 @@ struct Running {
 template <class T>
 void decode_as(Queue& queue, const kernel::FlashAttention& k) {
   const kernel::HeadLayout layout = k.layout;
-  const Weights weights = Weights::of(k.layout, k.weighting);
+  const Weights weights = Weights::of(k.layout, k.softmax_options);
   const auto q = Matrix<T>::of(k.q), keys = Matrix<T>::of(k.k), values = Matrix<T>::of(k.v);
   const auto out = Matrix<T>::of(k.out);
   auto* const log_sum_exp = k.log_sum_exp.data<float>();
@@ -93,7 +93,7 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
 }  // namespace
 
 bool can_decode(const kernel::FlashAttention& k) {
-  return k.weighting.visibility.positions && !k.weighting.explicit_mask &&
+  return k.softmax_options.visibility.positions && !k.softmax_options.explicit_mask &&
          k.layout.queries <= most_queries && k.layout.head_size <= warp_size * octet_size;
 }
 

@@ -8,7 +8,7 @@ namespace plait::cuda::own {
 void run(Queue& queue, const kernel::DrawDropout& k) {
   using kernel::SeenTiles;
   constexpr int warps = 4;
-  const Weights weights = Weights::of(k.layout, k.weighting);
+  const Weights weights = Weights::of(k.layout, k.softmax_options);
   const SeenTiles tiles = k.tiles();
   const int heads = k.layout.heads;
   auto* const out = k.out.data<std::uint8_t>();

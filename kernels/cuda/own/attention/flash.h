@@ -215,8 +215,8 @@ struct Operands {
   static Operands of(const kernel::FlashAttention& f) {
     const kernel::HeadLayout& layout = f.layout;
     return {layout,
-            Weights::of(layout, f.weighting),
-            DrawnDropout::of(layout, f.weighting),
+            Weights::of(layout, f.softmax_options),
+            DrawnDropout::of(layout, f.softmax_options),
             Head::of(f.q, layout.queries, layout.head_size),
             Head::of(f.k, layout.keys, layout.head_size),
             Head::of(f.v, layout.keys, layout.head_size)};

@@ -33,7 +33,7 @@ struct ScoreRow {
 template <class T>
 void softmax(Queue& queue, const kernel::Softmax& k) {
   const kernel::HeadLayout layout = k.layout;
-  const Weights weights = Weights::of(k.layout, k.weighting);
+  const Weights weights = Weights::of(k.layout, k.softmax_options);
   const auto scores = Matrix<float>::of(k.scores);
   const auto probabilities = Matrix<T>::of(k.probabilities);
   const auto dropped = Matrix<T>::of(k.dropped);
@@ -78,7 +78,7 @@ void softmax(Queue& queue, const kernel::Softmax& k) {
 template <class T>
 void softmax_backward(Queue& queue, const kernel::SoftmaxBackward& k) {
   const kernel::HeadLayout layout = k.layout;
-  const Weights weights = Weights::of(k.layout, k.weighting);
+  const Weights weights = Weights::of(k.layout, k.softmax_options);
   const auto probabilities = Matrix<T>::of(k.probabilities);
   const auto dropped_gradient = Matrix<float>::of(k.dropped_gradient);
   const auto score_gradient = Matrix<T>::of(k.score_gradient);
@@ -124,10 +124,10 @@ void run(Queue& queue, const kernel::BuildMask& k) {
   });
 }
 
-void* library_seed(Queue& queue, const kernel::Weighting& weighting) {
+void* library_seed(Queue& queue, const kernel::SoftmaxOptions& softmax_options) {
   auto* const seed = static_cast<std::uint64_t*>(queue.reserve(4 * sizeof(std::uint64_t)));
-  const DropoutMask dropout = DropoutMask::of(weighting.dropout);
-  const int first_head = weighting.first_dropout_head;
+  const DropoutMask dropout = DropoutMask::of(softmax_options.dropout);
+  const int first_head = softmax_options.first_dropout_head;
   launch<warp_size>(queue, {1, warp_size}, [=] PLAIT_LAMBDA() {
     const Draw draw = dropout.draw();
     const std::uint64_t key = mix(mix(draw.key, draw.first_sample), first_head);

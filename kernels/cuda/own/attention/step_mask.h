@@ -7,14 +7,14 @@
 
 namespace plait::cuda::own {
 
-// A Weighting's `drawn_dropout`, if it has one.
+// A SoftmaxOptions's `drawn_dropout`, if it has one.
 struct DrawnDropout {
   const std::byte* data = nullptr;
   kernel::SeenTiles tiles;
   Index head_bytes = 0;
   int heads = 0;
 
-  static DrawnDropout of(const kernel::HeadLayout& layout, const kernel::Weighting& w) {
+  static DrawnDropout of(const kernel::HeadLayout& layout, const kernel::SoftmaxOptions& w) {
     if (!w.drawn_dropout) return {};
     return {w.drawn_dropout.data<const std::byte>(),
             kernel::SeenTiles::of(layout.queries, w.visibility.window),

@@ -37,14 +37,14 @@ struct Sight {
   }
 };
 
-// A kernel::Weighting as kernels see it.
+// A kernel::SoftmaxOptions as kernels see it.
 struct Weights {
   float scale = 1;
   Sight sight;
   DropoutMask dropout;
   int first_dropout_head = 0;
 
-  static Weights of(const kernel::HeadLayout& layout, const kernel::Weighting& w) {
+  static Weights of(const kernel::HeadLayout& layout, const kernel::SoftmaxOptions& w) {
     return {w.scale, Sight::of(w.visibility, w.explicit_mask, layout.queries, layout.keys),
             DropoutMask::of(w.dropout), w.first_dropout_head};
   }
