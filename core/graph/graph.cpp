@@ -1,21 +1,8 @@
 #include "core/graph/graph.h"
 
 #include <cctype>
-#include <utility>
-
-#include <fmt/core.h>
 
 namespace plait {
-namespace {
-
-std::string name_of(const Graph& graph, ValueId id) {
-  const ValueInfo& value = graph.values[id];
-  if (value.source == ValueInfo::Source::parameter) return graph.parameters[value.index].name;
-  if (value.source == ValueInfo::Source::node) return fmt::format("%{}", id);
-  return static_cast<Feed>(value.index) == Feed::tokens ? "token ids" : "positions";
-}
-
-}  // namespace
 
 double training_flops_per_token(const Graph& graph, Index sequence) {
   double forward = 0;
@@ -30,22 +17,6 @@ std::string block_of(const std::string& path) {
     }
   }
   return path.substr(0, path.find('.'));
-}
-
-std::string to_string(const Graph& graph) {
-  std::string text;
-  int stage = -1;
-  for (const Node& node : graph.nodes) {
-    if (std::exchange(stage, node.stage) != node.stage) text += fmt::format("stage {}\n", stage);
-    std::string inputs;
-    for (const ValueId input : node.inputs) {
-      inputs += (inputs.empty() ? "" : ", ") + name_of(graph, input);
-    }
-    text += fmt::format("  {:<28} %{} = {}({}): {}{}\n", node.path, node.output, node.op->name(),
-                        inputs, to_string(graph.values[node.output].placement),
-                        node.checkpoint < 0 ? "" : ", recomputed");
-  }
-  return text;
 }
 
 }  // namespace plait

@@ -68,7 +68,4 @@ double training_flops_per_token(const Graph& graph, Index sequence);
 // "head" for "head.bias". A block's weights are gathered, and its gradients reduced, together.
 std::string block_of(const std::string& path);
 
-// One line per node, with its placement.
-std::string to_string(const Graph& graph);
-
 }  // namespace plait

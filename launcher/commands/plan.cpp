@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/graph/print.h"
 #include "core/units.h"
 #include "data/words.h"
 #include "kernels/registry.h"
@@ -10,6 +11,7 @@
 #include "launcher/commands/flag_values.h"
 #include "launcher/planning/json.h"
 #include "launcher/planning/text.h"
+#include "parallel/program/print.h"
 
 namespace plait {
 namespace {
@@ -22,6 +24,8 @@ struct Options {
   bool json = false;
   bool graph = false;
   std::optional<Index> shards;
+  bool program = false;
+  std::optional<Index> program_rank;
   bool search = false;
   Index top = 10;
 
@@ -90,12 +94,16 @@ std::string search_text(const Options& options, const Config& config, const Regi
 }
 
 std::string plan_text(const Options& options, const Registry& registry) {
-  if ((options.graph || options.shards) && (options.json || options.search)) {
-    refuse("--graph and --shards show one layout as text. Leave out --json and --search.");
+  if ((options.graph || options.shards || options.program) && (options.json || options.search)) {
+    refuse(
+        "--program, --graph and --shards show one layout as text. Leave out --json and --search.");
   }
+  if (options.program_rank && !options.program) refuse("--of-rank goes with --program. Add that.");
   const Config config = load_config(options.arguments);
   const int ranks = ranks_of(options, config.parallel);
   if (options.shards) in_range("--shards", *options.shards, Index{0}, Index{ranks - 1});
+  const int program_rank =
+      in_range("--of-rank", options.program_rank.value_or(0), Index{0}, Index{ranks - 1});
   const Machine machine = machine_of(options, config, ranks);
   const Model model = outline_model(config, registry);
   if (options.search) return search_text(options, config, registry, model, ranks, machine);
@@ -106,6 +114,9 @@ std::string plan_text(const Options& options, const Registry& registry) {
   std::string text;
   if (options.graph) text += to_string(*plan.graph) + '\n';
   if (options.shards) text += describe_shards(plan, *options.shards) + '\n';
+  if (options.program) {
+    text += to_string(training_compiler(*plan.graph, plan.workload)(program_rank)) + '\n';
+  }
   return text + describe(plan, model, machine, proved);
 }
 
@@ -124,6 +135,8 @@ Command plan_command() {
                 {"--json", &options->json, "Print one JSON object"},
                 {"--graph", &options->graph, "Print the scheduled graph, with its collectives"},
                 {"--shards", &options->shards, "List the shards that this rank updates"},
+                {"--program", &options->program, "Print one rank's instructions"},
+                {"--of-rank", &options->program_rank, "Whose --program to print. By default 0's"},
                 {"--search", &options->search,
                  "Rank the layouts that fit. Keys given here stay fixed"},
                 {"--top", &options->top, "How many layouts --search lists"},

@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include "core/error.h"
+#include "core/graph/print.h"
 #include "tests/layouts/harness/trial.h"
 #include "tests/support/mpi/world.h"
 

@@ -1,0 +1,103 @@
+#include "core/graph/print.h"
+
+#include <utility>
+
+#include <fmt/core.h>
+
+namespace plait {
+namespace {
+
+std::string name_of(const Graph& graph, ValueId id) {
+  const ValueInfo& value = graph.values[id];
+  if (value.source == ValueInfo::Source::parameter) return graph.parameters[value.index].name;
+  if (value.source == ValueInfo::Source::node) return fmt::format("%{}", id);
+  return static_cast<Feed>(value.index) == Feed::tokens ? "token ids" : "positions";
+}
+
+std::string name_of(const Graph& graph, const StageCode& code, BufferId id) {
+  const Buffer& buffer = code.buffers[id];
+  switch (buffer.role) {
+    case Buffer::Role::weight: return graph.parameters[buffer.index].name;
+    case Buffer::Role::gradient: return "d." + graph.parameters[buffer.index].name;
+    case Buffer::Role::feed: return fmt::format("input{}", buffer.index);
+    case Buffer::Role::cache: return fmt::format("cache{}", buffer.index);
+    case Buffer::Role::loss: return "totals";
+    case Buffer::Role::temporary: break;
+  }
+  return fmt::format("t{}", id);
+}
+
+std::string operand_text(const Tensor& tensor, const TensorNamer& name) {
+  return fmt::format(" {}[{}x{}{}{}]", name(tensor), tensor.rows, tensor.columns,
+                     tensor.contiguous() ? "" : fmt::format(" of {}", tensor.stride),
+                     tensor.type == DType::f32 ? "" : fmt::format(" {}", name_of(tensor.type)));
+}
+
+template <class Work>
+std::string operands_text(Work work, const TensorNamer& name) {
+  std::string read, written, updated;
+  for_each_tensor(work, [&](Tensor& tensor, Access access) {
+    (access == Access::read    ? read
+     : access == Access::write ? written
+                               : updated) += operand_text(tensor, name);
+  });
+  return read + (written.empty() ? "" : " ->" + written) + (updated.empty() ? "" : " +>" + updated);
+}
+
+}  // namespace
+
+std::string to_string(const Graph& graph) {
+  std::string text;
+  int stage = -1;
+  for (const Node& node : graph.nodes) {
+    if (std::exchange(stage, node.stage) != node.stage) text += fmt::format("stage {}\n", stage);
+    std::string inputs;
+    for (const ValueId input : node.inputs) {
+      inputs += (inputs.empty() ? "" : ", ") + name_of(graph, input);
+    }
+    text += fmt::format("  {:<28} %{} = {}({}): {}{}\n", node.path, node.output, node.op->name(),
+                        inputs, to_string(graph.values[node.output].placement),
+                        node.checkpoint < 0 ? "" : ", recomputed");
+  }
+  return text;
+}
+
+std::string to_string(const StageCode& code, const Graph& graph) {
+  const TensorNamer name = [&](const Tensor& tensor) {
+    return name_of(graph, code, tensor.buffer) +
+           (tensor.address == 0 ? "" : fmt::format("+{}", tensor.address));
+  };
+  std::string text;
+  const auto add_tensors = [&](std::string_view title, const std::vector<Tensor>& tensors) {
+    if (tensors.empty()) return;
+    text += title;
+    for (const Tensor& tensor : tensors) text += operand_text(tensor, name);
+    text += '\n';
+  };
+  const auto add_steps = [&](std::string_view title, const std::vector<Step>& steps) {
+    if (!steps.empty()) text += fmt::format("{}\n", title);
+    for (const Step& step : steps) {
+      const auto line = [&](const auto& work) { return to_string(work, name); };
+      text += fmt::format("  {}\n", std::visit(line, step.work));
+    }
+  };
+  add_tensors("receives", code.inputs);
+  add_steps("forward", code.forward);
+  add_tensors("sends", code.outputs);
+  add_tensors("receives", code.output_gradients);
+  add_steps("backward", code.backward);
+  add_tensors("sends", code.input_gradients);
+  add_steps("weight backward", code.weight_backward);
+  return text;
+}
+
+std::string to_string(const Kernel& kernel, const TensorNamer& name) {
+  return fmt::format("{}{}", name_of(kernel), operands_text(kernel, name));
+}
+
+std::string to_string(const Transfer& transfer, const TensorNamer& name) {
+  return fmt::format("{}{}{}", name_of(transfer.kind), operands_text(transfer, name),
+                     transfer.peer < 0 ? "" : fmt::format(", peer {}", transfer.peer));
+}
+
+}  // namespace plait
