@@ -19,7 +19,7 @@ if(PLAIT_FUZZ)
   return()
 endif()
 
-foreach(folder core models kernels data parallel schedules launcher)
+foreach(folder core data models kernels parallel schedules launcher)
   add_subdirectory(${folder})
 endforeach()
 include(cmake/install.cmake)

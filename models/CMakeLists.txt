@@ -1,2 +1,2 @@
 plait_folder(models)
-target_link_libraries(plait_models PUBLIC plait_core)
+target_link_libraries(plait_models PUBLIC plait_core plait_data)

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "models/hugging_face_names.h"
+#include "models/hugging_face/names.h"
 #include "plait/model_type.h"
 
 namespace plait {

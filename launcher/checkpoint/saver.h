@@ -12,7 +12,7 @@
 
 #include "data/weights/checkpoint_file.h"
 #include "launcher/checkpoint/store.h"
-#include "launcher/model/side_files.h"
+#include "models/side_files.h"
 #include "parallel/runtime/executor.h"
 
 namespace plait {

@@ -10,8 +10,8 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/weights/checkpoint_index.h"
-#include "launcher/model/side_files.h"
 #include "launcher/run/notices.h"
+#include "models/side_files.h"
 #include "parallel/ranks/tree.h"
 
 namespace plait {

@@ -1,4 +1,4 @@
-#include "launcher/model/export.h"
+#include "models/hugging_face/export.h"
 
 #include <memory>
 
@@ -6,9 +6,9 @@
 #include "data/words.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/config/config.h"
-#include "launcher/model/side_files.h"
-#include "launcher/model/text_ends.h"
 #include "launcher/registry.h"
+#include "models/side_files.h"
+#include "models/text_ends.h"
 
 namespace plait {
 namespace {

@@ -4,11 +4,11 @@
 
 #include "core/error.h"
 #include "data/tokenizer/load.h"
-#include "launcher/model/grown_vocabulary.h"
-#include "launcher/model/pretrained.h"
-#include "launcher/model/side_files.h"
-#include "launcher/model/text_ends.h"
 #include "launcher/model/token_rules.h"
+#include "models/grown_vocabulary.h"
+#include "models/pretrained.h"
+#include "models/side_files.h"
+#include "models/text_ends.h"
 
 namespace plait {
 namespace {
@@ -122,7 +122,14 @@ Model load_model(const Config& config, const Registry& registry, const Progress&
     model.weights = fresh_weights(config.train.seed);
     model.tokens.start = traits.start_token;
   }
-  settle_text_ends(config, pretrained, model);
+  const TrainingTexts texts{config.data.sources.train, config.data.records.end_of_text};
+  if (texts.end_of_text >= model.config.vocab) {
+    refuse("{} is {}, but the model's vocabulary has only {} ids. Give the id of a token.",
+           config.name("data.end_of_text"), *texts.end_of_text, model.config.vocab);
+  }
+  TextEnds ends = settle_text_ends(texts, pretrained, *tokenizer, model.tokens);
+  model.stop_tokens = std::move(ends.stop_tokens);
+  model.document_end = ends.document_end;
   model.tokens.rules = traits.rules;
   model.notes += note_on_corrected_tokens(config);
   return model;

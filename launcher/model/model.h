@@ -11,8 +11,8 @@
 #include "core/parameter.h"
 #include "data/progress.h"
 #include "launcher/config/config.h"
-#include "launcher/model/description.h"
 #include "launcher/registry.h"
+#include "models/description.h"
 
 namespace plait {
 

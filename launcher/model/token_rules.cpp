@@ -1,7 +1,7 @@
 #include "launcher/model/token_rules.h"
 
 #include "data/weights/checkpoint.h"
-#include "launcher/model/description.h"
+#include "models/description.h"
 
 namespace plait {
 namespace {

@@ -1,7 +1,7 @@
 // A Hugging Face config.json. A checkpoint and an export must both give its model back.
-// Also builds: models/*.cpp models/families/*.cpp launcher/model/description.cpp
+// Also builds: models/*.cpp models/families/*.cpp models/hugging_face/*.cpp
 
-#include "launcher/model/description.h"
+#include "models/description.h"
 #include "models/fields.h"
 #include "tests/fuzz/fuzz.h"
 

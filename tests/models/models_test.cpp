@@ -1,8 +1,8 @@
 #include "data/weights/safetensors.h"
 #include "data/weights/weight_folder.h"
-#include "launcher/model/export.h"
 #include "launcher/model/model.h"
 #include "models/fields.h"
+#include "models/hugging_face/export.h"
 #include "tests/support/errors.h"
 #include "tests/support/program.h"
 

@@ -1,10 +1,10 @@
-#include "launcher/model/export.h"
+#include "models/hugging_face/export.h"
 
 #include "core/error.h"
 #include "core/file.h"
 #include "data/weights/safetensors.h"
-#include "launcher/model/side_files.h"
-#include "launcher/model/text_ends.h"
+#include "models/side_files.h"
+#include "models/text_ends.h"
 
 namespace plait {
 namespace {

@@ -1,4 +1,4 @@
-#include "launcher/model/grown_vocabulary.h"
+#include "models/grown_vocabulary.h"
 
 #include <algorithm>
 #include <memory>

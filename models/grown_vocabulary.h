@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "launcher/model/pretrained.h"
+#include "models/pretrained.h"
 
 namespace plait {
 

@@ -1,4 +1,4 @@
-#include "launcher/model/side_files.h"
+#include "models/side_files.h"
 
 #include <algorithm>
 

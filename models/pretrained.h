@@ -7,7 +7,7 @@
 
 #include "core/parameter.h"
 #include "data/hub/hub.h"
-#include "launcher/model/description.h"
+#include "models/description.h"
 
 namespace plait {
 

@@ -1,4 +1,4 @@
-#include "models/hugging_face_names.h"
+#include "models/hugging_face/names.h"
 
 #include <optional>
 #include <string_view>

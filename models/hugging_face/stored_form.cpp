@@ -1,4 +1,4 @@
-#include "launcher/model/stored_form.h"
+#include "models/hugging_face/stored_form.h"
 
 #include <algorithm>
 #include <set>

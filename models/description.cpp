@@ -1,11 +1,11 @@
-#include "launcher/model/description.h"
+#include "models/description.h"
 
 #include <limits>
 
 #include "core/error.h"
 #include "data/json_fields.h"
-#include "launcher/model/side_files.h"
 #include "models/fields.h"
+#include "models/side_files.h"
 
 namespace plait {
 namespace {

@@ -1,4 +1,4 @@
-#include "launcher/model/pretrained.h"
+#include "models/pretrained.h"
 
 #include <memory>
 
@@ -6,7 +6,7 @@
 #include "core/file.h"
 #include "data/tokenizer/load.h"
 #include "data/weights/checkpoint.h"
-#include "launcher/model/stored_form.h"
+#include "models/hugging_face/stored_form.h"
 
 namespace plait {
 namespace {

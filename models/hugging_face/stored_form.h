@@ -6,7 +6,7 @@
 #include <string>
 
 #include "data/weights/stored_tensor.h"
-#include "models/hugging_face_names.h"
+#include "models/hugging_face/names.h"
 
 namespace plait {
 

@@ -1,12 +1,12 @@
-#include "launcher/model/text_ends.h"
+#include "models/text_ends.h"
 
 #include <algorithm>
 
-#include "core/error.h"
 #include "core/file.h"
+#include "data/dataset/corpus.h"
 #include "data/json.h"
 #include "data/tokenizer/load.h"
-#include "launcher/model/side_files.h"
+#include "models/side_files.h"
 
 namespace plait {
 namespace {
@@ -35,7 +35,7 @@ std::vector<TokenId> trained_ends_of(const Pretrained& pretrained) {
 
 // Plain text has no documents, and token files that come without a tokenizer end theirs as the
 // model does already.
-bool trains_on_documents(const Config& config, const Tokenizer& tokenizer) {
+bool trains_on_documents(const TrainingTexts& texts, const Tokenizer& tokenizer) {
   const auto has_documents = [&](const std::filesystem::path& file) {
     const DataFormat format = data_format(file);
     return format == DataFormat::tokens ? !tokenizer.traits().is_bytes : holds_records(format);
@@ -45,35 +45,29 @@ bool trains_on_documents(const Config& config, const Tokenizer& tokenizer) {
     if (data_format(name) != DataFormat::text) return has_documents(name);
     return std::ranges::any_of(files_named({name}), has_documents);
   };
-  return config.data.records.end_of_text ||
-         std::ranges::any_of(config.data.sources.train, names_documents);
+  return texts.end_of_text || std::ranges::any_of(texts.files, names_documents);
 }
 
 }  // namespace
 
-void settle_text_ends(const Config& config, const std::optional<Pretrained>& pretrained,
-                      Model& model) {
-  const std::optional<TokenId> given = config.data.records.end_of_text;
-  if (given >= model.config.vocab) {
-    refuse("{} is {}, but the model's vocabulary has only {} ids. Give the id of a token.",
-           config.name("data.end_of_text"), *given, model.config.vocab);
-  }
-  SpecialTokens& tokens = model.tokens;
+TextEnds settle_text_ends(const TrainingTexts& texts, const std::optional<Pretrained>& pretrained,
+                          const Tokenizer& tokenizer, SpecialTokens& tokens) {
   std::optional<std::vector<TokenId>> named;
   if (pretrained) {
     tokens.trained_ends = trained_ends_of(*pretrained);
     named = generation_stop_tokens(pretrained->folder);
   }
-  std::optional<TokenId>& end = model.document_end;
-  end = given ? given : model.tokenizer->traits().end_of_text;
+  std::optional<TokenId> end =
+      texts.end_of_text ? texts.end_of_text : tokenizer.traits().end_of_text;
   if (!end && !tokens.end_of_text.empty()) end = tokens.end_of_text.front();
   if (!named && tokens.end_of_text.empty()) tokens.end_of_text = list_of(end);
 
   // As in Transformers, generation_config.json overrules config.json.
-  model.stop_tokens = joined(named.value_or(tokens.end_of_text), tokens.trained_ends);
-  if (trains_on_documents(config, *model.tokenizer)) {
+  TextEnds ends{joined(named.value_or(tokens.end_of_text), tokens.trained_ends), end};
+  if (trains_on_documents(texts, tokenizer)) {
     tokens.trained_ends = joined(tokens.trained_ends, list_of(end));
   }
+  return ends;
 }
 
 SpecialTokens tokens_to_export(const Pretrained& pretrained) {
