@@ -1,129 +1,108 @@
 #include "core/kernel.h"
 
-#include <initializer_list>
+#include <algorithm>
+#include <array>
+#include <type_traits>
 
 namespace plait {
 namespace {
 
 using namespace kernel;
 
-// Hands each kernel's operands, with how they are accessed, to one callback.
-class OperandWalker {
- public:
-  explicit OperandWalker(const std::function<void(Tensor&, Access)>& visit) : visit_(visit) {}
+// What a kernel's `list_operands` is given. Calls visit(tensor, access) on each.
+template <class Visit>
+struct OperandList {
+  Visit visit;
 
-  void operator()(Fused auto& k) const { for_each_part(k, *this); }
-  void operator()(Zero& k) const { writes({&k.out}); }
-  void operator()(Copy& k) const { reads({&k.x}).sums({&k.out}, k.accumulate); }
-  void operator()(Matmul& k) const { reads({&k.a, &k.b, &k.bias}).sums({&k.out}, k.accumulate); }
-  void operator()(ColumnSum& k) const { reads({&k.x}).sums({&k.out}, k.accumulate); }
-  void operator()(Sum& k) const {
-    reads({&k.x, &k.bias, &k.dropout.origin, &k.residual}).writes({&k.out});
+  constexpr auto& reads(auto&... tensors) { return add(Access::read, tensors...); }
+  constexpr auto& writes(auto&... tensors) { return add(Access::write, tensors...); }
+  constexpr auto& updates(auto&... tensors) { return add(Access::update, tensors...); }
+  constexpr auto& sums(bool accumulate, auto&... tensors) {
+    return add(accumulate ? Access::update : Access::write, tensors...);
   }
-  void operator()(Normalize& k) const {
-    reads({&k.x, &k.weight, &k.bias}).writes({&k.out, &k.statistics});
-  }
-  void operator()(NormalizeBackward& k) const {
-    reads({&k.out_gradient, &k.x, &k.weight, &k.statistics, &k.residual_gradient});
-    writes({&k.x_gradient}).sums({&k.weight_gradient, &k.bias_gradient}, k.accumulate);
-  }
-  void operator()(Activate& k) const { reads({&k.x}).writes({&k.out}); }
-  void operator()(ActivateBackward& k) const {
-    reads({&k.out_gradient, &k.x}).writes({&k.x_gradient});
-  }
-  void operator()(Rotate& k) const { reads({&k.x, &k.positions}).writes({&k.out}); }
-  void operator()(Embed& k) const { reads({&k.ids, &k.table}).writes({&k.out}); }
-  void operator()(EmbedBackward& k) const {
-    reads({&k.ids, &k.out_gradient}).sums({&k.table_gradient}, k.accumulate);
-  }
-  void operator()(DrawDropout& k) const { reads(k.softmax_options).writes({&k.out}); }
-  void operator()(FlashAttention& k) const {
-    reads(k.softmax_options).reads({&k.q, &k.k, &k.v}).writes({&k.out, &k.log_sum_exp});
-  }
-  void operator()(FlashAttentionBackward& k) const {
-    FlashAttention& f = k.forward;
-    reads(f.softmax_options).reads({&f.q, &f.k, &f.v, &f.out, &f.log_sum_exp, &k.out_gradient});
-    writes({&k.q_gradient, &k.k_gradient, &k.v_gradient});
-  }
-  void operator()(HeadProduct& k) const {
-    using enum HeadProduct::Into;
-    if (k.into == scores) reads({&k.per_query, &k.per_key}).writes({&k.scores});
-    if (k.into == per_query) reads({&k.scores, &k.per_key}).writes({&k.per_query});
-    if (k.into == per_key) reads({&k.scores, &k.per_query}).writes({&k.per_key});
-  }
-  void operator()(Softmax& k) const {
-    reads(k.softmax_options).reads({&k.scores}).writes({&k.probabilities, &k.dropped});
-  }
-  void operator()(SoftmaxBackward& k) const {
-    reads(k.softmax_options)
-        .reads({&k.probabilities, &k.dropped_gradient})
-        .writes({&k.score_gradient});
-  }
-  void operator()(BuildMask& k) const { reads({&k.visibility.positions}).writes({&k.out}); }
-  void operator()(StoreCache& k) const { reads({&k.x, &k.positions}).updates({&k.cache}); }
-  void operator()(LossStatistics& k) const {
-    reads({&k.logits, &k.targets}).writes({&k.statistics});
-  }
-  void operator()(Loss& k) const {
-    reads({&k.logits, &k.targets, &k.statistics, &k.weights});
-    updates({&k.total}).writes({&k.gradient});
-  }
-  void operator()(SquareSum& k) const { reads({&k.x}).updates({&k.total}); }
-  void operator()(AdamW& k) const {
-    reads({&k.rates, &k.squared_norm, &k.gradient});
-    updates({&k.weight, &k.first_moment, &k.second_moment, &k.rounded_weight});
-  }
-
- private:
-  using Operands = std::initializer_list<Tensor*>;
-
-  const OperandWalker& walk(Operands operands, Access access) const {
-    for (Tensor* operand : operands) {
-      if (*operand) visit_(*operand, access);
-    }
+  constexpr OperandList& add(Access access, auto&... tensors) {
+    (visit(tensors, access), ...);
     return *this;
   }
-  const OperandWalker& reads(Operands operands) const { return walk(operands, Access::read); }
-  const OperandWalker& writes(Operands operands) const { return walk(operands, Access::write); }
-  const OperandWalker& updates(Operands operands) const { return walk(operands, Access::update); }
-  const OperandWalker& sums(Operands operands, bool accumulate) const {
-    return accumulate ? updates(operands) : writes(operands);
-  }
-  const OperandWalker& reads(SoftmaxOptions& w) const {
-    return reads({&w.visibility.positions, &w.explicit_mask, &w.dropout.origin, &w.drawn_dropout});
-  }
-
-  const std::function<void(Tensor&, Access)>& visit_;
 };
 
-double product_flops(const Matmul& k) {
-  return 2.0 * k.out.size() * (k.transpose_a ? k.a.rows : k.a.columns);
-}
+template <class T, class... Fields>
+constexpr int tensors_in();
 
-double product_flops(const HeadLayout& layout) {
-  return 2.0 * layout.samples * layout.heads * layout.queries * layout.keys * layout.head_size;
-}
+// Initialises a field of any type, and counts the tensors in it.
+struct CountedField {
+  int* tensors;
 
-// One product over the scores that flash attention visits.
-double product_flops(const FlashAttention& k) {
-  const Visibility& visibility = k.softmax_options.visibility;
-  if (k.softmax_options.explicit_mask || visibility.positions) return product_flops(k.layout);
-  const double keys = k.layout.keys;
-  const double window = visibility.window == 0 ? keys : std::min<double>(visibility.window, keys);
-  const double seen = window * (window + 1) / 2 + (keys - window) * window;
-  return product_flops(k.layout) * seen / (keys * keys);
+  template <class T>
+  constexpr operator T() const {
+    *tensors += tensors_in<T>();
+    return T{};
+  }
+};
+
+// Counts T's members of type Tensor at any depth, by initialising as many fields as it has.
+template <class T, class... Fields>
+constexpr int tensors_in() {
+  if constexpr (std::is_same_v<T, Tensor>) {
+    return 1;
+  } else if constexpr (!std::is_aggregate_v<T>) {
+    return 0;
+  } else if constexpr (requires { T{Fields{}..., CountedField{}}; }) {
+    return tensors_in<T, Fields..., CountedField>();
+  } else {
+    int tensors = 0;
+    [[maybe_unused]] const T counted{Fields{&tensors}...};
+    return tensors;
+  }
 }
 
 template <class K>
-void stop_accumulating_in(K& k) {
-  if constexpr (Fused<K>) for_each_part(k, [](auto& part) { stop_accumulating_in(part); });
-  if constexpr (requires { k.accumulate; }) k.accumulate = false;
+constexpr void list_all_operands(K& k, auto& list) {
+  if constexpr (Fused<K>) {
+    std::apply([&](auto... part) { (list_all_operands(k.*part, list), ...); }, K::parts);
+  } else {
+    k.list_operands(list);
+  }
+}
+
+template <class K>
+constexpr bool lists_each_tensor_once() {
+  std::array<const Tensor*, tensors_in<K>()> listed{};
+  std::size_t count = 0;
+  bool repeats = false;
+  const auto note = [&](const Tensor& tensor, Access) {
+    repeats = repeats || std::ranges::count(listed, &tensor) > 0;
+    if (!repeats) listed[count++] = &tensor;
+  };
+  K k{};
+  OperandList<decltype(note)> list{note};
+  list_all_operands(k, list);
+  return !repeats && count == listed.size();
+}
+
+// Calls `visit` on the kernel, or on each of its parts if it is fused.
+template <class AnyKernel, class Visit>
+void for_each_unfused(AnyKernel& kernel, const Visit& visit) {
+  const auto visit_parts = [&]<class K>(K& k) {
+    static_assert(lists_each_tensor_once<std::remove_const_t<K>>(),
+                  "This kernel's `list_operands` or `parts` must name each of its tensors once.");
+    if constexpr (Fused<K>) {
+      for_each_part(k, visit);
+    } else {
+      visit(k);
+    }
+  };
+  std::visit(visit_parts, kernel);
 }
 
 }  // namespace
 
 void for_each_tensor(Kernel& kernel, const std::function<void(Tensor&, Access)>& visit) {
-  std::visit(OperandWalker(visit), kernel);
+  const auto visit_if_present = [&](Tensor& tensor, Access access) {
+    if (tensor) visit(tensor, access);
+  };
+  OperandList<decltype(visit_if_present)> list{visit_if_present};
+  for_each_unfused(kernel, [&](auto& k) { k.list_operands(list); });
 }
 
 void for_each_tensor(const Kernel& kernel,
@@ -133,59 +112,29 @@ void for_each_tensor(const Kernel& kernel,
 }
 
 void stop_accumulating(Kernel& kernel) {
-  std::visit([](auto& k) { stop_accumulating_in(k); }, kernel);
+  for_each_unfused(kernel, [](auto& k) {
+    if constexpr (requires { k.accumulate; }) k.accumulate = false;
+  });
 }
 
 std::string_view name_of(const Kernel& kernel) {
-  constexpr std::string_view names[] = {"zero",
-                                        "copy",
-                                        "matmul",
-                                        "column_sum",
-                                        "matmul_column_sum",
-                                        "sum",
-                                        "normalize",
-                                        "sum_normalize",
-                                        "normalize_backward",
-                                        "sum_normalize_backward",
-                                        "activate",
-                                        "matmul_activate",
-                                        "activate_backward",
-                                        "matmul_activate_backward",
-                                        "rotate",
-                                        "embed",
-                                        "embed_backward",
-                                        "draw_dropout",
-                                        "flash_attention",
-                                        "flash_attention_backward",
-                                        "head_product",
-                                        "softmax",
-                                        "softmax_backward",
-                                        "build_mask",
-                                        "store_cache",
-                                        "loss_statistics",
-                                        "loss",
-                                        "square_sum",
-                                        "adamw"};
-  static_assert(std::size(names) == std::variant_size_v<Kernel>);
-  return names[kernel.index()];
+  return std::visit([]<class K>(const K&) { return K::name; }, kernel);
 }
 
 const Matmul* matmul_in(const Kernel& kernel) {
-  const auto find = [&]<class K>(const K& k) -> const Matmul* {
-    if constexpr (requires { k.matmul; }) return &k.matmul;
-    return std::get_if<Matmul>(&kernel);
-  };
-  return std::visit(find, kernel);
+  const Matmul* found = nullptr;
+  for_each_unfused(kernel, [&]<class K>(const K& k) {
+    if constexpr (std::is_same_v<K, Matmul>) found = &k;
+  });
+  return found;
 }
 
 double executed_flops(const Kernel& kernel) {
-  if (const Matmul* k = matmul_in(kernel)) return product_flops(*k);
-  if (const auto* k = std::get_if<HeadProduct>(&kernel)) return product_flops(k->layout);
-  if (const auto* k = std::get_if<FlashAttention>(&kernel)) return 2 * product_flops(*k);
-  if (const auto* k = std::get_if<FlashAttentionBackward>(&kernel)) {
-    return 5 * product_flops(k->forward);
-  }
-  return 0;
+  double flops = 0;
+  for_each_unfused(kernel, [&](const auto& k) {
+    if constexpr (requires { k.flops(); }) flops += k.flops();
+  });
+  return flops;
 }
 
 }  // namespace plait

@@ -3,8 +3,11 @@ option(PLAIT_CUDA "Build the CUDA plug-in if the CUDA Toolkit is found" ON)
 # Plug-ins link plait_plugin. Their version is a hash of the headers that they share with the
 # program, so that a stale plug-in is refused and not run with another layout of the same structs.
 set(interface "")
-foreach(header communicator device dtype kernel random tensor include/plait/model)
-  set(path ${PROJECT_SOURCE_DIR}/core/${header}.h)
+set(shared_headers communicator.h device.h dtype.h kernel.h kernels/*.h random.h range.h tensor.h
+                   include/plait/model.h)
+list(TRANSFORM shared_headers PREPEND ${PROJECT_SOURCE_DIR}/core/)
+file(GLOB shared_headers CONFIGURE_DEPENDS ${shared_headers})
+foreach(path ${shared_headers})
   file(SHA1 ${path} hash)
   string(APPEND interface ${hash})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})

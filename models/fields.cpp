@@ -13,7 +13,7 @@ namespace plait {
 namespace {
 
 // An activation's first name is the one that is written.
-constexpr std::array<std::pair<std::string_view, Activation>, 8> activations{{
+constexpr std::array<std::pair<std::string_view, Activation>, 11> activations{{
     {"gelu_new", Activation::gelu_tanh},
     {"gelu_tanh", Activation::gelu_tanh},
     {"gelu_pytorch_tanh", Activation::gelu_tanh},
@@ -22,6 +22,9 @@ constexpr std::array<std::pair<std::string_view, Activation>, 8> activations{{
     {"relu", Activation::relu},
     {"silu", Activation::silu},
     {"swish", Activation::silu},
+    {"sigmoid", Activation::sigmoid},
+    {"tanh", Activation::tanh},
+    {"relu2", Activation::squared_relu},
 }};
 
 template <class T>

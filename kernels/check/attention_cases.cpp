@@ -22,10 +22,16 @@ struct Setting {
   bool flash_only = false;
   bool large = false;
   bool drawn = false;  // Flash attention is given its dropout mask.
+  bool causal = true;
 };
 
 HeadLayout heads(int samples, int sequence, int count, int size, int first = 0, int group = 1) {
   return {samples, sequence, sequence, count, size, first, group};
+}
+
+Setting bidirectional(Setting s) {
+  s.causal = false;
+  return s;
 }
 
 std::vector<Setting> settings(const CaseBuilder& b) {
@@ -52,6 +58,12 @@ std::vector<Setting> settings(const CaseBuilder& b) {
        .window = 7,
        .explicit_mask = true,
        .decoding = true},
+      bidirectional({"bidirectional", heads(2, sequence, 2, size)}),
+      bidirectional({"bidirectional,three_tokens", heads(2, 3, 2, size)}),
+      bidirectional({"bidirectional,unequal_groups,dropout",
+                     heads(2, b.width(75), 4, b.width(7), 2, 3), 0, 0.25F}),
+      bidirectional(
+          {"bidirectional,explicit_mask,dropout", heads(2, b.width(83), 1, size), 0, 0.1F, true}),
   };
   for (const auto& [name, head_size] :
        {std::pair{"size_64", 64}, {"size_80", 80}, {"size_128", 128}, {"size_256", 256}}) {
@@ -69,6 +81,7 @@ std::vector<Setting> settings(const CaseBuilder& b) {
                {"long,window", heads(1, 601, 2, 5, 0, 2), 290},
                {"long,unequal_groups", heads(3, 203, 5, 5, 2, 3), 0, 0.1F},
                {"long,explicit_mask", heads(2, 211, 1, 5), 150, 0.1F, true},
+               bidirectional({"long,bidirectional", heads(2, 331, 2, 5, 0, 2), 0, 0.1F}),
                {.name = "long,prefill", .layout = {2, 139, 403, 2, 5}, .decoding = true}});
   }
   // Odd lengths over several of a tensor core's tiles, for each width that it pads heads to.
@@ -78,6 +91,11 @@ std::vector<Setting> settings(const CaseBuilder& b) {
          {"tiles_64,no_dropout", heads(2, 139, 2, 16, 0, 2), 70},
          {"tiles_128", heads(1, 141, 2, 72, 0, 2), 99, 0.1F},
          {"tiles_256", heads(1, 77, 2, 136, 0, 2), 50, 0.1F},
+         bidirectional({"tiles_64,bidirectional", heads(1, 267, 3, 24, 1, 2), 0, 0.1F}),
+         bidirectional({"tiles_64,bidirectional,no_dropout", heads(2, 139, 2, 16, 0, 2)}),
+         bidirectional({"tiles_64,bidirectional,whole_tiles", heads(2, 128, 1, 64)}),
+         bidirectional({"tiles_128,bidirectional", heads(1, 141, 2, 72, 0, 2), 0, 0.1F}),
+         bidirectional({"tiles_256,bidirectional", heads(1, 77, 2, 136, 0, 2), 0, 0.1F}),
          {.name = "tiles,prefill", .layout = {2, 131, 300, 1, 16}, .window = 90, .decoding = true},
          {.name = "tiles,decode", .layout = {2, 1, 700, 2, 256, 0, 2}, .decoding = true}});
   }
@@ -110,7 +128,7 @@ Tensor per_score(CaseBuilder& b, const HeadLayout& layout, DType type,
 }
 
 Visibility visibility_of(CaseBuilder& b, const Setting& s) {
-  if (!s.decoding) return {.window = s.window};
+  if (!s.decoding) return {.window = s.window, .causal = s.causal};
   // The first sample starts at position 0, and the last one fills the cache.
   const auto position = [&l = s.layout](Index r) {
     return r / l.queries * (l.keys - l.queries) / (l.samples - 1) + r % l.queries;
@@ -185,13 +203,8 @@ void add_flash(CaseBuilder& b, const Setting& s) {
 
 // With one-hot values the output is the weights themselves, so each bit of the mask shows.
 // With one-hot output gradients, the values' gradient is their transpose.
-void add_flash_masks(CaseBuilder& b, bool drawn) {
-  const int sequence = b.width(61);
-  const Setting s{.name = "mask",
-                  .layout = heads(2, sequence, 2, 64),
-                  .dropout = 0.4F,
-                  .spread = 0,
-                  .drawn = drawn};
+void add_flash_masks(CaseBuilder& b, const Setting& s) {
+  const int sequence = s.layout.keys;
   const auto one_hot = [=](Index r, Index c) { return r % sequence == c % 64 ? 1 : 0; };
   b.add_rounding(name_of(s), flash_of(b, s, one_hot)).exact_zeros = true;
   b.add_rounding(name_of(s), backward_of(b, flash_of(b, s, one_hot), one_hot)).exact_zeros = true;
@@ -237,11 +250,17 @@ void add_head_products(CaseBuilder& b, const char* name, const HeadLayout& layou
 void add_attention_cases(CaseBuilder& b) {
   for (const Setting& setting : settings(b)) {
     add_flash(b, setting);
-    if (setting.dropout > 0 && b.placement() == Placement::round)
+    if (setting.dropout > 0 && setting.causal && b.placement() == Placement::round) {
       add_flash(b, with_drawn_mask(setting));
+    }
     if (!setting.flash_only) add_softmax(b, setting);
   }
-  for (const bool drawn : {false, true}) add_flash_masks(b, drawn);
+  Setting mask{
+      .name = "mask", .layout = heads(2, b.width(61), 2, 64), .dropout = 0.4F, .spread = 0};
+  add_flash_masks(b, mask);
+  add_flash_masks(b, with_drawn_mask(mask));
+  mask.name = "mask,bidirectional";
+  add_flash_masks(b, bidirectional(mask));
   add_head_products(b, "equal_heads", heads(2, b.width(37), 2, b.width(21)));
   add_head_products(b, "unequal_groups", heads(2, b.width(37), 4, b.width(21), 2, 3));
   add_head_products(b, "many_heads", heads(2, b.width(5), 3, b.width(7)));

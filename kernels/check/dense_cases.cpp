@@ -9,10 +9,14 @@ namespace {
 
 using namespace kernel;
 
-constexpr std::pair<Activation, const char*> activations[] = {{Activation::gelu_tanh, "gelu_tanh"},
-                                                              {Activation::gelu, "gelu"},
-                                                              {Activation::relu, "relu"},
-                                                              {Activation::silu, "silu"}};
+constexpr std::pair<Activation, const char*> activations[] = {
+    {Activation::gelu_tanh, "gelu_tanh"},
+    {Activation::gelu, "gelu"},
+    {Activation::relu, "relu"},
+    {Activation::silu, "silu"},
+    {Activation::sigmoid, "sigmoid"},
+    {Activation::tanh, "tanh"},
+    {Activation::squared_relu, "squared_relu"}};
 
 void add_copies(CaseBuilder& b) {
   const int width = b.width(77);
@@ -143,6 +147,15 @@ void add_sums(CaseBuilder& b) {
   }
 }
 
+void add_elementwise_products(CaseBuilder& b) {
+  for (const auto& [rows, width] : {std::pair{5, 1}, std::pair{131, b.width(277)}}) {
+    b.add(fmt::format("{}x{},scale", rows, width),
+          Multiply{b.input(rows, width), {}, -0.3F, b.output(rows, width)});
+    b.add(fmt::format("{}x{},product", rows, width),
+          Multiply{b.input(rows, width), b.input(rows, width), 1.7F, b.output(rows, width)});
+  }
+}
+
 Normalize norm_of(CaseBuilder& b, NormKind kind, const Tensor& x) {
   return {kind,
           1e-2F,
@@ -226,12 +239,34 @@ void add_activations(CaseBuilder& b, Activation function, const char* name) {
   b.add(far, Activate{function, false, b.input(3, width, 300), b.output(3, width)});
   b.add(far, ActivateBackward{function, false, b.input(3, width), b.input(3, width, 300),
                               b.output(3, width)});
+  b.add(fmt::format("{},near_zero", name),
+        Activate{function, false, b.input(3, width, 1e-3), b.output(3, width)});
   for (const int rows : {2, 37}) {
     Matmul k = product(b, Form::transpose_b, rows, width, b.width(29));
     if (function != Activation::silu) k = with_bias(b, k);
     b.add_rounding(fmt::format("{},{}_rows", name, rows),
                    MatmulActivate{k, {function, false, k.out, b.output(rows, width)}});
   }
+}
+
+void add_row_softmaxes(CaseBuilder& b) {
+  const auto add = [&](const char* options, int rows, int width, double radius, double centre) {
+    const auto forward = [&] {
+      return RowSoftmax{b.input(rows, width, radius, centre), b.output(rows, width)};
+    };
+    b.add(options, forward());
+    // With one feature, the gradient is zero.
+    if (width == 1) return;
+    const RowSoftmax k = forward();
+    b.run_before(k);
+    b.add(options, RowSoftmaxBackward{b.input(rows, width), k.out, b.output(rows, width)});
+  };
+  add("one_feature", 3, 1, 4, 0);
+  add("narrow", 67, b.width(5), 4, 0);
+  add("wide", 9, b.width(5003), 4, 0);
+  // Unless each row's largest is taken out first, these exponentials overflow or vanish.
+  add("far_above_zero", 19, b.width(101), 8, 200);
+  add("far_below_zero", 19, b.width(101), 8, -200);
 }
 
 void add_rotations(CaseBuilder& b) {
@@ -281,6 +316,7 @@ void add_dense_cases(CaseBuilder& b) {
   add_products(b, Form::transpose_b, "transpose_b");
   add_linear_gradients(b);
   add_sums(b);
+  add_elementwise_products(b);
   for (const auto& [rows, width] : {std::pair{67, b.width(75)}, std::pair{35, b.width(1101)}}) {
     add_norms(b, NormKind::layer, "layer", rows, width);
     add_norms(b, NormKind::rms, "rms", rows, width);
@@ -288,6 +324,7 @@ void add_dense_cases(CaseBuilder& b) {
   // More than a GPU's block takes at once, and than its shared memory holds.
   if (b.placement() == Placement::round) add_norms(b, NormKind::layer, "layer", 3, 13000);
   for (const auto& [function, name] : activations) add_activations(b, function, name);
+  add_row_softmaxes(b);
   add_rotations(b);
   add_embeddings(b);
 }

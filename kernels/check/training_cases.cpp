@@ -47,6 +47,17 @@ void add_losses(CaseBuilder& b, const char* name, int rows, int width, int ranks
   b.add(fmt::format("{},in_place", name), k);
 }
 
+void add_weighted_sums(CaseBuilder& b, int rows, int width) {
+  const auto weight = [](Index r, Index) { return r % 5 == 1 ? 0 : 0.3 + r % 3; };
+  // Rows of weight 0 must not be read into the total.
+  const auto value = [&](Index r, Index c) { return weight(r, c) == 0 ? NAN : b.draw() + 0.5; };
+  for (const bool gradient : {false, true}) {
+    b.add(fmt::format("{}x{}{}", rows, width, gradient ? "" : ",no_gradient"),
+          WeightedSum{b.matrix(b.type(), rows, width, value), b.matrix(DType::f32, rows, 1, weight),
+                      b.scalar(2.5), gradient ? b.output(rows, width) : Tensor{}});
+  }
+}
+
 void add_adamw(CaseBuilder& b, const char* name, int count, float clip_norm, double squared_norm) {
   constexpr double rates[] = {0.1, 1 - 0.9 * 0.9, 1 - 0.999 * 0.999};
   AdamW k{.beta1 = 0.9,
@@ -71,6 +82,8 @@ void add_training_cases(CaseBuilder& b) {
   add_losses(b, "one_rank,wide,steep", 9, b.width(5003), 1, 60);
   add_losses(b, "three_ranks", 19, b.width(3), 3, 4);
   add_losses(b, "wide,steep", 9, b.width(5003), 2, 60);
+  add_weighted_sums(b, 67, 1);
+  add_weighted_sums(b, 19, b.width(5003));
   for (const int count : {1, b.width(70001)}) {
     b.add(fmt::format("{}_elements", count), SquareSum{b.gradient(1, count), b.scalar(0.5)});
   }

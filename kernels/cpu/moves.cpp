@@ -48,6 +48,8 @@ void copy_row(const Tensor& x, const Tensor& out, bool accumulate = false) {
 
 void clear_row(const Tensor& row) { std::memset(row.data(), 0, row.bytes()); }
 
+}  // namespace
+
 void move(const Zero& k, const Team& team) {
   split(team, k.out, [&](const Region& region) {
     const Tensor out = k.out.slice(region);
@@ -101,8 +103,9 @@ void move(const StoreCache& k, const Team& /*team*/) {
 
 void move(const BuildMask& k, const Team& /*team*/) {
   for (Index r = 0; r < k.out.rows; ++r) {
-    const Range seen = intersect(keys_seen_from(k.visibility, position_of(k.visibility, r, r)),
-                                 {0, k.out.columns});
+    const Range seen =
+        intersect(keys_seen_from(k.visibility, position_of(k.visibility, k.out.columns, r, r)),
+                  {0, k.out.columns});
     float* row = k.out.row<float>(r);
     std::fill_n(row, k.out.columns, -HUGE_VALF);
     std::fill(row + seen.begin, row + seen.end, 0.0F);
@@ -111,11 +114,6 @@ void move(const BuildMask& k, const Team& /*team*/) {
 
 // The CPU's attention draws its masks as it goes, so this need not be fast.
 void move(const DrawDropout& k, const Team& /*team*/) { run_reference(k); }
-
-template <class K>
-concept Move = requires(const K& k, const Team& team) { move(k, team); };
-
-}  // namespace
 
 bool is_move(const Kernel& kernel) {
   return std::visit([]<class K>(const K&) { return Move<K>; }, kernel);

@@ -8,9 +8,19 @@
 
 namespace plait::cpu {
 
-bool is_move(const Kernel& kernel);
+// They take operands of any type.
+void move(const kernel::Zero& k, const Team& team);
+void move(const kernel::Copy& k, const Team& team);
+void move(const kernel::Embed& k, const Team& team);
+void move(const kernel::EmbedBackward& k, const Team& team);
+void move(const kernel::StoreCache& k, const Team& team);
+void move(const kernel::BuildMask& k, const Team& team);
+void move(const kernel::DrawDropout& k, const Team& team);
 
-// Takes operands of any type.
+template <class K>
+concept Move = requires(const K& k, const Team& team) { move(k, team); };
+
+bool is_move(const Kernel& kernel);
 void launch_move(const Kernel& kernel, const Team& team);
 
 // Converts `count` floats to bf16.

@@ -17,7 +17,7 @@ struct Context {
 
 struct Variant {
   std::string_view name;
-  // Runs any kernel but the moves, on fp32 operands.
+  // Runs any kernel. Unless it is a move, no operand may be bf16.
   void (*launch)(const Kernel& kernel, const Context& context);
 };
 

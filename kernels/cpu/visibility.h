@@ -6,8 +6,11 @@
 
 namespace plait::cpu {
 
-// `token` is the query's row, and `query` its index within its sample.
-inline Index position_of(const kernel::Visibility& visibility, Index token, Index query) {
+// `token` is the query's row, and `query` its index within its sample. A query that is not causal
+// sees what a causal one would from the last of the `keys`, so it is given that position.
+inline Index position_of(const kernel::Visibility& visibility, Index keys, Index token,
+                         Index query) {
+  if (!visibility.causal) return keys - 1;
   return visibility.positions ? visibility.positions.data<std::int32_t>()[token] : query;
 }
 

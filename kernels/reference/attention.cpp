@@ -45,6 +45,7 @@ class Scores {
 };
 
 double mask_value(const kernel::Visibility& visibility, Index token, Index query, Index key) {
+  if (!visibility.causal) return 0;
   const Index position = visibility.positions ? id_at(visibility.positions, token) : query;
   const bool seen =
       key <= position && (visibility.window == 0 || key > position - visibility.window);

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
+#include <stdexcept>
 
 #include "core/rotary.h"
 #include "kernels/reference/kernels.h"
@@ -39,8 +40,12 @@ Activated evaluate(Activation function, double x) {
       const double sigmoid = 1 / (1 + std::exp(-x));
       return {x * sigmoid, sigmoid * (1 + x * (1 - sigmoid))};
     }
-    default: return {x < 0 ? 0 : x, x > 0 ? 1.0 : 0.0};
+    case Activation::relu: return {x < 0 ? 0 : x, x > 0 ? 1.0 : 0.0};
+    case Activation::sigmoid: return {1 / (1 + std::exp(-x)), 1 / (2 + 2 * std::cosh(x))};
+    case Activation::tanh: return {std::tanh(x), 1 / (std::cosh(x) * std::cosh(x))};
+    case Activation::squared_relu: return {x < 0 ? 0 : x * x, x < 0 ? 0 : 2 * x};
   }
+  throw std::logic_error("No such activation.");
 }
 
 }  // namespace
@@ -80,6 +85,11 @@ void run(const kernel::Sum& k) {
     const double x = get_or_zero(k.x, r, c) + get_or_zero(k.bias, 0, c);
     return get_or_zero(k.residual, r, c) + x * dropout_factor(k, r, c);
   });
+}
+
+void run(const kernel::Multiply& k) {
+  fill(k.out,
+       [&](Index r, Index c) { return k.factor * get(k.x, r, c) * (k.y ? get(k.y, r, c) : 1); });
 }
 
 void run(const kernel::Normalize& k) {
@@ -136,6 +146,28 @@ void run(const kernel::ActivateBackward& k) {
       const double value = k.gated ? get(k.x, r, width + c) : 1;
       set(k.x_gradient, r, c, gradient * gate.slope * value);
       if (k.gated) set(k.x_gradient, r, width + c, gradient * gate.value);
+    }
+  }
+}
+
+void run(const kernel::RowSoftmax& k) {
+  for (Index r = 0; r < k.x.rows; ++r) {
+    double largest = get(k.x, r, 0);
+    for (Index c = 0; c < k.x.columns; ++c) largest = std::max(largest, get(k.x, r, c));
+    const auto exponential = [&](Index c) { return std::exp(get(k.x, r, c) - largest); };
+    const double sum = sum_over(k.x.columns, exponential);
+    for (Index c = 0; c < k.x.columns; ++c) set(k.out, r, c, exponential(c) / sum);
+  }
+}
+
+void run(const kernel::RowSoftmaxBackward& k) {
+  const Index width = k.probabilities.columns;
+  for (Index r = 0; r < k.probabilities.rows; ++r) {
+    const double mean_gradient = sum_over(
+        width, [&](Index c) { return get(k.probabilities, r, c) * get(k.out_gradient, r, c); });
+    for (Index c = 0; c < width; ++c) {
+      set(k.x_gradient, r, c,
+          get(k.probabilities, r, c) * (get(k.out_gradient, r, c) - mean_gradient));
     }
   }
 }

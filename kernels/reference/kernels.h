@@ -12,10 +12,13 @@ void run(const kernel::Copy& k);
 void run(const kernel::Matmul& k);
 void run(const kernel::ColumnSum& k);
 void run(const kernel::Sum& k);
+void run(const kernel::Multiply& k);
 void run(const kernel::Normalize& k);
 void run(const kernel::NormalizeBackward& k);
 void run(const kernel::Activate& k);
 void run(const kernel::ActivateBackward& k);
+void run(const kernel::RowSoftmax& k);
+void run(const kernel::RowSoftmaxBackward& k);
 void run(const kernel::Rotate& k);
 void run(const kernel::Embed& k);
 void run(const kernel::EmbedBackward& k);
@@ -33,6 +36,7 @@ void run(const kernel::StoreCache& k);
 // training.cpp
 void run(const kernel::LossStatistics& k);
 void run(const kernel::Loss& k);
+void run(const kernel::WeightedSum& k);
 void run(const kernel::SquareSum& k);
 void run(const kernel::AdamW& k);
 

@@ -42,6 +42,15 @@ void run(const kernel::Loss& k) {
   }
 }
 
+void run(const kernel::WeightedSum& k) {
+  for (Index r = 0; r < k.x.rows; ++r) {
+    const double weight = get(k.weights, r, 0);
+    if (weight == 0) continue;
+    add(k.total, 0, 0, weight * sum_over(k.x.columns, [&](Index c) { return get(k.x, r, c); }));
+  }
+  fill(k.gradient, [&](Index r, Index) { return get(k.weights, r, 0); });
+}
+
 void run(const kernel::SquareSum& k) {
   add(k.total, 0, 0, sum_over(k.x.columns, [&](Index c) { return std::pow(get(k.x, 0, c), 2); }));
 }

@@ -117,7 +117,8 @@ TEST_P(CpuVariant, ANotANumberReachesTheLossAndEveryActivation) {
       LossStatistics{view(x), Tensor::at(&target, DType::i32, 1, 1), 0, view(statistics)});
   EXPECT_TRUE(std::isnan(statistics[1]));
   for (const auto function :
-       {Activation::gelu_tanh, Activation::gelu, Activation::relu, Activation::silu}) {
+       {Activation::gelu_tanh, Activation::gelu, Activation::relu, Activation::silu,
+        Activation::sigmoid, Activation::tanh, Activation::squared_relu}) {
     run(*open(1), Activate{function, false, view(x), view(out)});
     EXPECT_TRUE(std::isnan(out[17]));
   }

@@ -79,6 +79,51 @@ TEST_F(Reference, ActivationsHaveTheirKnownValuesAtOne) {
   EXPECT_THAT(at_one(Activation::silu), are({0.7310586F, 2 * -0.2689414F}));
   EXPECT_THAT(at_one(Activation::gelu), are({0.8413447F, 2 * -0.1586553F}));
   EXPECT_THAT(at_one(Activation::gelu_tanh), are({0.8411920F, 2 * -0.1588080F}));
+  EXPECT_THAT(at_one(Activation::sigmoid), are({0.7310586F, 2 * 0.2689414F}));
+  EXPECT_THAT(at_one(Activation::tanh), are({0.7615942F, 2 * -0.7615942F}));
+  EXPECT_THAT(at_one(Activation::squared_relu), are({1, 0}));
+}
+
+TEST_F(Reference, ActivationsHaveTheirKnownSlopes) {
+  // The sigmoid of ln 3 is 3/4, and the tanh of it is 4/5.
+  const float x = std::log(3.0F);
+  const auto slopes = [&](Activation function) {
+    const Tensor out = blank(1, 2);
+    run_reference(ActivateBackward{function, false, floats(1, {1, 2}), floats(1, {x, -x}), out});
+    return values(out);
+  };
+  EXPECT_THAT(slopes(Activation::sigmoid), are({3.0F / 16, 2 * 3.0F / 16}));
+  EXPECT_THAT(slopes(Activation::tanh), are({9.0F / 25, 2 * 9.0F / 25}));
+  EXPECT_THAT(slopes(Activation::squared_relu), are({2 * x, 0}));
+}
+
+TEST_F(Reference, MultipliesByAFactorAndByAnotherTensor) {
+  const Tensor x = floats(2, {1, 2, 3, 4});
+  const Tensor out = blank(2, 2);
+  run_reference(Multiply{x, {}, -0.5F, out});
+  EXPECT_THAT(values(out), are({-0.5, -1, -1.5, -2}));
+  run_reference(Multiply{x, floats(2, {5, 6, 7, 8}), 2, out});
+  EXPECT_THAT(values(out), are({10, 24, 42, 64}));
+}
+
+TEST_F(Reference, RowSoftmaxTakesEachRowApart) {
+  const Tensor probabilities = blank(2, 2);
+  run_reference(RowSoftmax{floats(2, {0, std::log(3.0F), 5000, 5000}), probabilities});
+  EXPECT_THAT(values(probabilities), are({0.25, 0.75, 0.5, 0.5}));
+  // The first probability p changes by p (1 - p) with its own input, and by the negative with the
+  // other.
+  const Tensor gradient = blank(2, 2);
+  run_reference(RowSoftmaxBackward{floats(2, {16, 0, 4, 0}), probabilities, gradient});
+  EXPECT_THAT(values(gradient), are({3, -3, 1, -1}));
+}
+
+TEST_F(Reference, WeightedSumLeavesOutRowsOfWeightZero) {
+  double total = 100;
+  const Tensor gradient = blank(3, 2);
+  run_reference(WeightedSum{floats(3, {1, 2, NAN, INFINITY, 3, 5}), floats(3, {2, 0, 0.5}),
+                            scalar(total), gradient});
+  EXPECT_EQ(total, 100 + 2 * 3 + 0.5 * 8);
+  EXPECT_THAT(values(gradient), are({2, 2, 0, 0, 0.5, 0.5}));
 }
 
 TEST_F(Reference, RotatesPairsByPositionAndCopiesTheRest) {
@@ -115,6 +160,30 @@ TEST_F(Reference, EqualScoresAverageTheValuesInTheWindow) {
   EXPECT_THAT(values(out), are({2, 3, 6, 12}));
   const float two = std::numbers::ln2_v<float>;
   EXPECT_THAT(values(log_sum_exp), are({0, two, two, two}));
+}
+
+TEST_F(Reference, WithoutTheCausalMaskEqualScoresAverageAllOfASamplesValues) {
+  const Tensor zeros = floats(4, {0, 0, 0, 0});
+  const FlashAttention forward{{2, 2, 2, 1, 1}, {.visibility = {.causal = false}}, zeros,
+                               zeros,           floats(4, {2, 4, 8, 16}),          blank(4, 1),
+                               blank(2, 2)};
+  run_reference(forward);
+  EXPECT_THAT(values(forward.out), are({3, 3, 12, 12}));
+  const FlashAttentionBackward backward{forward, floats(4, {2, 0, 0, 6}), blank(4, 1), blank(4, 1),
+                                        blank(4, 1)};
+  run_reference(backward);
+  EXPECT_THAT(values(backward.v_gradient), are({1, 1, 3, 3}));
+}
+
+TEST(Flops, OfFlashAttentionCountOnlyTheScoresThatAreSeen) {
+  FlashAttention k{.layout = {/*samples=*/1, /*queries=*/4, /*keys=*/4, /*heads=*/1, /*size=*/8}};
+  constexpr double per_score = 2 * 2 * 8;  // Two products, each with a multiply and an add.
+  EXPECT_EQ(executed_flops(k), (1 + 2 + 3 + 4) * per_score);
+  k.softmax_options.visibility = {.window = 2};
+  EXPECT_EQ(executed_flops(k), (1 + 2 + 2 + 2) * per_score);
+  k.softmax_options.visibility = {.causal = false};
+  EXPECT_EQ(executed_flops(k), 16 * per_score);
+  EXPECT_EQ(executed_flops(FlashAttentionBackward{k}), 2.5 * 16 * per_score);
 }
 
 TEST_F(Reference, ADecodingQueryWeighsTheKeysOfItsOwnGroup) {

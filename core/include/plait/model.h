@@ -139,7 +139,7 @@ struct Rotary {
 // Turns the queries and keys of a QkvProjection's output.
 Value rotate(Value qkv, const Heads& heads, const Rotary& rotary);
 
-enum class Activation { gelu_tanh, gelu, relu, silu };
+enum class Activation { gelu_tanh, gelu, relu, silu, sigmoid, tanh, squared_relu };
 
 Value activate(Value x, Activation activation);
 // activation(gate) * value, for the output of a gated Linear.

@@ -13,6 +13,9 @@ inline void with_activation(Activation function, Job job) {
     case Activation::gelu: return job.template operator()<Activation::gelu>();
     case Activation::relu: return job.template operator()<Activation::relu>();
     case Activation::silu: return job.template operator()<Activation::silu>();
+    case Activation::sigmoid: return job.template operator()<Activation::sigmoid>();
+    case Activation::tanh: return job.template operator()<Activation::tanh>();
+    case Activation::squared_relu: return job.template operator()<Activation::squared_relu>();
   }
 }
 
@@ -56,6 +59,26 @@ void run(const kernel::ActivateBackward& k, const Context& context) {
   const Index width = k.out_gradient.columns;
   for_rows(context.team, k.x.rows, 2 * width,
            [&](Index r, const Worker&) { activate_row_backward(k, r, {0, width}); });
+}
+
+void run(const kernel::RowSoftmax& k, const Context& context) {
+  for_rows(context.team, k.x.rows, 2 * k.x.columns, [&](Index r, const Worker&) {
+    softmax(k.x.row<float>(r), k.out.row<float>(r), k.x.columns, /*fast=*/false);
+  });
+}
+
+void run(const kernel::RowSoftmaxBackward& k, const Context& context) {
+  const Index width = k.probabilities.columns;
+  for_rows(context.team, k.probabilities.rows, width, [&](Index r, const Worker&) {
+    const float* gradient = k.out_gradient.row<float>(r);
+    const float* probabilities = k.probabilities.row<float>(r);
+    float* out = k.x_gradient.row<float>(r);
+    const float mean_gradient =
+        sum_of(width, [=](auto part) { return part.read(gradient) * part.read(probabilities); });
+    for_vectors(width, [=](auto part) {
+      part.write(out, (part.read(gradient) - mean_gradient) * part.read(probabilities));
+    });
+  });
 }
 
 }  // namespace

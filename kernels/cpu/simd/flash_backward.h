@@ -138,7 +138,8 @@ class FlashBackward {
   void add_to_keys(const QueryBlock& block, Range keys, Matrix per_score, Matrix per_query,
                    Matrix sums) const {
     const kernel::SoftmaxOptions& softmax_options = k_.forward.softmax_options;
-    const bool triangle = !softmax_options.explicit_mask && !softmax_options.visibility.positions;
+    const bool triangle = softmax_options.visibility.causal && !softmax_options.explicit_mask &&
+                          !softmax_options.visibility.positions;
     for (Index key = keys.begin; key < keys.end; key += tile_rows) {
       const Index first = triangle ? std::max<Index>(key - block.first, 0) : 0;
       const Matrix out = sums.from(key, 0);

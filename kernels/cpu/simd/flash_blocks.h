@@ -37,8 +37,8 @@ class QueryBlock {
         k_(k) {
     for (Index q = 0; q < query_block; ++q) {
       const Index query = first + std::min(q, count - 1);
-      positions_[q] =
-          position_of(k.softmax_options.visibility, sample * k.layout.queries + query, query);
+      positions_[q] = position_of(k.softmax_options.visibility, k.layout.keys,
+                                  sample * k.layout.queries + query, query);
     }
   }
 

@@ -44,6 +44,18 @@ inline float largest_of(const float* x, Index count) {
   return largest_lane(maximum(older, newer));
 }
 
+// Returns the log-sum-exp of x. `out` may be x.
+inline float softmax(const float* x, float* out, Index count, bool fast) {
+  const float largest = largest_of(x, count);
+  const float sum = sum_of(count, [=](auto part) {
+    const Floats weight = power_of_two((part.read(x) - largest) * log2_e, fast);
+    part.write(out, weight);
+    return weight;
+  });
+  for_vectors(count, [=, scale = 1 / sum](auto part) { part.write(out, part.read(out) * scale); });
+  return largest + std::log(sum);
+}
+
 // 1 / (1 + 2^x).
 inline Floats falling_step(Floats x) { return 1 / (1 + power_of_two(minimum(splat(126), x))); }
 
@@ -56,6 +68,20 @@ template <Activation Function>
 inline Activated evaluate(Floats x) {
   if constexpr (Function == Activation::relu) {
     return {maximum(Floats{}, x), x > 0 ? splat(1) : Floats{}};
+  } else if constexpr (Function == Activation::squared_relu) {
+    const Floats positive = maximum(Floats{}, x);
+    return {positive * positive, 2 * positive};
+  } else if constexpr (Function == Activation::sigmoid) {
+    // In terms of exp(-|x|), so that neither tail loses its digits.
+    const Floats decay = power_of_two(maximum(-x, x) * -log2_e);
+    const Floats upper = 1 / (1 + decay);
+    return {x > 0 ? upper : decay * upper, decay * upper * upper};
+  } else if constexpr (Function == Activation::tanh) {
+    // tanh x = 2 sigmoid(2x) - 1, which cancels near zero. There the Taylor series is within 6e-8.
+    const Activated sigmoid = evaluate<Activation::sigmoid>(2 * x);
+    const Floats series =
+        x * polynomial(x * x, 1, -1 / 3.0F, 2 / 15.0F, -17 / 315.0F, 62 / 2835.0F);
+    return {x * x < 0.09F ? series : 2 * sigmoid.value - 1, 4 * sigmoid.slope};
   } else if constexpr (Function == Activation::silu) {
     const Floats sigmoid = falling_step(x * -log2_e);
     const Floats value = x * sigmoid;
@@ -69,6 +95,7 @@ inline Activated evaluate(Floats x) {
     const Floats inner_slope = polynomial(x * x, linear, 3 * cubic);
     return {value, multiply_add(value * (1 - sigmoid), inner_slope, sigmoid)};
   } else {
+    static_assert(Function == Activation::gelu);
     // The normal distribution's tail is its bell times a polynomial in t, to within 2e-8.
     constexpr float peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
     const Floats bell = power_of_two(x * x * (-log2_e / 2));

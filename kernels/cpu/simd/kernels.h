@@ -10,15 +10,18 @@
 namespace plait::cpu {
 namespace {
 
-template <std::size_t Alternative = 0>
+// Tries the kinds of kernel in turn. One that is no move and has no `run` does not compile.
+template <std::size_t Kind = 0>
 void launch(const Kernel& kernel, const Context& context) {
-  if constexpr (Alternative == std::variant_size_v<Kernel>) {
-    throw std::logic_error("The CPU device lacks a kernel.");
-  } else {
-    if constexpr (requires { run(std::get<Alternative>(kernel), context); }) {
-      if (const auto* k = std::get_if<Alternative>(&kernel)) return run(*k, context);
+  if constexpr (Kind < std::variant_size_v<Kernel>) {
+    using K = std::variant_alternative_t<Kind, Kernel>;
+    const K* k = std::get_if<K>(&kernel);
+    if (k == nullptr) return launch<Kind + 1>(kernel, context);
+    if constexpr (Move<K>) {
+      move(*k, context.team);
+    } else {
+      run(*k, context);
     }
-    launch<Alternative + 1>(kernel, context);
   }
 }
 

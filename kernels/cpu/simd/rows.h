@@ -72,6 +72,18 @@ void run(const kernel::Sum& k, const Context& context) {
            [&](Index r, const Worker& worker) { sum_row(k, dropout, r, worker); });
 }
 
+void run(const kernel::Multiply& k, const Context& context) {
+  for_rows(context.team, k.out.rows, k.out.columns / 2, [&](Index r, const Worker&) {
+    const float* x = k.x.row<float>(r);
+    const float* y = row_or_null(k.y, r);
+    float* out = k.out.row<float>(r);
+    for_vectors(k.out.columns, [=, factor = k.factor](auto part) {
+      const Floats scaled = part.read(x) * factor;
+      part.write(out, y == nullptr ? scaled : scaled * part.read(y));
+    });
+  });
+}
+
 void run(const kernel::Normalize& k, const Context& context) {
   for_rows(context.team, k.x.rows, k.x.columns,
            [&](Index r, const Worker&) { normalize_row(k, r); });

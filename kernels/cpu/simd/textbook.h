@@ -72,7 +72,8 @@ struct ScoreRow {
     if (w.explicit_mask) {
       mask = w.explicit_mask.row<float>(token % w.explicit_mask.rows);
     } else {
-      keys = intersect(keys, keys_seen_from(w.visibility, position_of(w.visibility, token, query)));
+      keys = intersect(
+          keys, keys_seen_from(w.visibility, position_of(w.visibility, layout.keys, token, query)));
     }
   }
 
@@ -93,14 +94,7 @@ float softmax_row(const kernel::SoftmaxOptions& w, const ScoreRow& row, const fl
     const Floats score = part.read(scores) * scale;
     part.write(out, mask == nullptr ? score : score + part.read(mask));
   });
-  const float largest = largest_of(out, count);
-  const float sum = sum_of(count, [=, fast = w.fast_exponential](auto part) {
-    const Floats weight = power_of_two((part.read(out) - largest) * log2_e, fast);
-    part.write(out, weight);
-    return weight;
-  });
-  for_vectors(count, [=, scale = 1 / sum](auto part) { part.write(out, part.read(out) * scale); });
-  return largest + std::log(sum);
+  return softmax(out, out, count, w.fast_exponential);
 }
 
 // Null without dropout.

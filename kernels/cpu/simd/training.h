@@ -104,6 +104,23 @@ void run(const kernel::Loss& k, const Context& context) {
   });
 }
 
+void run(const kernel::WeightedSum& k, const Context& context) {
+  const int workers = context.team.workers_for(k.x.size() / 2);
+  add_up(context.team, workers, k.total, [&](const Worker& worker) {
+    const Range rows = worker.share(k.x.rows);
+    double sum = 0;
+    for (Index r = rows.begin; r < rows.end; ++r) {
+      const float weight = *k.weights.row<float>(r);
+      const float* x = k.x.row<float>(r);
+      if (weight != 0) {
+        sum += double{weight} * sum_of(k.x.columns, [=](auto part) { return part.read(x); });
+      }
+      if (k.gradient) std::fill_n(k.gradient.row<float>(r), k.x.columns, weight);
+    }
+    return sum;
+  });
+}
+
 void run(const kernel::SquareSum& k, const Context& context) {
   constexpr Index chunk = 1024;  // Summed in fp32.
   const int workers = context.team.workers_for(k.x.columns / 4);

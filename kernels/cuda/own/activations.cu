@@ -1,22 +1,30 @@
-// Activation functions and the rotary embedding.
+// Activation functions, products of elements, the softmax over features, and the rotary embedding.
 
 #include "core/rotary.h"
+#include "kernels/cuda/own/exponential_sum.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 
 namespace plait::cuda::own {
 namespace {
 
-// Each function is x times a gate between 0 and 1.
-struct Gate {
+// A function at one point.
+struct Point {
   float value;
   float slope;
 };
 
 // The sigmoid of u, and its slope given u's.
-PLAIT_DEVICE Gate sigmoid(float u, float u_slope) {
+PLAIT_DEVICE Point sigmoid(float u, float u_slope) {
   const float value = fast_reciprocal(1 + fast_exp(-u));
   return {value, value * (1 - value) * u_slope};
+}
+
+// In terms of exp(-|x|), so that neither tail loses its digits.
+PLAIT_DEVICE Point precise_sigmoid(float x) {
+  const float decay = fast_exp(-fabsf(x));
+  const float upper = fast_reciprocal(1 + decay);
+  return {x > 0 ? upper : decay * upper, decay * upper * upper};
 }
 
 struct Activated {
@@ -27,29 +35,44 @@ struct Activated {
 template <class T>
 PLAIT_DEVICE Activated evaluate(Activation function, const Octet<T>& input) {
   Activated result;
-  const auto gate_by = [&](auto gate_of) {
+  const auto apply = [&](auto point_of) {
     for_octet([&](int i) {
-      const float x = input[i];
-      const Gate gate = gate_of(x);
-      result.value[i] = x * gate.value;
-      result.slope[i] = gate.value + x * gate.slope;
+      const Point point = point_of(input[i]);
+      result.value[i] = point.value;
+      result.slope[i] = point.slope;
     });
   };
-  if (function == Activation::gelu_tanh) {
-    // (1 + tanh u) / 2 is the sigmoid of 2u.
-    gate_by([](float x) {
-      constexpr float linear = 1.5957691216F;  // 2 sqrt(2 / pi)
-      constexpr float cubic = linear * 0.044715F;
-      return sigmoid(x * (linear + cubic * x * x), linear + 3 * cubic * x * x);
+  // For the functions that are x times a gate between 0 and 1.
+  const auto gate_by = [&](auto gate_of) {
+    apply([&](float x) {
+      const Point gate = gate_of(x);
+      return Point{x * gate.value, gate.value + x * gate.slope};
     });
-  } else if (function == Activation::gelu) {
-    gate_by([](float x) {
-      return Gate{0.5F + 0.5F * erff(x * 0.7071067812F), 0.3989422804F * fast_exp(-0.5F * x * x)};
-    });
-  } else if (function == Activation::silu) {
-    gate_by([](float x) { return sigmoid(x, 1); });
-  } else {
-    gate_by([](float x) { return Gate{x > 0 ? 1.0F : 0.0F, 0}; });
+  };
+  switch (function) {
+    case Activation::gelu_tanh:
+      // (1 + tanh u) / 2 is the sigmoid of 2u.
+      gate_by([](float x) {
+        constexpr float linear = 1.5957691216F;  // 2 sqrt(2 / pi)
+        constexpr float cubic = linear * 0.044715F;
+        return sigmoid(x * (linear + cubic * x * x), linear + 3 * cubic * x * x);
+      });
+      break;
+    case Activation::gelu:
+      gate_by([](float x) {
+        return Point{0.5F + 0.5F * erff(x * 0.7071067812F),
+                     0.3989422804F * fast_exp(-0.5F * x * x)};
+      });
+      break;
+    case Activation::relu: gate_by([](float x) { return Point{x > 0 ? 1.0F : 0.0F, 0}; }); break;
+    case Activation::silu: gate_by([](float x) { return sigmoid(x, 1); }); break;
+    case Activation::sigmoid: apply([](float x) { return precise_sigmoid(x); }); break;
+    case Activation::tanh:
+      apply([](float x) { return Point{tanhf(x), 4 * precise_sigmoid(2 * x).slope}; });
+      break;
+    case Activation::squared_relu:
+      apply([](float x) { return x < 0 ? Point{0, 0} : Point{x * x, 2 * x}; });
+      break;
   }
   return result;
 }
@@ -91,6 +114,49 @@ void activate_backward(Queue& queue, const kernel::ActivateBackward& k) {
     out.gate.fill(row, column,
                   [&](int i) { return dy[i] * gate.slope[i] * (x.value ? value[i] : 1); });
     out.value.fill(row, column, [&](int i) { return dy[i] * gate.value[i]; });
+  });
+}
+
+template <class T>
+void multiply_elements(Queue& queue, const kernel::Multiply& k) {
+  const float factor = k.factor;
+  const auto x = Matrix<T>::of(k.x), y = Matrix<T>::of(k.y), out = Matrix<T>::of(k.out);
+  for_each_octet(queue, k.out, [=] PLAIT_LAMBDA(Index row, Index column) {
+    const Octet<T> first = x.load(row, column), second = y.load(row, column);
+    out.fill(row, column, [&](int i) { return factor * first[i] * (y ? second[i] : 1); });
+  });
+}
+
+template <class T>
+void row_softmax(Queue& queue, const kernel::RowSoftmax& k) {
+  const auto x = Matrix<T>::of(k.x), out = Matrix<T>::of(k.out);
+  launch<most_row_threads>(queue, block_per_row(k.x), [=] PLAIT_LAMBDA() {
+    const Index row = block_index();
+    const ExponentialSum whole = exponential_sum(x, row);
+    const float scale = 1 / whole.sum;
+    for_own_octets(x.columns, [&](Index c) {
+      const Octet<T> input = x.load(row, c);
+      out.fill(row, c, [&](int i) { return scale * fast_exp(input[i] - whole.largest); });
+    });
+  });
+}
+
+template <class T>
+void row_softmax_backward(Queue& queue, const kernel::RowSoftmaxBackward& k) {
+  const auto gradient = Matrix<T>::of(k.out_gradient), out = Matrix<T>::of(k.x_gradient);
+  const auto probabilities = Matrix<T>::of(k.probabilities);
+  launch<most_row_threads>(queue, block_per_row(k.probabilities), [=] PLAIT_LAMBDA() {
+    const Index row = block_index();
+    float sum = 0;
+    for_own_octets(out.columns, [&](Index c) {
+      const Octet<T> p = probabilities.load(row, c), dy = gradient.load(row, c);
+      for_octet([&](int i) { sum += p[i] * dy[i]; });
+    });
+    const float mean_gradient = reduce_block(sum, Add{});
+    for_own_octets(out.columns, [&](Index c) {
+      const Octet<T> p = probabilities.load(row, c), dy = gradient.load(row, c);
+      out.fill(row, c, [&](int i) { return p[i] * (dy[i] - mean_gradient); });
+    });
   });
 }
 
@@ -152,6 +218,18 @@ void run(Queue& queue, const kernel::Activate& k) {
 
 void run(Queue& queue, const kernel::ActivateBackward& k) {
   with_element(k.x.type, [&]<class T>(T) { activate_backward<T>(queue, k); });
+}
+
+void run(Queue& queue, const kernel::Multiply& k) {
+  with_element(k.x.type, [&]<class T>(T) { multiply_elements<T>(queue, k); });
+}
+
+void run(Queue& queue, const kernel::RowSoftmax& k) {
+  with_element(k.x.type, [&]<class T>(T) { row_softmax<T>(queue, k); });
+}
+
+void run(Queue& queue, const kernel::RowSoftmaxBackward& k) {
+  with_element(k.probabilities.type, [&]<class T>(T) { row_softmax_backward<T>(queue, k); });
 }
 
 void run(Queue& queue, const kernel::Rotate& k) {

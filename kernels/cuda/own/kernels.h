@@ -1,6 +1,6 @@
 #pragma once
 
-// Our own kernels. core/kernel.h has their contracts. None uses atomics, so all repeat exactly.
+// Our own kernels. core/kernels/ has their contracts. None uses atomics, so all repeat exactly.
 
 #include "core/kernel.h"
 #include "kernels/cuda/queue.h"
@@ -23,10 +23,14 @@ void run(Queue& queue, const kernel::SumNormalizeBackward& k);
 
 void run(Queue& queue, const kernel::Activate& k);
 void run(Queue& queue, const kernel::ActivateBackward& k);
+void run(Queue& queue, const kernel::Multiply& k);
+void run(Queue& queue, const kernel::RowSoftmax& k);
+void run(Queue& queue, const kernel::RowSoftmaxBackward& k);
 void run(Queue& queue, const kernel::Rotate& k);
 
 void run(Queue& queue, const kernel::LossStatistics& k);
 void run(Queue& queue, const kernel::Loss& k);
+void run(Queue& queue, const kernel::WeightedSum& k);
 void run(Queue& queue, const kernel::SquareSum& k);
 void run(Queue& queue, const kernel::AdamW& k);
 

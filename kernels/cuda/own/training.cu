@@ -1,5 +1,6 @@
 // The vocabulary-parallel loss, the gradient norm and AdamW.
 
+#include "kernels/cuda/own/exponential_sum.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 
@@ -36,24 +37,13 @@ struct RowStatistics {
   float target_logit = 0;
 };
 
-// The whole block makes one pass over the row, with a running maximum in each thread.
 template <class T>
 PLAIT_DEVICE RowStatistics measure_row(const Matrix<T>& logits, Index row, Index target) {
   // Read before the barriers below, after which a gradient may take the logits' place.
   const bool held = target >= 0 && target < logits.columns;
   const float target_logit = held ? widen(logits.at(row, target)) : 0;
-  float own_largest = lowest_score;
-  float sum = 0;
-  for_own_octets(logits.columns, [&](Index c) {
-    const Octet<T> loaded = logits.load(row, c);
-    const auto logit = [&](int i) { return c + i < logits.columns ? loaded[i] : -infinity; };
-    const float before = own_largest;
-    for_octet([&](int i) { own_largest = fmaxf(own_largest, logit(i)); });
-    sum *= fast_exp(before - own_largest);
-    for_octet([&](int i) { sum += fast_exp(logit(i) - own_largest); });
-  });
-  const float largest = reduce_block(own_largest, Largest{});
-  return {largest, reduce_block(sum * fast_exp(own_largest - largest), Add{}), target_logit};
+  const ExponentialSum whole = exponential_sum(logits, row);
+  return {whole.largest, whole.sum, target_logit};
 }
 
 // Over the whole vocabulary.
@@ -115,6 +105,26 @@ void loss(Queue& queue, const kernel::Loss& k) {
   add_terms(queue, k.total, logits.rows, [=] PLAIT_LAMBDA(Index row) { return by_row[row]; });
 }
 
+template <class T>
+void weighted_sum(Queue& queue, const kernel::WeightedSum& k) {
+  const auto x = Matrix<T>::of(k.x), gradient = Matrix<T>::of(k.gradient);
+  const auto weights = Matrix<float>::of(k.weights);
+  auto* const by_row = queue.scratch(DType::f64, 1, k.x.rows).data<double>();
+  launch<most_row_threads>(queue, block_per_row(k.x), [=] PLAIT_LAMBDA() {
+    const Index row = block_index();
+    const float weight = weights.at(row, 0);
+    float sum = 0;
+    for_own_octets(x.columns, [&](Index c) {
+      const Octet<T> value = x.load(row, c);
+      for_octet([&](int i) { sum += value[i]; });
+      gradient.fill(row, c, [&](int) { return weight; });
+    });
+    sum = reduce_block(sum, Add{});
+    if (thread_index() == 0) by_row[row] = weight == 0 ? 0 : double{weight} * sum;
+  });
+  add_terms(queue, k.total, x.rows, [=] PLAIT_LAMBDA(Index row) { return by_row[row]; });
+}
+
 }  // namespace
 
 void run(Queue& queue, const kernel::LossStatistics& k) {
@@ -123,6 +133,10 @@ void run(Queue& queue, const kernel::LossStatistics& k) {
 
 void run(Queue& queue, const kernel::Loss& k) {
   with_element(k.logits.type, [&]<class T>(T) { loss<T>(queue, k); });
+}
+
+void run(Queue& queue, const kernel::WeightedSum& k) {
+  with_element(k.x.type, [&]<class T>(T) { weighted_sum<T>(queue, k); });
 }
 
 void run(Queue& queue, const kernel::SquareSum& k) {

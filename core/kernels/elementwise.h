@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/kernels/group.h"
+
+namespace plait::kernel {
+
+// Which mask dropout draws; see core/random.h. Kept elements are scaled by 1 / (1 - probability).
+struct DropoutMask {
+  float probability = 0;  // 0: no dropout, and `origin` is left out.
+  std::uint64_t site = 0;
+  Tensor origin;  // Two int32: the step, and the micro-batch's first sample in the global batch.
+};
+
+// Where an activation lies in its whole micro-batch. Row r belongs to the sample
+// origin[1] + (first_row + r) / sequence, at the position (first_row + r) % sequence.
+struct TokenCoordinates {
+  Index sequence = 1;
+  Index first_row = 0;
+  Index first_column = 0;
+};
+
+// out = residual + dropout(x + bias). Each part is optional.
+struct Sum {
+  Tensor x;
+  Tensor bias;
+  DropoutMask dropout;
+  TokenCoordinates coordinates;
+  Tensor residual;
+  Tensor out;
+
+  static constexpr std::string_view name = "sum";
+  constexpr void list_operands(auto& list) {
+    list.reads(x, bias, dropout.origin, residual).writes(out);
+  }
+};
+
+// out = factor * x * y, element by element.
+struct Multiply {
+  Tensor x;
+  Tensor y;  // Optional, of x's shape.
+  float factor = 1;
+  Tensor out;
+
+  static constexpr std::string_view name = "multiply";
+  constexpr void list_operands(auto& list) { list.reads(x, y).writes(out); }
+};
+
+using ElementwiseKernels = Group<Sum, Multiply>;
+
+}  // namespace plait::kernel

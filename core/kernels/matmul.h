@@ -1,0 +1,43 @@
+#pragma once
+
+#include "core/kernels/group.h"
+
+namespace plait::kernel {
+
+// out = op(a) op(b) + bias. `out` is fp32 or has the operands' type.
+struct Matmul {
+  Tensor a;
+  bool transpose_a = false;
+  Tensor b;
+  bool transpose_b = false;  // Never together with `transpose_a`.
+  Tensor bias;               // Optional.
+  Tensor out;
+  bool accumulate = false;  // out += the product. Never together with `bias`.
+
+  static constexpr std::string_view name = "matmul";
+  constexpr void list_operands(auto& list) { list.reads(a, b, bias).sums(accumulate, out); }
+  double flops() const { return 2.0 * out.size() * (transpose_a ? a.rows : a.columns); }
+};
+
+// out[0, c] += the sum of x[:, c]: a bias's gradient.
+struct ColumnSum {
+  Tensor x;
+  Tensor out;
+  bool accumulate = true;
+
+  static constexpr std::string_view name = "column_sum";
+  constexpr void list_operands(auto& list) { list.reads(x).sums(accumulate, out); }
+};
+
+// The gradients of a Linear's weight and bias. `bias.x` is `matmul.a`, which is transposed.
+struct MatmulColumnSum {
+  Matmul matmul;
+  ColumnSum bias;
+
+  static constexpr std::string_view name = "matmul_column_sum";
+  static constexpr std::tuple parts = {&MatmulColumnSum::matmul, &MatmulColumnSum::bias};
+};
+
+using MatmulKernels = Group<Matmul, ColumnSum, MatmulColumnSum>;
+
+}  // namespace plait::kernel

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/kernels/group.h"
+
+namespace plait::kernel {
+
+// Sets every byte of `out`, of any type, to zero.
+struct Zero {
+  Tensor out;
+
+  static constexpr std::string_view name = "zero";
+  constexpr void list_operands(auto& list) { list.writes(out); }
+};
+
+// Copies between equal types, or converts between fp32 and bf16.
+struct Copy {
+  Tensor x;
+  Tensor out;
+  bool accumulate = false;  // out += x, where `out` is fp32.
+
+  static constexpr std::string_view name = "copy";
+  constexpr void list_operands(auto& list) { list.reads(x).sums(accumulate, out); }
+};
+
+using MoveKernels = Group<Zero, Copy>;
+
+}  // namespace plait::kernel

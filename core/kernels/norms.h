@@ -1,0 +1,65 @@
+#pragma once
+
+#include "core/kernels/elementwise.h"
+#include "core/kernels/group.h"
+#include "core/kernels/matmul.h"
+#include "plait/model.h"
+
+namespace plait::kernel {
+
+struct Normalize {
+  NormKind kind = NormKind::layer;
+  float epsilon = 0;
+  Tensor x;
+  Tensor weight;
+  Tensor bias;  // Optional.
+  Tensor out;
+  Tensor statistics;  // fp32 [rows, 2]: the mean (0 for RMS), and 1 / the deviation.
+
+  static constexpr std::string_view name = "normalize";
+  constexpr void list_operands(auto& list) { list.reads(x, weight, bias).writes(out, statistics); }
+};
+
+// `normalize.x` is `sum.out`.
+struct SumNormalize {
+  Sum sum;
+  Normalize normalize;
+
+  static constexpr std::string_view name = "sum_normalize";
+  static constexpr std::tuple parts = {&SumNormalize::sum, &SumNormalize::normalize};
+};
+
+struct NormalizeBackward {
+  NormKind kind = NormKind::layer;
+  Tensor out_gradient;
+  Tensor x;
+  Tensor weight;
+  Tensor statistics;
+  Tensor residual_gradient;  // Optional: added into `x_gradient`.
+  Tensor x_gradient;
+  Tensor weight_gradient;  // Optional.
+  Tensor bias_gradient;    // Optional.
+  bool accumulate = true;
+
+  static constexpr std::string_view name = "normalize_backward";
+  constexpr void list_operands(auto& list) {
+    list.reads(out_gradient, x, weight, statistics, residual_gradient);
+    list.writes(x_gradient).sums(accumulate, weight_gradient, bias_gradient);
+  }
+};
+
+// Goes on from `normalize.x_gradient` through the dropout and the bias of the branch that was added
+// before the norm.
+struct SumNormalizeBackward {
+  NormalizeBackward normalize;
+  Sum dropout;     // Optional. It has neither bias nor residual.
+  ColumnSum bias;  // Optional. Of `dropout.out` if there is one.
+
+  static constexpr std::string_view name = "sum_normalize_backward";
+  static constexpr std::tuple parts = {&SumNormalizeBackward::normalize,
+                                       &SumNormalizeBackward::dropout, &SumNormalizeBackward::bias};
+};
+
+using NormKernels = Group<Normalize, SumNormalize, NormalizeBackward, SumNormalizeBackward>;
+
+}  // namespace plait::kernel

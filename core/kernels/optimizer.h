@@ -1,0 +1,42 @@
+#pragma once
+
+#include "core/kernels/group.h"
+
+namespace plait::kernel {
+
+// total += the sum of the squares of x, a single fp32 row. `total` is one fp64.
+struct SquareSum {
+  Tensor x;
+  Tensor total;
+
+  static constexpr std::string_view name = "square_sum";
+  constexpr void list_operands(auto& list) { list.reads(x).updates(total); }
+};
+
+// PyTorch's AdamW on single fp32 rows, after scaling the gradient by
+// min(1, clip_norm / (norm + 1e-6)). Does nothing if the norm is not finite. An element's result
+// never depends on its place in the row, so that copies of a weight stay bit-equal.
+struct AdamW {
+  double beta1 = 0;
+  double beta2 = 0;
+  float epsilon = 0;
+  float weight_decay = 0;
+  float clip_norm = 0;  // 0: no clipping.
+  Tensor rates;         // Three fp32: the learning rate, 1 - beta1^t and 1 - beta2^t.
+  Tensor squared_norm;  // One fp64.
+  Tensor gradient;
+  Tensor weight;
+  Tensor first_moment;
+  Tensor second_moment;
+  Tensor rounded_weight;  // Optional: the new weight in bf16.
+
+  static constexpr std::string_view name = "adamw";
+  constexpr void list_operands(auto& list) {
+    list.reads(rates, squared_norm, gradient);
+    list.updates(weight, first_moment, second_moment, rounded_weight);
+  }
+};
+
+using OptimizerKernels = Group<SquareSum, AdamW>;
+
+}  // namespace plait::kernel
