@@ -37,7 +37,7 @@ StageCode stage_code(const Graph& graph, int stage, int tensor_rank, const Batch
 Program compile_batches(const Workload& workload, const Graph& graph, int rank, bool training,
                         const PipelineActions& actions) {
   const Layout layout = workload.layout.simplified();
-  const Coordinates here = layout.coordinates_of(rank);
+  const MeshRank here = layout.at(rank);
   BatchCode code{.spec = {.samples = workload.micro_batch,
                           .sequence = workload.sequence,
                           .precision = workload.precision,
@@ -48,10 +48,10 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
   BatchSpec evaluation = code.spec;
   evaluation.mode = Mode::evaluation;
 
-  for (int stage = here.pipeline; stage < layout.stages(); stage += layout.pipeline) {
-    code.evaluation.push_back(stage_code(graph, stage, here.tensor, evaluation));
+  for (int stage = here.index(pipeline_axis); stage < layout.stages(); stage += layout.pipeline) {
+    code.evaluation.push_back(stage_code(graph, stage, here.index(tensor_axis), evaluation));
     if (!training) continue;
-    code.training.push_back(stage_code(graph, stage, here.tensor, code.spec));
+    code.training.push_back(stage_code(graph, stage, here.index(tensor_axis), code.spec));
     if (layout.order == PipelineOrder::zero_bubble) split_backward(code.training.back());
   }
   return assemble(graph, layout, rank, code, actions);
@@ -100,7 +100,7 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
   scheduled.plans[scheduled.graph.result()].sync_to = Sync::replicated;
   const Graph graph = merge_reductions(place(std::move(scheduled)));
 
-  const int tensor_rank = workload.layout.coordinates_of(rank).tensor;
+  const int tensor_rank = workload.layout.at(rank).index(tensor_axis);
   BatchSpec spec{.mode = Mode::decoding,
                  .samples = shape.samples,
                  .precision = workload.precision,

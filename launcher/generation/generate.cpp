@@ -84,7 +84,7 @@ Generation generate(const Config& config, const Registry& registry, const Model&
 
   // A data rank without prompts still joins in the set-up, shaped for the first.
   const Range mine =
-      deal(std::ssize(request.prompts), layout.data, layout.coordinates_of(world.rank()).data);
+      deal(std::ssize(request.prompts), layout.data, layout.at(world.rank()).index(data_axis));
   const auto prompts = mine.empty() ? std::span(request.prompts).first(1)
                                     : std::span(request.prompts).subspan(mine.begin, mine.size());
   const DecodingShape shape = decoding_shape(prompts, request.max_new_tokens);

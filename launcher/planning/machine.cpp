@@ -131,10 +131,8 @@ double Route::seconds(const Transfer& transfer) const {
          sent_bytes(transfer, size_) / (way.bytes_per_s * machine_.efficiency);
 }
 
-Route route_along(int axis, int size, const Layout& layout, const Machine& machine) {
-  int stride = layout.rank_of({.pipeline = 1});  // Also between the holders of a tied weight.
-  if (axis == data_axis) stride = layout.rank_of({.data = 1});
-  if (axis == tensor_axis || axis == world_axis) stride = 1;
+Route route_along(int group, int size, const Layout& layout, const Machine& machine) {
+  const int stride = group == world_group ? 1 : layout.mesh().stride(axis_of(group));
   return {machine, layout.ranks(), stride, size};
 }
 

@@ -58,7 +58,7 @@ class Route {
   bool crosses_hosts_;
 };
 
-// The route along an axis of Program::axes that has `size` ranks.
-Route route_along(int axis, int size, const Layout& layout, const Machine& machine);
+// The route within one of Program::groups, which has `size` ranks.
+Route route_along(int group, int size, const Layout& layout, const Machine& machine);
 
 }  // namespace plait

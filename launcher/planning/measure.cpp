@@ -50,8 +50,8 @@ class Bench {
   Link link(int color, int size, Index floats) {
     const auto sum_seconds = [&](int repeats, Index count) {
       const Tensor x = tensor(1, count, DType::f32);
-      program_.axes.push_back({"measured", color, size});
-      return seconds_of(repeats, [&](RoutineWriter& writer) { writer.sum(1, x); });
+      program_.groups.push_back({"measured", color, size});
+      return seconds_of(repeats, [&](RoutineWriter& writer) { writer.sum(world_group + 1, x); });
     };
     const double latency_s = sum_seconds(16, 1) / std::log2(size);
     const Tensor x = Tensor::at(nullptr, DType::f32, 1, floats);
@@ -64,7 +64,9 @@ class Bench {
   }
 
  private:
-  Program empty_program() const { return {.axes = {{"world", 0, world_.size()}}}; }
+  Program empty_program() const {
+    return {.groups = mesh_groups({{{world_.size(), 1, 1}}, world_.rank()})};
+  }
 
   double seconds_of(int repeats, const std::function<void(RoutineWriter&)>& write) {
     RoutineWriter writer(program_, Routine::gradients);

@@ -119,7 +119,10 @@ Plan make_plan(const Workload& workload, std::shared_ptr<const Graph> graph,
   std::vector<int> firsts;
   firsts.reserve(plan.ranks.size());
   for (const RankClass& rank : plan.ranks) {
-    firsts.push_back(layout.rank_of({.pipeline = rank.pipeline, .tensor = rank.tensor.front()}));
+    firsts.push_back(layout.at(0)
+                         .moved(pipeline_axis, rank.pipeline)
+                         .moved(tensor_axis, rank.tensor.front())
+                         .rank);
   }
   const std::vector<RankCost> costs =
       costs_of_ranks(*plan.graph, workload, firsts, plan.compiled_micro_batches, machine);

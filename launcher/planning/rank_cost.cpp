@@ -15,10 +15,10 @@ class Stopwatch {
   Stopwatch(const Program& program, Routine routine, const Layout& layout, const Machine& machine)
       : instructions_(program[routine]),
         machine_(machine),
-        free_at_(program.axes.size()),
+        free_at_(program.groups.size()),
         ends_(instructions_.size()) {
-    for (const Axis& axis : program.axes) {
-      routes_.push_back(route_along(routes_.size(), axis.size, layout, machine));
+    for (const Group& group : program.groups) {
+      routes_.push_back(route_along(routes_.size(), group.size, layout, machine));
     }
   }
 
@@ -36,8 +36,8 @@ class Stopwatch {
   void operator()(const Kernel& kernel) { now_ += kernel_seconds(kernel, machine_); }
 
   void operator()(const StartTransfer& start) {
-    double& free_at = free_at_[start.axis];
-    if (start.axis == pipeline_axis) {
+    double& free_at = free_at_[start.group];
+    if (start.group == pipeline_axis) {
       sending_ += start.transfer.kind == Transfer::Kind::send ? seconds_of(start) : 0;
     } else {
       ends_[next_] = free_at = std::max(now_, free_at) + seconds_of(start);
@@ -53,13 +53,13 @@ class Stopwatch {
 
  private:
   double seconds_of(const StartTransfer& start) const {
-    return routes_[start.axis].seconds(start.transfer);
+    return routes_[start.group].seconds(start.transfer);
   }
 
   const std::vector<Instruction>& instructions_;
   const Machine& machine_;
-  std::vector<Route> routes_;    // By axis.
-  std::vector<double> free_at_;  // By axis.
+  std::vector<Route> routes_;    // By group.
+  std::vector<double> free_at_;  // By group.
   std::vector<double> ends_;     // By the instruction that starts a transfer.
   Index next_ = 0;
   double now_ = 0;
@@ -83,9 +83,10 @@ void add_times(RankCost& cost, const Program& program, const Layout& layout, int
 void add_traffic(RankCost& cost, const Program& program, Index left_out) {
   const auto add = [&](std::span<const Instruction> instructions, double times) {
     for (const Instruction& instruction : instructions) {
-      if (const auto* start = std::get_if<StartTransfer>(&instruction)) {
-        cost.sent_bytes[start->axis > tensor_axis ? pipeline_axis : start->axis] +=
-            times * sent_bytes(start->transfer, program.axes[start->axis].size);
+      const auto* start = std::get_if<StartTransfer>(&instruction);
+      if (start != nullptr && start->group != world_group) {
+        cost.sent_bytes[axis_of(start->group)] +=
+            times * sent_bytes(start->transfer, program.groups[start->group].size);
       }
     }
   };

@@ -24,8 +24,8 @@ struct RankMemory {
 // For one step.
 struct RankCost {
   RankMemory memory;
-  // By AxisId. The sum of a tied weight's gradients counts along the pipeline.
-  std::array<double, tensor_axis + 1> sent_bytes{};
+  // The sum of a tied weight's gradients counts along the pipeline.
+  ByAxis<double> sent_bytes{};
 
   // By kind and stage: a pass's mean time, with its waits for data and tensor ranks.
   std::map<std::pair<Action::Kind, int>, double> pass_s;

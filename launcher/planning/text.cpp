@@ -144,7 +144,7 @@ std::string describe_ranks(const Plan& plan) {
       held.back().push_back(format_bytes(bytes));
     }
     sent.push_back(place);
-    for (const int axis : {data_axis, pipeline_axis, tensor_axis}) {
+    for (const Axis axis : all_axes) {
       sent.back().push_back(format_bytes(rank.cost.sent_bytes[axis]));
     }
   }
@@ -155,10 +155,9 @@ std::string describe_ranks(const Plan& plan) {
 
 std::string describe_crossings(const Layout& layout, const Machine& machine) {
   Row crossing;
-  const std::vector<Axis> axes = mesh_axes(layout, {});
-  for (const int axis : {data_axis, pipeline_axis, tensor_axis}) {
-    if (route_along(axis, axes[axis].size, layout, machine).crosses_hosts()) {
-      crossing.push_back(axes[axis].name);
+  for (const Axis axis : all_axes) {
+    if (route_along(axis, layout.mesh().sizes[axis], layout, machine).crosses_hosts()) {
+      crossing.emplace_back(name_of(axis));
     }
   }
   return crossing.empty() ? "" : fmt::format("  Between hosts: {}.\n", joined(crossing, ", "));
@@ -219,9 +218,10 @@ std::string describe_shards(const Plan& plan, int rank) {
     rows.push_back({program.parameters[shard.parameter].name, span(shard.region.rows),
                     span(shard.region.columns)});
   }
-  const Coordinates at = plan.workload.layout.coordinates_of(rank);
-  return fmt::format("Rank {} (data {}, pipeline {}, tensor {}) updates\n{}", rank, at.data,
-                     at.pipeline, at.tensor, table(rows, 3));
+  const MeshRank& at = program.here;
+  return fmt::format("Rank {} (data {}, pipeline {}, tensor {}) updates\n{}", rank,
+                     at.index(data_axis), at.index(pipeline_axis), at.index(tensor_axis),
+                     table(rows, 3));
 }
 
 std::string choice_table(const std::vector<Choice>& choices,

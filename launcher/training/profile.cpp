@@ -13,7 +13,7 @@ constexpr Index traced_steps = 3;
 
 std::string label_of(const Instruction& instruction, const Program& program) {
   if (const auto* start = std::get_if<StartTransfer>(&instruction)) {
-    return fmt::format("wait: {} {}", program.axes[start->axis].name,
+    return fmt::format("wait: {} {}", program.groups[start->group].name,
                        name_of(start->transfer.kind));
   }
   const auto& kernel = std::get<Kernel>(instruction);
@@ -25,7 +25,7 @@ std::string label_of(const Instruction& instruction, const Program& program) {
 }  // namespace
 
 Profile::Profile(Executor& executor) : executor_(executor) {
-  executor.group(world_axis).exchange("");
+  executor.group(world_group).exchange("");
   epoch_ = seconds_now();
 }
 
@@ -50,7 +50,7 @@ void Profile::add(const Instruction& instruction, double start, double end) {
   }
   if (steps_ >= traced_steps) return;
   events_ += fmt::format(R"(,{}{{"name":"{}","ph":"X","pid":{},"tid":0,"ts":{:.1f},"dur":{:.1f}}})",
-                         '\n', label, executor_.group(world_axis).rank(), (start - epoch_) * 1e6,
+                         '\n', label, executor_.group(world_group).rank(), (start - epoch_) * 1e6,
                          (end - start) * 1e6);
 }
 
@@ -66,7 +66,7 @@ std::string Profile::table() const {
   rows.push_back({"whole step", {all.calls, seconds_, all.flops}});
 
   std::string text = fmt::format("Rank {}, mean of {} steps:\n{:<32}{:>7}{:>11}{:>8}{:>10}\n",
-                                 executor_.group(world_axis).rank(), steps_, "", "calls", "ms",
+                                 executor_.group(world_group).rank(), steps_, "", "calls", "ms",
                                  "share", "GFLOP/s");
   for (const auto& [label, total] : rows) {
     text += fmt::format(
@@ -78,7 +78,7 @@ std::string Profile::table() const {
 }
 
 std::string Profile::trace() const {
-  ProcessGroup& world = executor_.group(world_axis);
+  ProcessGroup& world = executor_.group(world_group);
   const std::string mine =
       fmt::format(R"({{"name":"process_name","ph":"M","pid":{0},"args":{{"name":"rank {0}"}}}}{1})",
                   world.rank(), events_);

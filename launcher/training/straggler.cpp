@@ -48,7 +48,7 @@ KernelTimes KernelTimer::end_step() {
   if (steps_ % period_ != 0) return {};
   executor_.observe({});
   if (work_.seconds == 0) return {};
-  return kernel_times_of(executor_.group(world_axis).rank(), work_);
+  return kernel_times_of(executor_.group(world_group).rank(), work_);
 }
 
 std::optional<Straggler> StragglerWatch::note(const KernelTimes& times) {

@@ -14,9 +14,9 @@ class Assembler {
   Assembler(const Graph& graph, const Layout& layout, int rank, const BatchSpec& spec,
             int micro_batches, bool training)
       : graph_(graph),
-        here_(layout.coordinates_of(rank)),
-        program_{.axes = mesh_axes(layout, here_), .parameters = graph.parameters},
-        buckets_(make_buckets(program_, graph, layout, here_, spec.precision, training)) {
+        here_(layout.at(rank)),
+        program_{.here = here_, .groups = mesh_groups(here_), .parameters = graph.parameters},
+        buckets_(make_buckets(program_, graph, layout.zero, spec.precision, training)) {
     Ports& ports = program_.ports;
     for (int feed = 0; feed < feed_count; ++feed) {
       const Tensor one = feed_shape(static_cast<Feed>(feed), spec);
@@ -34,7 +34,7 @@ class Assembler {
     program_.actions = write_batch(writer, order, code.training);
     write_shared_gradient_sums(writer, buckets_, graph_);
     write_squared_norm(writer, squared_norm);
-    writer.sum(world_axis, program_.ports.totals);
+    writer.sum(world_group, program_.ports.totals);
 
     RoutineWriter update(program_, Routine::update);
     write_update(update, buckets_, code.optimizer, squared_norm);
@@ -43,7 +43,7 @@ class Assembler {
   void write_evaluation(const ActionLists& order, const BatchCode& code) {
     RoutineWriter writer(program_, Routine::evaluate);
     write_batch(writer, order, code.evaluation);
-    writer.sum(world_axis, program_.ports.totals);
+    writer.sum(world_group, program_.ports.totals);
   }
 
   void write_decoding(Routine routine, const StageCode& code) {
@@ -72,14 +72,14 @@ class Assembler {
                                       const std::vector<StageCode>& chunks) {
     writer.run(kernel::Zero{program_.ports.totals});
     std::vector<ActionSpan> spans =
-        StageWriter(writer, buckets_, chunks, caches_).write(order[here_.pipeline]);
+        StageWriter(writer, buckets_, chunks, caches_).write(order[here_.index(pipeline_axis)]);
     // Every tensor rank has worked out the same loss.
-    if (here_.tensor > 0) writer.run(kernel::Zero{program_.ports.totals});
+    if (here_.index(tensor_axis) > 0) writer.run(kernel::Zero{program_.ports.totals});
     return spans;
   }
 
   const Graph& graph_;
-  Coordinates here_;
+  MeshRank here_;
   Program program_;
   Buckets buckets_;
   std::vector<Tensor> caches_;

@@ -104,17 +104,18 @@ void append_shards(Program& program, const Bucket& bucket, const Piece& piece, b
   }
 }
 
-// Every rank adds the same axes in the same order, as a group of one if it is no holder.
-int tied_axis(Program& program, std::map<std::set<int>, int>& axes, const std::set<int>& holders,
-              const Layout& layout, const Coordinates& here) {
-  const auto [axis, is_new] = axes.emplace(holders, program.axes.size());
+// Every rank adds the same groups in the same order, with itself alone where it is no holder.
+int tied_group(Program& program, std::map<std::set<int>, int>& known,
+               const std::set<int>& holders) {
+  const auto [group, is_new] = known.emplace(holders, program.groups.size());
   if (is_new) {
-    const bool holds = holders.contains(here.pipeline);
-    const int copy = program.axes[pipeline_axis].color * (layout.pipeline + 1);
-    program.axes.push_back({"tied", copy + (holds ? layout.pipeline : here.pipeline),
-                            holds ? static_cast<int>(holders.size()) : 1});
+    const MeshRank& here = program.here;
+    const bool holds = holders.contains(here.index(pipeline_axis));
+    program.groups.push_back({"tied",
+                              holds ? here.moved(pipeline_axis, *holders.begin()).rank : here.rank,
+                              holds ? static_cast<int>(holders.size()) : 1});
   }
-  return axis->second;
+  return group->second;
 }
 
 }  // namespace
@@ -133,28 +134,30 @@ Transfer Bucket::reduce(const Tensor& whole) const {
   return {Transfer::Kind::reduce_scatter, by_rank, own_part(whole)};
 }
 
-Buckets make_buckets(Program& program, const Graph& graph, const Layout& layout,
-                     const Coordinates& here, DType precision, bool training) {
+Buckets make_buckets(Program& program, const Graph& graph, int zero, DType precision,
+                     bool training) {
+  const MeshRank& here = program.here;
   Buckets buckets{.homes = std::vector<Buckets::Home>(graph.parameters.size()),
-                  .zero = layout.data > 1 ? layout.zero : 0};
-  std::map<std::set<int>, int> tied_axes;
+                  .zero = here.size(data_axis) > 1 ? zero : 0};
+  std::map<std::set<int>, int> tied_groups;
   std::map<std::tuple<std::string, std::set<int>, bool, bool, bool>, int> by_key;
 
-  for (const auto& [id, stages] : stages_by_parameter(graph, layout.pipeline, here.pipeline)) {
+  for (const auto& [id, stages] :
+       stages_by_parameter(graph, here.size(pipeline_axis), here.index(pipeline_axis))) {
     const ValueInfo& value = graph.values[id];
     const Parameter& parameter = graph.parameters[value.index];
     std::set<int> holders;
-    for (const int stage : stages) holders.insert(stage % layout.pipeline);
+    for (const int stage : stages) holders.insert(stage % here.size(pipeline_axis));
 
     Bucket like{.vectors = parameter.is_vector, .trained = training && !parameter.frozen};
-    if (value.partial_gradient) like.summed_along.push_back(tensor_axis);
+    if (value.partial_gradient) like.summed_in.push_back(tensor_axis);
     if (like.trained && holders.size() > 1) {
-      like.summed_along.push_back(tied_axis(program, tied_axes, holders, layout, here));
+      like.summed_in.push_back(tied_group(program, tied_groups, holders));
     }
-    if (!holders.contains(here.pipeline)) continue;
+    if (!holders.contains(here.index(pipeline_axis))) continue;
 
     // A block's matrices go together, and so do all of a stage's vectors.
-    const bool split = !value.placement.extents.empty() && layout.tensor > 1;
+    const bool split = !value.placement.extents.empty() && here.size(tensor_axis) > 1;
     const auto [found, is_new] =
         by_key.emplace(std::tuple(like.vectors ? "" : block_of(parameter.name), stages, split,
                                   value.partial_gradient, like.trained),
@@ -162,18 +165,20 @@ Buckets make_buckets(Program& program, const Graph& graph, const Layout& layout,
     if (is_new) buckets.list.push_back(std::move(like));
     Bucket& bucket = buckets.list[found->second];
     const Index offset = bucket.size;
-    append_pieces(bucket, parameter, value, here.tensor, *holders.begin() == here.pipeline);
+    append_pieces(bucket, parameter, value, here.index(tensor_axis),
+                  *holders.begin() == here.index(pipeline_axis));
     buckets.homes[value.index] = {found->second, {offset, bucket.size}};
   }
 
   const bool sharded = buckets.zero > 0;
   for (Bucket& bucket : buckets.list) {
-    if (sharded) bucket.size = round_up(bucket.size, alignment * layout.data);
-    bucket.own = sharded ? deal(bucket.size, layout.data, here.data) : Range{0, bucket.size};
+    if (sharded) bucket.size = round_up(bucket.size, alignment * here.size(data_axis));
+    bucket.own = sharded ? deal(bucket.size, here.size(data_axis), here.index(data_axis))
+                         : Range{0, bucket.size};
     bucket.own_parameters = parameters_within(bucket.own, bucket, buckets);
     allocate(program, bucket, buckets.zero, precision, training);
     for (const Piece& piece : bucket.pieces) {
-      append_shards(program, bucket, piece, sharded || here.data == 0);
+      append_shards(program, bucket, piece, sharded || here.index(data_axis) == 0);
     }
   }
   return buckets;

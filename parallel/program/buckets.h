@@ -28,7 +28,7 @@ struct Bucket {
   Range own_parameters;  // Those of the parameters that lie wholly within `own`.
   bool vectors = false;  // Biases and gains: small, and not decayed.
   bool trained = false;
-  std::vector<int> summed_along;  // The axes besides data along which its gradient is partial.
+  std::vector<int> summed_in;  // The groups besides data's in which its gradient is partial.
 
   // Single rows. ZeRO stages differ only in which of these hold just the own elements.
   Tensor weights;    // What kernels read. Whole below stage 3.
@@ -57,8 +57,8 @@ struct Buckets {
   int zero = 0;             // The ZeRO stage in effect.
 };
 
-// Lays the buckets out, and adds their buffers, shards and axes to `program`.
-Buckets make_buckets(Program& program, const Graph& graph, const Layout& layout,
-                     const Coordinates& here, DType precision, bool training);
+// Lays the buckets out, and adds their buffers, shards and groups to `program`.
+Buckets make_buckets(Program& program, const Graph& graph, int zero, DType precision,
+                     bool training);
 
 }  // namespace plait

@@ -47,7 +47,7 @@ std::string instruction_text(const Instruction& instruction, const Program& prog
                              const TensorNamer& name) {
   if (const auto* kernel = std::get_if<Kernel>(&instruction)) return to_string(*kernel, name);
   if (const auto* start = std::get_if<StartTransfer>(&instruction)) {
-    return fmt::format("start {} {}", program.axes[start->axis].name,
+    return fmt::format("start {} {}", program.groups[start->group].name,
                        to_string(start->transfer, name));
   }
   return fmt::format("finish {}", std::get<FinishTransfer>(instruction).start);

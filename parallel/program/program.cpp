@@ -26,9 +26,9 @@ void RoutineWriter::run(const Kernel& kernel) {
   if (has_rows(kernel)) instructions_.emplace_back(kernel);
 }
 
-RoutineWriter::Pending RoutineWriter::start(int axis, const Transfer& transfer) {
-  if (program_.axes[axis].size == 1) return {};
-  instructions_.emplace_back(StartTransfer{axis, transfer});
+RoutineWriter::Pending RoutineWriter::start(int group, const Transfer& transfer) {
+  if (program_.groups[group].size == 1) return {};
+  instructions_.emplace_back(StartTransfer{group, transfer});
   return FinishTransfer{static_cast<int>(instructions_.size()) - 1};
 }
 
@@ -36,11 +36,14 @@ void RoutineWriter::finish(const Pending& pending) {
   if (pending) instructions_.emplace_back(*pending);
 }
 
-std::vector<Axis> mesh_axes(const Layout& layout, const Coordinates& here) {
-  return {{"world", 0, layout.ranks()},
-          {"data", here.pipeline * layout.tensor + here.tensor, layout.data},
-          {"pipeline", here.data * layout.tensor + here.tensor, layout.pipeline},
-          {"tensor", here.pipeline * layout.data + here.data, layout.tensor}};
+std::vector<Group> mesh_groups(const MeshRank& here) {
+  std::vector<Group> groups;
+  groups.reserve(world_group + 1);
+  for (const Axis axis : all_axes) {
+    groups.push_back({std::string(name_of(axis)), here.moved(axis, 0).rank, here.size(axis)});
+  }
+  groups.push_back({"world", 0, here.mesh.ranks()});
+  return groups;
 }
 
 }  // namespace plait

@@ -14,18 +14,21 @@
 
 namespace plait {
 
-// A group of ranks that this rank talks to: those that give the axis the same color.
-struct Axis {
+// Ranks that transfer among themselves: those that give the group of one index the same color.
+struct Group {
   std::string name;
   int color = 0;
   int size = 1;
 };
 
-// Indices into Program::axes. The axes of tied weights follow them.
-enum AxisId : int { world_axis, data_axis, pipeline_axis, tensor_axis };
+// Program::groups starts with one for each Axis. Then come all ranks, and tied weights' holders.
+constexpr int world_group = all_axes.size();
+
+// The axis along which a group other than the world lies. Tied weights' holders are pipeline ranks.
+constexpr Axis axis_of(int group) { return group < world_group ? all_axes[group] : pipeline_axis; }
 
 struct StartTransfer {
-  int axis = 0;
+  int group = 0;
   Transfer transfer;
 };
 
@@ -92,7 +95,8 @@ struct ActionSpan {
 
 // Everything that one rank runs, with no memory behind it yet.
 struct Program {
-  std::vector<Axis> axes;
+  MeshRank here;
+  std::vector<Group> groups;
   std::vector<Parameter> parameters;  // Of the whole model.
   std::vector<Shard> shards;
   Ports ports;
@@ -122,19 +126,19 @@ class RoutineWriter {
 
   // Leaves out a kernel that has no rows.
   void run(const Kernel& kernel);
-  // Along an axis of one rank, the transfer must be in place.
-  Pending start(int axis, const Transfer& transfer);
+  // In a group of one rank, the transfer must be in place.
+  Pending start(int group, const Transfer& transfer);
   void finish(const Pending& pending);
-  void run(int axis, const Transfer& transfer) { finish(start(axis, transfer)); }
+  void run(int group, const Transfer& transfer) { finish(start(group, transfer)); }
   // Sums `x` in place.
-  void sum(int axis, const Tensor& x) { run(axis, {Transfer::Kind::all_reduce, x, x}); }
+  void sum(int group, const Tensor& x) { run(group, {Transfer::Kind::all_reduce, x, x}); }
 
  private:
   Program& program_;
   std::vector<Instruction>& instructions_;
 };
 
-// The world, data, pipeline and tensor axes of the rank at `here`.
-std::vector<Axis> mesh_axes(const Layout& layout, const Coordinates& here);
+// The groups that every program has: one along each axis, and the world.
+std::vector<Group> mesh_groups(const MeshRank& here);
 
 }  // namespace plait

@@ -103,7 +103,7 @@ void StageWriter::launch(const Action& action, Kernel kernel) {
 }
 
 void StageWriter::transfer(const Action& action) {
-  const int peer = action.counterpart().stage % writer_.program().axes[pipeline_axis].size;
+  const int peer = action.counterpart().stage % writer_.program().here.size(pipeline_axis);
   auto& receives =
       action.kind == Kind::receive_activations ? activation_receives_ : gradient_receives_;
   for (const Tensor& payload : payload_of(action)) {
@@ -164,7 +164,7 @@ Tensor StageWriter::storage_of(const Action& action, BufferId id) {
 }
 
 const StageCode& StageWriter::code_of(const Action& action) const {
-  return chunks_[action.stage / writer_.program().axes[pipeline_axis].size];
+  return chunks_[action.stage / writer_.program().here.size(pipeline_axis)];
 }
 
 std::span<const Step> StageWriter::steps_of(const Action& action) const {

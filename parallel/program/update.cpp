@@ -36,7 +36,7 @@ RoutineWriter::Pending start_renewal(RoutineWriter& writer, const Buckets& bucke
 void write_shared_gradient_sums(RoutineWriter& writer, const Buckets& buckets, const Graph& graph) {
   for (const Bucket& bucket : buckets.list) {
     if (!bucket.trained) continue;
-    for (const int axis : bucket.summed_along) writer.sum(axis, bucket.own_part(bucket.gradients));
+    for (const int group : bucket.summed_in) writer.sum(group, bucket.own_part(bucket.gradients));
   }
   for (const ValueInfo& value : graph.values) {
     if (value.source != ValueInfo::Source::parameter || !value.needs_gradient) continue;

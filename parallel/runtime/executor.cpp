@@ -9,10 +9,10 @@ Executor::Executor(Program program, Device& device, ProcessGroup& world)
     : program_(std::move(program)),
       device_(device),
       memory_(device.allocate(program_.memory_bytes)) {
-  for (const Axis& axis : program_.axes) {
-    groups_.push_back(world.split(axis.color, axis.name));
-    communicators_.push_back(axis.size > 1 ? connect(device, *groups_.back()) : nullptr);
-    if (axis.size > 1) can_capture_ = can_capture_ && can_capture(*communicators_.back());
+  for (const Group& group : program_.groups) {
+    groups_.push_back(world.split(group.color, group.name));
+    communicators_.push_back(group.size > 1 ? connect(device, *groups_.back()) : nullptr);
+    if (group.size > 1) can_capture_ = can_capture_ && can_capture(*communicators_.back());
   }
   load();
 }
@@ -38,9 +38,9 @@ void Executor::load() {
       for_each_tensor(instruction, locate);
       if (const auto* kernel = std::get_if<Kernel>(&instruction)) device_.prepare(*kernel);
       if (const auto* start = std::get_if<StartTransfer>(&instruction)) {
-        communicators_[start->axis]->prepare(start->transfer);
+        communicators_[start->group]->prepare(start->transfer);
       }
-      group(world_axis).make_progress();
+      group(world_group).make_progress();
     }
   }
   for (const Allocation& buffer : program_.buffers) {
@@ -49,7 +49,7 @@ void Executor::load() {
     words.address += buffer.offset;
     device_.prepare(kernel::Zero{words});
     device_.launch(kernel::Zero{words});
-    group(world_axis).make_progress();
+    group(world_group).make_progress();
   }
   wait();
 }
@@ -70,12 +70,12 @@ void Executor::enqueue(const std::vector<Instruction>& instructions) {
     const double began = observer_ ? seconds_now() : 0;
     if (const auto* kernel = std::get_if<Kernel>(&instruction)) {
       device_.launch(*kernel);
-      group(world_axis).make_progress();
+      group(world_group).make_progress();
     } else if (const auto* start = std::get_if<StartTransfer>(&instruction)) {
-      tickets_[index] = communicators_[start->axis]->start(start->transfer);
+      tickets_[index] = communicators_[start->group]->start(start->transfer);
     } else {
       const int started = std::get<FinishTransfer>(instruction).start;
-      communicators_[std::get<StartTransfer>(instructions[started]).axis]->finish(
+      communicators_[std::get<StartTransfer>(instructions[started]).group]->finish(
           tickets_[started]);
     }
     if (observer_) {
@@ -88,7 +88,7 @@ void Executor::enqueue(const std::vector<Instruction>& instructions) {
 
 void Executor::wait() {
   if (device_.idle(Stream::compute)) return;
-  group(world_axis).wait_until([this] { return device_.idle(Stream::compute); }, "device work");
+  group(world_group).wait_until([this] { return device_.idle(Stream::compute); }, "device work");
 }
 
 void Executor::write(const Tensor& to, const void* from) {

@@ -25,7 +25,8 @@ class Executor {
   // Its tensors have their addresses.
   const Program& program() const { return program_; }
   Device& device() const { return device_; }
-  ProcessGroup& group(AxisId axis) const { return *groups_[axis]; }
+  // By Axis, or `world_group`.
+  ProcessGroup& group(int index) const { return *groups_[index]; }
 
   // Collective. On an asynchronous device this only puts the work on its streams.
   void run(Routine routine);
@@ -46,8 +47,8 @@ class Executor {
   Program program_;
   Device& device_;
   std::shared_ptr<void> memory_;
-  std::vector<std::unique_ptr<ProcessGroup>> groups_;         // By axis.
-  std::vector<std::unique_ptr<Communicator>> communicators_;  // By axis, where it is used.
+  std::vector<std::unique_ptr<ProcessGroup>> groups_;         // By group.
+  std::vector<std::unique_ptr<Communicator>> communicators_;  // By group, where it is used.
   std::vector<Ticket> tickets_;                               // By instruction.
   std::array<int, routine_count> runs_{};
   std::array<std::function<void()>, routine_count> replays_;

@@ -17,7 +17,7 @@ void for_each_band(Executor& executor, StateKind kind,
     for (Index row = 0; row < tensor.rows; row += height) {
       const Range rows = {row, std::min(tensor.rows, row + height)};
       visit(shard, rows, {rows.shifted(shard.region.rows.begin), shard.region.columns});
-      executor.group(world_axis).make_progress();
+      executor.group(world_group).make_progress();
     }
   }
 }

@@ -41,11 +41,11 @@ TEST(MemoryPlan, AChainNeedsRoomForTwo) {
 }
 
 TEST(MemoryPlan, ATransferHoldsItsBufferUntilItIsFinished) {
-  Program program{.axes = {{"world", 0, 2}}};
+  Program program{.groups = mesh_groups({{{2, 1, 1}}})};
   RoutineWriter writer(program, Routine::gradients);
   const Tensor sent = scratch(program, 64);
   const Tensor other = scratch(program, 64);
-  const auto pending = writer.start(world_axis, {Transfer::Kind::send, sent, {}, 1});
+  const auto pending = writer.start(world_group, {Transfer::Kind::send, sent, {}, 1});
   writer.run(kernel::Zero{other});
   writer.finish(pending);
   plan_memory(program);

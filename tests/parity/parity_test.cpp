@@ -64,7 +64,7 @@ TEST(Parity, HoldsInBf16AndWithTheFastSoftmax) {
 TEST(Parity, NamesTheTensorAfterAMissingReduction) {
   const Verdict verdict = check("zero3", {"train.micro_batch=3"}, [](Program& program) {
     // After blocks.2's two in the forward pass and the head's comes that of mlp.up's input.
-    const bool last_stage = program.axes[tensor_axis].color >= 2;
+    const bool last_stage = program.here.index(pipeline_axis) == 1;
     if (last_stage) drop_reduction(program, "tensor", 3);
   });
   EXPECT_EQ(verdict.first_step(), 1);

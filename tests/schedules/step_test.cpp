@@ -27,7 +27,7 @@ std::vector<Transfer> transfers_along(const Program& program, int axis,
   std::vector<Transfer> transfers;
   for (const Instruction& instruction : program[routine]) {
     const auto* start = std::get_if<StartTransfer>(&instruction);
-    if (start != nullptr && start->axis == axis) transfers.push_back(start->transfer);
+    if (start != nullptr && start->group == axis) transfers.push_back(start->transfer);
   }
   return transfers;
 }

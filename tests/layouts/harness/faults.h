@@ -12,7 +12,7 @@ namespace plait::testing {
 inline void drop_reduction(Program& program, std::string_view axis, int which) {
   for (Instruction& instruction : program[Routine::gradients]) {
     auto* start = std::get_if<StartTransfer>(&instruction);
-    if (start == nullptr || program.axes[start->axis].name != axis) continue;
+    if (start == nullptr || program.groups[start->group].name != axis) continue;
     if (start->transfer.kind != Transfer::Kind::all_reduce || which-- != 0) continue;
     for (Tensor* tensor : {&start->transfer.input, &start->transfer.output}) {
       *tensor = tensor->slice({{0, 1}, {0, 1}});

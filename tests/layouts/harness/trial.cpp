@@ -79,7 +79,7 @@ Tensors gather(Executor& executor, StateKind kind, std::string& faults) {
     });
   });
   const Tensor sum = Tensor::at(all.data(), DType::f32, 1, 2 * total);
-  executor.group(world_axis).run({Transfer::Kind::all_reduce, sum, sum});
+  executor.group(world_group).run({Transfer::Kind::all_reduce, sum, sum});
 
   const auto check = [&](const Parameter& parameter, const Region& region, auto values) {
     const float* whole = &all[starts.at(parameter.name)];

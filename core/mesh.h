@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+namespace plait {
+
+// A direction along which the ranks of a job divide the work.
+enum Axis : int { data_axis, pipeline_axis, tensor_axis };
+
+constexpr std::array all_axes = {data_axis, pipeline_axis, tensor_axis};
+
+// A T for each axis, indexed by it.
+template <class T>
+using ByAxis = std::array<T, all_axes.size()>;
+
+constexpr std::string_view name_of(Axis axis) {
+  return ByAxis<std::string_view>{"data", "pipeline", "tensor"}[axis];
+}
+
+// The ranks of a job as a grid.
+struct Mesh {
+  ByAxis<int> sizes = {1, 1, 1};
+
+  // How far apart neighbours along `axis` are. Those who talk the most are nearest, and so most
+  // often on one host.
+  constexpr int stride(Axis axis) const {
+    int stride = 1;
+    for (const Axis nearer : ByAxis<Axis>{tensor_axis, data_axis, pipeline_axis}) {
+      if (nearer == axis) break;
+      stride *= sizes[nearer];
+    }
+    return stride;
+  }
+
+  constexpr int ranks() const {
+    int ranks = 1;
+    for (const int size : sizes) ranks *= size;
+    return ranks;
+  }
+};
+
+// One rank's place in a mesh.
+struct MeshRank {
+  Mesh mesh;
+  int rank = 0;
+
+  constexpr int size(Axis axis) const { return mesh.sizes[axis]; }
+  constexpr int index(Axis axis) const { return rank / mesh.stride(axis) % size(axis); }
+  // The rank that differs from this one only in having `to` as its index along `axis`.
+  constexpr MeshRank moved(Axis axis, int to) const {
+    return {mesh, rank + (to - index(axis)) * mesh.stride(axis)};
+  }
+};
+
+}  // namespace plait
