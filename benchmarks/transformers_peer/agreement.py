@@ -21,6 +21,7 @@ from common import (
     plait_json,
     prompt_flags,
     quiet_transformers,
+    train_with_adamw,
 )
 from safetensors.torch import load_file, save_file
 from small_models import CASES, FORMS, Case
@@ -90,21 +91,8 @@ class Comparison:
         return out
 
     def torch_losses(self, model: Any) -> list[float]:
-        parameters = list(model.parameters())
-        groups = [
-            {"params": [p for p in parameters if p.dim() >= 2], "weight_decay": 0.1},
-            {"params": [p for p in parameters if p.dim() < 2], "weight_decay": 0.0},
-        ]
-        optimizer = torch.optim.AdamW(groups, lr=1e-3, betas=(0.9, 0.95))
-        losses = []
-        for batch in self.batches:
-            optimizer.zero_grad()
-            loss = mean_loss(model, batch)
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
-            optimizer.step()
-            losses.append(loss.item())
-        return losses
+        losses = (mean_loss(model, batch) for batch in self.batches)
+        return [step["loss"] for step in train_with_adamw(model, losses, lr=1e-3)]
 
     def train(self, source: Path, layout: tuple[int, int, int]) -> Path:
         run = self.new_folder()

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,24 @@ def mean_loss(model: Any, samples: Any) -> Any:
     """Each row of `samples` is a sequence and one more token."""
     logits = model(samples[:, :-1]).logits
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1), samples[:, 1:].flatten())
+
+
+def train_with_adamw(model: Any, losses: Iterator[Any], **options: float) -> list[dict[str, float]]:
+    """Takes a step on each loss, with Plait's defaults but for `options`, and returns its metrics."""
+    parameters = list(model.parameters())
+    groups = [
+        {"params": [p for p in parameters if p.dim() >= 2], "weight_decay": 0.1},
+        {"params": [p for p in parameters if p.dim() < 2], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.95), **options)
+    steps = []
+    for loss in losses:
+        optimizer.zero_grad()
+        loss.backward()
+        norm = torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimizer.step()
+        steps.append({"loss": loss.item(), "grad_norm": norm.item()})
+    return steps
 
 
 class Score:

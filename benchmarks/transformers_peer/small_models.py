@@ -118,13 +118,14 @@ class Case:
     family: str
     options: dict[str, Any]
     save: Saver = safetensors
+    auto_class: Any = transformers.AutoModelForCausalLM
 
     def make(self, **overrides: Any) -> Any:
         """Every bias and gain is random, and the weights are large enough for each to matter."""
         torch.manual_seed(0)
         options = {"vocab_size": 101, "bos_token_id": 1, "eos_token_id": 2, **self.options}
         config = transformers.AutoConfig.for_model(self.family, **{**options, **overrides})
-        model = transformers.AutoModelForCausalLM.from_config(config)
+        model = self.auto_class.from_config(config)
         for name, parameter in model.named_parameters():
             is_gain = parameter.dim() == 1 and name.endswith("weight")
             deviation = 0.1 if parameter.dim() == 1 else 0.6 / config.hidden_size**0.5

@@ -1,0 +1,106 @@
+#include "tests/oracle/checks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include <gtest/gtest.h>
+
+#include "data/json.h"
+#include "data/weights/safetensors.h"
+#include "data/weights/weight_folder.h"
+#include "data/words.h"
+#include "tests/support/program.h"
+
+namespace plait::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Transformers 5 reads version 4's rope_theta and rope_scaling as its rope_parameters, and has two
+// names for one GELU.
+Json config_in(const fs::path& folder) {
+  Json config = read_json(folder / "config.json");
+  if (config.contains("rope_theta") && !config.contains("rope_parameters")) {
+    Json rope = config["rope_scaling"];
+    if (rope.is_null()) rope = {{"rope_type", "default"}};
+    rope["rope_theta"] = config["rope_theta"];
+    config["rope_parameters"] = rope;
+  }
+  for (Json& value : config) {
+    if (value == "gelu_pytorch_tanh") value = "gelu_new";
+  }
+  config.erase("transformers_version");
+  return config;
+}
+
+}  // namespace
+
+std::vector<float> values_of(const StoredTensor& tensor) {
+  const Index rows = tensor.shape.size() == 2 ? tensor.shape[0] : 1;
+  std::vector<float> values(rows * tensor.shape.back());
+  tensor.read({{0, rows}, {0, tensor.shape.back()}}, values);
+  return values;
+}
+
+double largest_difference(std::span<const float> ours, std::span<const float> theirs) {
+  if (ours.size() != theirs.size()) return INFINITY;
+  double largest = 0;
+  for (std::size_t i = 0; i < ours.size(); ++i) {
+    const double difference = std::abs(ours[i] - theirs[i]);
+    if (std::isnan(difference)) return INFINITY;
+    largest = std::max(largest, difference);
+  }
+  return largest;
+}
+
+std::vector<float> expected_logits(const fs::path& model, const std::string& state) {
+  return values_of(open_safetensors(model / "logits.safetensors").at(state));
+}
+
+Command training_arguments(const fs::path& model, const fs::path& run) {
+  return {"train",
+          source_path("tests/oracle/train.yaml"),
+          "model.pretrained=" + model.string(),
+          "data.train=" + source_path("tests/oracle/tokens.bin").string(),
+          "train.threads=1",
+          "output=" + run.string()};
+}
+
+void expect_curve(const fs::path& run, const fs::path& model) {
+  const Json expected = read_json(model / "expected.json");
+  const std::string metrics = read_text(run / "metrics.jsonl", max_json_bytes);
+  std::string_view rest = metrics;
+  for (const Json& theirs : expected["steps"]) {
+    const Json ours = parse_json(take_line(rest), "metrics.jsonl");
+    for (const char* key : {"loss", "grad_norm"}) {
+      EXPECT_NEAR(ours.at(key), theirs.at(key), 1e-5) << key << " at step " << ours.at("step");
+    }
+  }
+  EXPECT_EQ(rest, "");
+}
+
+void expect_same_model(const fs::path& exported, const fs::path& model) {
+  const StoredTensors ours = open_weight_folder(exported);
+  const StoredTensors theirs = open_weight_folder(model);
+  EXPECT_EQ(ours.size(), theirs.size());
+  for (const auto& [name, tensor] : theirs) {
+    ASSERT_TRUE(ours.contains(name)) << name;
+    EXPECT_EQ(ours.at(name).shape, tensor.shape) << name;
+    EXPECT_EQ(largest_difference(values_of(ours.at(name)), values_of(tensor)), 0) << name;
+  }
+
+  // A null stands for a size that Transformers derives, and that the export may spell out.
+  const Json our_config = config_in(exported);
+  const Json their_config = config_in(model);
+  const Json needed = read_json(model / "expected.json")["needed_keys"];
+  for (const auto& [key, value] : their_config.items()) {
+    if (!our_config.contains(key)) {
+      EXPECT_EQ(std::count(needed.begin(), needed.end(), key), 0) << key << " is missing";
+    } else if (!value.is_null()) {
+      EXPECT_EQ(our_config[key], value) << key;
+    }
+  }
+}
+
+}  // namespace plait::testing
