@@ -113,7 +113,11 @@ def compare_all(options: argparse.Namespace, scratch: Path) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    real = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+    real = [
+        "openai-community/gpt2",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "FacebookAI/roberta-base",
+    ]
     parser.add_argument("--hub", nargs="*", default=real, help="real tokenizers to compare")
     parser.add_argument("--plait", type=Path, default=Path(__file__).parents[1] / "build/plait")
     transformers.logging.set_verbosity_error()

@@ -34,16 +34,18 @@ Index permute(Index index, Index count, std::uint64_t key) {
 }  // namespace
 
 Samples::Samples(TokenStream tokens, Index seq_len, std::optional<std::uint64_t> shuffle_seed,
-                 std::string_view key)
+                 std::string_view key, std::optional<Masking> masking)
     : tokens_(std::move(tokens)),
       seq_len_(seq_len),
-      count_((tokens_.size() - 1) / seq_len),
-      shuffle_seed_(shuffle_seed) {
+      spacing_(seq_len, masking.has_value()),
+      count_(spacing_.samples_in(tokens_.size())),
+      shuffle_seed_(shuffle_seed),
+      masking_(masking) {
   if (count_ < 1) {
     refuse(
         "{} is too short: it gets {} from {}, but one sample needs {}. Give more data, or "
         "lower data.seq_len.",
-        key, counted(tokens_.size(), "token"), tokens_.name(), seq_len + 1);
+        key, counted(tokens_.size(), "token"), tokens_.name(), spacing_.stride + spacing_.overlap);
   }
 }
 
@@ -66,22 +68,30 @@ void Samples::read_rows(Range positions, Index rows, Batch& batch) const {
   batch.targets.assign(rows * seq_len_, 0);
   batch.weights.assign(rows * seq_len_, 0.0F);
   for (Index row = 0; row < positions.size(); ++row) {
-    const Index start = sample_at(positions.begin + row) * seq_len_;
+    const Index start = sample_at(positions.begin + row) * spacing_.stride;
     const std::span inputs = std::span(batch.inputs).subspan(row * seq_len_, seq_len_);
     const std::span targets = std::span(batch.targets).subspan(row * seq_len_, seq_len_);
-    tokens_.read(start, inputs.first(1));
-    tokens_.read(start + 1, targets, std::span(batch.weights).subspan(row * seq_len_, seq_len_));
-    std::copy(targets.begin(), targets.end() - 1, inputs.begin() + 1);
+    const std::span weights = std::span(batch.weights).subspan(row * seq_len_, seq_len_);
+    if (masking_) {
+      tokens_.read(start, targets.subspan(1, spacing_.stride), weights.subspan(1, spacing_.stride));
+      masking_->apply(positions.begin + row, inputs, targets, weights);
+    } else {
+      tokens_.read(start, inputs.first(1));
+      tokens_.read(start + 1, targets, weights);
+      std::copy(targets.begin(), targets.end() - 1, inputs.begin() + 1);
+    }
   }
 }
 
 Index Samples::counted_tokens(Range positions) const {
-  if (tokens_.counts_every_token()) return positions.size() * seq_len_;
+  const bool has_prompts = !tokens_.counts_every_token();
+  if (!has_prompts && !masking_) return positions.size() * seq_len_;
   Index sum = 0;
   Batch row;
   for (Index position = positions.begin; position < positions.end; ++position) {
-    read({position, position + 1}, row);
-    sum += std::ranges::count(row.weights, 1.0F);
+    if (has_prompts) read({position, position + 1}, row);
+    sum += has_prompts ? std::ranges::count(row.weights, 1.0F)
+                       : masking_->chosen_tokens(position, seq_len_);
   }
   return sum;
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "data/dataset/masking.h"
 #include "data/dataset/token_stream.h"
 
 namespace plait {
@@ -19,14 +20,26 @@ struct Batch {
   Index counted_in_step = 0;   // from a BatchReader: the weights' sum over the whole global batch
 };
 
+// How a stream is cut into samples.
+struct SampleSpacing {
+  Index stride = 1;   // From one sample's first token to the next one's.
+  Index overlap = 0;  // Tokens that a sample shares with the next.
+
+  SampleSpacing(Index seq_len, bool is_masked)
+      : stride(is_masked ? seq_len - masked_frame_tokens : seq_len), overlap(is_masked ? 0 : 1) {}
+
+  Index samples_in(Index tokens) const { return (tokens - overlap) / stride; }
+};
+
 // The endless sequence of samples that training reads, epoch after epoch. A position in it is a
 // count of samples since step 1, so any rank of any layout can read any sample. Cheap to copy.
 class Samples {
  public:
-  // Without a seed, the samples come in the stream's order. Refuses a stream that is too short for
-  // one sample, in a message that calls it `key`.
+  // Without a seed, the samples come in the stream's order. Without `masking`, each target is the
+  // next token. Refuses a stream that is too short for one sample, in a message that calls it
+  // `key`.
   Samples(TokenStream tokens, Index seq_len, std::optional<std::uint64_t> shuffle_seed,
-          std::string_view key = "data.train");
+          std::string_view key = "data.train", std::optional<Masking> masking = std::nullopt);
 
   const TokenStream& tokens() const { return tokens_; }
   Index seq_len() const { return seq_len_; }
@@ -47,8 +60,10 @@ class Samples {
 
   TokenStream tokens_;
   Index seq_len_;
+  SampleSpacing spacing_;
   Index count_;
   std::optional<std::uint64_t> shuffle_seed_;
+  std::optional<Masking> masking_;
 };
 
 // Reads one rank's rows of each step's batch, a step ahead of their use, on another thread.

@@ -290,6 +290,12 @@ class SpecReader {
   // must not follow a prompt.
   void read_post_processor(const std::string& type, const Json& stage) {
     if (type == "ByteLevel") return;
+    if (type == "RobertaProcessing") {
+      const Json& start = member(stage, "cls");
+      if (!start.is_array() || start.size() != 2) refuse("\"cls\" must be a token and its id.");
+      spec_.traits.start_token = read_id(start[1], token_text(start[0]));
+      return;
+    }
     if (type != "TemplateProcessing") refuse_feature("post-processor", type);
     for (const Json& item : member(stage, "single")) {
       if (item.contains("Sequence")) break;
@@ -342,12 +348,29 @@ class SpecReader {
         spec_.traits.start_token = id_of(name.empty() ? "<|endoftext|>" : name);
       }
     }
-    std::optional<TokenId>& end = spec_.traits.end_of_text;
-    end = id_of(token_text(named("eos_token")));
-    for (const char* usual : {"<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"}) {
-      if (!end) end = id_of(usual);
+    find_special_ids(folder, named);
+  }
+
+  // Each is the token that the configs name, or else one with a usual name.
+  void find_special_ids(const fs::path& folder, const Named& named) {
+    const auto first_known = [&](std::initializer_list<std::string> tokens) {
+      std::optional<TokenId> id;
+      for (const std::string& token : tokens) {
+        if (!id) id = id_of(token);
+      }
+      return id;
+    };
+    const auto configured = [&](const char* key) { return token_text(named(key)); };
+    Tokenizer::Traits& traits = spec_.traits;
+    traits.end_of_text =
+        first_known({configured("eos_token"), "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"});
+    if (!traits.end_of_text) {
+      traits.end_of_text = models_end_of_text(load_optional(folder / "config.json"));
     }
-    if (!end) end = models_end_of_text(load_optional(folder / "config.json"));
+    traits.start_of_text =
+        traits.start_token ? traits.start_token
+                           : first_known({configured("bos_token"), configured("cls_token"), "<s>"});
+    traits.mask_token = first_known({configured("mask_token"), "<mask>", "[MASK]"});
   }
 
   void obey_config(const fs::path& folder, const Json& config, const Named& named) {
@@ -364,12 +387,14 @@ class SpecReader {
 
     add_special_tokens(special_tokens(named), /*adds_unknown=*/true);
     // A class has its own names for those that the configs leave out.
-    for (const auto& [key, llamas] :
-         {std::pair{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}) {
-      if (name.empty() || !named(key).is_null()) continue;
-      add_special_tokens(name.ends_with("LlamaTokenizer") ? llamas : "<|endoftext|>");
+    for (const auto& [key, token] : default_special_tokens(name)) {
+      if (named(key).is_null()) add_special_tokens(token);
     }
     if (name == "CodeLlamaTokenizer") spec_.traits.start_token = id_of("<s>");
+    if (name == "RobertaTokenizer") {
+      const Json& start = named("cls_token");
+      spec_.traits.start_token = id_of(start.is_null() ? "<s>" : token_text(start));
+    }
     for (const auto& [key, token] : config.items()) {
       if (key.ends_with("_token") && token.is_string()) add_special_tokens(token);
     }

@@ -30,6 +30,8 @@ class Tokenizer {
     bool is_bytes = false;          // each byte is its own id
     std::uint64_t fingerprint = 0;  // changes with anything that could change an id
     TokenRules rules = TokenRules::current;
+    std::optional<TokenId> start_of_text;  // `start_token`, or one that it has but does not add
+    std::optional<TokenId> mask_token;
   };
 
   virtual ~Tokenizer() = default;

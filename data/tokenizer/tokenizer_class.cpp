@@ -21,15 +21,16 @@ struct ModelType {
 
 // The models whose folders are believed when they name a class. Many others name a wrong one, as
 // StarCoder's does, and Transformers runs their tokenizer.json.
-constexpr std::array<ModelType, 9> believed_types = {{{"", ""},
-                                                      {"llama", ""},
-                                                      {"gpt_neox", ""},
-                                                      {"codegen", "GPT2Tokenizer"},
-                                                      {"gpt2", "GPT2Tokenizer"},
-                                                      {"gpt_neo", "GPT2Tokenizer"},
-                                                      {"gptj", "GPT2Tokenizer"},
-                                                      {"opt", "GPT2Tokenizer"},
-                                                      {"starcoder2", "GPT2Tokenizer"}}};
+constexpr std::array<ModelType, 10> believed_types = {{{"", ""},
+                                                       {"llama", ""},
+                                                       {"gpt_neox", ""},
+                                                       {"codegen", "GPT2Tokenizer"},
+                                                       {"gpt2", "GPT2Tokenizer"},
+                                                       {"gpt_neo", "GPT2Tokenizer"},
+                                                       {"gptj", "GPT2Tokenizer"},
+                                                       {"opt", "GPT2Tokenizer"},
+                                                       {"roberta", "RobertaTokenizer"},
+                                                       {"starcoder2", "GPT2Tokenizer"}}};
 
 // Empty without the file or the key.
 std::string text_in(const fs::path& file, const char* key) {
@@ -43,7 +44,7 @@ std::string text_in(const fs::path& file, const char* key) {
 std::string known_class(std::string name) {
   if (name.ends_with("Fast")) name.resize(name.size() - 4);
   constexpr std::array known = {"GPT2Tokenizer", "CodeGenTokenizer", "LlamaTokenizer",
-                                "CodeLlamaTokenizer"};
+                                "CodeLlamaTokenizer", "RobertaTokenizer"};
   return std::ranges::count(known, name) > 0 ? name : "";
 }
 
@@ -69,6 +70,18 @@ std::string standalone_tokenizer_config(const fs::path& folder) {
   Json config = read_json(file);
   config["tokenizer_class"] = name.empty() ? "PreTrainedTokenizerFast" : name;
   return config.dump(2) + "\n";
+}
+
+std::vector<DefaultToken> default_special_tokens(std::string_view name) {
+  if (name.empty()) return {};
+  std::vector<DefaultToken> tokens = {
+      {"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  if (name == "RobertaTokenizer") {
+    tokens.insert(tokens.end(), {{"pad_token", "<pad>"}, {"mask_token", "<mask>"}});
+  } else if (!name.ends_with("LlamaTokenizer")) {
+    for (DefaultToken& token : tokens) token.text = "<|endoftext|>";
+  }
+  return tokens;
 }
 
 void apply_tokenizer_class(std::string_view name, const ClassOptions& options,

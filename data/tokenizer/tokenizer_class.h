@@ -5,6 +5,8 @@
 
 #include <filesystem>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "data/tokenizer/spec.h"
 
@@ -27,5 +29,13 @@ struct ClassOptions {
 // Gives the spec the class's steps. Changes nothing for a class that has none, or one that is made
 // for another kind of vocabulary.
 void apply_tokenizer_class(std::string_view name, const ClassOptions& options, TokenizerSpec& spec);
+
+struct DefaultToken {
+  const char* key;  // Of tokenizer_config.json.
+  const char* text;
+};
+
+// The special tokens that a class has where the configs name none.
+std::vector<DefaultToken> default_special_tokens(std::string_view name);
 
 }  // namespace plait

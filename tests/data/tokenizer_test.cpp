@@ -327,6 +327,27 @@ TEST_F(Tokenizers, TheGpt2ClassBringsItsOwnStepsWhereItIsBelieved) {
   EXPECT_EQ(split("11"), "1 1");
 }
 
+TEST_F(Tokenizers, RobertaHasAStartTokenAndAMaskThatTakesTheSpaceBeforeIt) {
+  describe(gpt2, {});
+  add("<mask>", "lstrip");
+  description["post_processor"] =
+      Json::parse(R"({"type": "RobertaProcessing", "sep": ["</s>", 0], "cls": ["<s>", 1]})");
+  EXPECT_EQ(split_record({{"text", "a <mask>b"}}), "<s> a <mask> b </s>");
+  EXPECT_EQ(tokenizer->traits().mask_token, id("<mask>"));
+  EXPECT_EQ(tokenizer->traits().start_of_text, id("<s>"));
+  description["post_processor"]["cls"] = "<s>";
+  EXPECT_THAT([&] { load(); }, refuses("tokenizer.json", "cls"));
+}
+
+TEST_F(Tokenizers, TheRobertaClassBringsItsOwnSpecialTokens) {
+  describe(gpt2, {});
+  learn("<mask>");
+  EXPECT_EQ(split_record({{"text", "<mask>"}}), "< m a s k > </s>");
+  folder.write("config.json", R"({"model_type": "roberta"})");
+  folder.write("tokenizer_config.json", "{}");
+  EXPECT_EQ(split_record({{"text", "<mask>"}}), "<s> <mask> </s>");
+}
+
 TEST_F(Tokenizers, TheConfigsNameSpecialTokensAndTheirOptions) {
   describe(gpt2, {});
   learn("<e>");
@@ -374,7 +395,7 @@ TEST_F(Tokenizers, WhatIsNotSupportedOrIsDamagedIsNamed) {
       {R"({"model": {"end_of_word_suffix": "</w>"}})", "end_of_word_suffix"},
       {R"({"normalizer": {"type": "NFKC"}})", "normalizer NFKC"},
       {R"({"pre_tokenizer": {"type": "Whitespace"}})", "pre-tokenizer Whitespace"},
-      {R"({"post_processor": {"type": "RobertaProcessing"}})", "RobertaProcessing"},
+      {R"({"post_processor": {"type": "BertProcessing"}})", "BertProcessing"},
       {R"({"decoder": {"type": "WordPiece"}})", "decoder WordPiece"},
       {R"({"pre_tokenizer": {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "("}}})",
        "pattern `(`"},

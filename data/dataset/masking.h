@@ -1,0 +1,37 @@
+#pragma once
+
+// The masked objective of BERT and RoBERTa: a model sees a text with some of its tokens hidden,
+// and is scored on those.
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "data/tokenizer/tokenizer.h"
+
+namespace plait {
+
+// Decides which tokens count and what the model sees of them. Each decision is a function of the
+// key, the sample's position and the token's column, so any rank can make any of them.
+struct Masking {
+  TokenId start = 0;  // Opens every sample.
+  TokenId end = 0;    // Closes it.
+  TokenId mask = 0;
+  Index vocabulary = 0;  // Random tokens are drawn from the ids below this.
+  std::uint64_t key = 0;
+
+  // Takes a sample whose `targets` and `weights` are the text's, but for the first and last column.
+  // Fills those and `inputs`, and keeps the weight of the chosen tokens alone.
+  void apply(Index position, std::span<TokenId> inputs, std::span<TokenId> targets,
+             std::span<float> weights) const;
+  // How many tokens `apply` chooses in a sample of `seq_len`.
+  Index chosen_tokens(Index position, Index seq_len) const;
+};
+
+// The start and end tokens take this many places of a sample.
+constexpr Index masked_frame_tokens = 2;
+
+// Refuses a tokenizer that lacks one of the three tokens, in a message that calls it `name`.
+Masking masking_for(const Tokenizer::Traits& tokenizer, std::string_view name, std::uint64_t key);
+
+}  // namespace plait
