@@ -66,7 +66,7 @@ def mean_loss(model: Any, samples: Any) -> Any:
 
 
 def train_with_adamw(model: Any, losses: Iterator[Any], **options: float) -> list[dict[str, float]]:
-    """Takes a step on each loss, with Plait's defaults but for `options`, and returns its metrics."""
+    """Steps on each loss, with Plait's defaults but for `options`. Returns the metrics."""
     parameters = list(model.parameters())
     groups = [
         {"params": [p for p in parameters if p.dim() >= 2], "weight_decay": 0.1},

@@ -39,7 +39,7 @@ HuggingFaceNames names() {
                         "layers.*.self_attn.v_proj"}},
                       {"blocks.*.attention.out", {"layers.*.self_attn.o_proj"}},
                       {"blocks.*.mlp_norm", {"layers.*.post_attention_layernorm"}},
-                      {"blocks.*.mlp.up", {"layers.*.mlp.up_proj", "layers.*.mlp.gate_proj"}},
+                      {"blocks.*.mlp.up", {"layers.*.mlp.gate_proj", "layers.*.mlp.up_proj"}},
                       {"blocks.*.mlp.down", {"layers.*.mlp.down_proj"}},
                       {"norm", {"norm"}}}};
 }
