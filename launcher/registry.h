@@ -4,14 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "models/family.h"
+#include "models/model_types.h"
 #include "plait/main.h"
 
 namespace plait {
 
 // The models and schedules that a config can name.
 struct Registry {
-  std::vector<Family> families;
+  std::vector<ModelType> families;
   std::map<std::string, ScheduleFunction> schedules;
 };
 

@@ -1,13 +1,14 @@
-#include "models/decoder.h"
+#include "plait/decoder.h"
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 #include <string>
 
 namespace plait {
 namespace {
 
-Block make_block(const ModelConfig& config, const Norm& norm, int layer) {
+DecoderBlock make_block(const ModelConfig& config, const Norm& norm, int layer) {
   const Heads heads{config.heads, config.kv_heads, config.head_size};
   const Dropout dropout{static_cast<float>(config.residual_dropout)};
   const bool local = std::ranges::count(config.local_layers, layer) > 0;
@@ -19,66 +20,85 @@ Block make_block(const ModelConfig& config, const Norm& norm, int layer) {
                   .bias = bias,
                   .deviation = static_cast<float>(0.02 / std::sqrt(2.0 * config.layers))};
   };
-  return {.norm = norm,
-          .attention = {.qkv = {.heads = heads, .bias = config.attention_bias},
+  return {
+      .attention_norm = norm,
+      .attention =
+          SelfAttention{.qkv = QkvProjection{.heads = heads, .bias = config.attention_bias},
                         .rotary = config.rotary,
-                        .core = {.heads = heads,
-                                 .scale = static_cast<float>(1 / divisor),
-                                 .window = local ? config.window : 0,
-                                 .dropout = static_cast<float>(config.attention_dropout)},
+                        .core = Attention{.heads = heads,
+                                          .scale = static_cast<float>(1 / divisor),
+                                          .window = local ? config.window : 0,
+                                          .dropout = static_cast<float>(config.attention_dropout)},
                         .out = into_residual(config.attention_bias),
                         .dropout = dropout},
-          .mlp = {.up = {.outputs = config.mlp_hidden, .bias = config.mlp_bias},
-                  .activation = config.activation,
-                  .down = into_residual(config.mlp_bias),
-                  .dropout = dropout}};
+      .mlp_norm = norm,
+      .mlp = Mlp{.up = Linear{.outputs = config.mlp_hidden, .bias = config.mlp_bias},
+                 .activation = config.activation,
+                 .down = into_residual(config.mlp_bias),
+                 .dropout = dropout}};
 }
 
 }  // namespace
 
 Value SelfAttention::operator()(const Scope& scope, Value x) const {
-  x = scope.call("qkv", qkv, x);
+  x = qkv.call(scope, "qkv", x);
   if (rotary.features > 0) x = rotate(x, qkv.heads, rotary);
-  x = scope.call("core", core, x);
-  return scope.call("dropout", dropout, scope.call("out", out, x));
+  x = core.call(scope, "core", x);
+  return dropout.call(scope, "dropout", out.call(scope, "out", x));
 }
 
 Value Mlp::operator()(const Scope& scope, Value x) const {
-  x = scope.call("up", up, x);
+  x = up.call(scope, "up", x);
   x = up.gated ? gate(x, activation) : activate(x, activation);
-  return scope.call("dropout", dropout, scope.call("down", down, x));
+  return dropout.call(scope, "dropout", down.call(scope, "down", x));
 }
 
-Value Block::operator()(const Scope& scope, Value x) const {
-  Value normal = scope.call("attention_norm", norm, x);
-  x = x + scope.call("attention", attention, normal);
-  if (!parallel) normal = scope.call("mlp_norm", norm, x);
-  return x + scope.call("mlp", mlp, normal);
+Value DecoderBlock::operator()(const Scope& scope, Value x) const {
+  Value normal = attention_norm.call(scope, "attention_norm", x);
+  x = x + attention.call(scope, "attention", normal);
+  if (!parallel) normal = mlp_norm.call(scope, "mlp_norm", x);
+  return x + mlp.call(scope, "mlp", normal);
 }
 
 Decoder::Decoder(const ModelConfig& config, NormKind norm_kind)
-    : tokens{.count = config.vocab, .features = config.hidden},
-      dropout{static_cast<float>(config.embedding_dropout)},
-      norm{.kind = norm_kind, .epsilon = static_cast<float>(config.norm_eps)},
-      head{.outputs = config.vocab,
-           .bias = false,
-           .tied_to = config.tie_embeddings ? "tokens.weight" : ""} {
+    : tokens(Embedding{.count = config.vocab, .features = config.hidden}),
+      dropout(Dropout{static_cast<float>(config.embedding_dropout)}),
+      norm(Norm{.kind = norm_kind, .epsilon = static_cast<float>(config.norm_eps)}),
+      head(Linear{.outputs = config.vocab,
+                  .bias = false,
+                  .tied_to = config.tie_embeddings ? "tokens.weight" : ""}) {
   if (config.rotary.features == 0) {
     positions = Embedding{.count = config.max_positions, .features = config.hidden};
   }
   for (int layer = 0; layer < config.layers; ++layer) {
-    blocks.push_back(make_block(config, norm, layer));
+    blocks.emplace_back(make_block(config, norm, layer));
   }
 }
 
 Value Decoder::operator()(const Scope& scope, Value ids) const {
-  Value x = scope.call("tokens", tokens, ids);
-  if (positions) x = x + scope.call("positions", *positions, scope.positions());
-  x = scope.call("dropout", dropout, x);
+  Value x = tokens.call(scope, "tokens", ids);
+  if (positions) x = x + positions->call(scope, "positions", scope.positions());
+  x = dropout.call(scope, "dropout", x);
   for (std::size_t layer = 0; layer < blocks.size(); ++layer) {
-    x = scope.call("blocks." + std::to_string(layer), blocks[layer], x);
+    x = blocks[layer].call(scope, "blocks." + std::to_string(layer), x);
   }
-  return scope.call("head", head, scope.call("norm", norm, x));
+  return head.call(scope, "head", norm.call(scope, "norm", x));
+}
+
+ModelType variation(ModelType family, std::string name,
+                    std::function<void(Decoder&, const ModelConfig&)> change) {
+  family.base = std::exchange(family.name, std::move(name));
+  family.build = [build = std::move(family.build), change = std::move(change),
+                  base = family.base](const ModelConfig& config) {
+    Module module = build(config);
+    auto* decoder = module.target<Decoder>();
+    if (decoder == nullptr) {
+      throw std::invalid_argument("it is a variation of " + base + ", which builds no Decoder.");
+    }
+    change(*decoder, config);
+    return module;
+  };
+  return family;
 }
 
 }  // namespace plait

@@ -1,15 +1,14 @@
 #pragma once
 
-// A model without its weights, as a checkpoint and as Hugging Face's config.json store it.
+// A model without its weights, and how a checkpoint stores that.
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "core/dtype.h"
 #include "data/tokenizer/tokenizer.h"
 #include "models/family.h"
+#include "models/hugging_face/names.h"
 
 namespace plait {
 
@@ -31,18 +30,7 @@ struct ModelDescription {
 std::string checkpoint_json(const ModelDescription& model);
 // Refusals start with `source`.
 ModelDescription parse_checkpoint_json(const std::string& text, const std::string& source,
-                                       const std::vector<Family>& families);
+                                       const std::vector<ModelType>& families);
 TokenRules checkpoint_token_rules(const std::string& text, const std::string& source);
-
-// Reads config.json as Transformers 4 and 5 write it. Refuses an option that Plait does not have.
-ModelDescription parse_hugging_face_config(const std::string& text, const std::string& source,
-                                           const std::vector<Family>& families);
-// Refuses a model that Transformers' class for the family cannot express.
-std::string hugging_face_config(const ModelDescription& model, DType type,
-                                const std::vector<std::filesystem::path>& side_files,
-                                const std::vector<Family>& families);
-
-// The ids that the folder's generation_config.json stops at, if it has that file.
-std::optional<std::vector<TokenId>> generation_stop_tokens(const std::filesystem::path& folder);
 
 }  // namespace plait

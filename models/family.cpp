@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "models/families/families.h"
 #include "models/fields.h"
 
 namespace plait {
@@ -13,13 +12,41 @@ namespace {
 constexpr int max_features = 1 << 24;
 
 // A model that no key describes.
-ModelConfig smallest(const Family& family, const ModelContext& context) {
+ModelConfig smallest(const ModelType& family, const ModelContext& context) {
   ModelConfig config = family.defaults;
-  config.layers = 4;
-  config.hidden = 128;
-  config.heads = 4;
-  config.vocab = context.tokenizer_vocab;
-  config.max_positions = context.seq_len;
+  const auto fill = [](int& size, int value) { size = size == 0 ? value : size; };
+  config.type = family.name;
+  fill(config.layers, 4);
+  fill(config.hidden, 128);
+  fill(config.heads, 4);
+  fill(config.vocab, context.tokenizer_vocab);
+  fill(config.max_positions, context.seq_len);
+  return config;
+}
+
+// A pretrained model of `base`, as the `variation` that starts from it. Its sizes stay. It gains
+// the variation's options, and any other default that the variation has changed, such as the
+// activation.
+ModelConfig varied(ModelConfig config, const ModelType& base, const ModelType& variation) {
+  config.type = variation.name;
+  std::erase_if(config.options, [&](const auto& option) {
+    const auto own = variation.defaults.options.find(option.first);
+    return own == variation.defaults.options.end() || own->second.index() != option.second.index();
+  });
+  config.options.insert(variation.defaults.options.begin(), variation.defaults.options.end());
+
+  const auto in_base = shown_fields(base.defaults);
+  for (const auto& changed : shown_fields(variation.defaults)) {
+    if (changed.first == "type" || std::ranges::count(in_base, changed) > 0) continue;
+    for_each_field(variation.defaults, [&]<class From>(std::string_view name, const From& value) {
+      if (name != changed.first) return;
+      for_each_field(config, [&]<class To>(std::string_view target, To& field) {
+        if constexpr (std::is_same_v<From, To> && !std::is_same_v<To, int>) {
+          if (target == name) field = value;
+        }
+      });
+    });
+  }
   return config;
 }
 
@@ -51,6 +78,9 @@ ModelConfig overridden(ModelConfig config, const ModelRequest& request, const Ke
   set(config.tie_embeddings, request.tie_embeddings);
   if (request.activation) {
     config.activation = activation_named(*request.activation, name_key("activation"));
+  }
+  for (const auto& [name, text] : request.options) {
+    set_option(config, name, text, name_key(fmt::format("{}{}", options_prefix, name)));
   }
   return config;
 }
@@ -85,7 +115,7 @@ void check_numbers(const ModelConfig& config, const KeyNamer& name_key) {
         if (value >= 0 && value < 1) return;
         refuse("{} is {}. Use a probability from 0 up to, but not, 1.", name_key(key), value);
       }
-      if (value > 0 && std::isfinite(value)) return;
+      if (key.starts_with(options_prefix) || (value > 0 && std::isfinite(value))) return;
       refuse("{} is {}. Use a number above 0.", name_key(key), value);
     }
   });
@@ -93,23 +123,9 @@ void check_numbers(const ModelConfig& config, const KeyNamer& name_key) {
 
 }  // namespace
 
-std::vector<Family> built_in_families() {
-  return {gpt2(), gpt_neo(), gptj(), codegen(), gpt_bigcode(), llama()};
-}
-
-const Family& find_family(const std::vector<Family>& families, std::string_view name,
-                          std::string_view subject) {
-  std::string known;
-  for (const Family& family : families) {
-    if (family.name == name) return family;
-    known += (known.empty() ? "" : ", ") + family.name;
-  }
-  refuse("{} is '{}', which is not a model that Plait has. Use one of {}.", subject, name, known);
-}
-
-ModelConfig complete(ModelConfig config, const Family& family, const KeyNamer& name_key) {
+ModelConfig complete(ModelConfig config, const ModelType& family, const KeyNamer& name_key) {
   config.type = family.name;
-  check_size(config.layers, "layers", name_key, max_layers);
+  check_size(config.layers, "layers", name_key, ModelConfig::max_layers);
   check_size(config.hidden, "hidden", name_key, max_features / 4);
   check_size(config.heads, "heads", name_key);
   check_size(config.vocab, "vocab", name_key);
@@ -146,19 +162,28 @@ ModelConfig complete(ModelConfig config, const Family& family, const KeyNamer& n
 }
 
 ModelConfig resolve_model(const ModelRequest& request, const ModelContext& context,
-                          const std::vector<Family>& families) {
+                          const std::vector<ModelType>& families) {
   const KeyNamer name_key = [&](std::string_view key) {
     return context.name_key(fmt::format("model.{}", key));
   };
   const std::optional<ModelConfig>& pretrained = context.pretrained;
-  const Family& family = find_family(
+  const ModelType& family = find_family(
       families, request.type.value_or(pretrained ? pretrained->type : "gpt2"), name_key("type"));
 
-  ModelConfig config =
-      overridden(pretrained ? *pretrained : smallest(family, context), request, name_key);
-  config.type = family.name;
+  ModelConfig start = pretrained ? *pretrained : smallest(family, context);
+  if (start.type != family.name) {
+    if (!is_variation_of(family, start.type, families)) {
+      refuse("{} is {}, but the pretrained model has {}. Remove the key.", name_key("type"),
+             family.name, start.type);
+    }
+    start = varied(start, find_family(families, start.type), family);
+  }
+  ModelConfig config = overridden(start, request, name_key);
   if (pretrained) {
-    ModelConfig expected = *pretrained;
+    ModelConfig expected = start;
+    // The options that a variation adds are the user's to choose.
+    std::erase_if(expected.options,
+                  [&](const auto& option) { return !pretrained->options.contains(option.first); });
     if (pretrained->vocab < context.tokenizer_vocab) {
       if (context.has_added_tokens) config.vocab = request.vocab.value_or(context.tokenizer_vocab);
       expected.vocab = config.vocab;
@@ -173,7 +198,7 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
            family.name);
   }
   config = complete(config, family, name_key);
-  if (!pretrained && config.window > 0) {
+  if (!pretrained && config.window > 0 && config.local_layers.empty()) {
     const int period = family.local_layer_period;
     for (int layer = period - 1; layer < config.layers; layer += period) {
       config.local_layers.push_back(layer);

@@ -1,43 +1,18 @@
 #pragma once
 
+// From a config's `model:` section to a ModelConfig of one family.
+
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "models/hugging_face/names.h"
-#include "plait/model_type.h"
+#include "models/model_types.h"
+#include "models/options.h"
 
 namespace plait {
-
-constexpr int max_layers = 4096;
-
-// How a family tells positions apart.
-enum class Positions {
-  learned,         // A table of `max_positions` rows.
-  rotary,          // The whole head turns.
-  partial_rotary,  // At most 64 features of a head turn.
-  unknown,         // A user's model: it is given whatever the config sets.
-};
-
-// A model type with what Plait knows beyond how to build it. A user's ModelType is a Family with
-// only its first two members.
-struct Family {
-  std::string name;  // `model.type`, and `model_type` in a Hugging Face config.
-  std::function<Module(const ModelConfig&)> build;
-  Positions positions = Positions::unknown;
-  ModelConfig defaults;           // Sizes left at 0 are derived from the others.
-  int local_layer_period = 1;     // With a window, every n-th block is local.
-  HuggingFaceNames hugging_face;  // Empty if Transformers has no such model.
-};
-
-// GPT-2, GPT-Neo, GPT-J, CodeGen, GPT-BigCode and Llama.
-std::vector<Family> built_in_families();
-
-// The family with exactly this name. A refusal starts with `subject`: "run.yaml:3: model.type".
-const Family& find_family(const std::vector<Family>& families, std::string_view name,
-                          std::string_view subject = "model.type");
 
 // The keys of a config's `model:` section. Those that it leaves out are empty.
 struct ModelRequest {
@@ -62,6 +37,7 @@ struct ModelRequest {
   std::optional<std::string> activation;
   std::optional<bool> tie_embeddings;
   std::optional<int> qkv_groups;
+  std::map<std::string, OptionText> options;
 };
 
 // How a message starts that is about a key such as "model.heads": "run.yaml:14: model.heads".
@@ -80,9 +56,9 @@ struct ModelContext {
 // pretrained model, or that are too small for the tokenizer or the sequence. A pretrained
 // vocabulary that is too small grows: by itself for added tokens, and else if the request says so.
 ModelConfig resolve_model(const ModelRequest& request, const ModelContext& context = {},
-                          const std::vector<Family>& families = built_in_families());
+                          const std::vector<ModelType>& families = built_in_families());
 
 // Derives the sizes that are 0, and refuses a config that no model can be built from.
-ModelConfig complete(ModelConfig config, const Family& family, const KeyNamer& name_key);
+ModelConfig complete(ModelConfig config, const ModelType& family, const KeyNamer& name_key);
 
 }  // namespace plait

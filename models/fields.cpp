@@ -34,28 +34,29 @@ std::string show(const T& value) {
 
 std::string show(Activation activation) { return std::string(name_of(activation)); }
 
-std::string show(const std::vector<int>& numbers) {
+template <class T>
+std::string show(const std::vector<T>& numbers) {
   return fmt::format("[{}]", fmt::join(numbers, ", "));
 }
 
-std::vector<std::pair<std::string_view, std::string>> shown_fields(const ModelConfig& config) {
-  std::vector<std::pair<std::string_view, std::string>> fields;
+}  // namespace
+
+std::vector<std::pair<std::string, std::string>> shown_fields(const ModelConfig& config) {
+  std::vector<std::pair<std::string, std::string>> fields;
   for_each_field(config, [&](std::string_view name, const auto& value) {
     fields.emplace_back(name, show(value));
   });
   return fields;
 }
 
-}  // namespace
-
 std::optional<ModelDifference> first_difference(const ModelConfig& first,
                                                 const ModelConfig& second) {
-  const auto firsts = shown_fields(first);
   const auto seconds = shown_fields(second);
-  for (std::size_t i = 0; i < firsts.size(); ++i) {
-    const auto& [name, value] = firsts[i];
-    if (value != seconds[i].second && !name.ends_with("_dropout")) {
-      return ModelDifference{std::string(name), value, seconds[i].second};
+  for (const auto& [name, value] : shown_fields(first)) {
+    const auto other =
+        std::ranges::find(seconds, name, [](const auto& field) { return field.first; });
+    if (other != seconds.end() && value != other->second && !name.ends_with("_dropout")) {
+      return ModelDifference{name, value, other->second};
     }
   }
   return std::nullopt;

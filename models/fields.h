@@ -5,11 +5,16 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "plait/model_type.h"
 
 namespace plait {
+
+// What the name of an option's field starts with.
+constexpr std::string_view options_prefix = "options.";
 
 // Calls visit(name, field) for each field. Checkpoints store these names.
 template <class Config, class Visit>
@@ -42,7 +47,14 @@ void for_each_field(Config& config, Visit&& visit) {
   visit("mlp_bias", config.mlp_bias);
   visit("scale_by_head_size", config.scale_by_head_size);
   visit("scale_by_layer", config.scale_by_layer);
+  for (auto& [option, value] : config.options) {
+    const std::string name = std::string(options_prefix) + option;
+    std::visit([&](auto& held) { visit(name.c_str(), held); }, value);
+  }
 }
+
+// Each field's name, and its value for people.
+std::vector<std::pair<std::string, std::string>> shown_fields(const ModelConfig& config);
 
 struct ModelDifference {
   std::string field;
@@ -50,7 +62,8 @@ struct ModelDifference {
   std::string second;
 };
 
-// The first field that makes these two different models. Dropout does not.
+// The first field that makes these two different models. Dropout does not, and neither does an
+// option that only one of them has.
 std::optional<ModelDifference> first_difference(const ModelConfig& first,
                                                 const ModelConfig& second);
 

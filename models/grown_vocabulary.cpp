@@ -1,10 +1,10 @@
 #include "models/grown_vocabulary.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <mutex>
 
-#include "core/error.h"
 #include "data/json.h"
 
 namespace plait {
@@ -70,38 +70,14 @@ Index base_vocabulary_size(const std::vector<std::filesystem::path>& tokenizer_f
   return std::ssize(read_json(whole == none ? tokenizer_files.at(0) : *whole)["model"]["vocab"]);
 }
 
-StoredWeights open_grown_weights(const Pretrained& pretrained, const Family& family,
-                                 const ModelConfig& config,
-                                 const std::vector<Parameter>& parameters) {
-  const int stored_vocab = pretrained.model.config.vocab;
-  if (config.vocab == stored_vocab) return open_weights(pretrained, family, parameters);
-  ModelConfig stored_config = config;
-  stored_config.vocab = stored_vocab;
-  const std::vector<Parameter> stored = parameters_of(family.build(stored_config));
-  StoredWeights weights = open_weights(pretrained, family, stored);
-
+ParameterReader with_grown_rows(ParameterReader read, const std::vector<Parameter>& stored) {
   const auto grown = std::make_shared<std::map<std::string, GrownParameter>>();
-  for (const Parameter& parameter : parameters) {
-    const auto old = std::ranges::find(stored, parameter.name, &Parameter::name);
-    if (old != stored.end() && old->whole() == parameter.whole()) continue;
-    if (old == stored.end() || (!parameter.is_vector && old->columns != parameter.columns)) {
-      refuse(
-          "{} depends on the vocabulary in a way that cannot grow. Use the model's own tokenizer.",
-          parameter.name);
-    }
-    grown->try_emplace(parameter.name, *old, weights.read);
-  }
-  weights.read = [grown, read = weights.read](const Parameter& parameter, const Region& region,
-                                              std::span<float> out) {
+  for (const Parameter& parameter : stored) grown->try_emplace(parameter.name, parameter, read);
+  return [grown, read = std::move(read)](const Parameter& parameter, const Region& region,
+                                         std::span<float> out) {
     const auto found = grown->find(parameter.name);
     return found == grown->end() ? read(parameter, region, out) : found->second.read(region, out);
   };
-  weights.notes += fmt::format(
-      "The embedding and the head grow from {} to {} ids, for the tokenizer's added tokens. Each "
-      "new "
-      "row starts as the mean of the old ones.\n",
-      stored_vocab, config.vocab);
-  return weights;
 }
 
 }  // namespace plait

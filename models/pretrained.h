@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/dtype.h"
 #include "core/parameter.h"
 #include "data/hub/hub.h"
 #include "models/description.h"
@@ -23,7 +24,7 @@ struct Pretrained {
 // its newest checkpoint. `qkv_groups` overrides how a CodeGen's weights are taken to be grouped.
 // A hub model's config is checked before its weights are downloaded.
 Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_groups,
-                           const std::vector<Family>& families, HubFiles files,
+                           const std::vector<ModelType>& families, HubFiles files,
                            const Progress& progress = {});
 
 struct StoredWeights {
@@ -33,13 +34,10 @@ struct StoredWeights {
 };
 
 // Refuses unless every parameter is there, in its shape. Reads no values yet.
-StoredWeights open_weights(const Pretrained& pretrained, const Family& family,
+StoredWeights open_weights(const Pretrained& pretrained, const ModelType& family,
                            const std::vector<Parameter>& parameters);
 
-// Whether the family's QKV weights are stored in groups.
-bool has_qkv_groups(const Family& family);
-
 // Refuses a number of groups for any other family, and one that no model has.
-void check_qkv_groups(std::optional<int> groups, const Family& family, std::string_view subject);
+void check_qkv_groups(std::optional<int> groups, const ModelType& family, std::string_view subject);
 
 }  // namespace plait

@@ -6,6 +6,7 @@
 #include "data/dataset/corpus.h"
 #include "data/json.h"
 #include "data/tokenizer/load.h"
+#include "models/hugging_face/config.h"
 #include "models/side_files.h"
 
 namespace plait {

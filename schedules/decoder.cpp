@@ -1,4 +1,4 @@
-#include "schedules/decoder.h"
+#include "plait/schedule.h"
 
 namespace plait {
 

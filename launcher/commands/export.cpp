@@ -38,16 +38,16 @@ std::string exported_type(const std::string& type, const std::string& as) {
   return as;
 }
 
-int run(const Options& options, const std::vector<Family>& families) {
+int run(const Options& options, const std::vector<ModelType>& families) {
   const Config config = read_overrides(options.overrides);
   const Pretrained source = find_pretrained(options.source, config.model.qkv_groups, families,
                                             HubFiles::model, progress_printer());
   ModelDescription model = source.model;
   model.tokens = tokens_to_export(source);
-  const Family& family = find_family(families, model.config.type);
+  const ModelType& family = find_family(families, model.config.type);
   check_qkv_groups(config.model.qkv_groups, family, config.name("model.qkv_groups"));
   const StoredWeights weights =
-      open_weights(source, family, parameters_of(family.build(model.config)));
+      open_weights(source, family, parameters_of(build_module(family, model.config)));
   fmt::print(stderr, "{}", weights.notes);
 
   model.config.type = exported_type(model.config.type, lower_case(options.as));

@@ -89,8 +89,15 @@ class Reader {
   }
 
   void read(const std::string& name, const Yaml& value) {
-    const auto is_named = [&](const Key& key) { return key.name == name; };
-    const auto is_inside = [&](const Key& key) { return key.name.starts_with(name + "."); };
+    const auto is_named = [&](const Key& key) { return key.read && key.name == name; };
+    const auto is_inside = [&](const Key& key) {
+      return key.name == name || key.name.starts_with(name + ".");
+    };
+    for (const Key& key : keys_) {
+      if (!key.read_member || !name.starts_with(key.name + ".")) continue;
+      note_place(name, value.place);
+      return key.read_member(name.substr(key.name.size() + 1), value, config_.name(name));
+    }
     if (const auto key = std::find_if(keys_.begin(), keys_.end(), is_named); key != keys_.end()) {
       note_place(name, value.place);
       key->read(value, config_.name(name));
@@ -102,7 +109,7 @@ class Reader {
     }
     if (value.kind != Yaml::Kind::map && value.kind != Yaml::Kind::null) {
       refuse("{}: {} is {}, but it is a section. Give it keys, such as {}.", value.place, name,
-             shown(value), inner->name);
+             shown(value), inner->read ? inner->name : inner->name + ".NAME");
     }
     for (const Yaml& item : value.items) read(name + "." + item.key, item);
   }

@@ -173,6 +173,45 @@ Key betas_key(const char* name, OptimizerSettings& optimizer) {
           }};
 }
 
+Yaml yaml_of(const std::string& word) { return {.kind = Yaml::Kind::scalar, .text = word}; }
+
+Yaml yaml_of(const std::vector<std::string>& words) {
+  Yaml list = {.kind = Yaml::Kind::list};
+  for (const std::string& word : words) list.items.push_back(yaml_of(word));
+  return list;
+}
+
+OptionText read_option(const Yaml& value, std::string_view subject) {
+  if (value.kind == Yaml::Kind::scalar) return value.text;
+  std::vector<std::string> words;
+  for (const Yaml& item : value.items) {
+    if (item.kind == Yaml::Kind::scalar) words.push_back(item.text);
+  }
+  if (value.kind == Yaml::Kind::map || words.size() < value.items.size()) {
+    refuse("{} is {:.80}. Use one value, or a list of numbers.", subject, yaml_line(value));
+  }
+  return words;
+}
+
+// Their names and types are checked once the model is known.
+Key options_key(const char* name, std::map<std::string, OptionText>& options) {
+  return {.name = name,
+          .write =
+              [&options] {
+                Yaml map = {.kind = Yaml::Kind::map};
+                for (const auto& [option, text] : options) {
+                  map.items.push_back(std::visit([](const auto& t) { return yaml_of(t); }, text));
+                  map.items.back().key = option;
+                }
+                return yaml_line(map);
+              },
+          .read_member =
+              [&options](const std::string& option, const Yaml& value, std::string_view subject) {
+                options.erase(option);
+                if (value.kind != Yaml::Kind::null) options[option] = read_option(value, subject);
+              }};
+}
+
 }  // namespace
 
 std::vector<Key> keys_of(Config& config) {
@@ -206,6 +245,7 @@ std::vector<Key> keys_of(Config& config) {
       key("model.activation", model.activation, Name()),
       key("model.tie_embeddings", model.tie_embeddings, Bool()),
       key("model.qkv_groups", model.qkv_groups, size),
+      options_key("model.options", model.options),
 
       key("attention.flash", config.attention.flash, Bool()),
       key("attention.recompute", config.attention.recompute, Bool()),

@@ -16,6 +16,9 @@ struct Key {
   std::function<void(const Yaml& value, std::string_view subject)> read;
   // One line of YAML that `read` takes back.
   std::function<std::string()> write;
+  // Set for a section whose keys are not known yet, in place of `read`. It takes one of them.
+  std::function<void(const std::string& key, const Yaml& value, std::string_view subject)>
+      read_member = {};
 };
 
 // The one table behind files, overrides and the run folder's config.yaml.

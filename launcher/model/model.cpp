@@ -8,6 +8,7 @@
 #include "models/grown_vocabulary.h"
 #include "models/pretrained.h"
 #include "models/side_files.h"
+#include "models/starting_weights.h"
 #include "models/text_ends.h"
 
 namespace plait {
@@ -53,9 +54,10 @@ Model build(const Config& config, const Registry& registry,
         base_vocabulary_size(tokenizer_files(tokenizer_source(config, pretrained))) <= vocab;
   }
   Model model{.config = resolve_model(config.model, context, registry.families)};
-  const Family& family = find_family(registry.families, model.config.type);
+  const ModelType& family = find_family(registry.families, model.config.type);
   check_qkv_groups(config.model.qkv_groups, family, config.name("model.qkv_groups"));
-  model.module = family.build(model.config);
+  model.module = build_module(family, model.config);
+  model.objective = family.objective;
   model.parameters = parameters_of(model.module);
   return model;
 }
@@ -104,8 +106,8 @@ Model load_model(const Config& config, const Registry& registry, const Progress&
   std::erase_if(model.side_files,
                 [](const auto& file) { return file.filename() == generation_config_name; });
   if (pretrained) {
-    const Family& family = find_family(registry.families, model.config.type);
-    StoredWeights weights = open_grown_weights(*pretrained, family, model.config, model.parameters);
+    StoredWeights weights = open_starting_weights(*pretrained, registry.families, model.parameters,
+                                                  model.config.vocab, config.train.seed);
     model.weights = std::move(weights.read);
     model.notes = std::move(weights.notes);
     if (traits.is_bytes && !config.data.tokenizer && !pretrained->is_checkpoint &&

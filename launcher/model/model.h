@@ -19,6 +19,7 @@ namespace plait {
 struct Model {
   ModelConfig config;
   Module module;
+  Objective objective = Objective::causal;  // The family's own.
   std::vector<Parameter> parameters;
   ParameterReader weights;  // Fresh from `train.seed`, or pretrained.
   std::shared_ptr<const Tokenizer> tokenizer;

@@ -86,14 +86,7 @@ std::map<std::string, std::string> comments_for(const Config& config, const RunS
       {"train.precision", std::string(name_of(setup.precision))},
       {"train.threads", std::to_string(setup.threads)},
       {"optimizer.decay_steps", std::to_string(config.optimizer.decay_steps)}};
-  for_each_field(setup.model, [&]<class T>(std::string_view name, const T& value) {
-    std::string& comment = comments[fmt::format("model.{}", name)];
-    if constexpr (std::is_same_v<T, Activation>) {
-      comment = name_of(value);
-    } else if constexpr (!std::is_same_v<T, std::vector<int>>) {
-      comment = fmt::format("{}", value);
-    }
-  });
+  for (const auto& [name, value] : shown_fields(setup.model)) comments["model." + name] = value;
   return comments;
 }
 
@@ -160,6 +153,7 @@ void RunFolder::start(Config config, const RunSetup& setup) {
     config.model.hidden = setup.model.hidden;
     config.model.heads = setup.model.heads;
   }
+  config.model.options = option_texts(setup.model);
   config.output = path_.string();
 
   started_ = true;

@@ -1,8 +1,11 @@
 #include "models/hugging_face/export.h"
 
+#include <set>
+
 #include "core/error.h"
 #include "core/file.h"
 #include "data/weights/safetensors.h"
+#include "models/hugging_face/config.h"
 #include "models/side_files.h"
 #include "models/text_ends.h"
 
@@ -19,12 +22,24 @@ struct Exported {
 
 using Shard = std::vector<Exported>;
 
-std::vector<Shard> plan_shards(const std::vector<Parameter>& parameters, const Family& family,
+std::vector<Shard> plan_shards(const std::vector<Parameter>& parameters, const ModelType& family,
                                const StoredWeights& weights, Index shard_bytes) {
   std::vector<Shard> shards;
+  std::set<std::string> taken;
   Index room = 0;
   for (const Parameter& parameter : parameters) {
-    for (StoredPart& part : stored_parts(family.hugging_face, parameter, standard_qkv_groups)) {
+    std::vector<StoredPart> parts = stored_parts(family.hugging_face, parameter);
+    if (parts.empty()) {
+      refuse(
+          "{} has no name in Transformers' {}, so an export would lose it. Give it a row in the "
+          "model's table of names.",
+          parameter.name, family.hugging_face.architecture);
+    }
+    for (StoredPart& part : parts) {
+      if (!taken.insert(part.name).second) {
+        refuse("The model's table of names stores both {} and an earlier parameter as {}.",
+               parameter.name, part.name);
+      }
       Exported tensor{&parameter, std::move(part), weights.types.at(parameter.name)};
       if (tensor.bytes() > room) {
         shards.emplace_back();
@@ -123,18 +138,22 @@ void make_empty_folder(const std::filesystem::path& folder) {
 
 void export_model(const ModelDescription& model, const StoredWeights& weights,
                   const std::vector<std::filesystem::path>& side_files,
-                  const std::vector<Family>& families, const std::filesystem::path& folder,
+                  const std::vector<ModelType>& families, const std::filesystem::path& folder,
                   Index shard_bytes) {
-  const Family& family = find_family(families, model.config.type);
-  const std::vector<Parameter> parameters = parameters_of(family.build(model.config));
-  const std::string config =
-      hugging_face_config(model, weights.types.at(parameters.front().name), side_files, families);
-  if (has_qkv_groups(family) && model.config.heads % standard_qkv_groups != 0) {
+  const ModelType& family = find_family(families, model.config.type);
+  const std::vector<Parameter> parameters = parameters_of(build_module(family, model.config));
+  const std::string config = hugging_face_config(model,
+                                                 weights.types.contains(parameters.at(0).name)
+                                                     ? weights.types.at(parameters.front().name)
+                                                     : DType::f32,
+                                                 side_files, families);
+  if (has_qkv_groups(family.hugging_face) && model.config.heads % standard_qkv_groups != 0) {
     refuse("Transformers' CodeGen needs a multiple of {} heads, and this has {}. Add --as gptj.",
            standard_qkv_groups, model.config.heads);
   }
+  const std::vector<Shard> shards = plan_shards(parameters, family, weights, shard_bytes);
   make_empty_folder(folder);
-  write_shards(plan_shards(parameters, family, weights, shard_bytes), weights.read, folder);
+  write_shards(shards, weights.read, folder);
   copy_side_files(side_files, folder);
   add_stop_tokens(folder, model.tokens.trained_ends);
   // Last, because it is what makes the folder a model.

@@ -11,7 +11,7 @@ namespace plait {
 // Weights of more than `shard_bytes` are split among files.
 void export_model(const ModelDescription& model, const StoredWeights& weights,
                   const std::vector<std::filesystem::path>& side_files,
-                  const std::vector<Family>& families, const std::filesystem::path& folder,
+                  const std::vector<ModelType>& families, const std::filesystem::path& folder,
                   Index shard_bytes = 5'000'000'000);
 
 }  // namespace plait

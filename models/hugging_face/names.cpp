@@ -1,5 +1,6 @@
 #include "models/hugging_face/names.h"
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 
@@ -8,18 +9,49 @@
 namespace plait {
 namespace {
 
-// What the * of `pattern` stands for in `path`: nothing if it has none. Empty if they differ.
-std::optional<std::string_view> match(std::string_view pattern, std::string_view path) {
-  const std::size_t star = pattern.find('*');
-  if (star == std::string_view::npos) {
-    return pattern == path ? std::optional(std::string_view()) : std::nullopt;
+// Removes the first part from a path, and returns it.
+std::string_view take_part(std::string_view& path) {
+  const std::string_view part = path.substr(0, path.find('.'));
+  path.remove_prefix(std::min(part.size() + 1, path.size()));
+  return part;
+}
+
+// What each * of `pattern` stands for in `path`. Empty if they differ.
+std::optional<std::vector<std::string_view>> match(std::string_view pattern,
+                                                   std::string_view path) {
+  std::vector<std::string_view> stars;
+  while (!pattern.empty() && !path.empty()) {
+    const std::string_view wanted = take_part(pattern);
+    const std::string_view part = take_part(path);
+    if (wanted == "*") {
+      stars.push_back(part);
+    } else if (wanted != part) {
+      return std::nullopt;
+    }
   }
-  const std::string_view after = pattern.substr(star + 1);
-  if (path.size() < pattern.size() || !path.starts_with(pattern.substr(0, star)) ||
-      !path.ends_with(after)) {
-    return std::nullopt;
+  return pattern.empty() && path.empty() ? std::optional(stars) : std::nullopt;
+}
+
+bool names_a_parameter(const StoredModule& row) {
+  return row.path.ends_with(".weight") || row.path.ends_with(".bias");
+}
+
+// The row that counts for a parameter, with its names written out for that parameter.
+StoredModule row_for(const HuggingFaceForm& form, std::string_view parameter) {
+  const std::size_t dot = std::min(parameter.rfind('.'), parameter.size());
+  for (std::size_t i = form.modules.size(); i-- > 0;) {
+    const StoredModule& row = form.modules[i];
+    const bool is_whole = names_a_parameter(row);
+    const auto stars = match(row.path, is_whole ? parameter : parameter.substr(0, dot));
+    if (!stars) continue;
+    StoredModule filled = row;
+    for (std::string& name : filled.names) {
+      for (const std::string_view star : *stars) name.replace(name.find('*'), 1, star);
+      if (!is_whole) name += parameter.substr(dot);
+    }
+    return filled;
   }
-  return path.substr(star, path.size() - star - after.size());
+  return {};
 }
 
 // The runs of a QKV stored as `groups` runs of heads, each with its three parts in `order`.
@@ -58,32 +90,75 @@ StoredPart stored_part(std::string name, const Parameter& parameter, Packing pac
   if (!parameter.is_vector) {
     part.shape.insert(part.transposed ? part.shape.begin() : part.shape.end(), parameter.columns);
   }
+  if (packing == Packing::one_row) part.shape.insert(part.shape.begin(), 1);
   return part;
+}
+
+void check_fit(const StoredModule& row, const Parameter& parameter, const HuggingFaceForm& form) {
+  const auto require = [&](bool condition, std::string_view problem) {
+    if (condition) return;
+    refuse("The table of {}'s names has a row '{}' that does not fit {}: {}.", form.model_type,
+           row.path, parameter.name, problem);
+  };
+  const bool is_fused = row.packing == Packing::per_head || row.packing == Packing::grouped;
+  require(row.names.size() == 1 || row.names.size() == parameter.parts.size(),
+          fmt::format("it has {} names for {} parts", row.names.size(), parameter.parts.size()));
+  require(row.names.size() == 1 || row.packing == Packing::plain,
+          "several names need Packing::plain");
+  require(!is_fused || parameter.heads, "its packing is for a QkvProjection");
+  require(row.packing != Packing::one_row || parameter.is_vector, "its packing is for a vector");
+  require(row.packing != Packing::per_head || parameter.heads->key_values == 1 ||
+              parameter.heads->key_values == parameter.heads->queries,
+          "its packing needs one key-value head, or one for each query head");
 }
 
 }  // namespace
 
-std::vector<StoredPart> stored_parts(const HuggingFaceNames& names, const Parameter& parameter,
+std::vector<StoredPart> stored_parts(const HuggingFaceForm& form, const Parameter& parameter,
                                      int qkv_groups) {
-  const std::size_t dot = parameter.name.rfind('.');
-  const std::string path = parameter.name.substr(0, dot);
-  const std::string leaf = parameter.name.substr(dot);
+  const StoredModule row = row_for(form, parameter.name);
+  if (row.names.empty()) return {};
+  check_fit(row, parameter, form);
   const Range all{0, parameter.is_vector ? parameter.columns : parameter.rows};
-  if (path == "head") return {stored_part("lm_head" + leaf, parameter, Packing::plain, all, 0)};
-
-  for (const StoredModule& module : names.modules) {
-    const std::optional<std::string_view> block = match(module.path, path);
-    if (!block) continue;
-    std::vector<StoredPart> parts;
-    for (std::string name : module.names) {
-      if (!block->empty()) name.replace(name.find('*'), 1, *block);
-      const Range features = module.names.size() > 1 ? parameter.parts[parts.size()].features : all;
-      parts.push_back(stored_part(fmt::format("{}{}{}", names.prefix, name, leaf), parameter,
-                                  module.packing, features, qkv_groups));
-    }
-    return parts;
+  std::vector<StoredPart> parts;
+  for (const std::string& name : row.names) {
+    const Range features = row.names.size() > 1 ? parameter.parts[parts.size()].features : all;
+    parts.push_back(stored_part(name, parameter, row.packing, features, qkv_groups));
   }
-  refuse("{} has no name in Transformers' {}.", parameter.name, names.architecture);
+  return parts;
+}
+
+std::optional<std::string> stored_name(const HuggingFaceForm& form, const std::string& parameter) {
+  const StoredModule row = row_for(form, parameter);
+  return row.names.empty() ? std::nullopt : std::optional(row.names.front());
+}
+
+std::string without_prefix(const HuggingFaceForm& form, const std::string& name) {
+  return name.starts_with(form.prefix) ? name.substr(form.prefix.size()) : name;
+}
+
+std::optional<std::string> landmark_name(const HuggingFaceForm& form) {
+  for (const StoredModule& row : form.modules) {
+    if (row.names.empty() || row.path.find('*') == std::string::npos) continue;
+    std::string name = row.names.front() + (names_a_parameter(row) ? "" : ".weight");
+    std::ranges::replace(name, '*', '0');
+    return name;
+  }
+  return stored_name(form, form.embedding + ".weight");
+}
+
+bool has_qkv_groups(const HuggingFaceForm& form) {
+  return std::ranges::count(form.modules, Packing::grouped, &StoredModule::packing) > 0;
+}
+
+void check_stored_modules(const ModelType& family) {
+  for (const StoredModule& row : family.hugging_face.modules) {
+    for (const std::string& name : row.names) {
+      if (std::ranges::count(name, '*') == std::ranges::count(row.path, '*')) continue;
+      refuse("The model '{}' stores '{}' as '{}'. Give both as many stars.", family.name, row.path,
+             name);
+    }
+  }
 }
 
 }  // namespace plait

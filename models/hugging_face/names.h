@@ -1,43 +1,15 @@
 #pragma once
 
-// How Transformers names and lays out a family. The same tables drive loading and export.
+// Which tensors of a Hugging Face folder hold a parameter, by a family's table.
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/parameter.h"
+#include "plait/model_type.h"
 
 namespace plait {
-
-// A key of config.json.
-struct ConfigKey {
-  std::string key;
-  // The field of ModelConfig that it sets. Empty: an option that Plait does not have, which must
-  // keep its default.
-  std::string field;
-  std::string omitted;  // Transformers' default, as JSON. null: derived from the other sizes.
-};
-
-// How a module's weight is arranged in the file.
-enum class Packing {
-  plain,       // As in Plait. With several names, one for each of the parameter's parts.
-  transposed,  // A row per input feature.
-  per_head,    // Each head's query, key and value together, unless key-value heads are shared.
-  grouped,     // Runs of consecutive heads, each as its queries, values and keys.
-};
-
-struct StoredModule {
-  std::string path;                // Plait's. A * stands for the number of the block.
-  std::vector<std::string> names;  // Transformers'.
-  Packing packing = Packing::plain;
-};
-
-struct HuggingFaceNames {
-  std::string architecture;  // "GPT2LMHeadModel".
-  std::string prefix;        // Before every name but the head's. Older files leave it out.
-  std::vector<ConfigKey> keys;
-  std::vector<StoredModule> modules;  // All but the head, which is always `lm_head`.
-};
 
 // The only grouping of a Packing::grouped weight that Transformers can run.
 constexpr int standard_qkv_groups = 4;
@@ -50,14 +22,29 @@ struct StoredRun {
 
 // A tensor of a Hugging Face folder, and which of one parameter's features it holds.
 struct StoredPart {
-  std::string name;  // With the prefix.
+  std::string name;
   std::vector<Index> shape;
   bool transposed = false;
   std::vector<StoredRun> runs;
 };
 
-// The tensors that together hold `parameter`.
-std::vector<StoredPart> stored_parts(const HuggingFaceNames& names, const Parameter& parameter,
-                                     int qkv_groups);
+// The tensors that together hold `parameter`. None if the table gives it no name.
+std::vector<StoredPart> stored_parts(const HuggingFaceForm& form, const Parameter& parameter,
+                                     int qkv_groups = standard_qkv_groups);
+
+// The name of the first tensor that holds the parameter with this name.
+std::optional<std::string> stored_name(const HuggingFaceForm& form, const std::string& parameter);
+
+// `name` as the files that leave the family's prefix out have it.
+std::string without_prefix(const HuggingFaceForm& form, const std::string& name);
+
+// The name of a tensor that every folder of the family has: the first of the first block.
+std::optional<std::string> landmark_name(const HuggingFaceForm& form);
+
+// Whether the family's QKV weights are stored in groups.
+bool has_qkv_groups(const HuggingFaceForm& form);
+
+// Refuses a row whose names have other stars than its path.
+void check_stored_modules(const ModelType& family);
 
 }  // namespace plait

@@ -20,13 +20,6 @@ std::string without_torch_wrappers(std::string name) {
   return name;
 }
 
-// The name of a module's weight, without the family's prefix. Blocks count as the first.
-std::string weight_name(const HuggingFaceNames& names, std::string_view path) {
-  std::string name = std::ranges::find(names.modules, path, &StoredModule::path)->names.front();
-  if (const std::size_t star = name.find('*'); star != std::string::npos) name[star] = '0';
-  return name + ".weight";
-}
-
 // What stands before `ending` in `name`, if that ends in whole parts of a path.
 std::optional<std::string_view> before(std::string_view name, std::string_view ending) {
   if (!name.ends_with(ending)) return std::nullopt;
@@ -35,9 +28,11 @@ std::optional<std::string_view> before(std::string_view name, std::string_view e
 }
 
 // Any other wrapper is known by what it puts before a tensor that every model has.
-std::string wrapper_prefix(const StoredTensors& tensors, const HuggingFaceNames& names,
+std::string wrapper_prefix(const StoredTensors& tensors, const HuggingFaceForm& names,
                            const std::filesystem::path& folder) {
-  const std::string landmark = weight_name(names, "blocks.*.attention_norm");
+  const std::optional<std::string> full_landmark = landmark_name(names);
+  if (!full_landmark) return "";
+  const std::string landmark = without_prefix(names, *full_landmark);
   std::set<std::string_view> prefixes;
   for (const auto& [name, tensor] : tensors) {
     if (const std::optional<std::string_view> start = before(name, landmark)) {
@@ -72,8 +67,7 @@ bool have_equal_values(const StoredTensor& first, const StoredTensor& second) {
 
 }  // namespace
 
-UnwrappedTensors open_unwrapped(const std::filesystem::path& folder,
-                                const HuggingFaceNames& names) {
+UnwrappedTensors open_unwrapped(const std::filesystem::path& folder, const HuggingFaceForm& names) {
   StoredTensors stored;
   for (auto& [name, tensor] : open_weight_folder(folder)) {
     if (!stored.emplace(without_torch_wrappers(name), std::move(tensor)).second) {
@@ -98,11 +92,14 @@ UnwrappedTensors open_unwrapped(const std::filesystem::path& folder,
   return unwrapped;
 }
 
-bool has_own_head(const StoredTensors& tensors, const HuggingFaceNames& names) {
-  const std::string name = weight_name(names, "tokens");
-  const auto embedding =
-      tensors.find(tensors.contains(names.prefix + name) ? names.prefix + name : name);
-  const auto head = tensors.find("lm_head.weight");
+bool has_own_head(const StoredTensors& tensors, const HuggingFaceForm& names) {
+  const auto find_weight = [&](const std::string& module) {
+    const std::optional<std::string> name = stored_name(names, module + ".weight");
+    if (!name) return tensors.end();
+    return tensors.find(tensors.contains(*name) ? *name : without_prefix(names, *name));
+  };
+  const auto embedding = find_weight(names.embedding);
+  const auto head = find_weight(names.head);
   if (embedding == tensors.end() || head == tensors.end()) return false;
   const StoredTensor& first = embedding->second;
   const StoredTensor& second = head->second;

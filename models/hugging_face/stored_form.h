@@ -18,9 +18,9 @@ struct UnwrappedTensors {
 // The folder's tensors, under the names that the model itself gave them. A state dict that was
 // saved from a wrapper, such as DDP's, torch.compile's or a trainer's, has the wrapper's names in
 // them too.
-UnwrappedTensors open_unwrapped(const std::filesystem::path& folder, const HuggingFaceNames& names);
+UnwrappedTensors open_unwrapped(const std::filesystem::path& folder, const HuggingFaceForm& names);
 
 // Whether the tensors hold both an embedding and a head, with different values.
-bool has_own_head(const StoredTensors& tensors, const HuggingFaceNames& names);
+bool has_own_head(const StoredTensors& tensors, const HuggingFaceForm& names);
 
 }  // namespace plait

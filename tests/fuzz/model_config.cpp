@@ -3,13 +3,14 @@
 
 #include "models/description.h"
 #include "models/fields.h"
+#include "models/hugging_face/config.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace plait::testing {
 namespace {
 
 void read_config(std::string_view input, const ScratchFolder& /*folder*/) {
-  static const std::vector<Family> families = built_in_families();
+  static const std::vector<ModelType> families = built_in_families();
   const ModelDescription model = parse_hugging_face_config(std::string(input), "a.json", families);
   find_family(families, model.config.type).build(model.config);
   try {

@@ -2,6 +2,7 @@
 #include "data/weights/weight_folder.h"
 #include "launcher/model/model.h"
 #include "models/fields.h"
+#include "models/hugging_face/config.h"
 #include "models/hugging_face/export.h"
 #include "tests/support/errors.h"
 #include "tests/support/program.h"
@@ -177,7 +178,7 @@ class Folders : public ::testing::Test {
 };
 
 TEST_F(Folders, AnyRegionOfAShardedExportIsTheModels) {
-  for (const Family& family : built_in_families()) {
+  for (const ModelType& family : built_in_families()) {
     const Model model = small("type: " + family.name);
     save(model, folder / family.name, /*shard_bytes=*/30'000);
     ASSERT_TRUE(exists(folder / family.name / "model.safetensors.index.json"));

@@ -125,7 +125,7 @@ TEST_F(SavedModel, AMissingHeadIsNotGuessed) {
 }
 
 TEST_F(SavedModel, AWrappersNamesMakeNoDifference) {
-  for (const Family& family : built_in_families()) {
+  for (const ModelType& family : built_in_families()) {
     const Weights plain = save("type: " + family.name);
     const Model expected = load();
     for (const auto& [outer, inner] : {std::pair{"module.", ""},

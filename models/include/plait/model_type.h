@@ -2,16 +2,31 @@
 
 // What it takes to add a model that `model.type` can name.
 
+#include <cstdint>
 #include <functional>
+#include <map>
+#include <memory>
 #include <string>
+#include <string_view>
+#include <variant>
 #include <vector>
 
 #include "plait/model.h"
 
 namespace plait {
 
+class JsonField;
+class Schedule;
+struct ScheduleOptions;
+
+// The value of a key under `model.options`.
+using OptionValue =
+    std::variant<bool, std::int64_t, double, std::string, std::vector<std::int64_t>>;
+
 // The `model:` section of a config, with every size resolved. Checkpoints store it.
 struct ModelConfig {
+  static constexpr int max_layers = 4096;
+
   std::string type;
   int layers = 0;
   int hidden = 0;
@@ -26,7 +41,7 @@ struct ModelConfig {
   double embedding_dropout = 0;
   int window = 0;                 // Of local attention. 0: there is none.
   std::vector<int> local_layers;  // The blocks whose attention is local.
-  Rotary rotary;                  // No features: positions are learned.
+  Rotary rotary;                  // No features: a Decoder learns its positions.
   double norm_eps = 1e-5;
   Activation activation = Activation::gelu_tanh;
   bool tie_embeddings = true;
@@ -34,12 +49,130 @@ struct ModelConfig {
   bool mlp_bias = true;
   bool scale_by_head_size = true;  // Scores are divided by sqrt(head_size).
   bool scale_by_layer = false;     // The scores of block n, from 1, are divided by n.
+  // The model's own keys. Its ModelType's `defaults` declare them, and give each its type.
+  std::map<std::string, OptionValue> options = {};
+
+  // An option's value. Each refuses a name that was not declared with that type.
+  bool flag(const std::string& option) const;
+  std::int64_t integer(const std::string& option) const;
+  double number(const std::string& option) const;
+  const std::string& text(const std::string& option) const;
+  const std::vector<std::int64_t>& integers(const std::string& option) const;
 };
 
+// A value in a Hugging Face config.json. Asking it for what it is not refuses the file, naming the
+// key. It is valid only during the call that it is given to.
+class ConfigValue {
+ public:
+  ConfigValue(const JsonField& value, const JsonField& file);
+
+  // False for null, and for a key that is left out.
+  explicit operator bool() const;
+  ConfigValue operator[](const std::string& key) const;
+  std::vector<ConfigValue> items() const;
+  // Another key at the top of the file.
+  ConfigValue in_file(const std::string& key) const;
+
+  bool flag() const;
+  int count(int limit = 1 << 30) const;  // A whole number from 0 to `limit`.
+  double number() const;
+  const std::string& text() const;
+  std::string json() const;
+
+  // "config.json: KEY is VALUE, but must be `expected`."
+  [[noreturn]] void refuse_as_not(std::string_view expected) const;
+
+ private:
+  std::shared_ptr<const JsonField> value_;
+  const JsonField* file_;
+};
+
+// A key of config.json.
+struct ConfigKey {
+  std::string key;
+  // What it sets, as a config spells it: "layers", or "options.NAME". Empty for a choice that the
+  // model does not have: any other value than `only` is then refused.
+  std::string field;
+  // What Transformers takes if the key is left out, as JSON. null: derived from the other sizes.
+  std::string omitted = "null";
+  std::string only = {};  // As JSON. Empty: `omitted`.
+  // For a key that is not simply its field's value. `read` is given `omitted` if the key is left
+  // out, but not if it is null. `write` returns JSON.
+  std::function<void(const ConfigValue&, ModelConfig&)> read = {};
+  std::function<std::string(const ModelConfig&)> write = {};
+};
+
+// `rope_scaling`, or Transformers 5's `rope_parameters`. List it after `rope_theta`.
+ConfigKey rope_scaling_key();
+
+// How a weight is arranged in the file.
+enum class Packing {
+  plain,       // As in Plait. With several names, one for each part: q, k and v, or gate and value.
+  transposed,  // A row per input feature.
+  per_head,    // Each head's query, key and value together, unless key-value heads are shared.
+  grouped,     // Runs of consecutive heads, each as its queries, values and keys.
+  one_row,     // A vector of n features, as a table of [1, n].
+};
+
+// Where a Hugging Face folder keeps a module's `weight` and `bias`, or one parameter.
+struct StoredModule {
+  // A module's path, or a parameter's full name, such as "head.bias". A * stands for one part of a
+  // path, such as a block's number.
+  std::string path;
+  // Transformers' full names for it, with the same stars. None: folders do not hold it.
+  std::vector<std::string> names;
+  Packing packing = Packing::plain;
+};
+
+// How Transformers names and lays out a model. The same tables drive loading and export.
+struct HuggingFaceForm {
+  std::string model_type;    // As in config.json: "llama". Empty: Transformers has no such model.
+  std::string architecture;  // "LlamaForCausalLM".
+  std::string prefix;        // The start of a name that some files leave out: "model.".
+  std::vector<ConfigKey> keys;
+  // Of the rows that match a parameter, the last counts. A parameter that has none starts fresh,
+  // and cannot be exported.
+  std::vector<StoredModule> modules;
+  // The starts of the names of tensors that the model has no use for: "roberta.pooler.".
+  std::vector<std::string> unused = {};
+  // The two modules that `tie_embeddings` ties.
+  std::string embedding = "tokens";
+  std::string head = "head";
+  // How many groups a folder's Packing::grouped weights have, from its config.json. Empty: 4.
+  std::function<int(const ConfigValue& file)> qkv_groups = {};
+};
+
+// How a model tells positions apart, which decides what `rotary` holds in its config.
+enum class Positions {
+  as_configured,   // Whatever the config sets.
+  learned,         // Nothing. The model has a table for `max_positions` positions.
+  rotary,          // The whole head turns, unless `rotary_dim` is set.
+  partial_rotary,  // The same, but at most 64 features.
+};
+
+// What a model learns to predict.
+enum class Objective {
+  causal,  // Each next token.
+  masked,  // Tokens that are hidden from it.
+};
+
+// All that is known of a family of models. Only the first two members are needed.
 struct ModelType {
   std::string name;
-  // Makes the module from token ids to `vocab` logits.
+  // Makes the module from token ids to `vocab` logits. It may refuse the config by throwing a
+  // std::invalid_argument.
   std::function<Module(const ModelConfig&)> build;
+  // What a config's keys default to. Sizes left at 0 are Plait's, or derived from the others.
+  ModelConfig defaults = {};
+  Positions positions = Positions::as_configured;
+  int local_layer_period = 1;  // With a window, every n-th block of a fresh model is local.
+  Objective objective = Objective::causal;
+  // The model's own schedule. Empty: that of its `base`, or else none.
+  std::function<void(Schedule&, const ScheduleOptions&)> schedule = {};
+  HuggingFaceForm hugging_face = {};
+  // The type that this one is a variation of, and whose pretrained models it can start from.
+  // Empty: the earlier type that has the same `hugging_face.model_type`, if there is one.
+  std::string base = {};
 };
 
 }  // namespace plait

@@ -102,4 +102,7 @@ class Schedule {
 
 using ScheduleFunction = std::function<void(Schedule&, const ScheduleOptions&)>;
 
+// The schedule of every built-in family, and of any other model that is a Decoder.
+void schedule_decoder(Schedule& s, const ScheduleOptions& options);
+
 }  // namespace plait

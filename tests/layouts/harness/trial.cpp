@@ -9,7 +9,6 @@
 #include "core/random.h"
 #include "kernels/registry.h"
 #include "parallel/runtime/state.h"
-#include "schedules/decoder.h"
 
 namespace plait::testing {
 namespace {

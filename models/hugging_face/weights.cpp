@@ -1,0 +1,126 @@
+#include "models/hugging_face/weights.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "core/error.h"
+#include "models/hugging_face/stored_form.h"
+
+namespace plait {
+namespace {
+
+// A run of a parameter's features, in a tensor that has a row for each feature.
+struct Source {
+  StoredTensor tensor;
+  StoredRun run;
+};
+
+using Sources = std::map<std::string, std::vector<Source>, std::less<>>;
+
+void read_sources(const std::vector<Source>& sources, const Parameter& parameter,
+                  const Region& region, std::span<float> out) {
+  const Range wanted = parameter.is_vector ? region.columns : region.rows;
+  const Index per_feature = parameter.is_vector ? 1 : region.columns.size();
+  for (const auto& [tensor, run] : sources) {
+    const Range features = intersect(run.features, wanted);
+    if (features.empty()) continue;
+    const Range stored = features.shifted(run.stored_begin - run.features.begin);
+    tensor.read(
+        parameter.is_vector ? Region{{0, 1}, stored} : Region{stored, region.columns},
+        out.subspan((features.begin - wanted.begin) * per_feature, features.size() * per_feature));
+  }
+}
+
+// Removes the part's tensor from `tensors`, and gives it a row for each feature.
+StoredTensor take(StoredTensors& tensors, const StoredPart& part,
+                  const std::vector<std::string>& names, const std::filesystem::path& folder,
+                  bool is_head) {
+  for (const std::string& name : names) {
+    const auto entry = tensors.extract(name);
+    if (!entry) continue;
+    const StoredTensor& tensor = entry.mapped();
+    if (!tensor.type) {
+      refuse("{}: {} is stored as {:.40}. Use weights in fp32, fp16 or bf16.",
+             tensor.file->path().string(), name, tensor.type_name);
+    }
+    if (tensor.shape != part.shape) {
+      refuse("{}: {} has the shape {}, but config.json implies {}. They are of different models.",
+             tensor.file->path().string(), name, show_shape(tensor.shape), show_shape(part.shape));
+    }
+    return part.transposed ? tensor.transposed() : tensor;
+  }
+  refuse("{}: the weights lack {}, which config.json implies. {}", folder.string(), part.name,
+         is_head ? "If the head is the embedding, set tie_word_embeddings to true there."
+                 : "Fetch the model again.");
+}
+
+// Old files also hold attention masks and rotary tables, which are neither weights nor biases.
+std::string note_on_unused(const StoredTensors& unused, const HuggingFaceForm& names,
+                           const std::filesystem::path& folder) {
+  for (const auto& entry : unused) {
+    const std::string& name = entry.first;
+    const bool is_bias = name.ends_with(".bias") && entry.second.shape.size() == 1;
+    const bool is_expected = std::ranges::any_of(names.unused, [&](const std::string& start) {
+      return name.starts_with(start) || name.starts_with(without_prefix(names, start));
+    });
+    if (!is_expected && (is_bias || name.ends_with(".weight"))) {
+      return fmt::format("Warning: {} has weights that its config does not use, such as {:.200}.\n",
+                         folder.string(), name);
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const HuggingFaceForm& names,
+                                        const std::vector<Parameter>& parameters) {
+  const ModelDescription& model = pretrained.model;
+  StoredWeights weights;
+  if (has_qkv_groups(names)) {
+    if (model.config.heads % model.qkv_groups != 0) {
+      refuse("{}: its {} heads cannot be in {} QKV groups. Set model.qkv_groups to a divisor.",
+             pretrained.folder.string(), model.config.heads, model.qkv_groups);
+    }
+    weights.notes = fmt::format(
+        "Reading CodeGen's QKV weights in {} groups (model.qkv_groups overrides this).\n",
+        model.qkv_groups);
+  }
+
+  auto [tensors, prefix] = open_unwrapped(pretrained.folder, names);
+  if (!prefix.empty()) {
+    weights.notes += fmt::format("Reading the weights under the prefix '{:.200}'.\n", prefix);
+  }
+  if (pretrained.untied_by_weights) {
+    weights.notes += fmt::format(
+        "Warning: {} ties the head to the embedding, but the weights hold a head that differs. "
+        "{}\n",
+        (pretrained.folder / "config.json").string(),
+        model.config.tie_embeddings ? "It is dropped, as model.tie_embeddings asks."
+                                    : "That head is used, and stays untied.");
+  }
+  // A tied weight may be stored under the head's name, the embedding's, or both.
+  const std::string head = names.head + ".weight";
+  std::optional<std::string> tied_head;
+  if (model.config.tie_embeddings) tied_head = stored_name(names, head);
+  const auto sources = std::make_shared<Sources>();
+  for (const Parameter& parameter : parameters) {
+    for (const StoredPart& part : stored_parts(names, parameter, model.qkv_groups)) {
+      std::vector<std::string> spellings = {part.name, without_prefix(names, part.name)};
+      if (tied_head && parameter.name == names.embedding + ".weight")
+        spellings.push_back(*tied_head);
+      const StoredTensor tensor =
+          take(tensors, part, spellings, pretrained.folder, parameter.name == head);
+      weights.types[parameter.name] = *tensor.type;
+      for (const StoredRun& run : part.runs) (*sources)[parameter.name].push_back({tensor, run});
+    }
+  }
+  if (tied_head) tensors.erase(*tied_head);
+  weights.notes += note_on_unused(tensors, names, pretrained.folder);
+  weights.read = [sources](const Parameter& parameter, const Region& region, std::span<float> out) {
+    read_sources(sources->at(parameter.name), parameter, region, out);
+  };
+  return weights;
+}
+
+}  // namespace plait

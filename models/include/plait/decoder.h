@@ -1,0 +1,110 @@
+#pragma once
+
+// The built-in families, and the parts that they share. A variation starts from a Decoder and
+// changes what it does differently. The names of the parts' modules never change: schedules,
+// checkpoints and dropout masks depend on them.
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "plait/model_type.h"
+
+namespace plait {
+
+// A layer whose members can still be set, and which other modules can wrap or follow.
+template <class Layer>
+class Part : public Layer {
+ public:
+  using Wrapper = std::function<Module(const Module& inner)>;
+
+  Part(Layer layer = {}) : Layer(std::move(layer)) {}
+
+  // Runs what `wrapper` makes of the layer in its place, under the same path.
+  void wrap(Wrapper wrapper) { wrappers_.push_back(std::move(wrapper)); }
+  // Passes the result through `module`, which runs beside the layer under its own `name`.
+  void then(std::string name, Module module) {
+    followers_.emplace_back(std::move(name), std::move(module));
+  }
+
+  // Runs the layer as the child `name` of `scope`, and then what follows it.
+  Value call(const Scope& scope, std::string_view name, Value x) const {
+    Module module = static_cast<const Layer&>(*this);
+    for (const Wrapper& wrapper : wrappers_) module = wrapper(module);
+    x = scope.call(name, module, x);
+    for (const auto& [follower_name, follower] : followers_) {
+      x = scope.call(follower_name, follower, x);
+    }
+    return x;
+  }
+
+ private:
+  std::vector<Wrapper> wrappers_;
+  std::vector<std::pair<std::string, Module>> followers_;
+};
+
+// Each Part below runs under its member's name.
+
+struct SelfAttention {
+  Part<QkvProjection> qkv;
+  Rotary rotary;  // Turns what `qkv` and its followers give, unless it has no features.
+  Part<Attention> core;
+  Part<Linear> out;
+  Part<Dropout> dropout;
+
+  Value operator()(const Scope& scope, Value x) const;
+};
+
+struct Mlp {
+  Part<Linear> up;
+  Activation activation = Activation::gelu_tanh;  // Of the gate, if `up` is gated.
+  Part<Linear> down;
+  Part<Dropout> dropout;
+
+  Value operator()(const Scope& scope, Value x) const;
+};
+
+struct DecoderBlock {
+  Part<Norm> attention_norm;
+  Part<SelfAttention> attention;
+  Part<Norm> mlp_norm;
+  Part<Mlp> mlp;
+  bool parallel = false;  // The MLP reads the attention's input too, and there is no `mlp_norm`.
+
+  Value operator()(const Scope& scope, Value x) const;
+};
+
+// A pre-norm transformer, from token ids to logits. `schedule_decoder` is its schedule.
+struct Decoder {
+  explicit Decoder(const ModelConfig& config, NormKind norm_kind = NormKind::layer);
+
+  Part<Embedding> tokens;
+  std::optional<Part<Embedding>> positions;  // Unless the config has rotary features.
+  Part<Dropout> dropout;
+  std::vector<Part<DecoderBlock>> blocks;  // "blocks.0" and so on.
+  Part<Norm> norm;
+  Part<Linear> head;
+
+  Value operator()(const Scope& scope, Value ids) const;
+};
+
+namespace families {
+
+ModelType gpt2();
+ModelType gpt_neo();
+ModelType gpt_bigcode();
+ModelType gptj();
+ModelType codegen();
+ModelType llama();
+
+}  // namespace families
+
+// A copy of `family` under another name, whose Decoder `change` edits before it runs. It keeps the
+// family's defaults and schedule, and can start from the family's pretrained models.
+ModelType variation(ModelType family, std::string name,
+                    std::function<void(Decoder&, const ModelConfig&)> change);
+
+}  // namespace plait

@@ -1,0 +1,89 @@
+#include "models/model_types.h"
+
+#include <algorithm>
+#include <cctype>
+#include <stdexcept>
+
+#include "core/error.h"
+#include "data/words.h"
+#include "models/hugging_face/config.h"
+#include "models/hugging_face/names.h"
+#include "plait/decoder.h"
+
+namespace plait {
+namespace {
+
+void check_options(const ModelType& family) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_';
+  };
+  for (const auto& [name, value] : family.defaults.options) {
+    if (!name.empty() && std::ranges::all_of(name, is_plain)) continue;
+    refuse("The model '{}' has an option called '{}'. Use letters, digits and underscores.",
+           family.name, name);
+  }
+}
+
+}  // namespace
+
+std::vector<ModelType> built_in_families() {
+  using namespace families;
+  return {gpt2(), gpt_neo(), gptj(), codegen(), gpt_bigcode(), llama()};
+}
+
+void add_family(std::vector<ModelType>& families, ModelType family) {
+  const std::string name = lower_case(family.name);
+  if (std::ranges::count(families, name, &ModelType::name) > 0) {
+    refuse("Two models are called '{}'. Rename yours.", name);
+  }
+  if (name != family.name) refuse("The model '{}' has capitals. Call it '{}'.", family.name, name);
+  if (family.local_layer_period < 1) {
+    refuse("The model '{}' has a local_layer_period of {}. Use 1 or more.", name,
+           family.local_layer_period);
+  }
+  check_options(family);
+  check_config_keys(family);
+  check_stored_modules(family);
+  if (!family.base.empty()) {
+    find_family(families, family.base, fmt::format("The base of the model '{}'", name));
+  } else if (const ModelType* owner = family_stored_as(families, family.hugging_face.model_type)) {
+    family.base = owner->name;
+  }
+  families.push_back(std::move(family));
+}
+
+const ModelType& find_family(const std::vector<ModelType>& families, std::string_view name,
+                             std::string_view subject) {
+  std::string known;
+  for (const ModelType& family : families) {
+    if (family.name == name) return family;
+    known += (known.empty() ? "" : ", ") + family.name;
+  }
+  refuse("{} is '{}', which is not a model that Plait has. Use one of {}.", subject, name, known);
+}
+
+const ModelType* family_stored_as(const std::vector<ModelType>& families,
+                                  std::string_view model_type) {
+  for (const ModelType& family : families) {
+    if (!model_type.empty() && family.hugging_face.model_type == model_type) return &family;
+  }
+  return nullptr;
+}
+
+bool is_variation_of(const ModelType& family, std::string_view ancestor,
+                     const std::vector<ModelType>& families) {
+  if (family.base.empty()) return false;
+  return family.base == ancestor ||
+         is_variation_of(find_family(families, family.base), ancestor, families);
+}
+
+Module build_module(const ModelType& family, const ModelConfig& config) {
+  if (!family.build) refuse("The model '{}' has no `build` function. Give it one.", family.name);
+  try {
+    return family.build(config);
+  } catch (const std::invalid_argument& error) {
+    refuse("The model {} cannot be built: {}", family.name, error.what());
+  }
+}
+
+}  // namespace plait

@@ -1,0 +1,21 @@
+#pragma once
+
+// The first weights of a model that is more, or less, than the pretrained one that it starts from.
+
+#include <cstdint>
+#include <vector>
+
+#include "models/pretrained.h"
+
+namespace plait {
+
+// Weights for `parameters`, which are those of a model with `vocab` ids after its schedule.
+// Those that the pretrained model has are read, and grow with the vocabulary. The others start
+// fresh from `seed`. The notes name what is fresh and what is left out. Refuses a tensor that the
+// pretrained model should have and lacks, and a parameter whose shape has changed.
+StoredWeights open_starting_weights(const Pretrained& pretrained,
+                                    const std::vector<ModelType>& families,
+                                    const std::vector<Parameter>& parameters, int vocab,
+                                    std::uint64_t seed);
+
+}  // namespace plait
