@@ -7,7 +7,7 @@
 
 namespace plait {
 
-// How far two runs may be apart through rounding alone. docs/parity.md derives the numbers.
+// How far two runs may be apart through rounding alone. docs/parity.md explains the numbers.
 class Tolerance {
  public:
   Tolerance(DType precision, bool fast_softmax)
