@@ -284,10 +284,10 @@ void add_rotations(CaseBuilder& b) {
 
 void add_embeddings(CaseBuilder& b) {
   const int width = b.width(139);
-  for (const int first_id : {0, 4}) {
+  for (const auto& [options, first_id] :
+       {std::pair{"first_shard", 0}, {"later_shard", 4}, {"offset_ids", -2}}) {
     // Ids repeat, and reach both ends of the table and past them.
     const auto ids = [&] { return b.ids(301, [](Index r) { return r * r % 23 % 19; }); };
-    const char* options = first_id == 0 ? "first_shard" : "later_shard";
     b.add(options, Embed{ids(), first_id, b.input(13, width), b.output(301, width)}).tolerance = 0;
     for (const bool accumulate : {false, true}) {
       b.add(fmt::format("{},{}", options, name_of_sum(accumulate)),

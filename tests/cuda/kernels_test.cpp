@@ -56,7 +56,8 @@ TEST(EmulatedKernels, AgreeOnALargeChip) {
 TEST(EmulatedKernels, GiveTheSameBitsInAnyOrderOfBlocksWarpsAndLanes) {
   EmulatedDevice one({.seed = 1}), other({.seed = 2});
   for (const char* name : {"/unequal_groups,", "normalize_backward/rms", "embed_backward/", "loss/",
-                           "column_sum/", "square_sum/", "flash_attention/decode"}) {
+                           "column_sum/", "square_sum/", "flash_attention/decode", "row_softmax",
+                           "weighted_sum/", "/bidirectional,unequal_groups,"}) {
     for (KernelCase& test : cases_with({name, "bf16/round"})) {
       EXPECT_TRUE(run_case(one, test) == run_case(other, test)) << test.name;
     }
@@ -177,7 +178,8 @@ TEST(Dispatch, AlignmentIsThatOfTheWorstColumn) {
 constexpr Installation with_cudnn = {.cudnn_forward = true, .cudnn_backward = true};
 
 TEST(Dispatch, CudnnTakesAlignedBf16WithoutOurMasks) {
-  for (const char* name : {"/causal/", "/window/", "/multi_query/", "/tiles_64,no_dropout/"}) {
+  for (const char* name : {"/causal/", "/window/", "/multi_query/", "/tiles_64,no_dropout/",
+                           "/bidirectional/", "/tiles_64,bidirectional,no_dropout/"}) {
     EXPECT_EQ(expect_agreement(cases_with({"flash", name, "bf16/round"}), with_cudnn).attentions, 2)
         << name;
   }

@@ -50,6 +50,7 @@ std::optional<AttentionCall> attention_call(const kernel::FlashAttention& k) {
   AttentionCall call;
   call.graph.scale = w.scale;
   call.graph.window = w.visibility.window < layout.keys ? w.visibility.window : 0;
+  call.graph.causal = w.visibility.causal;
   call.graph.dropout = w.dropout.probability;
   add(call, Role::q, k.q, layout);
   add(call, Role::k, k.k, layout);

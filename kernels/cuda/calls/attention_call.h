@@ -35,12 +35,14 @@ struct AttentionShape {
   auto operator<=>(const AttentionShape&) const = default;
 };
 
-// All that a graph is built from. Attention is causal, and in bf16 with fp32 statistics.
+// All that a graph is built from. It is also the key under which graphs and plans are cached.
+// Attention is in bf16, with fp32 statistics.
 struct AttentionGraph {
   std::map<Role, AttentionShape> shapes;
   float scale = 1;
   int window = 0;  // 0: none.
   float dropout = 0;
+  bool causal = true;
 
   bool backward() const { return shapes.contains(Role::out_gradient); }
   auto operator<=>(const AttentionGraph&) const = default;

@@ -10,7 +10,7 @@ namespace plait::cuda {
 namespace {
 
 constexpr Index tile = 128;
-// Each slice of the queries sees another number of keys, and so is compiled on its own.
+// Each slice of causal queries sees another number of keys, and so is compiled on its own.
 constexpr Index most_query_slices = 64;
 
 struct Sizes {
@@ -126,6 +126,7 @@ AttentionPlan build_attention(AttentionLibrary& library, const AttentionGraph& w
 }
 
 Range keys_of(const AttentionGraph& whole, const AttentionSlice& slice) {
+  if (!whole.causal) return {0, whole.shapes.at(Role::k).sizes[2]};
   const Index first = whole.window == 0 ? 0 : slice.queries.begin - whole.window + 1;
   return {std::max<Index>(first, 0) / tile * tile, slice.queries.end};
 }

@@ -72,11 +72,15 @@ class GraphWriter {
   template <class Options>
   Options common_options() {
     Options options;
-    const bool square = wanted_.shapes.at(Role::q).sizes[2] == wanted_.shapes.at(Role::k).sizes[2];
-    options.set_attn_scale(wanted_.scale)
-        .set_diagonal_alignment(square ? fe::DiagonalAlignment_t::TOP_LEFT
-                                       : fe::DiagonalAlignment_t::BOTTOM_RIGHT)
-        .set_diagonal_band_right_bound(0);
+    options.set_attn_scale(wanted_.scale);
+    if (wanted_.causal) {
+      const bool square =
+          wanted_.shapes.at(Role::q).sizes[2] == wanted_.shapes.at(Role::k).sizes[2];
+      options
+          .set_diagonal_alignment(square ? fe::DiagonalAlignment_t::TOP_LEFT
+                                         : fe::DiagonalAlignment_t::BOTTOM_RIGHT)
+          .set_diagonal_band_right_bound(0);
+    }
     // It keeps the keys with key + bound > query, which is our window.
     if (wanted_.window > 0) options.set_diagonal_band_left_bound(wanted_.window);
     if (wanted_.dropout > 0) {

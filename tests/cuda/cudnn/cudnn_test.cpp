@@ -48,6 +48,7 @@ struct Shape {
   int group = 1;
   int window = 0;
   float dropout = 0;
+  bool causal = true;
 };
 
 constexpr Shape llama_8b(int tokens) { return {1, tokens, 32, 128, /*group=*/4}; }
@@ -65,7 +66,7 @@ Passes passes_of(const Shape& s) {
   const kernel::FlashAttention forward = {
       {s.samples, s.tokens, s.tokens, s.heads, s.head_size, 0, s.group},
       {.scale = 0.1F,
-       .visibility = {.window = s.window},
+       .visibility = {.window = s.window, .causal = s.causal},
        .dropout = {s.dropout},
        .any_generator = true},
       x.slice_columns(q),
@@ -111,6 +112,26 @@ TEST_P(RealCudnn, TakesGroupsWindowsAndOddLengths) {
   expect_accepted({2, 2048, 16, 128, /*group=*/16, /*window=*/256});
 }
 
+TEST_P(RealCudnn, TakesBidirectionalAttention) {
+  expect_accepted({.samples = 32, .tokens = 512, .heads = 12, .head_size = 64, .causal = false});
+  expect_accepted(
+      {.samples = 3, .tokens = 333, .heads = 9, .head_size = 40, .group = 3, .causal = false});
+}
+
+TEST_P(RealCudnn, TakesSlicesOfBidirectionalQueriesEvenWithDropout) {
+  if (!stores_scores) GTEST_SKIP() << "this chip needs no slices";
+  for (const float dropout : {0.0F, 0.1F}) {
+    const Shape shape = {.samples = 1,
+                         .tokens = 65536,
+                         .heads = 1,
+                         .head_size = 64,
+                         .dropout = dropout,
+                         .causal = false};
+    expect_accepted(shape);
+    EXPECT_GT(plan(passes_of(shape).backward).slices.size(), 1);
+  }
+}
+
 TEST_P(RealCudnn, TakesDropoutUnlessDeterministicOnB200) {
   const Shape shape = {8, 1024, 12, 64, 1, 0, /*dropout=*/0.1F};
   if (GetParam().sm_version == 100) {
@@ -146,7 +167,12 @@ TEST_P(RealCudnn, KeepsLlama8bWithinTheCap) {
   }
 }
 
-// Compiling takes seconds, so this is the only test that does.
+// Compiling takes seconds, so only these two tests do.
+TEST_P(RealCudnn, CompilesABidirectionalBackwardPass) {
+  const Shape shape = {.samples = 8, .tokens = 512, .heads = 12, .head_size = 64, .causal = false};
+  EXPECT_EQ(build_attention(*library, passes_of(shape).backward, cap).refusal, "");
+}
+
 TEST_P(RealCudnn, CompilesLlama8bsSlicesAndNeedsTheWorkspaceThatItForetold) {
   const AttentionGraph backward = passes_of(llama_8b(8192)).backward;
   const AttentionPlan built = build_attention(*library, backward, cap);

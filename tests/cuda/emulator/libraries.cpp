@@ -114,7 +114,7 @@ class Attention {
 
   void run_query() {
     const Index features = size(Role::q, 3);
-    const Index last = query_ + size(Role::k, 2) - size(Role::q, 2);
+    const Index last = size(Role::k, 2) - (graph_.causal ? size(Role::q, 2) - query_ : 1);
     const Index first = graph_.window == 0 ? 0 : std::max<Index>(0, last - graph_.window + 1);
     const auto score = [&](Index key) { return graph_.scale * dot(Role::q, Role::k, key); };
     const auto own = [&](Role role, Index f) { return at(role, head_, query_, f); };

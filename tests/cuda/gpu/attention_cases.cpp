@@ -94,7 +94,8 @@ std::vector<std::vector<bool>> masks_of(const MaskProbe& probe, const kernel::He
 }  // namespace
 
 std::vector<KernelCase> packed_attention_cases(const char* name, const kernel::HeadLayout& layout,
-                                               int window, float dropout) {
+                                               const kernel::Visibility& visibility,
+                                               float dropout) {
   std::vector<KernelCase> cases;
   check::CaseBuilder b(cases, DType::bf16, check::Placement::dense, /*seed=*/0);
   const Index rows = Index{layout.samples} * layout.queries;
@@ -106,7 +107,7 @@ std::vector<KernelCase> packed_attention_cases(const char* name, const kernel::H
     return kernel::FlashAttention{
         layout,
         {.scale = 0.1F,
-         .visibility = {.window = window},
+         .visibility = visibility,
          .dropout = dropout > 0 ? b.dropout(dropout) : kernel::DropoutMask{}},
         x.slice_columns(q),
         x.slice_columns(k),

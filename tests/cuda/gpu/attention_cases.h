@@ -10,7 +10,8 @@ namespace plait::testing {
 
 // The forward and the backward pass. Dropout has the `global` masks.
 std::vector<KernelCase> packed_attention_cases(const char* name, const kernel::HeadLayout& layout,
-                                               int window = 0, float dropout = 0);
+                                               const kernel::Visibility& visibility = {},
+                                               float dropout = 0);
 
 // Checks dropout whose masks a library draws, and which therefore has no reference: the share that
 // is kept, that heads, samples and steps differ, and that both passes have the same masks.

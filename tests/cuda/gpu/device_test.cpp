@@ -62,10 +62,14 @@ TEST_F(Gpu, OtherKernelsAgreeWithTheReference) { expect_agreement(false); }
 class GpuAttention : public Gpu {
  protected:
   static std::vector<KernelCase> training_cases(float dropout = 0) {
-    auto cases = packed_attention_cases("causal", {2, 384, 384, 2, 64}, /*window=*/0, dropout);
+    auto cases = packed_attention_cases("causal", {2, 384, 384, 2, 64}, {}, dropout);
     const kernel::HeadLayout grouped = {1, 256, 256, 4, 128, 0, /*group=*/2};
-    std::ranges::move(packed_attention_cases("grouped,window", grouped, /*window=*/100, dropout),
+    std::ranges::move(packed_attention_cases("grouped,window", grouped, {.window = 100}, dropout),
                       std::back_inserter(cases));
+    // The same sizes as the causal case, so a graph that is cached without its mask would show.
+    std::ranges::move(
+        packed_attention_cases("bidirectional", {2, 384, 384, 2, 64}, {.causal = false}, dropout),
+        std::back_inserter(cases));
     return cases;
   }
 

@@ -24,7 +24,9 @@ class MockCudnn final : public AttentionLibrary {
     const auto [samples, heads, queries, width] = graph.shapes.at(Role::q).sizes;
     const Index keys = graph.shapes.at(Role::k).sizes[2];
     if (graph.backward() && width > 128) return {.refusal = "its heads are too wide"};
-    if (graph.dropout > 0 && queries != keys) return {.refusal = "dropout needs square scores"};
+    if (graph.causal && graph.dropout > 0 && queries != keys) {
+      return {.refusal = "causal dropout needs square scores"};
+    }
     const Index scores = graph.backward() && deterministic_ ? samples * heads * queries * keys : 0;
     return {.workspace_bytes = std::max<Index>(1000, scores * knobs().cudnn_bytes_per_score)};
   }

@@ -16,9 +16,10 @@ class Slices : public MockTest {
   }
 
   // The backward pass must agree with the reference and repeat exactly. Returns cuDNN's calls.
-  static int backward_calls(const kernel::HeadLayout& layout, Index scores, int window = 0) {
+  static int backward_calls(const kernel::HeadLayout& layout, Index scores,
+                            const kernel::Visibility& visibility = {}) {
     const auto device = open_with_room_for(scores);
-    KernelCase test = plait::testing::packed_attention_cases("slices", layout, window).back();
+    KernelCase test = plait::testing::packed_attention_cases("slices", layout, visibility).back();
     EXPECT_EQ(check_case(*device, test).failure, "");
     const int calls = knobs().cudnn_calls;
     EXPECT_TRUE(run_case(*device, test) == run_case(*device, test));
@@ -47,7 +48,13 @@ TEST_F(Slices, OfQueriesServeWhereOneHeadIsTooMuch) {
   constexpr kernel::HeadLayout layout = {1, 301, 301, 2, 8, 0, /*group=*/2};
   EXPECT_EQ(backward_calls(layout, Index{128} * 256), 2 * 3);
   // The last slice's first keys are out of the window.
-  EXPECT_EQ(backward_calls(layout, Index{128} * 256, /*window=*/50), 2 * 3);
+  EXPECT_EQ(backward_calls(layout, Index{128} * 256, {.window = 50}), 2 * 3);
+}
+
+TEST_F(Slices, OfBidirectionalQueriesEachTakeAllTheKeys) {
+  constexpr kernel::HeadLayout layout = {1, 301, 301, 2, 8, 0, /*group=*/2};
+  EXPECT_EQ(backward_calls(layout, Index{128} * 301, {.causal = false}), 2 * 3);
+  EXPECT_EQ(backward_calls(grouped, 2 * head_scores, {.causal = false}), 24);
 }
 
 // The check that a GPU gets at 65,536 tokens.

@@ -134,7 +134,7 @@ struct KeyGradients {
       const int group_start = at.head * in.layout.group - in.layout.first_head % in.layout.group;
       head = larger(0, group_start);
       end_head = smaller(in.layout.heads, group_start + in.layout.group);
-      query = begin = sight.mask ? 0 : at.first_row;
+      query = begin = sight.mask || !sight.causal() ? 0 : at.first_row;
       end = sight.mask ? sight.queries : smaller(sight.queries, begin + keys - 1 + sight.reach);
     }
 
@@ -216,6 +216,7 @@ struct KeyGradients {
     });
   }
 
+  // Padding needs no mask here: its queries have no probability, and its keys are not stored.
   PLAIT_DEVICE void hide(Scores& scores, const Place& at, int query) const {
     const Sight& sight = in.weights.sight;
     const int last_key = at.warp_row + Tiles::strips * strip_rows - 1;
@@ -223,7 +224,8 @@ struct KeyGradients {
       apply_mask<Tiles>(scores, [&](int row, int column) {
         return sight.mask_hides(at.sample, query + column, at.warp_row + row);
       });
-    } else if (query < last_key || !sight.sees(query + Tiles::step - 1, at.warp_row)) {
+    } else if (sight.causal() &&
+               (query < last_key || !sight.sees(query + Tiles::step - 1, at.warp_row))) {
       scores.for_each([&](float& score, Slot slot) {
         const int key = at.warp_row + row_of_line(slot.line());
         if (!sight.sees(query + slot.column(), key)) score = -infinity;

@@ -11,19 +11,27 @@ struct Sight {
   int queries = 0;
   int keys = 0;
   int reach = 0;  // A query sees this many keys, its own included.
+  // How many later keys a query sees: none if attention is causal, and else all.
+  int lookahead = 0;
 
   static Sight of(const kernel::Visibility& visibility, const Tensor& mask, int queries, int keys) {
     return {visibility.positions ? visibility.positions.data<std::int32_t>() : nullptr,
-            Matrix<float>::of(mask), queries, keys,
-            visibility.window == 0 ? keys : std::min(keys, visibility.window)};
+            Matrix<float>::of(mask),
+            queries,
+            keys,
+            visibility.window == 0 ? keys : std::min(keys, visibility.window),
+            visibility.causal ? 0 : keys};
   }
 
   // The queries that pad a tile take the last one's place.
   PLAIT_DEVICE Index token(int sample, int query) const {
     return Index{sample} * queries + smaller(query, queries - 1);
   }
+  PLAIT_DEVICE bool causal() const { return lookahead == 0; }
+  // That of the last key that the query sees, which is its own if attention is causal.
   PLAIT_DEVICE int position(int sample, int query) const {
-    return positions == nullptr ? smaller(query, queries - 1) : positions[token(sample, query)];
+    return positions == nullptr ? smaller(query + lookahead, queries - 1)
+                                : positions[token(sample, query)];
   }
   PLAIT_DEVICE bool sees(int position, int key) const {
     return static_cast<unsigned>(position - key) < static_cast<unsigned>(reach);
