@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/range.h"
-#include "kernels/cpu/offer.h"
+#include "kernels/cpu/work_queue.h"
 
 namespace plait::cpu {
 

@@ -3,7 +3,7 @@
 #include "core/units.h"
 #include "kernels/cuda/calls/nccl_settings.h"
 #include "kernels/cuda/runtime/gpu_queue.h"
-#include "kernels/cuda/runtime/parts.h"
+#include "kernels/cuda/runtime/optional_features.h"
 
 namespace plait::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "kernels/cuda/runtime/gpu_queue.h"
 
 #include "kernels/cuda/dispatch.h"
-#include "kernels/cuda/runtime/parts.h"
+#include "kernels/cuda/runtime/optional_features.h"
 #include "kernels/cuda/sliced_attention.h"
 
 namespace plait::cuda {

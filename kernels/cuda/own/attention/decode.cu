@@ -2,7 +2,7 @@
 // would leave most of the chip idle. So each query's keys are split among many warps, and a second
 // kernel merges their softmaxes.
 
-#include "kernels/cuda/own/attention/weights.h"
+#include "kernels/cuda/own/attention/softmax_options.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 

@@ -1,4 +1,4 @@
-#include "kernels/cuda/own/attention/weights.h"
+#include "kernels/cuda/own/attention/softmax_options.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 

@@ -1,6 +1,6 @@
 // What textbook attention does between its matrix products.
 
-#include "kernels/cuda/own/attention/weights.h"
+#include "kernels/cuda/own/attention/softmax_options.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 

@@ -3,7 +3,7 @@
 // The dropout mask of a block's scores in one step. It arrives in shared memory with the step's
 // tokens, copied from where DrawDropout left it, or else drawn on the spot.
 
-#include "kernels/cuda/own/attention/weights.h"
+#include "kernels/cuda/own/attention/softmax_options.h"
 
 namespace plait::cuda::own {
 

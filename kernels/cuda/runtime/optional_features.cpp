@@ -1,4 +1,4 @@
-#include "kernels/cuda/runtime/parts.h"
+#include "kernels/cuda/runtime/optional_features.h"
 
 #include <cstdlib>
 #include <set>

@@ -1,4 +1,4 @@
-#include "kernels/cpu/offer.h"
+#include "kernels/cpu/work_queue.h"
 
 #include <thread>
 
