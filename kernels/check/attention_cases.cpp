@@ -76,7 +76,7 @@ std::vector<Setting> settings(const CaseBuilder& b) {
       all.push_back(setting);
     }
   };
-  if (b.placement() == Placement::strided) {
+  if (b.storage() == Storage::strided) {
     add_large({{"long", heads(1, 601, 1, 12), 0, 0.1F},
                {"long,window", heads(1, 601, 2, 5, 0, 2), 290},
                {"long,unequal_groups", heads(3, 203, 5, 5, 2, 3), 0, 0.1F},
@@ -85,7 +85,7 @@ std::vector<Setting> settings(const CaseBuilder& b) {
                {.name = "long,prefill", .layout = {2, 139, 403, 2, 5}, .decoding = true}});
   }
   // Odd lengths over several of a tensor core's tiles, for each width that it pads heads to.
-  if (b.placement() == Placement::round && b.type() == DType::bf16) {
+  if (b.storage() == Storage::round && b.type() == DType::bf16) {
     add_large(
         {{"tiles_64", heads(1, 267, 3, 24, 1, 2), 141, 0.1F},
          {"tiles_64,no_dropout", heads(2, 139, 2, 16, 0, 2), 70},
@@ -250,7 +250,7 @@ void add_head_products(CaseBuilder& b, const char* name, const HeadLayout& layou
 void add_attention_cases(CaseBuilder& b) {
   for (const Setting& setting : settings(b)) {
     add_flash(b, setting);
-    if (setting.dropout > 0 && setting.causal && b.placement() == Placement::round) {
+    if (setting.dropout > 0 && setting.causal && b.storage() == Storage::round) {
       add_flash(b, with_drawn_mask(setting));
     }
     if (!setting.flash_only) add_softmax(b, setting);

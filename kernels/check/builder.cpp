@@ -10,14 +10,14 @@
 namespace plait::check {
 
 int CaseBuilder::width(int awkward) const {
-  return placement_ == Placement::round ? round_up(awkward, 8) : awkward;
+  return storage_ == Storage::round ? round_up(awkward, 8) : awkward;
 }
 
 double CaseBuilder::draw() { return static_cast<double>(mix(seed_, draws_++) >> 11) * 0x1p-52 - 1; }
 
 Index CaseBuilder::guard() const {
   constexpr Index elements[] = {0, 3, 8};
-  return elements[static_cast<int>(placement_)];
+  return elements[static_cast<int>(storage_)];
 }
 
 Tensor CaseBuilder::place(DType type, Index rows, Index columns, Index gap, Index guard,
@@ -78,9 +78,9 @@ kernel::DropoutMask CaseBuilder::dropout(float probability) {
 }
 
 KernelCase& CaseBuilder::add(std::string_view options, const Kernel& kernel) {
-  constexpr std::string_view placements[] = {"dense", "strided", "round"};
+  constexpr std::string_view storages[] = {"dense", "strided", "round"};
   next_.name = fmt::format("{}/{}/{}/{}", name_of(kernel), options, name_of(type_),
-                           placements[static_cast<int>(placement_)]);
+                           storages[static_cast<int>(storage_)]);
   next_.type = type_;
   next_.kernel = kernel;
   next_.tolerance = 1e-5;
@@ -98,11 +98,11 @@ KernelCase& CaseBuilder::add_rounding(std::string_view options, const Kernel& ke
 namespace plait {
 
 std::vector<KernelCase> kernel_cases(std::uint64_t seed) {
-  using enum check::Placement;
+  using enum check::Storage;
   std::vector<KernelCase> cases;
   for (const DType type : {DType::f32, DType::bf16}) {
-    for (const check::Placement placement : {dense, strided, round}) {
-      check::CaseBuilder builder(cases, type, placement, mix(seed, cases.size()));
+    for (const check::Storage storage : {dense, strided, round}) {
+      check::CaseBuilder builder(cases, type, storage, mix(seed, cases.size()));
       add_dense_cases(builder);
       add_attention_cases(builder);
       add_training_cases(builder);

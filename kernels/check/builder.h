@@ -9,24 +9,25 @@
 
 namespace plait::check {
 
-enum class Placement { dense, strided, round };
+// How a case's matrices lie in memory. check.h describes the three.
+enum class Storage { dense, strided, round };
 
-// Makes the cases of one type and placement. Operands belong to the case that is added next.
+// Makes the cases of one type and storage. Operands belong to the case that is added next.
 class CaseBuilder {
  public:
   using Values = std::function<double(Index row, Index column)>;
 
-  CaseBuilder(std::vector<KernelCase>& cases, DType type, Placement placement, std::uint64_t seed)
-      : cases_(cases), type_(type), placement_(placement), seed_(seed) {}
+  CaseBuilder(std::vector<KernelCase>& cases, DType type, Storage storage, std::uint64_t seed)
+      : cases_(cases), type_(type), storage_(storage), seed_(seed) {}
 
   DType type() const { return type_; }
-  Placement placement() const { return placement_; }
-  // `awkward`, or the next multiple of 8 in the round placement.
+  Storage storage() const { return storage_; }
+  // `awkward`, or the next multiple of 8 in `round` storage.
   int width(int awkward) const;
   // The next number of a seeded series, in [-1, 1).
   double draw();
 
-  // NaN unless there are `values`. A contiguous matrix has no gaps in any placement.
+  // NaN unless there are `values`. A contiguous matrix has no gaps in any storage.
   Tensor matrix(DType type, Index rows, Index columns, const Values& values = {});
   Tensor contiguous(DType type, Index rows, Index columns, const Values& values = {});
   // Contiguous, and at the start of its buffer.
@@ -56,7 +57,7 @@ class CaseBuilder {
   std::vector<KernelCase>& cases_;
   KernelCase next_;
   DType type_;
-  Placement placement_;
+  Storage storage_;
   std::uint64_t seed_;
   std::uint64_t draws_ = 0;
 };

@@ -28,7 +28,7 @@ struct KernelCase {
   Memory expected;           // Filled by the first check, for the later ones.
 };
 
-// Every kernel with each of its options, in fp32 and bf16, in three placements:
+// Every kernel with each of its options, in fp32 and bf16, stored in three ways:
 //  - dense: sizes that no vector or tile divides, in buffers with no byte to spare;
 //  - strided: the same sizes, in views with gaps that are aligned only to their element;
 //  - round: widths, strides and addresses that are multiples of 8 elements, as fast paths want.

@@ -77,13 +77,13 @@ void add_products(CaseBuilder& b, Form form, const char* name) {
   add("one_row", with_bias(b, sized(1, b.width(67), b.width(83))));
   add("three_rows", accumulating(b, sized(3, b.width(67), b.width(83)), DType::f32));
   add("eight_rows", with_bias(b, sized(8, b.width(67), b.width(83))));
-  if (b.placement() == Placement::strided) {
+  if (b.storage() == Storage::strided) {
     add("deep", with_bias(b, sized(23, 41, 1101))).large = true;
     add("wide", accumulating(b, sized(19, 2203, 45), DType::f32)).large = true;
     add("tall", with_bias(b, sized(2203, 35, 27))).large = true;
   }
   // A vocabulary is odd, but its rows may be stored aligned. Here it is each size in turn.
-  if (b.placement() == Placement::round) {
+  if (b.storage() == Storage::round) {
     const auto odd = [&](Matmul k) {
       for (Tensor* x : {&k.a, &k.b, &k.bias, &k.out}) {
         x->rows -= x->rows == 1040 ? 5 : 0;
@@ -109,7 +109,7 @@ void add_linear_gradients(CaseBuilder& b) {
   };
   for (const bool accumulate : {false, true}) {
     add("small", b.width(37), b.width(53), b.width(29), accumulate);
-    if (b.placement() != Placement::strided) continue;
+    if (b.storage() != Storage::strided) continue;
     add("deep", 23, 141, 1101, accumulate)->large = true;
     add("tall", 3203, 35, 27, accumulate)->large = true;
   }
@@ -300,7 +300,7 @@ void add_embeddings(CaseBuilder& b) {
     return r % 7 == 0 ? r / 7 : r % 3 == 0 ? 40 : 41;
   });
   b.add("frequent_ids", EmbedBackward{skewed, 0, b.input(613, width), b.gradient(90, width)});
-  if (b.placement() == Placement::round && b.type() == DType::bf16) {
+  if (b.storage() == Storage::round && b.type() == DType::bf16) {
     constexpr int rows = 16411;  // More than a GPU sorts at once.
     const Tensor ids = b.ids(rows, [](Index r) { return r * r % 101; });
     b.add("long", EmbedBackward{ids, 0, b.input(rows, 8), b.gradient(101, 8)}).large = true;
@@ -322,7 +322,7 @@ void add_dense_cases(CaseBuilder& b) {
     add_norms(b, NormKind::rms, "rms", rows, width);
   }
   // More than a GPU's block takes at once, and than its shared memory holds.
-  if (b.placement() == Placement::round) add_norms(b, NormKind::layer, "layer", 3, 13000);
+  if (b.storage() == Storage::round) add_norms(b, NormKind::layer, "layer", 3, 13000);
   for (const auto& [function, name] : activations) add_activations(b, function, name);
   add_row_softmaxes(b);
   add_rotations(b);

@@ -49,7 +49,7 @@ int Team::workers_for(Index cycles) const {
 }
 
 Worker Team::worker(int index, int count) const {
-  return {index, count, static_cast<float*>(scratch_[index].get()), floats_, offers_[index]};
+  return {index, count, static_cast<float*>(scratch_[index].get()), floats_, queues_[index]};
 }
 
 void Team::run(int count, const void* job, void (*call)(const void*, Worker&)) const {
@@ -57,9 +57,9 @@ void Team::run(int count, const void* job, void (*call)(const void*, Worker&)) c
     [[maybe_unused]] const FlushedDenormals flushed;
     Worker own = worker(index, count);
     call(job, own);
-    offers_[index].close();
+    queues_[index].close();
     for (int step = 1; step < count; ++step) {
-      offers_[(index + step) % count].help(worker(index, count));
+      queues_[(index + step) % count].steal(worker(index, count));
     }
   };
   if (count == 1) return work(0);

@@ -17,8 +17,8 @@ constexpr Range deal_units(Index count, Index unit, Index parts, Index part) {
 // One thread's place in a job, and its scratch memory.
 class Worker {
  public:
-  Worker(int index, int count, float* scratch, Index floats, Offer& offer)
-      : index_(index), count_(count), next_(scratch), end_(scratch + floats), offer_(&offer) {}
+  Worker(int index, int count, float* scratch, Index floats, WorkQueue& queue)
+      : index_(index), count_(count), next_(scratch), end_(scratch + floats), queue_(&queue) {}
 
   int index() const { return index_; }
   int count() const { return count_; }
@@ -33,11 +33,11 @@ class Worker {
   // worker runs the first. Any other may run on one that has finished its own part, and `runner`
   // then has that one's scratch. So a piece's result must not depend on who runs it, or when.
   template <class Job>
-  void offer(Index count, const Job& job) const {
+  void run_stealable(Index count, const Job& job) const {
     const auto call = [](const void* erased, Index piece, Worker runner) {
       (*static_cast<const Job*>(erased))(piece, runner);
     };
-    offer_->run({count, &job, call}, *this);
+    queue_->run({count, &job, call}, *this);
   }
 
  private:
@@ -45,14 +45,14 @@ class Worker {
   int count_;
   float* next_;
   float* end_;
-  Offer* offer_;
+  WorkQueue* queue_;
 };
 
 // The threads of one device. How work is cut depends on sizes alone, never on timing, so that
 // results have the same bits in every run.
 class Team {
  public:
-  explicit Team(int threads) : scratch_(threads), offers_(threads) {}
+  explicit Team(int threads) : scratch_(threads), queues_(threads) {}
 
   // Grows every thread's scratch to at least this size.
   void reserve(Index floats);
@@ -73,7 +73,7 @@ class Team {
 
   std::vector<std::shared_ptr<void>> scratch_;
   Index floats_ = 0;
-  mutable std::vector<Offer> offers_;
+  mutable std::vector<WorkQueue> queues_;
 };
 
 }  // namespace plait::cpu

@@ -6,7 +6,7 @@
 
 namespace plait::cpu {
 
-void Offer::run(const Pieces& pieces, const Worker& owner) {
+void WorkQueue::run(const Pieces& pieces, const Worker& owner) {
   if (pieces.count == 0) return;
   pieces_ = pieces;
   unfinished_ = pieces.count - 1;
@@ -19,17 +19,17 @@ void Offer::run(const Pieces& pieces, const Worker& owner) {
   while (unfinished_ > 0) std::this_thread::yield();
 }
 
-void Offer::close() {
-  if (open_) open_ = false;  // Most jobs offer nothing, and then no cache line changes hands.
+void WorkQueue::close() {
+  if (open_) open_ = false;  // Most jobs queue nothing, and then write no shared cache line.
 }
 
-void Offer::help(const Worker& helper) {
+void WorkQueue::steal(const Worker& thief) {
   while (open_) {
-    if (!run_next(helper)) std::this_thread::yield();
+    if (!run_next(thief)) std::this_thread::yield();
   }
 }
 
-bool Offer::run_next(const Worker& runner) {
+bool WorkQueue::run_next(const Worker& runner) {
   if (untaken_ <= 0) return false;
   const Index untaken = untaken_--;
   if (untaken <= 0) return false;

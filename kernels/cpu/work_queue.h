@@ -8,9 +8,9 @@ namespace plait::cpu {
 
 class Worker;
 
-// Where one worker lays out pieces of its work for others that have finished theirs. Cores differ
+// Work stealing: the pieces of one worker's share, which idle workers may take. Cores differ
 // in speed, by design or because they are shared, and equal shares would all wait for the slowest.
-class alignas(128) Offer {
+class alignas(128) WorkQueue {
  public:
   struct Pieces {
     Index count;
@@ -23,8 +23,8 @@ class alignas(128) Offer {
   // The owner's part of the job is over.
   void close();
 
-  // Runs pieces until the offer closes. Returns at once if it is not open.
-  void help(const Worker& helper);
+  // Runs pieces until the queue closes. Returns at once if it is not open.
+  void steal(const Worker& thief);
 
  private:
   bool run_next(const Worker& runner);

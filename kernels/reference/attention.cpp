@@ -77,13 +77,14 @@ double log_sum_exp(const HeadLayout& layout, const SoftmaxOptions& w, const Tens
          std::log(sum_over(layout.keys, [&](Index key) { return std::exp(score(key) - largest); }));
 }
 
-// The gradient of one row of raw scores, given that of the weights after dropout.
-void differentiate_row(const kernel::SoftmaxBackward& k, Index r, double weighted_gradient) {
+// The gradient of one row of raw scores, given that of the weights after dropout. `mean_gradient`
+// is the mean of the probabilities' gradients, weighted by the probabilities.
+void differentiate_row(const kernel::SoftmaxBackward& k, Index r, double mean_gradient) {
   for (int key = 0; key < k.layout.keys; ++key) {
     const double gradient =
         get(k.dropped_gradient, r, key) * dropout_factor(k.softmax_options, {k.layout, r}, key);
     set(k.score_gradient, r, key,
-        k.softmax_options.scale * get(k.probabilities, r, key) * (gradient - weighted_gradient));
+        k.softmax_options.scale * get(k.probabilities, r, key) * (gradient - mean_gradient));
   }
 }
 
@@ -189,16 +190,16 @@ void run(const kernel::FlashAttentionBackward& k) {
   run(kernel::Softmax{layout, f.softmax_options, *raw, *probabilities, *dropped});
   run(kernel::HeadProduct{per_key, layout, k.out_gradient, k.v_gradient, *dropped});
   run(kernel::HeadProduct{scores, layout, k.out_gradient, f.v, *gradient});
-  // Each row's weighted gradient is the stored output times its gradient. In bf16 that differs a
+  // Each row's mean gradient is the stored output times its gradient. In bf16 that differs a
   // little from the sum over the keys, and it is what a tiled kernel has at hand.
   for (Index r = 0; r < (*raw).rows; ++r) {
     const ScoreRow at(layout, r);
-    const double weighted_gradient = sum_over(layout.head_size, [&](Index feature) {
+    const double mean_gradient = sum_over(layout.head_size, [&](Index feature) {
       const Index c = at.head * layout.head_size + feature;
       return get(f.out, at.token, c) * get(k.out_gradient, at.token, c);
     });
     differentiate_row({layout, f.softmax_options, *probabilities, *gradient, *raw}, r,
-                      weighted_gradient);
+                      mean_gradient);
   }
   run(kernel::HeadProduct{per_query, layout, k.q_gradient, f.k, *raw});
   run(kernel::HeadProduct{per_key, layout, f.q, k.k_gradient, *raw});

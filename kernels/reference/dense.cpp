@@ -21,7 +21,7 @@ double dropout_factor(const kernel::Sum& k, Index r, Index c) {
 
 struct Activated {
   double value;
-  double slope;
+  double derivative;
 };
 
 Activated evaluate(Activation function, double x) {
@@ -29,8 +29,8 @@ Activated evaluate(Activation function, double x) {
   switch (function) {
     case Activation::gelu_tanh: {
       const double t = std::tanh(std::sqrt(2 / pi) * (x + 0.044715 * x * x * x));
-      const double inner_slope = std::sqrt(2 / pi) * (1 + 3 * 0.044715 * x * x);
-      return {x * (1 + t) / 2, (1 + t) / 2 + x * (1 - t * t) * inner_slope / 2};
+      const double inner_derivative = std::sqrt(2 / pi) * (1 + 3 * 0.044715 * x * x);
+      return {x * (1 + t) / 2, (1 + t) / 2 + x * (1 - t * t) * inner_derivative / 2};
     }
     case Activation::gelu: {
       const double below = std::erfc(-x / std::numbers::sqrt2) / 2;
@@ -113,12 +113,13 @@ void run(const kernel::NormalizeBackward& k) {
     return (get(k.x, r, c) - get(k.statistics, r, 0)) * get(k.statistics, r, 1);
   };
   for (Index r = 0; r < k.x.rows; ++r) {
-    const auto slope = [&](Index c) { return get(k.out_gradient, r, c) * get(k.weight, 0, c); };
-    const double shift = k.kind == NormKind::layer ? sum_over(width, slope) / width : 0;
-    const double stretch =
-        sum_over(width, [&](Index c) { return slope(c) * normal(r, c); }) / width;
+    const auto gradient = [&](Index c) { return get(k.out_gradient, r, c) * get(k.weight, 0, c); };
+    const double mean_gradient = k.kind == NormKind::layer ? sum_over(width, gradient) / width : 0;
+    const double projection =
+        sum_over(width, [&](Index c) { return gradient(c) * normal(r, c); }) / width;
     for (Index c = 0; c < width; ++c) {
-      const double own = (slope(c) - shift - normal(r, c) * stretch) * get(k.statistics, r, 1);
+      const double own =
+          (gradient(c) - mean_gradient - normal(r, c) * projection) * get(k.statistics, r, 1);
       set(k.x_gradient, r, c, own + get_or_zero(k.residual_gradient, r, c));
     }
   }
@@ -144,7 +145,7 @@ void run(const kernel::ActivateBackward& k) {
       const Activated gate = evaluate(k.function, get(k.x, r, c));
       const double gradient = get(k.out_gradient, r, c);
       const double value = k.gated ? get(k.x, r, width + c) : 1;
-      set(k.x_gradient, r, c, gradient * gate.slope * value);
+      set(k.x_gradient, r, c, gradient * gate.derivative * value);
       if (k.gated) set(k.x_gradient, r, width + c, gradient * gate.value);
     }
   }

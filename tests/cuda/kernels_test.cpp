@@ -88,7 +88,7 @@ TEST(EmulatedAttention, BothPassesReadADrawnMaskInsteadOfDrawingAgain) {
 // One head of 128 tokens by 64 features is 8 by 4 tiles, and a load fetches one tile.
 TEST(EmulatedAttention, ABlocksOwnRowsAreLoadedOnce) {
   std::vector<KernelCase> cases;
-  check::CaseBuilder b(cases, DType::bf16, check::Placement::round, /*seed=*/0);
+  check::CaseBuilder b(cases, DType::bf16, check::Storage::round, /*seed=*/0);
   const auto input = [&] { return b.input(128, 64); };
   const auto output = [&] { return b.output(128, 64); };
   const auto forward = [&] {
@@ -150,7 +150,7 @@ TEST(Dispatch, ABiasGradientComesWithTheWeightsProduct) {
   EXPECT_EQ(counts.launches, 0);
 }
 
-TEST(Dispatch, OddVocabularyIsCutIntoAnAlignedProductAndASliver) {
+TEST(Dispatch, OddVocabularyIsCutIntoAnAlignedProductAndARemainder) {
   // Forward, input gradient and weight gradient.
   for (const char* name : {"transpose_b,odd_columns", "plain,odd_depth", "transpose_a,odd_rows"}) {
     const KernelCase test = cases_with({name, "bf16"}).at(0);

@@ -84,17 +84,17 @@ TEST_F(Reference, ActivationsHaveTheirKnownValuesAtOne) {
   EXPECT_THAT(at_one(Activation::squared_relu), are({1, 0}));
 }
 
-TEST_F(Reference, ActivationsHaveTheirKnownSlopes) {
+TEST_F(Reference, ActivationsHaveTheirKnownDerivatives) {
   // The sigmoid of ln 3 is 3/4, and the tanh of it is 4/5.
   const float x = std::log(3.0F);
-  const auto slopes = [&](Activation function) {
+  const auto derivatives = [&](Activation function) {
     const Tensor out = blank(1, 2);
     run_reference(ActivateBackward{function, false, floats(1, {1, 2}), floats(1, {x, -x}), out});
     return values(out);
   };
-  EXPECT_THAT(slopes(Activation::sigmoid), are({3.0F / 16, 2 * 3.0F / 16}));
-  EXPECT_THAT(slopes(Activation::tanh), are({9.0F / 25, 2 * 9.0F / 25}));
-  EXPECT_THAT(slopes(Activation::squared_relu), are({2 * x, 0}));
+  EXPECT_THAT(derivatives(Activation::sigmoid), are({3.0F / 16, 2 * 3.0F / 16}));
+  EXPECT_THAT(derivatives(Activation::tanh), are({9.0F / 25, 2 * 9.0F / 25}));
+  EXPECT_THAT(derivatives(Activation::squared_relu), are({2 * x, 0}));
 }
 
 TEST_F(Reference, MultipliesByAFactorAndByAnotherTensor) {

@@ -27,7 +27,7 @@ TEST(Team, AnIdleWorkerTakesAllButTheFirstPieceOfAStalledOne) {
   std::vector<float*> scratches(4);
   team.run(2, [&](const Worker& worker) {
     if (worker.index() == 0) return wait_until([&] { return started > 0; });
-    worker.offer(4, [&](Index piece, Worker runner) {
+    worker.run_stealable(4, [&](Index piece, Worker runner) {
       ++started;
       if (piece == 0) wait_until([&] { return started == 4; });
       runners[piece] = runner.index();
@@ -39,15 +39,15 @@ TEST(Team, AnIdleWorkerTakesAllButTheFirstPieceOfAStalledOne) {
   EXPECT_THAT(scratches, ElementsAre(team.worker(1, 2).take(16), helpers, helpers, helpers));
 }
 
-TEST(Team, EveryPieceHasRunExactlyOnceWhenAnOfferReturns) {
+TEST(Team, EveryPieceHasRunExactlyOnceWhenRunStealableReturns) {
   constexpr int workers = 5;
   const Team team(workers);
   for (int job = 0; job < 20; ++job) {
     team.run(workers, [&](const Worker& worker) {
-      // Unequal parts, so that most workers become helpers while offers come and go.
+      // Unequal parts, so that most workers steal while queues open and close.
       for (int round = 0; round <= 20 * ((worker.index() + job) % workers); ++round) {
         std::vector<int> runs(round % 7);
-        worker.offer(std::ssize(runs), [&](Index piece, const Worker&) {
+        worker.run_stealable(std::ssize(runs), [&](Index piece, const Worker&) {
           std::this_thread::yield();
           ++runs.at(piece);
         });

@@ -50,7 +50,7 @@ void run(const kernel::Activate& k, const Context& context) {
         part.write(x_gradient + width, gradient * gate.value);
         gradient *= part.read(x + width);
       }
-      part.write(x_gradient, gradient * gate.slope);
+      part.write(x_gradient, gradient * gate.derivative);
     });
   });
 }

@@ -17,8 +17,8 @@ struct KeyGradients {
 
   void clear() const { std::fill_n(keys.data, 2 * (values.data - keys.data), 0.0F); }
 
-  void deliver(const kernel::FlashAttentionBackward& k, const QueryBlock& block, Range rows,
-               bool add) const {
+  void write_to(const kernel::FlashAttentionBackward& k, const QueryBlock& block, Range rows,
+                bool add) const {
     for (const auto& [sums, out] : {std::pair{keys, block.keys_of(k.k_gradient)},
                                     std::pair{values, block.keys_of(k.v_gradient)}}) {
       for (Index r = rows.begin; r < rows.end; ++r) {
@@ -48,7 +48,7 @@ class FlashBackward {
         out_gradient_(take_per_query(worker, size_)),
         q_gradient_(take_per_query(worker, size_)),
         weights_(take_per_query(worker, key_block)),
-        slopes_(take_per_query(worker, key_block)),
+        score_gradients_(take_per_query(worker, key_block)),
         bits_(take_per_query(worker, key_block / 2)) {}
 
   // Stores the block's query gradients, and adds to those of its keys.
@@ -62,7 +62,7 @@ class FlashBackward {
         differentiate_panel(block, block.panel(q), keys);
       }
       add_to_keys(block, keys, weights_, gradient_rows_, sums.values);
-      add_to_keys(block, keys, slopes_, query_rows_, sums.keys);
+      add_to_keys(block, keys, score_gradients_, query_rows_, sums.keys);
     }
     transpose(q_gradient_, block.rows_of(k_.q_gradient), size_, block.count);
   }
@@ -78,7 +78,7 @@ class FlashBackward {
     const float* log_sum_exp = block.log_sum_exp();
     for (Index q = 0; q < block.count; ++q) {
       normalizers_[q] = log_sum_exp[q] * std::numbers::log2e;
-      weighted_[q] = sum_of(size_, [&](auto part) {
+      deltas_[q] = sum_of(size_, [&](auto part) {
         return part.read(out.row(q)) * part.read(gradient_rows_.row(q));
       });
     }
@@ -92,18 +92,20 @@ class FlashBackward {
     if (keys.empty()) return;
     const Matrix head_keys = head_.keys.from(keys.begin, 0);
     const Matrix weights = weights_.from(keys.begin - origin, queries.begin);
-    const Matrix slopes = slopes_.from(keys.begin - origin, queries.begin);
+    const Matrix score_gradients = score_gradients_.from(keys.begin - origin, queries.begin);
     const Matrix q_gradient = q_gradient_.from(0, queries.begin);
     multiply_padded({as_factor(head_.values.from(keys.begin, 0)),
-                     out_gradient_.from(0, queries.begin), size_, slopes},
+                     out_gradient_.from(0, queries.begin), size_, score_gradients},
                     keys.size(), queries.size());
     multiply_padded({as_factor(head_keys), queries_.from(0, queries.begin), size_, weights},
                     keys.size(), queries.size());
     block.mask(weights, keys, queries);
     if (dropout_) block.draw(dropout_, keys, queries, origin, bits_);
-    for (Index q = queries.begin; q < queries.end; q += lanes) weigh(q, keys.shifted(-origin));
-    multiply_padded({as_transposed_factor(head_keys), slopes, keys.size(), q_gradient, q_gradient},
-                    size_, queries.size());
+    for (Index q = queries.begin; q < queries.end; q += lanes)
+      softmax_backward(q, keys.shifted(-origin));
+    multiply_padded(
+        {as_transposed_factor(head_keys), score_gradients, keys.size(), q_gradient, q_gradient},
+        size_, queries.size());
   }
 
   // Keys that a panel skips add nothing to the products over the whole block.
@@ -111,26 +113,26 @@ class FlashBackward {
     for (Index r = rows.begin; r < rows.end; ++r) {
       for (Index q = queries.begin; q < queries.end; q += lanes) {
         store(weights_.row(r) + q, Floats{});
-        store(slopes_.row(r) + q, Floats{});
+        store(score_gradients_.row(r) + q, Floats{});
       }
     }
   }
 
   // Turns scores into weights after dropout, and the weights' gradients into the scores'.
-  void weigh(Index q, Range rows) const {
+  void softmax_backward(Index q, Range rows) const {
     const Floats normalizer = load(normalizers_ + q);
-    const Floats weighted = load(weighted_ + q);
+    const Floats delta = load(deltas_ + q);
     const Floats scale = splat(k_.forward.softmax_options.scale);
     const bool fast = k_.forward.softmax_options.fast_exponential;
     const Dropout dropout = dropout_;
     const Matrix bits = bits_.from(0, q);
     for (Index r = rows.begin; r < rows.end; ++r) {
       float* weight = weights_.row(r) + q;
-      float* slope = slopes_.row(r) + q;
+      float* gradient = score_gradients_.row(r) + q;
       const Floats probability = power_of_two(load(weight) - normalizer, fast);
       const Floats factor = dropout ? dropout.tile_factors(bits, r) : splat(1);
       store(weight, probability * factor);
-      store(slope, multiply_add(load(slope), factor, -weighted) * (probability * scale));
+      store(gradient, multiply_add(load(gradient), factor, -delta) * (probability * scale));
     }
   }
 
@@ -138,10 +140,11 @@ class FlashBackward {
   void add_to_keys(const QueryBlock& block, Range keys, Matrix per_score, Matrix per_query,
                    Matrix sums) const {
     const kernel::SoftmaxOptions& softmax_options = k_.forward.softmax_options;
-    const bool triangle = softmax_options.visibility.causal && !softmax_options.explicit_mask &&
-                          !softmax_options.visibility.positions;
+    const bool lower_triangle = softmax_options.visibility.causal &&
+                                !softmax_options.explicit_mask &&
+                                !softmax_options.visibility.positions;
     for (Index key = keys.begin; key < keys.end; key += tile_rows) {
-      const Index first = triangle ? std::max<Index>(key - block.first, 0) : 0;
+      const Index first = lower_triangle ? std::max<Index>(key - block.first, 0) : 0;
       const Matrix out = sums.from(key, 0);
       multiply_padded({as_factor(per_score.from(key - keys.begin, first)), per_query.from(first, 0),
                        block.count - first, out, out},
@@ -159,34 +162,37 @@ class FlashBackward {
   Matrix out_gradient_;
   Matrix q_gradient_;
   Matrix weights_;  // [key, query], like the next.
-  Matrix slopes_;
+  Matrix score_gradients_;
   Matrix bits_;
   float normalizers_[query_block] = {};
-  float weighted_[query_block] = {};  // Each query's output times its gradient.
+  float deltas_[query_block] = {};  // The dot product of each output and its gradient.
 };
 
-// For blocks that share their keys. Only a run's first blocks can lack their keys' start, and those
-// stay with its worker, so what is set aside lies in that one's scratch.
+// For blocks that share a key-value head. If they start in the middle of that head, their sums stay
+// in `partial` for the caller to add. Only a run's first piece can, and that one is never stolen,
+// so the caller finds `partial` in its own worker's scratch.
 void differentiate_blocks(const kernel::FlashAttentionBackward& k, Range blocks, Worker runner) {
   const kernel::FlashAttention& forward = k.forward;
-  const KeyGradients set_aside(forward.layout, runner);
+  const KeyGradients partial(forward.layout, runner);
   const KeyGradients own(forward.layout, runner);
   FlashBackward pass(k, runner);
   const QueryBlock first(forward, blocks.begin);
-  const KeyGradients& sums = first.starts_keys() ? own : set_aside;
+  const KeyGradients& sums = first.starts_key_value_head() ? own : partial;
   sums.clear();
   for (Index number = blocks.begin; number < blocks.end; ++number) {
     pass.differentiate({forward, number}, sums);
   }
-  if (first.starts_keys()) sums.deliver(k, first, {0, forward.layout.keys}, /*add=*/false);
+  if (first.starts_key_value_head())
+    sums.write_to(k, first, {0, forward.layout.keys}, /*add=*/false);
 }
 
 void run(const kernel::FlashAttentionBackward& k, const Context& context) {
   const kernel::FlashAttention& forward = k.forward;
   const int workers = attention_workers(forward.layout, context.team);
   context.team.run(workers, [&](const Worker& worker) {
-    offer_blocks(forward, worker,
-                 [&](Range blocks, Worker runner) { differentiate_blocks(k, blocks, runner); });
+    for_stealable_blocks(forward, worker, [&](Range blocks, Worker runner) {
+      differentiate_blocks(k, blocks, runner);
+    });
   });
   context.team.run(workers, [&](const Worker& worker) {
     for (int index = 1; index < workers; ++index) {
@@ -194,9 +200,9 @@ void run(const kernel::FlashAttentionBackward& k, const Context& context) {
       const Range blocks = blocks_of(forward, other);
       if (blocks.empty()) continue;
       const QueryBlock first(forward, blocks.begin);
-      if (first.starts_keys()) continue;
+      if (first.starts_key_value_head()) continue;
       KeyGradients(forward.layout, other)
-          .deliver(k, first, worker.share(forward.layout.keys), /*add=*/true);
+          .write_to(k, first, worker.share(forward.layout.keys), /*add=*/true);
     }
   });
 }

@@ -17,7 +17,8 @@ constexpr Index query_panel = std::max<Index>(16, tile_columns);
 // Few enough for a panel's scores to stay in the L1 cache.
 constexpr Index key_block = (query_panel == 16 ? 32 : 16) * tile_rows;
 
-// So many rows with one column per query. An odd number of cache lines spreads over all cache sets.
+// Scratch of `rows` rows, with one column per query. An odd number of cache lines spreads over all
+// cache sets.
 inline Matrix take_per_query(Worker& worker, Index rows) {
   return take_matrix(worker, rows, query_block + cache_line);
 }
@@ -47,7 +48,7 @@ class QueryBlock {
   const Index first;
   const Index count;
 
-  bool starts_keys() const { return first == 0 && starts_group(k_.layout, head); }
+  bool starts_key_value_head() const { return first == 0 && starts_group(k_.layout, head); }
   Range panel(Index q) const { return {q, std::min(q + query_panel, count)}; }
 
   Matrix rows_of(const Tensor& x) const {
@@ -61,7 +62,7 @@ class QueryBlock {
   // The keys that any of these queries needs computed.
   Range keys_for(Range queries) const {
     if (k_.softmax_options.explicit_mask) return {0, k_.layout.keys};
-    const auto [earliest, latest] = seen_by_ends(queries);
+    const auto [earliest, latest] = keys_of_earliest_and_latest(queries);
     return intersect(Range{earliest.begin, latest.end}, {0, k_.layout.keys});
   }
 
@@ -77,7 +78,7 @@ class QueryBlock {
   // `scores` starts at the first of these keys and queries.
   void mask(Matrix scores, Range keys, Range queries) const {
     if (k_.softmax_options.explicit_mask) return add_explicit_mask(scores, keys, queries);
-    const auto [earliest, latest] = seen_by_ends(queries);
+    const auto [earliest, latest] = keys_of_earliest_and_latest(queries);
     for (const Range partly_seen : {Range{0, latest.begin}, Range{earliest.end, keys.end}}) {
       const Range rows = intersect(partly_seen, keys);
       for (Index key = rows.begin; key < rows.end; ++key) {
@@ -97,7 +98,7 @@ class QueryBlock {
   }
 
  private:
-  std::pair<Range, Range> seen_by_ends(Range queries) const {
+  std::pair<Range, Range> keys_of_earliest_and_latest(Range queries) const {
     std::int32_t earliest = positions_[queries.begin];
     std::int32_t latest = earliest;
     for (Index q = queries.begin; q < queries.end; ++q) {
@@ -110,11 +111,11 @@ class QueryBlock {
 
   void hide(float* scores, std::int32_t key, Range queries) const {
     const int window = k_.softmax_options.visibility.window;
-    const std::uint32_t reach = window == 0 ? k_.layout.keys : window;
+    const std::uint32_t window_size = window == 0 ? k_.layout.keys : window;
     for (Index q = 0; q < queries.size(); q += lanes) {
       // A later key's distance wraps around to a huge one.
       const auto distance = Words(load<Ints>(positions_ + queries.begin + q) - key);
-      store(scores + q, distance < reach ? load(scores + q) : splat(-infinity));
+      store(scores + q, distance < window_size ? load(scores + q) : splat(-infinity));
     }
   }
 
@@ -189,15 +190,16 @@ Range blocks_of(const kernel::FlashAttention& k, const Worker& worker) {
   return {start(worker.index()), start(worker.index() + 1)};
 }
 
-// Cuts the worker's run where the keys change, and offers the pieces as job(blocks, runner).
+// Cuts the worker's run where the keys change, and calls job(blocks, runner) on each piece. Idle
+// workers may steal pieces.
 template <class Job>
-void offer_blocks(const kernel::FlashAttention& k, const Worker& worker, Job job) {
+void for_stealable_blocks(const kernel::FlashAttention& k, const Worker& worker, Job job) {
   const Range run = blocks_of(k, worker);
   if (run.empty()) return;
   const Index per_head = QueryBlock::per_head(k.layout);
   const Range heads{run.begin / per_head, divide_up(run.end, per_head)};
   const auto follows = [&](Index head) { return !starts_group(k.layout, head % k.layout.heads); };
-  worker.offer(heads.size(), [&](Index piece, Worker runner) {
+  worker.run_stealable(heads.size(), [&](Index piece, Worker runner) {
     const Index first = heads.begin + piece;
     if (piece > 0 && follows(first)) return;
     Index end = first + 1;

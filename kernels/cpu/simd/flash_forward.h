@@ -44,7 +44,7 @@ class FlashForward {
     block.mask(scores_, keys, queries);
     if (dropout_) block.draw(dropout_, keys, queries, origin, bits_);
     for (Index q = queries.begin; q < queries.end; q += lanes) {
-      weigh(scores_.data + q - queries.begin, q, keys.shifted(-origin));
+      update_softmax(scores_.data + q - queries.begin, q, keys.shifted(-origin));
     }
     multiply_padded(
         {as_transposed_factor(head_.values.from(keys.begin, 0)), scores_, keys.size(), out, out},
@@ -53,7 +53,7 @@ class FlashForward {
 
   // One step of the online softmax, for the vector of queries at q: turns the scores into weights
   // relative to the largest so far, and rescales what was summed relative to an earlier one.
-  void weigh(float* scores, Index q, Range keys) {
+  void update_softmax(float* scores, Index q, Range keys) {
     const Index count = keys.size();
     const Floats before = load(largest_ + q);
     Floats chains[4] = {before, before, before, before};
@@ -109,7 +109,7 @@ void run(const kernel::FlashAttention& k, const Context& context) {
   if (k.layout.queries < 4 && k.softmax_options.dropout.probability == 0)
     return decode(k, context.team);
   context.team.run(attention_workers(k.layout, context.team), [&](const Worker& worker) {
-    offer_blocks(k, worker, [&](Range blocks, Worker runner) {
+    for_stealable_blocks(k, worker, [&](Range blocks, Worker runner) {
       FlashForward pass(k, runner);
       for (Index number = blocks.begin; number < blocks.end; ++number) pass.attend({k, number});
     });

@@ -57,11 +57,13 @@ inline float softmax(const float* x, float* out, Index count, bool fast) {
 }
 
 // 1 / (1 + 2^x).
-inline Floats falling_step(Floats x) { return 1 / (1 + power_of_two(minimum(splat(126), x))); }
+inline Floats inverse_of_one_plus_exp2(Floats x) {
+  return 1 / (1 + power_of_two(minimum(splat(126), x)));
+}
 
 struct Activated {
   Floats value;
-  Floats slope;
+  Floats derivative;
 };
 
 template <Activation Function>
@@ -81,30 +83,31 @@ inline Activated evaluate(Floats x) {
     const Activated sigmoid = evaluate<Activation::sigmoid>(2 * x);
     const Floats series =
         x * polynomial(x * x, 1, -1 / 3.0F, 2 / 15.0F, -17 / 315.0F, 62 / 2835.0F);
-    return {x * x < 0.09F ? series : 2 * sigmoid.value - 1, 4 * sigmoid.slope};
+    return {x * x < 0.09F ? series : 2 * sigmoid.value - 1, 4 * sigmoid.derivative};
   } else if constexpr (Function == Activation::silu) {
-    const Floats sigmoid = falling_step(x * -log2_e);
+    const Floats sigmoid = inverse_of_one_plus_exp2(x * -log2_e);
     const Floats value = x * sigmoid;
     return {value, multiply_add(value, 1 - sigmoid, sigmoid)};
   } else if constexpr (Function == Activation::gelu_tanh) {
     // (1 + tanh u) / 2 is the sigmoid of 2u.
     constexpr float linear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
     constexpr float cubic = linear * 0.044715F;
-    const Floats sigmoid = falling_step(x * polynomial(x * x, -linear * log2_e, -cubic * log2_e));
+    const Floats sigmoid =
+        inverse_of_one_plus_exp2(x * polynomial(x * x, -linear * log2_e, -cubic * log2_e));
     const Floats value = x * sigmoid;
-    const Floats inner_slope = polynomial(x * x, linear, 3 * cubic);
-    return {value, multiply_add(value * (1 - sigmoid), inner_slope, sigmoid)};
+    const Floats inner_derivative = polynomial(x * x, linear, 3 * cubic);
+    return {value, multiply_add(value * (1 - sigmoid), inner_derivative, sigmoid)};
   } else {
     static_assert(Function == Activation::gelu);
-    // The normal distribution's tail is its bell times a polynomial in t, to within 2e-8.
+    // The normal distribution's tail is exp(-x² / 2) times a polynomial in t, to within 2e-8.
     constexpr float peak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-    const Floats bell = power_of_two(x * x * (-log2_e / 2));
+    const Floats gaussian = power_of_two(x * x * (-log2_e / 2));
     const Floats t = 1 / polynomial(maximum(-x, x), 1, 0.28F);
-    const Floats tail = bell * t *
+    const Floats tail = gaussian * t *
                         polynomial(t, 0.116729058F, 0.0662299693F, 0.271971196F, -0.240668029F,
                                    0.392066151F, -0.106328346F);
     const Floats below = x > 0 ? 1 - tail : tail;
-    return {x * below, multiply_add(x * peak, bell, below)};
+    return {x * below, multiply_add(x * peak, gaussian, below)};
   }
 }
 

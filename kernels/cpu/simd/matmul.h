@@ -14,7 +14,7 @@ namespace {
 constexpr Index depth_block = 512;
 constexpr Index column_block = 128;
 constexpr Index row_block = 256 * tile_rows;
-constexpr Index offered_rows = 4 * tile_rows;
+constexpr Index rows_per_piece = 4 * tile_rows;
 constexpr Index few_rows = 16;
 
 // A product with whatever may be fused to it. All but the product may be left out.
@@ -150,7 +150,7 @@ void activate_block(const FusedMatmul& k, const Region& block) {
 }
 
 // The terms in `depths` of one block of the output. b is packed, and so is a transposed a.
-struct Sweep {
+struct PackedProduct {
   const FusedMatmul& fused;
   Region block;
   Range depths;
@@ -174,11 +174,12 @@ struct Sweep {
   }
 
   void add(const Worker& worker) const {
-    worker.offer(divide_up(block.rows.size(), offered_rows), [this](Index piece, const Worker&) {
-      const Index first = block.rows.begin + piece * offered_rows;
-      const Index end = std::min(first + offered_rows, block.rows.end);
-      for (Index r = first; r < end; r += tile_rows) add_strip(r);
-    });
+    worker.run_stealable(divide_up(block.rows.size(), rows_per_piece),
+                         [this](Index piece, const Worker&) {
+                           const Index first = block.rows.begin + piece * rows_per_piece;
+                           const Index end = std::min(first + rows_per_piece, block.rows.end);
+                           for (Index r = first; r < end; r += tile_rows) add_strip(r);
+                         });
   }
 };
 
@@ -199,7 +200,7 @@ void multiply_packed(const FusedMatmul& fused, const Region& block, Worker worke
       for (Index c = block.columns.begin; c < block.columns.end; c += width) {
         const Range columns = intersect({c, c + width}, block.columns);
         pack_b(k, depths, columns, packed_b);
-        Sweep{fused, {rows, columns}, depths, packed_a, packed_b}.add(worker);
+        PackedProduct{fused, {rows, columns}, depths, packed_a, packed_b}.add(worker);
       }
     }
     bias.store();

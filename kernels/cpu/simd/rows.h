@@ -97,6 +97,8 @@ void run(const kernel::SumNormalize& k, const Context& context) {
   });
 }
 
+// With n the normalised x and g = out_gradient * weight, the gradient of x is
+// (g - mean(g) - n * mean(g * n)) / deviation. RMSNorm has no mean(g).
 void normalize_row_backward(const kernel::NormalizeBackward& k, Index r, float* weight_sums,
                             float* bias_sums) {
   const Index width = k.x.columns;
@@ -107,22 +109,23 @@ void normalize_row_backward(const kernel::NormalizeBackward& k, Index r, float* 
   float* x_gradient = k.x_gradient.row<float>(r);
   const float mean = k.statistics.row<float>(r)[0];
   const float scale = k.statistics.row<float>(r)[1];
-  Floats shifts = {};
-  Floats stretches = {};
-  for_vectors(width, [=, &shifts, &stretches](auto part) {
+  Floats gradient_sums = {};
+  Floats projection_sums = {};
+  for_vectors(width, [=, &gradient_sums, &projection_sums](auto part) {
     const Floats gradient = part.read(out_gradient);
-    const Floats along = gradient * (part.read(x) - mean) * scale;
-    shifts = multiply_add(gradient, part.read(weight), shifts);
-    stretches = multiply_add(along, part.read(weight), stretches);
-    part.write(weight_sums, part.read(weight_sums) + along);
+    const Floats weight_term = gradient * (part.read(x) - mean) * scale;
+    gradient_sums = multiply_add(gradient, part.read(weight), gradient_sums);
+    projection_sums = multiply_add(weight_term, part.read(weight), projection_sums);
+    part.write(weight_sums, part.read(weight_sums) + weight_term);
     part.write(bias_sums, part.read(bias_sums) + gradient);
   });
-  const float shift = k.kind == NormKind::rms ? 0 : sum_of_lanes(shifts) / width;
-  const float stretch = sum_of_lanes(stretches) / width * scale;
+  const float mean_gradient = k.kind == NormKind::rms ? 0 : sum_of_lanes(gradient_sums) / width;
+  const float projection = sum_of_lanes(projection_sums) / width * scale;
   for_vectors(width, [=](auto part) {
-    const Floats slope = multiply_add(part.read(out_gradient), part.read(weight), splat(-shift));
-    const Floats own = multiply_add(mean - part.read(x), splat(stretch), slope) * scale;
-    part.write(x_gradient, residual == nullptr ? own : own + part.read(residual));
+    const Floats centred =
+        multiply_add(part.read(out_gradient), part.read(weight), splat(-mean_gradient));
+    const Floats gradient = multiply_add(mean - part.read(x), splat(projection), centred) * scale;
+    part.write(x_gradient, residual == nullptr ? gradient : gradient + part.read(residual));
   });
 }
 

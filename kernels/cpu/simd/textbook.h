@@ -133,20 +133,21 @@ void run(const kernel::SoftmaxBackward& k, const Context& context) {
     const float* probabilities = k.probabilities.row<float>(r);
     const float* dropped_gradient = k.dropped_gradient.row<float>(r);
     float* out = k.score_gradient.row<float>(r);
-    const float weighted = sum_of(keys, [=](auto part) {
+    const float mean_gradient = sum_of(keys, [=](auto part) {
       Floats gradient = part.read(dropped_gradient);
       if (bits != nullptr) gradient *= dropout.factors(bits + part.first);
       part.write(out, gradient);
       return gradient * part.read(probabilities);
     });
     for_vectors(keys, [=, scale = k.softmax_options.scale](auto part) {
-      part.write(out, (part.read(out) - weighted) * part.read(probabilities) * scale);
+      part.write(out, (part.read(out) - mean_gradient) * part.read(probabilities) * scale);
     });
   });
 }
 
 // out = the sum of weights[key] * values[key] over `keys`.
-void weigh_values(const float* weights, Matrix values, Range keys, float* out, Index size) {
+void weighted_sum_of_values(const float* weights, Matrix values, Range keys, float* out,
+                            Index size) {
   const Index whole = size / lanes * lanes;
   multiply_padded({{weights + keys.begin, 0, 1}, values.from(keys.begin, 0), keys.size(), {out, 0}},
                   1, whole);
@@ -172,9 +173,9 @@ void decode(const kernel::FlashAttention& k, const Team& team) {
                       {scores + row.keys.begin, 0}},
                      1, row.keys.size());
     k.log_sum_exp.data<float>()[r] = softmax_row(k.softmax_options, row, scores, scores);
-    weigh_values(scores, head_of_keys(k.v, layout, row.sample, row.head), row.keys,
-                 head_of_queries(k.out, layout, row.sample, row.head).row(row.query),
-                 layout.head_size);
+    weighted_sum_of_values(scores, head_of_keys(k.v, layout, row.sample, row.head), row.keys,
+                           head_of_queries(k.out, layout, row.sample, row.head).row(row.query),
+                           layout.head_size);
   });
 }
 

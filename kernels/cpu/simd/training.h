@@ -21,7 +21,7 @@ inline Floats exponential_below(Floats logits, float largest) {
 }
 
 // Also stores the sum's terms, if `exponentials` is not null. It may be `logits`.
-RowStatistics measure_row(const float* logits, Index width, Index target, float* exponentials) {
+RowStatistics row_statistics(const float* logits, Index width, Index target, float* exponentials) {
   constexpr Index chunk = 2048;  // Summed in fp32.
   RowStatistics row{.largest = largest_of(logits, width),
                     .target_logit = Range{0, width}.contains(target) ? logits[target] : 0};
@@ -39,7 +39,7 @@ void run(const kernel::LossStatistics& k, const Context& context) {
   for_rows(context.team, k.logits.rows, k.logits.columns, [&](Index r, const Worker&) {
     const Index target = k.targets.data<std::int32_t>()[r] - k.first_id;
     const RowStatistics row =
-        measure_row(k.logits.row<float>(r), k.logits.columns, target, nullptr);
+        row_statistics(k.logits.row<float>(r), k.logits.columns, target, nullptr);
     float* statistics = k.statistics.row<float>(r);
     statistics[0] = row.largest;
     statistics[1] = row.sum;
@@ -47,7 +47,7 @@ void run(const kernel::LossStatistics& k, const Context& context) {
   });
 }
 
-// Over the whole vocabulary.
+// Joins every rank's statistics into those of the whole vocabulary.
 RowStatistics join_ranks(const kernel::Loss& k, Index r) {
   RowStatistics row;
   for (Index line = r; line < k.statistics.rows; line += k.logits.rows) {
@@ -62,14 +62,15 @@ RowStatistics join_ranks(const kernel::Loss& k, Index r) {
 }
 
 // Returns the row's weighted loss.
-double score_row(const kernel::Loss& k, Index r) {
+double row_loss(const kernel::Loss& k, Index r) {
   const Index width = k.logits.columns;
   const Index target = k.targets.data<std::int32_t>()[r] - k.first_id;
   const float weight = *k.weights.row<float>(r);
   const float* logits = k.logits.row<float>(r);
   float* gradient = row_or_null(k.gradient, r);
   const bool whole = !k.statistics;
-  const RowStatistics row = whole ? measure_row(logits, width, target, gradient) : join_ranks(k, r);
+  const RowStatistics row =
+      whole ? row_statistics(logits, width, target, gradient) : join_ranks(k, r);
   if (gradient != nullptr) {
     const float scale = weight / row.sum;
     for_vectors(width, [=, largest = row.largest](auto part) {
@@ -99,7 +100,7 @@ void run(const kernel::Loss& k, const Context& context) {
   add_up(context.team, workers, k.total, [&](const Worker& worker) {
     const Range rows = worker.share(k.logits.rows);
     double sum = 0;
-    for (Index r = rows.begin; r < rows.end; ++r) sum += score_row(k, r);
+    for (Index r = rows.begin; r < rows.end; ++r) sum += row_loss(k, r);
     return sum;
   });
 }

@@ -19,12 +19,12 @@ Tensor slice_along(const Tensor& tensor, bool rows, Range range) {
   return rows ? tensor.slice_rows(range) : tensor.slice_columns(range);
 }
 
-// Whether `size` is worth cutting, and into what.
+// Splits `size` into a multiple of 8 and the rest. False if that is not worth a second launch.
 struct Cut {
-  Range bulk, sliver;
+  Range bulk, remainder;
 
-  explicit Cut(Index size) : bulk{0, size / 8 * 8}, sliver{bulk.end, size} {}
-  explicit operator bool() const { return bulk.size() >= least_size_to_cut && !sliver.empty(); }
+  explicit Cut(Index size) : bulk{0, size / 8 * 8}, remainder{bulk.end, size} {}
+  explicit operator bool() const { return bulk.size() >= least_size_to_cut && !remainder.empty(); }
 };
 
 // `other` is the matrix that the epilogue accesses besides the product's output.
@@ -84,8 +84,8 @@ std::optional<GemmCall> gemm_call(const kernel::MatmulColumnSum& k) {
   return call;
 }
 
-// It is reported faster on Hopper, and slower on the RTX 4090 and 5090. Where it is not known, the
-// separate kernel is the choice whose cost is.
+// It is reported faster on Hopper, and slower on the RTX 4090 and 5090. Other chips get the
+// separate kernel, whose cost is predictable.
 bool gains_from_fused_gelu(const Chip& chip) { return chip.generation == 9; }
 
 std::vector<GemmCall> gemm_calls(const kernel::HeadProduct& k) {
@@ -135,10 +135,10 @@ std::vector<Matmul> aligned_parts(const Matmul& k) {
   if (!could_be_fast) return {k};
 
   // Only a size along which some operand is contiguous matters.
-  Matmul bulk = k, sliver = k;
+  Matmul bulk = k, remainder = k;
   const auto divide = [&](const Cut& cut, Tensor Matmul::* operand, bool rows) {
     bulk.*operand = slice_along(k.*operand, rows, cut.bulk);
-    sliver.*operand = slice_along(k.*operand, rows, cut.sliver);
+    remainder.*operand = slice_along(k.*operand, rows, cut.remainder);
   };
   if (const Cut columns(k.out.columns); columns) {
     divide(columns, &Matmul::b, k.transpose_b);
@@ -150,13 +150,13 @@ std::vector<Matmul> aligned_parts(const Matmul& k) {
     divide(inner, &Matmul::a, false);
     divide(inner, &Matmul::out, true);
   } else {
-    // The sliver goes first, so that the large sum is rounded only once.
+    // The remainder goes first, so that the large sum is rounded only once.
     divide(inner, &Matmul::a, false);
     divide(inner, &Matmul::b, !k.transpose_b);
     bulk.bias = {};
     bulk.accumulate = true;
   }
-  return {sliver, bulk};
+  return {remainder, bulk};
 }
 
 }  // namespace plait::cuda

@@ -57,7 +57,7 @@ bool gains_from_fused_gelu(const Chip& chip);
 std::vector<GemmCall> gemm_calls(const kernel::HeadProduct& k);
 
 // The fast bf16 kernels need sizes that are multiples of 8, which a vocabulary of 50,257 is not.
-// This cuts such a product into a large aligned part and a sliver, to be run in order.
+// This cuts such a product into a large aligned part and a remainder, to be run in order.
 std::vector<kernel::Matmul> aligned_parts(const kernel::Matmul& k);
 
 // Whether every row starts at a multiple of 16 bytes.

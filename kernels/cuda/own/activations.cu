@@ -11,13 +11,13 @@ namespace {
 // A function at one point.
 struct Point {
   float value;
-  float slope;
+  float derivative;
 };
 
-// The sigmoid of u, and its slope given u's.
-PLAIT_DEVICE Point sigmoid(float u, float u_slope) {
+// The sigmoid of u, and its derivative given u's.
+PLAIT_DEVICE Point sigmoid(float u, float u_derivative) {
   const float value = fast_reciprocal(1 + fast_exp(-u));
-  return {value, value * (1 - value) * u_slope};
+  return {value, value * (1 - value) * u_derivative};
 }
 
 // In terms of exp(-|x|), so that neither tail loses its digits.
@@ -29,7 +29,7 @@ PLAIT_DEVICE Point precise_sigmoid(float x) {
 
 struct Activated {
   float value[octet_size];
-  float slope[octet_size];
+  float derivative[octet_size];
 };
 
 template <class T>
@@ -39,14 +39,14 @@ PLAIT_DEVICE Activated evaluate(Activation function, const Octet<T>& input) {
     for_octet([&](int i) {
       const Point point = point_of(input[i]);
       result.value[i] = point.value;
-      result.slope[i] = point.slope;
+      result.derivative[i] = point.derivative;
     });
   };
   // For the functions that are x times a gate between 0 and 1.
   const auto gate_by = [&](auto gate_of) {
     apply([&](float x) {
       const Point gate = gate_of(x);
-      return Point{x * gate.value, gate.value + x * gate.slope};
+      return Point{x * gate.value, gate.value + x * gate.derivative};
     });
   };
   switch (function) {
@@ -68,7 +68,7 @@ PLAIT_DEVICE Activated evaluate(Activation function, const Octet<T>& input) {
     case Activation::silu: gate_by([](float x) { return sigmoid(x, 1); }); break;
     case Activation::sigmoid: apply([](float x) { return precise_sigmoid(x); }); break;
     case Activation::tanh:
-      apply([](float x) { return Point{tanhf(x), 4 * precise_sigmoid(2 * x).slope}; });
+      apply([](float x) { return Point{tanhf(x), 4 * precise_sigmoid(2 * x).derivative}; });
       break;
     case Activation::squared_relu:
       apply([](float x) { return x < 0 ? Point{0, 0} : Point{x * x, 2 * x}; });
@@ -112,7 +112,7 @@ void activate_backward(Queue& queue, const kernel::ActivateBackward& k) {
     const Octet<T> dy = gradient.load(row, column);
     const Activated gate = evaluate(function, input);
     out.gate.fill(row, column,
-                  [&](int i) { return dy[i] * gate.slope[i] * (x.value ? value[i] : 1); });
+                  [&](int i) { return dy[i] * gate.derivative[i] * (x.value ? value[i] : 1); });
     out.value.fill(row, column, [&](int i) { return dy[i] * gate.value[i]; });
   });
 }
@@ -161,17 +161,17 @@ void row_softmax_backward(Queue& queue, const kernel::RowSoftmaxBackward& k) {
 }
 
 // A block walks many rows, so that it works the frequencies out once, in fp64. For each row it
-// makes one table of turns, which all the heads share.
+// makes one table of rotations, which all the heads share.
 template <class T>
 void rotate(Queue& queue, const kernel::Rotate& k) {
-  struct alignas(8) Turn {
+  struct alignas(8) Rotation {
     float cosine;
     float sine;
   };
   const Rotary rotary = k.rotary;
   const int pairs = rotary.features / 2;
   const int head_size = k.head_size;
-  const int turned_columns = k.heads * head_size;
+  const int rotated_columns = k.heads * head_size;
   const float direction = k.inverse ? -1 : 1;
   const auto* positions = k.positions.data<const std::int32_t>();
   const auto x = Matrix<T>::of(k.x);
@@ -179,17 +179,17 @@ void rotate(Queue& queue, const kernel::Rotate& k) {
 
   Grid grid = block_per_row(k.x);
   grid.blocks = std::min(grid.blocks, queue.chip().multiprocessors * Index{8});
-  grid.shared_bytes = pairs * (sizeof(Turn) + sizeof(float));
+  grid.shared_bytes = pairs * (sizeof(Rotation) + sizeof(float));
   launch<most_row_threads>(queue, grid, [=] PLAIT_LAMBDA() {
-    auto* turns = reinterpret_cast<Turn*>(shared_memory());
-    auto* frequencies = reinterpret_cast<float*>(turns + pairs);
+    auto* rotations = reinterpret_cast<Rotation*>(shared_memory());
+    auto* frequencies = reinterpret_cast<float*>(rotations + pairs);
     for (int pair = thread_index(); pair < pairs; pair += thread_count()) {
       frequencies[pair] = rotary_frequency(rotary, pair);
     }
     for (Index row = block_index(); row < x.rows; row += block_count()) {
       for (int pair = thread_index(); pair < pairs; pair += thread_count()) {
         const float angle = static_cast<float>(positions[row]) * frequencies[pair];
-        turns[pair] = {cosf(angle), direction * sinf(angle)};
+        rotations[pair] = {cosf(angle), direction * sinf(angle)};
       }
       sync_block();
       for_own_octets(x.columns, [&](int column) {
@@ -197,12 +197,13 @@ void rotate(Queue& queue, const kernel::Rotate& k) {
         int feature = column % head_size - 1;
         out.fill(row, column, [&](int i) {
           feature = feature + 1 == head_size ? 0 : feature + 1;
-          if (column + i >= turned_columns || feature >= 2 * pairs) return value[i];
+          if (column + i >= rotated_columns || feature >= 2 * pairs) return value[i];
           const bool second = rotary.interleaved ? feature % 2 == 1 : feature >= pairs;
           const int distance = rotary.interleaved ? 1 : pairs;
-          const Turn turn = turns[rotary.interleaved ? feature / 2 : feature - second * pairs];
+          const Rotation rotation =
+              rotations[rotary.interleaved ? feature / 2 : feature - second * pairs];
           const float other = widen(x.at(row, column + i + (second ? -distance : distance)));
-          return value[i] * turn.cosine + (second ? other : -other) * turn.sine;
+          return value[i] * rotation.cosine + (second ? other : -other) * rotation.sine;
         });
       });
       sync_block();

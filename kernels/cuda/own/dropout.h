@@ -6,8 +6,8 @@
 
 namespace plait::cuda::own {
 
-// A kernel::DropoutMask with its origin read: where a thread draws from.
-struct Draw {
+// Philox's key and first sample for one site in one step, read from the mask's origin.
+struct DropoutGenerator {
   std::uint64_t key = 0;
   std::uint32_t first_sample = 0;
   std::uint32_t threshold = 0;
@@ -20,7 +20,7 @@ struct Draw {
   }
 };
 
-// A kernel::DropoutMask as kernels see it.
+// A kernel::DropoutMask in the form that device code reads.
 struct DropoutMask {
   const std::int32_t* origin = nullptr;
   std::uint64_t site = 0;
@@ -35,7 +35,7 @@ struct DropoutMask {
 
   PLAIT_DEVICE explicit operator bool() const { return origin != nullptr; }
 
-  PLAIT_DEVICE Draw draw() const {
+  PLAIT_DEVICE DropoutGenerator draw() const {
     if (origin == nullptr) return {};
     return {mix(site, origin[0]), static_cast<std::uint32_t>(origin[1]), threshold};
   }

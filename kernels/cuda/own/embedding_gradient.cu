@@ -11,7 +11,7 @@ namespace plait::cuda::own {
 namespace {
 
 constexpr Index piece_rows = 32;
-// The sort compares every pair, so longer micro-batches are taken in turns.
+// The sort compares every pair, so longer micro-batches are taken in parts.
 constexpr Index most_sorted_rows = 16384;
 
 struct alignas(8) Token {
@@ -43,7 +43,7 @@ const Token* sort_by_id(Queue& queue, const Tensor& unsorted, Index first_id) {
   return sorted;
 }
 
-// The sorted tokens. A run is a stretch of them with one id.
+// The sorted tokens. A run is the adjacent tokens with one id.
 struct Pieces {
   const Token* tokens;
   Index count;
@@ -106,10 +106,10 @@ void add_rows(Queue& queue, const kernel::EmbedBackward& k, Range rows) {
 
 void run(Queue& queue, const kernel::EmbedBackward& k) {
   if (!k.accumulate) run(queue, kernel::Zero{k.table_gradient});
-  const Index turns = divide_up(k.ids.rows, most_sorted_rows);
-  for (Index turn = 0; turn < turns; ++turn) {
+  const Index batches = divide_up(k.ids.rows, most_sorted_rows);
+  for (Index batch = 0; batch < batches; ++batch) {
     with_element(k.out_gradient.type,
-                 [&]<class T>(T) { add_rows<T>(queue, k, deal(k.ids.rows, turns, turn)); });
+                 [&]<class T>(T) { add_rows<T>(queue, k, deal(k.ids.rows, batches, batch)); });
   }
 }
 

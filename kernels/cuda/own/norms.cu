@@ -7,7 +7,8 @@
 namespace plait::cuda::own {
 namespace {
 
-// out[chunk] is, or gains, the column sums of one chunk of x's rows. A block takes 64 columns.
+// Stores the column sums of each chunk of x's rows in out[chunk], or adds them to it. A block takes
+// 64 columns.
 template <class T>
 void sum_chunks(Queue& queue, const Tensor& from, const Tensor& to, bool accumulate) {
   constexpr int across = 8;
@@ -41,12 +42,12 @@ void sum_chunks(Queue& queue, const Tensor& from, const Tensor& to, bool accumul
 
 // A kernel::Sum, one octet at a time.
 template <class T>
-struct Summand {
+struct ResidualSum {
   Matrix<T> x, bias, residual, out;
   DropoutMask dropout;
   kernel::TokenCoordinates coordinates;
 
-  static Summand of(const kernel::Sum& k) {
+  static ResidualSum of(const kernel::Sum& k) {
     using M = Matrix<T>;
     return {
         M::of(k.x),   M::of(k.bias), M::of(k.residual), M::of(k.out), DropoutMask::of(k.dropout),
@@ -55,7 +56,7 @@ struct Summand {
 
   PLAIT_DEVICE std::uint32_t kept(Index row, Index column) const {
     if (!dropout) return ~0U;
-    const Draw draw = dropout.draw();
+    const DropoutGenerator draw = dropout.draw();
     const Index token = coordinates.first_row + row;
     const Index sample = token / coordinates.sequence;
     const Index feature = coordinates.first_column + column;
@@ -89,7 +90,7 @@ struct Summand {
 // `before` may be left out.
 template <class T>
 void normalize(Queue& queue, const kernel::Sum& before, const kernel::Normalize& k) {
-  const auto summand = Summand<T>::of(before);
+  const auto residual_sum = ResidualSum<T>::of(before);
   const auto x = Matrix<T>::of(k.x);
   const auto weight = Matrix<T>::of(k.weight);
   const auto bias = Matrix<T>::of(k.bias);
@@ -107,7 +108,7 @@ void normalize(Queue& queue, const kernel::Sum& before, const kernel::Normalize&
 
     float sum = 0;
     for_own_octets(x.columns, [&](Index c) {
-      held = summand.out ? summand(row, c) : x.load(row, c);
+      held = residual_sum.out ? residual_sum(row, c) : x.load(row, c);
       held_column = c;
       for_octet([&](int i) { sum += held[i]; });
     });
@@ -147,10 +148,10 @@ struct FloatPair {
 template <class T>
 void normalize_backward(Queue& queue, const kernel::SumNormalizeBackward& fused) {
   const kernel::NormalizeBackward& k = fused.normalize;
-  const auto dropout = Summand<T>::of(fused.dropout);
+  const auto dropout = ResidualSum<T>::of(fused.dropout);
   const kernel::ColumnSum results[] = {
       {{}, k.weight_gradient, k.accumulate}, {{}, k.bias_gradient, k.accumulate}, fused.bias};
-  const int kinds = fused.bias.out ? 3 : 2;  // Of the sums.
+  const int kinds = fused.bias.out ? 3 : 2;  // How many of `results` are summed.
   const auto gradient = Matrix<T>::of(k.out_gradient);
   const auto x = Matrix<T>::of(k.x);
   const auto weight = Matrix<T>::of(k.weight);
@@ -199,13 +200,14 @@ void normalize_backward(Queue& queue, const kernel::SumNormalizeBackward& fused)
         sums[bias_slot(c)] = Octet<float>::of([&](int i) { return of_bias[i] + dy[i]; });
       });
       totals = reduce_block(totals, Add{});
-      const float shift = centred ? totals.first / x.columns : 0;
-      const float stretch = totals.second / x.columns * scale;
+      const float mean_gradient = centred ? totals.first / x.columns : 0;
+      const float projection = totals.second / x.columns * scale;
       for_own_octets(width, [&](Index c) {
         const Octet<T> dy = gradient.load(row, c), value = x.load(row, c), gain = weight.load(0, c);
         const Octet<T> skip = residual.load(row, c);
         const auto dx = Octet<T>::of([&](int i) {
-          return (dy[i] * gain[i] - shift - (value[i] - mean) * stretch) * scale + skip[i];
+          return (dy[i] * gain[i] - mean_gradient - (value[i] - mean) * projection) * scale +
+                 skip[i];
         });
         x_gradient.store(row, c, dx);
         const Octet<T> of_branch = dropout.out ? dropout.from(dx, row, c) : dx;
@@ -239,7 +241,8 @@ void run(Queue& queue, const kernel::ColumnSum& k) {
 }
 
 void run(Queue& queue, const kernel::Sum& k) {
-  with_element(k.out.type, [&]<class T>(T) { for_each_octet(queue, k.out, Summand<T>::of(k)); });
+  with_element(k.out.type,
+               [&]<class T>(T) { for_each_octet(queue, k.out, ResidualSum<T>::of(k)); });
 }
 
 void run(Queue& queue, const kernel::Normalize& k) { run(queue, kernel::SumNormalize{{}, k}); }

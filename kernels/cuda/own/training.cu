@@ -38,7 +38,7 @@ struct RowStatistics {
 };
 
 template <class T>
-PLAIT_DEVICE RowStatistics measure_row(const Matrix<T>& logits, Index row, Index target) {
+PLAIT_DEVICE RowStatistics row_statistics(const Matrix<T>& logits, Index row, Index target) {
   // Read before the barriers below, after which a gradient may take the logits' place.
   const bool held = target >= 0 && target < logits.columns;
   const float target_logit = held ? widen(logits.at(row, target)) : 0;
@@ -46,7 +46,7 @@ PLAIT_DEVICE RowStatistics measure_row(const Matrix<T>& logits, Index row, Index
   return {whole.largest, whole.sum, target_logit};
 }
 
-// Over the whole vocabulary.
+// Joins every rank's statistics into those of the whole vocabulary.
 PLAIT_DEVICE RowStatistics join_ranks(const Matrix<float>& by_rank, Index rows, Index row) {
   RowStatistics whole;
   for (Index r = row; r < by_rank.rows; r += rows) {
@@ -67,7 +67,7 @@ void loss_statistics(Queue& queue, const kernel::LossStatistics& k) {
   const auto statistics = Matrix<float>::of(k.statistics);
   launch<most_row_threads>(queue, block_per_row(k.logits), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
-    const RowStatistics own = measure_row(logits, row, targets[row] - first_id);
+    const RowStatistics own = row_statistics(logits, row, targets[row] - first_id);
     if (thread_index() != 0) return;
     statistics.at(row, 0) = own.largest;
     statistics.at(row, 1) = own.sum;
@@ -75,7 +75,7 @@ void loss_statistics(Queue& queue, const kernel::LossStatistics& k) {
   });
 }
 
-// A block that has measured its own row finds it in the cache for the gradient.
+// A block that has just summed its own row finds it in the cache for the gradient.
 template <class T>
 void loss(Queue& queue, const kernel::Loss& k) {
   const auto logits = Matrix<T>::of(k.logits);
@@ -89,7 +89,7 @@ void loss(Queue& queue, const kernel::Loss& k) {
     const Index row = block_index();
     const Index target = targets[row] - first_id;
     const RowStatistics whole =
-        statistics ? join_ranks(statistics, logits.rows, row) : measure_row(logits, row, target);
+        statistics ? join_ranks(statistics, logits.rows, row) : row_statistics(logits, row, target);
     const float weight = weights.at(row, 0);
     if (thread_index() == 0) {
       by_row[row] = double{weight} * (whole.largest - whole.target_logit + logf(whole.sum));

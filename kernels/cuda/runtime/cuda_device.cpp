@@ -34,9 +34,9 @@ class CudaDevice final : public Device {
  public:
   CudaDevice(const DeviceRequest& request, const Choice& choice)
       : choice_(choice),
-        parts_({.sm_version = 10 * choice.properties.major + choice.properties.minor,
-                .deterministic = request.deterministic,
-                .stream = gpu_->compute()}) {
+        features_({.sm_version = 10 * choice.properties.major + choice.properties.minor,
+                   .deterministic = request.deterministic,
+                   .stream = gpu_->compute()}) {
     const cudaDeviceProp& properties = choice.properties;
     const Chip chip = {properties.multiProcessorCount,
                        static_cast<Index>(properties.sharedMemPerBlockOptin), properties.major};
@@ -51,7 +51,7 @@ class CudaDevice final : public Device {
     const cudaUUID_t& id = choice_.properties.uuid;
     const std::string uuid(id.bytes, sizeof id.bytes);
     sharers_ = std::ranges::count(world.exchange(uuid), uuid);
-    parts_.agree(world, uuid);
+    features_.agree(world, uuid);
     use_parts();
   }
 
@@ -102,11 +102,11 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Communicator> connect(ProcessGroup& group) override {
-    return parts_.nccl() == nullptr ? nullptr : parts_.nccl()->connect(gpu_, group);
+    return features_.nccl() == nullptr ? nullptr : features_.nccl()->connect(gpu_, group);
   }
 
   std::function<void()> capture(const std::function<void()>& enqueue) override {
-    if (!parts_.graphs()) return {};
+    if (!features_.graphs()) return {};
     const auto graph = std::make_shared<Graph>(Graph{.scratch = queue_->scratch_memory()});
     // Other threads, such as NCCL's and MPI's, may go on calling CUDA.
     check(cudaStreamBeginCapture(gpu_->compute(), cudaStreamCaptureModeThreadLocal),
@@ -137,12 +137,12 @@ class CudaDevice final : public Device {
 
  private:
   void use_parts() {
-    queue_->use_for_attention(parts_.cudnn(), most_workspace());
-    queue_->use_epilogues(parts_.epilogues());
+    queue_->use_for_attention(features_.cudnn(), most_workspace());
+    queue_->use_epilogues(features_.epilogues());
     const cudaDeviceProp& gpu = choice_.properties;
     capabilities_.description =
         fmt::format("GPU {}, {} (sm_{}{}, {}); {}", choice_.index, gpu.name, gpu.major, gpu.minor,
-                    format_bytes(gpu.totalGlobalMem), parts_.description());
+                    format_bytes(gpu.totalGlobalMem), features_.description());
   }
 
   Index most_workspace() const {
@@ -158,7 +158,7 @@ class CudaDevice final : public Device {
   Index sharers_ = 1;  // The ranks that use this GPU.
   Capabilities capabilities_ = {.name = "cuda", .bf16 = true, .fast_bf16 = true};
   std::shared_ptr<Gpu> gpu_ = std::make_shared<Gpu>();
-  Parts parts_;
+  OptionalFeatures features_;
   std::unique_ptr<GpuQueue> queue_;
   std::vector<OwnedStream> streams_;
   std::vector<OwnedEvent> events_;

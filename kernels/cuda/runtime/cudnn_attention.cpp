@@ -28,9 +28,10 @@ void check(fe::error_t status) {
 
 class RankedGraph : public fe::graph::Graph {
  public:
-  // That of the engine that the heuristics rank first. The frontend tells it only after compiling.
+  // The workspace of the engine that the heuristics rank first, which the frontend itself reports
+  // only after compiling.
   Index expected_workspace() {
-    // Despite the name, those that are not barred.
+    // Despite its name, this returns the engines that are not barred.
     fe::EngineConfigList engines = plans.get_barred_engine_configs();
     Index bytes = 0;
     check(fe::detail::get_workspace_size(engines.at(0), bytes));

@@ -17,7 +17,7 @@ void GpuQueue::pass(const Kernel& kernel, bool launching) {
 }
 
 void GpuQueue::note(const std::string& message) {
-  if (talks_ && notes_.insert(message).second) note_fall_back(message);
+  if (reports_fall_backs_ && notes_.insert(message).second) note_fall_back(message);
 }
 
 std::vector<std::shared_ptr<void>> GpuQueue::scratch_memory() const {

@@ -14,17 +14,17 @@ namespace plait::cuda {
 // short of the GPU, so whatever a launch needs has by then been loaded, chosen and allocated.
 class GpuQueue final : public Queue {
  public:
-  // If `talks`, what a library declines is noted on standard error.
-  GpuQueue(Gpu& gpu, const Chip& chip, bool talks)
-      : gpu_(gpu), chip_(chip), talks_(talks), blas_(gpu) {}
+  // If `reports_fall_backs`, what a library declines is noted on standard error.
+  GpuQueue(Gpu& gpu, const Chip& chip, bool reports_fall_backs)
+      : gpu_(gpu), chip_(chip), reports_fall_backs_(reports_fall_backs), blas_(gpu) {}
 
-  // Before any kernel is prepared. The library may be null.
+  // Call these two before any kernel is prepared. The library may be null.
   void use_for_attention(AttentionLibrary* library, Index most_workspace) {
     attention_ = library;
     most_workspace_ = most_workspace;
   }
 
-  // Likewise. Without them, a fused product runs as its parts.
+  // Without epilogues, a fused product runs as its parts.
   void use_epilogues(bool allowed) { epilogues_ = allowed; }
 
   void prepare(const Kernel& kernel) { pass(kernel, /*launching=*/false); }
@@ -50,7 +50,7 @@ class GpuQueue final : public Queue {
 
   Gpu& gpu_;
   Chip chip_;
-  bool talks_;
+  bool reports_fall_backs_;
   Blas blas_;
   bool epilogues_ = true;
   AttentionLibrary* attention_ = nullptr;
@@ -58,7 +58,7 @@ class GpuQueue final : public Queue {
   std::map<AttentionGraph, AttentionPlan> attention_plans_;
   std::set<const void*> loaded_;
   std::set<std::string> notes_;
-  std::vector<Scratch> scratch_;  // Each kernel's nth request gets the nth.
+  std::vector<Scratch> scratch_;  // A kernel's nth request gets the nth buffer.
   std::size_t scratch_used_ = 0;
   bool launching_ = false;
 };

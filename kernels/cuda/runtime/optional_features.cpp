@@ -54,7 +54,7 @@ bool any_share_a_gpu(ProcessGroup& world, const std::string& gpu_uuid) {
 
 void note_fall_back(std::string_view message) { fmt::print(stderr, "Fall-back: {}\n", message); }
 
-Parts::Parts(const CudnnRequest& cudnn) {
+OptionalFeatures::OptionalFeatures(const CudnnRequest& cudnn) {
   const std::set<std::string> disabled = disabled_parts();
   graphs_ = !disabled.contains("graphs");
   epilogues_ = !disabled.contains("epilogues");
@@ -70,7 +70,7 @@ Parts::Parts(const CudnnRequest& cudnn) {
   }
 }
 
-void Parts::open_cudnn(const CudnnRequest& request) {
+void OptionalFeatures::open_cudnn(const CudnnRequest& request) {
   const auto& module = load<CudnnModule>();
   const int version = module.version();
   if (const std::string fault = known_fault(version); !fault.empty()) {
@@ -79,7 +79,7 @@ void Parts::open_cudnn(const CudnnRequest& request) {
   cudnn_ = module.open(request);
 }
 
-void Parts::agree(ProcessGroup& world, const std::string& gpu_uuid) {
+void OptionalFeatures::agree(ProcessGroup& world, const std::string& gpu_uuid) {
   graphs_ = on_all_ranks(world, graphs_);
   epilogues_ = on_all_ranks(world, epilogues_);
   if (!on_all_ranks(world, cudnn_ != nullptr)) {
@@ -97,7 +97,7 @@ void Parts::agree(ProcessGroup& world, const std::string& gpu_uuid) {
   }
 }
 
-std::string Parts::description() const {
+std::string OptionalFeatures::description() const {
   std::string text = fmt::format(
       "bf16 flash attention by {}Plait's tensor-core kernel; transfers by {}",
       cudnn_ ? fmt::format("cuDNN {} where it applies, else ", dotted(cudnn_->version())) : "",

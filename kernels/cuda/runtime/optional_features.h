@@ -1,6 +1,6 @@
 #pragma once
 
-// The parts that the device can do without: cuDNN, NCCL, CUDA graphs, and the epilogues in which
+// The features that the device can do without: cuDNN, NCCL, CUDA graphs, and the epilogues in which
 // cuBLASLt does a second kernel's work.
 
 #include <memory>
@@ -13,10 +13,10 @@ namespace plait::cuda {
 // Says on standard error that a slower way is taken. scripts/gpu-check looks for these lines.
 void note_fall_back(std::string_view message);
 
-class Parts {
+class OptionalFeatures {
  public:
   // Loads those that PLAIT_CUDA_DISABLE does not name. One that cannot be had is left out.
-  explicit Parts(const CudnnRequest& cudnn);
+  explicit OptionalFeatures(const CudnnRequest& cudnn);
 
   // Collective. Keeps only what every rank has. Ranks that differed would round differently, or
   // wait for each other: NCCL needs a transfer to be captured by all its ranks or by none.

@@ -97,7 +97,7 @@ std::vector<KernelCase> packed_attention_cases(const char* name, const kernel::H
                                                const kernel::Visibility& visibility,
                                                float dropout) {
   std::vector<KernelCase> cases;
-  check::CaseBuilder b(cases, DType::bf16, check::Placement::dense, /*seed=*/0);
+  check::CaseBuilder b(cases, DType::bf16, check::Storage::dense, /*seed=*/0);
   const Index rows = Index{layout.samples} * layout.queries;
   const Index q_end = Index{layout.heads} * layout.head_size;
   const Index k_end = q_end + Index{layout.key_value_heads()} * layout.head_size;

@@ -117,7 +117,7 @@ TEST_F(Runtime, PartsCanBeTurnedOff) {
 
 TEST_F(Runtime, EpiloguesFollowTheChipAndCanBeTurnedOff) {
   std::vector<KernelCase> cases;
-  check::CaseBuilder builder(cases, DType::bf16, check::Placement::round, /*seed=*/0);
+  check::CaseBuilder builder(cases, DType::bf16, check::Storage::round, /*seed=*/0);
   add_dense_cases(builder);
   const auto fused_products = [&] {
     const auto device = open();

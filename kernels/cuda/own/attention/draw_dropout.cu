@@ -8,7 +8,7 @@ namespace plait::cuda::own {
 void run(Queue& queue, const kernel::DrawDropout& k) {
   using kernel::SeenTiles;
   constexpr int warps = 4;
-  const Weights weights = Weights::of(k.layout, k.softmax_options);
+  const SoftmaxOptions options = SoftmaxOptions::of(k.layout, k.softmax_options);
   const SeenTiles tiles = k.tiles();
   const int heads = k.layout.heads;
   auto* const out = k.out.data<std::uint8_t>();
@@ -17,10 +17,10 @@ void run(Queue& queue, const kernel::DrawDropout& k) {
     const auto block = static_cast<unsigned>(block_index());
     const int head = block / tiles.rows, row = block % tiles.rows;
     std::uint8_t* const of_head = out + head * tiles.count() * SeenTiles::bytes_each;
-    const Draw draw = weights.dropout.draw();
+    const DropoutGenerator draw = options.dropout.draw();
     for (int column = tiles.first_column(row) + warp_index(); column <= row; column += warps) {
       of_head[tiles.number(row, column) * SeenTiles::bytes_each + lane_index()] =
-          weights.kept(draw, head / heads, head % heads, row * SeenTiles::side,
+          options.kept(draw, head / heads, head % heads, row * SeenTiles::side,
                        column * SeenTiles::side, lane_index());
     }
   });

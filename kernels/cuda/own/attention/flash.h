@@ -12,15 +12,15 @@ namespace plait::cuda::own {
 constexpr int largest_tensor_core_head = 256;
 
 // Which part of the result a block computes, and a warp within it.
-struct Place {
+struct BlockOrigin {
   int sample;
   int head;
   int first_feature;
   int first_row;
-  int warp_row;  // The first of the warp's.
+  int warp_row;  // The warp's first row.
 };
 
-// How a result of [samples * rows, heads * head_size] is dealt to blocks.
+// How a result of [samples * rows, heads * head_size] is divided among blocks.
 template <class Tiles>
 struct Tiling {
   Tiles tiles;
@@ -40,10 +40,10 @@ struct Tiling {
 
   // A head's blocks are adjacent, so that they share the cache. Its longest should start first:
   // those of the last queries, or of the first keys.
-  PLAIT_DEVICE Place place(bool last_rows_first) const {
+  PLAIT_DEVICE BlockOrigin origin(bool last_rows_first) const {
     const auto block = static_cast<unsigned>(block_index());
-    const int turn = block / slices % row_blocks, head = block / slices / row_blocks;
-    const int first_row = (last_rows_first ? row_blocks - 1 - turn : turn) * tiles.rows();
+    const int order = block / slices % row_blocks, head = block / slices / row_blocks;
+    const int first_row = (last_rows_first ? row_blocks - 1 - order : order) * tiles.rows();
     return {head / heads, head % heads, static_cast<int>(block % slices) * Tiles::width, first_row,
             first_row + warp_index() * Tiles::strips * strip_rows};
   }
@@ -77,7 +77,7 @@ struct Buffers {
   PLAIT_DEVICE Mask mask(int stage, int keys) const {
     return {streamed(stage, 0) + mask_offset(), tiles.warps(), keys / Mask::side};
   }
-  // Once it has arrived.
+  // The warp's rows of a kept matrix. Call it after `arrive`.
   template <int which>
   PLAIT_DEVICE auto own() const {
     return typename Tiles::template Own<which>{of_warp(which)};
@@ -144,18 +144,19 @@ PLAIT_DEVICE void apply_mask(typename Tiles::Scores& scores, Hides hides) {
   scores.for_each([&](float& score, Slot slot) { score = hidden[slot] ? -infinity : score; });
 }
 
-// A block of queries' view of the keys.
+// A block of queries: the keys that it needs, and its attention and dropout masks.
 template <class Tiles>
 class QueryBlock {
  public:
-  PLAIT_DEVICE QueryBlock(const Tiles& tiles, const Weights& weights, const Place& place)
-      : weights_(weights), place_(place) {
-    const Sight& sight = weights.sight;
-    lowest_ = sight.position(place.sample, place.first_row);
-    highest_ = sight.position(place.sample, place.first_row + tiles.rows() - 1);
+  PLAIT_DEVICE QueryBlock(const Tiles& tiles, const SoftmaxOptions& options,
+                          const BlockOrigin& origin)
+      : options_(options), origin_(origin) {
+    const Visibility& visibility = options.visibility;
+    lowest_ = visibility.position(origin.sample, origin.first_row);
+    highest_ = visibility.position(origin.sample, origin.first_row + tiles.rows() - 1);
     PLAIT_ROLLED
-    for (int row = 0; sight.positions != nullptr && row < tiles.rows(); ++row) {
-      const int position = sight.position(place.sample, place.first_row + row);
+    for (int row = 0; visibility.positions != nullptr && row < tiles.rows(); ++row) {
+      const int position = visibility.position(origin.sample, origin.first_row + row);
       lowest_ = smaller(lowest_, position);
       highest_ = larger(highest_, position);
     }
@@ -163,26 +164,28 @@ class QueryBlock {
 
   // The keys that any of the queries sees, from a multiple of the step.
   PLAIT_DEVICE int begin() const {
-    if (weights_.sight.mask) return 0;
-    return larger(0, lowest_ + 1 - weights_.sight.reach) / Tiles::step * Tiles::step;
+    if (options_.visibility.explicit_mask) return 0;
+    return larger(0, lowest_ + 1 - options_.visibility.window) / Tiles::step * Tiles::step;
   }
-  PLAIT_DEVICE int end() const { return weights_.sight.mask ? weights_.sight.keys : highest_ + 1; }
+  PLAIT_DEVICE int end() const {
+    return options_.visibility.explicit_mask ? options_.visibility.keys : highest_ + 1;
+  }
 
   // Sets the unseen among the scores of the keys from `key` to -infinity.
   PLAIT_DEVICE void hide(typename Tiles::Scores& scores, int key) const {
-    const Sight& sight = weights_.sight;
-    if (sight.mask) {
+    const Visibility& visibility = options_.visibility;
+    if (visibility.explicit_mask) {
       apply_mask<Tiles>(scores, [&](int row, int column) {
-        return sight.mask_hides(place_.sample, place_.warp_row + row, key + column);
+        return visibility.mask_hides(origin_.sample, origin_.warp_row + row, key + column);
       });
-    } else if (key + Tiles::step - 1 > lowest_ || !sight.sees(highest_, key)) {
+    } else if (key + Tiles::step - 1 > lowest_ || !visibility.sees(highest_, key)) {
       int positions[2 * Tiles::strips];
       PLAIT_UNROLL
       for (int line = 0; line < 2 * Tiles::strips; ++line) {
-        positions[line] = sight.position(place_.sample, place_.warp_row + row_of_line(line));
+        positions[line] = visibility.position(origin_.sample, origin_.warp_row + row_of_line(line));
       }
       scores.for_each([&](float& score, Slot slot) {
-        if (!sight.sees(positions[slot.line()], key + slot.column())) score = -infinity;
+        if (!visibility.sees(positions[slot.line()], key + slot.column())) score = -infinity;
       });
     }
   }
@@ -190,7 +193,7 @@ class QueryBlock {
   // Zeroes what dropout drops. It scales nothing.
   template <class Mask>
   PLAIT_DEVICE void drop(typename Tiles::Scores& values, const Mask& mask) const {
-    if (!weights_.dropout) return;
+    if (!options_.dropout) return;
     values.for_each([&](float& value, Slot slot) {
       const std::uint32_t kept =
           mask.kept(warp_index() * Tiles::strips + slot.strip, slot.tile / 2, lane_index());
@@ -199,8 +202,8 @@ class QueryBlock {
   }
 
  private:
-  const Weights& weights_;
-  Place place_;
+  const SoftmaxOptions& options_;
+  BlockOrigin origin_;
   int lowest_;  // Of the queries' positions.
   int highest_;
 };
@@ -208,14 +211,14 @@ class QueryBlock {
 // The operands that every flash kernel reads.
 struct Operands {
   kernel::HeadLayout layout;
-  Weights weights;
+  SoftmaxOptions options;
   DrawnDropout drawn;
   Head q, k, v;
 
   static Operands of(const kernel::FlashAttention& f) {
     const kernel::HeadLayout& layout = f.layout;
     return {layout,
-            Weights::of(layout, f.softmax_options),
+            SoftmaxOptions::of(layout, f.softmax_options),
             DrawnDropout::of(layout, f.softmax_options),
             Head::of(f.q, layout.queries, layout.head_size),
             Head::of(f.k, layout.keys, layout.head_size),
@@ -224,11 +227,11 @@ struct Operands {
 
   // Starts fetching what a block of queries needs for the step that begins at `key`.
   template <class Tiles, int kept>
-  PLAIT_DEVICE void fetch_keys(const Buffers<Tiles, kept>& buffers, const Place& at, int stage,
-                               int key) const {
+  PLAIT_DEVICE void fetch_keys(const Buffers<Tiles, kept>& buffers, const BlockOrigin& at,
+                               int stage, int key) const {
     const int key_head = layout.key_value_head(at.head);
-    buffers.fetch_pair(stage, k.other(at.sample, key_head), v.other(at.sample, key_head), key);
-    buffers.mask(stage, Tiles::step).fetch(weights, drawn, at.sample, at.head, at.first_row, key);
+    buffers.fetch_pair(stage, k.of_head(at.sample, key_head), v.of_head(at.sample, key_head), key);
+    buffers.mask(stage, Tiles::step).fetch(options, drawn, at.sample, at.head, at.first_row, key);
   }
 };
 

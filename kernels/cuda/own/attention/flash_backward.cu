@@ -12,65 +12,68 @@
 namespace plait::cuda::own {
 namespace {
 
-struct alignas(8) QueryTerms {
+struct alignas(8) QueryStatistics {
   float log2_normalizer;
-  float delta;
+  float delta;  // δ above.
 };
 
-// QueryTerms by sample, head and query. Each head is padded to whole tiles with queries whose
+// QueryStatistics by sample, head and query. Each head is padded to whole tiles with queries whose
 // probabilities are all zero.
-struct TermTable {
+struct StatisticsTable {
   static constexpr int padding = 128;
-  QueryTerms* data;
+  QueryStatistics* data;
   int heads;
   int padded_queries;
 
-  PLAIT_DEVICE QueryTerms* of(int sample, int head) const {
+  PLAIT_DEVICE QueryStatistics* of(int sample, int head) const {
     return data + (Index{sample} * heads + head) * padded_queries;
   }
 };
 
 template <class T>
-TermTable tabulate_terms(Queue& queue, const kernel::FlashAttentionBackward& k) {
+StatisticsTable gather_statistics(Queue& queue, const kernel::FlashAttentionBackward& k) {
   constexpr int threads = 256;
-  constexpr int team = 8;  // Lanes for each query.
+  constexpr int lanes_per_query = 8;
   const kernel::HeadLayout layout = k.forward.layout;
   const auto out = Matrix<T>::of(k.forward.out), gradient = Matrix<T>::of(k.out_gradient);
   const auto* log_sum_exp = k.forward.log_sum_exp.data<const float>();
-  const auto padded = static_cast<int>(round_up(layout.queries, TermTable::padding));
+  const auto padded = static_cast<int>(round_up(layout.queries, StatisticsTable::padding));
   const Index count = Index{layout.samples} * layout.heads * padded;
-  auto* const terms = static_cast<QueryTerms*>(queue.reserve(count * sizeof(QueryTerms)));
+  auto* const statistics =
+      static_cast<QueryStatistics*>(queue.reserve(count * sizeof(QueryStatistics)));
 
-  launch<threads>(queue, {count * team / threads, threads}, [=] PLAIT_LAMBDA() {
-    const Index entry = thread_in_grid() / team, of_head = entry / padded;
+  launch<threads>(queue, {count * lanes_per_query / threads, threads}, [=] PLAIT_LAMBDA() {
+    const Index entry = thread_in_grid() / lanes_per_query, of_head = entry / padded;
     const Index query = entry % padded, size = layout.head_size;
     const Index row = of_head / layout.heads * layout.queries + query;
     const Index first = of_head % layout.heads * size;
     const bool real = query < layout.queries;
     float delta = 0;
-    for (int c = lane_index() % team * octet_size; real && c < size; c += team * octet_size) {
+    for (int c = lane_index() % lanes_per_query * octet_size; real && c < size;
+         c += lanes_per_query * octet_size) {
       const Octet<T> o = out.slice_columns(first, size).load(row, c);
       const Octet<T> d_o = gradient.slice_columns(first, size).load(row, c);
       for_octet([&](int i) { delta += o[i] * d_o[i]; });
     }
-    delta = reduce_lanes(delta, team, Add{});
-    if (lane_index() % team != 0) return;
-    terms[entry] = {real ? log_sum_exp[of_head * layout.queries + query] * log2_e : infinity,
-                    delta};
+    delta = reduce_lanes(delta, lanes_per_query, Add{});
+    if (lane_index() % lanes_per_query != 0) return;
+    statistics[entry] = {real ? log_sum_exp[of_head * layout.queries + query] * log2_e : infinity,
+                         delta};
   });
-  return {terms, layout.heads, padded};
+  return {statistics, layout.heads, padded};
 }
 
 struct BackwardOperands : Operands {
   Head out_gradient;
-  TermTable terms;
+  StatisticsTable statistics;
 
-  PLAIT_DEVICE float probability(float score, const QueryTerms& query) const {
-    return fast_exp2(fmaf(score, weights.scale * log2_e, -query.log2_normalizer));
+  PLAIT_DEVICE float probability(float score, const QueryStatistics& query) const {
+    return fast_exp2(fmaf(score, options.scale * log2_e, -query.log2_normalizer));
   }
-  // `slope` is dO Vᵀ, or zero where it was dropped.
-  PLAIT_DEVICE float score_gradient(float probability, float slope, const QueryTerms& query) const {
-    return probability * fmaf(slope, weights.dropout.scale, -query.delta);
+  // `dropped_gradient` is dO Vᵀ, or zero where it was dropped.
+  PLAIT_DEVICE float score_gradient(float probability, float dropped_gradient,
+                                    const QueryStatistics& query) const {
+    return probability * fmaf(dropped_gradient, options.dropout.scale, -query.delta);
   }
 };
 
@@ -83,15 +86,15 @@ struct QueryGradient {
   PLAIT_DEVICE void operator()() const {
     const Tiles& tiles = tiling.tiles;
     const Buffers<Tiles, 2> buffers = {tiles};
-    const Place at = tiling.place(true);
-    const QueryBlock<Tiles> block(tiles, in.weights, at);
-    tiles.fetch(buffers.of_block(0), tiles.rows(), in.q.other(at.sample, at.head), at.first_row);
-    tiles.fetch(buffers.of_block(1), tiles.rows(), in.out_gradient.other(at.sample, at.head),
+    const BlockOrigin at = tiling.origin(true);
+    const QueryBlock<Tiles> block(tiles, in.options, at);
+    tiles.fetch(buffers.of_block(0), tiles.rows(), in.q.of_head(at.sample, at.head), at.first_row);
+    tiles.fetch(buffers.of_block(1), tiles.rows(), in.out_gradient.of_head(at.sample, at.head),
                 at.first_row);
-    QueryTerms terms[2 * Tiles::strips];
+    QueryStatistics statistics[2 * Tiles::strips];
     PLAIT_UNROLL
     for (int line = 0; line < 2 * Tiles::strips; ++line) {
-      terms[line] = in.terms.of(at.sample, at.head)[at.warp_row + row_of_line(line)];
+      statistics[line] = in.statistics.of(at.sample, at.head)[at.warp_row + row_of_line(line)];
     }
     const auto fetch = [&](int stage, int key) { in.fetch_keys(buffers, at, stage, key); };
     fetch(0, block.begin());
@@ -101,20 +104,20 @@ struct QueryGradient {
     const auto out_gradients = buffers.template own<1>();
     typename Tiles::Result result;
     buffers.stream(block.begin(), block.end(), fetch, [&](int stage, int key) {
-      typename Tiles::Scores scores, slopes;
+      typename Tiles::Scores scores, gradients;
       tiles.multiply_transposed(scores, queries, buffers.streamed(stage, 0));
       block.hide(scores, key);
-      tiles.multiply_transposed(slopes, out_gradients, buffers.streamed(stage, 1));
-      block.drop(slopes, buffers.mask(stage, Tiles::step));
+      tiles.multiply_transposed(gradients, out_gradients, buffers.streamed(stage, 1));
+      block.drop(gradients, buffers.mask(stage, Tiles::step));
       scores.for_each([&](float& score, Slot slot) {
-        const QueryTerms& query = terms[slot.line()];
-        score = in.score_gradient(in.probability(score, query), slopes[slot], query);
+        const QueryStatistics& query = statistics[slot.line()];
+        score = in.score_gradient(in.probability(score, query), gradients[slot], query);
       });
       tiles.multiply(result, scores, buffers.streamed(stage, 0), at.first_feature);
     });
 
-    result.for_each([&](float& value, Slot) { value *= in.weights.scale; });
-    tiles.store(result, buffers.of_warp(0), q_gradient.other(at.sample, at.head), at.warp_row,
+    result.for_each([&](float& value, Slot) { value *= in.options.scale; });
+    tiles.store(result, buffers.of_warp(0), q_gradient.of_head(at.sample, at.head), at.warp_row,
                 at.first_feature);
   }
 };
@@ -126,16 +129,18 @@ struct KeyGradients {
   using Result = typename Tiles::Result;
 
   // Steps through the queries that see the block's keys, in each head that shares them.
-  struct Walk {
+  struct QueryCursor {
     int begin, end, head, end_head, query;
 
-    PLAIT_DEVICE Walk(const Operands& in, const Place& at, int keys) {
-      const Sight& sight = in.weights.sight;
+    PLAIT_DEVICE QueryCursor(const Operands& in, const BlockOrigin& at, int keys) {
+      const Visibility& visibility = in.options.visibility;
       const int group_start = at.head * in.layout.group - in.layout.first_head % in.layout.group;
       head = larger(0, group_start);
       end_head = smaller(in.layout.heads, group_start + in.layout.group);
-      query = begin = sight.mask || !sight.causal() ? 0 : at.first_row;
-      end = sight.mask ? sight.queries : smaller(sight.queries, begin + keys - 1 + sight.reach);
+      query = begin = visibility.explicit_mask || !visibility.causal() ? 0 : at.first_row;
+      end = visibility.explicit_mask
+                ? visibility.queries
+                : smaller(visibility.queries, begin + keys - 1 + visibility.window);
     }
 
     PLAIT_DEVICE int rows() const {
@@ -156,12 +161,12 @@ struct KeyGradients {
   PLAIT_DEVICE void operator()() const {
     const Tiles& tiles = tiling.tiles;
     const Buffers<Tiles, 2> buffers = {tiles};
-    const Place at = tiling.place(false);
-    tiles.fetch(buffers.of_block(0), tiles.rows(), in.k.other(at.sample, at.head), at.first_row);
-    tiles.fetch(buffers.of_block(1), tiles.rows(), in.v.other(at.sample, at.head), at.first_row);
+    const BlockOrigin at = tiling.origin(false);
+    tiles.fetch(buffers.of_block(0), tiles.rows(), in.k.of_head(at.sample, at.head), at.first_row);
+    tiles.fetch(buffers.of_block(1), tiles.rows(), in.v.of_head(at.sample, at.head), at.first_row);
 
-    const Walk walk(in, at, tiles.rows());
-    Walk ahead = walk, now = walk;
+    const QueryCursor start(in, at, tiles.rows());
+    QueryCursor ahead = start, now = start;
     const auto fetch_next = [&](int stage, int /*row*/) {
       fetch(stage, at, ahead.head, ahead.query);
       ahead.advance();
@@ -172,63 +177,63 @@ struct KeyGradients {
     const auto keys = buffers.template own<0>();
     const auto values = buffers.template own<1>();
     Result of_keys, of_values;
-    buffers.stream(0, walk.rows(), fetch_next, [&](int stage, int /*row*/) {
-      Scores scores, slopes;
+    buffers.stream(0, start.rows(), fetch_next, [&](int stage, int /*row*/) {
+      Scores scores, gradients;
       tiles.multiply_transposed(scores, keys, buffers.streamed(stage, 0));
-      tiles.multiply_transposed(slopes, values, buffers.streamed(stage, 1));
+      tiles.multiply_transposed(gradients, values, buffers.streamed(stage, 1));
       hide(scores, at, now.query);
-      differentiate(stage, scores, slopes);
+      differentiate(stage, scores, gradients);
       tiles.multiply(of_values, scores, buffers.streamed(stage, 1), at.first_feature);
-      tiles.multiply(of_keys, slopes, buffers.streamed(stage, 0), at.first_feature);
+      tiles.multiply(of_keys, gradients, buffers.streamed(stage, 0), at.first_feature);
       now.advance();
     });
 
-    of_keys.for_each([&](float& value, Slot) { value *= in.weights.scale; });
-    of_values.for_each([&](float& value, Slot) { value *= in.weights.dropout.scale; });
-    tiles.store(of_keys, buffers.of_warp(0), k_gradient.other(at.sample, at.head), at.warp_row,
+    of_keys.for_each([&](float& value, Slot) { value *= in.options.scale; });
+    of_values.for_each([&](float& value, Slot) { value *= in.options.dropout.scale; });
+    tiles.store(of_keys, buffers.of_warp(0), k_gradient.of_head(at.sample, at.head), at.warp_row,
                 at.first_feature);
-    tiles.store(of_values, buffers.of_warp(1), v_gradient.other(at.sample, at.head), at.warp_row,
+    tiles.store(of_values, buffers.of_warp(1), v_gradient.of_head(at.sample, at.head), at.warp_row,
                 at.first_feature);
   }
 
-  PLAIT_DEVICE void fetch(int stage, const Place& at, int head, int query) const {
+  PLAIT_DEVICE void fetch(int stage, const BlockOrigin& at, int head, int query) const {
     const Buffers<Tiles, 2> buffers = {tiling.tiles};
-    buffers.fetch_pair(stage, in.q.other(at.sample, head), in.out_gradient.other(at.sample, head),
-                       query);
+    buffers.fetch_pair(stage, in.q.of_head(at.sample, head),
+                       in.out_gradient.of_head(at.sample, head), query);
     if (const int pair = 2 * thread_index(); pair < Tiles::step) {
-      copy_async(buffers.streamed(stage, 2) + pair * sizeof(QueryTerms),
-                 in.terms.of(at.sample, head) + query + pair, true);
+      copy_async(buffers.streamed(stage, 2) + pair * sizeof(QueryStatistics),
+                 in.statistics.of(at.sample, head) + query + pair, true);
     }
     buffers.mask(stage, tiling.tiles.rows())
-        .fetch(in.weights, in.drawn, at.sample, head, query, at.first_row);
+        .fetch(in.options, in.drawn, at.sample, head, query, at.first_row);
   }
 
   // Turns the scores into dropped probabilities, and dO Vᵀ into the scores' gradient.
-  PLAIT_DEVICE void differentiate(int stage, Scores& scores, Scores& slopes) const {
+  PLAIT_DEVICE void differentiate(int stage, Scores& scores, Scores& gradients) const {
     const Buffers<Tiles, 2> buffers = {tiling.tiles};
     const ScoreBits<Tiles> kept = transposed(buffers.mask(stage, tiling.tiles.rows()));
-    const auto* terms = reinterpret_cast<const QueryTerms*>(buffers.streamed(stage, 2));
+    const auto* statistics = reinterpret_cast<const QueryStatistics*>(buffers.streamed(stage, 2));
     scores.for_each([&](float& score, Slot slot) {
-      const QueryTerms of_query = terms[slot.column()];
+      const QueryStatistics of_query = statistics[slot.column()];
       const float probability = in.probability(score, of_query);
-      slopes[slot] = in.score_gradient(probability, kept[slot] ? slopes[slot] : 0, of_query);
+      gradients[slot] = in.score_gradient(probability, kept[slot] ? gradients[slot] : 0, of_query);
       score = kept[slot] ? probability : 0;
     });
   }
 
   // Padding needs no mask here: its queries have no probability, and its keys are not stored.
-  PLAIT_DEVICE void hide(Scores& scores, const Place& at, int query) const {
-    const Sight& sight = in.weights.sight;
+  PLAIT_DEVICE void hide(Scores& scores, const BlockOrigin& at, int query) const {
+    const Visibility& visibility = in.options.visibility;
     const int last_key = at.warp_row + Tiles::strips * strip_rows - 1;
-    if (sight.mask) {
+    if (visibility.explicit_mask) {
       apply_mask<Tiles>(scores, [&](int row, int column) {
-        return sight.mask_hides(at.sample, query + column, at.warp_row + row);
+        return visibility.mask_hides(at.sample, query + column, at.warp_row + row);
       });
-    } else if (sight.causal() &&
-               (query < last_key || !sight.sees(query + Tiles::step - 1, at.warp_row))) {
+    } else if (visibility.causal() &&
+               (query < last_key || !visibility.sees(query + Tiles::step - 1, at.warp_row))) {
       scores.for_each([&](float& score, Slot slot) {
         const int key = at.warp_row + row_of_line(slot.line());
-        if (!sight.sees(query + slot.column(), key)) score = -infinity;
+        if (!visibility.sees(query + slot.column(), key)) score = -infinity;
       });
     }
   }
@@ -241,7 +246,7 @@ struct KeyGradients {
     PLAIT_UNROLL
     for (int strip = 0; strip < Tiles::strips; ++strip) {
       kept.of_strip[strip] = ~0U;
-      if (!in.weights.dropout) continue;
+      if (!in.options.dropout) continue;
       const auto of_query = [&](int odd) {
         const int holder = attention_lane(2 * place_in_quad() + odd, quad_index());
         std::uint32_t bits = 0;
@@ -267,7 +272,8 @@ void backward(Queue& queue, const kernel::FlashAttentionBackward& k, const Query
     return Head::of(tensor, layout.queries, layout.head_size);
   };
   BackwardOperands in = {Operands::of(k.forward), head_of(k.out_gradient), {}};
-  with_element(k.out_gradient.type, [&]<class T>(T) { in.terms = tabulate_terms<T>(queue, k); });
+  with_element(k.out_gradient.type,
+               [&]<class T>(T) { in.statistics = gather_statistics<T>(queue, k); });
 
   const Tiling<QueryTiles> by_query(query_tiles, layout.heads, in.q);
   launch<most_flash_threads, flash_blocks>(

@@ -18,26 +18,26 @@ class OnlineSoftmax {
     for (float& largest : largest_) largest = lowest_score;
   }
 
-  // Turns raw scores into weights, and brings `result` to the same footing.
-  PLAIT_DEVICE void absorb(typename Tiles::Scores& scores, typename Tiles::Result& result) {
+  // Turns raw scores into unnormalised weights, and rescales `result` to the new largest scores.
+  PLAIT_DEVICE void update(typename Tiles::Scores& scores, typename Tiles::Result& result) {
     const float to_log2 = scale_ * log2_e;
-    float shrink[lines];
+    float rescale[lines];
     PLAIT_UNROLL
-    for (int line = 0; line < lines; ++line) shrink[line] = largest_[line];
+    for (int line = 0; line < lines; ++line) rescale[line] = largest_[line];
     scores.for_each([&](float score, Slot slot) {
       largest_[slot.line()] = fmaxf(largest_[slot.line()], score);
     });
     PLAIT_UNROLL
     for (int line = 0; line < lines; ++line) {
       largest_[line] = reduce_lanes(largest_[line], 4, Largest{});
-      shrink[line] = fast_exp2((shrink[line] - largest_[line]) * to_log2);
-      sum_[line] *= shrink[line];
+      rescale[line] = fast_exp2((rescale[line] - largest_[line]) * to_log2);
+      sum_[line] *= rescale[line];
     }
     scores.for_each([&](float& score, Slot slot) {
       score = fast_exp2(fmaf(score, to_log2, -largest_[slot.line()] * to_log2));
       sum_[slot.line()] += score;
     });
-    result.for_each([&](float& value, Slot slot) { value *= shrink[slot.line()]; });
+    result.for_each([&](float& value, Slot slot) { value *= rescale[slot.line()]; });
   }
 
   // Normalises `result` to weights that sum to `total`, and calls report(row, its log-sum-exp).
@@ -69,30 +69,30 @@ struct FlashForward {
   PLAIT_DEVICE void operator()() const {
     const Tiles& tiles = tiling.tiles;
     const Buffers<Tiles, 1> buffers = {tiles};
-    const Place at = tiling.place(true);
-    const QueryBlock<Tiles> block(tiles, in.weights, at);
-    tiles.fetch(buffers.of_block(0), tiles.rows(), in.q.other(at.sample, at.head), at.first_row);
+    const BlockOrigin at = tiling.origin(true);
+    const QueryBlock<Tiles> block(tiles, in.options, at);
+    tiles.fetch(buffers.of_block(0), tiles.rows(), in.q.of_head(at.sample, at.head), at.first_row);
     const auto fetch = [&](int stage, int key) { in.fetch_keys(buffers, at, stage, key); };
     fetch(0, block.begin());
     buffers.arrive();
 
     const auto queries = buffers.template own<0>();
-    OnlineSoftmax<Tiles> softmax(in.weights.scale);
+    OnlineSoftmax<Tiles> softmax(in.options.scale);
     typename Tiles::Result result;
     buffers.stream(block.begin(), block.end(), fetch, [&](int stage, int key) {
       typename Tiles::Scores scores;
       tiles.multiply_transposed(scores, queries, buffers.streamed(stage, 0));
       block.hide(scores, key);
-      softmax.absorb(scores, result);
+      softmax.update(scores, result);
       block.drop(scores, buffers.mask(stage, Tiles::step));
       tiles.multiply(result, scores, buffers.streamed(stage, 1), at.first_feature);
     });
 
     float* of_head = log_sum_exp + (Index{at.sample} * in.layout.heads + at.head) * out.rows;
-    softmax.finish(result, in.weights.dropout.scale, [&](int row, float value) {
+    softmax.finish(result, in.options.dropout.scale, [&](int row, float value) {
       if (at.first_feature == 0 && at.warp_row + row < out.rows) of_head[at.warp_row + row] = value;
     });
-    tiles.store(result, buffers.of_warp(0), out.other(at.sample, at.head), at.warp_row,
+    tiles.store(result, buffers.of_warp(0), out.of_head(at.sample, at.head), at.warp_row,
                 at.first_feature);
   }
 };

@@ -62,7 +62,7 @@ struct Head {
     return {tensor.data<std::byte>(), tensor.stride, rows, size, tensor.type == DType::bf16};
   }
 
-  PLAIT_DEVICE Head other(int sample, int head) const {
+  PLAIT_DEVICE Head of_head(int sample, int head) const {
     const Index offset = Index{sample} * rows * stride + Index{head} * size;
     return {data + offset * (bf16 ? 2 : 4), stride, rows, size, bf16};
   }

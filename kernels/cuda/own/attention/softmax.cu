@@ -17,13 +17,13 @@ struct ScoreRow {
         query(block_index() % layout.queries) {}
 
   // The kept bits of the octet of keys from `first_key`, which four lanes' draws hold in pairs.
-  PLAIT_DEVICE std::uint32_t kept(const Weights& weights, int first_key) const {
-    if (!weights.dropout) return ~0U;
-    const Draw draw = weights.dropout.draw();
+  PLAIT_DEVICE std::uint32_t kept(const SoftmaxOptions& options, int first_key) const {
+    if (!options.dropout) return ~0U;
+    const DropoutGenerator draw = options.dropout.draw();
     std::uint32_t bits = 0;
     PLAIT_ROLLED
     for (int key = first_key; key < first_key + octet_size; key += 2) {
-      const auto slots = weights.kept(draw, sample, head, query, key, attention_lane(query, key));
+      const auto slots = options.kept(draw, sample, head, query, key, attention_lane(query, key));
       bits |= (slots >> attention_slot(query, key) & 3U) << (key - first_key);
     }
     return bits;
@@ -33,23 +33,24 @@ struct ScoreRow {
 template <class T>
 void softmax(Queue& queue, const kernel::Softmax& k) {
   const kernel::HeadLayout layout = k.layout;
-  const Weights weights = Weights::of(k.layout, k.softmax_options);
+  const SoftmaxOptions options = SoftmaxOptions::of(k.layout, k.softmax_options);
   const auto scores = Matrix<float>::of(k.scores);
   const auto probabilities = Matrix<T>::of(k.probabilities);
   const auto dropped = Matrix<T>::of(k.dropped);
   launch<most_row_threads>(queue, block_per_row(k.scores), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
     const ScoreRow at(layout);
-    const Sight& sight = weights.sight;
-    const int position = sight.position(at.sample, at.query);
-    const Index mask_row = sight.mask ? sight.mask_row(at.sample, at.query) : 0;
+    const Visibility& visibility = options.visibility;
+    const int position = visibility.position(at.sample, at.query);
+    const Index mask_row = visibility.explicit_mask ? visibility.mask_row(at.sample, at.query) : 0;
     const auto masked_scores = [&](int key) {
-      const bool skipped = !sight.mask && key > position;
+      const bool skipped = !visibility.explicit_mask && key > position;
       const Octet<float> raw = skipped ? Octet<float>{} : scores.load(row, key);
-      const Octet<float> added = sight.mask.load(mask_row, key);
+      const Octet<float> added = visibility.explicit_mask.load(mask_row, key);
       return Octet<float>::of([&](int i) {
-        const bool seen = sight.mask ? key + i < layout.keys : sight.sees(position, key + i);
-        return seen ? weights.scale * raw[i] + added[i] : -infinity;
+        const bool seen =
+            visibility.explicit_mask ? key + i < layout.keys : visibility.sees(position, key + i);
+        return seen ? options.scale * raw[i] + added[i] : -infinity;
       });
     };
 
@@ -69,8 +70,8 @@ void softmax(Queue& queue, const kernel::Softmax& k) {
       const Octet<float> score = masked_scores(key);
       const auto weight = [&](int i) { return share * fast_exp(score[i] - largest); };
       probabilities.fill(row, key, weight);
-      const std::uint32_t kept = at.kept(weights, key);
-      dropped.fill(row, key, [&](int i) { return weights.dropout.apply(weight(i), kept, i); });
+      const std::uint32_t kept = at.kept(options, key);
+      dropped.fill(row, key, [&](int i) { return options.dropout.apply(weight(i), kept, i); });
     });
   });
 }
@@ -78,7 +79,7 @@ void softmax(Queue& queue, const kernel::Softmax& k) {
 template <class T>
 void softmax_backward(Queue& queue, const kernel::SoftmaxBackward& k) {
   const kernel::HeadLayout layout = k.layout;
-  const Weights weights = Weights::of(k.layout, k.softmax_options);
+  const SoftmaxOptions options = SoftmaxOptions::of(k.layout, k.softmax_options);
   const auto probabilities = Matrix<T>::of(k.probabilities);
   const auto dropped_gradient = Matrix<float>::of(k.dropped_gradient);
   const auto score_gradient = Matrix<T>::of(k.score_gradient);
@@ -87,8 +88,8 @@ void softmax_backward(Queue& queue, const kernel::SoftmaxBackward& k) {
     const ScoreRow at(layout);
     const auto gradients = [&](int key) {
       const Octet<float> after = dropped_gradient.load(row, key);
-      const std::uint32_t kept = at.kept(weights, key);
-      return Octet<float>::of([&](int i) { return weights.dropout.apply(after[i], kept, i); });
+      const std::uint32_t kept = at.kept(options, key);
+      return Octet<float>::of([&](int i) { return options.dropout.apply(after[i], kept, i); });
     };
     float mean = 0;
     for_own_octets(layout.keys, [&](int key) {
@@ -100,7 +101,7 @@ void softmax_backward(Queue& queue, const kernel::SoftmaxBackward& k) {
     for_own_octets(layout.keys, [&](int key) {
       const Octet<T> p = probabilities.load(row, key);
       const Octet<float> dp = gradients(key);
-      score_gradient.fill(row, key, [&](int i) { return weights.scale * p[i] * (dp[i] - mean); });
+      score_gradient.fill(row, key, [&](int i) { return options.scale * p[i] * (dp[i] - mean); });
     });
   });
 }
@@ -116,11 +117,11 @@ void run(Queue& queue, const kernel::SoftmaxBackward& k) {
 }
 
 void run(Queue& queue, const kernel::BuildMask& k) {
-  const Sight sight = Sight::of(k.visibility, {}, k.out.rows, k.out.columns);
+  const Visibility visibility = Visibility::of(k.visibility, {}, k.out.rows, k.out.columns);
   const auto out = Matrix<float>::of(k.out);
   for_each_octet(queue, k.out, [=] PLAIT_LAMBDA(int row, int key) {
-    const int position = sight.position(0, row);
-    out.fill(row, key, [&](int i) { return sight.sees(position, key + i) ? 0 : -infinity; });
+    const int position = visibility.position(0, row);
+    out.fill(row, key, [&](int i) { return visibility.sees(position, key + i) ? 0 : -infinity; });
   });
 }
 
@@ -129,7 +130,7 @@ void* library_seed(Queue& queue, const kernel::SoftmaxOptions& softmax_options) 
   const DropoutMask dropout = DropoutMask::of(softmax_options.dropout);
   const int first_head = softmax_options.first_dropout_head;
   launch<warp_size>(queue, {1, warp_size}, [=] PLAIT_LAMBDA() {
-    const Draw draw = dropout.draw();
+    const DropoutGenerator draw = dropout.draw();
     const std::uint64_t key = mix(mix(draw.key, draw.first_sample), first_head);
     if (thread_index() < 4) seed[thread_index()] = thread_index() == 0 ? key >> 1 : 0;
   });

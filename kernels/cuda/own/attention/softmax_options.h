@@ -4,17 +4,19 @@
 
 namespace plait::cuda::own {
 
-// Which keys each query sees: a kernel::Visibility and its explicit mask, as kernels see them.
-struct Sight {
+// Which keys each query sees: a kernel::Visibility and its explicit mask, in the form that
+// device code reads.
+struct Visibility {
   const std::int32_t* positions = nullptr;
-  Matrix<float> mask;
+  Matrix<float> explicit_mask;
   int queries = 0;
   int keys = 0;
-  int reach = 0;  // A query sees this many keys, its own included.
+  int window = 0;  // A query sees this many keys, its own included.
   // How many later keys a query sees: none if attention is causal, and else all.
   int lookahead = 0;
 
-  static Sight of(const kernel::Visibility& visibility, const Tensor& mask, int queries, int keys) {
+  static Visibility of(const kernel::Visibility& visibility, const Tensor& mask, int queries,
+                       int keys) {
     return {visibility.positions ? visibility.positions.data<std::int32_t>() : nullptr,
             Matrix<float>::of(mask),
             queries,
@@ -23,7 +25,7 @@ struct Sight {
             visibility.causal ? 0 : keys};
   }
 
-  // The queries that pad a tile take the last one's place.
+  // The query's row. Queries past the end, which pad a tile, repeat the last one.
   PLAIT_DEVICE Index token(int sample, int query) const {
     return Index{sample} * queries + smaller(query, queries - 1);
   }
@@ -34,32 +36,32 @@ struct Sight {
                                 : positions[token(sample, query)];
   }
   PLAIT_DEVICE bool sees(int position, int key) const {
-    return static_cast<unsigned>(position - key) < static_cast<unsigned>(reach);
+    return static_cast<unsigned>(position - key) < static_cast<unsigned>(window);
   }
   PLAIT_DEVICE Index mask_row(int sample, int query) const {
     // In 32 bits, which hold any count of tokens and divide several times faster.
-    return static_cast<unsigned>(token(sample, query)) % static_cast<unsigned>(mask.rows);
+    return static_cast<unsigned>(token(sample, query)) % static_cast<unsigned>(explicit_mask.rows);
   }
   PLAIT_DEVICE bool mask_hides(int sample, int query, int key) const {
-    return key >= keys || mask.at(mask_row(sample, query), key) != 0;
+    return key >= keys || explicit_mask.at(mask_row(sample, query), key) != 0;
   }
 };
 
-// A kernel::SoftmaxOptions as kernels see it.
-struct Weights {
+// A kernel::SoftmaxOptions in the form that device code reads.
+struct SoftmaxOptions {
   float scale = 1;
-  Sight sight;
+  Visibility visibility;
   DropoutMask dropout;
   int first_dropout_head = 0;
 
-  static Weights of(const kernel::HeadLayout& layout, const kernel::SoftmaxOptions& w) {
-    return {w.scale, Sight::of(w.visibility, w.explicit_mask, layout.queries, layout.keys),
+  static SoftmaxOptions of(const kernel::HeadLayout& layout, const kernel::SoftmaxOptions& w) {
+    return {w.scale, Visibility::of(w.visibility, w.explicit_mask, layout.queries, layout.keys),
             DropoutMask::of(w.dropout), w.first_dropout_head};
   }
 
   // The kept slots of `lane` in the 16 x 16 tile that holds (query, key).
-  PLAIT_DEVICE std::uint32_t kept(const Draw& draw, int sample, int head, unsigned query,
-                                  unsigned key, int lane) const {
+  PLAIT_DEVICE std::uint32_t kept(const DropoutGenerator& draw, int sample, int head,
+                                  unsigned query, unsigned key, int lane) const {
     return draw.kept(attention_bits(draw.key, draw.first_sample + sample, first_dropout_head + head,
                                     query / 16, key / 16, lane));
   }

@@ -33,17 +33,17 @@ struct StepMask {
   int columns;
 
   // The whole block starts fetching the tiles from `query` and `key` on.
-  PLAIT_DEVICE void fetch(const Weights& weights, const DrawnDropout& drawn, int sample, int head,
-                          unsigned query, unsigned key) const {
-    if (!weights.dropout) return;
+  PLAIT_DEVICE void fetch(const SoftmaxOptions& options, const DrawnDropout& drawn, int sample,
+                          int head, unsigned query, unsigned key) const {
+    if (!options.dropout) return;
     if (drawn.data != nullptr) return copy(drawn, sample, head, query / side, key / side);
     // Read again at each step: held, Philox's round keys would crowd the accumulators out.
-    const Draw draw = weights.dropout.draw();
+    const DropoutGenerator draw = options.dropout.draw();
     PLAIT_UNROLL
-    for (int turn = 0; turn < tiles_per_warp; ++turn) {
-      const int tile = warp_index() * tiles_per_warp + turn;
+    for (int i = 0; i < tiles_per_warp; ++i) {
+      const int tile = warp_index() * tiles_per_warp + i;
       shared[tile * tile_bytes + lane_index()] =
-          static_cast<std::byte>(weights.kept(draw, sample, head, query + tile / columns * side,
+          static_cast<std::byte>(options.kept(draw, sample, head, query + tile / columns * side,
                                               key + tile % columns * side, lane_index()));
     }
   }
