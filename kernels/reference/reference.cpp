@@ -1,7 +1,9 @@
 #include "kernels/reference/reference.h"
 
 #include "kernels/host/host_device.h"
-#include "kernels/reference/kernels.h"
+#include "kernels/reference/attention.h"
+#include "kernels/reference/dense.h"
+#include "kernels/reference/training.h"
 
 namespace plait {
 namespace {
@@ -18,7 +20,14 @@ class ReferenceDevice final : public HostDevice {
 }  // namespace
 
 void run_reference(const Kernel& kernel) {
-  std::visit([](const auto& k) { reference::run(k); }, kernel);
+  const auto run = []<class K>(const K& k) {
+    if constexpr (kernel::Fused<K>) {
+      for_each_part(k, [](const auto& part) { reference::run(part); });
+    } else {
+      reference::run(k);
+    }
+  };
+  std::visit(run, kernel);
 }
 
 std::unique_ptr<Device> open_reference_device(const DeviceRequest& request) {

@@ -1,13 +1,16 @@
+#pragma once
+
 // Flash attention is computed the textbook way here, with every score stored in double.
 
+#include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <limits>
 #include <vector>
 
-#include "kernels/reference/kernels.h"
+#include "kernels/reference/dense.h"
 
 namespace plait::reference {
-namespace {
 
 using kernel::HeadLayout;
 using kernel::SoftmaxOptions;
@@ -44,7 +47,8 @@ class Scores {
   Tensor tensor_;
 };
 
-double mask_value(const kernel::Visibility& visibility, Index token, Index query, Index key) {
+inline double mask_value(const kernel::Visibility& visibility, Index token, Index query,
+                         Index key) {
   if (!visibility.causal) return 0;
   const Index position = visibility.positions ? id_at(visibility.positions, token) : query;
   const bool seen =
@@ -52,22 +56,22 @@ double mask_value(const kernel::Visibility& visibility, Index token, Index query
   return seen ? 0 : -infinity;
 }
 
-double masked_score(const SoftmaxOptions& w, const ScoreRow& at, Index key, double score) {
+inline double masked_score(const SoftmaxOptions& w, const ScoreRow& at, Index key, double score) {
   return w.scale * score + (w.explicit_mask
                                 ? get(w.explicit_mask, at.token % w.explicit_mask.rows, key)
                                 : mask_value(w.visibility, at.token, at.query, key));
 }
 
-double dropout_factor(const SoftmaxOptions& w, const ScoreRow& at, int key) {
+inline double dropout_factor(const SoftmaxOptions& w, const ScoreRow& at, int key) {
   if (w.dropout.probability == 0) return 1;
   const RandomBits bits = attention_bits(step_key(w.dropout), first_sample(w.dropout) + at.sample,
                                          w.first_dropout_head + at.head, at.query / 16, key / 16,
                                          attention_lane(at.query, key));
-  return reference::dropout_factor(w.dropout, bits.half_word(attention_slot(at.query, key)));
+  return dropout_factor(w.dropout, bits.half_word(attention_slot(at.query, key)));
 }
 
-double log_sum_exp(const HeadLayout& layout, const SoftmaxOptions& w, const Tensor& scores,
-                   Index r) {
+inline double log_sum_exp(const HeadLayout& layout, const SoftmaxOptions& w, const Tensor& scores,
+                          Index r) {
   const auto score = [&](Index key) {
     return masked_score(w, {layout, r}, key, get(scores, r, key));
   };
@@ -79,7 +83,7 @@ double log_sum_exp(const HeadLayout& layout, const SoftmaxOptions& w, const Tens
 
 // The gradient of one row of raw scores, given that of the weights after dropout. `mean_gradient`
 // is the mean of the probabilities' gradients, weighted by the probabilities.
-void differentiate_row(const kernel::SoftmaxBackward& k, Index r, double mean_gradient) {
+inline void differentiate_row(const kernel::SoftmaxBackward& k, Index r, double mean_gradient) {
   for (int key = 0; key < k.layout.keys; ++key) {
     const double gradient =
         get(k.dropped_gradient, r, key) * dropout_factor(k.softmax_options, {k.layout, r}, key);
@@ -88,9 +92,7 @@ void differentiate_row(const kernel::SoftmaxBackward& k, Index r, double mean_gr
   }
 }
 
-}  // namespace
-
-void run(const kernel::HeadProduct& k) {
+inline void run(const kernel::HeadProduct& k) {
   const HeadLayout& layout = k.layout;
   const Index size = layout.head_size;
   const auto score = [&](Index sample, Index head, Index query, Index key) {
@@ -131,7 +133,7 @@ void run(const kernel::HeadProduct& k) {
   }
 }
 
-void run(const kernel::Softmax& k) {
+inline void run(const kernel::Softmax& k) {
   for (Index r = 0; r < k.scores.rows; ++r) {
     const ScoreRow at(k.layout, r);
     const double normalizer = log_sum_exp(k.layout, k.softmax_options, k.scores, r);
@@ -145,7 +147,7 @@ void run(const kernel::Softmax& k) {
   }
 }
 
-void run(const kernel::SoftmaxBackward& k) {
+inline void run(const kernel::SoftmaxBackward& k) {
   for (Index r = 0; r < k.probabilities.rows; ++r) {
     differentiate_row(k, r, sum_over(k.layout.keys, [&](int key) {
                         return get(k.probabilities, r, key) * get(k.dropped_gradient, r, key) *
@@ -154,7 +156,7 @@ void run(const kernel::SoftmaxBackward& k) {
   }
 }
 
-void run(const kernel::DrawDropout& k) {
+inline void run(const kernel::DrawDropout& k) {
   using kernel::SeenTiles;
   const SeenTiles tiles = k.tiles();
   run(kernel::Zero{k.out});
@@ -172,7 +174,7 @@ void run(const kernel::DrawDropout& k) {
   }
 }
 
-void run(const kernel::FlashAttention& k) {
+inline void run(const kernel::FlashAttention& k) {
   const Scores raw(k.layout), probabilities(k.layout), dropped(k.layout);
   run(kernel::HeadProduct{scores, k.layout, k.q, k.k, *raw});
   run(kernel::Softmax{k.layout, k.softmax_options, *raw, *probabilities, *dropped});
@@ -182,7 +184,7 @@ void run(const kernel::FlashAttention& k) {
   });
 }
 
-void run(const kernel::FlashAttentionBackward& k) {
+inline void run(const kernel::FlashAttentionBackward& k) {
   const kernel::FlashAttention& f = k.forward;
   const HeadLayout& layout = f.layout;
   const Scores raw(layout), probabilities(layout), dropped(layout), gradient(layout);
@@ -205,11 +207,11 @@ void run(const kernel::FlashAttentionBackward& k) {
   run(kernel::HeadProduct{per_key, layout, f.q, k.k_gradient, *raw});
 }
 
-void run(const kernel::BuildMask& k) {
+inline void run(const kernel::BuildMask& k) {
   fill(k.out, [&](Index r, Index key) { return mask_value(k.visibility, r, r, key); });
 }
 
-void run(const kernel::StoreCache& k) {
+inline void run(const kernel::StoreCache& k) {
   const Index capacity = k.cache.rows / k.samples;
   const Index per_sample = k.x.rows / k.samples;
   for (Index r = 0; r < k.x.rows; ++r) {

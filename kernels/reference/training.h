@@ -1,11 +1,15 @@
+#pragma once
+
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
-#include "kernels/reference/kernels.h"
+#include "core/kernel.h"
+#include "kernels/reference/elements.h"
 
 namespace plait::reference {
 
-void run(const kernel::LossStatistics& k) {
+inline void run(const kernel::LossStatistics& k) {
   for (Index r = 0; r < k.logits.rows; ++r) {
     const auto logit = [&](Index c) { return get(k.logits, r, c); };
     double largest = logit(0);
@@ -18,7 +22,7 @@ void run(const kernel::LossStatistics& k) {
   }
 }
 
-void run(const kernel::Loss& k) {
+inline void run(const kernel::Loss& k) {
   const Index rows = k.logits.rows;
   std::vector<double> own(rows * 3);
   const Tensor statistics =
@@ -42,7 +46,7 @@ void run(const kernel::Loss& k) {
   }
 }
 
-void run(const kernel::WeightedSum& k) {
+inline void run(const kernel::WeightedSum& k) {
   for (Index r = 0; r < k.x.rows; ++r) {
     const double weight = get(k.weights, r, 0);
     if (weight == 0) continue;
@@ -51,11 +55,11 @@ void run(const kernel::WeightedSum& k) {
   fill(k.gradient, [&](Index r, Index) { return get(k.weights, r, 0); });
 }
 
-void run(const kernel::SquareSum& k) {
+inline void run(const kernel::SquareSum& k) {
   add(k.total, 0, 0, sum_over(k.x.columns, [&](Index c) { return std::pow(get(k.x, 0, c), 2); }));
 }
 
-void run(const kernel::AdamW& k) {
+inline void run(const kernel::AdamW& k) {
   const double norm = std::sqrt(get(k.squared_norm, 0, 0));
   if (!std::isfinite(norm)) return;
   const double clip = k.clip_norm == 0 ? 1 : std::min(1.0, k.clip_norm / (norm + 1e-6));

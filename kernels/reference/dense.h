@@ -1,22 +1,25 @@
+#pragma once
+
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numbers>
 #include <stdexcept>
 
+#include "core/kernel.h"
 #include "core/rotary.h"
-#include "kernels/reference/kernels.h"
+#include "kernels/reference/dropout.h"
 
 namespace plait::reference {
-namespace {
 
-double dropout_factor(const kernel::Sum& k, Index r, Index c) {
+inline double dropout_factor(const kernel::Sum& k, Index r, Index c) {
   if (k.dropout.probability == 0) return 1;
   const Index row = k.coordinates.first_row + r;
   const Index column = k.coordinates.first_column + c;
   const RandomBits bits =
       activation_bits(step_key(k.dropout), first_sample(k.dropout) + row / k.coordinates.sequence,
                       row % k.coordinates.sequence, column / 8);
-  return reference::dropout_factor(k.dropout, bits.half_word(column % 8));
+  return dropout_factor(k.dropout, bits.half_word(column % 8));
 }
 
 struct Activated {
@@ -24,7 +27,7 @@ struct Activated {
   double derivative;
 };
 
-Activated evaluate(Activation function, double x) {
+inline Activated evaluate(Activation function, double x) {
   using std::numbers::pi;
   switch (function) {
     case Activation::gelu_tanh: {
@@ -48,21 +51,19 @@ Activated evaluate(Activation function, double x) {
   throw std::logic_error("No such activation.");
 }
 
-}  // namespace
-
-void run(const kernel::Zero& k) {
+inline void run(const kernel::Zero& k) {
   for (Index r = 0; r < k.out.rows; ++r) {
     const Tensor row = k.out.slice_rows({r, r + 1});
     std::memset(row.data(), 0, row.bytes());
   }
 }
 
-void run(const kernel::Copy& k) {
+inline void run(const kernel::Copy& k) {
   fill(k.out,
        [&](Index r, Index c) { return get(k.x, r, c) + (k.accumulate ? get(k.out, r, c) : -0.0); });
 }
 
-void run(const kernel::Matmul& k) {
+inline void run(const kernel::Matmul& k) {
   const Index depth = k.transpose_a ? k.a.rows : k.a.columns;
   fill(k.out, [&](Index r, Index c) {
     const double product = sum_over(depth, [&](Index i) {
@@ -73,26 +74,26 @@ void run(const kernel::Matmul& k) {
   });
 }
 
-void run(const kernel::ColumnSum& k) {
+inline void run(const kernel::ColumnSum& k) {
   if (!k.accumulate) run(kernel::Zero{k.out});
   for (Index c = 0; c < k.x.columns; ++c) {
     add(k.out, 0, c, sum_over(k.x.rows, [&](Index r) { return get(k.x, r, c); }));
   }
 }
 
-void run(const kernel::Sum& k) {
+inline void run(const kernel::Sum& k) {
   fill(k.out, [&](Index r, Index c) {
     const double x = get_or_zero(k.x, r, c) + get_or_zero(k.bias, 0, c);
     return get_or_zero(k.residual, r, c) + x * dropout_factor(k, r, c);
   });
 }
 
-void run(const kernel::Multiply& k) {
+inline void run(const kernel::Multiply& k) {
   fill(k.out,
        [&](Index r, Index c) { return k.factor * get(k.x, r, c) * (k.y ? get(k.y, r, c) : 1); });
 }
 
-void run(const kernel::Normalize& k) {
+inline void run(const kernel::Normalize& k) {
   const Index width = k.x.columns;
   for (Index r = 0; r < k.x.rows; ++r) {
     const auto x = [&](Index c) { return get(k.x, r, c); };
@@ -107,7 +108,7 @@ void run(const kernel::Normalize& k) {
   }
 }
 
-void run(const kernel::NormalizeBackward& k) {
+inline void run(const kernel::NormalizeBackward& k) {
   const Index width = k.x.columns;
   const auto normal = [&](Index r, Index c) {
     return (get(k.x, r, c) - get(k.statistics, r, 0)) * get(k.statistics, r, 1);
@@ -131,14 +132,14 @@ void run(const kernel::NormalizeBackward& k) {
   if (k.bias_gradient) run(kernel::ColumnSum{k.out_gradient, k.bias_gradient, k.accumulate});
 }
 
-void run(const kernel::Activate& k) {
+inline void run(const kernel::Activate& k) {
   fill(k.out, [&](Index r, Index c) {
     const double value = k.gated ? get(k.x, r, k.out.columns + c) : 1;
     return evaluate(k.function, get(k.x, r, c)).value * value;
   });
 }
 
-void run(const kernel::ActivateBackward& k) {
+inline void run(const kernel::ActivateBackward& k) {
   const Index width = k.out_gradient.columns;
   for (Index r = 0; r < k.x.rows; ++r) {
     for (Index c = 0; c < width; ++c) {
@@ -151,7 +152,7 @@ void run(const kernel::ActivateBackward& k) {
   }
 }
 
-void run(const kernel::RowSoftmax& k) {
+inline void run(const kernel::RowSoftmax& k) {
   for (Index r = 0; r < k.x.rows; ++r) {
     double largest = get(k.x, r, 0);
     for (Index c = 0; c < k.x.columns; ++c) largest = std::max(largest, get(k.x, r, c));
@@ -161,7 +162,7 @@ void run(const kernel::RowSoftmax& k) {
   }
 }
 
-void run(const kernel::RowSoftmaxBackward& k) {
+inline void run(const kernel::RowSoftmaxBackward& k) {
   const Index width = k.probabilities.columns;
   for (Index r = 0; r < k.probabilities.rows; ++r) {
     const double mean_gradient = sum_over(
@@ -173,7 +174,7 @@ void run(const kernel::RowSoftmaxBackward& k) {
   }
 }
 
-void run(const kernel::Rotate& k) {
+inline void run(const kernel::Rotate& k) {
   run(kernel::Copy{k.x, k.out});
   const int pairs = k.rotary.features / 2;
   for (Index r = 0; r < k.x.rows; ++r) {
@@ -192,14 +193,14 @@ void run(const kernel::Rotate& k) {
   }
 }
 
-void run(const kernel::Embed& k) {
+inline void run(const kernel::Embed& k) {
   fill(k.out, [&](Index r, Index c) {
     const Index id = id_at(k.ids, r) - k.first_id;
     return Range{0, k.table.rows}.contains(id) ? get(k.table, id, c) : 0;
   });
 }
 
-void run(const kernel::EmbedBackward& k) {
+inline void run(const kernel::EmbedBackward& k) {
   if (!k.accumulate) run(kernel::Zero{k.table_gradient});
   for (Index r = 0; r < k.out_gradient.rows; ++r) {
     const Index id = id_at(k.ids, r) - k.first_id;
