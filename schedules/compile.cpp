@@ -1,9 +1,12 @@
 #include "schedules/compile.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/graph/emitter.h"
 #include "core/ops/loss.h"
 #include "parallel/program/assemble.h"
+#include "schedules/checks.h"
 #include "schedules/passes/apply.h"
 #include "schedules/passes/fuse.h"
 #include "schedules/passes/merge_reductions.h"
@@ -14,21 +17,49 @@
 namespace plait {
 namespace {
 
-ScheduledGraph scheduled_graph(const Workload& workload) {
+// A replacement that keeps the parameters is taken for another way to compute the same, which a
+// baseline is there to check. One that changes them makes another model.
+bool defines_model(const Rule& rule, const Module& model) {
+  if (!rule.is<Rule::Replace>()) return rule.is<Rule::Freeze>();
+  const auto shape = [](const Parameter& p) {
+    return std::tie(p.name, p.rows, p.columns, p.frozen);
+  };
+  return !std::ranges::equal(parameters_of(model), trace_replaced(model, {{rule}}).graph.parameters,
+                             {}, shape, shape);
+}
+
+ScheduleRules rules_of(const Workload& workload) {
   ScheduleOptions options = workload.options;
   options.stages = workload.layout.simplified().stages();
   Schedule schedule;
   workload.schedule(schedule, options);
   ScheduleRules rules = schedule.rules();
   std::erase_if(rules.list, [&](const Rule& rule) {
-    return workload.only_checkpoints && !std::holds_alternative<Rule::Checkpoint>(rule.primitive);
+    return workload.as_baseline && !rule.is<Rule::Checkpoint>() &&
+           !defines_model(rule, workload.model);
   });
-  return apply_schedule(workload.model, rules, workload.layout.tensor, options.stages,
-                        workload.sequence);
+  return rules;
 }
 
-StageCode stage_code(const Graph& graph, int stage, int tensor_rank, const BatchSpec& spec) {
-  StageCode code = emit_stage(graph, stage, tensor_rank, spec);
+ScheduledGraph scheduled_graph(const Workload& workload, Index sequence) {
+  ScheduledGraph scheduled =
+      apply_schedule(workload.model, rules_of(workload), workload.layout.mesh(),
+                     workload.layout.simplified().stages(), workload.sequence);
+  require_room_for_ids(scheduled.graph, workload.vocabulary, sequence);
+  return scheduled;
+}
+
+Graph placed_graph(ScheduledGraph scheduled) {
+  return merge_reductions(place(std::move(scheduled), tensor_axis), tensor_axis);
+}
+
+Program with_parameters(Program program, const Graph& graph) {
+  program.parameters = graph.parameters;
+  return program;
+}
+
+StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec) {
+  StageCode code = emit_stage(graph, stage, here, spec);
   recompute(code);
   fuse(code);
   return code;
@@ -49,9 +80,9 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
   evaluation.mode = Mode::evaluation;
 
   for (int stage = here.index(pipeline_axis); stage < layout.stages(); stage += layout.pipeline) {
-    code.evaluation.push_back(stage_code(graph, stage, here.index(tensor_axis), evaluation));
+    code.evaluation.push_back(stage_code(graph, stage, here, evaluation));
     if (!training) continue;
-    code.training.push_back(stage_code(graph, stage, here.index(tensor_axis), code.spec));
+    code.training.push_back(stage_code(graph, stage, here, code.spec));
     if (layout.order == PipelineOrder::zero_bubble) split_backward(code.training.back());
   }
   return assemble(graph, layout, rank, code, actions);
@@ -68,49 +99,69 @@ Workload with_micro_batches(Workload workload, int micro_batches) {
   return workload;
 }
 
+std::vector<Parameter> scheduled_parameters(const Workload& workload) {
+  ScheduleRules rules = rules_of(workload);
+  std::erase_if(rules.list, [](const Rule& rule) {
+    return !rule.is<Rule::Replace>() && !rule.is<Rule::Freeze>();
+  });
+  return apply_schedule(workload.model, rules, {}, 1, workload.sequence).graph.parameters;
+}
+
+std::string module_changed_by_schedule(const Workload& workload) {
+  return first_changed_module(trace(workload.model),
+                              trace_replaced(workload.model, rules_of(workload)));
+}
+
 Graph training_graph(const Workload& workload) {
-  ScheduledGraph scheduled = scheduled_graph(workload);
+  ScheduledGraph scheduled = scheduled_graph(workload, workload.sequence);
   append_loss(scheduled.graph);
-  scheduled.plans.emplace_back();
-  Graph graph = merge_reductions(place(std::move(scheduled)));
+  Graph graph = placed_graph(std::move(scheduled));
   fuse_head_into_loss(graph);
+  index_stages(graph);
   return graph;
 }
 
 Program compile_training(const Workload& workload, int rank) {
-  return training_compiler(training_graph(workload), workload)(rank);
+  const Graph graph = training_graph(workload);
+  return with_parameters(training_compiler(graph, workload)(rank), graph);
 }
 
 std::function<Program(int rank)> training_compiler(const Graph& graph, const Workload& workload) {
+  require_something_to_train(graph);
   return [&graph, workload, actions = actions_of(workload)](int rank) {
     return compile_batches(workload, graph, rank, /*training=*/true, actions);
   };
 }
 
 Program compile_evaluation(const Workload& workload, int rank) {
-  return compile_batches(workload, training_graph(workload), rank, /*training=*/false,
-                         actions_of(workload));
+  const Graph graph = training_graph(workload);
+  return with_parameters(
+      compile_batches(workload, graph, rank, /*training=*/false, actions_of(workload)), graph);
 }
 
 Program compile_decoding(const Workload& workload, const DecodingShape& shape, int rank) {
   if (workload.layout.pipeline > 1) {
     refuse("generation does not use a pipeline. Set parallel.pipeline.size to 1.");
   }
-  ScheduledGraph scheduled = scheduled_graph(workload);
-  scheduled.plans[scheduled.graph.result()].sync_to = Sync::replicated;
-  const Graph graph = merge_reductions(place(std::move(scheduled)));
+  ScheduledGraph scheduled = scheduled_graph(workload, shape.capacity);
+  if (!is_causal(scheduled.graph)) {
+    refuse("the model's attention looks at later tokens, so it cannot generate text.");
+  }
+  scheduled.plans[scheduled.graph.logits].sync_to = Sync::replicated;
+  Graph graph = placed_graph(std::move(scheduled));
+  index_stages(graph);
 
-  const int tensor_rank = workload.layout.at(rank).index(tensor_axis);
+  const MeshRank here = workload.layout.at(rank);
   BatchSpec spec{.mode = Mode::decoding,
                  .samples = shape.samples,
                  .precision = workload.precision,
                  .cache_capacity = shape.capacity};
-  DecodingCode code{.decode = stage_code(graph, 0, tensor_rank, spec)};
+  DecodingCode code{.decode = stage_code(graph, 0, here, spec)};
   spec.sequence = shape.prefill_tokens;
-  code.prefill = stage_code(graph, 0, tensor_rank, spec);
+  code.prefill = stage_code(graph, 0, here, spec);
   code.prefill_spec = spec;
   keep_cache_writes(code.prefill);
-  return assemble(graph, workload.layout, rank, code);
+  return with_parameters(assemble(graph, workload.layout, rank, code), graph);
 }
 
 }  // namespace plait

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "core/graph/graph.h"
 #include "parallel/layout.h"
@@ -17,8 +19,10 @@ namespace plait {
 struct Workload {
   Module model;
   ScheduleFunction schedule;
-  ScheduleOptions options;        // `stages` is taken from the layout.
-  bool only_checkpoints = false;  // Leaves all other primitives of the schedule out.
+  ScheduleOptions options;  // `stages` is taken from the layout.
+  // Keeps of the schedule only its checkpoints, and what decides which parameters are trained.
+  bool as_baseline = false;
+  Index vocabulary = 0;  // The ids that the model must have room for. 0: not checked.
   Layout layout;
   DType precision = DType::f32;
 
@@ -43,13 +47,20 @@ struct DecodingShape {
   int capacity = 1;        // Positions per sample. Every position that is fed must be below it.
 };
 
+// The parameters after the schedule's `replace` and `freeze`. No layout changes them.
+std::vector<Parameter> scheduled_parameters(const Workload& workload);
+
+// The path at which the schedule's `replace` makes the model compute something else. Empty if it
+// only changes how, as in choosing an attention kernel.
+std::string module_changed_by_schedule(const Workload& workload);
+
 // The model with its loss: traced, scheduled and placed. It is the same for every rank.
 Graph training_graph(const Workload& workload);
 
 // With the routines publish, gradients, update and evaluate.
 Program compile_training(const Workload& workload, int rank);
-// The same for many ranks, with what they share done once. `graph` is the workload's
-// `training_graph`, and must outlive the result.
+// The same for looking at many ranks: what they share is done once, and Program::parameters is left
+// out. `graph` is the workload's `training_graph`, and must outlive the result.
 std::function<Program(int rank)> training_compiler(const Graph& graph, const Workload& workload);
 // With publish and evaluate, and no optimizer state.
 Program compile_evaluation(const Workload& workload, int rank);

@@ -24,10 +24,17 @@ struct Rule {
   struct Cut {
     int balanced_stages = 0;  // 0: after every match.
   };
+  struct Freeze {};
+  struct ZeroUnit {};
 
   std::string pattern;
   std::string origin;
-  std::variant<Replace, Shard, Sync, DropoutSeeds, Checkpoint, Cut> primitive;
+  std::variant<Replace, Shard, Sync, DropoutSeeds, Checkpoint, Cut, Freeze, ZeroUnit> primitive;
+
+  template <class Primitive>
+  bool is() const {
+    return std::holds_alternative<Primitive>(primitive);
+  }
 
   // How an error about this rule starts.
   std::string where() const { return origin.empty() ? "schedule" : origin; }

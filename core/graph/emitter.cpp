@@ -1,6 +1,8 @@
 #include "core/graph/emitter.h"
 
+#include <algorithm>
 #include <limits>
+#include <span>
 #include <utility>
 
 #include "core/byte_count.h"
@@ -10,41 +12,38 @@ namespace plait {
 
 using Role = Buffer::Role;
 
-Tensor feed_shape(Feed feed, const BatchSpec& spec) {
-  if (feed == Feed::mask_origin) return Tensor::at(nullptr, DType::i32, 1, 2);
-  const DType type = feed == Feed::loss_weights ? DType::f32 : DType::i32;
-  return Tensor::at(nullptr, type, spec.tokens(), 1);
+Tensor shape_of(const Input& input, const BatchSpec& spec) {
+  const ValueType& type = input.type;
+  return Tensor::at(nullptr, type.element.value_or(spec.precision),
+                    type.rows == RowSpace::tokens ? spec.tokens() : 1, type.features);
 }
 
-StageCode emit_stage(const Graph& graph, int stage, int tensor_rank, const BatchSpec& spec) {
+StageCode emit_stage(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec) {
   // Kernels count tokens in 32 bits.
   if (constexpr Index most = std::numeric_limits<std::int32_t>::max(); spec.tokens() > most) {
     refuse(
         "a micro-batch has {} tokens, and the most is {}. Lower train.micro_batch or data.seq_len.",
         format_count(spec.tokens()), format_count(most));
   }
-  return Emitter(graph, tensor_rank, spec).emit(stage);
+  return Emitter(graph, here, spec).emit(stage);
 }
 
-Emitter::Emitter(const Graph& graph, int rank, const BatchSpec& spec)
-    : graph_(graph),
-      rank_(rank),
-      spec_(spec),
-      tensors_(graph.values.size()),
-      gradients_(graph.values.size()) {}
+Emitter::Emitter(const Graph& graph, const MeshRank& here, const BatchSpec& spec)
+    : graph_(graph), here_(here), spec_(spec) {}
 
 StageCode Emitter::emit(int stage) && {
-  const std::vector<ValueId> inputs = crossing_into(stage);
-  const std::vector<ValueId> outputs =
-      spec_.is(Mode::decoding) ? std::vector{graph_.result()} : crossing_into(stage + 1);
+  const std::vector<ValueId>& inputs = graph_.stages[stage].received;
+  std::vector<ValueId> outputs;
+  if (stage + 1 < std::ssize(graph_.stages)) outputs = graph_.stages[stage + 1].received;
+  if (spec_.is(Mode::decoding)) outputs = {graph_.logits};
 
   for (const ValueId id : inputs) {
-    tensors_[id] = activation(graph_.values[id].features, graph_.values[id].placement);
+    tensors_[id] = activation(graph_.values[id]);
     code_.inputs.push_back(tensors_[id]);
   }
   std::vector<std::pair<const Node*, Backward>> backwards;
-  for (const Node& node : graph_.nodes) {
-    if (node.stage != stage) continue;
+  const Range nodes = graph_.stages[stage].nodes;
+  for (const Node& node : std::span(graph_.nodes).subspan(nodes.begin, nodes.size())) {
     enter(node);
     backwards.emplace_back(&node, node.op->emit(*this));
   }
@@ -60,9 +59,12 @@ StageCode Emitter::emit(int stage) && {
   for (; !backwards.empty(); backwards.pop_back()) {
     const auto& [node, backward] = backwards.back();
     enter(*node);
-    // The loss starts the backward pass, and needs no gradient to do so.
-    const Tensor gradient = gradients_[node->output];
-    if (gradient || node->output == graph_.result()) backward(*this, gradient);
+    const auto has_gradient = [&](ValueId id) { return static_cast<bool>(gradients_[id]); };
+    if (node->outputs.empty()) {
+      backward(*this, {});
+    } else if (std::ranges::any_of(node->outputs, has_gradient)) {
+      backward(*this, output_gradient(0));
+    }
   }
   for (const ValueId id : inputs) {
     if (graph_.values[id].needs_gradient) code_.input_gradients.push_back(gradient_or_zero(id));
@@ -70,25 +72,8 @@ StageCode Emitter::emit(int stage) && {
   return std::move(code_);
 }
 
-// The values that stages before `stage` compute and that it or a later one uses.
-std::vector<ValueId> Emitter::crossing_into(int stage) const {
-  std::vector<bool> pending(graph_.values.size());
-  std::vector<ValueId> crossing;
-  for (const Node& node : graph_.nodes) {
-    if (node.stage < stage) {
-      pending[node.output] = true;
-      continue;
-    }
-    for (const ValueId id : node.inputs) {
-      if (pending[id]) crossing.push_back(id);
-      pending[id] = false;
-    }
-  }
-  return crossing;
-}
-
 void Emitter::enter(const Node& node) {
-  if (node_ != nullptr && block_of(node.path) != block_of(node_->path)) ++block_;
+  if (node_ != nullptr && node.unit != node_->unit) ++block_;
   node_ = &node;
 }
 
@@ -97,55 +82,68 @@ Step& Emitter::append(const std::variant<Kernel, Transfer>& work) {
   return steps_->back();
 }
 
+Step& Emitter::run(Axis axis, const Transfer& transfer) {
+  Step& step = append(transfer);
+  step.axis = axis;
+  return step;
+}
+
 Tensor Emitter::declare(Role role, int index, DType type, Index rows, Index columns) {
   const BufferId buffer = code_.add({role, index, bytes_for(rows, columns * size_of(type))});
   return {type, buffer, rows, columns, columns};
 }
 
+Index Emitter::local_size(const ValueInfo& value, Placement::Kind split, Index whole) const {
+  for (const Axis axis : all_axes) {
+    const Placement& placement = value.placement[axis];
+    if (placement.is(split)) return total_size(placement.extents[rank(axis)]);
+  }
+  return whole;
+}
+
 Tensor Emitter::declare_parameter(Role role, const ValueInfo& value, DType type) {
   const Parameter& parameter = graph_.parameters[value.index];
-  const Placement& placement = value.placement;
-  const auto local = [&](Placement::Kind split, Index whole) {
-    return placement.is(split) ? total_size(placement.extents[rank_]) : whole;
-  };
-  return declare(role, value.index, type, local(Placement::Kind::rows, parameter.rows),
-                 local(Placement::Kind::columns, parameter.columns));
+  return declare(role, value.index, type, local_size(value, Placement::Kind::rows, parameter.rows),
+                 local_size(value, Placement::Kind::columns, parameter.columns));
 }
 
 Tensor Emitter::input(int index) {
   if (index >= std::ssize(node_->inputs)) return {};
   const ValueInfo& value = info(index);
-  if (value.source == ValueInfo::Source::feed) return feed(static_cast<Feed>(value.index));
-  if (value.source == ValueInfo::Source::node) return tensors_[node_->inputs[index]];
+  if (value.is(ValueInfo::Source::input)) return feed(graph_.inputs[value.index]);
+  if (value.is(ValueInfo::Source::node)) return tensors_[node_->inputs[index]];
   return declare_parameter(Role::weight, value, spec_.precision);
 }
 
-Tensor Emitter::new_output() {
-  set_output(activation(graph_.values[node_->output].features, output_placement()));
-  return tensors_[node_->output];
+Tensor Emitter::new_output(int index) {
+  return tensors_[node_->outputs[index]] = activation(output_info(index));
 }
 
 Tensor Emitter::temporary(Index rows, Index columns, DType type) {
   return declare(Role::temporary, 0, type, rows, columns);
 }
 
-Tensor Emitter::activation(Index features, const Placement& placement) {
-  const bool split = placement.is(Placement::Kind::columns);
-  return temporary(token_rows(placement).size(),
-                   split ? total_size(placement.extents[rank_]) : features);
+Tensor Emitter::activation(const ValueInfo& value) {
+  return temporary(token_rows(value).size(),
+                   local_size(value, Placement::Kind::columns, value.type.features),
+                   value.type.element.value_or(spec_.precision));
 }
 
-Range Emitter::token_rows(const Placement& placement) const {
-  if (placement.is(Placement::Kind::tokens)) return deal(spec_.tokens(), ranks(), rank_);
-  return {0, spec_.tokens()};
+Range Emitter::token_rows(const ValueInfo& value) const {
+  Range rows = {0, spec_.tokens()};
+  for (const Axis axis : all_axes) {
+    if (!value.placement[axis].is(Placement::Kind::tokens)) continue;
+    rows = deal(rows.size(), ranks(axis), rank(axis)).shifted(rows.begin);
+  }
+  return rows;
 }
 
-Tensor Emitter::feed(Feed feed) {
-  const Tensor shape = feed_shape(feed, spec_);
-  return declare(Role::feed, static_cast<int>(feed), shape.type, shape.rows, shape.columns);
+Tensor Emitter::feed(const Input& input) {
+  const Tensor shape = shape_of(input, spec_);
+  return declare(Role::input, graph_.index_of(input), shape.type, shape.rows, shape.columns);
 }
 
-Tensor Emitter::loss_total() { return declare(Role::loss, 0, DType::f64, 1, 1); }
+Tensor Emitter::loss_total(int loss) { return declare(Role::loss, loss, DType::f64, 1, 1); }
 
 Tensor Emitter::new_cache(Index columns) {
   return declare(Role::cache, caches_++, spec_.precision,
@@ -159,7 +157,8 @@ MaskSeeding Emitter::seeding() const {
 kernel::DropoutMask Emitter::mask(const std::string& site, float probability) {
   if (probability == 0 || !spec_.is(Mode::training)) return {};
   const std::uint64_t key = site_key(spec_.seed, site);
-  return {probability, seeding().seed_per_rank ? mix(key, rank_) : key, feed(Feed::mask_origin)};
+  return {probability, seeding().seed_per_rank ? mix(key, rank()) : key,
+          feed(input::dropout_origin)};
 }
 
 bool Emitter::needs_gradient(int input) const {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "core/graph/graph.h"
@@ -26,40 +27,43 @@ struct BatchSpec {
   bool is(Mode other) const { return mode == other; }
 };
 
-// The type and size of what one micro-batch is fed.
-Tensor feed_shape(Feed feed, const BatchSpec& spec);
+// The type and size of an input for one micro-batch.
+Tensor shape_of(const Input& input, const BatchSpec& spec);
 
-// One tensor rank's kernels for one stage of a placed graph. In training they include the backward
+// One rank's kernels for one stage of a placed graph. In training they include the backward
 // pass, found by reverse-mode differentiation. When decoding, the output is the logits.
-StageCode emit_stage(const Graph& graph, int stage, int tensor_rank, const BatchSpec& spec);
+StageCode emit_stage(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec);
 
-// What an operation emits its kernels with. Inputs are numbered as in the operation's node, and all
-// tensors are this rank's part.
+// What an operation emits its kernels with. Inputs and outputs are numbered as in the operation's
+// node, and all tensors are this rank's part. The axis is by default the one that splits features.
 class Emitter {
  public:
   const BatchSpec& spec() const { return spec_; }
-  int rank() const { return rank_; }
-  int ranks() const { return graph_.tensor_ranks; }
+  int rank(Axis axis = tensor_axis) const { return here_.index(axis); }
+  int ranks(Axis axis = tensor_axis) const { return here_.size(axis); }
 
-  const Node& node() const { return *node_; }
   const ValueInfo& info(int input) const { return graph_.values[node_->inputs[input]]; }
-  const Placement& output_placement() const { return graph_.values[node_->output].placement; }
+  const ValueInfo& output_info(int index = 0) const { return graph_.values[node_->outputs[index]]; }
+  const Placement& input_placement(int input) const { return info(input).placement[tensor_axis]; }
+  const Placement& output_placement() const { return output_info().placement[tensor_axis]; }
 
   // Left out if the node has no such input.
   Tensor input(int index);
-  Tensor new_output();
-  void set_output(const Tensor& tensor) { tensors_[node_->output] = tensor; }
+  Tensor new_output(int index = 0);
+  void set_output(const Tensor& tensor) { tensors_[node_->outputs[0]] = tensor; }
 
   // Of the spec's precision unless a type is given.
   Tensor temporary(Index rows, Index columns) { return temporary(rows, columns, spec_.precision); }
   Tensor temporary(Index rows, Index columns, DType type);
   Tensor like(const Tensor& tensor) { return temporary(tensor.rows, tensor.columns, tensor.type); }
   // For this rank's part of an activation.
-  Tensor activation(Index features, const Placement& placement);
-  Range token_rows(const Placement& placement) const;
+  Tensor activation(const ValueInfo& value);
+  // Which of the micro-batch's tokens that part has.
+  Range token_rows(const ValueInfo& value) const;
 
-  Tensor feed(Feed feed);
-  Tensor loss_total();
+  Tensor feed(const Input& input);
+  // By index in Graph::losses.
+  Tensor loss_total(int loss);
   // State that lasts from one decoding pass to the next, with a row per sample and position.
   Tensor new_cache(Index columns);
   // The mask of the node's dropout `site`; none outside training.
@@ -67,10 +71,12 @@ class Emitter {
   MaskSeeding seeding() const;
 
   Step& run(const Kernel& kernel) { return append(kernel); }
-  Step& run(const Transfer& transfer) { return append(transfer); }
+  Step& run(Axis axis, const Transfer& transfer);
 
   // For the backward pass.
   bool needs_gradient(int input) const;
+  // Left out if no loss depends on that output.
+  Tensor output_gradient(int index) { return gradients_[node_->outputs[index]]; }
   // Where a parameter's gradient is added, by kernels that each reach all of it. Left out if the
   // parameter is frozen, or there is no such input.
   Tensor parameter_gradient(int input);
@@ -79,8 +85,8 @@ class Emitter {
   Tensor take_gradient(int input);
 
  private:
-  friend StageCode emit_stage(const Graph&, int stage, int tensor_rank, const BatchSpec&);
-  Emitter(const Graph& graph, int rank, const BatchSpec& spec);
+  friend StageCode emit_stage(const Graph&, int stage, const MeshRank&, const BatchSpec&);
+  Emitter(const Graph& graph, const MeshRank& here, const BatchSpec& spec);
 
   StageCode emit(int stage) &&;
   void enter(const Node& node);
@@ -88,18 +94,18 @@ class Emitter {
   Tensor declare(Buffer::Role role, int index, DType type, Index rows, Index columns);
   Tensor declare_parameter(Buffer::Role role, const ValueInfo& value, DType type);
   Tensor gradient_or_zero(ValueId value);
-  std::vector<ValueId> crossing_into(int stage) const;
+  Index local_size(const ValueInfo& value, Placement::Kind split, Index whole) const;
 
   const Graph& graph_;
-  int rank_;
+  MeshRank here_;
   BatchSpec spec_;
   StageCode code_;
   std::vector<Step>* steps_ = &code_.forward;
   const Node* node_ = nullptr;
   int block_ = 0;
   int caches_ = 0;
-  std::vector<Tensor> tensors_;    // By value.
-  std::vector<Tensor> gradients_;  // By value: the sum so far.
+  std::unordered_map<ValueId, Tensor> tensors_;
+  std::unordered_map<ValueId, Tensor> gradients_;  // The sums so far.
 };
 
 }  // namespace plait

@@ -1,8 +1,63 @@
 #include "core/graph/graph.h"
 
+#include <algorithm>
 #include <cctype>
 
+#include "core/error.h"
+
 namespace plait {
+
+int Graph::declare(const Input& input) {
+  if (std::ranges::count(inputs, input.name, &Input::name) == 0) inputs.push_back({input});
+  return index_of(input);
+}
+
+int Graph::index_of(const Input& input) const {
+  const auto found = std::ranges::find(inputs, input.name, &Input::name);
+  if (found == inputs.end()) fail("the graph has no input '{}'.", input.name);
+  return static_cast<int>(found - inputs.begin());
+}
+
+void index_stages(Graph& graph) {
+  graph.stages.assign(graph.nodes.back().stage + 1, {});
+  std::vector<int> reached(graph.values.size(), -1);  // By value: the last stage that has it.
+  for (Index index = 0; index < std::ssize(graph.nodes); ++index) {
+    const Node& node = graph.nodes[index];
+    Stage& stage = graph.stages[node.stage];
+    stage.nodes = {stage.nodes.empty() ? index : stage.nodes.begin, index + 1};
+    for (const ValueId id : node.inputs) {
+      const ValueInfo& value = graph.values[id];
+      if (value.is(ValueInfo::Source::node)) {
+        while (reached[id] < node.stage) graph.stages[++reached[id]].received.push_back(id);
+      } else if (value.is(ValueInfo::Source::parameter) && reached[id] < node.stage) {
+        if (reached[id] >= 0) graph.shared_parameters[id].insert({reached[id], node.stage});
+        stage.parameters.push_back(id);
+        reached[id] = node.stage;
+      }
+    }
+    for (const ValueId id : node.outputs) reached[id] = node.stage;
+  }
+}
+
+void mark_gradients(Graph& graph) {
+  const auto needs_gradient = [&](ValueId id) { return graph.values[id].needs_gradient; };
+  for (ValueInfo& value : graph.values) {
+    value.needs_gradient =
+        value.is(ValueInfo::Source::parameter) && !graph.parameters[value.index].frozen;
+  }
+  for (const Node& node : graph.nodes) {
+    const bool any = std::ranges::any_of(node.inputs, needs_gradient);
+    for (const ValueId id : node.outputs) graph.values[id].needs_gradient = any;
+  }
+}
+
+Index max_sequence(const Graph& graph) {
+  return graph.inputs[graph.index_of(input::positions)].most_ids;
+}
+
+bool is_causal(const Graph& graph) {
+  return std::ranges::all_of(graph.attentions, &Attention::causal);
+}
 
 double training_flops_per_token(const Graph& graph, Index sequence) {
   double forward = 0;

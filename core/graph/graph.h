@@ -1,31 +1,39 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "core/graph/op.h"
 #include "core/graph/placement.h"
+#include "core/graph/value_type.h"
+#include "core/mesh.h"
 #include "core/parameter.h"
 
 namespace plait {
 
 using ValueId = int;
 
-// What a program is fed for each micro-batch.
-enum class Feed { tokens, positions, targets, loss_weights, mask_origin };
-constexpr int feed_count = 5;
-
-// A parameter, or a matrix with a row per token. The graph does not know how many tokens there are.
+// A parameter, an input, or the output of a node.
 struct ValueInfo {
-  enum class Source { node, parameter, feed };
+  enum class Source { node, parameter, input };
 
   Source source = Source::node;
-  int index = 0;  // Of the parameter, or the Feed.
-  Index features = 0;
+  int index = 0;  // Of the parameter or the input.
+  ValueType type;
   bool needs_gradient = false;
-  Placement placement;
-  bool partial_gradient = false;  // A replicated parameter that split computations use.
+
+  // How the ranks along each axis hold one micro-batch's value. Those along the data and pipeline
+  // axes each work on whole micro-batches.
+  ByAxis<Placement> placement;
+  // Of a parameter: the axes, besides data, along which ranks hold copies but see different tokens
+  // or heads, so that its gradient is the sum of theirs.
+  ByAxis<bool> partial_gradient{};
+  int unit = 0;  // Of a parameter: as in Node.
+
+  bool is(Source other) const { return source == other; }
 };
 
 // How a rank draws its dropout mask for a value whose columns are split.
@@ -34,38 +42,75 @@ struct MaskSeeding {
   bool local_coordinates = false;
 };
 
+// A node without outputs adds to a loss, and the backward pass starts there.
 struct Node {
   std::shared_ptr<const Op> op;
   std::vector<ValueId> inputs;
-  ValueId output = 0;
+  std::vector<ValueId> outputs;
   std::string path;  // Of the innermost module.
 
   // Set by the schedule.
   MaskSeeding seeding;
   int checkpoint = -1;  // Nodes that share a number are run again together in the backward pass.
+  int unit = 0;         // Those that share this have their weights gathered together by ZeRO.
   int stage = 0;
 };
 
-// A model's forward pass, in an order in which it can run. The last node gives the result.
+struct GraphInput : Input {
+  // Of ids: the Embedding that takes the fewest, if any looks them up, and how many it takes.
+  std::string smallest_table;
+  Index most_ids = 0;
+};
+
+// The run of nodes between two cuts of a pipeline.
+struct Stage {
+  Range nodes;
+  std::vector<ValueId> received;  // What earlier stages compute, and this or a later one uses.
+  std::vector<ValueId> parameters;
+};
+
+// A model's forward pass, in an order in which it can run.
 struct Graph {
   std::vector<ValueInfo> values;
   std::vector<Node> nodes;
   std::vector<Parameter> parameters;
-  int tensor_ranks = 1;
+  std::vector<GraphInput> inputs;
+  std::vector<std::string> losses = {"loss"};  // The cross-entropy, then the model's own terms.
+  std::vector<Attention> attentions;           // As they are computed.
+  ValueId logits = 0;
+  Mesh mesh;
+
+  // Set by `index_stages`, so that compiling a stage takes no time for the others.
+  std::vector<Stage> stages;
+  std::map<ValueId, std::set<int>> shared_parameters;  // The stages of each that several use.
 
   ValueId add(ValueInfo value) {
     values.push_back(std::move(value));
     return static_cast<ValueId>(values.size()) - 1;
   }
-  ValueId result() const { return nodes.back().output; }
-  int stages() const { return nodes.back().stage + 1; }
+  // Returns its index, and does nothing else if it is declared already.
+  int declare(const Input& input);
+  // It must have been declared.
+  int index_of(const Input& input) const;
 };
+
+// To be called once the nodes are final.
+void index_stages(Graph& graph);
+
+// Works out which nodes' outputs depend on a parameter that is not frozen.
+void mark_gradients(Graph& graph);
+
+// The most tokens that a model's tables of positions allow in a sequence. 0: it has no such table.
+Index max_sequence(const Graph& graph);
+
+// Whether no token sees a later one, so that the model can predict the next.
+bool is_causal(const Graph& graph);
 
 // The FLOPs that training spends on a token by the usual convention: three times the forward pass.
 double training_flops_per_token(const Graph& graph, Index sequence);
 
 // The block that a module or parameter belongs to: "blocks.3" for "blocks.3.mlp.up.weight", and
-// "head" for "head.bias". A block's weights are gathered, and its gradients reduced, together.
+// "head" for "head.bias". It is ZeRO's unit unless the schedule names another.
 std::string block_of(const std::string& path);
 
 }  // namespace plait

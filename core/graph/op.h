@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,13 +12,17 @@ namespace plait {
 
 class Emitter;
 
-// The placements that an operation needs of its inputs, and the one that it then gives.
+// Along one axis: the placements that an operation needs of its inputs, and those that it gives.
 struct Signature {
   std::vector<Placement> inputs;
-  Placement output;
+  std::vector<Placement> outputs;
+  // Split features that arrive in another way than they are needed usually show a mistake in the
+  // schedule, and are refused. Where the model itself regroups features, as in a slice, no
+  // schedule can help it, so they are gathered, here and wherever the outputs go.
+  bool regroups_features = false;
 };
 
-// Emits an operation's backward kernels, given the gradient of its output.
+// Emits an operation's backward kernels, given the gradient of its first output.
 using Backward = std::function<void(Emitter&, Tensor out_gradient)>;
 
 // One operation of the graph. Its placement, gradient and FLOP rules stand together in core/ops/.
@@ -26,6 +31,10 @@ class Op {
   virtual ~Op() = default;
 
   virtual std::string_view name() const = 0;
+
+  // All that decides its result in a trained model, besides its inputs. Empty if it then passes
+  // its input on.
+  virtual std::string formula() const { return std::string(name()); }
 
   // The signature that is closest to how the inputs are `given`. None is a partial sum.
   virtual Signature place(const std::vector<Placement>& given) const = 0;
@@ -43,6 +52,14 @@ class Op {
 // For an operation that needs all of a token's features, but each token on its own.
 inline Placement with_whole_rows(const Placement& given) {
   return given.is(Placement::Kind::tokens) ? given : Placement::replicated();
+}
+
+// For an operation on the same elements of two values. Taking a part of a replicated value costs
+// nothing, so that one gives way.
+inline Placement common_placement(const Placement& a, const Placement& b) {
+  if (a == b || b.is(Placement::Kind::replicated)) return a;
+  if (a.is(Placement::Kind::replicated)) return b;
+  return with_whole_rows(a.is(Placement::Kind::tokens) ? a : b);
 }
 
 }  // namespace plait

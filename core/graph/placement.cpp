@@ -11,7 +11,17 @@ Index total_size(const Extents& extents) {
 }
 
 bool Placement::unbroken() const {
-  return std::ranges::all_of(extents, [](const Extents& runs) { return runs.size() == 1; });
+  return std::ranges::all_of(extents, [](const Extents& runs) { return runs.size() == 1; }) &&
+         overlap().empty();
+}
+
+Extents Placement::own_runs(int rank) const {
+  Extents runs = extents[rank];
+  for (std::size_t run = 0; rank > 0 && run < runs.size(); ++run) {
+    const Range shared = intersect(extents[rank - 1][run], runs[run]);
+    if (!shared.empty()) runs[run].begin = shared.end;
+  }
+  return runs;
 }
 
 Range Placement::overlap() const {

@@ -13,7 +13,7 @@ using Extents = std::vector<Range>;
 
 Index total_size(const Extents& extents);
 
-// How the tensor ranks hold a value.
+// How the ranks along one axis hold a value.
 struct Placement {
   enum class Kind {
     replicated,  // Each has all of it.
@@ -37,10 +37,12 @@ struct Placement {
   bool is(Kind other) const { return kind == other; }
   bool operator==(const Placement&) const = default;
 
-  // Whether each rank holds a single run.
+  // Whether each rank holds a single run, which no other shares.
   bool unbroken() const;
   // The smallest range that covers every index that several ranks hold.
   Range overlap() const;
+  // What no lower rank shares of each of a rank's runs. Over all ranks, that is each index once.
+  Extents own_runs(int rank) const;
   // The part of a parameter that `rank` holds, in the order in which it stores it.
   std::vector<Region> regions(Index rows, Index columns, int rank) const;
 };

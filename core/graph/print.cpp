@@ -11,7 +11,24 @@ std::string name_of(const Graph& graph, ValueId id) {
   const ValueInfo& value = graph.values[id];
   if (value.source == ValueInfo::Source::parameter) return graph.parameters[value.index].name;
   if (value.source == ValueInfo::Source::node) return fmt::format("%{}", id);
-  return static_cast<Feed>(value.index) == Feed::tokens ? "token ids" : "positions";
+  return std::string(graph.inputs[value.index].name);
+}
+
+std::string names_of(const Graph& graph, const std::vector<ValueId>& ids) {
+  std::string names;
+  for (const ValueId id : ids) names += (names.empty() ? "" : ", ") + name_of(graph, id);
+  return names;
+}
+
+std::string node_text(const Graph& graph, const Node& node) {
+  const std::string call = fmt::format("{}({})", node.op->name(), names_of(graph, node.inputs));
+  if (node.outputs.empty()) return call;
+  std::string placements;
+  for (const ValueId id : node.outputs) {
+    placements +=
+        (placements.empty() ? "" : "; ") + to_string(graph.values[id].placement[tensor_axis]);
+  }
+  return fmt::format("{} = {}: {}", names_of(graph, node.outputs), call, placements);
 }
 
 std::string name_of(const Graph& graph, const StageCode& code, BufferId id) {
@@ -19,9 +36,9 @@ std::string name_of(const Graph& graph, const StageCode& code, BufferId id) {
   switch (buffer.role) {
     case Buffer::Role::weight: return graph.parameters[buffer.index].name;
     case Buffer::Role::gradient: return "d." + graph.parameters[buffer.index].name;
-    case Buffer::Role::feed: return fmt::format("input{}", buffer.index);
+    case Buffer::Role::input: return std::string(graph.inputs[buffer.index].name);
     case Buffer::Role::cache: return fmt::format("cache{}", buffer.index);
-    case Buffer::Role::loss: return "totals";
+    case Buffer::Role::loss: return graph.losses[buffer.index];
     case Buffer::Role::temporary: break;
   }
   return fmt::format("t{}", id);
@@ -51,12 +68,7 @@ std::string to_string(const Graph& graph) {
   int stage = -1;
   for (const Node& node : graph.nodes) {
     if (std::exchange(stage, node.stage) != node.stage) text += fmt::format("stage {}\n", stage);
-    std::string inputs;
-    for (const ValueId input : node.inputs) {
-      inputs += (inputs.empty() ? "" : ", ") + name_of(graph, input);
-    }
-    text += fmt::format("  {:<28} %{} = {}({}): {}{}\n", node.path, node.output, node.op->name(),
-                        inputs, to_string(graph.values[node.output].placement),
+    text += fmt::format("  {:<28} {}{}\n", node.path, node_text(graph, node),
                         node.checkpoint < 0 ? "" : ", recomputed");
   }
   return text;
@@ -78,7 +90,9 @@ std::string to_string(const StageCode& code, const Graph& graph) {
     if (!steps.empty()) text += fmt::format("{}\n", title);
     for (const Step& step : steps) {
       const auto line = [&](const auto& work) { return to_string(work, name); };
-      text += fmt::format("  {}\n", std::visit(line, step.work));
+      const bool collective = std::holds_alternative<Transfer>(step.work);
+      text += fmt::format("  {}{}\n", collective ? fmt::format("{} ", name_of(step.axis)) : "",
+                          std::visit(line, step.work));
     }
   };
   add_tensors("receives", code.inputs);

@@ -6,22 +6,24 @@
 
 #include "core/communicator.h"
 #include "core/kernel.h"
+#include "core/mesh.h"
 
 namespace plait {
 
 // What a buffer of a stage's code stands for. Only temporaries are the code's own.
 struct Buffer {
-  enum class Role { temporary, weight, gradient, feed, cache, loss };
+  enum class Role { temporary, weight, gradient, input, cache, loss };
 
   Role role = Role::temporary;
-  int index = 0;  // Of the parameter, the Feed or the cache.
+  int index = 0;  // Of the graph's parameter, input or loss, or of the cache.
   Index bytes = 0;
 };
 
-// A kernel, or a collective among the tensor ranks.
+// A kernel, or a collective among the ranks along an axis.
 struct Step {
   std::variant<Kernel, Transfer> work;
-  int block = 0;            // Changes where the steps of one of the model's blocks end.
+  Axis axis = tensor_axis;  // Of a collective.
+  int block = 0;            // Changes where the steps of one of ZeRO's units end.
   int checkpoint = -1;      // Its node's.
   bool repeatable = false;  // Its output is cheaper to make again than to keep.
   bool urgent = false;      // Putting it off would hold much memory.
@@ -32,7 +34,7 @@ void for_each_tensor(Transfer& transfer, const std::function<void(Tensor&, Acces
 void for_each_tensor(Step& step, const std::function<void(Tensor&, Access)>& visit);
 void for_each_tensor(const Step& step, const std::function<void(const Tensor&, Access)>& visit);
 
-// What one tensor rank runs for one micro-batch of one pipeline stage. Every tensor rank has the
+// What one rank runs for one micro-batch of one pipeline stage. All ranks of a stage have the
 // same transfers, though some may have no rows. No temporary is changed once it has been read,
 // except among urgent steps.
 struct StageCode {

@@ -11,13 +11,25 @@ std::string join(const std::string& parent, std::string_view child) {
 
 }  // namespace
 
-std::int64_t Value::features() const { return tracer_->info(*this).features; }
+std::int64_t Value::features() const { return tracer_->info(*this).type.features; }
 
 Value Scope::call(std::string_view name, const Module& module, Value input) const {
   return tracer_->call(join(path_, name), module, input);
 }
 
-Value Scope::positions() const { return tracer_->feed(Feed::positions); }
+std::vector<Value> Scope::call_multi(std::string_view name, const MultiModule& module,
+                                     std::vector<Value> inputs) const {
+  return tracer_->call_multi(join(path_, name), module, std::move(inputs));
+}
+
+Value Scope::call(std::string_view name, const Vector& vector) const {
+  const auto module = [&](const Scope& scope, const std::vector<Value>& /*none*/) {
+    return std::vector{vector(scope)};
+  };
+  return call_multi(name, module, {})[0];
+}
+
+Value Scope::positions() const { return tracer_->positions(); }
 
 Trace trace(const Module& model, const Substitution& substitute) {
   return Tracer(substitute).run(model);
@@ -26,41 +38,67 @@ Trace trace(const Module& model, const Substitution& substitute) {
 std::vector<Parameter> parameters_of(const Module& model) { return trace(model).graph.parameters; }
 
 Trace Tracer::run(const Module& model) && {
-  for (const Feed feed : {Feed::tokens, Feed::positions}) {
-    trace_.graph.add({ValueInfo::Source::feed, static_cast<int>(feed), /*features=*/1});
-  }
-  const Value logits = model(Scope(this, ""), feed(Feed::tokens));
-  require(!trace_.graph.nodes.empty() && logits.id_ == trace_.graph.result(),
-          "the last value that it computes must be the logits that it returns");
+  const Value tokens(this, add_input(input::tokens));
+  positions_ = add_input(input::positions);
+  const Value logits = model(Scope(this, ""), tokens);
+  require(info(logits).is(ValueInfo::Source::node), "it returns ids, but must return logits");
+  trace_.graph.logits = logits.id_;
+  mark_gradients(trace_.graph);
   return std::move(trace_);
 }
 
+ValueId Tracer::add_input(const Input& input) {
+  Graph& graph = trace_.graph;
+  return graph.add({ValueInfo::Source::input, graph.declare(input), input.type});
+}
+
 Value Tracer::call(const std::string& path, const Module& module, Value input) {
-  claim(fmt::format("the module '{}'", path));
-  const std::size_t call = trace_.calls.size();
-  trace_.calls.push_back({.path = path, .nodes = {.begin = std::ssize(trace_.graph.nodes)}});
+  return record_call({.path = path}, [&](const Scope& scope) {
+    return std::vector{substitute_ ? substitute_(path, module)(scope, input)
+                                   : module(scope, input)};
+  })[0];
+}
 
-  std::string caller = std::exchange(path_, path);
-  const Scope scope(this, path);
-  const Value output = substitute_ ? substitute_(path, module)(scope, input) : module(scope, input);
+std::vector<Value> Tracer::call_multi(const std::string& path, const MultiModule& module,
+                                      std::vector<Value> inputs) {
+  return record_call({.path = path, .replaceable = false},
+                     [&](const Scope& scope) { return module(scope, std::move(inputs)); });
+}
+
+std::vector<Value> Tracer::record_call(
+    ModuleCall call, const std::function<std::vector<Value>(const Scope&)>& body) {
+  claim(fmt::format("the module '{}'", call.path));
+  const std::size_t index = trace_.calls.size();
+  trace_.calls.emplace_back();
+
+  call.nodes.begin = std::ssize(trace_.graph.nodes);
+  std::string caller = std::exchange(path_, call.path);
+  std::vector<Value> outputs = body(Scope(this, call.path));
   path_ = std::move(caller);
+  call.nodes.end = std::ssize(trace_.graph.nodes);
 
-  trace_.calls[call].nodes.end = std::ssize(trace_.graph.nodes);
-  trace_.calls[call].output = output.id_;
-  return output;
+  for (const Value output : outputs) call.outputs.push_back(output.id_);
+  trace_.calls[index] = std::move(call);
+  return outputs;
 }
 
 Value Tracer::apply(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
                     Index features) {
+  return apply_multi(std::move(op), inputs, {features})[0];
+}
+
+std::vector<Value> Tracer::apply_multi(std::shared_ptr<const Op> op,
+                                       const std::vector<Value>& inputs,
+                                       const std::vector<Index>& features) {
   Node node{.op = std::move(op), .path = path_};
-  bool needs_gradient = false;
-  for (const Value input : inputs) {
-    node.inputs.push_back(input.id_);
-    needs_gradient = needs_gradient || info(input).needs_gradient;
+  for (const Value input : inputs) node.inputs.push_back(input.id_);
+  std::vector<Value> outputs;
+  for (const Index count : features) {
+    node.outputs.push_back(trace_.graph.add({.type = {count}}));
+    outputs.push_back({this, node.outputs.back()});
   }
-  node.output = trace_.graph.add({.features = features, .needs_gradient = needs_gradient});
   trace_.graph.nodes.push_back(std::move(node));
-  return {this, trace_.graph.result()};
+  return outputs;
 }
 
 Value Tracer::declare(Parameter parameter) {
@@ -74,10 +112,10 @@ Value Tracer::declare(Parameter parameter) {
     parameter.parts = {{"", {0, parameter.is_vector ? parameter.columns : parameter.rows}}};
   }
   Graph& graph = trace_.graph;
-  const ValueId id = graph.add({.source = ValueInfo::Source::parameter,
-                                .index = static_cast<int>(graph.parameters.size()),
-                                .features = parameter.columns,
-                                .needs_gradient = !parameter.frozen});
+  const ValueId id =
+      graph.add({.source = ValueInfo::Source::parameter,
+                 .index = static_cast<int>(graph.parameters.size()),
+                 .type = {.features = parameter.columns, .rows = RowSpace::parameter}});
   parameters_.emplace(parameter.name, id);
   graph.parameters.push_back(std::move(parameter));
   return {this, id};
@@ -97,7 +135,15 @@ Value Tracer::find_parameter(const std::string& name, Index rows, Index columns)
 
 std::string Tracer::claim_random_site() {
   claim(fmt::format("the dropout mask of '{}'", path_));
+  trace_.graph.declare(input::dropout_origin);
   return path_;
+}
+
+void Tracer::limit_ids(Value ids, Index count) {
+  GraphInput& input = trace_.graph.inputs[info(ids).index];
+  if (input.most_ids > 0 && input.most_ids <= count) return;
+  input.smallest_table = path_;
+  input.most_ids = count;
 }
 
 void Tracer::require(bool condition, std::string_view problem) const {
@@ -105,8 +151,7 @@ void Tracer::require(bool condition, std::string_view problem) const {
 }
 
 void Tracer::require_activation(Value value) const {
-  require(info(value).source == ValueInfo::Source::node,
-          "it is given ids, which only an Embedding takes");
+  require(info(value).type.element != DType::i32, "it is given ids, which only an Embedding takes");
 }
 
 void Tracer::claim(const std::string& name) {

@@ -15,7 +15,8 @@ namespace plait {
 struct ModuleCall {
   std::string path;
   Range nodes;
-  ValueId output = 0;
+  std::vector<ValueId> outputs;
+  bool replaceable = true;  // It is a Module, with one input and one output.
 };
 
 struct Trace {
@@ -36,16 +37,25 @@ class Tracer {
   static Tracer& of(Value value) { return *value.tracer_; }
 
   Value call(const std::string& path, const Module& module, Value input);
+  std::vector<Value> call_multi(const std::string& path, const MultiModule& module,
+                                std::vector<Value> inputs);
+
   // Records `op` in the module that is running, with an output of `features` per token.
   Value apply(std::shared_ptr<const Op> op, const std::vector<Value>& inputs, Index features);
+  // The same with any number of outputs.
+  std::vector<Value> apply_multi(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
+                                 const std::vector<Index>& features);
 
   // Declares a parameter of the running module; `parameter.name` is relative to it.
   Value declare(Parameter parameter);
   Value find_parameter(const std::string& name, Index rows, Index columns);
   // Names the running module's random numbers.
   std::string claim_random_site();
+  // Notes that the running module takes only ids below `count`.
+  void limit_ids(Value ids, Index count);
 
-  Value feed(Feed feed) { return {this, static_cast<ValueId>(feed)}; }
+  Graph& graph() { return trace_.graph; }
+  Value positions() { return {this, positions_}; }
   const ValueInfo& info(Value value) const { return trace_.graph.values[value.id_]; }
 
   // Refuses the model, at the running module, unless `condition` holds.
@@ -57,11 +67,15 @@ class Tracer {
   explicit Tracer(Substitution substitute) : substitute_(std::move(substitute)) {}
 
   Trace run(const Module& model) &&;
+  std::vector<Value> record_call(ModuleCall call,
+                                 const std::function<std::vector<Value>(const Scope&)>& body);
+  ValueId add_input(const Input& input);
   void claim(const std::string& name);
 
   Substitution substitute_;
   Trace trace_;
   std::string path_;
+  ValueId positions_ = 0;
   double elements_ = 0;  // Of all parameters.
   std::unordered_set<std::string> claimed_;
   std::unordered_map<std::string, ValueId> parameters_;

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "core/graph/emitter.h"
 #include "core/graph/tracer.h"
 
@@ -11,20 +13,23 @@ class ActivationOp : public Op {
       : function_(function), gate_features_(gate_features) {}
 
   std::string_view name() const override { return gated() ? "gate" : "activation"; }
+  std::string formula() const override {
+    return fmt::format("{} {}", name(), static_cast<int>(function_));
+  }
 
   Signature place(const std::vector<Placement>& given) const override {
     const Placement& x = given[0];
-    if (!gated() || !x.is(Placement::Kind::columns)) return {given, x};
+    if (!gated() || !x.is(Placement::Kind::columns)) return {given, given};
 
     // Each rank must hold the same run of the gate and of the value.
     std::vector<Extents> gates;
     for (const Extents& runs : x.extents) {
       if (runs != Extents{runs[0], runs[0].shifted(gate_features_)}) {
-        return {{Placement::replicated()}, Placement::replicated()};
+        return {{Placement::replicated()}, {Placement::replicated()}};
       }
       gates.push_back({runs[0]});
     }
-    return {given, Placement::columns(std::move(gates))};
+    return {given, {Placement::columns(std::move(gates))}};
   }
 
   Backward emit(Emitter& emitter) const override {
@@ -55,6 +60,7 @@ Value activate(Value x, Activation activation) {
 
 Value gate(Value x, Activation activation) {
   Tracer& tracer = Tracer::of(x);
+  tracer.require_activation(x);
   tracer.require(x.features() % 2 == 0, "a gate takes the output of a gated Linear");
   const Index half = x.features() / 2;
   return tracer.apply(std::make_shared<ActivationOp>(activation, half), {x}, half);

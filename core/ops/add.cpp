@@ -8,12 +8,9 @@ class AddOp : public Op {
  public:
   std::string_view name() const override { return "add"; }
 
-  // Taking a part of a replicated value costs nothing, so tokens win over it. Split columns must
-  // match: a residual stream that is split that way by accident should be an error.
   Signature place(const std::vector<Placement>& given) const override {
-    if (given[0] == given[1]) return {given, given[0]};
-    const Placement both = with_whole_rows(given[given[0].is(Placement::Kind::tokens) ? 0 : 1]);
-    return {{both, both}, both};
+    const Placement both = common_placement(given[0], given[1]);
+    return {{both, both}, {both}};
   }
 
   Backward emit(Emitter& emitter) const override {
@@ -36,5 +33,7 @@ Value operator+(Value a, Value b) {
   tracer.require(a.features() == b.features(), "it adds values with different numbers of features");
   return tracer.apply(std::make_shared<AddOp>(), {a, b}, a.features());
 }
+
+Value operator-(Value a, Value b) { return a + b * -1; }
 
 }  // namespace plait

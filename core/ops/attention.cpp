@@ -1,3 +1,7 @@
+#include <cmath>
+
+#include <fmt/core.h>
+
 #include "core/ops/local_heads.h"
 
 namespace plait {
@@ -23,7 +27,7 @@ Tensor new_scores(Emitter& emitter, const kernel::HeadLayout& layout, DType type
 // Appends the new keys or values to a cache, and returns the cache.
 Tensor through_cache(Emitter& emitter, const Tensor& x) {
   const Tensor cache = emitter.new_cache(x.columns);
-  emitter.run(kernel::StoreCache{emitter.spec().samples, x, emitter.feed(Feed::positions), cache});
+  emitter.run(kernel::StoreCache{emitter.spec().samples, x, emitter.feed(input::positions), cache});
   return cache;
 }
 
@@ -33,7 +37,7 @@ Tensor emit_drawn_dropout(Emitter& emitter, const kernel::FlashAttention& flash)
   const kernel::HeadLayout& layout = flash.layout;
   const kernel::SoftmaxOptions& softmax_options = flash.softmax_options;
   if (!emitter.spec().stores_attention_dropout || softmax_options.dropout.probability == 0 ||
-      softmax_options.any_generator) {
+      softmax_options.any_generator || !softmax_options.visibility.causal) {
     return {};
   }
   kernel::DrawDropout draw{layout, softmax_options};
@@ -88,6 +92,12 @@ class AttentionOp : public Op {
     return attention_.options.flash ? "flash_attention" : "attention";
   }
 
+  std::string formula() const override {
+    const Heads& heads = attention_.heads;
+    return fmt::format("attention {} {} {} {} {} {}", heads.queries, heads.key_values, heads.size,
+                       attention_.scale, attention_.window, attention_.causal);
+  }
+
   double flops_per_token(Index sequence) const override {
     return 4.0 * sequence * attention_.heads.queries * attention_.heads.size;
   }
@@ -96,7 +106,7 @@ class AttentionOp : public Op {
     const Placement qkv = with_whole_heads(given[0], attention_.heads);
     Placement out = qkv;
     for (Extents& runs : out.extents) runs.resize(1);  // The queries' run.
-    return {{qkv}, out};
+    return {{qkv}, {out}};
   }
 
   Backward emit(Emitter& emitter) const override {
@@ -147,13 +157,13 @@ class AttentionOp : public Op {
     const MaskSeeding seeding = emitter.seeding();
     kernel::SoftmaxOptions softmax_options{
         .scale = attention_.scale,
-        .visibility = {.window = attention_.window},
+        .visibility = {.window = attention_.window, .causal = attention_.causal},
         .fast_exponential = options.fast_softmax,
         .dropout = emitter.mask(site_, attention_.dropout),
         .first_dropout_head = seeding.local_coordinates ? 0 : layout.first_head,
         .any_generator = seeding.seed_per_rank && options.flash && options.recompute};
     const bool decoding = emitter.spec().is(Mode::decoding);
-    if (decoding) softmax_options.visibility.positions = emitter.feed(Feed::positions);
+    if (decoding) softmax_options.visibility.positions = emitter.feed(input::positions);
     if (!options.causal_mask) {
       const Index rows = decoding ? emitter.spec().tokens() : layout.queries;
       softmax_options.explicit_mask = emitter.temporary(rows, layout.keys, DType::f32);
@@ -173,8 +183,14 @@ Value Attention::operator()(const Scope& scope, Value qkv) const {
   Tracer& tracer = Tracer::of(scope);
   tracer.require(dropout >= 0 && dropout < 1, "dropout must be at least 0 and below 1");
   tracer.require(window >= 0, "its window cannot be negative");
+  tracer.require(causal || window == 0, "a window needs causal attention. Leave one of them out");
+  tracer.graph().attentions.push_back(*this);
   return tracer.apply(std::make_shared<AttentionOp>(tracer.claim_random_site(), *this), {qkv},
                       Index{heads.queries} * heads.size);
+}
+
+Attention scaled_attention(const Heads& heads) {
+  return {.heads = heads, .scale = static_cast<float>(1 / std::sqrt(heads.size))};
 }
 
 }  // namespace plait

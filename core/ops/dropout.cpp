@@ -10,8 +10,9 @@ class DropoutOp : public Op {
       : site_(std::move(site)), probability_(probability) {}
 
   std::string_view name() const override { return "dropout"; }
+  std::string formula() const override { return ""; }
 
-  Signature place(const std::vector<Placement>& given) const override { return {given, given[0]}; }
+  Signature place(const std::vector<Placement>& given) const override { return {given, given}; }
   // Every rank draws the same mask, so dropping the terms drops their sum.
   bool takes_partial_sum() const override { return true; }
 
@@ -33,12 +34,13 @@ class DropoutOp : public Op {
     Range local;
     for (const Range run : split ? placement.extents[emitter.rank()] : Extents{{0, x.columns}}) {
       local = {local.end, local.end + run.size()};
-      emitter.run(kernel::Sum{.x = x.slice_columns(local),
-                              .dropout = mask,
-                              .coordinates = {.sequence = emitter.spec().sequence,
-                                              .first_row = emitter.token_rows(placement).begin,
-                                              .first_column = run.begin},
-                              .out = out.slice_columns(local)});
+      emitter.run(
+          kernel::Sum{.x = x.slice_columns(local),
+                      .dropout = mask,
+                      .coordinates = {.sequence = emitter.spec().sequence,
+                                      .first_row = emitter.token_rows(emitter.output_info()).begin,
+                                      .first_column = run.begin},
+                      .out = out.slice_columns(local)});
     }
     return out;
   }

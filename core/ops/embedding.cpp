@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "core/graph/emitter.h"
 #include "core/graph/tracer.h"
 
@@ -7,20 +9,24 @@ namespace {
 // Inputs: the ids, the table.
 class EmbeddingOp : public Op {
  public:
+  explicit EmbeddingOp(Index offset) : offset_(offset) {}
+
   std::string_view name() const override { return "embedding"; }
+  std::string formula() const override { return fmt::format("embedding {}", offset_); }
 
   // A rank that holds some of the rows gives zeros for the other ids.
   Signature place(const std::vector<Placement>& given) const override {
     const Placement& table = given[1];
-    if (!table.is(Placement::Kind::rows)) return {given, table};
-    if (table.unbroken()) return {given, Placement::partial()};
-    return {{given[0], Placement::replicated()}, Placement::replicated()};
+    if (!table.is(Placement::Kind::rows)) return {given, {table}};
+    if (table.unbroken()) return {given, {Placement::partial()}};
+    return {{given[0], Placement::replicated()}, {Placement::replicated()}};
   }
 
   Backward emit(Emitter& emitter) const override {
-    const Placement& table = emitter.info(1).placement;
-    const Index first_id =
+    const Placement& table = emitter.input_placement(1);
+    const Index first_row =
         table.is(Placement::Kind::rows) ? table.extents[emitter.rank()][0].begin : 0;
+    const Index first_id = first_row - offset_;
     const Tensor ids = emitter.input(0);
     emitter.run(kernel::Embed{ids, first_id, emitter.input(1), emitter.new_output()});
 
@@ -28,20 +34,27 @@ class EmbeddingOp : public Op {
       emitter.run(kernel::EmbedBackward{ids, first_id, dy, emitter.parameter_gradient(1)});
     };
   }
+
+ private:
+  Index offset_;
 };
 
 }  // namespace
 
 Value Embedding::operator()(const Scope& scope, Value ids) const {
   Tracer& tracer = Tracer::of(scope);
-  tracer.require(tracer.info(ids).source == ValueInfo::Source::feed,
+  tracer.require(tracer.info(ids).type.element == DType::i32,
                  "an Embedding takes token ids or positions");
-  const Value table = tracer.declare({.name = "weight",
-                                      .rows = count,
-                                      .columns = features,
-                                      .deviation = deviation,
-                                      .frozen = frozen});
-  return tracer.apply(std::make_shared<EmbeddingOp>(), {ids, table}, features);
+  const Value table = tied_to.empty() ? tracer.declare({.name = "weight",
+                                                        .rows = count,
+                                                        .columns = features,
+                                                        .deviation = deviation,
+                                                        .frozen = frozen})
+                                      : tracer.find_parameter(tied_to, count, features);
+  tracer.require(offset >= 0 && offset < count,
+                 "its offset must be at least 0 and below its count");
+  tracer.limit_ids(ids, count - offset);
+  return tracer.apply(std::make_shared<EmbeddingOp>(offset), {ids, table}, features);
 }
 
 }  // namespace plait

@@ -53,10 +53,10 @@ Value QkvProjection::operator()(const Scope& scope, Value x) const {
 Signature MatmulOp::place(const std::vector<Placement>& given) const {
   const Placement& weight = given[1];
   if (weight.is(Placement::Kind::rows)) {
-    return {{Placement::replicated(), weight}, Placement::columns(weight.extents)};
+    return {{Placement::replicated(), weight}, {Placement::columns(weight.extents)}};
   }
-  if (weight.is(Placement::Kind::columns)) return {{weight, weight}, Placement::partial()};
-  return {{with_whole_rows(given[0]), weight}, with_whole_rows(given[0])};
+  if (weight.is(Placement::Kind::columns)) return {{weight, weight}, {Placement::partial()}};
+  return {{with_whole_rows(given[0]), weight}, {with_whole_rows(given[0])}};
 }
 
 Backward MatmulOp::emit(Emitter& emitter) const {
@@ -80,7 +80,7 @@ Backward MatmulOp::emit(Emitter& emitter) const {
 
 Signature BiasOp::place(const std::vector<Placement>& given) const {
   const Placement& x = given[0];
-  return {{x, x.is(Placement::Kind::columns) ? x : Placement::replicated()}, x};
+  return {{x, x.is(Placement::Kind::columns) ? x : Placement::replicated()}, {x}};
 }
 
 Backward BiasOp::emit(Emitter& emitter) const {

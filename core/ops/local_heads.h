@@ -17,14 +17,14 @@ inline void require_qkv(Value qkv, const Heads& heads) {
 // `given` if it is split in whole heads, and otherwise replicated.
 inline Placement with_whole_heads(const Placement& given, const Heads& heads) {
   const int ranks = static_cast<int>(given.extents.size());
-  const bool by_heads =
-      given.is(Placement::Kind::columns) && given.extents == split_by_heads(heads, ranks);
+  const bool by_heads = given.is(Placement::Kind::columns) && ranks <= heads.queries &&
+                        given.extents == split_by_heads(heads, ranks);
   return by_heads ? given : Placement::replicated();
 }
 
 // This rank's heads of the node's first input, each attending to its own sample.
 inline kernel::HeadLayout local_heads(const Emitter& emitter, const Heads& heads) {
-  const bool split = emitter.info(0).placement.is(Placement::Kind::columns);
+  const bool split = emitter.input_placement(0).is(Placement::Kind::columns);
   const Range mine =
       split ? deal(heads.queries, emitter.ranks(), emitter.rank()) : Range{0, heads.queries};
   return {.samples = emitter.spec().samples,

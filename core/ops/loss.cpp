@@ -1,5 +1,7 @@
 #include "core/ops/loss.h"
 
+#include <algorithm>
+
 #include "core/graph/emitter.h"
 #include "core/ops/linear.h"
 
@@ -12,17 +14,17 @@ void emit_score(Emitter& emitter, const Placement& vocabulary, Range rows, const
                 const Tensor& gradient) {
   const bool split = !vocabulary.extents.empty() && emitter.ranks() > 1;
   const Index first_id = split ? vocabulary.extents[emitter.rank()][0].begin : 0;
-  const Tensor targets = emitter.feed(Feed::targets).slice_rows(rows);
+  const Tensor targets = emitter.feed(input::targets).slice_rows(rows);
 
   Tensor statistics;
   if (split) {
     const Tensor own = emitter.temporary(rows.size(), 3, DType::f32);
     statistics = emitter.temporary(emitter.ranks() * rows.size(), 3, DType::f32);
     emitter.run(kernel::LossStatistics{logits, targets, first_id, own});
-    emitter.run(Transfer{Transfer::Kind::all_gather, own, statistics});
+    emitter.run(tensor_axis, Transfer{Transfer::Kind::all_gather, own, statistics});
   }
-  const Tensor weights = emitter.feed(Feed::loss_weights).slice_rows(rows);
-  const kernel::Loss loss{logits,  targets, first_id, statistics, weights, emitter.loss_total(),
+  const Tensor weights = emitter.feed(input::loss_weights).slice_rows(rows);
+  const kernel::Loss loss{logits,  targets, first_id, statistics, weights, emitter.loss_total(0),
                           gradient};
   emitter.run(loss).urgent = true;
 }
@@ -34,12 +36,12 @@ class LossOp : public Op {
 
   Signature place(const std::vector<Placement>& given) const override {
     const bool by_vocabulary = given[0].is(Placement::Kind::columns) && given[0].unbroken();
-    return {{by_vocabulary ? given[0] : Placement::replicated()}, Placement::replicated()};
+    return {{by_vocabulary ? given[0] : Placement::replicated()}, {}};
   }
 
   Backward emit(Emitter& emitter) const override {
     const auto score = [logits = emitter.input(0)](Emitter& emitter, const Tensor& gradient) {
-      emit_score(emitter, emitter.info(0).placement, {0, logits.rows}, logits, gradient);
+      emit_score(emitter, emitter.input_placement(0), {0, logits.rows}, logits, gradient);
     };
     if (!emitter.spec().is(Mode::training)) score(emitter, {});
 
@@ -88,14 +90,16 @@ class HeadLossOp : public Op {
                                  .transpose_b = true,
                                  .bias = emitter.input(2),
                                  .out = logits});
-      emit_score(emitter, emitter.info(1).placement, rows, logits, dx ? logits : Tensor{});
+      emit_score(emitter, emitter.input_placement(1), rows, logits, dx ? logits : Tensor{});
       if (dx) emit_head_backward(emitter, x.slice_rows(rows), logits, dx.slice_rows(rows));
     }
   }
 
   static void emit_head_backward(Emitter& emitter, const Tensor& x, const Tensor& dy,
                                  const Tensor& dx) {
-    emitter.run(kernel::Matmul{.a = dy, .b = emitter.input(1), .out = dx}).urgent = true;
+    if (emitter.needs_gradient(0)) {
+      emitter.run(kernel::Matmul{.a = dy, .b = emitter.input(1), .out = dx}).urgent = true;
+    }
     if (const Tensor db = emitter.parameter_gradient(2)) {
       emitter.run(kernel::ColumnSum{dy, db}).urgent = true;
     }
@@ -108,33 +112,40 @@ class HeadLossOp : public Op {
   std::shared_ptr<const Op> head_;
 };
 
+// Whether `node` is of this kind, and only `next` uses its output.
 template <class Kind>
-bool feeds(const Node& node, const Node& next) {
-  return dynamic_cast<const Kind*>(node.op.get()) != nullptr && next.inputs[0] == node.output &&
-         node.stage == next.stage;
+bool only_feeds(const Graph& graph, const Node& node, const Node& next) {
+  if (dynamic_cast<const Kind*>(node.op.get()) == nullptr || node.stage != next.stage) return false;
+  const auto uses_it = [&](const Node& user) {
+    return std::ranges::count(user.inputs, node.outputs[0]) > 0;
+  };
+  return uses_it(next) &&
+         std::count_if(&next, graph.nodes.data() + graph.nodes.size(), uses_it) == 1;
 }
 
 }  // namespace
 
 void append_loss(Graph& graph) {
+  graph.declare(input::targets);
+  graph.declare(input::loss_weights);
   const Node& last = graph.nodes.back();
   Node loss{.op = std::make_shared<LossOp>(),
-            .inputs = {last.output},
-            .output = graph.add({.features = 1}),
+            .inputs = {graph.logits},
             .path = last.path,
+            .unit = last.unit,
             .stage = last.stage};
   graph.nodes.push_back(std::move(loss));
 }
 
 void fuse_head_into_loss(Graph& graph) {
   const auto loss = graph.nodes.end() - 1;
-  const bool has_bias = feeds<BiasOp>(loss[-1], *loss);
+  const bool has_bias = only_feeds<BiasOp>(graph, loss[-1], *loss);
   const auto head = loss - (has_bias ? 2 : 1);
-  if (!feeds<MatmulOp>(*head, head[1])) return;
+  if (!only_feeds<MatmulOp>(graph, *head, head[1])) return;
 
   head->op = std::make_shared<HeadLossOp>(head->op);
   if (has_bias) head->inputs.push_back(head[1].inputs[1]);
-  head->output = loss->output;
+  head->outputs.clear();
   graph.nodes.erase(head + 1, graph.nodes.end());
 }
 

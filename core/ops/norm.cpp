@@ -1,42 +1,49 @@
-#include "core/graph/emitter.h"
-#include "core/graph/tracer.h"
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/ops/local_heads.h"
 
 namespace plait {
 namespace {
 
-// Inputs: x, the weight, and for LayerNorm the bias.
+// Inputs: x, the weight, and perhaps the bias.
 class NormOp : public Op {
  public:
   explicit NormOp(const Norm& norm) : norm_(norm) {}
 
   std::string_view name() const override { return "norm"; }
+  std::string formula() const override {
+    return fmt::format("norm {} {} {}", static_cast<int>(norm_.kind), norm_.epsilon,
+                       norm_.head_size);
+  }
 
   Signature place(const std::vector<Placement>& given) const override {
     std::vector<Placement> inputs(given.size(), Placement::replicated());
-    inputs[0] = with_whole_rows(given[0]);
-    return {inputs, inputs[0]};
+    inputs[0] = has_whole_heads(given[0]) ? given[0] : with_whole_rows(given[0]);
+    return {inputs, {inputs[0]}, /*regroups_features=*/norm_.head_size > 0};
   }
 
   Backward emit(Emitter& emitter) const override {
-    const Tensor x = emitter.input(0);
+    const Tensor x = by_head(emitter.input(0));
     const kernel::Normalize forward{.kind = norm_.kind,
                                     .epsilon = norm_.epsilon,
                                     .x = x,
                                     .weight = emitter.input(1),
                                     .bias = emitter.input(2),
-                                    .out = emitter.new_output(),
+                                    .out = by_head(emitter.new_output()),
                                     .statistics = emitter.temporary(x.rows, 2, DType::f32)};
     emitter.run(forward);
 
-    return [=](Emitter& emitter, Tensor dy) {
-      const Tensor dx = emitter.like(x);
+    return [=, this](Emitter& emitter, Tensor dy) {
+      const Tensor dx = emitter.like(dy);
       emitter.run(kernel::NormalizeBackward{.kind = forward.kind,
-                                            .out_gradient = dy,
+                                            .out_gradient = by_head(dy),
                                             .x = x,
                                             .weight = forward.weight,
                                             .statistics = forward.statistics,
-                                            .residual_gradient = emitter.take_gradient(0),
-                                            .x_gradient = dx,
+                                            .residual_gradient = by_head(emitter.take_gradient(0)),
+                                            .x_gradient = by_head(dx),
                                             .weight_gradient = emitter.parameter_gradient(1),
                                             .bias_gradient = emitter.parameter_gradient(2)});
       emitter.add_gradient(0, dx);
@@ -44,6 +51,20 @@ class NormOp : public Op {
   }
 
  private:
+  bool has_whole_heads(const Placement& placement) const {
+    const auto is_whole = [&](Range run) {
+      return run.begin % norm_.head_size == 0 && run.end % norm_.head_size == 0;
+    };
+    return norm_.head_size > 0 && std::ranges::all_of(placement.extents, [&](const Extents& runs) {
+             return std::ranges::all_of(runs, is_whole);
+           });
+  }
+
+  // With a row for each head of each token, if heads are normalised apart.
+  Tensor by_head(const Tensor& x) const {
+    return x && norm_.head_size > 0 ? x.reshaped(x.size() / norm_.head_size, norm_.head_size) : x;
+  }
+
   Norm norm_;
 };
 
@@ -52,17 +73,30 @@ class NormOp : public Op {
 Value Norm::operator()(const Scope& scope, Value x) const {
   Tracer& tracer = Tracer::of(scope);
   tracer.require_activation(x);
+  tracer.require(head_size == 0 || (head_size > 0 && x.features() % head_size == 0),
+                 fmt::format("its input's {} features are no whole number of heads of {}",
+                             x.features(), head_size));
   const auto declare = [&](const char* name, float value) {
     return tracer.declare({.name = name,
                            .rows = 1,
-                           .columns = x.features(),
+                           .columns = head_size > 0 ? head_size : x.features(),
                            .is_vector = true,
                            .mean = value,
                            .frozen = frozen});
   };
   std::vector inputs = {x, declare("weight", 1)};
-  if (kind == NormKind::layer) inputs.push_back(declare("bias", 0));
+  if (kind == NormKind::layer && bias) inputs.push_back(declare("bias", 0));
   return tracer.apply(std::make_shared<NormOp>(*this), inputs, x.features());
+}
+
+Value QkNorm::operator()(const Scope& scope, Value qkv) const {
+  require_qkv(qkv, heads);
+  const Index keys = Index{heads.key_values} * heads.size;
+  const std::vector<Value> parts = split(qkv, {Index{heads.queries} * heads.size, keys, keys});
+  Norm each_head = norm;
+  each_head.head_size = heads.size;
+  return concat({scope.call("queries", each_head, parts[0]),
+                 scope.call("keys", each_head, parts[1]), parts[2]});
 }
 
 }  // namespace plait

@@ -16,48 +16,63 @@ std::string_view name_of_change(const Placement& from, const Placement& to) {
   return to.is(tokens) ? "reduce-scatter" : "all-reduce";
 }
 
-// Calls `copy` with each run of this rank's columns, in the part and in the whole.
-void for_each_run(const Extents& runs, const Tensor& part, const Tensor& whole,
+// Calls `copy` with each of the `copied` runs of a rank's columns, in the part and in the whole.
+void for_each_run(const Extents& held, const Extents& copied, const Tensor& part,
+                  const Tensor& whole,
                   const std::function<void(const Tensor& part, const Tensor& whole)>& copy) {
-  Range local;
-  for (const Range run : runs) {
-    local = {local.end, local.end + run.size()};
-    copy(part.slice_columns(local), whole.slice_columns(run));
+  Index end = 0;
+  for (std::size_t run = 0; run < held.size(); ++run) {
+    end += held[run].size();
+    if (copied[run].empty()) continue;
+    copy(part.slice_columns({end - copied[run].size(), end}), whole.slice_columns(copied[run]));
   }
 }
 
-Tensor change(Emitter& emitter, Tensor x, const Placement& from, const Placement& to) {
-  if (from == to || emitter.ranks() == 1) return x;
-  const Tensor out = emitter.activation(emitter.info(0).features, to);
+enum class Direction { forward, backward };
+
+Tensor change(Emitter& emitter, Axis axis, Tensor x, const Placement& from, const Placement& to,
+              Direction direction) {
+  if (from == to || emitter.ranks(axis) == 1) return x;
+  ValueInfo value = emitter.info(0);
+  value.placement[axis] = to;
+  const Tensor out = emitter.activation(value);
+  const int rank = emitter.rank(axis);
 
   if (from.is(replicated) && to.is(tokens)) {
-    emitter.run(kernel::Copy{x.slice_rows(emitter.token_rows(to)), out});
+    emitter.run(kernel::Copy{x.slice_rows(deal(x.rows, emitter.ranks(axis), rank)), out});
   } else if (from.is(replicated)) {
-    for_each_run(to.extents[emitter.rank()], out, x, [&](const Tensor& part, const Tensor& whole) {
+    // A shared column's gradient goes to one of its holders, or their sum would count it twice.
+    const Extents copied = direction == Direction::backward ? to.own_runs(rank) : to.extents[rank];
+    if (copied != to.extents[rank]) emitter.run(kernel::Zero{out});
+    for_each_run(to.extents[rank], copied, out, x, [&](const Tensor& part, const Tensor& whole) {
       emitter.run(kernel::Copy{whole, part});
     });
   } else if (from.is(tokens)) {
     // Keeping the gathered value for the backward pass would undo the saving of splitting it.
-    emitter.run(Transfer{Transfer::Kind::all_gather, x, out}).repeatable = true;
+    emitter.run(axis, {Transfer::Kind::all_gather, x, out}).repeatable = true;
   } else if (from.is(partial)) {
-    emitter.run(Transfer{
-        to.is(tokens) ? Transfer::Kind::reduce_scatter : Transfer::Kind::all_reduce, x, out});
+    emitter.run(axis, {to.is(tokens) ? Transfer::Kind::reduce_scatter : Transfer::Kind::all_reduce,
+                       x, out});
   } else {
-    // Columns padded with zeros are a partial sum.
+    // Columns padded with zeros are a partial sum, if a shared column's value is given only once.
+    const Extents copied =
+        direction == Direction::forward ? from.own_runs(rank) : from.extents[rank];
     const Tensor padded = emitter.like(out);
     emitter.run(kernel::Zero{padded});
     for_each_run(
-        from.extents[emitter.rank()], x, padded,
+        from.extents[rank], copied, x, padded,
         [&](const Tensor& part, const Tensor& whole) { emitter.run(kernel::Copy{part, whole}); });
-    emitter.run(Transfer{Transfer::Kind::all_reduce, padded, out});
+    emitter.run(axis, {Transfer::Kind::all_reduce, padded, out});
   }
   return out;
 }
 
 }  // namespace
 
-RedistributeOp::RedistributeOp(Placement from, Placement to, bool feeds_split_computation)
-    : from_(std::move(from)),
+RedistributeOp::RedistributeOp(Axis axis, Placement from, Placement to,
+                               bool feeds_split_computation)
+    : axis_(axis),
+      from_(std::move(from)),
       to_(std::move(to)),
       from_gradient_(from_.is(partial) ? Placement::replicated() : from_),
       to_gradient_(feeds_split_computation ? Placement::partial() : to_),
@@ -65,9 +80,10 @@ RedistributeOp::RedistributeOp(Placement from, Placement to, bool feeds_split_co
                         name_of_change(to_gradient_, from_gradient_))) {}
 
 Backward RedistributeOp::emit(Emitter& emitter) const {
-  emitter.set_output(change(emitter, emitter.input(0), from_, to_));
+  emitter.set_output(change(emitter, axis_, emitter.input(0), from_, to_, Direction::forward));
   return [this](Emitter& emitter, Tensor dy) {
-    emitter.add_gradient(0, change(emitter, dy, to_gradient_, from_gradient_));
+    emitter.add_gradient(
+        0, change(emitter, axis_, dy, to_gradient_, from_gradient_, Direction::backward));
   };
 }
 

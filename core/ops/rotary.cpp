@@ -1,3 +1,7 @@
+#include "core/rotary.h"
+
+#include <fmt/core.h>
+
 #include "core/ops/local_heads.h"
 
 namespace plait {
@@ -9,9 +13,18 @@ class RotaryOp : public Op {
 
   std::string_view name() const override { return "rotary"; }
 
+  std::string formula() const override {
+    std::string text =
+        fmt::format("rotary {} {} {}", heads_.queries, heads_.size, rotary_.interleaved);
+    for (int pair = 0; pair < rotary_.features / 2; ++pair) {
+      text += fmt::format(" {}", rotary_frequency(rotary_, pair));
+    }
+    return text;
+  }
+
   Signature place(const std::vector<Placement>& given) const override {
     const Placement qkv = with_whole_heads(given[0], heads_);
-    return {{qkv}, qkv};
+    return {{qkv}, {qkv}};
   }
 
   Backward emit(Emitter& emitter) const override {
@@ -30,7 +43,7 @@ class RotaryOp : public Op {
                                .head_size = heads_.size,
                                .inverse = inverse,
                                .x = qkv,
-                               .positions = emitter.feed(Feed::positions),
+                               .positions = emitter.feed(input::positions),
                                .out = out});
     return out;
   }

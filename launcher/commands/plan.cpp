@@ -115,7 +115,7 @@ std::string plan_text(const Options& options, const Registry& registry) {
   if (options.graph) text += to_string(*plan.graph) + '\n';
   if (options.shards) text += describe_shards(plan, *options.shards) + '\n';
   if (options.program) {
-    text += to_string(training_compiler(*plan.graph, plan.workload)(program_rank)) + '\n';
+    text += to_string(compile_training(plan.workload, program_rank)) + '\n';
   }
   return text + describe(plan, model, machine, proved);
 }

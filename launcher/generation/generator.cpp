@@ -24,8 +24,8 @@ DecodingShape decoding_shape(std::span<const TokenIds> prompts, Index new_tokens
 Generator::Generator(Executor& executor, const DecodingShape& shape)
     : executor_(executor),
       shape_(shape),
-      tokens_(executor.device(), executor.program().ports[Feed::tokens]),
-      positions_(executor.device(), executor.program().ports[Feed::positions]),
+      tokens_(executor.device(), executor.program().ports[input::tokens]),
+      positions_(executor.device(), executor.program().ports[input::positions]),
       logits_(executor.device(), executor.program().ports.logits) {}
 
 void Generator::read_prompts(std::span<const TokenIds> prompts) {

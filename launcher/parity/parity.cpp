@@ -169,7 +169,7 @@ class Checker {
   // recompute where the run does, because it may not fit otherwise.
   Variant baseline_of(const Model& model, const Layout& layout) const {
     Variant baseline = variant_of("baseline", model, layout);
-    baseline.workload.only_checkpoints = true;
+    baseline.workload.as_baseline = true;
     baseline.own_micro_batch = true;
     return baseline;
   }

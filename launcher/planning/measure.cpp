@@ -145,7 +145,7 @@ Machine measure_machine(const Config& config, const ModelConfig& model, const Co
 std::vector<double> time_steps(const Plan& plan, int vocabulary, double seconds, Device& device,
                                ProcessGroup& world) {
   const Workload& workload = plan.workload;
-  Executor executor(training_compiler(*plan.graph, workload)(world.rank()), device, world);
+  Executor executor(compile_training(workload, world.rank()), device, world);
   load_state(executor, StateKind::weight, fresh_weights(workload.seed));
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
 

@@ -28,7 +28,7 @@ std::vector<Index> shard_sizes(const Graph& graph, const std::set<ValueId>& para
     const Parameter& parameter = graph.parameters[value.index];
     Index& size = sizes.emplace_back();
     for (const Region& region :
-         value.placement.regions(parameter.rows, parameter.columns, tensor_rank)) {
+         value.placement[tensor_axis].regions(parameter.rows, parameter.columns, tensor_rank)) {
       size += region.size();
     }
   }

@@ -117,14 +117,16 @@ std::string describe_stages(const Plan& plan) {
 }
 
 std::string describe_splits(const Graph& graph) {
-  if (graph.tensor_ranks == 1) return "";
+  if (graph.mesh.sizes[tensor_axis] == 1) return "";
   std::vector<Row> rows;
   for (const ValueInfo& value : graph.values) {
-    if (value.source != ValueInfo::Source::parameter || value.placement.extents.empty()) continue;
+    if (value.source != ValueInfo::Source::parameter ||
+        value.placement[tensor_axis].extents.empty())
+      continue;
     const Parameter& parameter = graph.parameters[value.index];
     Row row = {without_number(parameter.name).first,
                fmt::format("{} x {}", parameter.rows, parameter.columns),
-               to_string(value.placement)};
+               to_string(value.placement[tensor_axis])};
     if (std::ranges::count(rows, row) == 0) rows.push_back(std::move(row));
   }
   if (rows.empty()) return "\nThe schedule splits no parameter among the tensor ranks.\n";
@@ -215,7 +217,7 @@ std::string describe_shards(const Plan& plan, int rank) {
   std::vector<Row> rows = {{"parameter", "rows", "columns"}};
   for (const Shard& shard : program.shards) {
     const auto span = [](Range range) { return fmt::format("{}:{}", range.begin, range.end); };
-    rows.push_back({program.parameters[shard.parameter].name, span(shard.region.rows),
+    rows.push_back({plan.graph->parameters[shard.parameter].name, span(shard.region.rows),
                     span(shard.region.columns)});
   }
   const MeshRank& at = program.here;

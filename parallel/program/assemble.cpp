@@ -15,21 +15,24 @@ class Assembler {
             int micro_batches, bool training)
       : graph_(graph),
         here_(layout.at(rank)),
-        program_{.here = here_, .groups = mesh_groups(here_), .parameters = graph.parameters},
+        program_{.here = here_, .groups = mesh_groups(here_)},
         buckets_(make_buckets(program_, graph, layout.zero, spec.precision, training)) {
     Ports& ports = program_.ports;
-    for (int feed = 0; feed < feed_count; ++feed) {
-      const Tensor one = feed_shape(static_cast<Feed>(feed), spec);
-      ports.feeds[feed] = add_port(one.type, micro_batches * one.rows, one.columns);
+    for (const Input& input : graph.inputs) {
+      const Tensor one = shape_of(input, spec);
+      ports.inputs.push_back(
+          {input.name, add_port(one.type, micro_batches * one.rows, one.columns)});
     }
+    ports.losses = graph.losses;
     ports.rates = add_port(DType::f32, 1, 3);
-    ports.totals = add_port(DType::f64, 1, 2);
+    ports.totals = add_port(DType::f64, 1, std::ssize(graph.losses) + 1);
     RoutineWriter writer(program_, Routine::publish);
     write_publish(writer, buckets_);
   }
 
   void write_training(const ActionLists& order, const BatchCode& code) {
-    const Tensor squared_norm = program_.ports.totals.slice_columns({1, 2});
+    const Tensor& totals = program_.ports.totals;
+    const Tensor squared_norm = totals.slice_columns({totals.columns - 1, totals.columns});
     RoutineWriter writer(program_, Routine::gradients);
     program_.actions = write_batch(writer, order, code.training);
     write_shared_gradient_sums(writer, buckets_, graph_);

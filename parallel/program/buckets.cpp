@@ -14,17 +14,11 @@ constexpr Index alignment = Device::alignment / 2;
 
 // The stages that use each parameter that concerns a pipeline rank: those that it holds, and those
 // that several stages share.
-std::map<ValueId, std::set<int>> stages_by_parameter(const Graph& graph, int pipeline_ranks,
-                                                     int rank) {
-  std::map<ValueId, std::set<int>> stages;
-  std::vector<int> first_stage(graph.values.size(), -1);
-  for (const Node& node : graph.nodes) {
-    for (const ValueId id : node.inputs) {
-      if (graph.values[id].source != ValueInfo::Source::parameter) continue;
-      if (first_stage[id] < 0) first_stage[id] = node.stage;
-      if (node.stage == first_stage[id] && node.stage % pipeline_ranks != rank) continue;
-      stages[id].insert({first_stage[id], node.stage});
-    }
+std::map<ValueId, std::set<int>> stages_by_parameter(const Graph& graph, const MeshRank& here) {
+  std::map<ValueId, std::set<int>> stages = graph.shared_parameters;
+  for (int stage = here.index(pipeline_axis); stage < std::ssize(graph.stages);
+       stage += here.size(pipeline_axis)) {
+    for (const ValueId id : graph.stages[stage].parameters) stages[id].insert(stage);
   }
   return stages;
 }
@@ -33,7 +27,7 @@ std::map<ValueId, std::set<int>> stages_by_parameter(const Graph& graph, int pip
 void append_pieces(Bucket& bucket, const Parameter& parameter, const ValueInfo& value, int rank,
                    bool first_pipeline_holder) {
   const auto regions_of = [&](int holder) {
-    return value.placement.regions(parameter.rows, parameter.columns, holder);
+    return value.placement[tensor_axis].regions(parameter.rows, parameter.columns, holder);
   };
   const auto append = [&](const Region& region, bool primary) {
     if (region.empty()) return;
@@ -140,29 +134,31 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
   Buckets buckets{.homes = std::vector<Buckets::Home>(graph.parameters.size()),
                   .zero = here.size(data_axis) > 1 ? zero : 0};
   std::map<std::set<int>, int> tied_groups;
-  std::map<std::tuple<std::string, std::set<int>, bool, bool, bool>, int> by_key;
+  std::map<std::tuple<int, std::set<int>, bool, ByAxis<bool>, bool>, int> by_key;
 
-  for (const auto& [id, stages] :
-       stages_by_parameter(graph, here.size(pipeline_axis), here.index(pipeline_axis))) {
+  for (const auto& [id, stages] : stages_by_parameter(graph, here)) {
     const ValueInfo& value = graph.values[id];
     const Parameter& parameter = graph.parameters[value.index];
     std::set<int> holders;
     for (const int stage : stages) holders.insert(stage % here.size(pipeline_axis));
 
     Bucket like{.vectors = parameter.is_vector, .trained = training && !parameter.frozen};
-    if (value.partial_gradient) like.summed_in.push_back(tensor_axis);
+    for (const Axis axis : all_axes) {
+      if (value.partial_gradient[axis]) like.summed_in.push_back(axis);
+    }
     if (like.trained && holders.size() > 1) {
       like.summed_in.push_back(tied_group(program, tied_groups, holders));
     }
     if (!holders.contains(here.index(pipeline_axis))) continue;
 
-    // A block's matrices go together, and so do all of a stage's vectors.
-    const bool split = !value.placement.extents.empty() && here.size(tensor_axis) > 1;
+    // A unit's matrices go together, and so do all of a stage's vectors.
+    const bool split = !value.placement[tensor_axis].extents.empty() && here.size(tensor_axis) > 1;
     const auto [found, is_new] =
-        by_key.emplace(std::tuple(like.vectors ? "" : block_of(parameter.name), stages, split,
+        by_key.emplace(std::tuple(like.vectors ? -1 : value.unit, stages, split,
                                   value.partial_gradient, like.trained),
                        buckets.list.size());
     if (is_new) buckets.list.push_back(std::move(like));
+    buckets.values.push_back(id);
     Bucket& bucket = buckets.list[found->second];
     const Index offset = bucket.size;
     append_pieces(bucket, parameter, value, here.index(tensor_axis),

@@ -53,8 +53,9 @@ struct Buckets {
   };
 
   std::vector<Bucket> list;
-  std::vector<Home> homes;  // By parameter.
-  int zero = 0;             // The ZeRO stage in effect.
+  std::vector<Home> homes;      // By parameter.
+  std::vector<ValueId> values;  // Of the parameters that have a home here.
+  int zero = 0;                 // The ZeRO stage in effect.
 };
 
 // Lays the buckets out, and adds their buffers, shards and groups to `program`.

@@ -32,12 +32,8 @@ std::vector<std::pair<std::string_view, Index>> places_of(const Program& program
                         scratch ? std::max<Index>(0, buffer.offset - scratch_start) : ends[kind]);
     ends[kind] += round_up(buffer.bytes, Device::alignment);
   }
-  constexpr std::string_view feed_names[] = {"tokens", "positions", "targets", "loss_weights",
-                                             "dropout_origin"};
   const Ports& ports = program.ports;
-  for (int feed = 0; feed < feed_count; ++feed) {
-    places[ports.feeds[feed].buffer] = {feed_names[feed], 0};
-  }
+  for (const auto& [name, tensor] : ports.inputs) places[tensor.buffer] = {name, 0};
   places[ports.rates.buffer] = {"rates", 0};
   places[ports.totals.buffer] = {"totals", 0};
   return places;

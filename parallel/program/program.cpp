@@ -1,5 +1,7 @@
 #include "parallel/program/program.h"
 
+#include <algorithm>
+
 #include "core/graph/stage_code.h"
 
 namespace plait {
@@ -15,6 +17,11 @@ bool has_rows(const Kernel& kernel) {
   bool all = true;
   for_each_tensor(kernel, [&](const Tensor& x, Access) { all = all && x.rows > 0; });
   return all;
+}
+
+Tensor Ports::operator[](const Input& input) const {
+  const auto found = std::ranges::find(inputs, input.name, &Feed::name);
+  return found == inputs.end() ? Tensor{} : found->tensor;
 }
 
 Tensor Program::allocate(Allocation::Kind kind, DType type, Index rows, Index columns) {

@@ -79,12 +79,19 @@ struct Shard {
 
 // Where a program meets the host.
 struct Ports {
-  std::array<Tensor, feed_count> feeds;  // By Feed, one micro-batch after another.
-  Tensor rates;                          // As kernel::AdamW has them.
-  Tensor totals;                         // Two fp64: the loss, and the squared gradient norm.
-  Tensor logits;                         // fp32 [samples, vocabulary], after `decode`.
+  struct Feed {
+    std::string_view name;
+    Tensor tensor;  // One micro-batch after another.
+  };
 
-  const Tensor& operator[](Feed feed) const { return feeds[static_cast<int>(feed)]; }
+  std::vector<Feed> inputs;         // As in Graph::inputs.
+  std::vector<std::string> losses;  // As in Graph::losses.
+  Tensor rates;                     // As kernel::AdamW has them.
+  Tensor totals;                    // fp64: each of the losses, and then the squared gradient norm.
+  Tensor logits;                    // fp32 [samples, vocabulary], after `decode`.
+
+  // Left out if the program has no such input.
+  Tensor operator[](const Input& input) const;
 };
 
 // The instructions of a routine that do one pipeline action.

@@ -58,17 +58,20 @@ void StageWriter::compute(const Action& action) {
     for_each_tensor(transfer, [&](Tensor& tensor, Access) { tensor = bind(action, tensor); });
     return transfer;
   };
-  std::map<int, const Transfer*> starts;
+  std::map<int, const Step*> starts;
   for (int step = 0; step < std::ssize(steps); ++step) {
-    if (const auto* collective = std::get_if<Transfer>(&steps[step].work)) {
-      starts[start_of(steps, step, code)] = collective;
+    if (std::holds_alternative<Transfer>(steps[step].work)) {
+      starts[start_of(steps, step, code)] = &steps[step];
     }
   }
 
   traffic_.begin(steps, code);
   RoutineWriter::Pending collective;
   for (int step = 0; step < std::ssize(steps); ++step) {
-    if (starts.contains(step)) collective = writer_.start(tensor_axis, bound(*starts[step]));
+    if (const auto start = starts.find(step); start != starts.end()) {
+      collective =
+          writer_.start(start->second->axis, bound(std::get<Transfer>(start->second->work)));
+    }
     traffic_.before_step(step);
     const auto* kernel = std::get_if<Kernel>(&steps[step].work);
     kernel != nullptr ? launch(action, *kernel) : writer_.finish(collective);
@@ -144,8 +147,8 @@ Tensor StageWriter::storage_of(const Action& action, BufferId id) {
   switch (buffer.role) {
     case Role::weight: return traffic_.weight(buffer.index);
     case Role::gradient: return traffic_.gradient(buffer.index);
-    case Role::feed: {
-      Tensor feed = program.ports.feeds[buffer.index];
+    case Role::input: {
+      Tensor feed = program.ports.inputs[buffer.index].tensor;
       feed.address += action.micro_batch * buffer.bytes;
       return feed;
     }
@@ -154,7 +157,7 @@ Tensor StageWriter::storage_of(const Action& action, BufferId id) {
         caches_.push_back({.buffer = allocate(Allocation::Kind::caches)});
       }
       return caches_[buffer.index];
-    case Role::loss: return program.ports.totals;
+    case Role::loss: return program.ports.totals.slice_columns({buffer.index, buffer.index + 1});
     case Role::temporary: break;
   }
   std::vector<BufferId>& temporaries = temporaries_[instance_of(action)];

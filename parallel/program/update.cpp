@@ -5,9 +5,9 @@ namespace {
 
 // Ranks that share a key-value head store it at different places in different buckets, and under
 // ZeRO even on different data ranks. They meet in a buffer laid out as the whole parameter is.
-void write_overlap_sum(RoutineWriter& writer, const Buckets& buckets, int index, Range overlap) {
+void write_overlap_sum(RoutineWriter& writer, const Buckets& buckets, int index,
+                       const Region& shared) {
   Program& program = writer.program();
-  const Region shared = program.parameters[index].region_of({.features = overlap});
   const Tensor meeting = program.allocate(Allocation::Kind::scratch, DType::f32, shared.rows.size(),
                                           shared.columns.size());
   std::vector<kernel::Copy> copies;
@@ -38,11 +38,12 @@ void write_shared_gradient_sums(RoutineWriter& writer, const Buckets& buckets, c
     if (!bucket.trained) continue;
     for (const int group : bucket.summed_in) writer.sum(group, bucket.own_part(bucket.gradients));
   }
-  for (const ValueInfo& value : graph.values) {
-    if (value.source != ValueInfo::Source::parameter || !value.needs_gradient) continue;
-    const Range overlap = value.placement.overlap();
-    if (overlap.empty() || buckets.homes[value.index].bucket < 0) continue;
-    write_overlap_sum(writer, buckets, value.index, overlap);
+  for (const ValueId id : buckets.values) {
+    const ValueInfo& value = graph.values[id];
+    const Range overlap = value.placement[tensor_axis].overlap();
+    if (overlap.empty() || !value.needs_gradient) continue;
+    write_overlap_sum(writer, buckets, value.index,
+                      graph.parameters[value.index].region_of({.features = overlap}));
   }
 }
 

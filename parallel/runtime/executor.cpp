@@ -24,7 +24,7 @@ void Executor::load() {
     if (tensor) tensor.address += base + program_.buffers[tensor.buffer].offset;
   };
   Ports& ports = program_.ports;
-  for (Tensor& feed : ports.feeds) locate(feed);
+  for (Ports::Feed& feed : ports.inputs) locate(feed.tensor);
   for (Tensor* port : {&ports.rates, &ports.totals, &ports.logits}) locate(*port);
   for (Shard& shard : program_.shards) {
     for (Tensor* tensor : {&shard.weight, &shard.rounded_weight, &shard.gradient,

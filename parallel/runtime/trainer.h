@@ -1,7 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "parallel/optimizer.h"
 #include "parallel/runtime/executor.h"
@@ -16,11 +20,12 @@ struct LocalBatch {
 };
 
 struct StepResult {
-  double loss = 0;
+  double loss = 0;  // The cross-entropy.
   double gradient_norm = 0;
   double learning_rate = 0;
   bool skipped = false;  // No rank changed anything: the step is empty, or its gradient not finite.
   bool empty = false;  // No token counted, so nothing ran, and the loss and the norm are left at 0.
+  std::vector<std::pair<std::string, double>> terms;  // The model's own in the loss, by name.
 };
 
 // Feeds a training or evaluation program. Every call is collective, and every rank gets the result.
@@ -46,6 +51,7 @@ class Trainer {
 
  private:
   void upload(const LocalBatch& batch, float weight_scale) const;
+  void upload_dropout_origins(Index step) const;
 
   Executor& executor_;
   Index global_batch_;
@@ -53,7 +59,7 @@ class Trainer {
   Mirror<std::int32_t> tokens_;
   Mirror<std::int32_t> targets_;
   Mirror<float> weights_;
-  Mirror<std::int32_t> mask_origins_;
+  std::optional<Mirror<std::int32_t>> dropout_origins_;
   Mirror<float> rates_;
   Mirror<double> totals_;
   Range slots_;  // This rank's places in the global batch, padding included.

@@ -1,11 +1,12 @@
 #include "schedules/passes/apply.h"
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 #include <span>
 
 #include "core/error.h"
-#include "core/graph/tracer.h"
 #include "schedules/passes/balance.h"
 #include "schedules/pattern.h"
 
@@ -29,12 +30,18 @@ Module with_replacements(const ScheduleRules& rules, const std::string& path, Mo
 
 class Applier {
  public:
-  Applier(Trace trace, int tensor_ranks, Index sequence)
+  Applier(Trace trace, const Mesh& mesh, Index sequence)
       : calls_(std::move(trace.calls)),
         graph_(std::move(trace.graph)),
         plans_(graph_.values.size()),
-        sequence_(sequence) {
-    graph_.tensor_ranks = tensor_ranks;
+        sequence_(sequence),
+        tensor_ranks_(mesh.sizes[tensor_axis]) {
+    graph_.mesh = mesh;
+    for (Node& node : graph_.nodes) node.unit = unit_named(block_of(node.path));
+    for (ValueInfo& value : graph_.values) {
+      if (!value.is(ValueInfo::Source::parameter)) continue;
+      value.unit = unit_named(block_of(graph_.parameters[value.index].name));
+    }
   }
 
   void apply(const Rule& rule) {
@@ -45,23 +52,26 @@ class Applier {
 
   ScheduledGraph finish(int stages) && {
     if (stages > 1) number_stages(stages);
+    mark_gradients(graph_);
     return {std::move(graph_), std::move(plans_)};
   }
 
-  void operator()(const Rule::Replace& /*done while tracing*/) {}
+  void operator()(const Rule::Replace& /*done while tracing*/) {
+    for (const ModuleCall* call : selected_) {
+      if (call->replaceable) continue;
+      refuse(
+          "{}: {} does not have one input and one output, so it cannot be replaced. Replace a "
+          "module around it or inside it.",
+          rule_->where(), call->path);
+    }
+  }
 
   void operator()(const Rule::Shard& shard) {
     if (shard.grain < 0) refuse("{}: the grain must be at least 1.", rule_->where());
     for (const ModuleCall* call : selected_) {
-      bool has_parameters = false;
-      for (const Node& node : nodes_of(*call)) {
-        for (const ValueId id : node.inputs) {
-          if (graph_.values[id].source != ValueInfo::Source::parameter) continue;
-          has_parameters = true;
-          shard_parameter(id, shard, call->path);
-        }
-      }
-      if (!has_parameters) {
+      const std::vector<ValueId> parameters = parameters_of(*call);
+      for (const ValueId id : parameters) shard_parameter(id, shard, call->path);
+      if (parameters.empty()) {
         refuse("{}: {} has no parameters to shard. Shard the module that computes its input.",
                rule_->where(), call->path);
       }
@@ -70,8 +80,10 @@ class Applier {
 
   void operator()(Sync to) {
     for (const ModuleCall* call : selected_) {
-      for (const Node& node : nodes_of(*call)) plans_[node.output].reduce_to = to;
-      plans_[call->output].sync_to = to;
+      for (const Node& node : nodes_of(*call)) {
+        for (const ValueId id : node.outputs) plans_[id].reduce_to = to;
+      }
+      for (const ValueId id : call->outputs) plans_[id].sync_to = to;
     }
   }
 
@@ -122,7 +134,33 @@ class Applier {
     }
   }
 
+  void operator()(Rule::Freeze /*unused*/) {
+    bool any = false;
+    for (const ModuleCall* call : selected_) {
+      for (const ValueId id : parameters_of(*call)) {
+        any = graph_.parameters[graph_.values[id].index].frozen = true;
+      }
+    }
+    if (!any) refuse("{}: '{}' has no parameters to freeze.", rule_->where(), rule_->pattern);
+  }
+
+  // A tied weight stays in the unit of the module that it is named after.
+  void operator()(Rule::ZeroUnit /*unused*/) {
+    for (const ModuleCall* call : selected_) {
+      const int unit = unit_named(call->path);
+      for (Node& node : nodes_of(*call)) node.unit = unit;
+      for (const ValueId id : parameters_of(*call)) {
+        ValueInfo& value = graph_.values[id];
+        if (graph_.parameters[value.index].name.starts_with(call->path + '.')) value.unit = unit;
+      }
+    }
+  }
+
  private:
+  int unit_named(const std::string& path) {
+    return units_.emplace(path, units_.size()).first->second;
+  }
+
   void select() {
     selected_.clear();
     for (const ModuleCall& call : calls_) {
@@ -142,9 +180,19 @@ class Applier {
     return std::span(graph_.nodes).subspan(call.nodes.begin, call.nodes.size());
   }
 
+  std::vector<ValueId> parameters_of(const ModuleCall& call) {
+    std::vector<ValueId> parameters;
+    for (const Node& node : nodes_of(call)) {
+      for (const ValueId id : node.inputs) {
+        if (graph_.values[id].is(ValueInfo::Source::parameter)) parameters.push_back(id);
+      }
+    }
+    return parameters;
+  }
+
   void shard_parameter(ValueId id, const Rule::Shard& shard, const std::string& path) {
-    ValueInfo& value = graph_.values[id];
-    const Parameter& parameter = graph_.parameters[value.index];
+    Placement& present = graph_.values[id].placement[tensor_axis];
+    const Parameter& parameter = graph_.parameters[graph_.values[id].index];
     if (shard.split == Split::input && parameter.is_vector) return;
 
     std::vector<Extents> extents =
@@ -152,11 +200,11 @@ class Applier {
     const Placement placement = shard.split == Split::input || parameter.is_vector
                                     ? Placement::columns(std::move(extents))
                                     : Placement::rows(std::move(extents));
-    if (value.placement != Placement::replicated() && value.placement != placement) {
+    if (present != Placement::replicated() && present != placement) {
       refuse("{}: {} asks for {} {}, but it is already {}. Shard it one way.", rule_->where(), path,
-             parameter.name, to_string(placement), to_string(value.placement));
+             parameter.name, to_string(placement), to_string(present));
     }
-    value.placement = placement;
+    present = placement;
     plans_[id].follows_input = shard.split == Split::input && shard.grain == 0;
   }
 
@@ -165,18 +213,18 @@ class Applier {
       refuse("{}: {} has no heads to split. Only a QkvProjection has.", rule_->where(), path);
     }
     require_enough(parameter.heads->queries, "attention heads", path);
-    return split_by_heads(*parameter.heads, graph_.tensor_ranks);
+    return split_by_heads(*parameter.heads, tensor_ranks_);
   }
 
   std::vector<Extents> by_grain(const Parameter& parameter, const Rule::Shard& shard,
                                 const std::string& path) const {
     const std::vector<ParameterPart> all_inputs = {{"", {0, parameter.columns}}};
-    std::vector<Extents> extents(graph_.tensor_ranks);
+    std::vector<Extents> extents(tensor_ranks_);
     for (const ParameterPart& part : shard.split == Split::input ? all_inputs : parameter.parts) {
       require_enough(part.features.size(), "features to split", path);
       const std::vector<Range> shards = split_by_grain(
-          part.features.size(), graph_.tensor_ranks, shard.grain > 0 ? shard.grain : default_grain);
-      for (int rank = 0; rank < graph_.tensor_ranks; ++rank) {
+          part.features.size(), tensor_ranks_, shard.grain > 0 ? shard.grain : default_grain);
+      for (int rank = 0; rank < tensor_ranks_; ++rank) {
         extents[rank].push_back(shards[rank].shifted(part.features.begin));
       }
     }
@@ -184,16 +232,17 @@ class Applier {
   }
 
   void require_enough(Index count, std::string_view what, const std::string& path) const {
-    if (count >= graph_.tensor_ranks) return;
+    if (count >= tensor_ranks_) return;
     refuse("{}: parallel.tensor.size is {}, but {} has only {} {}. Use {} or fewer.",
-           rule_->where(), graph_.tensor_ranks, path, count, what, count);
+           rule_->where(), tensor_ranks_, path, count, what, count);
   }
 
   // A branch's residual sum stays on its stage, so that one value crosses the cut and not two.
   Index past_sums(Index end) const {
     const auto adds_previous = [&](Index node) {
+      const std::vector<ValueId>& inputs = graph_.nodes[node].inputs;
       return graph_.nodes[node].op->name() == "add" &&
-             std::ranges::count(graph_.nodes[node].inputs, graph_.nodes[node - 1].output) > 0;
+             std::ranges::find_first_of(inputs, graph_.nodes[node - 1].outputs) != inputs.end();
     };
     while (end > 0 && end < std::ssize(graph_.nodes) && adds_previous(end)) ++end;
     return end;
@@ -216,6 +265,8 @@ class Applier {
   Graph graph_;
   std::vector<ValuePlan> plans_;
   Index sequence_;
+  int tensor_ranks_;
+  std::map<std::string, int> units_;
   std::set<Index> cuts_;  // The nodes that start a stage.
   int checkpoints_ = 0;
   const Rule* rule_ = nullptr;
@@ -224,12 +275,15 @@ class Applier {
 
 }  // namespace
 
-ScheduledGraph apply_schedule(const Module& model, const ScheduleRules& rules, int tensor_ranks,
-                              int stages, Index sequence) {
-  const auto substitute = [&](const std::string& path, const Module& original) {
+Trace trace_replaced(const Module& model, const ScheduleRules& rules) {
+  return trace(model, [&](const std::string& path, const Module& original) {
     return with_replacements(rules, path, original);
-  };
-  Applier applier(trace(model, substitute), tensor_ranks, sequence);
+  });
+}
+
+ScheduledGraph apply_schedule(const Module& model, const ScheduleRules& rules, const Mesh& mesh,
+                              int stages, Index sequence) {
+  Applier applier(trace_replaced(model, rules), mesh, sequence);
   for (const Rule& rule : rules.list) applier.apply(rule);
   return std::move(applier).finish(stages);
 }

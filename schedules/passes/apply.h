@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/graph/graph.h"
+#include "core/graph/tracer.h"
 #include "schedules/rules.h"
 
 namespace plait {
@@ -15,14 +15,18 @@ struct ValuePlan {
   std::optional<Sync> sync_to;    // Whatever it turns out to be.
 };
 
-// A graph whose parameters are placed, and whose nodes know their stage, checkpoint and seeding.
+// A graph whose parameters are placed, and whose nodes know their stage, unit, checkpoint and
+// seeding.
 struct ScheduledGraph {
   Graph graph;
   std::vector<ValuePlan> plans;  // By value.
 };
 
-// Traces `model` and applies the rules to it. With one stage, cuts are left out.
-ScheduledGraph apply_schedule(const Module& model, const ScheduleRules& rules, int tensor_ranks,
+// Traces `model` with the replacements that the rules make.
+Trace trace_replaced(const Module& model, const ScheduleRules& rules);
+
+// Does that, and applies the other rules. With one stage, cuts are left out.
+ScheduledGraph apply_schedule(const Module& model, const ScheduleRules& rules, const Mesh& mesh,
                               int stages, Index sequence);
 
 }  // namespace plait

@@ -10,15 +10,17 @@ namespace {
 
 class Merger {
  public:
-  explicit Merger(Graph graph)
-      : graph_(std::move(graph)),
+  Merger(Graph graph, Axis axis)
+      : axis_(axis),
+        graph_(std::move(graph)),
         producers_(graph_.values.size()),
         uses_(graph_.values.size()),
         replacements_(graph_.nodes.size()) {
     for (Node& node : graph_.nodes) {
-      producers_[node.output] = &node;
+      for (const ValueId id : node.outputs) producers_[id] = &node;
       for (const ValueId id : node.inputs) ++uses_[id];
     }
+    ++uses_[graph_.logits];
   }
 
   Graph run() && {
@@ -64,7 +66,7 @@ class Merger {
     Branch branch;
     for (Node* node = sole_source(term, addition); node != nullptr;
          node = sole_source(node->inputs[0], *node)) {
-      if (graph_.values[node->inputs[0]].placement.is(Placement::Kind::partial)) {
+      if (graph_.values[node->inputs[0]].placement[axis_].is(Placement::Kind::partial)) {
         branch.reduction = node;
         return branch;
       }
@@ -96,11 +98,11 @@ class Merger {
     if (branch.after.empty()) return partial;
     branch.after.back()->inputs[0] = partial;
     for (const Node* node : branch.after) {
-      graph_.values[node->output].placement = Placement::partial();
+      graph_.values[node->outputs[0]].placement[axis_] = Placement::partial();
       // A partial sum's gradient is whole on every rank, and so is its bias's.
-      for (const ValueId id : node->inputs) graph_.values[id].partial_gradient = false;
+      for (const ValueId id : node->inputs) graph_.values[id].partial_gradient[axis_] = false;
     }
-    return branch.after.front()->output;
+    return branch.after.front()->outputs[0];
   }
 
   void merge(const Node& last) {
@@ -111,26 +113,27 @@ class Merger {
 
     std::vector<Node> nodes;
     const auto append = [&](const Node& like, std::vector<ValueId> inputs, Placement placement) {
-      ValueInfo value = graph_.values[last.output];
-      value.placement = std::move(placement);
+      ValueInfo value = graph_.values[last.outputs[0]];
+      value.placement[axis_] = std::move(placement);
       value.needs_gradient = std::ranges::any_of(
           inputs, [&](ValueId input) { return graph_.values[input].needs_gradient; });
       Node& node = nodes.emplace_back(last);
       node.op = like.op;
       node.inputs = std::move(inputs);
-      return node.output = graph_.add(std::move(value));
+      return node.outputs[0] = graph_.add(std::move(value));
     };
-    const Placement reduced = graph_.values[last.output].placement;
+    const Placement reduced = graph_.values[last.outputs[0]].placement[axis_];
     ValueId total = leave_partial(sum.branches[0]);
     for (const Branch& branch : std::span(sum.branches).subspan(1)) {
       total = append(last, {total, leave_partial(branch)}, Placement::partial());
     }
     total = append(*sum.branches[0].reduction, {total}, reduced);
     for (const ValueId term : sum.other_terms) total = append(last, {term, total}, reduced);
-    nodes.back().output = last.output;
+    nodes.back().outputs[0] = last.outputs[0];
     replacement_of(last) = std::move(nodes);
   }
 
+  Axis axis_;
   Graph graph_;
   std::vector<Node*> producers_;  // By value.
   std::vector<int> uses_;         // By value.
@@ -140,9 +143,9 @@ class Merger {
 
 }  // namespace
 
-Graph merge_reductions(Graph placed) {
-  if (placed.tensor_ranks == 1) return placed;
-  return Merger(std::move(placed)).run();
+Graph merge_reductions(Graph placed, Axis axis) {
+  if (placed.mesh.sizes[axis] == 1) return placed;
+  return Merger(std::move(placed), axis).run();
 }
 
 }  // namespace plait

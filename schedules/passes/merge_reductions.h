@@ -9,6 +9,6 @@ namespace plait {
 //   x + dropout(reduce(a)) + (reduce(b) + bias)   becomes   x + reduce(dropout(a) + (b + bias))
 //
 // That is how the attention and the MLP of a parallel block come to share one all-reduce.
-Graph merge_reductions(Graph placed);
+Graph merge_reductions(Graph placed, Axis axis);
 
 }  // namespace plait

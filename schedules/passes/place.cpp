@@ -1,5 +1,6 @@
 #include "schedules/passes/place.h"
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 
@@ -17,16 +18,19 @@ Placement placement_of(Sync sync) {
 
 class Placer {
  public:
-  explicit Placer(ScheduledGraph scheduled)
-      : graph_(std::move(scheduled.graph)),
+  Placer(ScheduledGraph scheduled, Axis axis)
+      : axis_(axis),
+        graph_(std::move(scheduled.graph)),
         plans_(std::move(scheduled.plans)),
         producers_(graph_.values.size()),
-        used_(graph_.values.size()) {
+        used_(graph_.values.size()),
+        regrouped_(graph_.values.size()) {
     for (ValueId id = 0; id < std::ssize(graph_.values); ++id) latest_.push_back(id);
   }
 
   Graph run() && {
     for (Node& node : std::exchange(graph_.nodes, {})) place(node);
+    graph_.logits = latest_[graph_.logits];
     return std::move(graph_);
   }
 
@@ -41,38 +45,41 @@ class Placer {
     }
 
     Signature signature = node.op->place(given);
-    const bool split = !signature.output.is(replicated);
+    const bool split = std::ranges::any_of(
+        signature.outputs, [](const Placement& output) { return !output.is(replicated); });
+    bool regrouped = signature.regroups_features;
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      regrouped = regrouped || (given[i].is(columns) && regrouped_[traced_inputs[i]]);
+    }
     for (std::size_t i = 0; i < given.size(); ++i) {
       ValueId& id = node.inputs[i];
       const Placement& needed = signature.inputs[i];
       if (graph_.values[id].source == ValueInfo::Source::parameter) {
         use_parameter(node, id, needed, split);
       } else if (graph_.values[id].source == ValueInfo::Source::node) {
-        if (given[i].is(columns) && given[i] != needed) {
+        if (given[i].is(columns) && given[i] != needed && !regrouped) {
           refuse_split_input(node, traced_inputs[i], needed);
         }
         id = redistribute(node, id, needed, split && needed.is(replicated));
       }
     }
 
-    graph_.values[node.output].placement = std::move(signature.output);
-    producers_[node.output] = node.path;
     graph_.nodes.push_back(node);
-    latest_[node.output] = synchronize(node);
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const ValueId id = node.outputs[i];
+      graph_.values[id].placement[axis_] = std::move(signature.outputs[i]);
+      producers_[id] = node.path;
+      regrouped_[id] = regrouped;
+      latest_[id] = synchronize(node, id);
+    }
   }
 
   // Partial sums are reduced at once, so that no placement rule has to consider them.
-  ValueId synchronize(const Node& node) {
-    const ValuePlan& plan = plans_[node.output];
-    const Placement& result = placement(node.output);
+  ValueId synchronize(const Node& node, ValueId output) {
+    const ValuePlan& plan = plans_[output];
     std::optional<Sync> to = plan.sync_to;
-    if (!to && result.is(partial)) to = plan.reduce_to.value_or(Sync::replicated);
-    if (!to) return node.output;
-    if (!result.overlap().empty()) {
-      refuse("{}: cannot be synced, because ranks share key-value heads. Sync after attention.",
-             node.path);
-    }
-    return redistribute(node, node.output, placement_of(*to), false);
+    if (!to && placement(output).is(partial)) to = plan.reduce_to.value_or(Sync::replicated);
+    return to ? redistribute(node, output, placement_of(*to), false) : output;
   }
 
   ValueId redistribute(const Node& at, ValueId id, const Placement& to, bool feeds_split) {
@@ -88,34 +95,34 @@ class Placer {
     if (known != redistributed_.end() && placement(known->second) == to) return known->second;
 
     ValueInfo value = graph_.values[id];
-    value.placement = to;
+    value.placement[axis_] = to;
     Node node = at;
-    node.op = std::make_shared<RedistributeOp>(from, to, feeds_split);
+    node.op = std::make_shared<RedistributeOp>(axis_, from, to, feeds_split);
     node.inputs = {id};
-    node.output = graph_.add(std::move(value));
+    node.outputs = {graph_.add(std::move(value))};
     graph_.nodes.push_back(std::move(node));
-    return redistributed_[key] = graph_.result();
+    return redistributed_[key] = graph_.nodes.back().outputs[0];
   }
 
   void follow_input(ValueId weight, const Placement& input) {
-    if (input.is(columns) && input.unbroken()) graph_.values[weight].placement = input;
+    if (input.is(columns) && input.unbroken()) graph_.values[weight].placement[axis_] = input;
   }
 
   void use_parameter(const Node& node, ValueId id, const Placement& needed, bool split) {
     ValueInfo& value = graph_.values[id];
     const std::string& name = graph_.parameters[value.index].name;
-    if (value.placement != needed) {
+    if (placement(id) != needed) {
       refuse("{}: placement conflict: {} is {}, but is needed {}. Change how it is sharded.",
-             node.path, name, to_string(value.placement), to_string(needed));
+             node.path, name, to_string(placement(id)), to_string(needed));
     }
-    const bool partial_gradient = split && needed.is(replicated) && graph_.tensor_ranks > 1;
-    if (used_[id] && value.partial_gradient != partial_gradient) {
+    const bool partial_gradient = split && needed.is(replicated) && graph_.mesh.sizes[axis_] > 1;
+    if (used_[id] && value.partial_gradient[axis_] != partial_gradient) {
       refuse(
           "{}: placement conflict: {} is tied between a module that is split by tokens and one "
           "that is not. Shard it, or sync this module's input.",
           node.path, name);
     }
-    value.partial_gradient = partial_gradient;
+    value.partial_gradient[axis_] = partial_gradient;
     used_[id] = true;
   }
 
@@ -128,19 +135,23 @@ class Placer {
         producers_[traced], to_string(placement(latest_[traced])));
   }
 
-  const Placement& placement(ValueId id) const { return graph_.values[id].placement; }
+  const Placement& placement(ValueId id) const { return graph_.values[id].placement[axis_]; }
 
+  Axis axis_;
   Graph graph_;
-  // These four are by traced value.
+  // These five are by traced value.
   std::vector<ValuePlan> plans_;
   std::vector<std::string> producers_;
   std::vector<bool> used_;
+  std::vector<bool> regrouped_;  // As in Signature.
   std::vector<ValueId> latest_;  // The value that stands for it once it has been synced.
   std::map<std::tuple<ValueId, Placement::Kind, bool, int, int>, ValueId> redistributed_;
 };
 
 }  // namespace
 
-Graph place(ScheduledGraph scheduled) { return Placer(std::move(scheduled)).run(); }
+Graph place(ScheduledGraph scheduled, Axis axis) {
+  return Placer(std::move(scheduled), axis).run();
+}
 
 }  // namespace plait

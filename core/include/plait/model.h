@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace plait {
 
@@ -30,6 +31,10 @@ class Scope;
 // A module is any function of this shape, usually a small struct that holds its sizes. A whole
 // model is a module from token ids to logits.
 using Module = std::function<Value(const Scope&, Value)>;
+// A module with any number of inputs and outputs.
+using MultiModule = std::function<std::vector<Value>(const Scope&, std::vector<Value>)>;
+
+struct Vector;
 
 // A module's place in the model. Its path names its parameters, seeds its random numbers, and is
 // how schedules address it.
@@ -37,6 +42,16 @@ class Scope {
  public:
   // Runs `module` as the child `name`, which must be unique here: "mlp", or "blocks.3".
   Value call(std::string_view name, const Module& module, Value input) const;
+  std::vector<Value> call_multi(std::string_view name, const MultiModule& module,
+                                std::vector<Value> inputs) const;
+  // A free parameter is a child that takes no input.
+  Value call(std::string_view name, const Vector& vector) const;
+
+  // Adds a term to the loss that is trained: the sum of the features of `terms`, averaged over the
+  // tokens that count. The metrics show it apart from the cross-entropy, as `name`, which ends in
+  // "_loss". Terms of one name add up.
+  void add_loss(std::string_view name, Value terms) const;
+
   // Each token's position in its sequence, as ids for an Embedding.
   Value positions() const;
   const std::string& path() const { return path_; }
@@ -67,8 +82,20 @@ struct Embedding {
   std::int64_t features = 0;
   float deviation = 0.02F;
   bool frozen = false;
+  std::string tied_to;      // As in a Linear.
+  std::int64_t offset = 0;  // The id i reads the row i + offset.
 
   Value operator()(const Scope& scope, Value ids) const;
+};
+
+// A free parameter, `weight` [features], as a value that is the same for every token.
+struct Vector {
+  std::int64_t features = 0;
+  float mean = 0;  // Of fresh weights.
+  float deviation = 0;
+  bool frozen = false;
+
+  Value operator()(const Scope& scope) const;
 };
 
 enum class NormKind { layer, rms };
@@ -78,6 +105,8 @@ struct Norm {
   NormKind kind = NormKind::layer;
   float epsilon = 1e-5F;
   bool frozen = false;
+  bool bias = true;            // Of a LayerNorm.
+  std::int64_t head_size = 0;  // If set, normalises each head apart, all with one head's weights.
 
   Value operator()(const Scope& scope, Value x) const;
 };
@@ -105,6 +134,15 @@ struct QkvProjection {
   Value operator()(const Scope& scope, Value x) const;
 };
 
+// Normalises each query head and each key head of a QkvProjection's output, with the children
+// `queries` and `keys`.
+struct QkNorm {
+  Heads heads;
+  Norm norm;
+
+  Value operator()(const Scope& scope, Value qkv) const;
+};
+
 // How attention is computed. Apart from `fast_softmax`, no choice changes more than rounding.
 struct AttentionOptions {
   bool flash = true;          // Tiled, in memory linear in the sequence.
@@ -113,16 +151,21 @@ struct AttentionOptions {
   bool causal_mask = true;    // Skips what is masked, rather than adding an explicit mask.
 };
 
-// Causal attention, from a QkvProjection's output to the query heads' results side by side.
+// From a QkvProjection's output to the query heads' results side by side. Most models want
+// `scaled_attention(heads)`.
 struct Attention {
   Heads heads;
-  float scale = 1;  // Multiplies the scores: usually 1 / sqrt(heads.size).
+  float scale = 1;  // Multiplies the scores.
   int window = 0;   // A query sees this many keys, its own included. 0: every earlier one.
   float dropout = 0;
   AttentionOptions options = {.flash = false};  // Schedules choose.
+  bool causal = true;  // Otherwise a query sees every key of its sample, as in an encoder.
 
   Value operator()(const Scope& scope, Value qkv) const;
 };
+
+// Attention with the usual scale, 1 / sqrt(heads.size).
+Attention scaled_attention(const Heads& heads);
 
 // Rotary position embedding.
 struct Rotary {
@@ -145,6 +188,21 @@ Value activate(Value x, Activation activation);
 // activation(gate) * value, for the output of a gated Linear.
 Value gate(Value x, Activation activation);
 
+// Over each token's features.
+Value softmax(Value x);
+
+// Element by element, between values with as many features.
 Value operator+(Value a, Value b);
+Value operator-(Value a, Value b);
+Value operator*(Value a, Value b);
+Value operator*(Value x, float factor);
+Value operator*(float factor, Value x);
+
+// Cuts the features into runs of these sizes, which must add up to all of them.
+std::vector<Value> split(Value x, const std::vector<std::int64_t>& sizes);
+// The features from `begin` up to, but not including, `end`.
+Value slice(Value x, std::int64_t begin, std::int64_t end);
+// The parts' features, side by side.
+Value concat(const std::vector<Value>& parts);
 
 }  // namespace plait

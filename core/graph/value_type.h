@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "core/dtype.h"
+
+namespace plait {
+
+// What a value has one row for. The graph does not know how many tokens there are.
+enum class RowSpace {
+  tokens,
+  micro_batch,  // It has one row.
+  parameter,    // It has the rows that its Parameter states.
+};
+
+struct ValueType {
+  Index features = 0;
+  std::optional<DType> element;  // None: the precision of the run.
+  RowSpace rows = RowSpace::tokens;
+};
+
+// Something that the host gives a program for each micro-batch. Both sides know it by its name.
+struct Input {
+  std::string_view name;
+  ValueType type;
+};
+
+namespace input {
+
+constexpr Input tokens = {"tokens", {1, DType::i32}};
+constexpr Input positions = {"positions", {1, DType::i32}};
+constexpr Input targets = {"targets", {1, DType::i32}};
+// How much each token counts in the loss.
+constexpr Input loss_weights = {"loss_weights", {1, DType::f32}};
+// The step, and the micro-batch's first sample in the global batch.
+constexpr Input dropout_origin = {"dropout_origin", {2, DType::i32, RowSpace::micro_batch}};
+
+}  // namespace input
+
+}  // namespace plait

@@ -1,0 +1,59 @@
+// A model's own terms in the loss.
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "core/graph/emitter.h"
+#include "core/graph/tracer.h"
+
+namespace plait {
+namespace {
+
+// Like the cross-entropy, a term is computed with its gradient, in the backward pass. Validation
+// and generation leave it out.
+class LossTermOp : public Op {
+ public:
+  explicit LossTermOp(int loss) : loss_(loss) {}
+
+  std::string_view name() const override { return "loss_term"; }
+
+  Signature place(const std::vector<Placement>& /*given*/) const override {
+    return {{Placement::replicated()}, {}, /*regroups_features=*/true};
+  }
+
+  Backward emit(Emitter& /*emitter*/) const override {
+    return [this](Emitter& emitter, Tensor /*none*/) {
+      const Tensor x = emitter.input(0);
+      const Tensor dx = emitter.needs_gradient(0) ? emitter.like(x) : Tensor{};
+      emitter.run(
+          kernel::WeightedSum{x, emitter.feed(input::loss_weights), emitter.loss_total(loss_), dx});
+      emitter.add_gradient(0, dx);
+    };
+  }
+
+ private:
+  int loss_;
+};
+
+// So that it cannot be taken for another of a run's metrics, now or later.
+bool is_term_name(std::string_view name) {
+  return name.ends_with("_loss") && name != "val_loss" &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == name.npos;
+}
+
+}  // namespace
+
+void Scope::add_loss(std::string_view name, Value terms) const {
+  tracer_->require_activation(terms);
+  tracer_->require(is_term_name(name),
+                   fmt::format("it calls a loss '{}'. Use lower-case letters, digits and _, end "
+                               "with _loss, and leave val_loss to the validation",
+                               name));
+  std::vector<std::string>& losses = tracer_->graph().losses;
+  const auto loss = std::ranges::find(losses, name) - losses.begin();
+  if (loss == std::ssize(losses)) losses.emplace_back(name);
+  tracer_->apply_multi(std::make_shared<LossTermOp>(loss), {terms}, {});
+}
+
+}  // namespace plait

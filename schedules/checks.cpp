@@ -1,0 +1,140 @@
+#include "schedules/checks.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/error.h"
+#include "core/random.h"
+
+namespace plait {
+namespace {
+
+// By value: a hash of all the operations and parameters that it is computed from.
+std::vector<std::uint64_t> fingerprints(const Graph& graph) {
+  std::vector<std::uint64_t> prints;
+  prints.reserve(graph.values.size());
+  for (const ValueInfo& value : graph.values) {
+    std::uint64_t print = mix(value.type.features, value.index);
+    if (value.is(ValueInfo::Source::parameter)) {
+      const Parameter& parameter = graph.parameters[value.index];
+      print = site_key(mix(parameter.rows, parameter.columns), parameter.name);
+    }
+    prints.push_back(print);
+  }
+  for (const Node& node : graph.nodes) {
+    const std::string formula = node.op->formula();
+    std::uint64_t print = site_key(0, formula);
+    for (const ValueId id : node.inputs) print = mix(print, prints[id]);
+    for (std::size_t output = 0; output < node.outputs.size(); ++output) {
+      prints[node.outputs[output]] = formula.empty() ? prints[node.inputs[0]] : mix(print, output);
+    }
+  }
+  return prints;
+}
+
+void add_ignored_attention(std::vector<std::string>& notes, const Graph& graph,
+                           const AttentionOptions& asked) {
+  using Option = std::pair<std::string_view, bool AttentionOptions::*>;
+  for (const auto& [key, option] : {Option{"flash", &AttentionOptions::flash},
+                                    Option{"recompute", &AttentionOptions::recompute},
+                                    Option{"fast_softmax", &AttentionOptions::fast_softmax},
+                                    Option{"causal_mask", &AttentionOptions::causal_mask}}) {
+    const auto obeys = [&](const Attention& x) { return x.options.*option == asked.*option; };
+    if (graph.attentions.empty() || std::ranges::any_of(graph.attentions, obeys)) continue;
+    notes.push_back(fmt::format(
+        "attention.{} is {}, but the schedule gives that to no attention. Have it replace the "
+        "attention modules with attention_kernel.",
+        key, asked.*option));
+  }
+}
+
+bool any_value(const Graph& graph, const std::function<bool(const Placement&)>& is_so) {
+  return std::ranges::any_of(
+      graph.values, [&](const ValueInfo& value) { return is_so(value.placement[tensor_axis]); });
+}
+
+}  // namespace
+
+void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence) {
+  const GraphInput& tokens = graph.inputs[graph.index_of(input::tokens)];
+  if (tokens.most_ids > 0 && tokens.most_ids < vocabulary) {
+    refuse("{}: it has rows for {} ids, but the vocabulary has {}. Size it by model.vocab.",
+           tokens.smallest_table, tokens.most_ids, vocabulary);
+  }
+  if (const Index logits = graph.values[graph.logits].type.features; logits < vocabulary) {
+    refuse(
+        "the model gives {} logits for each token, but the vocabulary has {} ids. Size its head "
+        "by model.vocab.",
+        logits, vocabulary);
+  }
+  const GraphInput& positions = graph.inputs[graph.index_of(input::positions)];
+  if (positions.most_ids > 0 && positions.most_ids < sequence) {
+    refuse(
+        "{}: it has rows for {} positions, but a sequence has {} tokens. Make the sequence "
+        "shorter, or the table longer.",
+        positions.smallest_table, positions.most_ids, sequence);
+  }
+}
+
+void require_something_to_train(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (!node.outputs.empty()) continue;
+    for (const ValueId id : node.inputs) {
+      if (graph.values[id].needs_gradient) return;
+    }
+  }
+  refuse(
+      "the model has nothing to train: every parameter that its loss depends on is frozen. "
+      "Freeze fewer modules.");
+}
+
+std::vector<std::string> ignored_options(const Graph& graph, const Workload& workload) {
+  const ScheduleOptions& options = workload.options;
+  std::vector<std::string> notes;
+  add_ignored_attention(notes, graph, options.attention);
+  if (options.recompute > 0 &&
+      std::ranges::none_of(graph.nodes, [](const Node& node) { return node.checkpoint >= 0; })) {
+    notes.push_back(
+        fmt::format("parallel.recompute is {}, but the schedule recomputes nothing. Have it "
+                    "checkpoint the blocks.",
+                    options.recompute));
+  }
+  if (workload.layout.tensor == 1) return notes;
+
+  if (!any_value(graph, [](const Placement& x) { return !x.is(Placement::Kind::replicated); })) {
+    notes.push_back(fmt::format(
+        "parallel.tensor.size is {}, but the schedule splits nothing, so those ranks all do the "
+        "same work. Have it shard the model's layers.",
+        workload.layout.tensor));
+  }
+  if (options.between_blocks == Sync::sequence &&
+      !any_value(graph, [](const Placement& x) { return x.is(Placement::Kind::tokens); })) {
+    notes.emplace_back(
+        "parallel.tensor.sequence_parallel is true, but the schedule splits no value by tokens. "
+        "Have it sync to the options' between_blocks.");
+  }
+  return notes;
+}
+
+std::string first_changed_module(const Trace& original, const Trace& replaced) {
+  const std::vector<std::uint64_t> before = fingerprints(original.graph);
+  const std::vector<std::uint64_t> after = fingerprints(replaced.graph);
+  if (before[original.graph.logits] == after[replaced.graph.logits]) return "";
+
+  std::map<std::string_view, const ModuleCall*> originals;
+  for (const ModuleCall& call : original.calls) originals[call.path] = &call;
+  const ModuleCall* first = nullptr;
+  for (const ModuleCall& call : replaced.calls) {
+    const auto found = originals.find(call.path);
+    if (found == originals.end() || (first != nullptr && first->nodes.end < call.nodes.end))
+      continue;
+    const bool same =
+        std::ranges::equal(found->second->outputs, call.outputs,
+                           [&](ValueId a, ValueId b) { return before[a] == after[b]; });
+    // What follows a changed module without a node of its own only passes the change on.
+    if (!same && (first == nullptr || call.path.starts_with(first->path + '.'))) first = &call;
+  }
+  return first != nullptr ? first->path : "the model";
+}
+
+}  // namespace plait
