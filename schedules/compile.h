@@ -11,6 +11,7 @@
 #include "core/graph/graph.h"
 #include "parallel/layout.h"
 #include "parallel/optimizer.h"
+#include "parallel/program/decoding_shape.h"
 #include "parallel/program/program.h"
 #include "plait/schedule.h"
 
@@ -30,6 +31,7 @@ struct Workload {
   int sequence = 1;
   int global_batch = 1;
   int micro_batch = 1;
+  bool auto_micro_batch = false;          // Planning may choose another micro-batch.
   Index loss_rows = 512;                  // The most tokens whose logits exist at once.
   bool stores_attention_dropout = false;  // As in BatchSpec.
   std::uint64_t seed = 0;
@@ -40,12 +42,6 @@ struct Workload {
 
 // The workload with only that many micro-batches in a step.
 Workload with_micro_batches(Workload workload, int micro_batches);
-
-struct DecodingShape {
-  int samples = 1;
-  int prefill_tokens = 1;  // Per sample, in one run of Routine::prefill.
-  int capacity = 1;        // Positions per sample. Every position that is fed must be below it.
-};
 
 // The parameters after the schedule's `replace` and `freeze`. No layout changes them.
 std::vector<Parameter> scheduled_parameters(const Workload& workload);

@@ -125,11 +125,11 @@ void Checkpointer::check_weights(const Model& model) const {
   }
 }
 
-void Checkpointer::restore(Learner& learner) {
+void Checkpointer::restore(Trainer& trainer) {
   for (const StateKind kind : lasting_state) {
-    load_state(learner.executor(), kind, newest_.value().reader(kind));
+    load_state(trainer.executor(), kind, newest_.value().reader(kind));
   }
-  learner.trainer().set_updates(newest_->info().adam_count);
+  trainer.set_updates(newest_->info().adam_count);
   // Its open files would hold on to their disk space once they are removed.
   newest_.reset();
 }

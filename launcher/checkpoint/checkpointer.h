@@ -9,7 +9,7 @@
 #include "launcher/config/config.h"
 #include "launcher/model/model.h"
 #include "launcher/registry.h"
-#include "launcher/training/learner.h"
+#include "parallel/runtime/trainer.h"
 
 namespace plait {
 
@@ -32,7 +32,7 @@ class Checkpointer {
   // Lines, each with its end, on what changes when the run goes on.
   const std::string& notes() const { return notes_; }
   // Collective. Loads the checkpoint.
-  void restore(Learner& learner);
+  void restore(Trainer& trainer);
 
   // What a checkpoint at `position` says of the run.
   CheckpointInfo info_at(const RunPosition& position, const Trainer& trainer) const;

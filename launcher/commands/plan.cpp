@@ -6,11 +6,15 @@
 #include "core/graph/print.h"
 #include "core/units.h"
 #include "data/words.h"
+#include "kernels/host/memory.h"
 #include "kernels/registry.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
+#include "launcher/config/resolve.h"
 #include "launcher/planning/json.h"
+#include "launcher/planning/overrides.h"
 #include "launcher/planning/text.h"
+#include "launcher/training/workload.h"
 #include "parallel/program/print.h"
 
 namespace plait {
@@ -54,8 +58,9 @@ std::string_view default_preset(const std::string& device) {
 
 Machine machine_of(const Options& options, const Config& config, int ranks) {
   const std::string name = lower_case(options.machine);
-  Machine machine =
-      preset_machine(name.empty() ? default_preset(config.train.device) : name, config, ranks);
+  Machine machine = preset_machine(
+      name.empty() ? default_preset(config.train.device) : name,
+      {config.train.precision, ranks, config.train.threads.value_or(1), available_host_memory()});
   const auto take_speed = [](std::string_view flag, std::string_view text, double& speed) {
     if (text.ends_with("/s")) text.remove_suffix(2);
     if (!text.empty()) speed = read_bytes(flag, text);
@@ -74,17 +79,17 @@ Machine machine_of(const Options& options, const Config& config, int ranks) {
   return machine;
 }
 
-std::string search_text(const Options& options, const Config& config, const Registry& registry,
-                        const Model& model, int ranks, const Machine& machine) {
+std::string search_text(const Options& options, const Config& config, const Model& model,
+                        const SearchSpace& space, const Machine& machine) {
   const Index top = in_range("--top", options.top, Index{1}, most_choices);
-  const SearchResult search = search_layouts(config, registry, model, ranks, machine, top);
+  const SearchResult search = search_layouts(space, machine, top);
   const std::vector<Choice> listed = shortlist(search.fitting, top);
   if (options.json) return search_json(config, search, listed, model, machine);
 
   const std::string opening =
       fmt::format("{}\nOf {} on {}, {} were planned in full, and {} of those fit.\n",
                   describe(machine), counted(search.candidates, "candidate"),
-                  counted(ranks, "rank"), search.planned, search.fitting.size());
+                  counted(space.ranks, "rank"), search.planned, search.fitting.size());
   if (listed.empty()) return opening + "Use more ranks or more memory, or lower data.seq_len.\n";
   const std::string overrides = joined(overrides_for(config, listed[0].candidate));
   return fmt::format(
@@ -106,9 +111,15 @@ std::string plan_text(const Options& options, const Registry& registry) {
       in_range("--of-rank", options.program_rank.value_or(0), Index{0}, Index{ranks - 1});
   const Machine machine = machine_of(options, config, ranks);
   const Model model = outline_model(config, registry);
-  if (options.search) return search_text(options, config, registry, model, ranks, machine);
+  const auto workload_on = [&](const Layout& layout) {
+    return make_workload(config, registry, model, layout, machine.precision, machine.hardware);
+  };
+  if (options.search) {
+    return search_text(options, config, model,
+                       search_space(config, model.config, workload_on({}), ranks), machine);
+  }
 
-  const Plan plan = plan_config(config, registry, model, ranks, machine);
+  const Plan plan = plan_to_fit(workload_on(resolve_layout(config, ranks, model.config)), machine);
   const int proved = prove_free_of_deadlock(plan.workload);
   if (options.json) return plan_json(plan, model, machine, proved);
   std::string text;

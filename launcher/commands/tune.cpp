@@ -8,7 +8,10 @@
 #include "launcher/commands/flag_values.h"
 #include "launcher/planning/json.h"
 #include "launcher/planning/measure.h"
+#include "launcher/planning/overrides.h"
 #include "launcher/planning/text.h"
+#include "launcher/training/compute.h"
+#include "launcher/training/workload.h"
 #include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "parallel/ranks/agreement.h"
@@ -97,12 +100,13 @@ int tune(const Options& options, const Registry& registry, World& world) {
   const Model model = outline_model(config, registry);
   const Compute compute = open_compute(config, world);
 
-  Machine machine = measure_machine(config, model.config, compute, world);
+  Machine machine = measure_machine(*compute.device, compute.precision, model.config.hidden, world);
   if (memory > 0) machine.memory_bytes = std::min(machine.memory_bytes, memory);
   tell_user(world, describe(machine));
   const Index wanted = options.all ? most_choices : top;
+  const Workload workload = make_workload(config, registry, model, {}, machine.precision, machine.hardware);
   const SearchResult search =
-      search_layouts(config, registry, model, world.size(), machine, wanted);
+      search_layouts(search_space(config, model.config, workload, world.size()), machine, wanted);
   if (search.fitting.empty()) {
     refuse(
         "not enough memory: no layout on {} fits in {} a rank. Use more ranks, or lower "

@@ -59,7 +59,7 @@ std::span<const float> Generator::logits(Index sample) const {
   return logits_.host().subspan(sample * vocabulary, vocabulary);
 }
 
-void Generator::append(Index sample, TokenId id) {
+void Generator::append(Index sample, std::int32_t id) {
   tokens_.host()[sample] = id;
   std::int32_t& position = positions_.host()[sample];
   position = std::min(position + 1, shape_.capacity - 1);

@@ -1,15 +1,15 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <vector>
 
-#include "data/tokenizer/tokenizer.h"
+#include "parallel/program/decoding_shape.h"
 #include "parallel/runtime/executor.h"
-#include "schedules/compile.h"
 
 namespace plait {
 
-using TokenIds = std::vector<TokenId>;
+using TokenIds = std::vector<std::int32_t>;
 
 // The shape of a program that can add `new_tokens` to each of the prompts, of which none is empty.
 // Long prompts are read in runs, about `prefill_rows` tokens of the whole batch at a time.
@@ -28,14 +28,14 @@ class Generator {
   void predict();
   std::span<const float> logits(Index sample) const;
   // Appends a token to a sample. One that gets none stays as it is.
-  void append(Index sample, TokenId id);
+  void append(Index sample, std::int32_t id);
 
  private:
   void run(Routine routine, Index tokens);
 
   Executor& executor_;
   DecodingShape shape_;
-  Mirror<TokenId> tokens_;
+  Mirror<std::int32_t> tokens_;
   Mirror<std::int32_t> positions_;
   Mirror<float> logits_;
 };

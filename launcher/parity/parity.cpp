@@ -170,7 +170,7 @@ class Checker {
   Variant baseline_of(const Model& model, const Layout& layout) const {
     Variant baseline = variant_of("baseline", model, layout);
     baseline.workload.as_baseline = true;
-    baseline.own_micro_batch = true;
+    baseline.workload.auto_micro_batch = true;
     return baseline;
   }
 

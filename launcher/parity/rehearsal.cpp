@@ -24,8 +24,7 @@ std::vector<StepResult> first_ranks(const std::vector<StepResult>& steps, Proces
 }  // namespace
 
 Rehearser::Rehearser(const Config& config, const Model& model, World& world)
-    : config_(config),
-      world_(world),
+    : world_(world),
       data_(open_training_data(config, model, world)),
       compute_(open_compute(config, world)) {}
 
@@ -39,26 +38,25 @@ Rehearsal Rehearser::rehearse(Variant variant, Index steps, Index gradient_step)
 
 Rehearsal Rehearser::train(Variant& variant, ProcessGroup& ranks, Index steps,
                            Index gradient_step) {
-  Config config = config_;
-  if (variant.own_micro_batch) config.train.micro_batch.reset();
   Workload& workload = variant.workload;
   Device& device = *compute_.device;
-  Learner learner(compile_to_fit(variant.compile, workload, config, device, ranks), workload,
-                  device, ranks, data_.train);
-  load_state(learner.executor(), StateKind::weight, variant.weights);
+  Executor executor(compile_to_fit(variant.compile, workload, device, ranks), device, ranks);
+  Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
+  BatchReader batches(data_.train, workload.global_batch, trainer.samples());
+  load_state(executor, StateKind::weight, variant.weights);
 
   Rehearsal rehearsal;
   const auto validate_after = [&](Index step) {
     if (!data_.validation || !variant.validate_after.contains(step)) return;
     rehearsal.validation[step] =
-        validate(learner.trainer(), *data_.validation, workload.global_batch).loss;
+        validate(trainer, *data_.validation, workload.global_batch).loss;
   };
   validate_after(0);
   double last_line = seconds_now();
   for (Index step = 1; step <= steps; ++step) {
     world_.set_step(step);
-    rehearsal.steps.push_back(learner.step(step, (step - 1) * workload.global_batch));
-    if (step == gradient_step) rehearsal.gradients = GradientCopy(learner.executor());
+    rehearsal.steps.push_back(train_step(trainer, batches, step, (step - 1) * workload.global_batch));
+    if (step == gradient_step) rehearsal.gradients = GradientCopy(executor);
     validate_after(step);
     if (seconds_now() - last_line < longest_silence_s) continue;
     last_line = seconds_now();

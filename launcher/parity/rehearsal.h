@@ -18,7 +18,6 @@ struct Variant {
   Workload workload;
   ParameterReader weights;
   Compiler compile = compile_training;
-  bool own_micro_batch = false;    // Chosen to fit, whatever the config says.
   std::set<Index> validate_after;  // Steps, or 0. Ignored without validation data.
 };
 
@@ -42,7 +41,6 @@ class Rehearser {
  private:
   Rehearsal train(Variant& variant, ProcessGroup& ranks, Index steps, Index gradient_step);
 
-  const Config& config_;
   World& world_;
   TrainingData data_;
   Compute compute_;

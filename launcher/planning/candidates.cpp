@@ -1,10 +1,9 @@
 #include "launcher/planning/candidates.h"
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 #include <utility>
-
-#include <fmt/core.h>
 
 #include "core/graph/placement.h"
 
@@ -25,32 +24,32 @@ std::vector<int> divisors_of(int number) {
 // Multiplies a list of candidates by one choice after another.
 class Enumerator {
  public:
-  Enumerator(const Config& config, const ModelConfig& model) : config_(config), model_(model) {}
+  explicit Enumerator(const SearchSpace& space)
+      : workload_(space.workload), model_(space.model), fixed_(space.fixed) {}
 
   std::vector<Candidate> run(int ranks) && {
-    const ParallelConfig& given = config_.parallel;
     add_meshes(ranks);
     vary(
-        "parallel.data.zero", given.zero, [](auto& c) -> int& { return c.layout.zero; },
+        fixed_.zero, [](auto& c) -> int& { return c.layout.zero; },
         [](const Candidate& c) { return c.layout.data > 1 ? List{0, 1, 2, 3} : List{0}; });
     vary(
-        "parallel.pipeline.chunks", given.chunks, [](auto& c) -> int& { return c.layout.chunks; },
+        fixed_.chunks, [](auto& c) -> int& { return c.layout.chunks; },
         [&](const Candidate& c) { return chunks_for(c.layout); });
     vary(
-        "parallel.pipeline.order", given.order, [](auto& c) -> auto& { return c.layout.order; },
+        fixed_.order, [](auto& c) -> auto& { return c.layout.order; },
         [](const Candidate& c) { return orders_for(c.layout); });
     vary(
-        "parallel.tensor.grain", given.grain, [](auto& c) -> int& { return c.grain; },
+        fixed_.grain, [](auto& c) -> int& { return c.grain; },
         [&](const Candidate& c) { return grains_for(c.layout.tensor); });
     vary(
-        "parallel.tensor.sequence_parallel", given.sequence_parallel,
+        fixed_.sequence_parallel,
         [](auto& c) -> bool& { return c.sequence_parallel; },
         [](const Candidate& c) { return c.layout.tensor > 1 ? List{0, 1} : List{0}; });
     vary(
-        "parallel.recompute", given.recompute, [](auto& c) -> double& { return c.recompute; },
+        fixed_.recompute, [](auto& c) -> double& { return c.recompute; },
         [](const Candidate&) { return std::vector{0.0, 0.25, 0.5, 1.0}; });
     vary(
-        "train.micro_batch", config_.train.micro_batch,
+        fixed_.micro_batch,
         [](auto& c) -> int& { return c.micro_batch; },
         [&](const Candidate& c) { return micro_batches_for(c.layout); });
     std::erase_if(list_, [&](const Candidate& c) {
@@ -63,21 +62,17 @@ class Enumerator {
  private:
   using List = std::vector<int>;
 
-  int share_of(const Layout& layout) const { return config_.train.global_batch / layout.data; }
+  int share_of(const Layout& layout) const { return workload_.global_batch / layout.data; }
 
   void add_meshes(int ranks) {
-    const ParallelConfig& given = config_.parallel;
-    const auto allows = [&](std::string_view axis, std::optional<int> wanted, int size) {
-      return !wanted || *wanted == size ||
-             !config_.overrides("parallel." + std::string(axis) + ".size");
-    };
+    const auto allows = [](std::optional<int> fixed, int size) { return !fixed || *fixed == size; };
     for (const int tensor : divisors_of(ranks)) {
       for (const int pipeline : divisors_of(ranks / tensor)) {
         const int data = ranks / tensor / pipeline;
         if (tensor <= model_.heads && pipeline <= model_.layers &&
-            config_.train.global_batch % data == 0 && allows("data", given.data, data) &&
-            allows("pipeline", given.pipeline, pipeline) &&
-            allows("tensor", given.tensor, tensor)) {
+            workload_.global_batch % data == 0 && allows(fixed_.data, data) &&
+            allows(fixed_.pipeline, pipeline) &&
+            allows(fixed_.tensor, tensor)) {
           list_.push_back({.layout = {.data = data, .pipeline = pipeline, .tensor = tensor}});
         }
       }
@@ -85,19 +80,14 @@ class Enumerator {
   }
 
   template <class T, class Member, class Choices>
-  void vary(std::string_view key, const T& given, Member member, Choices choices) {
-    vary(key, std::optional(given), member, choices);
-  }
-
-  template <class T, class Member, class Choices>
-  void vary(std::string_view key, const std::optional<T>& given, Member member, Choices choices) {
+  void vary(const std::optional<T>& fixed, Member member, Choices choices) {
     for (Candidate candidate : std::exchange(list_, {})) {
       const auto add = [&](T value) {
         member(candidate) = value;
         list_.push_back(candidate);
       };
-      if (given && config_.overrides(key)) {
-        add(*given);
+      if (fixed) {
+        add(*fixed);
       } else {
         for (const T value : choices(candidate)) add(value);
       }
@@ -122,15 +112,15 @@ class Enumerator {
     return layout.pipeline > 1 ? std::vector{one_f_one_b, zero_bubble} : std::vector{one_f_one_b};
   }
 
-  // The config's, and others that change the busiest rank's work or align its shards.
+  // The workload's, and others that change the busiest rank's work or align its shards.
   List grains_for(int tensor) const {
     const auto load = [&](int grain) {
       const auto largest = [&](Index size) {
         return std::ranges::max(split_by_grain(size, tensor, grain), {}, &Range::size).size();
       };
-      return 2.0 * model_.layers * largest(model_.mlp_hidden) + largest(model_.vocab);
+      return 2.0 * model_.layers * largest(model_.mlp_hidden) + largest(model_.vocabulary);
     };
-    List grains = {config_.parallel.grain};
+    List grains = {workload_.options.grain};
     for (const int grain : {64, 128, 16, 1}) {
       const auto is_alike = [&](int other) {
         const bool aligns = grain == 64 && other % grain != 0;
@@ -146,49 +136,33 @@ class Enumerator {
     List sizes = {1};
     for (const int size : divisors_of(share_of(layout))) {
       if (2 * size >= 3 * sizes.back() &&
-          Index{size} * config_.data.seq_len <= most_micro_batch_tokens) {
+          Index{size} * workload_.sequence <= most_micro_batch_tokens) {
         sizes.push_back(size);
       }
     }
     return sizes;
   }
 
-  const Config& config_;
-  const ModelConfig& model_;
+  const Workload& workload_;
+  const ModelShape& model_;
+  const FixedChoices& fixed_;
   std::vector<Candidate> list_;
 };
 
 }  // namespace
 
-std::vector<Candidate> candidates_for(const Config& config, const ModelConfig& model, int ranks) {
-  return Enumerator(config, model).run(ranks);
+std::vector<Candidate> candidates_of(const SearchSpace& space) {
+  return Enumerator(space).run(space.ranks);
 }
 
-Config configured(Config config, const Candidate& candidate) {
-  const Layout& layout = candidate.layout;
-  ParallelConfig& parallel = config.parallel;
-  if (parallel.data) parallel.data = layout.data;
-  parallel.zero = layout.zero;
-  parallel.pipeline = layout.pipeline;
-  parallel.order = layout.order;
-  parallel.chunks = layout.chunks;
-  parallel.tensor = layout.tensor;
-  parallel.grain = candidate.grain;
-  parallel.sequence_parallel = candidate.sequence_parallel;
-  parallel.recompute = candidate.recompute;
-  config.train.micro_batch = candidate.micro_batch;
-  return config;
-}
-
-std::vector<std::string> overrides_for(const Config& config, const Candidate& candidate) {
-  const std::vector<Setting> before = settings_of(config);
-  const std::vector<Setting> after = settings_of(configured(config, candidate));
-  std::vector<std::string> overrides;
-  for (std::size_t index = 0; index < after.size(); ++index) {
-    const auto& [key, value] = after[index];
-    if (value != before[index].value) overrides.push_back(fmt::format("{}={}", key, value));
-  }
-  return overrides;
+Workload with_candidate(Workload workload, const Candidate& candidate) {
+  workload.layout = candidate.layout;
+  workload.options.grain = candidate.grain;
+  workload.options.between_blocks = candidate.sequence_parallel ? Sync::sequence : Sync::replicated;
+  workload.options.recompute = candidate.recompute;
+  workload.micro_batch = candidate.micro_batch;
+  workload.auto_micro_batch = false;
+  return workload;
 }
 
 }  // namespace plait

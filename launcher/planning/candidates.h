@@ -1,11 +1,11 @@
 #pragma once
 
-// The ways in which a config could run on a number of ranks. None changes what it learns.
+// The ways in which a workload could run on a number of ranks. None changes what it learns.
 
-#include <string>
+#include <optional>
 #include <vector>
 
-#include "launcher/config/config.h"
+#include "schedules/compile.h"
 
 namespace plait {
 
@@ -17,12 +17,38 @@ struct Candidate {
   int micro_batch = 1;
 };
 
-// Those worth considering. A key that the command line gives keeps its value.
-std::vector<Candidate> candidates_for(const Config& config, const ModelConfig& model, int ranks);
+// The choices that a search must leave as they are.
+struct FixedChoices {
+  std::optional<int> data;
+  std::optional<int> pipeline;
+  std::optional<int> tensor;
+  std::optional<int> zero;
+  std::optional<int> chunks;
+  std::optional<PipelineOrder> order;
+  std::optional<int> grain;
+  std::optional<bool> sequence_parallel;
+  std::optional<double> recompute;
+  std::optional<int> micro_batch;
+};
 
-Config configured(Config config, const Candidate& candidate);
+// The sizes that bound how a model can be split.
+struct ModelShape {
+  int layers = 1;
+  int heads = 1;
+  Index mlp_hidden = 1;
+  Index vocabulary = 1;
+};
 
-// The arguments, as "section.key=value", that turn `config` into the candidate.
-std::vector<std::string> overrides_for(const Config& config, const Candidate& candidate);
+struct SearchSpace {
+  Workload workload;  // Each candidate replaces its layout, micro-batch and schedule options.
+  ModelShape model;
+  int ranks = 1;
+  FixedChoices fixed;
+};
+
+// Those worth considering.
+std::vector<Candidate> candidates_of(const SearchSpace& space);
+
+Workload with_candidate(Workload workload, const Candidate& candidate);
 
 }  // namespace plait

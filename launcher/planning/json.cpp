@@ -2,6 +2,7 @@
 
 #include "data/json.h"
 #include "launcher/config/keys.h"
+#include "launcher/planning/overrides.h"
 
 namespace plait {
 namespace {

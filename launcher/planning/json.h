@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "launcher/config/config.h"
+#include "launcher/model/model.h"
 #include "launcher/planning/search.h"
 
 namespace plait {

@@ -1,9 +1,9 @@
 #include "launcher/planning/machine.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
-#include "kernels/host/memory.h"
 
 namespace plait {
 namespace {
@@ -36,16 +36,16 @@ Machine h100(DType precision) {
   return machine;
 }
 
-// Server cores with AVX-512, this host's free memory, and 10 Gb Ethernet.
-Machine cpu(DType precision, int threads, int ranks) {
-  const int ranks_per_host = std::min(ranks, 8);
+// Server cores with AVX-512, and 10 Gb Ethernet.
+Machine cpu(const PresetOptions& options) {
+  const int ranks_per_host = std::min(options.ranks, 8);
   return {.name = "cpu",
-          .precision = precision,
+          .precision = options.precision.value_or(DType::f32),
           .ranks_per_host = ranks_per_host,
-          .memory_bytes = available_host_memory() / ranks_per_host,
+          .memory_bytes = options.host_memory_bytes / ranks_per_host,
           .runtime_bytes = 30'000'000,
-          .flops_per_s = 130e9 * threads,
-          .memory_bytes_per_s = 20e9 * threads,
+          .flops_per_s = 130e9 * options.threads,
+          .memory_bytes_per_s = 20e9 * options.threads,
           .link = {4e9, 5e-6},
           .network = {1.25e9 / ranks_per_host, 50e-6},
           .efficiency = 0.75,
@@ -80,12 +80,15 @@ double tiled_flops(const Kernel& kernel, Index tile) {
 
 }  // namespace
 
-Machine preset_machine(std::string_view name, const Config& config, int ranks) {
-  const std::optional<DType>& precision = config.train.precision;
-  if (name == "a100") return a100(precision.value_or(DType::bf16));
-  if (name == "h100") return h100(precision.value_or(DType::bf16));
+Hardware hardware_of(const Device& device) {
+  return device.capabilities().host_memory ? Hardware::cpu : Hardware::accelerator;
+}
+
+Machine preset_machine(std::string_view name, const PresetOptions& options) {
+  if (name == "a100") return a100(options.precision.value_or(DType::bf16));
+  if (name == "h100") return h100(options.precision.value_or(DType::bf16));
   if (name != "cpu") refuse("--machine is '{}'. Use a100, h100 or cpu.", name);
-  return cpu(precision.value_or(DType::f32), config.train.threads.value_or(1), ranks);
+  return cpu(options);
 }
 
 std::string_view preset_for(const Capabilities& device) {

@@ -2,12 +2,19 @@
 
 // The hardware that a plan is made for, and what kernels and transfers are estimated to cost on it.
 
+#include <optional>
 #include <string>
 #include <string_view>
 
-#include "launcher/training/workload.h"
+#include "core/device.h"
+#include "parallel/program/program.h"
 
 namespace plait {
+
+// Where a workload is to run, as far as that changes how it is best compiled.
+enum class Hardware { cpu, accelerator };
+
+Hardware hardware_of(const Device& device);
 
 struct Link {
   double bytes_per_s = 0;  // That one rank can send.
@@ -32,8 +39,16 @@ struct Machine {
   Index tile = 1;         // A product's result is computed in whole squares of this side.
 };
 
+// What a preset takes from the job.
+struct PresetOptions {
+  std::optional<DType> precision;  // By default bf16 on a GPU and fp32 on a CPU.
+  int ranks = 1;
+  int threads = 1;              // Of each CPU rank.
+  Index host_memory_bytes = 0;  // That a host's CPU ranks share.
+};
+
 // "a100" or "h100", as in an eight-GPU host, or "cpu". Refuses any other name.
-Machine preset_machine(std::string_view name, const Config& config, int ranks);
+Machine preset_machine(std::string_view name, const PresetOptions& options);
 
 // The preset that is most like a device.
 std::string_view preset_for(const Capabilities& device);

@@ -39,7 +39,7 @@ std::vector<double> time_runs(const std::function<void()>& run, double seconds,
 // Times one kernel or transfer at a time, as a program of its own.
 class Bench {
  public:
-  Bench(const Compute& compute, ProcessGroup& world) : compute_(compute), world_(world) {}
+  Bench(Device& device, ProcessGroup& world) : device_(device), world_(world) {}
 
   double kernel_seconds(int repeats, const std::function<Kernel()>& make) {
     const Kernel kernel = make();
@@ -72,7 +72,7 @@ class Bench {
     RoutineWriter writer(program_, Routine::gradients);
     for (int repeat = 0; repeat < repeats; ++repeat) write(writer);
     plan_memory(program_);
-    Executor executor(std::exchange(program_, empty_program()), *compute_.device, world_);
+    Executor executor(std::exchange(program_, empty_program()), device_, world_);
     const auto run = [&] {
       executor.run(Routine::gradients);
       executor.wait();
@@ -80,7 +80,7 @@ class Bench {
     return median(time_runs(run, /*seconds=*/0.1, world_)) / repeats;
   }
 
-  const Compute& compute_;
+  Device& device_;
   ProcessGroup& world_;
   Program program_ = empty_program();
 };
@@ -115,22 +115,19 @@ void measure_kernels(Machine& machine, Bench& bench, Index hidden, Index floats)
 
 }  // namespace
 
-Machine measure_machine(const Config& config, const ModelConfig& model, const Compute& compute,
-                        World& world) {
+Machine measure_machine(Device& device, DType precision, Index hidden, World& world) {
   ProcessGroup& all = world.group();
-  const Device& device = *compute.device;
-  Machine machine = preset_machine(preset_for(device.capabilities()), config, world.size());
+  Machine machine = preset_machine(preset_for(device.capabilities()), {precision, world.size()});
   machine.name = "measured here";
-  machine.precision = compute.precision;
   machine.efficiency = 1;
   machine.memory_bytes = smallest(device.available_memory(), all);
   // Where the hosts differ, the ranks are measured as one group.
   const int per_host = smallest(world.local_ranks(), all);
   machine.ranks_per_host = per_host == largest(world.local_ranks(), all) ? per_host : 1;
 
-  Bench bench(compute, all);
+  Bench bench(device, all);
   const Index floats = machine.hardware == Hardware::cpu ? 1 << 20 : 1 << 24;
-  measure_kernels(machine, bench, model.hidden, floats);
+  measure_kernels(machine, bench, hidden, floats);
   const int hosts = world.size() / machine.ranks_per_host;
   if (machine.ranks_per_host > 1) {
     machine.link = bench.link(world.rank() / per_host, per_host, floats);

@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "launcher/planning/plan.h"
-#include "launcher/training/compute.h"
+#include "parallel/ranks/world.h"
 
 namespace plait {
 
-// The job's memory, and its speeds while all ranks work at once. Takes about a second.
-Machine measure_machine(const Config& config, const ModelConfig& model, const Compute& compute,
-                        World& world);
+// The job's memory, and its speeds while all ranks work at once. Matrix products are timed at the
+// model's `hidden` size. Takes about a second.
+Machine measure_machine(Device& device, DType precision, Index hidden, World& world);
 
 // The times of training steps on random tokens, after one that warms up: at least two, and as many
 // more as take `seconds`.

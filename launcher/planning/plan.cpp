@@ -3,7 +3,7 @@
 #include <numeric>
 #include <set>
 
-#include "launcher/config/resolve.h"
+#include "launcher/planning/fit.h"
 #include "parallel/pipeline/orders.h"
 
 namespace plait {
@@ -133,16 +133,10 @@ Plan make_plan(const Workload& workload, std::shared_ptr<const Graph> graph,
   return plan;
 }
 
-Plan plan_config(const Config& config, const Registry& registry, const Model& model, int ranks,
-                 const Machine& machine) {
-  Workload workload =
-      make_workload(config, registry, model, resolve_layout(config, ranks, model.config),
-                    machine.precision, machine.hardware);
+Plan plan_to_fit(Workload workload, const Machine& machine) {
   const auto graph = std::make_shared<const Graph>(training_graph(workload));
   Plan plan;
-  for (const int micro_batch : config.train.micro_batch
-                                   ? std::vector{workload.micro_batch}
-                                   : micro_batch_choices(workload, machine.hardware)) {
+  for (const int micro_batch : micro_batch_choices(workload, machine.hardware)) {
     workload.micro_batch = micro_batch;
     plan = make_plan(workload, graph, machine);
     if (plan.peak_memory_bytes() <= machine.memory_bytes) break;

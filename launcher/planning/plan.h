@@ -38,9 +38,9 @@ struct Plan {
 Plan make_plan(const Workload& workload, std::shared_ptr<const Graph> graph,
                const Machine& machine);
 
-// The plan of `config` on that many ranks. An open micro-batch is chosen as training chooses it.
-Plan plan_config(const Config& config, const Registry& registry, const Model& model, int ranks,
-                 const Machine& machine);
+// The plan with the first of the workload's `micro_batch_choices` that fits, as training chooses,
+// or else with the last.
+Plan plan_to_fit(Workload workload, const Machine& machine);
 
 // The passes of a step of that many micro-batches, at their estimated times.
 Timeline timeline_of(const Plan& plan, int micro_batches);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "launcher/planning/machine.h"
+#include "schedules/compile.h"
 
 namespace plait {
 

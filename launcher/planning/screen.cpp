@@ -1,5 +1,6 @@
 #include "launcher/planning/screen.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace plait {
@@ -25,39 +26,36 @@ double in_flight(const Layout& layout, double micro_batches) {
 
 }  // namespace
 
-Workload CandidateCompiler::workload_of(const Candidate& candidate) const {
-  return make_workload(configured(config_, candidate), registry_, model_, candidate.layout,
-                       machine_.precision, machine_.hardware);
-}
-
-std::shared_ptr<const Graph> CandidateCompiler::graph_of(const Candidate& candidate) {
+std::shared_ptr<const Graph> GraphCache::graph_of(const Candidate& candidate) {
   const Layout layout = candidate.layout.simplified();
   auto& graph = graphs_[{layout.tensor, layout.stages(), candidate.grain,
                          candidate.sequence_parallel, candidate.recompute}];
-  if (!graph) graph = std::make_shared<const Graph>(training_graph(workload_of(candidate)));
+  if (!graph) {
+graph = std::make_shared<const Graph>(training_graph(with_candidate(workload_, candidate)));
+}
   return graph;
 }
 
-const RankCost& Screen::probe(Candidate candidate, double recompute) {
+const RankCost& RoughCostModel::one_micro_batch(Candidate candidate, double recompute) {
   const std::tuple key(candidate.layout.tensor, candidate.sequence_parallel, recompute,
                        candidate.micro_batch);
-  if (const auto known = probes_.find(key); known != probes_.end()) return known->second;
+  if (const auto known = known_.find(key); known != known_.end()) return known->second;
   candidate.layout = {.tensor = candidate.layout.tensor};
-  candidate.grain = config_.parallel.grain;
+  candidate.grain = space_.workload.options.grain;
   candidate.recompute = recompute;
-  const Workload workload = with_micro_batches(compiler_.workload_of(candidate), 1);
-  return probes_[key] =
-             costs_of_ranks(*compiler_.graph_of(candidate), workload, {0}, 1, machine_)[0];
+  const Workload workload = with_micro_batches(with_candidate(space_.workload, candidate), 1);
+  return known_[key] =
+             costs_of_ranks(*graphs_.graph_of(candidate), workload, {0}, 1, machine_)[0];
 }
 
-Guess Screen::guess(const Candidate& candidate) {
+RoughCost RoughCostModel::estimate(const Candidate& candidate) {
   const Layout layout = candidate.layout.simplified();
-  const RankCost& keeping = probe(candidate, 0);
-  const RankCost& recomputing = probe(candidate, 1);
+  const RankCost& keeping = one_micro_batch(candidate, 0);
+  const RankCost& recomputing = one_micro_batch(candidate, 1);
   const RankMemory& whole = keeping.memory;
-  const int micro_batches = config_.train.global_batch / layout.data / candidate.micro_batch;
+  const int micro_batches = space_.workload.global_batch / layout.data / candidate.micro_batch;
   // The busiest pipeline rank's share of the model.
-  const double share = 1.0 * divide_up(layers_, layout.pipeline) / layers_;
+  const double share = 1.0 * divide_up(space_.model.layers, layout.pipeline) / space_.model.layers;
   const auto sharded_from = [&](int stage) { return layout.zero >= stage ? layout.data : 1.0; };
 
   const double state = whole.optimizer / sharded_from(1) + whole.gradients / sharded_from(2) +

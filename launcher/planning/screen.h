@@ -1,6 +1,6 @@
 #pragma once
 
-// A large job has too many candidates to plan them all. This guesses which deserve it.
+// A large job has too many candidates to plan them all. A rough estimate picks those to plan.
 
 #include <map>
 #include <memory>
@@ -11,46 +11,39 @@
 
 namespace plait {
 
-// Turns candidates into what the compiler takes, and shares graphs among them.
-class CandidateCompiler {
+// The candidates' training graphs. Those that differ only in their batches or data ranks share one.
+class GraphCache {
  public:
-  CandidateCompiler(const Config& config, const Registry& registry, const Model& model,
-                    const Machine& machine)
-      : config_(config), registry_(registry), model_(model), machine_(machine) {}
+  explicit GraphCache(const Workload& workload) : workload_(workload) {}
 
-  Workload workload_of(const Candidate& candidate) const;
   std::shared_ptr<const Graph> graph_of(const Candidate& candidate);
 
  private:
-  const Config& config_;
-  const Registry& registry_;
-  const Model& model_;
-  const Machine& machine_;
+  const Workload& workload_;
   std::map<std::tuple<int, int, int, bool, double>, std::shared_ptr<const Graph>> graphs_;
 };
 
 // These only order a search, and are never shown.
-struct Guess {
+struct RoughCost {
   double step_s = 0;
   double memory_bytes = 0;
 };
 
-// Compiles one micro-batch of the model with no data or pipeline ranks, and scales that.
-class Screen {
+// Compiles one micro-batch of the model with no data or pipeline ranks, and scales its cost.
+class RoughCostModel {
  public:
-  Screen(CandidateCompiler& compiler, const Config& config, int layers, const Machine& machine)
-      : compiler_(compiler), config_(config), layers_(layers), machine_(machine) {}
+  RoughCostModel(const SearchSpace& space, GraphCache& graphs, const Machine& machine)
+      : space_(space), graphs_(graphs), machine_(machine) {}
 
-  Guess guess(const Candidate& candidate);
+  RoughCost estimate(const Candidate& candidate);
 
  private:
-  const RankCost& probe(Candidate candidate, double recompute);
+  const RankCost& one_micro_batch(Candidate candidate, double recompute);
 
-  CandidateCompiler& compiler_;
-  const Config& config_;
-  int layers_;
+  const SearchSpace& space_;
+  GraphCache& graphs_;
   const Machine& machine_;
-  std::map<std::tuple<int, bool, double, int>, RankCost> probes_;
+  std::map<std::tuple<int, bool, double, int>, RankCost> known_;
 };
 
 }  // namespace plait

@@ -9,8 +9,8 @@ namespace {
 // In nodes of the graph times compiled micro-batches, of which a second gets through about 300,000.
 constexpr Index cheap_work = 500'000;
 
-// How far above the memory a guess may lie, for its candidate to count as likely to fit.
-constexpr double guess_margin = 1.1;
+// How far above the memory a rough estimate may lie, for its candidate to count as likely to fit.
+constexpr double rough_margin = 1.1;
 
 struct Rated {
   Candidate candidate;
@@ -50,18 +50,16 @@ bool only_recomputes_more(const Candidate& a, const Candidate& b) {
 
 class Search {
  public:
-  Search(const Config& config, const Registry& registry, const Model& model, const Machine& machine)
-      : machine_(machine),
-        compiler_(config, registry, model, machine),
-        screen_(compiler_, config, model.config.layers, machine) {}
+  Search(const SearchSpace& space, const Machine& machine)
+      : workload_(space.workload), machine_(machine), graphs_(workload_), rough_(space, graphs_, machine) {}
 
   void consider(const std::vector<Candidate>& candidates, Index wanted) {
     result_.candidates += std::ssize(candidates);
     const Index most_work = cheap_work * std::max<Index>(10, wanted);
     const auto needs_more = [&] { return std::ssize(result_.fitting) < wanted; };
     std::vector<Rated> likely, others;
-    for (const Rated& rated : guesses(candidates)) {
-      (rated.memory_bytes <= guess_margin * machine_.memory_bytes ? likely : others)
+    for (const Rated& rated : rough_costs(candidates)) {
+      (rated.memory_bytes <= rough_margin * machine_.memory_bytes ? likely : others)
           .push_back(rated);
     }
     sort_with_variety(likely, /*handicap=*/0.002);
@@ -72,7 +70,7 @@ class Search {
         try_candidate(rated.candidate);
       }
     }
-    // A guess drops nothing. While too few fit, the rest are planned too, the smallest first.
+    // Rough estimates rule nothing out: while too few fit, the rest are planned, smallest first.
     std::ranges::stable_sort(others, {}, &Rated::memory_bytes);
     const Index last_work = work_ + 2 * cheap_work;
     for (const Rated& rated : others) {
@@ -99,16 +97,16 @@ class Search {
     }
   }
 
-  std::vector<Rated> guesses(const std::vector<Candidate>& candidates) {
+  std::vector<Rated> rough_costs(const std::vector<Candidate>& candidates) {
     std::vector<Rated> list;
-    std::map<int, bool> refused;  // By tensor size, which is all that the screen splits by.
+    std::map<int, bool> refused;  // By tensor size, the only split in a rough estimate.
     for (const Candidate& candidate : candidates) {
       bool& is_refused = refused[candidate.layout.tensor];
       if (std::exchange(is_refused, true)) continue;
       unless_refused([&] {
-        const Guess guess = screen_.guess(candidate);
+        const RoughCost cost = rough_.estimate(candidate);
         list.push_back(
-            {.candidate = candidate, .step_s = guess.step_s, .memory_bytes = guess.memory_bytes});
+            {.candidate = candidate, .step_s = cost.step_s, .memory_bytes = cost.memory_bytes});
         is_refused = false;
       });
     }
@@ -116,10 +114,10 @@ class Search {
   }
 
   void try_candidate(const Candidate& candidate) {
-    if (!is_outdone(candidate)) unless_refused([&] { plan(candidate); });
+    if (!is_dominated(candidate)) unless_refused([&] { plan(candidate); });
   }
 
-  bool is_outdone(const Candidate& candidate) const {
+  bool is_dominated(const Candidate& candidate) const {
     const auto also_too_large = [&](const Candidate& other) {
       return needs_no_less_memory(candidate, other);
     };
@@ -132,7 +130,7 @@ class Search {
 
   void plan(const Candidate& candidate) {
     Plan plan =
-        make_plan(compiler_.workload_of(candidate), compiler_.graph_of(candidate), machine_);
+        make_plan(with_candidate(workload_, candidate), graphs_.graph_of(candidate), machine_);
     ++result_.planned;
     work_ += std::ssize(plan.graph->nodes) * plan.compiled_micro_batches * std::ssize(plan.ranks) /
              candidate.layout.pipeline;
@@ -143,9 +141,10 @@ class Search {
     }
   }
 
+  const Workload& workload_;
   const Machine& machine_;
-  CandidateCompiler compiler_;
-  Screen screen_;
+  GraphCache graphs_;
+  RoughCostModel rough_;
   SearchResult result_;
   std::vector<Candidate> too_large_;
   Index work_ = 0;
@@ -155,11 +154,10 @@ class Search {
 
 }  // namespace
 
-SearchResult search_layouts(const Config& config, const Registry& registry, const Model& model,
-                            int ranks, const Machine& machine, Index wanted) {
+SearchResult search_layouts(const SearchSpace& space, const Machine& machine, Index wanted) {
   std::vector<Candidate> within_hosts;
   std::vector<Candidate> across_hosts;
-  for (const Candidate& candidate : candidates_for(config, model.config, ranks)) {
+  for (const Candidate& candidate : candidates_of(space)) {
     (candidate.layout.tensor <= machine.ranks_per_host ? within_hosts : across_hosts)
         .push_back(candidate);
   }
@@ -168,9 +166,9 @@ SearchResult search_layouts(const Config& config, const Registry& registry, cons
         "no layout uses {} ranks: the data size must divide train.global_batch ({}), and the "
         "pipeline and tensor sizes cannot exceed the {} layers and {} heads. Change the ranks, the "
         "batch, or what the command line fixes.",
-        ranks, config.train.global_batch, model.config.layers, model.config.heads);
+        space.ranks, space.workload.global_batch, space.model.layers, space.model.heads);
   }
-  Search search(config, registry, model, machine);
+  Search search(space, machine);
   search.consider(within_hosts, wanted);
   // Tensor ranks talk too much for a network, unless nothing else fits.
   if (!search.found_any()) search.consider(across_hosts, wanted);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Finds the fastest ways to run a config within a machine's memory.
+// Finds the fastest ways to run a workload within a machine's memory.
 
 #include <vector>
 
@@ -25,8 +25,7 @@ struct SearchResult {
 // Plans the most promising candidates: until `wanted` fit, and then for as long as that is cheap.
 // A candidate is left out if it would also fit with less recomputation. The result depends on the
 // arguments alone, so all ranks find the same.
-SearchResult search_layouts(const Config& config, const Registry& registry, const Model& model,
-                            int ranks, const Machine& machine, Index wanted);
+SearchResult search_layouts(const SearchSpace& space, const Machine& machine, Index wanted);
 
 // At most `count` of the fastest, in their order. Estimates err most between different data,
 // pipeline and tensor sizes, so a near rival with other sizes beats one more variant of the same.

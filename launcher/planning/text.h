@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/model/model.h"
 #include "launcher/planning/search.h"
 
 namespace plait {

@@ -61,20 +61,14 @@ ValidationResult validate(Trainer& trainer, const Samples& samples, Index global
   return {sum / tokens, tokens};
 }
 
-Learner::Learner(Program program, const Workload& workload, Device& device, ProcessGroup& world,
-                 const Samples& samples)
-    : executor_(std::move(program), device, world),
-      trainer_(executor_, workload.sequence, workload.global_batch, workload.optimizer),
-      batches_(samples, workload.global_batch, trainer_.samples()) {}
-
-StepResult Learner::step(Index step, Index position) {
-  const Batch& batch = batches_.read(position);
-  return trainer_.step(step, view_of(batch), batch.counted_in_step);
+StepResult train_step(Trainer& trainer, BatchReader& batches, Index step, Index position) {
+  const Batch& batch = batches.read(position);
+  return trainer.step(step, view_of(batch), batch.counted_in_step);
 }
 
-double Learner::loss_at(Index position) {
-  const Batch& batch = batches_.read(position);
-  return trainer_.evaluate(view_of(batch)) / batch.counted_in_step;
+double batch_loss(Trainer& trainer, BatchReader& batches, Index position) {
+  const Batch& batch = batches.read(position);
+  return trainer.evaluate(view_of(batch)) / batch.counted_in_step;
 }
 
 }  // namespace plait

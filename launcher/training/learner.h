@@ -1,5 +1,7 @@
 #pragma once
 
+// Opens a run's data, and feeds its batches to a Trainer.
+
 #include <optional>
 
 #include "data/dataset/samples.h"
@@ -7,7 +9,6 @@
 #include "launcher/model/model.h"
 #include "parallel/ranks/world.h"
 #include "parallel/runtime/trainer.h"
-#include "schedules/compile.h"
 
 namespace plait {
 
@@ -32,31 +33,10 @@ struct ValidationResult {
 // Collective. Runs every sample once through a training or evaluation program.
 ValidationResult validate(Trainer& trainer, const Samples& samples, Index global_batch);
 
-// A training program on its device, with the samples that it learns from. Its weights are loaded
-// apart, with `load_state`.
-class Learner {
- public:
-  // Collective.
-  Learner(Program program, const Workload& workload, Device& device, ProcessGroup& world,
-          const Samples& samples);
+// Collective. Trains on the global batch that starts `position` samples into the data.
+StepResult train_step(Trainer& trainer, BatchReader& batches, Index step, Index position);
 
-  // Collective. Trains on the global batch that starts `position` samples into the data.
-  StepResult step(Index step, Index position);
-  // Collective. That batch's mean loss, without dropout and without training.
-  double loss_at(Index position);
-
-  // What would keep this rank from training on that batch, if anything.
-  std::optional<std::string> find_data_fault(Index position) {
-    return batches_.find_fault(position);
-  }
-
-  Executor& executor() { return executor_; }
-  Trainer& trainer() { return trainer_; }
-
- private:
-  Executor executor_;
-  Trainer trainer_;
-  BatchReader batches_;
-};
+// Collective. That batch's mean loss, without dropout and without training.
+double batch_loss(Trainer& trainer, BatchReader& batches, Index position);
 
 }  // namespace plait

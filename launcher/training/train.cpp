@@ -69,13 +69,14 @@ class Run {
         workload_(make_workload(config, registry, model_, layout_, compute_.precision,
                                 hardware_of(*compute_.device))),
         flops_per_token_(training_flops_per_token(training_graph(workload_), workload_.sequence)),
-        learner_(
-            compile_to_fit(compile_training, workload_, config, *compute_.device, world.group()),
-            workload_, *compute_.device, world.group(), data_.train),
+        executor_(compile_to_fit(compile_training, workload_, *compute_.device, world.group()),
+                  *compute_.device, world.group()),
+        trainer_(executor_, workload_.sequence, workload_.global_batch, workload_.optimizer),
+        batches_(data_.train, workload_.global_batch, trainer_.samples()),
         position_(checkpointer_.resumes_at().value_or(RunPosition{})),
         first_step_(position_.step + 1),
         health_(model_.config.vocab),
-        saver_(learner_.executor(), world.group(), store_, std::move(side_files_)) {}
+        saver_(executor_, world.group(), store_, std::move(side_files_)) {}
 
   void train() {
     if (resumes() && position_.step >= config_.train.steps) {
@@ -83,9 +84,9 @@ class Run {
           "The run has completed step {} already. Raise train.steps to go on.\n", position_.step));
     }
     if (resumes()) {
-      checkpointer_.restore(learner_);
+      checkpointer_.restore(trainer_);
     } else {
-      load_state(learner_.executor(), StateKind::weight, first_weights());
+      load_state(executor_, StateKind::weight, first_weights());
     }
     announce();
     if (resumes()) recall_earlier_steps();
@@ -170,16 +171,16 @@ class Run {
 
   void take_steps() {
     if (config_.train.profile) {
-      profile_.emplace(learner_.executor());
+      profile_.emplace(executor_);
     } else if (world_.size() > 1) {
-      kernel_timer_.emplace(learner_.executor());
+      kernel_timer_.emplace(executor_);
     }
     const Index every = config_.checkpoint.every;
     for (Index step = first_step_; step <= config_.train.steps; ++step) {
       StepMetrics metrics = take_step(step);
       if (validates_after(step) && (!stop_ || stop_->error.empty())) {
         metrics.val_loss =
-            validate(learner_.trainer(), *data_.validation, workload_.global_batch).loss;
+            validate(trainer_, *data_.validation, workload_.global_batch).loss;
       }
       open_record();
       if (log_) log_->record(metrics);
@@ -188,7 +189,7 @@ class Run {
       if (every > 0 && step % every == 0) save_and_go_on();
     }
     // No further step will show what the last update has done.
-    if (!stop_ && trial_batch_) health_.note_final(learner_.loss_at(*trial_batch_));
+    if (!stop_ && trial_batch_) health_.note_final(batch_loss(trainer_, batches_, *trial_batch_));
     open_record();
     start_save();
     saver_.finish();
@@ -202,7 +203,7 @@ class Run {
     if (is_profiled) profile_->begin_step();
     if (kernel_timer_) kernel_timer_->begin_step();
     const double start = seconds_now();
-    const StepResult result = learner_.step(step, position_.samples);
+    const StepResult result = train_step(trainer_, batches_, step, position_.samples);
     const Census census = confer(step);
     const double seconds = seconds_now() - start;
     if (is_profiled) profile_->end_step(seconds);
@@ -230,7 +231,7 @@ class Run {
   std::optional<Stop> own_stop(Index step) {
     std::optional<std::string> fault =
         step < config_.train.steps
-            ? learner_.find_data_fault(position_.samples + workload_.global_batch)
+            ? batches_.find_fault(position_.samples + workload_.global_batch)
             : data_.corpus.train.find_change();
     if (!fault && validates_after(step)) fault = data_.corpus.validation->find_change();
     return fault ? Stop{"its data", *fault} : stop_from_outside();
@@ -294,7 +295,7 @@ class Run {
                                                 ? std::nullopt
                                                 : store_.newest_before(health.last_healthy_step()));
     };
-    saver_.start(checkpointer_.info_at(position_, learner_.trainer()),
+    saver_.start(checkpointer_.info_at(position_, trainer_),
                  {.before = [this] { log_->sync(); }, .after = tidy_up});
   }
 
@@ -329,7 +330,9 @@ class Run {
   Compute compute_;
   Workload workload_;
   double flops_per_token_;
-  Learner learner_;
+  Executor executor_;
+  Trainer trainer_;
+  BatchReader batches_;
   std::optional<RunLog> log_;
   std::optional<Profile> profile_;
   std::optional<KernelTimer> kernel_timer_;

@@ -45,6 +45,8 @@ class Trainer {
     return {std::min(slots_.begin, global_batch_), std::min(slots_.end, global_batch_)};
   }
 
+  Executor& executor() const { return executor_; }
+
   // Adam's count: the steps so far that were not skipped.
   Index updates() const { return updates_; }
   void set_updates(Index updates) { updates_ = updates; }

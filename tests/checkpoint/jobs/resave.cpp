@@ -5,6 +5,7 @@
 #include "launcher/checkpoint/saver.h"
 #include "launcher/config/resolve.h"
 #include "launcher/training/compute.h"
+#include "launcher/training/learner.h"
 #include "launcher/training/workload.h"
 
 namespace plait {
@@ -18,16 +19,16 @@ int resave(const Config& config, World& world) {
   const Workload workload =
       make_workload(config, registry, model, resolve_layout(config, world.size(), model.config),
                     compute.precision, Hardware::cpu);
-  Learner learner(compile_training(workload, world.rank()), workload, *compute.device,
-                  world.group(), data.train);
+  Executor executor(compile_training(workload, world.rank()), *compute.device, world.group());
+  Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
 
   CheckpointStore store(world.group(), *config.output);
   Checkpointer checkpointer(config, registry, model, data.corpus.train, world.group(), store);
-  checkpointer.restore(learner);
+  checkpointer.restore(trainer);
   RunPosition position = checkpointer.resumes_at().value();
   ++position.step;
-  Saver saver(learner.executor(), world.group(), store, {});
-  saver.start(checkpointer.info_at(position, learner.trainer()), {});
+  Saver saver(executor, world.group(), store, {});
+  saver.start(checkpointer.info_at(position, trainer), {});
   saver.finish();
   return 0;
 }

@@ -1,0 +1,95 @@
+#include "launcher/planning/fit.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/units.h"
+#include "parallel/pipeline/orders.h"
+#include "parallel/program/memory_plan.h"
+
+namespace plait {
+namespace {
+
+// A step's time, in units of one token's. Each micro-batch has a fixed cost, for reading all the
+// weights and for launches, and more under ZeRO-2 and 3, which communicate for each.
+double relative_step_time(const Workload& workload, Hardware hardware) {
+  const Layout& layout = workload.layout;
+  const bool communicates = layout.data > 1 && layout.zero >= 2;
+  const double fixed = (hardware == Hardware::cpu ? 32 : 1024) * (communicates ? 4 : 1);
+  const double bubble = (layout.pipeline - 1.0) / layout.chunks;
+  return (workload.micro_batches() + bubble) *
+         (fixed + static_cast<double>(workload.micro_batch) * workload.sequence);
+}
+
+// Collective. What the first rank that is short of memory has to say, if there is one.
+std::string find_shortage(const Program& program, const Device& device, ProcessGroup& world) {
+  std::string mine;
+  if (const Index available = device.available_memory(); program.memory_bytes > available) {
+    const auto bytes = [by_kind = memory_by_kind(program)](Allocation::Kind kind) {
+      return by_kind[static_cast<int>(kind)];
+    };
+    using enum Allocation::Kind;
+    const Index state = bytes(weights) + bytes(gradients) + bytes(optimizer);
+    mine = fmt::format(
+        "not enough memory: rank {} needs {} ({} for the model's state and {} for activations), "
+        "but its share of the {}'s memory is {}.",
+        world.rank(), format_bytes(program.memory_bytes), format_bytes(state),
+        format_bytes(program.memory_bytes - state), device.capabilities().name,
+        format_bytes(available));
+  }
+  for (const std::string& shortage : world.exchange(mine)) {
+    if (!shortage.empty()) return shortage;
+  }
+  return "";
+}
+
+}  // namespace
+
+std::vector<int> micro_batch_choices(const Workload& workload, Hardware hardware) {
+  if (!workload.auto_micro_batch) return {workload.micro_batch};
+  constexpr double about_as_fast = 1.03;
+  const int share = divide_up(workload.global_batch, workload.layout.data);
+  std::vector<int> sizes;
+  std::vector<double> times;
+  Workload trial = workload;
+  for (int size = 1; size <= std::max(1, share / workload.layout.pipeline); ++size) {
+    if (share % size != 0) continue;
+    trial.micro_batch = size;
+    sizes.push_back(size);
+    times.push_back(relative_step_time(trial, hardware));
+  }
+  const double limit = about_as_fast * std::ranges::min(times);
+  const auto first_fast = std::ranges::find_if(times, [&](double time) { return time <= limit; });
+  sizes.resize(first_fast - times.begin() + 1);
+  return {sizes.rbegin(), sizes.rend()};
+}
+
+Program compile_to_fit(const Compiler& compile, Workload& workload, 
+                       const Device& device, ProcessGroup& world) {
+  std::string shortage;
+  for (const int micro_batch : micro_batch_choices(workload, hardware_of(device))) {
+    workload.micro_batch = micro_batch;
+    // A few micro-batches show a shortage before all of them have been written out.
+    const int few = filling_micro_batches(workload.layout.simplified(), workload.micro_batches());
+    if (few < workload.micro_batches()) {
+      shortage =
+          find_shortage(compile(with_micro_batches(workload, few), world.rank()), device, world);
+      if (!shortage.empty()) continue;
+    }
+    Program program = compile(workload, world.rank());
+    shortage = find_shortage(program, device, world);
+    if (shortage.empty()) return program;
+  }
+  refuse(
+      "{} For the state, raise parallel.data.zero or use more pipeline or tensor ranks. For the "
+      "activations, {}raise parallel.recompute or lower data.seq_len.",
+      shortage, workload.micro_batch > 1 ? "lower train.micro_batch, " : "");
+}
+
+void require_memory(const Program& program, const Device& device, ProcessGroup& world,
+                    std::string_view remedy) {
+  const std::string shortage = find_shortage(program, device, world);
+  if (!shortage.empty()) refuse("{} {}", shortage, remedy);
+}
+
+}  // namespace plait
