@@ -58,8 +58,8 @@ int run(const Options& options, const Context& context) {
   Device& device = *compute.device;
   Workload workload = make_workload(config, context.registry, model, layout, compute.precision,
                                     hardware_of(device));
-  Executor executor(compile_to_fit(compile_evaluation, workload, device, world.group()),
-                    device, world.group());
+  Executor executor(compile_to_fit(compile_evaluation, workload, device, world.group()), device,
+                    world.group());
   load_state(executor, StateKind::weight, model.weights);
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
 

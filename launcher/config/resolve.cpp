@@ -50,7 +50,7 @@ void check_batch(const Config& config, int data) {
 
 }  // namespace
 
-Layout resolve_layout(const Config& config, int ranks, const ModelConfig& model) {
+Layout resolve_layout_for_any_batch(const Config& config, int ranks, const ModelConfig& model) {
   const ParallelConfig& parallel = config.parallel;
   if (parallel.tensor > model.heads) {
     refuse("{0} is {1}, but the model has only {2} attention heads. Use {2} or fewer.",
@@ -60,14 +60,18 @@ Layout resolve_layout(const Config& config, int ranks, const ModelConfig& model)
     refuse("{} is {}, but the order {} runs one chunk a rank. Use 1, or the order interleaved.",
            config.name("parallel.pipeline.chunks"), parallel.chunks, name_of(parallel.order));
   }
-  const int data = data_size(config, ranks);
-  check_batch(config, data);
-  return {.data = data,
+  return {.data = data_size(config, ranks),
           .pipeline = parallel.pipeline,
           .tensor = parallel.tensor,
           .zero = parallel.zero,
           .order = parallel.order,
           .chunks = parallel.chunks};
+}
+
+Layout resolve_layout(const Config& config, int ranks, const ModelConfig& model) {
+  const Layout layout = resolve_layout_for_any_batch(config, ranks, model);
+  check_batch(config, layout.data);
+  return layout;
 }
 
 ScheduleFunction resolve_schedule(const Config& config, const Registry& registry,

@@ -9,8 +9,11 @@
 
 namespace plait {
 
-// The layout of a job of `ranks` ranks. Refuses sizes that do not multiply to that, a batch that
-// the data size and micro-batch do not divide, and more tensor ranks than the model has heads.
+// The layout of a job of `ranks` ranks. Refuses sizes that do not multiply to that, and more tensor
+// ranks than the model has heads.
+Layout resolve_layout_for_any_batch(const Config& config, int ranks, const ModelConfig& model);
+
+// Also refuses a batch that the data size and micro-batch do not divide.
 Layout resolve_layout(const Config& config, int ranks, const ModelConfig& model);
 
 // The config's list, the schedule that it names, or else the one named like the model's type.

@@ -13,16 +13,15 @@
 namespace plait {
 namespace {
 
-Layout generation_layout(Config config, int ranks, const ModelConfig& model) {
+Layout generation_layout(const Config& config, int ranks, const ModelConfig& model) {
   if (config.parallel.pipeline > 1) {
     refuse("{} is {}, but generation has no pipeline. Set it to 1, and use tensor ranks.",
            config.name("parallel.pipeline.size"), config.parallel.pipeline);
   }
   // What a training config says of batches and ZeRO does not apply.
-  config.train.global_batch = ranks;
-  config.train.micro_batch = 1;
-  config.parallel.zero = 0;
-  return resolve_layout(config, ranks, model);
+  Layout layout = resolve_layout_for_any_batch(config, ranks, model);
+  layout.zero = 0;
+  return layout;
 }
 
 // Continues the prompts `mine`, which are the generator's samples.

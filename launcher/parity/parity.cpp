@@ -30,14 +30,15 @@ std::optional<Layout> baseline_layout(const std::string& name, int ranks) {
   return found == layouts.end() ? std::nullopt : std::optional(found->second);
 }
 
-Config without_dropout(Config config) {
-  ModelRequest& model = config.model;
-  model.dropout = model.attention_dropout = model.residual_dropout = model.embedding_dropout = 0;
-  return config;
+Model without_dropout(Model model, const Registry& registry) {
+  ModelConfig& config = model.config;
+  config.attention_dropout = config.residual_dropout = config.embedding_dropout = 0;
+  model.module = find_family(registry.families, config.type).build(config);
+  return model;
 }
 
 // Moves a random half of the weights by about one rounding of `precision`.
-ParameterReader nudged(const ParameterReader& weights, DType precision, int seed) {
+ParameterReader perturbed(const ParameterReader& weights, DType precision, int seed) {
   const float factor = 1 + (precision == DType::bf16 ? 0x1p-8F : 0x1p-23F);
   return [=](const Parameter& parameter, const Region& region, std::span<float> out) {
     weights(parameter, region, out);
@@ -96,10 +97,10 @@ class Checker {
         compile_(std::move(compile)),
         model_(load_model(config, registry, progress_reporter(world))),
         layout_(resolve_layout(config, world.size(), model_.config)),
-        rehearser_(config, model_, world),
-        tolerance_(rehearser_.compute().precision, config.attention.fast_softmax),
+        variants_(config, model_, world),
+        tolerance_(variants_.compute().precision, config.attention.fast_softmax),
         verdict_{.run = describe(layout_)} {
-    warn_of_shared_seeds(config, world);
+    warn_of_shared_seeds(config.parallel.dropout_seeds, world);
   }
 
   Verdict against(const Layout& baseline) && {
@@ -112,8 +113,7 @@ class Checker {
     verdict_.notes.emplace_back(
         "With per_rank seeds the dropout masks differ by design, so the exact check below has "
         "dropout off.");
-    compare_exactly(load_model(without_dropout(config_), registry_, progress_reporter(world_)),
-                    baseline);
+    compare_exactly(without_dropout(model_, registry_), baseline);
     compare_with_seeds(baseline);
     return std::move(verdict_);
   }
@@ -130,7 +130,7 @@ class Checker {
     verdict_.baseline = path;
     Variant run = run_of(model_);
     for (const ValidationLoss& logged : log.validation) run.validate_after.insert(logged.step);
-    const Rehearsal ours = rehearser_.rehearse(std::move(run), common.back().step, 0);
+    const VariantResult ours = variants_.train(std::move(run), common.back().step, 0);
     for (const LoggedLoss& logged : common) {
       verdict_.steps.push_back({logged.step,
                                 {loss_as_logged(ours.steps, logged), logged.loss,
@@ -152,7 +152,7 @@ class Checker {
 
  private:
   Variant variant_of(const std::string& name, const Model& model, const Layout& layout) const {
-    const Compute& compute = rehearser_.compute();
+    const Compute& compute = variants_.compute();
     return {name,
             make_workload(config_, registry_, model, layout, compute.precision,
                           hardware_of(*compute.device)),
@@ -193,8 +193,8 @@ class Checker {
 
   std::pair<Curve, Curve> compare_gradients_at(Index step, const Variant& run,
                                                const Variant& baseline, Index steps) {
-    const Rehearsal ours = rehearser_.rehearse(run, steps, step);
-    const Rehearsal theirs = rehearser_.rehearse(baseline, steps, step);
+    const VariantResult ours = variants_.train(run, steps, step);
+    const VariantResult theirs = variants_.train(baseline, steps, step);
     verdict_.gradient_step = step;
     verdict_.gradient_tolerance = tolerance_.gradient(step);
     verdict_.gradients =
@@ -213,13 +213,13 @@ class Checker {
     for (int seed = 0; seed < most_controls && verdict_.first_step(); ++seed) {
       Variant control = variant;
       control.name = "control";
-      control.weights = nudged(variant.weights, variant.workload.precision, seed);
+      control.weights = perturbed(variant.weights, variant.workload.precision, seed);
       // Later controls stop early, so that a real fault in a long run is soon reported. One that
       // explains every step so far is run further, since its drift goes on growing too.
       for (Index steps = 0; verdict_.first_step() > steps;) {
         const Index wanted = seed == 0 ? std::ssize(curve) : 4 * *verdict_.first_step();
         steps = std::min(wanted, std::ssize(curve));
-        const Curve moved = rehearser_.rehearse(control, steps, 0).steps;
+        const Curve moved = variants_.train(control, steps, 0).steps;
         drift = std::max(drift, allow_drift(verdict_.steps, curve, moved));
       }
     }
@@ -235,7 +235,7 @@ class Checker {
     const auto curve_of = [&](Variant variant, std::uint64_t seed_offset) {
       variant.name += " with dropout";
       variant.workload.seed += seed_offset;
-      return rehearser_.rehearse(std::move(variant), config_.train.steps, 0).steps;
+      return variants_.train(std::move(variant), config_.train.steps, 0).steps;
     };
     const Variant baseline = baseline_of(model_, layout);
     const Curve same_seed = curve_of(baseline, 0);
@@ -250,7 +250,7 @@ class Checker {
   Compiler compile_;
   Model model_;
   Layout layout_;
-  Rehearser rehearser_;
+  VariantRunner variants_;
   Tolerance tolerance_;
   Verdict verdict_;
 };

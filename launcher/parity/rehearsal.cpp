@@ -13,7 +13,7 @@ namespace {
 constexpr double longest_silence_s = 10;
 
 // Collective.
-std::vector<StepResult> first_ranks(const std::vector<StepResult>& steps, ProcessGroup& world) {
+std::vector<StepResult> from_first_rank(const std::vector<StepResult>& steps, ProcessGroup& world) {
   const std::size_t bytes = world.rank() == 0 ? steps.size() * sizeof(StepResult) : 0;
   const std::string first = world.exchange({reinterpret_cast<const char*>(steps.data()), bytes})[0];
   std::vector<StepResult> result(first.size() / sizeof(StepResult));
@@ -23,21 +23,22 @@ std::vector<StepResult> first_ranks(const std::vector<StepResult>& steps, Proces
 
 }  // namespace
 
-Rehearser::Rehearser(const Config& config, const Model& model, World& world)
+VariantRunner::VariantRunner(const Config& config, const Model& model, World& world)
     : world_(world),
       data_(open_training_data(config, model, world)),
       compute_(open_compute(config, world)) {}
 
-Rehearsal Rehearser::rehearse(Variant variant, Index steps, Index gradient_step) {
+VariantResult VariantRunner::train(Variant variant, Index steps, Index gradient_step) {
   const bool takes_part = world_.rank() < variant.workload.layout.ranks();
   const std::unique_ptr<ProcessGroup> ranks = world_.group().split(takes_part ? 0 : 1, "parity");
-  Rehearsal rehearsal = takes_part ? train(variant, *ranks, steps, gradient_step) : Rehearsal{};
-  rehearsal.steps = first_ranks(rehearsal.steps, world_.group());
-  return rehearsal;
+  VariantResult result =
+      takes_part ? train_on(variant, *ranks, steps, gradient_step) : VariantResult{};
+  result.steps = from_first_rank(result.steps, world_.group());
+  return result;
 }
 
-Rehearsal Rehearser::train(Variant& variant, ProcessGroup& ranks, Index steps,
-                           Index gradient_step) {
+VariantResult VariantRunner::train_on(Variant& variant, ProcessGroup& ranks, Index steps,
+                                      Index gradient_step) {
   Workload& workload = variant.workload;
   Device& device = *compute_.device;
   Executor executor(compile_to_fit(variant.compile, workload, device, ranks), device, ranks);
@@ -45,25 +46,24 @@ Rehearsal Rehearser::train(Variant& variant, ProcessGroup& ranks, Index steps,
   BatchReader batches(data_.train, workload.global_batch, trainer.samples());
   load_state(executor, StateKind::weight, variant.weights);
 
-  Rehearsal rehearsal;
+  VariantResult result;
   const auto validate_after = [&](Index step) {
     if (!data_.validation || !variant.validate_after.contains(step)) return;
-    rehearsal.validation[step] =
-        validate(trainer, *data_.validation, workload.global_batch).loss;
+    result.validation[step] = validate(trainer, *data_.validation, workload.global_batch).loss;
   };
   validate_after(0);
   double last_line = seconds_now();
   for (Index step = 1; step <= steps; ++step) {
     world_.set_step(step);
-    rehearsal.steps.push_back(train_step(trainer, batches, step, (step - 1) * workload.global_batch));
-    if (step == gradient_step) rehearsal.gradients = GradientCopy(executor);
+    result.steps.push_back(train_step(trainer, batches, step, (step - 1) * workload.global_batch));
+    if (step == gradient_step) result.gradients = GradientCopy(executor);
     validate_after(step);
     if (seconds_now() - last_line < longest_silence_s) continue;
     last_line = seconds_now();
     tell_user(world_, fmt::format("{}: step {}/{}, loss {:.4f}", variant.name, step, steps,
-                                  rehearsal.steps.back().loss));
+                                  result.steps.back().loss));
   }
-  return rehearsal;
+  return result;
 }
 
 }  // namespace plait

@@ -21,25 +21,25 @@ struct Variant {
   std::set<Index> validate_after;  // Steps, or 0. Ignored without validation data.
 };
 
-struct Rehearsal {
+struct VariantResult {
   std::vector<StepResult> steps;
   GradientCopy gradients;
   std::map<Index, double> validation;  // Losses by step, on the ranks that took part.
 };
 
-// Trains variants one after another, each in the memory that the last has left, and writes nothing.
-class Rehearser {
+// Trains variants one after another, so that only one is in memory, and writes no files.
+class VariantRunner {
  public:
-  Rehearser(const Config& config, const Model& model, World& world);
+  VariantRunner(const Config& config, const Model& model, World& world);
 
   const Compute& compute() const { return compute_; }
 
   // Collective. Keeps the gradients of `gradient_step`, unless that is 0. Ranks that the layout has
   // no place for wait, and get the steps' results too.
-  Rehearsal rehearse(Variant variant, Index steps, Index gradient_step);
+  VariantResult train(Variant variant, Index steps, Index gradient_step);
 
  private:
-  Rehearsal train(Variant& variant, ProcessGroup& ranks, Index steps, Index gradient_step);
+  VariantResult train_on(Variant& variant, ProcessGroup& ranks, Index steps, Index gradient_step);
 
   World& world_;
   TrainingData data_;

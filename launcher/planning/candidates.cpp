@@ -42,15 +42,13 @@ class Enumerator {
         fixed_.grain, [](auto& c) -> int& { return c.grain; },
         [&](const Candidate& c) { return grains_for(c.layout.tensor); });
     vary(
-        fixed_.sequence_parallel,
-        [](auto& c) -> bool& { return c.sequence_parallel; },
+        fixed_.sequence_parallel, [](auto& c) -> bool& { return c.sequence_parallel; },
         [](const Candidate& c) { return c.layout.tensor > 1 ? List{0, 1} : List{0}; });
     vary(
         fixed_.recompute, [](auto& c) -> double& { return c.recompute; },
         [](const Candidate&) { return std::vector{0.0, 0.25, 0.5, 1.0}; });
     vary(
-        fixed_.micro_batch,
-        [](auto& c) -> int& { return c.micro_batch; },
+        fixed_.micro_batch, [](auto& c) -> int& { return c.micro_batch; },
         [&](const Candidate& c) { return micro_batches_for(c.layout); });
     std::erase_if(list_, [&](const Candidate& c) {
       return share_of(c.layout) % c.micro_batch != 0 ||
@@ -71,8 +69,7 @@ class Enumerator {
         const int data = ranks / tensor / pipeline;
         if (tensor <= model_.heads && pipeline <= model_.layers &&
             workload_.global_batch % data == 0 && allows(fixed_.data, data) &&
-            allows(fixed_.pipeline, pipeline) &&
-            allows(fixed_.tensor, tensor)) {
+            allows(fixed_.pipeline, pipeline) && allows(fixed_.tensor, tensor)) {
           list_.push_back({.layout = {.data = data, .pipeline = pipeline, .tensor = tensor}});
         }
       }

@@ -64,8 +64,8 @@ std::vector<int> micro_batch_choices(const Workload& workload, Hardware hardware
   return {sizes.rbegin(), sizes.rend()};
 }
 
-Program compile_to_fit(const Compiler& compile, Workload& workload, 
-                       const Device& device, ProcessGroup& world) {
+Program compile_to_fit(const Compiler& compile, Workload& workload, const Device& device,
+                       ProcessGroup& world) {
   std::string shortage;
   for (const int micro_batch : micro_batch_choices(workload, hardware_of(device))) {
     workload.micro_batch = micro_batch;

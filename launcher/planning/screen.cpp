@@ -31,8 +31,8 @@ std::shared_ptr<const Graph> GraphCache::graph_of(const Candidate& candidate) {
   auto& graph = graphs_[{layout.tensor, layout.stages(), candidate.grain,
                          candidate.sequence_parallel, candidate.recompute}];
   if (!graph) {
-graph = std::make_shared<const Graph>(training_graph(with_candidate(workload_, candidate)));
-}
+    graph = std::make_shared<const Graph>(training_graph(with_candidate(workload_, candidate)));
+  }
   return graph;
 }
 
@@ -44,8 +44,7 @@ const RankCost& RoughCostModel::one_micro_batch(Candidate candidate, double reco
   candidate.grain = space_.workload.options.grain;
   candidate.recompute = recompute;
   const Workload workload = with_micro_batches(with_candidate(space_.workload, candidate), 1);
-  return known_[key] =
-             costs_of_ranks(*graphs_.graph_of(candidate), workload, {0}, 1, machine_)[0];
+  return known_[key] = costs_of_ranks(*graphs_.graph_of(candidate), workload, {0}, 1, machine_)[0];
 }
 
 RoughCost RoughCostModel::estimate(const Candidate& candidate) {

@@ -51,7 +51,10 @@ bool only_recomputes_more(const Candidate& a, const Candidate& b) {
 class Search {
  public:
   Search(const SearchSpace& space, const Machine& machine)
-      : workload_(space.workload), machine_(machine), graphs_(workload_), rough_(space, graphs_, machine) {}
+      : workload_(space.workload),
+        machine_(machine),
+        graphs_(workload_),
+        rough_(space, graphs_, machine) {}
 
   void consider(const std::vector<Candidate>& candidates, Index wanted) {
     result_.candidates += std::ssize(candidates);

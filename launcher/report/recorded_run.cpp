@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "core/error.h"
-#include "core/file.h"
 #include "data/logs/loss_log.h"
-#include "data/words.h"
 #include "launcher/run/read_metrics.h"
+#include "launcher/run/resolved_values.h"
 #include "launcher/run/run_folder.h"
 
 namespace plait {
@@ -16,34 +14,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using Comments = std::map<std::string, std::string>;  // By place.
-
-Comments comments_in(const fs::path& file) {
-  const std::string whole = read_text(file, max_yaml_bytes);
-  std::string_view text = whole;
-  Comments comments;
-  for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = take_line(text);
-    const std::size_t start = line.find(" # ");
-    if (start == std::string_view::npos) continue;
-    comments[fmt::format("{}:{}", file.string(), number)] = trim(line.substr(start + 2));
-  }
-  return comments;
-}
-
 // The keys are not checked, so that another version's runs can be compared too.
-void flatten(const Yaml& section, const std::string& prefix, const Comments& comments,
+void flatten(const Yaml& section, const std::string& prefix, const ResolvedValues& resolved,
              std::vector<Setting>& settings) {
   for (const Yaml& item : section.items) {
+    const std::string key = prefix + item.key;
     if (item.kind == Yaml::Kind::map) {
-      flatten(item, prefix + item.key + ".", comments, settings);
+      flatten(item, key + ".", resolved, settings);
       continue;
     }
     std::string value = item.kind == Yaml::Kind::scalar ? item.text : yaml_line(item);
-    if ((value == "auto" || value == "~") && comments.contains(item.place)) {
-      value += fmt::format(" ({})", comments.at(item.place));
+    if ((value == "auto" || value == "~") && resolved.contains(key)) {
+      value += fmt::format(" ({})", resolved.at(key));
     }
-    settings.push_back({prefix + item.key, value});
+    settings.push_back({key, value});
   }
 }
 
@@ -81,7 +65,7 @@ RecordedRun read_recorded_run(const fs::path& path) {
     add_validation(run, step.step, step.val_loss.value_or(NAN));
   }
   if (const fs::path config = folder / config_file_name; fs::exists(config, ignored)) {
-    flatten(read_yaml(config), "", comments_in(config), run.settings);
+    flatten(read_yaml(config), "", read_resolved_values(folder), run.settings);
   }
   return run;
 }

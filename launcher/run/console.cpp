@@ -13,8 +13,8 @@ namespace {
 
 constexpr double longest_silence_s = 5;
 
-std::string describe_data(const Config& config, const RunSetup& setup) {
-  const auto& files = config.data.sources.train;
+std::string describe_data(const RunSetup& setup) {
+  const auto& files = setup.train_files;
   std::string text = files.empty() ? "the built-in corpus" : files.front().string();
   if (files.size() > 1) text += fmt::format(" and {} more", files.size() - 1);
   text += ", " + counted(setup.train_tokens, "token");
@@ -44,23 +44,21 @@ std::string describe(const Layout& layout) {
   return text;
 }
 
-std::string describe_run(const Config& config, const RunSetup& setup,
-                         const std::filesystem::path& folder) {
+std::string describe_run(const RunSetup& setup, const std::filesystem::path& folder) {
   std::string text;
   text += fmt::format("model   {}\n", describe(setup.model, setup.parameters));
-  text += fmt::format("data    {}\n", describe_data(config, setup));
+  text += fmt::format("data    {}\n", describe_data(setup));
   text += fmt::format("layout  {}\n", describe(setup.layout));
   text += fmt::format("batch   {} of {} a step, micro-batch {}\n",
-                      counted(config.train.global_batch, "sample"),
-                      counted(config.data.seq_len, "token"), setup.micro_batch);
+                      counted(setup.global_batch, "sample"), counted(setup.sequence, "token"),
+                      setup.micro_batch);
   text += fmt::format("device  {}, {}, {} a rank: {}\n", setup.device, name_of(setup.precision),
                       counted(setup.threads, "thread"), setup.device_description);
   return text + fmt::format("output  {}\n", folder.string());
 }
 
-ProgressLines::ProgressLines(const Config& config)
-    : steps_(config.train.steps),
-      tokens_per_step_(static_cast<double>(config.train.global_batch) * config.data.seq_len) {
+ProgressLines::ProgressLines(Index steps, Index tokens_per_step)
+    : steps_(steps), tokens_per_step_(tokens_per_step) {
   while (steps_ / stride_ > 300) stride_ *= 10;
 }
 

@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "launcher/config/config.h"
 #include "launcher/run/metrics.h"
 #include "launcher/run/run_setup.h"
 
@@ -23,14 +22,13 @@ std::string describe(const ModelConfig& model, Index parameters);
 std::string describe(const Layout& layout);
 
 // The lines that open a run: its model, data, layout, batch, device and folder.
-std::string describe_run(const Config& config, const RunSetup& setup,
-                         const std::filesystem::path& folder);
+std::string describe_run(const RunSetup& setup, const std::filesystem::path& folder);
 
 // Chooses which steps get a line: round ones, at most 300 a run; the first and the last; those
 // that evaluate or are skipped; and any other after five seconds of silence.
 class ProgressLines {
  public:
-  explicit ProgressLines(const Config& config);
+  ProgressLines(Index steps, Index tokens_per_step);
 
   // Takes every step. The result is empty, or one line with its end.
   std::string line_for(const StepMetrics& metrics);

@@ -22,8 +22,8 @@ Progress progress_reporter(World& world) {
   };
 }
 
-void warn_of_shared_seeds(const Config& config, const World& world) {
-  if (config.parallel.dropout_seeds != DropoutSeeds::shared) return;
+void warn_of_shared_seeds(DropoutSeeds seeds, const World& world) {
+  if (seeds != DropoutSeeds::shared) return;
   tell_user(world,
             "Warning: with dropout_seeds: shared, every tensor rank drops the same attention "
             "weights, which changes the result. Use global.");

@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "data/progress.h"
-#include "launcher/config/config.h"
 #include "parallel/ranks/world.h"
+#include "plait/schedule.h"
 
 namespace plait {
 
@@ -19,6 +19,6 @@ void warn(std::string_view sentence);
 // Reports long work now and then, and keeps every rank from seeming to hang.
 Progress progress_reporter(World& world);
 
-void warn_of_shared_seeds(const Config& config, const World& world);
+void warn_of_shared_seeds(DropoutSeeds seeds, const World& world);
 
 }  // namespace plait

@@ -13,6 +13,7 @@
 #include "core/file.h"
 #include "data/weights/checkpoint.h"
 #include "launcher/run/metrics.h"
+#include "launcher/run/resolved_values.h"
 #include "launcher/version.h"
 #include "models/fields.h"
 
@@ -77,8 +78,8 @@ void make_paths_absolute(Config& config) {
   if (config.data.tokenizer != "bytes") unless_a_name(config.data.tokenizer);
 }
 
-std::map<std::string, std::string> comments_for(const Config& config, const RunSetup& setup) {
-  std::map<std::string, std::string> comments = {
+ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
+  ResolvedValues outcomes = {
       {"data.train", fmt::format("{} in this folder", corpus_file_name)},
       {"parallel.data.size", std::to_string(setup.layout.data)},
       {"train.micro_batch", std::to_string(setup.micro_batch)},
@@ -86,8 +87,12 @@ std::map<std::string, std::string> comments_for(const Config& config, const RunS
       {"train.precision", std::string(name_of(setup.precision))},
       {"train.threads", std::to_string(setup.threads)},
       {"optimizer.decay_steps", std::to_string(config.optimizer.decay_steps)}};
-  for (const auto& [name, value] : shown_fields(setup.model)) comments["model." + name] = value;
-  return comments;
+  for (const auto& [name, value] : shown_fields(setup.model)) outcomes["model." + name] = value;
+  ResolvedValues open;
+  for (const auto& [key, value] : settings_of(config)) {
+    if ((value == "auto" || value == "~") && outcomes.contains(key)) open[key] = outcomes[key];
+  }
+  return open;
 }
 
 }  // namespace
@@ -97,7 +102,8 @@ RunFolder::RunFolder(const Config& config)
       created_(!config.output || make_folder(path_, config)),
       held_a_run_(is_run_folder(path_)) {
   const std::string subject = config.name("output");
-  std::vector<const char*> names = {config_file_name, metrics_file_name, corpus_file_name};
+  std::vector<const char*> names = {config_file_name, metrics_file_name, resolved_file_name,
+                                    corpus_file_name};
   if (config.train.profile) names.push_back(trace_file_name);
   for (const char* name : names) {
     if (!held_a_run_ && is_there(path_ / name)) {
@@ -157,9 +163,11 @@ void RunFolder::start(Config config, const RunSetup& setup) {
   config.output = path_.string();
 
   started_ = true;
+  const ResolvedValues resolved = resolved_values(config, setup);
   write_file(path_ / config_file_name,
              fmt::format("{} {}. A comment gives what `auto` or `~` became.\n{}", signature,
-                         version(), config_text(config, comments_for(config, setup))));
+                         version(), config_text(config, resolved)));
+  write_resolved_values(path_, resolved);
   const fs::path copy = path_ / corpus_file_name;
   if (config.data.sources.train.empty() && !is_there(copy)) {
     OutputFile file(copy);

@@ -26,8 +26,8 @@ class RunFolder {
   // Whether an earlier job started a run here.
   bool held_a_run() const { return held_a_run_; }
 
-  // Writes config.yaml, and the built-in corpus if the run trains on it. Call it once nothing is
-  // left to refuse.
+  // Writes config.yaml, resolved.json, and the built-in corpus if the run trains on it. Call it
+  // once nothing is left to refuse.
   void start(Config config, const RunSetup& setup);
 
  private:

@@ -12,10 +12,10 @@ namespace plait {
 class RunLog {
  public:
   // What the folder holds of steps beyond `completed_steps` is dropped.
-  RunLog(const Config& config, const std::filesystem::path& folder, Index completed_steps)
+  RunLog(const RunSetup& setup, const std::filesystem::path& folder, Index completed_steps)
       : metrics_(folder / metrics_file_name, completed_steps),
         events_(folder, completed_steps),
-        progress_(config) {}
+        progress_(setup.steps, Index{setup.global_batch} * setup.sequence) {}
 
   void record(const StepMetrics& metrics) {
     metrics_.append(metrics);

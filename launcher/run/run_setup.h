@@ -1,6 +1,8 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
+#include <vector>
 
 #include "core/dtype.h"
 #include "parallel/layout.h"
@@ -12,9 +14,13 @@ namespace plait {
 struct RunSetup {
   ModelConfig model;
   Index parameters = 0;
+  std::vector<std::filesystem::path> train_files;  // None for the built-in corpus.
   Index train_tokens = 0;
   Index validation_tokens = 0;
   Layout layout;
+  Index steps = 0;
+  int global_batch = 1;
+  int sequence = 1;
   int micro_batch = 1;
   std::string device;              // As `train.device` spells it.
   std::string device_description;  // For people.

@@ -7,21 +7,21 @@
 
 namespace plait {
 
-// All that the ranks tell each other after a step. Its size does not depend on their number.
-struct Census {
-  Index peak_memory = 0;  // The largest.
+// What the ranks tell each other after a step. Its size does not depend on their number.
+struct RankStatus {
+  Index peak_memory = 0;
   bool wants_to_stop = false;
-  bool is_writing = false;  // A checkpoint.
+  bool is_saving = false;  // It is still writing a checkpoint.
   KernelTimes kernel_times;
 };
 
-// Collective.
-inline Census take_census(Communicator& ranks, const Census& own) {
-  return all_reduce(ranks, own, [](const Census& first, const Census& second) {
-    return Census{std::max(first.peak_memory, second.peak_memory),
-                  first.wants_to_stop || second.wants_to_stop,
-                  first.is_writing || second.is_writing,
-                  merge(first.kernel_times, second.kernel_times)};
+// Collective. The largest memory, and each flag if any rank has set it.
+inline RankStatus all_reduce_status(Communicator& ranks, const RankStatus& own) {
+  return all_reduce(ranks, own, [](const RankStatus& first, const RankStatus& second) {
+    return RankStatus{std::max(first.peak_memory, second.peak_memory),
+                      first.wants_to_stop || second.wants_to_stop,
+                      first.is_saving || second.is_saving,
+                      merge(first.kernel_times, second.kernel_times)};
   });
 }
 

@@ -37,7 +37,7 @@ std::optional<RunFolder> take_folder(const Config& config, const World& world) {
 }
 
 // Sets aside the checkpoints that no healthy step has followed, and says what the user can do.
-std::string way_back(const CheckpointStore& store, const Health& health) {
+std::string recovery_advice(const CheckpointStore& store, const Health& health) {
   const std::optional<fs::path> good = store.newest_before(health.last_healthy_step());
   const std::vector<fs::path> aside = store.set_diverged_aside(health.last_healthy_step());
   std::string text = good ? fmt::format("{} was still good.", good->string())
@@ -91,13 +91,13 @@ class Run {
     announce();
     if (resumes()) recall_earlier_steps();
     catch_all_stops();
-    // An earlier job's record stays as it is until this one has a step to add.
-    if (folder_ && !folder_->held_a_run()) open_record();
+    // An earlier job's log stays as it is until this one has a step to add.
+    if (folder_ && !folder_->held_a_run()) open_log();
     try {
       take_steps();
     } catch (const Divergence& divergence) {
       fail("{} The run has diverged. {}", divergence.what(),
-           first_text(world_.group(), folder_ ? way_back(store_, health_) : ""));
+           first_text(world_.group(), folder_ ? recovery_advice(store_, health_) : ""));
     }
     if (profile_) report(*profile_);
     if (stop_) report(*stop_);
@@ -121,9 +121,13 @@ class Run {
     const std::optional<TokenStream>& validation = data_.corpus.validation;
     return {.model = model_.config,
             .parameters = model_.parameter_count(),
+            .train_files = config_.data.sources.train,
             .train_tokens = data_.corpus.train.size(),
             .validation_tokens = validation ? validation->size() : 0,
             .layout = layout_,
+            .steps = config_.train.steps,
+            .global_batch = workload_.global_batch,
+            .sequence = workload_.sequence,
             .micro_batch = workload_.micro_batch,
             .device = device.name,
             .device_description = device.description,
@@ -133,12 +137,12 @@ class Run {
 
   void announce() const {
     tell_user(world_, model_.notes);
-    warn_of_shared_seeds(config_, world_);
+    warn_of_shared_seeds(config_.parallel.dropout_seeds, world_);
     if (config_.train.eval_every > 0 && !data_.validation) {
       tell_user(world_, "Warning: train.eval_every does nothing without data.validation.");
     }
     if (!folder_) return;
-    show(describe_run(config_, setup(), folder_->path()));
+    show(describe_run(setup(), folder_->path()));
     if (resumes()) {
       show(fmt::format("Resuming from {}, at step {}.\n{}", checkpoint_name(position_.step),
                        first_step_, checkpointer_.notes()));
@@ -162,11 +166,11 @@ class Run {
     health_ = broadcast(world_.group(), health_);
   }
 
-  void open_record() {
+  void open_log() {
     if (!folder_ || log_) return;
     store_.set_damaged_aside();
     folder_->start(config_, setup());
-    log_.emplace(config_, folder_->path(), first_step_ - 1);
+    log_.emplace(setup(), folder_->path(), first_step_ - 1);
   }
 
   void take_steps() {
@@ -179,18 +183,18 @@ class Run {
     for (Index step = first_step_; step <= config_.train.steps; ++step) {
       StepMetrics metrics = take_step(step);
       if (validates_after(step) && (!stop_ || stop_->error.empty())) {
-        metrics.val_loss =
-            validate(trainer_, *data_.validation, workload_.global_batch).loss;
+        metrics.val_loss = validate(trainer_, *data_.validation, workload_.global_batch).loss;
       }
-      open_record();
+      open_log();
       if (log_) log_->record(metrics);
       require_health();
       if (stop_ || step == config_.train.steps) break;
       if (every > 0 && step % every == 0) save_and_go_on();
     }
-    // No further step will show what the last update has done.
-    if (!stop_ && trial_batch_) health_.note_final(batch_loss(trainer_, batches_, *trial_batch_));
-    open_record();
+    // No later step will check the last update, so its loss is measured here.
+    if (!stop_ && healthy_batch_)
+      health_.note_final(batch_loss(trainer_, batches_, *healthy_batch_));
+    open_log();
     start_save();
     saver_.finish();
     require_health();
@@ -204,14 +208,14 @@ class Run {
     if (kernel_timer_) kernel_timer_->begin_step();
     const double start = seconds_now();
     const StepResult result = train_step(trainer_, batches_, step, position_.samples);
-    const Census census = confer(step);
+    const RankStatus status = exchange_status(step);
     const double seconds = seconds_now() - start;
     if (is_profiled) profile_->end_step(seconds);
-    if (!census.is_writing) saver_.advance();
+    if (!status.is_saving) saver_.advance();
 
     if (!result.empty) {
       health_.note(step, result.loss, result.skipped);
-      if (health_.is_well() || !trial_batch_) trial_batch_ = position_.samples;
+      if (health_.is_well() || !healthy_batch_) healthy_batch_ = position_.samples;
     }
     position_ = {step, position_.samples + workload_.global_batch};
     const auto unless_empty = [&](double value) { return result.empty ? NAN : value; };
@@ -222,7 +226,7 @@ class Run {
             .lr = result.learning_rate,
             .tokens_per_s = unless_empty(tokens_per_s),
             .tflops = unless_empty(tokens_per_s * flops_per_token_ / world_.size() / 1e12),
-            .peak_memory_bytes = census.peak_memory,
+            .peak_memory_bytes = status.peak_memory,
             .skipped = result.skipped,
             .empty = result.empty};
   }
@@ -230,31 +234,30 @@ class Run {
   // Why this rank wants the run to stop after the present step.
   std::optional<Stop> own_stop(Index step) {
     std::optional<std::string> fault =
-        step < config_.train.steps
-            ? batches_.find_fault(position_.samples + workload_.global_batch)
-            : data_.corpus.train.find_change();
+        step < config_.train.steps ? batches_.find_fault(position_.samples + workload_.global_batch)
+                                   : data_.corpus.train.find_change();
     if (!fault && validates_after(step)) fault = data_.corpus.validation->find_change();
     return fault ? Stop{"its data", *fault} : stop_from_outside();
   }
 
   // Collective.
-  Census confer(Index step) {
+  RankStatus exchange_status(Index step) {
     const std::optional<Stop> stop = own_stop(step);
-    const Census census =
-        take_census(world_.group(),
-                    {.peak_memory = compute_.device->peak_memory(),
-                     .wants_to_stop = stop.has_value(),
-                     .is_writing = saver_.busy(),
-                     .kernel_times = kernel_timer_ ? kernel_timer_->end_step() : KernelTimes{}});
-    if (census.wants_to_stop) stop_ = first_stop(world_.group(), stop);
-    const std::optional<Straggler> straggler = stragglers_.note(census.kernel_times);
+    const RankStatus status = all_reduce_status(
+        world_.group(),
+        {.peak_memory = compute_.device->peak_memory(),
+         .wants_to_stop = stop.has_value(),
+         .is_saving = saver_.busy(),
+         .kernel_times = kernel_timer_ ? kernel_timer_->end_step() : KernelTimes{}});
+    if (status.wants_to_stop) stop_ = first_stop(world_.group(), stop);
+    const std::optional<Straggler> straggler = stragglers_.note(status.kernel_times);
     if (straggler && straggler->rank == world_.rank()) {
       warn(fmt::format(
           "rank {} on {} is steadily slower than its peers: its kernels take {:.1f} times as long, "
           "and all ranks wait for it. Check what else runs there, and its cooling.",
           straggler->rank, world_.host(), straggler->slowdown));
     }
-    return census;
+    return status;
   }
 
   bool validates_after(Index step) const {
@@ -341,7 +344,7 @@ class Run {
   RunPosition position_;
   Index first_step_;
   Health health_;
-  std::optional<Index> trial_batch_;  // The position of one that is not to blame for a bad loss.
+  std::optional<Index> healthy_batch_;  // The position of a batch that gave a sane loss.
   StragglerWatch stragglers_;
   std::optional<Stop> stop_;
   std::optional<bool> saves_in_background_;

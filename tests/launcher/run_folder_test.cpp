@@ -4,6 +4,7 @@
 
 #include "core/units.h"
 #include "data/json.h"
+#include "launcher/report/recorded_run.h"
 #include "launcher/run/console.h"
 #include "launcher/run/read_metrics.h"
 #include "launcher/run/tensorboard.h"
@@ -51,6 +52,28 @@ TEST_F(RunFolderTest, ItsConfigKeepsAutoAndRunsFromAnywhere) {
   EXPECT_FALSE(fs::exists("run/built-in-corpus.txt"));
 }
 
+std::string reported_settings(const fs::path& run) {
+  std::string text;
+  for (const auto& [key, value] : read_recorded_run(run).settings) text += key + "=" + value + ";";
+  return text;
+}
+
+TEST_F(RunFolderTest, AReportGivesWhatAutoBecameWithoutTheConfigsComments) {
+  RunFolder(config).start(config, setup);
+  folder.write("run/metrics.jsonl", "{\"step\": 1, \"loss\": 5}\n");
+  folder.write("run/config.yaml", "parallel: {data: {size: auto, zero: 0}}\n");
+  EXPECT_EQ(reported_settings("run"), "parallel.data.size=auto (4);parallel.data.zero=0;");
+  folder.write("run/resolved.json", "[4]");
+  EXPECT_THAT([] { reported_settings("run"); }, refuses("run/resolved.json", "Remove it"));
+}
+
+TEST_F(RunFolderTest, AReportOnAnOlderFolderTakesItFromTheComments) {
+  folder.write("run/metrics.jsonl", "{\"step\": 1, \"loss\": 5}\n");
+  folder.write("run/config.yaml",
+               "model:\n  vocab: ~  # 256\ntrain:\n  steps: 3  # mine\n  device: auto  # cpu\n");
+  EXPECT_EQ(reported_settings("run"), "model.vocab=~ (256);train.steps=3;train.device=auto (cpu);");
+}
+
 TEST_F(RunFolderTest, ItsConfigFindsPatternsAndPrefixesFromAnywhereToo) {
   RunFolder(config).start(load_config("", {"data.train=a*.txt", "data.validation=prefix"}), setup);
   const DataSources sources = load_config("run/config.yaml", {}).data.sources;
@@ -85,7 +108,8 @@ TEST_F(RunFolderTest, TwoJobsCannotHoldOne) {
 
 TEST_F(RunFolderTest, SomeoneElsesFilesAreNotOverwritten) {
   const Config profiled = {.train = {.profile = true}, .output = "run"};
-  for (const std::string name : {"run/config.yaml", "run/metrics.jsonl", "run/trace.json"}) {
+  for (const std::string name :
+       {"run/config.yaml", "run/metrics.jsonl", "run/resolved.json", "run/trace.json"}) {
     folder.write(name, "mine");
     EXPECT_THAT([&] { const RunFolder run(profiled); }, refuses(name, "would be overwritten"));
     EXPECT_EQ(folder.read(name), "mine");
@@ -146,12 +170,12 @@ TEST(TensorBoard, RecordsHaveTheFramingAndFieldsOfItsOwnWriter) {
 TEST(Console, ALineGivesTheLossTheSpeedAndTheTimeLeft) {
   // 2,048 tokens a step at 1,024 a second leave 99 x 2 s.
   EXPECT_EQ(
-      ProgressLines({}).line_for({1, 5.54321, 1, 1, 1024, 0.01234, 38'200'000}),
+      ProgressLines(100, 2048).line_for({1, 5.54321, 1, 1, 1024, 0.01234, 38'200'000}),
       "step   1/100  loss  5.5432      1,024 tokens/s    0.0123 TFLOPS  38.2 MB   3m18s left\n");
 }
 
 TEST(Console, AFastRunShowsRoundStepsAndEveryEvent) {
-  ProgressLines lines({.train = {.steps = 2005}});
+  ProgressLines lines(2005, 2048);
   std::string log;
   for (Index step = 1; step <= 2005; ++step) {
     StepMetrics metrics = {.step = step, .tokens_per_s = 1e6, .skipped = step == 7};
