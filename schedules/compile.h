@@ -10,7 +10,7 @@
 
 #include "core/graph/graph.h"
 #include "parallel/layout.h"
-#include "parallel/optimizer.h"
+#include "parallel/optimizer/settings.h"
 #include "parallel/program/decoding_shape.h"
 #include "parallel/program/program.h"
 #include "plait/schedule.h"

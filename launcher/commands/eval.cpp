@@ -7,7 +7,7 @@
 #include "launcher/config/resolve.h"
 #include "launcher/run/notices.h"
 #include "launcher/training/compute.h"
-#include "launcher/training/learner.h"
+#include "launcher/training/training_data.h"
 #include "launcher/training/workload.h"
 #include "parallel/runtime/state.h"
 

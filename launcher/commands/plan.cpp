@@ -1,4 +1,4 @@
-#include "launcher/planning/plan.h"
+#include "schedules/planning/plan.h"
 
 #include <memory>
 

@@ -7,7 +7,6 @@
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
 #include "launcher/planning/json.h"
-#include "launcher/planning/measure.h"
 #include "launcher/planning/overrides.h"
 #include "launcher/planning/text.h"
 #include "launcher/run/notices.h"
@@ -15,6 +14,7 @@
 #include "launcher/training/compute.h"
 #include "launcher/training/workload.h"
 #include "parallel/ranks/agreement.h"
+#include "schedules/planning/measure.h"
 
 namespace plait {
 namespace {

@@ -12,7 +12,7 @@
 #include "launcher/config/yaml.h"
 #include "models/family.h"
 #include "parallel/layout.h"
-#include "parallel/optimizer.h"
+#include "parallel/optimizer/settings.h"
 #include "plait/schedule.h"
 
 namespace plait {

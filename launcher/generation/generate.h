@@ -3,10 +3,10 @@
 #include <functional>
 #include <vector>
 
-#include "launcher/generation/generator.h"
 #include "launcher/generation/sampling.h"
 #include "launcher/model/model.h"
 #include "parallel/ranks/world.h"
+#include "parallel/runtime/generator.h"
 
 namespace plait {
 

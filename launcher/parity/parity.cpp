@@ -8,8 +8,8 @@
 #include "data/logs/loss_log.h"
 #include "data/words.h"
 #include "launcher/config/resolve.h"
-#include "launcher/parity/rehearsal.h"
 #include "launcher/parity/tolerance.h"
+#include "launcher/parity/variant.h"
 #include "launcher/run/console.h"
 #include "launcher/run/notices.h"
 

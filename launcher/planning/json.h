@@ -7,7 +7,7 @@
 
 #include "launcher/config/config.h"
 #include "launcher/model/model.h"
-#include "launcher/planning/search.h"
+#include "schedules/planning/search.h"
 
 namespace plait {
 

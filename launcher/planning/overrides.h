@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "launcher/config/config.h"
-#include "launcher/planning/candidates.h"
 #include "plait/model_type.h"
+#include "schedules/planning/candidates.h"
 
 namespace plait {
 

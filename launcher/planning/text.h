@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "launcher/model/model.h"
-#include "launcher/planning/search.h"
+#include "schedules/planning/search.h"
 
 namespace plait {
 

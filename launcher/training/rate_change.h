@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/range.h"
-#include "parallel/optimizer.h"
+#include "parallel/optimizer/settings.h"
 
 namespace plait {
 

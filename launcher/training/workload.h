@@ -4,8 +4,8 @@
 
 #include "launcher/config/config.h"
 #include "launcher/model/model.h"
-#include "launcher/planning/fit.h"
 #include "launcher/registry.h"
+#include "schedules/planning/fit.h"
 
 namespace plait {
 

@@ -4,7 +4,7 @@
 
 #include "core/graph/emitter.h"
 #include "parallel/layout.h"
-#include "parallel/optimizer.h"
+#include "parallel/optimizer/settings.h"
 #include "parallel/program/program.h"
 
 // Turns the code of a rank's stages into its whole program, with its memory planned.

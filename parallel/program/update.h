@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parallel/optimizer.h"
+#include "parallel/optimizer/settings.h"
 #include "parallel/program/buckets.h"
 
 // The instructions between the last backward pass and the next step.

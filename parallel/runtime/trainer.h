@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "parallel/optimizer.h"
+#include "parallel/optimizer/settings.h"
 #include "parallel/runtime/executor.h"
 
 namespace plait {

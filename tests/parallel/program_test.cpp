@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "parallel/optimizer.h"
+#include "parallel/optimizer/settings.h"
 #include "parallel/program/memory_plan.h"
 
 namespace plait {

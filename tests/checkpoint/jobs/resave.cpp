@@ -5,7 +5,7 @@
 #include "launcher/checkpoint/saver.h"
 #include "launcher/config/resolve.h"
 #include "launcher/training/compute.h"
-#include "launcher/training/learner.h"
+#include "launcher/training/training_data.h"
 #include "launcher/training/workload.h"
 
 namespace plait {

@@ -7,7 +7,7 @@
 
 #include "launcher/parity/gradients.h"
 #include "launcher/training/compute.h"
-#include "launcher/training/learner.h"
+#include "launcher/training/training_data.h"
 #include "launcher/training/workload.h"
 
 namespace plait {

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "launcher/planning/rank_cost.h"
 #include "parallel/pipeline/simulator.h"
+#include "schedules/planning/rank_cost.h"
 
 namespace plait {
 

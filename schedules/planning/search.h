@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "launcher/planning/candidates.h"
-#include "launcher/planning/plan.h"
+#include "schedules/planning/candidates.h"
+#include "schedules/planning/plan.h"
 
 namespace plait {
 

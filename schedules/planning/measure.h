@@ -4,8 +4,8 @@
 
 #include <vector>
 
-#include "launcher/planning/plan.h"
 #include "parallel/ranks/world.h"
+#include "schedules/planning/plan.h"
 
 namespace plait {
 

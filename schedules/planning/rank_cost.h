@@ -6,8 +6,8 @@
 #include <map>
 #include <utility>
 
-#include "launcher/planning/machine.h"
 #include "schedules/compile.h"
+#include "schedules/planning/machine.h"
 
 namespace plait {
 

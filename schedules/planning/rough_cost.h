@@ -6,8 +6,8 @@
 #include <memory>
 #include <tuple>
 
-#include "launcher/planning/candidates.h"
-#include "launcher/planning/rank_cost.h"
+#include "schedules/planning/candidates.h"
+#include "schedules/planning/rank_cost.h"
 
 namespace plait {
 

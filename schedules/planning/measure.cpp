@@ -1,4 +1,4 @@
-#include "launcher/planning/measure.h"
+#include "schedules/planning/measure.h"
 
 #include <cmath>
 #include <random>

@@ -35,8 +35,8 @@ struct FixedChoices {
 struct ModelShape {
   int layers = 1;
   int heads = 1;
-  Index mlp_hidden = 1;
-  Index vocabulary = 1;
+  int mlp_hidden = 1;
+  int vocabulary = 1;
 };
 
 struct SearchSpace {

@@ -1,10 +1,10 @@
-#include "launcher/planning/plan.h"
+#include "schedules/planning/plan.h"
 
 #include <numeric>
 #include <set>
 
-#include "launcher/planning/fit.h"
 #include "parallel/pipeline/orders.h"
+#include "schedules/planning/fit.h"
 
 namespace plait {
 namespace {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/device.h"
-#include "launcher/planning/machine.h"
 #include "schedules/compile.h"
+#include "schedules/planning/machine.h"
 
 namespace plait {
 

@@ -1,4 +1,4 @@
-#include "launcher/planning/candidates.h"
+#include "schedules/planning/candidates.h"
 
 #include <algorithm>
 #include <cmath>
@@ -117,7 +117,7 @@ class Enumerator {
       };
       return 2.0 * model_.layers * largest(model_.mlp_hidden) + largest(model_.vocabulary);
     };
-    List grains = {workload_.options.grain};
+    List grains = {static_cast<int>(workload_.options.grain)};
     for (const int grain : {64, 128, 16, 1}) {
       const auto is_alike = [&](int other) {
         const bool aligns = grain == 64 && other % grain != 0;

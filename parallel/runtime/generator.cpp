@@ -1,4 +1,4 @@
-#include "launcher/generation/generator.h"
+#include "parallel/runtime/generator.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "launcher/planning/machine.h"
+#include "schedules/planning/machine.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "launcher/planning/screen.h"
+#include "schedules/planning/rough_cost.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "parallel/optimizer.h"
+#include "parallel/optimizer/settings.h"
 
 #include <cmath>
 #include <numbers>

@@ -1,4 +1,4 @@
-#include "launcher/planning/rank_cost.h"
+#include "schedules/planning/rank_cost.h"
 
 #include <span>
 

@@ -1,4 +1,4 @@
-#include "launcher/planning/fit.h"
+#include "schedules/planning/fit.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "launcher/parity/rehearsal.h"
+#include "launcher/parity/variant.h"
 
 #include <cstring>
 

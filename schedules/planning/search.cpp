@@ -1,7 +1,7 @@
-#include "launcher/planning/search.h"
+#include "schedules/planning/search.h"
 
 #include "core/error.h"
-#include "launcher/planning/screen.h"
+#include "schedules/planning/rough_cost.h"
 
 namespace plait {
 namespace {

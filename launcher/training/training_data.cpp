@@ -1,4 +1,4 @@
-#include "launcher/training/learner.h"
+#include "launcher/training/training_data.h"
 
 #include "core/error.h"
 #include "launcher/run/notices.h"
