@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/range.h"
@@ -37,8 +38,18 @@ struct Parameter {
   }
 };
 
-// What there is of a parameter. The moments are Adam's averages of the gradient and its square.
-enum class StateKind { weight, gradient, first_moment, second_moment };
+// Names one of a parameter's tensors: its weight, its gradient, or a slot of the optimizer's state.
+struct StateKind {
+  std::string_view name;  // Checkpoints store a slot under it. It has no '.' or ':'.
+
+  bool operator==(const StateKind&) const = default;
+
+  static const StateKind weight;
+  static const StateKind gradient;
+};
+
+inline constexpr StateKind StateKind::weight{"weight"};
+inline constexpr StateKind StateKind::gradient{"gradient"};
 
 // The distinct parameters of a model, in the order of their first use.
 std::vector<Parameter> parameters_of(const Module& model);

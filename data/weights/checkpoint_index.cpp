@@ -19,7 +19,6 @@ namespace fs = std::filesystem;
 static_assert(std::endian::native == std::endian::little && sizeof(StoredBlock) == 56);
 
 constexpr std::string_view format_name = "plait-checkpoint";
-constexpr std::string_view state_suffixes[] = {"", ":gradient", ":first_moment", ":second_moment"};
 constexpr std::size_t hex_digits = 16;
 constexpr Index max_ranks = 1 << 20;
 constexpr Index max_blocks = Index{1} << 32;
@@ -232,12 +231,13 @@ void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,
 std::string rank_file_name(Index rank) { return fmt::format("rank-{:05}.safetensors", rank); }
 
 std::string state_name(std::string_view parameter, StateKind kind) {
-  return fmt::format("{}{}", parameter, state_suffixes[static_cast<int>(kind)]);
+  if (kind == StateKind::weight) return std::string(parameter);
+  return fmt::format("{}:{}", parameter, kind.name);
 }
 
+// A module's name may hold a ':', but the last part of a parameter's name does not.
 bool is_weight_name(std::string_view name) {
-  return std::ranges::none_of(std::span(state_suffixes).subspan(1),
-                              [&](std::string_view suffix) { return name.ends_with(suffix); });
+  return name.find(':', name.rfind('.') + 1) == std::string_view::npos;
 }
 
 std::string piece_name(std::string_view tensor, const Region& region) {

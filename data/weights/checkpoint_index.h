@@ -82,7 +82,7 @@ void write_checkpoint_index(const std::filesystem::path& folder, const Checkpoin
 
 // "rank-00003.safetensors".
 std::string rank_file_name(Index rank);
-// "norm.weight" for a weight, and "norm.weight:first_moment" for a moment.
+// "norm.weight" for a weight, and "norm.weight:first_moment" for an optimizer's slot.
 std::string state_name(std::string_view parameter, StateKind kind);
 bool is_weight_name(std::string_view name);
 // A piece's name in its file: "norm.weight[0:1,0:768]".

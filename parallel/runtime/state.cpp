@@ -41,7 +41,7 @@ void read_floats(Executor& executor, const Tensor& from, std::span<float> values
 const Tensor& tensor_of(const Shard& shard, StateKind kind) {
   if (kind == StateKind::weight) return shard.weight;
   if (kind == StateKind::gradient) return shard.gradient;
-  return kind == StateKind::first_moment ? shard.first_moment : shard.second_moment;
+  return kind.name == "first_moment" ? shard.first_moment : shard.second_moment;
 }
 
 void load_state(Executor& executor, StateKind kind, const ParameterReader& reader) {

@@ -12,8 +12,7 @@
 namespace plait {
 
 // What must outlast a job for training to go on.
-constexpr StateKind lasting_state[] = {StateKind::weight, StateKind::first_moment,
-                                       StateKind::second_moment};
+constexpr StateKind lasting_state[] = {StateKind::weight, {"first_moment"}, {"second_moment"}};
 
 // Left out if the shard has no such state.
 const Tensor& tensor_of(const Shard& shard, StateKind kind);

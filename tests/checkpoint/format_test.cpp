@@ -78,7 +78,7 @@ TEST_F(Format, ServesAnyRegionWhateverPiecesWereSaved) {
 TEST_F(Format, AMissingTensorOrAnotherShapeIsNamed) {
   save_unevenly();
   const Checkpoint checkpoint(folder.path());
-  EXPECT_THAT([&] { checkpoint.require({parameter}, StateKind::first_moment); },
+  EXPECT_THAT([&] { checkpoint.require({parameter}, StateKind{"first_moment"}); },
               refuses("lacks w:first_moment"));
   parameter.rows = 899;
   EXPECT_THAT([&] { checkpoint.require({parameter}, StateKind::weight); },
@@ -242,7 +242,7 @@ class Gpt3 {
     for (const std::vector<Parameter>& bucket : std::span(buckets_).subspan(6 * stage, 6)) {
       for (const auto& [parameter, region] : pieces_of(bucket, rank / 8 % 128, rank % 8)) {
         for (const StateKind kind :
-             {StateKind::weight, StateKind::first_moment, StateKind::second_moment}) {
+             {StateKind::weight, StateKind{"first_moment"}, StateKind{"second_moment"}}) {
           StoredBlocks blocks;
           for (const Region& block : blocks_of_piece(region)) {
             blocks.push_back({rank, offset, block, checksum_of_zeros(block.size())});

@@ -30,9 +30,8 @@ State read_state(const fs::path& checkpoint) {
   const Checkpoint source(checkpoint);
   for (const auto& [name, tensor] : read_checkpoint_index(checkpoint).tensors) {
     const Parameter whole{name.substr(0, name.find(':')), tensor.rows, tensor.columns};
-    const StateKind kind = name.ends_with(":first_moment")    ? StateKind::first_moment
-                           : name.ends_with(":second_moment") ? StateKind::second_moment
-                                                              : StateKind::weight;
+    const std::string slot = name.substr(name.find(':') + 1);
+    const StateKind kind = slot == name ? StateKind::weight : StateKind{slot};
     state[name].resize(whole.size());
     source.reader(kind)(whole, whole.whole(), state[name]);
   }
