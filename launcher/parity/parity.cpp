@@ -33,7 +33,7 @@ std::optional<Layout> baseline_layout(const std::string& name, int ranks) {
 Model without_dropout(Model model, const Registry& registry) {
   ModelConfig& config = model.config;
   config.attention_dropout = config.residual_dropout = config.embedding_dropout = 0;
-  model.module = find_family(registry.families, config.type).build(config);
+  model.module = build_module(find_family(registry.families, config.type), config);
   return model;
 }
 
