@@ -39,13 +39,14 @@ bool is_same_source(const std::optional<std::string>& given,
 
 }  // namespace
 
-Config with_own_sources(Config config) {
-  std::optional<std::string>& pretrained = config.model.pretrained;
-  std::optional<std::string>& tokenizer = config.data.tokenizer;
+ModelSpec model_spec_of_run(const Config& config) {
+  ModelSpec spec = model_spec(config);
+  std::optional<std::string>& pretrained = spec.request.pretrained;
+  std::optional<std::string>& tokenizer = spec.tokenizer;
   const bool tokenizer_is_away = tokenizer && tokenizer != "bytes" && !fs::exists(*tokenizer);
-  if (!config.output || (!pretrained && !tokenizer_is_away)) return config;
+  if (!config.output || (!pretrained && !tokenizer_is_away)) return spec;
   const std::optional<fs::path> own = newest_whole_model(*config.output);
-  if (!own) return config;
+  if (!own) return spec;
 
   const Config recorded = recorded_config(config);
   if (is_same_source(pretrained, recorded.model.pretrained)) pretrained = own->string();
@@ -53,7 +54,7 @@ Config with_own_sources(Config config) {
       is_same_source(tokenizer, recorded.data.tokenizer)) {
     tokenizer = own->string();
   }
-  return config;
+  return spec;
 }
 
 }  // namespace plait

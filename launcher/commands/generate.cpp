@@ -85,15 +85,16 @@ std::vector<TokenIds> prompts_of(const Options& options, const Model& model) {
 
 // Fresh weights do not depend on how many positions there are, so a model whose config leaves
 // that open gets as many as the request needs.
-Model load_for(Config config, const Options& options, const Context& context) {
-  config.data.seq_len = 1;
+Model load_for(const Config& config, const Options& options, const Context& context) {
+  ModelSpec spec = model_spec(config);
+  spec.seq_len = 1;
   const Progress progress = progress_reporter(context.world);
-  Model model = load_model(config, context.registry, progress);
+  Model model = load_model(spec, context.registry, progress);
   if (config.model.pretrained || config.model.max_positions) return model;
   const Index longest = std::ranges::max(prompts_of(options, model), {}, &TokenIds::size).size();
   const Index added = std::min(options.max_new_tokens.value_or(default_new_tokens), max_positions);
-  config.model.max_positions = std::min(longest + added, max_positions);
-  return load_model(config, context.registry, progress);
+  spec.request.max_positions = std::min(longest + added, max_positions);
+  return load_model(spec, context.registry, progress);
 }
 
 Index new_tokens_for(const Options& options, const std::vector<TokenIds>& prompts,

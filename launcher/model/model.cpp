@@ -14,20 +14,20 @@
 namespace plait {
 namespace {
 
-std::optional<Pretrained> pretrained_of(const Config& config, const Registry& registry,
+std::optional<Pretrained> pretrained_of(const ModelSpec& spec, const Registry& registry,
                                         HubFiles files, const Progress& progress) {
-  if (!config.model.pretrained) return std::nullopt;
-  Pretrained pretrained = find_pretrained(*config.model.pretrained, config.model.qkv_groups,
+  if (!spec.request.pretrained) return std::nullopt;
+  Pretrained pretrained = find_pretrained(*spec.request.pretrained, spec.request.qkv_groups,
                                           registry.families, files, progress);
   if (pretrained.untied_by_weights) {
-    pretrained.model.config.tie_embeddings = config.model.tie_embeddings.value_or(false);
+    pretrained.model.config.tie_embeddings = spec.request.tie_embeddings.value_or(false);
   }
   return pretrained;
 }
 
-std::string tokenizer_source(const Config& config, const std::optional<Pretrained>& pretrained) {
+std::string tokenizer_source(const ModelSpec& spec, const std::optional<Pretrained>& pretrained) {
   const bool has_own = pretrained && has_tokenizer(pretrained->folder);
-  return config.data.tokenizer.value_or(has_own ? absolute(pretrained->folder).string() : "bytes");
+  return spec.tokenizer.value_or(has_own ? absolute(pretrained->folder).string() : "bytes");
 }
 
 std::vector<std::filesystem::path> tokenizer_files(const std::string& source) {
@@ -41,21 +41,21 @@ std::vector<std::filesystem::path> tokenizer_files(const std::string& source) {
 }
 
 // `tokenizer_vocab` is 0 if it need not be checked.
-Model build(const Config& config, const Registry& registry,
+Model build(const ModelSpec& spec, const Registry& registry,
             const std::optional<Pretrained>& pretrained, Index tokenizer_vocab) {
   ModelContext context{.tokenizer_vocab = static_cast<int>(tokenizer_vocab),
-                       .seq_len = config.data.seq_len,
-                       .name_key = [&](std::string_view key) { return config.name(key); }};
+                       .seq_len = spec.seq_len,
+                       .name_key = spec.name_key};
   if (pretrained) {
     context.pretrained = pretrained->model.config;
     const Index vocab = context.pretrained->vocab;
     context.has_added_tokens =
         vocab < tokenizer_vocab &&
-        base_vocabulary_size(tokenizer_files(tokenizer_source(config, pretrained))) <= vocab;
+        base_vocabulary_size(tokenizer_files(tokenizer_source(spec, pretrained))) <= vocab;
   }
-  Model model{.config = resolve_model(config.model, context, registry.families)};
+  Model model{.config = resolve_model(spec.request, context, registry.families)};
   const ModelType& family = find_family(registry.families, model.config.type);
-  check_qkv_groups(config.model.qkv_groups, family, config.name("model.qkv_groups"));
+  check_qkv_groups(spec.request.qkv_groups, family, spec.name_key("model.qkv_groups"));
   model.module = build_module(family, model.config);
   model.objective = family.objective;
   model.parameters = parameters_of(model.module);
@@ -64,11 +64,11 @@ Model build(const Config& config, const Registry& registry,
 
 // Refuses a hub model that the config contradicts, before gigabytes are downloaded. The two keys
 // that the weights and the tokenizer have a say in are checked afterwards.
-void check_before_download(Config config, const Registry& registry, const Progress& progress) {
-  if (!config.model.pretrained || std::filesystem::exists(*config.model.pretrained)) return;
-  config.model.tie_embeddings.reset();
-  config.model.vocab.reset();
-  build(config, registry, pretrained_of(config, registry, HubFiles::config, progress), 0);
+void check_before_download(ModelSpec spec, const Registry& registry, const Progress& progress) {
+  if (!spec.request.pretrained || std::filesystem::exists(*spec.request.pretrained)) return;
+  spec.request.tie_embeddings.reset();
+  spec.request.vocab.reset();
+  build(spec, registry, pretrained_of(spec, registry, HubFiles::config, progress), 0);
 }
 
 // 0 for bytes, and for a tokenizer that cannot be read, which a pretrained model's plan does
@@ -84,33 +84,44 @@ Index planned_tokenizer_vocab(const std::string& source, const Progress& progres
 
 }  // namespace
 
+ModelSpec model_spec(const Config& config) {
+  return {.request = config.model,
+          .tokenizer = config.data.tokenizer,
+          .token_rules = token_rules(config),
+          .texts = {config.data.sources.train, config.data.records.end_of_text},
+          .seq_len = config.data.seq_len,
+          .seed = static_cast<std::uint64_t>(config.train.seed),
+          .notes = note_on_corrected_tokens(config),
+          .name_key = [config](std::string_view key) { return config.name(key); }};
+}
+
 Index Model::parameter_count() const {
   Index count = 0;
   for (const Parameter& parameter : parameters) count += parameter.size();
   return count;
 }
 
-Model load_model(const Config& config, const Registry& registry, const Progress& progress) {
-  check_before_download(config, registry, progress);
-  const auto pretrained = pretrained_of(config, registry, HubFiles::model, progress);
-  const std::string source = tokenizer_source(config, pretrained);
+Model load_model(const ModelSpec& spec, const Registry& registry, const Progress& progress) {
+  check_before_download(spec, registry, progress);
+  const auto pretrained = pretrained_of(spec, registry, HubFiles::model, progress);
+  const std::string source = tokenizer_source(spec, pretrained);
   const std::shared_ptr<const Tokenizer> tokenizer =
-      load_tokenizer(source, progress, token_rules(config));
+      load_tokenizer(source, progress, spec.token_rules);
   const Tokenizer::Traits& traits = tokenizer->traits();
 
   // A model that has no tokenizer of its own may well have fewer than 256 ids: it is given ids.
-  const bool may_be_smaller = traits.is_bytes && (pretrained || config.model.vocab);
-  Model model = build(config, registry, pretrained, may_be_smaller ? 0 : traits.vocabulary_size);
+  const bool may_be_smaller = traits.is_bytes && (pretrained || spec.request.vocab);
+  Model model = build(spec, registry, pretrained, may_be_smaller ? 0 : traits.vocabulary_size);
   model.tokenizer = tokenizer;
   model.side_files = tokenizer_files(source);
   std::erase_if(model.side_files,
                 [](const auto& file) { return file.filename() == generation_config_name; });
   if (pretrained) {
     StoredWeights weights = open_starting_weights(*pretrained, registry.families, model.parameters,
-                                                  model.config.vocab, config.train.seed);
+                                                  model.config.vocab, spec.seed);
     model.weights = std::move(weights.read);
     model.notes = std::move(weights.notes);
-    if (traits.is_bytes && !config.data.tokenizer && !pretrained->is_checkpoint &&
+    if (traits.is_bytes && !spec.tokenizer && !pretrained->is_checkpoint &&
         model.config.vocab > traits.vocabulary_size) {
       model.notes += fmt::format(
           "Warning: {} has no tokenizer.json, so text is taken as bytes. Set data.tokenizer.\n",
@@ -121,29 +132,34 @@ Model load_model(const Config& config, const Registry& registry, const Progress&
       model.side_files.push_back(file);
     }
   } else {
-    model.weights = fresh_weights(config.train.seed);
+    model.weights = fresh_weights(spec.seed);
     model.tokens.start = traits.start_token;
   }
-  const TrainingTexts texts{config.data.sources.train, config.data.records.end_of_text};
+  const TrainingTexts& texts = spec.texts;
   if (texts.end_of_text >= model.config.vocab) {
     refuse("{} is {}, but the model's vocabulary has only {} ids. Give the id of a token.",
-           config.name("data.end_of_text"), *texts.end_of_text, model.config.vocab);
+           spec.name_key("data.end_of_text"), *texts.end_of_text, model.config.vocab);
   }
   TextEnds ends = settle_text_ends(texts, pretrained, *tokenizer, model.tokens);
   model.stop_tokens = std::move(ends.stop_tokens);
   model.document_end = ends.document_end;
   model.tokens.rules = traits.rules;
-  model.notes += note_on_corrected_tokens(config);
+  model.notes += spec.notes;
   return model;
 }
 
+Model load_model(const Config& config, const Registry& registry, const Progress& progress) {
+  return load_model(model_spec(config), registry, progress);
+}
+
 Model outline_model(const Config& config, const Registry& registry, const Progress& progress) {
-  const auto pretrained = pretrained_of(config, registry, HubFiles::tokenizer, progress);
-  const std::string source = tokenizer_source(config, pretrained);
+  const ModelSpec spec = model_spec(config);
+  const auto pretrained = pretrained_of(spec, registry, HubFiles::tokenizer, progress);
+  const std::string source = tokenizer_source(spec, pretrained);
   if (pretrained)
-    return build(config, registry, pretrained, planned_tokenizer_vocab(source, progress));
-  if (config.model.vocab) return build(config, registry, pretrained, 0);
-  return build(config, registry, pretrained,
+    return build(spec, registry, pretrained, planned_tokenizer_vocab(source, progress));
+  if (spec.request.vocab) return build(spec, registry, pretrained, 0);
+  return build(spec, registry, pretrained,
                load_tokenizer(source, progress)->traits().vocabulary_size);
 }
 

@@ -2,6 +2,7 @@
 
 // From a config to the model that it means.
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -13,8 +14,23 @@
 #include "launcher/config/config.h"
 #include "launcher/registry.h"
 #include "models/description.h"
+#include "models/text_ends.h"
 
 namespace plait {
+
+// What a config says of its model.
+struct ModelSpec {
+  ModelRequest request;
+  std::optional<std::string> tokenizer;  // `data.tokenizer`.
+  TokenRules token_rules = TokenRules::current;
+  TrainingTexts texts;
+  int seq_len = 1;
+  std::uint64_t seed = 0;  // Of fresh weights.
+  std::string notes;       // Passed on to Model::notes.
+  KeyNamer name_key;
+};
+
+ModelSpec model_spec(const Config& config);
 
 struct Model {
   ModelConfig config;
@@ -35,6 +51,7 @@ struct Model {
 
 // Downloads what a hub name lacks and checks the weights' names and shapes, but reads no values.
 // Every rank calls it by itself.
+Model load_model(const ModelSpec& spec, const Registry& registry, const Progress& progress = {});
 Model load_model(const Config& config, const Registry& registry, const Progress& progress = {});
 
 // Only the config, module and parameters, for planning. It needs no weights, and no tokenizer

@@ -58,7 +58,7 @@ class Run {
   Run(const Config& config, const Registry& registry, World& world)
       : config_(config),
         world_(world),
-        model_(load_model(with_own_sources(config), registry, progress_reporter(world))),
+        model_(load_model(model_spec_of_run(config), registry, progress_reporter(world))),
         side_files_(world.rank() == 0 ? read_side_files(model_.side_files) : SideFiles{}),
         layout_(resolve_layout(config, world.size(), model_.config)),
         folder_(take_folder(config, world)),
