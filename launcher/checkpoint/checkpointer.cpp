@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "data/dataset/samples.h"
 #include "data/words.h"
 #include "models/fields.h"
 #include "parallel/ranks/agreement.h"
@@ -14,11 +15,13 @@ namespace {
 constexpr std::string_view order_start = "data.seq_len ";
 
 // With the tokens, this decides which sample comes at each position. Checkpoints store the text.
-std::string describe_order(const Config& config, Index seq_len) {
-  return fmt::format("{}{}, {}", order_start, seq_len,
-                     config.data.shuffle
-                         ? fmt::format("shuffled with train.seed {}", config.train.seed)
-                         : "data.shuffle false");
+std::string describe_order(const Config& config, bool is_masked, Index seq_len) {
+  return fmt::format(
+      "{}{}, {}{}", order_start, seq_len,
+      config.data.shuffle ? fmt::format("shuffled with train.seed {}", config.train.seed)
+                          : "data.shuffle false",
+      is_masked ? fmt::format(", train.objective masked with train.seed {}", config.train.seed)
+                : "");
 }
 
 // 0 if the text has none.
@@ -32,10 +35,10 @@ Index seq_len_in(std::string_view order) {
 bool takes_any_length(const ModelConfig& model) { return model.rotary.features > 0; }
 
 // The position that is as many epochs and tokens into the data, once it is cut to another length.
-Index recut(Index position, Index tokens, Index old_length, Index new_length) {
-  const Index old_epoch = (tokens - 1) / old_length;
-  const Index new_epoch = (tokens - 1) / new_length;
-  return position / old_epoch * new_epoch + position % old_epoch * old_length / new_length;
+Index recut(Index position, Index tokens, const SampleSpacing& before, const SampleSpacing& after) {
+  const Index old_epoch = before.samples_in(tokens);
+  return position / old_epoch * after.samples_in(tokens) +
+         position % old_epoch * before.stride / after.stride;
 }
 
 }  // namespace
@@ -44,7 +47,8 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
                            const TokenStream& tokens, ProcessGroup& world, CheckpointStore& store)
     : identity_{.model = checkpoint_json(model),
                 .data_fingerprint = tokens.fingerprint(),
-                .data_order = describe_order(config, config.data.seq_len)} {
+                .data_order = describe_order(config, model.objective == Objective::masked,
+                                             config.data.seq_len)} {
   require_agreement(world, "the model", identity_.model);
   require_agreement(
       world, "data.train",
@@ -55,25 +59,29 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
   newest_name_ = store.folder_of(info.step).string();
   const ModelConfig saved =
       parse_checkpoint_json(info.model, newest_name_, registry.families).config;
-  resumes_at_ = {info.step, samples_taken(config, saved, tokens.size())};
+  resumes_at_ = {info.step, samples_taken(config, model.objective, saved, tokens.size())};
   check_model(config, model, saved);
   check_weights(model);
 }
 
-Index Checkpointer::samples_taken(const Config& config, const ModelConfig& saved, Index tokens) {
+Index Checkpointer::samples_taken(const Config& config, Objective objective,
+                                  const ModelConfig& saved, Index tokens) {
   const CheckpointInfo& info = newest_->info();
   const bool same_tokens = info.data_fingerprint == identity_.data_fingerprint;
   if (same_tokens && info.data_order == identity_.data_order) return info.samples;
   if (config.checkpoint.allow_changed_data) return 0;
 
   const Index old_length = seq_len_in(info.data_order);
-  if (same_tokens && takes_any_length(saved) && old_length > 0 && old_length < tokens &&
-      info.data_order == describe_order(config, old_length)) {
+  const bool is_masked = objective == Objective::masked;
+  const SampleSpacing old_spacing(old_length, is_masked);
+  if (same_tokens && takes_any_length(saved) && old_spacing.stride > 0 &&
+      old_spacing.samples_in(tokens) > 0 &&
+      info.data_order == describe_order(config, is_masked, old_length)) {
     notes_ += fmt::format(
         "data.seq_len was {} and is now {}. The run goes on as many tokens into its epoch{}.\n",
         old_length, config.data.seq_len,
         config.data.shuffle ? ", whose samples are cut and shuffled anew" : "");
-    return recut(info.samples, tokens, old_length, config.data.seq_len);
+    return recut(info.samples, tokens, old_spacing, {config.data.seq_len, is_masked});
   }
   const std::string change =
       same_tokens

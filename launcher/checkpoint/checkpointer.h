@@ -40,7 +40,8 @@ class Checkpointer {
  private:
   void check_model(const Config& config, const Model& model, ModelConfig saved);
   void check_weights(const Model& model) const;
-  Index samples_taken(const Config& config, const ModelConfig& saved, Index tokens);
+  Index samples_taken(const Config& config, Objective objective, const ModelConfig& saved,
+                      Index tokens);
 
   CheckpointInfo identity_;  // This run's model and data.
   std::optional<Checkpoint> newest_;

@@ -52,6 +52,7 @@ struct TrainConfig {
   bool deterministic = true;
   Index eval_every = 0;
   bool profile = false;
+  std::optional<Objective> objective;
 };
 
 struct CheckpointConfig {

@@ -14,6 +14,7 @@ namespace {
 // Each in the order of its enumeration.
 constexpr std::string_view order_names[] = {"gpipe", "1f1b", "interleaved", "zero_bubble"};
 constexpr std::string_view decay_names[] = {"constant", "linear", "cosine"};
+constexpr std::string_view objective_names[] = {"causal", "masked"};
 constexpr std::string_view precision_names[] = {name_of(DType::f32), name_of(DType::bf16)};
 
 constexpr Index max_ranks = 1 << 20;
@@ -278,6 +279,7 @@ std::vector<Key> keys_of(Config& config) {
       key("train.steps", train.steps, steps),
       key("train.global_batch", train.global_batch, size),
       key("train.micro_batch", train.micro_batch, size, "auto"),
+      key("train.objective", train.objective, Choice<Objective>{objective_names}),
       key("train.seed", train.seed, Integer{0, std::numeric_limits<Index>::max()}),
       key("train.device", train.device, Name()),
       key("train.precision", train.precision, Choice<DType>{precision_names}, "auto"),

@@ -57,7 +57,7 @@ Model build(const ModelSpec& spec, const Registry& registry,
   const ModelType& family = find_family(registry.families, model.config.type);
   check_qkv_groups(spec.request.qkv_groups, family, spec.name_key("model.qkv_groups"));
   model.module = build_module(family, model.config);
-  model.objective = family.objective;
+  model.objective = config.train.objective.value_or(family.objective);
   model.parameters = parameters_of(model.module);
   return model;
 }

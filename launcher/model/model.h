@@ -35,7 +35,7 @@ ModelSpec model_spec(const Config& config);
 struct Model {
   ModelConfig config;
   Module module;
-  Objective objective = Objective::causal;  // The family's own.
+  Objective objective = Objective::causal;  // `train.objective`, or else the family's own.
   std::vector<Parameter> parameters;
   ParameterReader weights;  // Fresh from `train.seed`, or pretrained.
   std::shared_ptr<const Tokenizer> tokenizer;

@@ -83,6 +83,7 @@ ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
       {"data.train", fmt::format("{} in this folder", corpus_file_name)},
       {"parallel.data.size", std::to_string(setup.layout.data)},
       {"train.micro_batch", std::to_string(setup.micro_batch)},
+      {"train.objective", setup.objective == Objective::masked ? "masked" : "causal"},
       {"train.device", setup.device},
       {"train.precision", std::string(name_of(setup.precision))},
       {"train.threads", std::to_string(setup.threads)},

@@ -26,6 +26,7 @@ struct RunSetup {
   std::string device_description;  // For people.
   DType precision = DType::f32;
   int threads = 1;
+  Objective objective = Objective::causal;
 };
 
 }  // namespace plait

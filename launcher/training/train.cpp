@@ -132,7 +132,8 @@ class Run {
             .device = device.name,
             .device_description = device.description,
             .precision = compute_.precision,
-            .threads = compute_.threads};
+            .threads = compute_.threads,
+            .objective = model_.objective};
   }
 
   void announce() const {

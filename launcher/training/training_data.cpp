@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
+#include "launcher/training/objective.h"
 
 namespace plait {
 namespace {
@@ -18,26 +19,29 @@ CorpusOptions corpus_options(const Config& config, const Model& model, World& wo
 }
 
 // A mean over no tokens would be logged as a perfect loss.
-Samples validation_samples(const TokenStream& tokens, const Config& config) {
+Samples validation_samples(const TokenStream& tokens, const Config& config, const Model& model) {
   const std::string key = config.name("data.validation");
-  Samples samples(tokens, config.data.seq_len, std::nullopt, key);
+  Samples samples(tokens, config.data.seq_len, std::nullopt, key,
+                  masking_of(config, model, "data.validation"));
   for (Index sample = 0; sample < samples.count(); ++sample) {
     if (samples.counted_tokens({sample, sample + 1}) > 0) return samples;
   }
-  refuse("{} has no token that counts in the loss. Give more records with completions.", key);
+  refuse("{} has no token that counts in the loss. Give more {}.", key,
+         tokens.counts_every_token() ? "text" : "records with completions");
 }
 
 }  // namespace
 
 TrainingData open_training_data(const Config& config, const Model& model, World& world) {
+  const std::optional<Masking> masking = masking_of(config, model, "data.train");
   Corpus corpus =
       open_train_and_validation(data_sources(config), corpus_options(config, model, world));
   std::optional<std::uint64_t> shuffle_seed;
   if (config.data.shuffle) shuffle_seed = config.train.seed;
-  TrainingData data{
-      .train = {corpus.train, config.data.seq_len, shuffle_seed, config.name("data.train")},
-      .corpus = corpus};
-  if (corpus.validation) data.validation = validation_samples(*corpus.validation, config);
+  TrainingData data{.train = {corpus.train, config.data.seq_len, shuffle_seed,
+                              config.name("data.train"), masking},
+                    .corpus = corpus};
+  if (corpus.validation) data.validation = validation_samples(*corpus.validation, config, model);
   return data;
 }
 
@@ -47,7 +51,7 @@ Samples open_validation_data(const Config& config, const Model& model, World& wo
   return validation_samples(sources.validation.empty()
                                 ? *open_train_and_validation(sources, options).validation
                                 : open_corpus(sources.validation, options),
-                            config);
+                            config, model);
 }
 
 ValidationResult validate(Trainer& trainer, const Samples& samples, Index global_batch) {

@@ -65,7 +65,9 @@ void write_tokenizer_class(const std::vector<std::filesystem::path>& files, Json
     return std::ranges::find(files, name, &std::filesystem::path::filename);
   };
   const auto config = find("tokenizer_config.json");
-  if (config != files.end() && read_json(*config).contains("tokenizer_class")) return;
+  if (config != files.end() &&
+      parse_json(side_file_content(*config), config->string()).contains("tokenizer_class"))
+    return;
   if (find("merges.txt") != files.end()) json["tokenizer_class"] = "GPT2Tokenizer";
   if (find("tokenizer.json") != files.end()) json["tokenizer_class"] = "PreTrainedTokenizerFast";
 }
