@@ -11,6 +11,7 @@ std::string checkpoint_json(const ModelDescription& model) {
   write_tokens(model.tokens, json);
   json["trained_eos_token_id"] = model.tokens.trained_ends;
   json["token_rules"] = model.tokens.rules;
+  if (!model.replaced_module.empty()) json["replaced_module"] = model.replaced_module;
   return json.dump();
 }
 
@@ -36,7 +37,10 @@ ModelDescription parse_checkpoint_json(const std::string& text, const std::strin
   SpecialTokens tokens = read_tokens(root);
   tokens.trained_ends = token_ids(root["trained_eos_token_id"]);
   tokens.rules = checkpoint_token_rules(text, source);
-  return {complete(config, family, name_key), tokens};
+  const JsonField replaced = root["replaced_module"];
+  return {.config = complete(config, family, name_key),
+          .tokens = tokens,
+          .replaced_module = replaced ? replaced.text() : ""};
 }
 
 TokenRules checkpoint_token_rules(const std::string& text, const std::string& source) {

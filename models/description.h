@@ -24,6 +24,8 @@ struct ModelDescription {
   ModelConfig config;
   SpecialTokens tokens;
   int qkv_groups = standard_qkv_groups;  // Of a CodeGen folder's weights.
+  // The first module that a schedule's `replace` made compute something else than `config` says.
+  std::string replaced_module;
 };
 
 // The JSON object that a checkpoint's index keeps as CheckpointInfo::model.

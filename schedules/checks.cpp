@@ -53,6 +53,34 @@ bool any_value(const Graph& graph, const std::function<bool(const Placement&)>& 
       graph.values, [&](const ValueInfo& value) { return is_so(value.placement[tensor_axis]); });
 }
 
+std::vector<std::string> ignored_options(const Graph& graph, const Workload& workload) {
+  const ScheduleOptions& options = workload.options;
+  std::vector<std::string> notes;
+  add_ignored_attention(notes, graph, options.attention);
+  if (options.recompute > 0 &&
+      std::ranges::none_of(graph.nodes, [](const Node& node) { return node.checkpoint >= 0; })) {
+    notes.push_back(
+        fmt::format("parallel.recompute is {}, but the schedule recomputes nothing. Have it "
+                    "checkpoint the blocks.",
+                    options.recompute));
+  }
+  if (workload.layout.tensor == 1) return notes;
+
+  if (!any_value(graph, [](const Placement& x) { return !x.is(Placement::Kind::replicated); })) {
+    notes.push_back(fmt::format(
+        "parallel.tensor.size is {}, but the schedule splits nothing, so those ranks all do the "
+        "same work. Have it shard the model's layers.",
+        workload.layout.tensor));
+  }
+  if (options.between_blocks == Sync::sequence &&
+      !any_value(graph, [](const Placement& x) { return x.is(Placement::Kind::tokens); })) {
+    notes.emplace_back(
+        "parallel.tensor.sequence_parallel is true, but the schedule splits no value by tokens. "
+        "Have it sync to the options' between_blocks.");
+  }
+  return notes;
+}
+
 }  // namespace
 
 void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence) {
@@ -88,30 +116,10 @@ void require_something_to_train(const Graph& graph) {
       "Freeze fewer modules.");
 }
 
-std::vector<std::string> ignored_options(const Graph& graph, const Workload& workload) {
-  const ScheduleOptions& options = workload.options;
-  std::vector<std::string> notes;
-  add_ignored_attention(notes, graph, options.attention);
-  if (options.recompute > 0 &&
-      std::ranges::none_of(graph.nodes, [](const Node& node) { return node.checkpoint >= 0; })) {
-    notes.push_back(
-        fmt::format("parallel.recompute is {}, but the schedule recomputes nothing. Have it "
-                    "checkpoint the blocks.",
-                    options.recompute));
-  }
-  if (workload.layout.tensor == 1) return notes;
-
-  if (!any_value(graph, [](const Placement& x) { return !x.is(Placement::Kind::replicated); })) {
-    notes.push_back(fmt::format(
-        "parallel.tensor.size is {}, but the schedule splits nothing, so those ranks all do the "
-        "same work. Have it shard the model's layers.",
-        workload.layout.tensor));
-  }
-  if (options.between_blocks == Sync::sequence &&
-      !any_value(graph, [](const Placement& x) { return x.is(Placement::Kind::tokens); })) {
-    notes.emplace_back(
-        "parallel.tensor.sequence_parallel is true, but the schedule splits no value by tokens. "
-        "Have it sync to the options' between_blocks.");
+std::string notes_on_ignored_options(const Graph& graph, const Workload& workload) {
+  std::string notes;
+  for (const std::string& sentence : ignored_options(graph, workload)) {
+    notes += fmt::format("Warning: {}\n", sentence);
   }
   return notes;
 }

@@ -3,7 +3,6 @@
 // Mistakes that would otherwise train without a word.
 
 #include <string>
-#include <vector>
 
 #include "core/graph/tracer.h"
 #include "schedules/compile.h"
@@ -16,9 +15,9 @@ void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence);
 // Refuses a graph in which no loss depends on a parameter that is trained.
 void require_something_to_train(const Graph& graph);
 
-// A sentence for each thing that the workload asks of its schedule, and that `graph`, its
-// `training_graph`, shows no trace of. Each starts with the config's key.
-std::vector<std::string> ignored_options(const Graph& graph, const Workload& workload);
+// A line of warning for each thing that the workload asks of its schedule, and that `graph`, its
+// `training_graph`, shows no trace of.
+std::string notes_on_ignored_options(const Graph& graph, const Workload& workload);
 
 // The innermost module at which `replaced` first computes something other than `original` does,
 // rounding and dropout aside. Empty if both give the same logits from the same parameters.

@@ -88,6 +88,15 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
   return assemble(graph, layout, rank, code, actions);
 }
 
+// The model without a loss, and with all the logits on every tensor rank.
+Graph logits_graph(const Workload& workload, Index sequence) {
+  ScheduledGraph scheduled = scheduled_graph(workload, sequence);
+  scheduled.plans[scheduled.graph.logits].sync_to = Sync::replicated;
+  Graph graph = placed_graph(std::move(scheduled));
+  index_stages(graph);
+  return graph;
+}
+
 PipelineActions actions_of(const Workload& workload) {
   return {workload.layout.simplified(), workload.micro_batches()};
 }
@@ -99,17 +108,15 @@ Workload with_micro_batches(Workload workload, int micro_batches) {
   return workload;
 }
 
-std::vector<Parameter> scheduled_parameters(const Workload& workload) {
+ScheduledModel scheduled_model(const Workload& workload) {
   ScheduleRules rules = rules_of(workload);
   std::erase_if(rules.list, [](const Rule& rule) {
     return !rule.is<Rule::Replace>() && !rule.is<Rule::Freeze>();
   });
-  return apply_schedule(workload.model, rules, {}, 1, workload.sequence).graph.parameters;
-}
-
-std::string module_changed_by_schedule(const Workload& workload) {
-  return first_changed_module(trace(workload.model),
-                              trace_replaced(workload.model, rules_of(workload)));
+  const Graph graph = apply_schedule(workload.model, rules, {}, 1, workload.sequence).graph;
+  return {graph.parameters,
+          first_changed_module(trace(workload.model), trace_replaced(workload.model, rules)),
+          is_causal(graph), max_sequence(graph)};
 }
 
 Graph training_graph(const Workload& workload) {
@@ -143,13 +150,10 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
   if (workload.layout.pipeline > 1) {
     refuse("generation does not use a pipeline. Set parallel.pipeline.size to 1.");
   }
-  ScheduledGraph scheduled = scheduled_graph(workload, shape.capacity);
-  if (!is_causal(scheduled.graph)) {
+  const Graph graph = logits_graph(workload, shape.capacity);
+  if (!is_causal(graph)) {
     refuse("the model's attention looks at later tokens, so it cannot generate text.");
   }
-  scheduled.plans[scheduled.graph.logits].sync_to = Sync::replicated;
-  Graph graph = placed_graph(std::move(scheduled));
-  index_stages(graph);
 
   const MeshRank here = workload.layout.at(rank);
   BatchSpec spec{.mode = Mode::decoding,
@@ -161,6 +165,15 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
   code.prefill = stage_code(graph, 0, here, spec);
   code.prefill_spec = spec;
   keep_cache_writes(code.prefill);
+  return with_parameters(assemble(graph, workload.layout, rank, code), graph);
+}
+
+Program compile_logits(const Workload& workload, int rank) {
+  const Graph graph = logits_graph(workload, workload.sequence);
+  const BatchSpec spec{
+      .mode = Mode::logits, .sequence = workload.sequence, .precision = workload.precision};
+  const DecodingCode code{.decode = stage_code(graph, 0, workload.layout.at(rank), spec),
+                          .prefill_spec = spec};
   return with_parameters(assemble(graph, workload.layout, rank, code), graph);
 }
 

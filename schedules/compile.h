@@ -43,12 +43,17 @@ struct Workload {
 // The workload with only that many micro-batches in a step.
 Workload with_micro_batches(Workload workload, int micro_batches);
 
-// The parameters after the schedule's `replace` and `freeze`. No layout changes them.
-std::vector<Parameter> scheduled_parameters(const Workload& workload);
+// What the schedule's `replace` and `freeze` make of a model. No layout changes it.
+struct ScheduledModel {
+  std::vector<Parameter> parameters;
+  // The path at which `replace` makes the model compute something else. Empty if it only changes
+  // how, as in choosing an attention kernel.
+  std::string replaced_module;
+  bool is_causal = true;   // No token's logits depend on a later token.
+  Index max_sequence = 0;  // What its tables of positions have room for. 0: it has none.
+};
 
-// The path at which the schedule's `replace` makes the model compute something else. Empty if it
-// only changes how, as in choosing an attention kernel.
-std::string module_changed_by_schedule(const Workload& workload);
+ScheduledModel scheduled_model(const Workload& workload);
 
 // The model with its loss: traced, scheduled and placed. It is the same for every rank.
 Graph training_graph(const Workload& workload);
@@ -62,5 +67,8 @@ std::function<Program(int rank)> training_compiler(const Graph& graph, const Wor
 Program compile_evaluation(const Workload& workload, int rank);
 // With publish, prefill and decode. The layout must have no pipeline.
 Program compile_decoding(const Workload& workload, const DecodingShape& shape, int rank);
+// With publish, and a `decode` that gives the logits of one whole sample. It has no pipeline
+// either.
+Program compile_logits(const Workload& workload, int rank);
 
 }  // namespace plait

@@ -35,7 +35,7 @@ StageCode Emitter::emit(int stage) && {
   const std::vector<ValueId>& inputs = graph_.stages[stage].received;
   std::vector<ValueId> outputs;
   if (stage + 1 < std::ssize(graph_.stages)) outputs = graph_.stages[stage + 1].received;
-  if (spec_.is(Mode::decoding)) outputs = {graph_.logits};
+  if (spec_.is(Mode::decoding) || spec_.is(Mode::logits)) outputs = {graph_.logits};
 
   for (const ValueId id : inputs) {
     tensors_[id] = activation(graph_.values[id]);

@@ -10,7 +10,12 @@
 
 namespace plait {
 
-enum class Mode { training, evaluation, decoding };
+enum class Mode {
+  training,
+  evaluation,
+  logits,    // Of whole samples, without a loss.
+  decoding,  // The same, of tokens that follow those in the attention's caches.
+};
 
 // The micro-batch that a graph is turned into kernels for.
 struct BatchSpec {
@@ -31,7 +36,7 @@ struct BatchSpec {
 Tensor shape_of(const Input& input, const BatchSpec& spec);
 
 // One rank's kernels for one stage of a placed graph. In training they include the backward
-// pass, found by reverse-mode differentiation. When decoding, the output is the logits.
+// pass, found by reverse-mode differentiation. Without a loss, the output is the logits.
 StageCode emit_stage(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec);
 
 // What an operation emits its kernels with. Inputs and outputs are numbered as in the operation's

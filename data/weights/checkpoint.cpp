@@ -141,6 +141,10 @@ std::vector<std::string> Checkpoint::parameters() const {
   return names;
 }
 
+bool Checkpoint::holds(const Parameter& parameter, StateKind kind) const {
+  return contents_->index().tensors.contains(state_name(parameter.name, kind));
+}
+
 void Checkpoint::require(const std::vector<Parameter>& parameters, StateKind kind) const {
   for (const Parameter& parameter : parameters) contents_->find(parameter, kind);
 }

@@ -59,6 +59,7 @@ class Checkpoint {
   const CheckpointInfo& info() const;
   // The names of the parameters that it has weights for.
   std::vector<std::string> parameters() const;
+  bool holds(const Parameter& parameter, StateKind kind) const;
   // Refuses unless the checkpoint has every parameter, in its shape.
   void require(const std::vector<Parameter>& parameters, StateKind kind) const;
   // What it reads has passed its checksum.

@@ -17,9 +17,8 @@ struct Branches {
 
   Value operator()(const Scope& scope, Value x) const {
     const plait::Heads heads = {config.heads, config.kv_heads, config.head_size};
-    const plait::Attention core = {.heads = heads,
-                                   .scale = 1 / std::sqrt(static_cast<float>(heads.size)),
-                                   .dropout = static_cast<float>(config.attention_dropout)};
+    plait::Attention core = scaled_attention(heads);
+    core.dropout = static_cast<float>(config.attention_dropout);
     const plait::Linear up = {.outputs = config.mlp_hidden, .bias = false, .gated = true};
     const plait::Linear narrow = {.outputs = config.hidden,
                                   .bias = false,

@@ -3,9 +3,11 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/units.h"
 #include "data/dataset/samples.h"
 #include "data/words.h"
 #include "models/fields.h"
+#include "parallel/optimizer/slots.h"
 #include "parallel/ranks/agreement.h"
 #include "parallel/runtime/state.h"
 
@@ -32,7 +34,7 @@ Index seq_len_in(std::string_view order) {
 }
 
 // No weight of such a model belongs to a position.
-bool takes_any_length(const ModelConfig& model) { return model.rotary.features > 0; }
+bool takes_any_length(const Model& model) { return model.max_sequence == 0; }
 
 // The position that is as many epochs and tokens into the data, once it is cut to another length.
 Index recut(Index position, Index tokens, const SampleSpacing& before, const SampleSpacing& after) {
@@ -45,10 +47,11 @@ Index recut(Index position, Index tokens, const SampleSpacing& before, const Sam
 
 Checkpointer::Checkpointer(const Config& config, const Registry& registry, const Model& model,
                            const TokenStream& tokens, ProcessGroup& world, CheckpointStore& store)
-    : identity_{.model = checkpoint_json(model),
+    : identity_{.model = checkpoint_json(description_of(model)),
                 .data_fingerprint = tokens.fingerprint(),
                 .data_order = describe_order(config, model.objective == Objective::masked,
-                                             config.data.seq_len)} {
+                                             config.data.seq_len)},
+      slots_(slots_of(config.optimizer)) {
   require_agreement(world, "the model", identity_.model);
   require_agreement(
       world, "data.train",
@@ -57,24 +60,24 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
   if (!newest_) return;
   const CheckpointInfo& info = newest_->info();
   newest_name_ = store.folder_of(info.step).string();
-  const ModelConfig saved =
-      parse_checkpoint_json(info.model, newest_name_, registry.families).config;
-  resumes_at_ = {info.step, samples_taken(config, model.objective, saved, tokens.size())};
-  check_model(config, model, saved);
+  const ModelDescription saved = parse_checkpoint_json(info.model, newest_name_, registry.families);
+  resumes_at_ = {info.step, samples_taken(config, model, tokens.size())};
+  check_model(config, model, saved.config);
   check_weights(model);
+  check_replacement(config, model, saved.replaced_module);
+  check_slots(model);
 }
 
-Index Checkpointer::samples_taken(const Config& config, Objective objective,
-                                  const ModelConfig& saved, Index tokens) {
+Index Checkpointer::samples_taken(const Config& config, const Model& model, Index tokens) {
   const CheckpointInfo& info = newest_->info();
   const bool same_tokens = info.data_fingerprint == identity_.data_fingerprint;
   if (same_tokens && info.data_order == identity_.data_order) return info.samples;
   if (config.checkpoint.allow_changed_data) return 0;
 
   const Index old_length = seq_len_in(info.data_order);
-  const bool is_masked = objective == Objective::masked;
+  const bool is_masked = model.objective == Objective::masked;
   const SampleSpacing old_spacing(old_length, is_masked);
-  if (same_tokens && takes_any_length(saved) && old_spacing.stride > 0 &&
+  if (same_tokens && takes_any_length(model) && old_spacing.stride > 0 &&
       old_spacing.samples_in(tokens) > 0 &&
       info.data_order == describe_order(config, is_masked, old_length)) {
     notes_ += fmt::format(
@@ -97,9 +100,9 @@ Index Checkpointer::samples_taken(const Config& config, Objective objective,
 }
 
 void Checkpointer::check_model(const Config& config, const Model& model, ModelConfig saved) {
-  if (takes_any_length(saved)) {
+  if (takes_any_length(model)) {
     // Checkpoints and exports go on naming the longest length that the model has been trained on.
-    ModelDescription longest{model.config, model.tokens};
+    ModelDescription longest = description_of(model);
     if (!config.model.max_positions) {
       longest.config.max_positions = std::max(saved.max_positions, model.config.max_positions);
     }
@@ -117,11 +120,7 @@ void Checkpointer::check_model(const Config& config, const Model& model, ModelCo
 
 // The model and the checkpoint must have the same weights, whatever the config allows.
 void Checkpointer::check_weights(const Model& model) const {
-  std::vector<Parameter> trained = model.parameters;
-  std::erase_if(trained, [](const Parameter& parameter) { return parameter.frozen; });
-  for (const StateKind kind : lasting_state) {
-    newest_->require(kind == StateKind::weight ? model.parameters : trained, kind);
-  }
+  newest_->require(model.parameters, StateKind::weight);
   std::set<std::string_view> kept;
   for (const Parameter& parameter : model.parameters) kept.insert(parameter.name);
   for (const std::string& name : newest_->parameters()) {
@@ -133,9 +132,51 @@ void Checkpointer::check_weights(const Model& model) const {
   }
 }
 
+// A checkpoint that names no replacement may be from before they were recorded.
+void Checkpointer::check_replacement(const Config& config, const Model& model,
+                                     const std::string& saved) const {
+  if (saved.empty() || saved == model.replaced_module || config.checkpoint.allow_changed_model) {
+    return;
+  }
+  refuse(
+      "{} was trained with a schedule that replaces {:.200}, and this run's does not. Use that "
+      "schedule, or set checkpoint.allow_changed_model=true.",
+      newest_name_, saved);
+}
+
+// What is frozen may change between two jobs, as when layers are thawed one after another.
+void Checkpointer::check_slots(const Model& model) {
+  std::vector<Parameter> still_trained;
+  Index thawed = 0;
+  Index frozen = 0;
+  for (const Parameter& parameter : model.parameters) {
+    const bool was_trained = newest_->holds(parameter, slots_.front());
+    if (was_trained && !parameter.frozen) still_trained.push_back(parameter);
+    if (was_trained == parameter.frozen) (parameter.frozen ? frozen : thawed) += parameter.size();
+  }
+  for (const StateKind kind : slots_) newest_->require(still_trained, kind);
+  if (thawed > 0) {
+    notes_ +=
+        fmt::format("{} that were frozen are now trained. Their optimizer state starts at 0.\n",
+                    counted(thawed, "parameter"));
+  }
+  if (frozen > 0) {
+    notes_ += fmt::format("{} are now frozen. Later checkpoints leave out their optimizer state.\n",
+                          counted(frozen, "parameter"));
+  }
+}
+
 void Checkpointer::restore(Trainer& trainer) {
-  for (const StateKind kind : lasting_state) {
-    load_state(trainer.executor(), kind, newest_.value().reader(kind));
+  const Checkpoint& saved = newest_.value();
+  load_state(trainer.executor(), StateKind::weight, saved.reader(StateKind::weight));
+  for (const StateKind kind : slots_) {
+    const auto read_or_zero = [&, read = saved.reader(kind)](const Parameter& parameter,
+                                                             const Region& region,
+                                                             std::span<float> out) {
+      if (saved.holds(parameter, kind)) return read(parameter, region, out);
+      std::ranges::fill(out, 0);
+    };
+    load_state(trainer.executor(), kind, read_or_zero);
   }
   trainer.set_updates(newest_->info().adam_count);
   // Its open files would hold on to their disk space once they are removed.

@@ -39,11 +39,13 @@ class Checkpointer {
 
  private:
   void check_model(const Config& config, const Model& model, ModelConfig saved);
+  void check_replacement(const Config& config, const Model& model, const std::string& saved) const;
   void check_weights(const Model& model) const;
-  Index samples_taken(const Config& config, Objective objective, const ModelConfig& saved,
-                      Index tokens);
+  void check_slots(const Model& model);
+  Index samples_taken(const Config& config, const Model& model, Index tokens);
 
   CheckpointInfo identity_;  // This run's model and data.
+  std::vector<StateKind> slots_;
   std::optional<Checkpoint> newest_;
   std::string newest_name_;
   std::optional<RunPosition> resumes_at_;

@@ -23,9 +23,10 @@ Saver::Saver(Executor& executor, ProcessGroup& ranks, const CheckpointStore& sto
              SideFiles side_files)
     : executor_(executor), ranks_(ranks), store_(store), side_files_(std::move(side_files)) {
   for (const Shard& shard : executor.program().shards) {
-    for (const StateKind kind : lasting_state) {
-      const Tensor& tensor = tensor_of(shard, kind);
-      if (!shard.primary || !tensor || shard.region.empty()) continue;
+    if (!shard.primary || shard.region.empty()) continue;
+    std::vector<Slot> lasting = shard.slots;
+    lasting.insert(lasting.begin(), {StateKind::weight, shard.weight});
+    for (const auto& [kind, tensor] : lasting) {
       pieces_.push_back({&executor.program().parameters[shard.parameter], kind, shard.region});
       for (const Region& block : blocks_of_piece(shard.region)) {
         blocks_.push_back(tensor.slice(block.within(shard.region)));

@@ -56,8 +56,7 @@ int run(const Options& options, const Context& context) {
 
   const Compute compute = open_compute(config, world);
   Device& device = *compute.device;
-  Workload workload = make_workload(config, context.registry, model, layout, compute.precision,
-                                    hardware_of(device));
+  Workload workload = make_workload(config, model, layout, compute.precision, hardware_of(device));
   Executor executor(compile_to_fit(compile_evaluation, workload, device, world.group()), device,
                     world.group());
   load_state(executor, StateKind::weight, model.weights);

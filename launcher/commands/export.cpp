@@ -8,6 +8,7 @@
 #include "launcher/config/config.h"
 #include "launcher/registry.h"
 #include "models/side_files.h"
+#include "models/starting_weights.h"
 #include "models/text_ends.h"
 
 namespace plait {
@@ -43,11 +44,19 @@ int run(const Options& options, const std::vector<ModelType>& families) {
   const Pretrained source = find_pretrained(options.source, config.model.qkv_groups, families,
                                             HubFiles::model, progress_printer());
   ModelDescription model = source.model;
+  if (!model.replaced_module.empty()) {
+    refuse(
+        "{} was trained with a schedule that replaces {:.200} by something that Transformers' {} "
+        "does not compute, so an export would lose it. Use the run as model.pretrained, with that "
+        "schedule.",
+        source.folder.string(), model.replaced_module, model.config.type);
+  }
   model.tokens = tokens_to_export(source);
   const ModelType& family = find_family(families, model.config.type);
   check_qkv_groups(config.model.qkv_groups, family, config.name("model.qkv_groups"));
-  const StoredWeights weights =
-      open_weights(source, family, parameters_of(build_module(family, model.config)));
+  // A checkpoint that does not name its replacement still shows one by weights of its own.
+  const StoredWeights weights = open_starting_weights(
+      source, families, parameters_of(build_module(family, model.config)), model.config.vocab, 0);
   fmt::print(stderr, "{}", weights.notes);
 
   model.config.type = exported_type(model.config.type, lower_case(options.as));

@@ -41,8 +41,8 @@ void check(const Options& options) {
   if (sampling.top_p <= 0 || sampling.top_p > 1) {
     refuse("--top-p is {}. Use a number above 0 and at most 1.", sampling.top_p);
   }
-  if (options.max_new_tokens.value_or(1) < 1) {
-    refuse("--max-new-tokens is {}. Use 1 or more.", *options.max_new_tokens);
+  if (options.max_new_tokens.value_or(1) < (options.logits_file.empty() ? 1 : 0)) {
+    refuse("--max-new-tokens is {}. Use 1 or more, or 0 with --logits.", *options.max_new_tokens);
   }
 }
 
@@ -99,10 +99,9 @@ Model load_for(const Config& config, const Options& options, const Context& cont
 
 Index new_tokens_for(const Options& options, const std::vector<TokenIds>& prompts,
                      const Model& model) {
-  const bool learned = model.config.rotary.features == 0;
-  const Index positions = learned ? model.config.max_positions : max_positions;
+  const Index positions = model.max_sequence > 0 ? model.max_sequence : max_positions;
   const Index longest = std::ranges::max(prompts, {}, &TokenIds::size).size();
-  const Index wanted = options.max_new_tokens.value_or(1);
+  const Index wanted = std::max<Index>(1, options.max_new_tokens.value_or(1));
   // The last new token is never fed back, and so needs no position.
   const Index room = positions - longest + 1;
   if (wanted > room) {
@@ -181,6 +180,11 @@ int run(const Options& options, const Context& context) {
 
   GenerationRequest request{.prompts = prompts_of(options, model), .sampling = options.sampling};
   request.max_new_tokens = new_tokens_for(options, request.prompts, model);
+  if (request.max_new_tokens == 0) {
+    const auto logits = logits_of_prompts(config, model, request.prompts, world);
+    if (world.rank() == 0) write_logits(options.logits_file, logits, model.config.vocab);
+    return 0;
+  }
   request.sampling.seed = options.seed.value_or(config.train.seed);
   if (!options.ignore_eos) request.stop_tokens = model.stop_tokens;
 
@@ -192,7 +196,7 @@ int run(const Options& options, const Context& context) {
       if (keeps_logits) logits[prompt].insert(logits[prompt].end(), row.begin(), row.end());
     };
   }
-  const Generation result = generate(config, context.registry, model, request, world);
+  const Generation result = generate(config, model, request, world);
   if (world.rank() != 0) return 0;
   if (keeps_logits) write_logits(options.logits_file, logits, model.config.vocab);
   if (!options.json) printer.finish(result.ids);
@@ -221,7 +225,8 @@ Command generate_command() {
                 {"--top-p", &sampling.top_p, "Draw among the fewest with this total probability"},
                 {"--seed", &options->seed, "Of the draws. Default: train.seed"},
                 {"--ignore-eos", &options->ignore_eos, "Go on after end-of-text"},
-                {"--logits", &options->logits_file, "Save each new token's logits as safetensors"},
+                {"--logits", &options->logits_file,
+                 "Save each new token's logits as safetensors, or with no new tokens the prompts'"},
                 {"--json", &options->json, "Print one JSON object"}},
       .ranks = Command::Ranks::all,
       .run = [options](const Context& context) { return run(*options, context); }};

@@ -16,6 +16,7 @@
 #include "launcher/planning/text.h"
 #include "launcher/training/workload.h"
 #include "parallel/program/print.h"
+#include "schedules/checks.h"
 
 namespace plait {
 namespace {
@@ -112,7 +113,7 @@ std::string plan_text(const Options& options, const Registry& registry) {
   const Machine machine = machine_of(options, config, ranks);
   const Model model = outline_model(config, registry);
   const auto workload_on = [&](const Layout& layout) {
-    return make_workload(config, registry, model, layout, machine.precision, machine.hardware);
+    return make_workload(config, model, layout, machine.precision, machine.hardware);
   };
   if (options.search) {
     return search_text(options, config, model,
@@ -120,6 +121,7 @@ std::string plan_text(const Options& options, const Registry& registry) {
   }
 
   const Plan plan = plan_to_fit(workload_on(resolve_layout(config, ranks, model.config)), machine);
+  fmt::print(stderr, "{}", notes_on_ignored_options(*plan.graph, plan.workload));
   const int proved = prove_free_of_deadlock(plan.workload);
   if (options.json) return plan_json(plan, model, machine, proved);
   std::string text;

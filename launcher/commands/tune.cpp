@@ -104,8 +104,7 @@ int tune(const Options& options, const Registry& registry, World& world) {
   if (memory > 0) machine.memory_bytes = std::min(machine.memory_bytes, memory);
   tell_user(world, describe(machine));
   const Index wanted = options.all ? most_choices : top;
-  const Workload workload =
-      make_workload(config, registry, model, {}, machine.precision, machine.hardware);
+  const Workload workload = make_workload(config, model, {}, machine.precision, machine.hardware);
   const SearchResult search =
       search_layouts(search_space(config, model.config, workload, world.size()), machine, wanted);
   if (search.fitting.empty()) {

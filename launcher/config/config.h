@@ -66,6 +66,7 @@ struct CheckpointConfig {
 // What a user asks for. docs/config.md explains each key, and keys.cpp ties it to its member.
 struct Config {
   ModelRequest model;
+  std::vector<std::string> freeze;  // `model.freeze`, which goes to the schedule.
   AttentionOptions attention;
   DataConfig data;
   ParallelConfig parallel;

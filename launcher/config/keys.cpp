@@ -21,6 +21,14 @@ constexpr Index max_ranks = 1 << 20;
 constexpr Index max_size = 1 << 24;
 constexpr Index max_steps = Index{1} << 36;
 
+Yaml yaml_of(const std::string& word) { return {.kind = Yaml::Kind::scalar, .text = word}; }
+
+Yaml yaml_of(const std::vector<std::string>& words) {
+  Yaml list = {.kind = Yaml::Kind::list};
+  for (const std::string& word : words) list.items.push_back(yaml_of(word));
+  return list;
+}
+
 // The kinds of value. Each reads from YAML and writes it again.
 
 struct Integer {
@@ -103,6 +111,25 @@ struct Paths {
   }
 };
 
+// One or a list of them.
+struct Patterns {
+  using List = std::vector<std::string>;
+
+  static List read(const Yaml& value, std::string_view subject) {
+    if (value.kind == Yaml::Kind::null) return {};
+    List patterns;
+    for (const Yaml& item : value.kind == Yaml::Kind::list ? value.items : std::vector{value}) {
+      if (item.text.empty()) {
+        refuse("{} has {}. Write each pattern in quotes, such as \"{{tokens,head}}\".", subject,
+               shown(item));
+      }
+      patterns.push_back(item.text);
+    }
+    return patterns;
+  }
+  static std::string write(const List& patterns) { return yaml_line(yaml_of(patterns)); }
+};
+
 template <class Enum>
 struct Choice {
   std::span<const std::string_view> names;
@@ -174,14 +201,6 @@ Key betas_key(const char* name, OptimizerSettings& optimizer) {
           }};
 }
 
-Yaml yaml_of(const std::string& word) { return {.kind = Yaml::Kind::scalar, .text = word}; }
-
-Yaml yaml_of(const std::vector<std::string>& words) {
-  Yaml list = {.kind = Yaml::Kind::list};
-  for (const std::string& word : words) list.items.push_back(yaml_of(word));
-  return list;
-}
-
 OptionText read_option(const Yaml& value, std::string_view subject) {
   if (value.kind == Yaml::Kind::scalar) return value.text;
   std::vector<std::string> words;
@@ -246,6 +265,7 @@ std::vector<Key> keys_of(Config& config) {
       key("model.activation", model.activation, Name()),
       key("model.tie_embeddings", model.tie_embeddings, Bool()),
       key("model.qkv_groups", model.qkv_groups, size),
+      key("model.freeze", config.freeze, Patterns()),
       options_key("model.options", model.options),
 
       key("attention.flash", config.attention.flash, Bool()),

@@ -48,6 +48,28 @@ void check_batch(const Config& config, int data) {
   }
 }
 
+// Empty if none is registered under that name.
+ScheduleFunction schedule_named(const Registry& registry, std::string_view name) {
+  for (const auto& [known, schedule] : registry.schedules) {
+    if (lower_case(known) == lower_case(name)) return schedule;
+  }
+  return {};
+}
+
+ScheduleFunction chosen_schedule(const Config& config, const Registry& registry,
+                                 std::string_view model_type) {
+  const Yaml& choice = config.schedule;
+  if (choice.kind != Yaml::Kind::scalar) {
+    const ScheduleFunction own = schedule_named(registry, model_type);
+    return own && choice.kind == Yaml::Kind::null ? own : schedule_from_list(choice.items, own);
+  }
+  if (ScheduleFunction named = schedule_named(registry, choice.text)) return named;
+  std::string known;
+  for (const auto& [name, schedule] : registry.schedules) known += name + ", ";
+  refuse("{} is '{}', which is not registered. Use {}or a list of primitives.",
+         config.name("schedule"), choice.text, known);
+}
+
 }  // namespace
 
 Layout resolve_layout_for_any_batch(const Config& config, int ranks, const ModelConfig& model) {
@@ -76,17 +98,11 @@ Layout resolve_layout(const Config& config, int ranks, const ModelConfig& model)
 
 ScheduleFunction resolve_schedule(const Config& config, const Registry& registry,
                                   std::string_view model_type) {
-  const Yaml& choice = config.schedule;
-  if (choice.kind == Yaml::Kind::list) return schedule_from_list(choice.items);
-  const bool is_named = choice.kind == Yaml::Kind::scalar;
-  std::string known;
-  for (const auto& [name, schedule] : registry.schedules) {
-    if (lower_case(name) == lower_case(is_named ? choice.text : model_type)) return schedule;
-    known += name + ", ";
-  }
-  if (!is_named) return schedule_from_list({});
-  refuse("{} is '{}', which is not registered. Use {}or a list of primitives.",
-         config.name("schedule"), choice.text, known);
+  return [chosen = chosen_schedule(config, registry, model_type), frozen = config.freeze,
+          origin = config.name("model.freeze")](Schedule& s, const ScheduleOptions& options) {
+    chosen(s, options);
+    for (const std::string& pattern : frozen) s.select(pattern, origin).freeze();
+  };
 }
 
 ScheduleOptions schedule_options(const Config& config) {

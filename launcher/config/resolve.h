@@ -17,7 +17,7 @@ Layout resolve_layout_for_any_batch(const Config& config, int ranks, const Model
 Layout resolve_layout(const Config& config, int ranks, const ModelConfig& model);
 
 // The config's list, the schedule that it names, or else the one named like the model's type.
-// If there is none, the model stays whole.
+// If there is none, the model stays whole. `model.freeze` is added to it.
 ScheduleFunction resolve_schedule(const Config& config, const Registry& registry,
                                   std::string_view model_type);
 

@@ -125,20 +125,30 @@ Action cut_balanced(Arguments& /*arguments*/) {
   };
 }
 
+Action freeze(Arguments& /*arguments*/) {
+  return [](const Selection& modules, const ScheduleOptions&) { modules.freeze(); };
+}
+
+Action zero_unit(Arguments& /*arguments*/) {
+  return [](const Selection& modules, const ScheduleOptions&) { modules.zero_unit(); };
+}
+
 struct Primitive {
   std::string_view name;
   Action (*read)(Arguments&);
 };
 
 constexpr Primitive primitives[] = {
-    {"replace", replace},          {"shard", shard},           {"sync", sync},
-    {"fork_rng", fork_rng},        {"checkpoint", checkpoint}, {"cut", cut},
-    {"cut_balanced", cut_balanced}};
+    {"replace", replace},           {"shard", shard},           {"sync", sync},
+    {"fork_rng", fork_rng},         {"checkpoint", checkpoint}, {"cut", cut},
+    {"cut_balanced", cut_balanced}, {"freeze", freeze},         {"zero_unit", zero_unit}};
 
 ScheduleFunction read_item(const Yaml& item) {
   if (item.kind != Yaml::Kind::map || item.items.empty()) {
-    refuse("{}: an item of the schedule is {}. Write it like {{cut: blocks.1}}.", item.place,
-           shown(item));
+    refuse(
+        "{}: an item of the schedule is {}. Write it like {{cut: blocks.1}}, or write own for the "
+        "model's own schedule.",
+        item.place, shown(item));
   }
   std::vector<std::string> names;
   for (const Primitive& primitive : primitives) {
@@ -166,10 +176,16 @@ ScheduleFunction read_item(const Yaml& item) {
 
 }  // namespace
 
-ScheduleFunction schedule_from_list(const std::vector<Yaml>& items) {
+ScheduleFunction schedule_from_list(const std::vector<Yaml>& items, const ScheduleFunction& own) {
   std::vector<ScheduleFunction> steps;
   steps.reserve(items.size());
-  for (const Yaml& item : items) steps.push_back(read_item(item));
+  for (const Yaml& item : items) {
+    if (item.text != "own") {
+      steps.push_back(read_item(item));
+    } else if (own) {
+      steps.push_back(own);
+    }
+  }
   return [steps](Schedule& schedule, const ScheduleOptions& options) {
     for (const ScheduleFunction& step : steps) step(schedule, options);
   };

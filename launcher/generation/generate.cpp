@@ -1,6 +1,7 @@
 #include "launcher/generation/generate.h"
 
 #include <algorithm>
+#include <numeric>
 #include <sstream>
 
 #include "core/clock.h"
@@ -75,8 +76,8 @@ Generation merged(const Generation& mine, ProcessGroup& world) {
 
 }  // namespace
 
-Generation generate(const Config& config, const Registry& registry, const Model& model,
-                    const GenerationRequest& request, World& world) {
+Generation generate(const Config& config, const Model& model, const GenerationRequest& request,
+                    World& world) {
   const Layout layout = generation_layout(config, world.size(), model.config);
   const Compute compute = open_compute(config, world);
   Device& device = *compute.device;
@@ -87,8 +88,7 @@ Generation generate(const Config& config, const Registry& registry, const Model&
   const auto prompts = mine.empty() ? std::span(request.prompts).first(1)
                                     : std::span(request.prompts).subspan(mine.begin, mine.size());
   const DecodingShape shape = decoding_shape(prompts, request.max_new_tokens);
-  Workload workload =
-      make_workload(config, registry, model, layout, compute.precision, hardware_of(device));
+  Workload workload = make_workload(config, model, layout, compute.precision, hardware_of(device));
   workload.options.between_blocks = Sync::replicated;  // One token cannot be split among ranks.
   Program program = compile_decoding(workload, shape, world.rank());
   require_memory(program, device, world.group(),
@@ -106,6 +106,34 @@ Generation generate(const Config& config, const Registry& registry, const Model&
   result.seconds = seconds_now() - start;
   result.peak_memory_bytes = device.peak_memory();
   return merged(result, world.group());
+}
+
+std::vector<std::vector<float>> logits_of_prompts(const Config& config, const Model& model,
+                                                  const std::vector<TokenIds>& prompts,
+                                                  World& world) {
+  const Layout layout = generation_layout(config, world.size(), model.config);
+  const Compute compute = open_compute(config, world);
+  Device& device = *compute.device;
+  Workload workload = make_workload(config, model, layout, compute.precision, hardware_of(device));
+
+  // Each has a program of its own length, since an encoder would see any padding.
+  std::vector<std::vector<float>> logits;
+  for (const TokenIds& prompt : prompts) {
+    workload.sequence = std::ssize(prompt);
+    Program program = compile_logits(workload, world.rank());
+    require_memory(program, device, world.group(), "Use more tensor ranks, or a shorter prompt.");
+    Executor executor(std::move(program), device, world.group());
+    load_state(executor, StateKind::weight, model.weights);
+
+    const Ports& ports = executor.program().ports;
+    std::vector<std::int32_t> positions(prompt.size());
+    std::iota(positions.begin(), positions.end(), 0);
+    executor.write(ports[input::tokens], prompt.data());
+    executor.write(ports[input::positions], positions.data());
+    executor.run(Routine::decode);
+    executor.read(ports.logits, logits.emplace_back(ports.logits.size()).data());
+  }
+  return logits;
 }
 
 }  // namespace plait

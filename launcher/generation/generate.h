@@ -28,7 +28,12 @@ struct Generation {
 
 // Collective. Tensor ranks share the model, and data ranks share out the prompts. Every rank gets
 // all the ids, with the slowest rank's times and the largest rank's memory.
-Generation generate(const Config& config, const Registry& registry, const Model& model,
-                    const GenerationRequest& request, World& world);
+Generation generate(const Config& config, const Model& model, const GenerationRequest& request,
+                    World& world);
+
+// Collective. By prompt: a row of logits for each of its tokens. It serves an encoder too.
+std::vector<std::vector<float>> logits_of_prompts(const Config& config, const Model& model,
+                                                  const std::vector<TokenIds>& prompts,
+                                                  World& world);
 
 }  // namespace plait

@@ -4,12 +4,14 @@
 
 #include "core/error.h"
 #include "data/tokenizer/load.h"
+#include "launcher/config/resolve.h"
 #include "launcher/model/token_rules.h"
 #include "models/grown_vocabulary.h"
 #include "models/pretrained.h"
 #include "models/side_files.h"
 #include "models/starting_weights.h"
 #include "models/text_ends.h"
+#include "schedules/compile.h"
 
 namespace plait {
 namespace {
@@ -57,8 +59,14 @@ Model build(const ModelSpec& spec, const Registry& registry,
   const ModelType& family = find_family(registry.families, model.config.type);
   check_qkv_groups(spec.request.qkv_groups, family, spec.name_key("model.qkv_groups"));
   model.module = build_module(family, model.config);
-  model.objective = config.train.objective.value_or(family.objective);
-  model.parameters = parameters_of(model.module);
+  model.objective = spec.objective.value_or(family.objective);
+  model.schedule = spec.schedule(registry, family.name);
+  ScheduledModel scheduled = scheduled_model(
+      {.model = model.module, .schedule = model.schedule, .options = spec.schedule_options});
+  model.parameters = std::move(scheduled.parameters);
+  model.replaced_module = scheduled.replaced_module;
+  model.is_causal = scheduled.is_causal;
+  model.max_sequence = scheduled.max_sequence;
   return model;
 }
 
@@ -86,6 +94,9 @@ Index planned_tokenizer_vocab(const std::string& source, const Progress& progres
 
 ModelSpec model_spec(const Config& config) {
   return {.request = config.model,
+          .objective = config.train.objective,
+          .schedule = std::bind_front(resolve_schedule, config),
+          .schedule_options = schedule_options(config),
           .tokenizer = config.data.tokenizer,
           .token_rules = token_rules(config),
           .texts = {config.data.sources.train, config.data.records.end_of_text},
@@ -98,6 +109,12 @@ ModelSpec model_spec(const Config& config) {
 Index Model::parameter_count() const {
   Index count = 0;
   for (const Parameter& parameter : parameters) count += parameter.size();
+  return count;
+}
+
+Index Model::trained_parameter_count() const {
+  Index count = 0;
+  for (const Parameter& parameter : parameters) count += parameter.frozen ? 0 : parameter.size();
   return count;
 }
 
@@ -121,6 +138,12 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
                                                   model.config.vocab, spec.seed);
     model.weights = std::move(weights.read);
     model.notes = std::move(weights.notes);
+    if (const std::string& replaced = pretrained->model.replaced_module;
+        !replaced.empty() && replaced != model.replaced_module) {
+      model.notes += fmt::format(
+          "Warning: {} was trained with a schedule that replaces {:.200}, and this one does not.\n",
+          pretrained->folder.string(), replaced);
+    }
     if (traits.is_bytes && !spec.tokenizer && !pretrained->is_checkpoint &&
         model.config.vocab > traits.vocabulary_size) {
       model.notes += fmt::format(
@@ -169,8 +192,8 @@ std::string inference_notes(const Config& config, const Model& model) {
          "run.\n";
 }
 
-std::string checkpoint_json(const Model& model) {
-  return checkpoint_json(ModelDescription{model.config, model.tokens});
+ModelDescription description_of(const Model& model) {
+  return {.config = model.config, .tokens = model.tokens, .replaced_module = model.replaced_module};
 }
 
 }  // namespace plait

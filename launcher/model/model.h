@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,6 +22,9 @@ namespace plait {
 // What a config says of its model.
 struct ModelSpec {
   ModelRequest request;
+  std::optional<Objective> objective;
+  std::function<ScheduleFunction(const Registry&, std::string_view model_type)> schedule;
+  ScheduleOptions schedule_options;
   std::optional<std::string> tokenizer;  // `data.tokenizer`.
   TokenRules token_rules = TokenRules::current;
   TrainingTexts texts;
@@ -36,7 +40,12 @@ struct Model {
   ModelConfig config;
   Module module;
   Objective objective = Objective::causal;  // `train.objective`, or else the family's own.
+  ScheduleFunction schedule;
+  // These four are as in a ScheduledModel.
   std::vector<Parameter> parameters;
+  std::string replaced_module;
+  bool is_causal = true;
+  Index max_sequence = 0;
   ParameterReader weights;  // Fresh from `train.seed`, or pretrained.
   std::shared_ptr<const Tokenizer> tokenizer;
   SpecialTokens tokens;                 // The pretrained model's, else the tokenizer's.
@@ -47,6 +56,7 @@ struct Model {
   std::string notes;  // Lines, each with its end, for one rank to print on standard error.
 
   Index parameter_count() const;
+  Index trained_parameter_count() const;
 };
 
 // Downloads what a hub name lacks and checks the weights' names and shapes, but reads no values.
@@ -61,7 +71,7 @@ Model outline_model(const Config& config, const Registry& registry, const Progre
 // The model's notes, for a command that does not train, where fresh weights are seldom meant.
 std::string inference_notes(const Config& config, const Model& model);
 
-// What CheckpointInfo::model should hold.
-std::string checkpoint_json(const Model& model);
+// What a checkpoint keeps of the model beside its weights.
+ModelDescription description_of(const Model& model);
 
 }  // namespace plait

@@ -154,8 +154,7 @@ class Checker {
   Variant variant_of(const std::string& name, const Model& model, const Layout& layout) const {
     const Compute& compute = variants_.compute();
     return {name,
-            make_workload(config_, registry_, model, layout, compute.precision,
-                          hardware_of(*compute.device)),
+            make_workload(config_, model, layout, compute.precision, hardware_of(*compute.device)),
             model.weights};
   }
 

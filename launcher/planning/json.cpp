@@ -83,6 +83,7 @@ Json json_of(const Config& config, const SearchResult& search, const std::vector
 std::string plan_json(const Plan& plan, const Model& model, const Machine& machine, int proved) {
   Json json = json_of(plan);
   json["parameters"] = model.parameter_count();
+  json["trained_parameters"] = model.trained_parameter_count();
   json["machine"] = json_of(machine);
   json["fits"] = plan.peak_memory_bytes() <= machine.memory_bytes;
   json["deadlock_free_micro_batches"] = proved;
@@ -95,6 +96,7 @@ std::string search_json(const Config& config, const SearchResult& search,
                         const Machine& machine) {
   Json json = json_of(config, search, listed, machine);
   json["parameters"] = model.parameter_count();
+  json["trained_parameters"] = model.trained_parameter_count();
   return line_of(json);
 }
 

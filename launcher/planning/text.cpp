@@ -196,9 +196,9 @@ std::string describe(const Plan& plan, const Model& model, const Machine& machin
   const Workload& workload = plan.workload;
   std::string text =
       fmt::format("model   {}\nlayout  {}\nbatch   {} of {} a step, micro-batch {}\n{}",
-                  describe(model.config, model.parameter_count()), describe(workload.layout),
-                  counted(workload.global_batch, "sample"), counted(workload.sequence, "token"),
-                  workload.micro_batch, describe(machine));
+                  describe(model.config, model.parameter_count(), model.trained_parameter_count()),
+                  describe(workload.layout), counted(workload.global_batch, "sample"),
+                  counted(workload.sequence, "token"), workload.micro_batch, describe(machine));
   text += describe_stages(plan) + describe_splits(*plan.graph) + describe_ranks(plan) +
           describe_crossings(workload.layout, machine) + describe_pipeline(plan, proved);
   const bool fits = plan.peak_memory_bytes() <= machine.memory_bytes;

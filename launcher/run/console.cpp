@@ -29,10 +29,11 @@ bool print_to_console(std::string_view text) {
   return std::ferror(stdout) == 0;
 }
 
-std::string describe(const ModelConfig& model, Index parameters) {
-  return fmt::format("{}, {}, hidden {}, {}, vocabulary {}: {}", model.type,
-                     counted(model.layers, "layer"), model.hidden, counted(model.heads, "head"),
-                     model.vocab, counted(parameters, "parameter"));
+std::string describe(const ModelConfig& model, Index parameters, Index trained) {
+  return fmt::format(
+      "{}, {}, hidden {}, {}, vocabulary {}: {}{}", model.type, counted(model.layers, "layer"),
+      model.hidden, counted(model.heads, "head"), model.vocab, counted(parameters, "parameter"),
+      trained == parameters ? "" : fmt::format(", {} trained", format_count(trained)));
 }
 
 std::string describe(const Layout& layout) {
@@ -46,7 +47,8 @@ std::string describe(const Layout& layout) {
 
 std::string describe_run(const RunSetup& setup, const std::filesystem::path& folder) {
   std::string text;
-  text += fmt::format("model   {}\n", describe(setup.model, setup.parameters));
+  text += fmt::format("model   {}\n",
+                      describe(setup.model, setup.parameters, setup.trained_parameters));
   text += fmt::format("data    {}\n", describe_data(setup));
   text += fmt::format("layout  {}\n", describe(setup.layout));
   text += fmt::format("batch   {} of {} a step, micro-batch {}\n",

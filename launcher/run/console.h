@@ -16,7 +16,7 @@ namespace plait {
 bool print_to_console(std::string_view text);
 
 // "gpt2, 4 layers, hidden 128, 4 heads, vocabulary 256: 842,496 parameters"
-std::string describe(const ModelConfig& model, Index parameters);
+std::string describe(const ModelConfig& model, Index parameters, Index trained);
 
 // "2 data x 2 pipeline x 2 tensor on 8 ranks, ZeRO 1, order 1f1b"
 std::string describe(const Layout& layout);

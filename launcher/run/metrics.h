@@ -3,6 +3,9 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "core/range.h"
 #include "launcher/run/append_file.h"
@@ -23,6 +26,7 @@ struct StepMetrics {
   std::optional<double> val_loss;
   bool skipped = false;
   bool empty = false;  // It was skipped because no token counted.
+  std::vector<std::pair<std::string, double>> loss_terms;  // The model's own, by name.
 };
 
 // Shows `visit` the step, loss, rate and skip of each of the first `completed_steps` steps that the

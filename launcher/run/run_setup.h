@@ -14,6 +14,7 @@ namespace plait {
 struct RunSetup {
   ModelConfig model;
   Index parameters = 0;
+  Index trained_parameters = 0;
   std::vector<std::filesystem::path> train_files;  // None for the built-in corpus.
   Index train_tokens = 0;
   Index validation_tokens = 0;

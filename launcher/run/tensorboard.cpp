@@ -93,6 +93,7 @@ void EventFile::append(const StepMetrics& metrics) {
   add("tokens_per_s", metrics.tokens_per_s);
   add("tflops", metrics.tflops);
   add("peak_memory_bytes", metrics.peak_memory_bytes);
+  for (const auto& [name, value] : metrics.loss_terms) add(name, value);
   if (metrics.val_loss) add("val_loss", *metrics.val_loss);
   file_.append(
       record(integer_field(event_step, metrics.step) + bytes_field(event_summary, summary)));

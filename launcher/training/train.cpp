@@ -25,6 +25,7 @@
 #include "launcher/version.h"
 #include "parallel/ranks/agreement.h"
 #include "parallel/runtime/state.h"
+#include "schedules/checks.h"
 
 namespace plait {
 namespace {
@@ -66,9 +67,8 @@ class Run {
         store_(world.group(), first_text(world.group(), folder_ ? folder_->path().string() : "")),
         checkpointer_(config, registry, model_, data_.corpus.train, world.group(), store_),
         compute_(open_compute(config, world)),
-        workload_(make_workload(config, registry, model_, layout_, compute_.precision,
+        workload_(make_workload(config, model_, layout_, compute_.precision,
                                 hardware_of(*compute_.device))),
-        flops_per_token_(training_flops_per_token(training_graph(workload_), workload_.sequence)),
         executor_(compile_to_fit(compile_training, workload_, *compute_.device, world.group()),
                   *compute_.device, world.group()),
         trainer_(executor_, workload_.sequence, workload_.global_batch, workload_.optimizer),
@@ -76,7 +76,11 @@ class Run {
         position_(checkpointer_.resumes_at().value_or(RunPosition{})),
         first_step_(position_.step + 1),
         health_(model_.config.vocab),
-        saver_(executor_, world.group(), store_, std::move(side_files_)) {}
+        saver_(executor_, world.group(), store_, std::move(side_files_)) {
+    const Graph graph = training_graph(workload_);
+    flops_per_token_ = training_flops_per_token(graph, workload_.sequence);
+    model_.notes += notes_on_ignored_options(graph, workload_);
+  }
 
   void train() {
     if (resumes() && position_.step >= config_.train.steps) {
@@ -121,6 +125,7 @@ class Run {
     const std::optional<TokenStream>& validation = data_.corpus.validation;
     return {.model = model_.config,
             .parameters = model_.parameter_count(),
+            .trained_parameters = model_.trained_parameter_count(),
             .train_files = config_.data.sources.train,
             .train_tokens = data_.corpus.train.size(),
             .validation_tokens = validation ? validation->size() : 0,
@@ -221,15 +226,17 @@ class Run {
     position_ = {step, position_.samples + workload_.global_batch};
     const auto unless_empty = [&](double value) { return result.empty ? NAN : value; };
     const double tokens_per_s = Index{workload_.global_batch} * workload_.sequence / seconds;
-    return {.step = step,
-            .loss = unless_empty(result.loss),
-            .grad_norm = unless_empty(result.gradient_norm),
-            .lr = result.learning_rate,
-            .tokens_per_s = unless_empty(tokens_per_s),
-            .tflops = unless_empty(tokens_per_s * flops_per_token_ / world_.size() / 1e12),
-            .peak_memory_bytes = status.peak_memory,
-            .skipped = result.skipped,
-            .empty = result.empty};
+    return {
+        .step = step,
+        .loss = unless_empty(result.loss),
+        .grad_norm = unless_empty(result.gradient_norm),
+        .lr = result.learning_rate,
+        .tokens_per_s = unless_empty(tokens_per_s),
+        .tflops = unless_empty(tokens_per_s * flops_per_token_ / world_.size() / 1e12),
+        .peak_memory_bytes = status.peak_memory,
+        .skipped = result.skipped,
+        .empty = result.empty,
+        .loss_terms = result.empty ? decltype(StepMetrics::loss_terms){} : trainer_.loss_terms()};
   }
 
   // Why this rank wants the run to stop after the present step.
@@ -333,7 +340,7 @@ class Run {
   Checkpointer checkpointer_;
   Compute compute_;
   Workload workload_;
-  double flops_per_token_;
+  double flops_per_token_ = 0;
   Executor executor_;
   Trainer trainer_;
   BatchReader batches_;

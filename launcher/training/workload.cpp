@@ -4,11 +4,12 @@
 
 namespace plait {
 
-Workload make_workload(const Config& config, const Registry& registry, const Model& model,
-                       const Layout& layout, DType precision, Hardware hardware) {
+Workload make_workload(const Config& config, const Model& model, const Layout& layout,
+                       DType precision, Hardware hardware) {
   Workload workload{.model = model.module,
-                    .schedule = resolve_schedule(config, registry, model.config.type),
+                    .schedule = model.schedule,
                     .options = schedule_options(config),
+                    .vocabulary = model.config.vocab,
                     .layout = layout,
                     .precision = precision,
                     .sequence = config.data.seq_len,

@@ -4,13 +4,12 @@
 
 #include "launcher/config/config.h"
 #include "launcher/model/model.h"
-#include "launcher/registry.h"
 #include "schedules/planning/fit.h"
 
 namespace plait {
 
 // If `train.micro_batch` is auto, the micro-batch is the first of `micro_batch_choices`.
-Workload make_workload(const Config& config, const Registry& registry, const Model& model,
-                       const Layout& layout, DType precision, Hardware hardware);
+Workload make_workload(const Config& config, const Model& model, const Layout& layout,
+                       DType precision, Hardware hardware);
 
 }  // namespace plait

@@ -12,16 +12,17 @@ namespace {
 class Assembler {
  public:
   Assembler(const Graph& graph, const Layout& layout, int rank, const BatchSpec& spec,
-            int micro_batches, bool training)
+            int micro_batches, const std::optional<OptimizerSettings>& optimizer)
       : graph_(graph),
         here_(layout.at(rank)),
         program_{.here = here_, .groups = mesh_groups(here_)},
-        buckets_(make_buckets(program_, graph, layout.zero, spec.precision, training)) {
+        buckets_(make_buckets(program_, graph, layout.zero, spec.precision, optimizer)) {
     Ports& ports = program_.ports;
     for (const Input& input : graph.inputs) {
       const Tensor one = shape_of(input, spec);
       ports.inputs.push_back(
           {input.name, add_port(one.type, micro_batches * one.rows, one.columns)});
+      program_.buffers.back().stride = one.bytes();
     }
     ports.losses = graph.losses;
     ports.rates = add_port(DType::f32, 1, 3);
@@ -98,14 +99,15 @@ PipelineActions::PipelineActions(const Layout& layout, int micro_batches)
 Program assemble(const Graph& graph, const Layout& layout, int rank, const BatchCode& code,
                  const PipelineActions& actions) {
   const bool training = !code.training.empty();
-  Assembler assembler(graph, layout, rank, code.spec, actions.micro_batches, training);
+  Assembler assembler(graph, layout, rank, code.spec, actions.micro_batches,
+                      training ? std::optional(code.optimizer) : std::nullopt);
   if (training) assembler.write_training(actions.training, code);
   assembler.write_evaluation(actions.evaluation, code);
   return std::move(assembler).finish();
 }
 
 Program assemble(const Graph& graph, const Layout& layout, int rank, const DecodingCode& code) {
-  Assembler assembler(graph, layout, rank, code.prefill_spec, 1, /*training=*/false);
+  Assembler assembler(graph, layout, rank, code.prefill_spec, 1, std::nullopt);
   assembler.write_decoding(Routine::decode, code.decode);
   assembler.write_decoding(Routine::prefill, code.prefill);
   return std::move(assembler).finish();

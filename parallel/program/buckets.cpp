@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "core/device.h"
+#include "parallel/optimizer/slots.h"
 
 namespace plait {
 namespace {
@@ -56,17 +57,19 @@ Range parameters_within(Range shard, const Bucket& bucket, const Buckets& bucket
   return within;
 }
 
-void allocate(Program& program, Bucket& bucket, int zero, DType precision, bool training) {
+void allocate(Program& program, Bucket& bucket, int zero, DType precision,
+              const std::optional<OptimizerSettings>& optimizer) {
   using Kind = Allocation::Kind;
   const Index own = bucket.own.size();
   bucket.weights = program.allocate(Kind::weights, precision, 1, zero < 3 ? bucket.size : own);
-  bucket.master = training && precision != DType::f32
+  bucket.master = optimizer && precision != DType::f32
                       ? program.allocate(Kind::optimizer, DType::f32, 1, own)
                       : bucket.own_part(bucket.weights);
-  if (!bucket.trained) return;
+  if (!optimizer || !bucket.trained) return;
   bucket.gradients = program.allocate(Kind::gradients, DType::f32, 1, zero < 2 ? bucket.size : own);
-  bucket.first_moment = program.allocate(Kind::optimizer, DType::f32, 1, own);
-  bucket.second_moment = program.allocate(Kind::optimizer, DType::f32, 1, own);
+  for (const StateKind kind : slots_of(*optimizer)) {
+    bucket.slots.push_back({kind, program.allocate(Kind::optimizer, DType::f32, 1, own)});
+  }
 }
 
 // A flat run of a piece is a rest of a row, whole rows, and a start of a row: up to three shards.
@@ -92,8 +95,8 @@ void append_shards(Program& program, const Bucket& bucket, const Piece& piece, b
          .weight = view(bucket.master),
          .rounded_weight = rounded ? view(bucket.weights) : Tensor{},
          .gradient = view(bucket.gradients),
-         .first_moment = view(bucket.first_moment),
-         .second_moment = view(bucket.second_moment)});
+         .slots = bucket.slots});
+    for (Slot& slot : program.shards.back().slots) slot.tensor = view(slot.tensor);
     left.begin = elements.end;
   }
 }
@@ -129,7 +132,7 @@ Transfer Bucket::reduce(const Tensor& whole) const {
 }
 
 Buckets make_buckets(Program& program, const Graph& graph, int zero, DType precision,
-                     bool training) {
+                     const std::optional<OptimizerSettings>& optimizer) {
   const MeshRank& here = program.here;
   Buckets buckets{.homes = std::vector<Buckets::Home>(graph.parameters.size()),
                   .zero = here.size(data_axis) > 1 ? zero : 0};
@@ -142,7 +145,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
     std::set<int> holders;
     for (const int stage : stages) holders.insert(stage % here.size(pipeline_axis));
 
-    Bucket like{.vectors = parameter.is_vector, .trained = training && !parameter.frozen};
+    Bucket like{.vectors = parameter.is_vector, .trained = optimizer && !parameter.frozen};
     for (const Axis axis : all_axes) {
       if (value.partial_gradient[axis]) like.summed_in.push_back(axis);
     }
@@ -172,7 +175,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
     bucket.own = sharded ? deal(bucket.size, here.size(data_axis), here.index(data_axis))
                          : Range{0, bucket.size};
     bucket.own_parameters = parameters_within(bucket.own, bucket, buckets);
-    allocate(program, bucket, buckets.zero, precision, training);
+    allocate(program, bucket, buckets.zero, precision, optimizer);
     for (const Piece& piece : bucket.pieces) {
       append_shards(program, bucket, piece, sharded || here.index(data_axis) == 0);
     }

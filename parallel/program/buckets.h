@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/graph/graph.h"
+#include "parallel/optimizer/settings.h"
 #include "parallel/program/program.h"
 
 namespace plait {
@@ -34,8 +36,7 @@ struct Bucket {
   Tensor weights;    // What kernels read. Whole below stage 3.
   Tensor gradients;  // Whole below stage 2.
   Tensor master;     // The own weights, in full precision if the program trains.
-  Tensor first_moment;
-  Tensor second_moment;
+  std::vector<Slot> slots;
 
   Tensor own_part(const Tensor& flat) const {
     return flat.columns == size ? flat.slice_columns(own) : flat;
@@ -58,8 +59,9 @@ struct Buckets {
   int zero = 0;                 // The ZeRO stage in effect.
 };
 
-// Lays the buckets out, and adds their buffers, shards and groups to `program`.
+// Lays the buckets out, and adds their buffers, shards and groups to `program`. Without an
+// optimizer, nothing is trained.
 Buckets make_buckets(Program& program, const Graph& graph, int zero, DType precision,
-                     bool training);
+                     const std::optional<OptimizerSettings>& optimizer);
 
 }  // namespace plait

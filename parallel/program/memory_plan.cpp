@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "core/byte_count.h"
 #include "core/device.h"
@@ -58,35 +59,91 @@ class Arena {
   Index end_;
 };
 
-// Returns where the routine's scratch memory ends.
-Index plan_routine(std::vector<Instruction>& routine, std::vector<Allocation>& buffers,
-                   Index start) {
-  // A transfer uses its buffers until it is finished.
-  const auto for_each_scratch = [&](std::size_t index, const auto& visit) {
-    const auto* finish = std::get_if<FinishTransfer>(&routine[index]);
-    for_each_tensor(routine[finish ? finish->start : index], [&](const Tensor& tensor, Access) {
-      const Allocation& buffer = buffers[tensor.buffer];
-      if (is_scratch(buffer) && buffer.bytes > 0) visit(tensor.buffer);
-    });
-  };
-  std::vector<int> uses_left(buffers.size());
-  for (std::size_t index = 0; index < routine.size(); ++index) {
-    for_each_scratch(index, [&](BufferId id) { ++uses_left[id]; });
+// Places one routine's scratch buffers, in the order in which it runs.
+class ScratchPlanner {
+ public:
+  ScratchPlanner(std::vector<Instruction>& routine, Loop& loop, std::vector<Allocation>& buffers,
+                 Index start)
+      : loop_(loop),
+        buffers_(buffers),
+        first_uses_(routine.size()),
+        last_uses_(routine.size()),
+        arena_(start) {
+    std::vector<Index> last_use(buffers.size(), -1);
+    for (Index index = 0; index < std::ssize(routine); ++index) {
+      for (const BufferId id : buffers_of(routine, index)) {
+        if (!is_scratch(buffers[id])) continue;
+        if (std::exchange(last_use[id], index) < 0) first_uses_[index].push_back(id);
+        if (!loop.body.contains(index)) continue;
+        in_loop_ = {in_loop_.empty() ? id : std::min<Index>(in_loop_.begin, id),
+                    std::max<Index>(in_loop_.end, id + 1)};
+      }
+    }
+    for (BufferId id = 0; id < std::ssize(buffers); ++id) {
+      if (last_use[id] >= 0) last_uses_[last_use[id]].push_back(id);
+    }
   }
 
-  Arena arena(start);
-  std::vector<bool> placed(buffers.size());
-  for (std::size_t index = 0; index < routine.size(); ++index) {
-    for_each_scratch(index, [&](BufferId id) {
-      if (!placed[id]) buffers[id].offset = arena.take(aligned_bytes(buffers[id]));
-      placed[id] = true;
-    });
-    for_each_scratch(index, [&](BufferId id) {
-      if (--uses_left[id] == 0) arena.give_back(buffers[id].offset, aligned_bytes(buffers[id]));
-    });
+  // Returns where the scratch memory ends.
+  Index plan() && {
+    plan_instructions({0, loop_.body.begin});
+    plan_turns();
+    plan_instructions({loop_.body.end, std::ssize(first_uses_)});
+    return arena_.end();
   }
-  return arena.end();
-}
+
+ private:
+  void plan_instructions(Range instructions) {
+    for (Index index = instructions.begin; index < instructions.end; ++index) {
+      for (const BufferId id : first_uses_[index]) {
+        Allocation& buffer = buffers_[id];
+        if (buffer.bytes > 0) buffer.offset = arena_.take(aligned_bytes(buffer));
+      }
+      for (const BufferId id : last_uses_[index]) {
+        const Allocation& buffer = buffers_[id];
+        if (buffer.bytes > 0) arena_.give_back(buffer.offset, aligned_bytes(buffer));
+      }
+    }
+  }
+
+  // Leaves each buffer's own offset as the instructions outside the loop need it.
+  void plan_turns() {
+    std::vector<Index> before;
+    for (const Loop::Carry& carry : loop_.buffers) before.push_back(buffers_[carry.to].offset);
+
+    std::map<std::vector<std::uint32_t>, int> known;
+    for (int turn = 0; turn < loop_.turns; ++turn) {
+      plan_instructions(loop_.body);
+      loop_.offsets_of_turn.push_back(known.emplace(offsets_in_loop(), known.size()).first->second);
+      for (const auto [from, to] : loop_.buffers) buffers_[to].offset = buffers_[from].offset;
+    }
+
+    loop_.first_buffer = in_loop_.begin;
+    loop_.offsets.resize(known.size());
+    while (!known.empty()) {
+      auto entry = known.extract(known.begin());
+      loop_.offsets[entry.mapped()] = std::move(entry.key());
+    }
+    for (std::size_t i = 0; i < before.size(); ++i)
+      buffers_[loop_.buffers[i].to].offset = before[i];
+  }
+
+  // They wrap at a terabyte, which no program that runs has.
+  std::vector<std::uint32_t> offsets_in_loop() const {
+    std::vector<std::uint32_t> offsets(in_loop_.size());
+    for (Index id = in_loop_.begin; id < in_loop_.end; ++id) {
+      offsets[id - in_loop_.begin] = buffers_[id].offset / Device::alignment;
+    }
+    return offsets;
+  }
+
+  Loop& loop_;
+  std::vector<Allocation>& buffers_;
+  std::vector<std::vector<BufferId>> first_uses_;  // By instruction.
+  std::vector<std::vector<BufferId>> last_uses_;
+  Range in_loop_;  // The scratch buffers of the loop's body lie within it.
+  Arena arena_;
+};
 
 }  // namespace
 
@@ -98,9 +155,11 @@ void plan_memory(Program& program) {
     lasting += aligned_bytes(buffer);
   }
   program.memory_bytes = lasting;
-  for (std::vector<Instruction>& routine : program.routines) {
-    program.memory_bytes =
-        std::max(program.memory_bytes, plan_routine(routine, program.buffers, lasting));
+  for (int routine = 0; routine < routine_count; ++routine) {
+    const Index end =
+        ScratchPlanner(program.routines[routine], program.loops[routine], program.buffers, lasting)
+            .plan();
+    program.memory_bytes = std::max(program.memory_bytes, end);
   }
 }
 

@@ -60,15 +60,22 @@ std::string to_string(const Program& program) {
   for (int routine = 0; routine < routine_count; ++routine) {
     const std::vector<Instruction>& instructions = program.routines[routine];
     if (!instructions.empty()) text += fmt::format("{}\n", routine_names[routine]);
+    const Loop& loop = program.loops[routine];
     std::span<const ActionSpan> actions;
     if (routine == static_cast<int>(Routine::gradients)) actions = program.actions;
     for (Index index = 0; index < std::ssize(instructions); ++index) {
+      if (loop.turns > 0 && index == loop.body.begin) {
+        text += fmt::format("  repeat {} to {} in {} turns, each {} micro-batches on\n", index,
+                            loop.body.end - 1, loop.turns, loop.micro_batches);
+      }
       for (; !actions.empty() && actions[0].instructions.begin == index;
            actions = actions.subspan(1)) {
         text += fmt::format("  {}\n", to_string(actions[0].action));
       }
-      text +=
-          fmt::format("{:>8}  {}\n", index, instruction_text(instructions[index], program, name));
+      const Instruction instruction = loop.body.contains(index)
+                                          ? program.in_turn(instructions[index], loop, 0)
+                                          : instructions[index];
+      text += fmt::format("{:>8}  {}\n", index, instruction_text(instruction, program, name));
     }
   }
   return text;

@@ -1,7 +1,10 @@
 #include "parallel/program/program.h"
 
 #include <algorithm>
+#include <map>
 
+#include "core/device.h"
+#include "core/error.h"
 #include "core/graph/stage_code.h"
 
 namespace plait {
@@ -13,10 +16,27 @@ void for_each_tensor(Instruction& instruction, const std::function<void(Tensor&,
   }
 }
 
+std::vector<BufferId> buffers_of(std::vector<Instruction>& routine, Index index) {
+  const auto* finish = std::get_if<FinishTransfer>(&routine[index]);
+  std::vector<BufferId> buffers;
+  for_each_tensor(routine[finish != nullptr ? finish->start : index],
+                  [&](const Tensor& tensor, Access) { buffers.push_back(tensor.buffer); });
+  return buffers;
+}
+
 bool has_rows(const Kernel& kernel) {
   bool all = true;
   for_each_tensor(kernel, [&](const Tensor& x, Access) { all = all && x.rows > 0; });
   return all;
+}
+
+Index Loop::offset_of(BufferId scratch, int turn) const {
+  return offsets[offsets_of_turn[turn]][scratch - first_buffer] * Device::alignment;
+}
+
+Tensor slot_in(const std::vector<Slot>& slots, StateKind kind) {
+  const auto found = std::ranges::find(slots, kind, &Slot::kind);
+  return found == slots.end() ? Tensor{} : found->tensor;
 }
 
 Tensor Ports::operator[](const Input& input) const {
@@ -27,6 +47,16 @@ Tensor Ports::operator[](const Input& input) const {
 Tensor Program::allocate(Allocation::Kind kind, DType type, Index rows, Index columns) {
   buffers.push_back({kind, rows * columns * size_of(type)});
   return {type, static_cast<BufferId>(buffers.size()) - 1, rows, columns, columns};
+}
+
+Instruction Program::in_turn(Instruction instruction, const Loop& loop, int turn) const {
+  for_each_tensor(instruction, [&](Tensor& tensor, Access) {
+    const Allocation& buffer = buffers[tensor.buffer];
+    tensor.address += buffer.kind == Allocation::Kind::scratch
+                          ? loop.offset_of(tensor.buffer, turn) - buffer.offset
+                          : buffer.stride * loop.micro_batches * turn;
+  });
+  return instruction;
 }
 
 void RoutineWriter::run(const Kernel& kernel) {
@@ -41,6 +71,26 @@ RoutineWriter::Pending RoutineWriter::start(int group, const Transfer& transfer)
 
 void RoutineWriter::finish(const Pending& pending) {
   if (pending) instructions_.emplace_back(*pending);
+}
+
+void RoutineWriter::repeat(Range body, BufferId buffer_count, int turns, int micro_batches) {
+  if (written() != body.end + body.size()) fail("the turns of a program's loop differ in length.");
+  loop_ = {.body = body, .turns = turns, .micro_batches = micro_batches};
+  std::map<BufferId, BufferId> carried;
+  for (Index index = body.begin; index < body.end; ++index) {
+    const auto* finish = std::get_if<FinishTransfer>(&instructions_[index]);
+    if (finish != nullptr && finish->start < body.begin) {
+      const auto& next = std::get<FinishTransfer>(instructions_[index + body.size()]);
+      loop_.transfers.push_back({next.start, finish->start});
+    }
+    const std::vector<BufferId> ours = buffers_of(instructions_, index);
+    const std::vector<BufferId> theirs = buffers_of(instructions_, index + body.size());
+    for (std::size_t operand = 0; operand < ours.size(); ++operand) {
+      if (theirs.at(operand) == ours[operand] || theirs[operand] >= buffer_count) continue;
+      carried[theirs[operand]] = ours[operand];
+    }
+  }
+  for (const auto& [from, to] : carried) loop_.buffers.push_back({from, to});
 }
 
 std::vector<Group> mesh_groups(const MeshRank& here) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <variant>
@@ -40,10 +42,13 @@ using Instruction = std::variant<Kernel, StartTransfer, FinishTransfer>;
 
 void for_each_tensor(Instruction& instruction, const std::function<void(Tensor&, Access)>& visit);
 
+// The buffer of each of an instruction's tensors. A transfer uses its own until it is finished.
+std::vector<BufferId> buffers_of(std::vector<Instruction>& routine, Index index);
+
 // With fewer tokens than tensor ranks, sequence parallelism leaves some ranks none.
 bool has_rows(const Kernel& kernel);
 
-// The straight-line parts of a program. Those that it has no use for are empty.
+// The parts of a program that can be run. Those that it has no use for are empty.
 enum class Routine {
   publish,    // Spreads weights that have been loaded to the data ranks that hold copies.
   gradients,  // Forward and backward over the batch. Leaves the gradients, their norm and the loss.
@@ -63,7 +68,45 @@ struct Allocation {
   Kind kind = Kind::scratch;
   Index bytes = 0;
   Index offset = 0;
+  Index stride = 0;  // Of a feed: the bytes from one micro-batch to the next.
 };
+
+// Instructions of a routine that run several times, each turn for later micro-batches. This keeps
+// a program's size free of the number of micro-batches.
+struct Loop {
+  // Of a buffer or a transfer that one turn starts and the next one ends: the names by which the
+  // body starts it, and ends it. The first turn finds the latter left by what precedes the loop.
+  struct Carry {
+    int from = 0;
+    int to = 0;
+  };
+
+  Range body;
+  int turns = 0;          // 0: the routine has no loop.
+  int micro_batches = 0;  // How far each turn advances.
+  std::vector<Carry> buffers;
+  std::vector<Carry> transfers;  // By their StartTransfer.
+
+  // Scratch memory is planned as if every turn were written out, so a buffer may lie elsewhere in
+  // each. Turns that agree share one list of offsets. It starts at `first_buffer`, and counts in
+  // units of Device::alignment.
+  BufferId first_buffer = 0;
+  std::vector<std::vector<std::uint32_t>> offsets;
+  std::vector<int> offsets_of_turn;
+
+  Index offset_of(BufferId scratch, int turn) const;
+  // Those that the routine runs beyond the ones that its instructions name.
+  Index repeated_micro_batches() const { return Index{micro_batches} * std::max(0, turns - 1); }
+};
+
+// One of the optimizer's tensors for some weights.
+struct Slot {
+  StateKind kind;
+  Tensor tensor;
+};
+
+// Left out if there is no such slot.
+Tensor slot_in(const std::vector<Slot>& slots, StateKind kind);
 
 // A rectangle of a parameter whose state this rank keeps, as contiguous tensors.
 struct Shard {
@@ -72,9 +115,8 @@ struct Shard {
   bool primary = false;   // Of the ranks that hold each element, exactly one has this set.
   Tensor weight;          // In full precision if the program trains.
   Tensor rounded_weight;  // The bf16 copy that kernels read, if there is one.
-  Tensor gradient;        // These three are left out unless the parameter is trained.
-  Tensor first_moment;
-  Tensor second_moment;
+  Tensor gradient;        // These two are left out unless the parameter is trained.
+  std::vector<Slot> slots;
 };
 
 // Where a program meets the host.
@@ -108,7 +150,8 @@ struct Program {
   std::vector<Shard> shards;
   Ports ports;
   std::array<std::vector<Instruction>, routine_count> routines;
-  std::vector<ActionSpan> actions;  // Of Routine::gradients, in order.
+  std::array<Loop, routine_count> loops;
+  std::vector<ActionSpan> actions;  // Of Routine::gradients, in order, with a loop's first turn.
   std::vector<Allocation> buffers;
   Index memory_bytes = 0;
 
@@ -116,7 +159,12 @@ struct Program {
   const std::vector<Instruction>& operator[](Routine id) const {
     return routines[static_cast<int>(id)];
   }
+  Loop& loop(Routine id) { return loops[static_cast<int>(id)]; }
+  const Loop& loop(Routine id) const { return loops[static_cast<int>(id)]; }
+
   Tensor allocate(Allocation::Kind kind, DType type, Index rows, Index columns);
+  // An instruction of a planned loop's body, with its tensors moved to where `turn` has them.
+  Instruction in_turn(Instruction instruction, const Loop& loop, int turn) const;
 };
 
 // Appends to one routine of a program.
@@ -126,7 +174,7 @@ class RoutineWriter {
   using Pending = std::optional<FinishTransfer>;
 
   RoutineWriter(Program& program, Routine routine)
-      : program_(program), instructions_(program[routine]) {}
+      : program_(program), instructions_(program[routine]), loop_(program.loop(routine)) {}
 
   Program& program() { return program_; }
   Index written() const { return std::ssize(instructions_); }
@@ -140,9 +188,14 @@ class RoutineWriter {
   // Sums `x` in place.
   void sum(int group, const Tensor& x) { run(group, {Transfer::Kind::all_reduce, x, x}); }
 
+  // Makes `body` a loop. What has been written since must be one more turn of it, which stays, and
+  // shows what a turn leaves to the next. The buffers before `buffer_count` existed before that.
+  void repeat(Range body, BufferId buffer_count, int turns, int micro_batches);
+
  private:
   Program& program_;
   std::vector<Instruction>& instructions_;
+  Loop& loop_;
 };
 
 // The groups that every program has: one along each axis, and the world.

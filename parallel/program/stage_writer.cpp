@@ -2,13 +2,13 @@
 
 #include <utility>
 
+#include "parallel/pipeline/steady_state.h"
+
 namespace plait {
 namespace {
 
 using Kind = Action::Kind;
 using Role = Buffer::Role;
-
-std::pair<int, int> instance_of(const Action& action) { return {action.stage, action.micro_batch}; }
 
 // Whether the step only adds to parameters' gradients, so that no other step waits for it.
 bool only_feeds_optimizer(const Step& step, const StageCode& code) {
@@ -34,18 +34,45 @@ StageWriter::StageWriter(RoutineWriter& writer, const Buckets& buckets,
     : writer_(writer), chunks_(chunks), caches_(caches), traffic_(writer, buckets) {}
 
 std::vector<ActionSpan> StageWriter::write(const std::vector<Action>& actions) {
-  for (const Action& action : actions) {
-    if (action.computes()) traffic_.expect(steps_of(action), code_of(action));
+  // All periods but the last are the loop's turns, and are written once.
+  const SteadyState steady = find_steady_state(actions).value_or(SteadyState{});
+  const std::span<const Action> all = actions;
+  const auto before = all.first(steady.begin);
+  const auto first_period = all.subspan(steady.begin, steady.period);
+  const auto after = all.subspan(steady.begin + (steady.periods - 1) * steady.period);
+  for (const auto written : {before, first_period, after}) {
+    for (const Action& action : written) {
+      if (action.computes()) traffic_.expect(steps_of(action), code_of(action));
+    }
   }
-  std::vector<ActionSpan> spans;
+
+  write_each(before);
+  if (steady.periods > 0) {
+    const Index begin = writer_.written();
+    write_each(first_period);
+    const Range body = {begin, writer_.written()};
+    const BufferId buffer_count = std::ssize(writer_.program().buffers);
+    repeated_micro_batches_ = (steady.periods - 2) * steady.micro_batches;
+    write_each(after.first(steady.period));
+    writer_.repeat(body, buffer_count, steady.periods - 1, steady.micro_batches);
+  }
+  write_each(after.subspan(steady.period));
+  finish_all(sends_);
+  traffic_.finish();
+  return std::move(spans_);
+}
+
+// After a loop, the micro-batches in flight go on from where its one written turn left others.
+std::pair<int, int> StageWriter::instance_of(const Action& action) const {
+  return {action.stage, action.micro_batch - repeated_micro_batches_};
+}
+
+void StageWriter::write_each(std::span<const Action> actions) {
   for (const Action& action : actions) {
     const Index first = writer_.written();
     action.computes() ? compute(action) : transfer(action);
-    spans.push_back({action, {first, writer_.written()}});
+    spans_.push_back({action, {first, writer_.written()}});
   }
-  finish_all(sends_);
-  traffic_.finish();
-  return spans;
 }
 
 void StageWriter::compute(const Action& action) {

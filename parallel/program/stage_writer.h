@@ -11,7 +11,8 @@
 namespace plait {
 
 // Writes a pipeline rank's action list out as instructions: a copy of a stage's steps for each
-// micro-batch, with temporaries of its own, and the transfers between them.
+// micro-batch, with temporaries of its own, and the transfers between them. The list's steady state
+// becomes a loop.
 class StageWriter {
  public:
   // `chunks` are the rank's stages in order. `caches` are shared by all routines, and grow to suit.
@@ -29,6 +30,9 @@ class StageWriter {
   std::span<const Step> steps_of(const Action& action) const;
   std::span<const Tensor> payload_of(const Action& action) const;
 
+  std::pair<int, int> instance_of(const Action& action) const;
+
+  void write_each(std::span<const Action> actions);
   void compute(const Action& action);
   void launch(const Action& action, Kernel kernel);
   void transfer(const Action& action);
@@ -39,7 +43,9 @@ class StageWriter {
   std::span<const StageCode> chunks_;
   std::vector<Tensor>& caches_;
   BucketTraffic traffic_;
-  // By stage and micro-batch.
+  std::vector<ActionSpan> spans_;
+  int repeated_micro_batches_ = 0;  // As in a Loop, once it has been written.
+  // By `instance_of`.
   std::map<std::pair<int, int>, std::vector<BufferId>> temporaries_;
   std::map<std::pair<int, int>, std::vector<RoutineWriter::Pending>> activation_receives_;
   std::map<std::pair<int, int>, std::vector<RoutineWriter::Pending>> gradient_receives_;

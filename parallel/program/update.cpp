@@ -1,5 +1,7 @@
 #include "parallel/program/update.h"
 
+#include "parallel/optimizer/slots.h"
+
 namespace plait {
 namespace {
 
@@ -25,8 +27,8 @@ void write_overlap_sum(RoutineWriter& writer, const Buckets& buckets, int index,
   for (const kernel::Copy& copy : copies) writer.run(kernel::Copy{copy.out, copy.x});
 }
 
-RoutineWriter::Pending start_renewal(RoutineWriter& writer, const Buckets& buckets,
-                                     const Bucket& bucket) {
+RoutineWriter::Pending start_weight_gather(RoutineWriter& writer, const Buckets& buckets,
+                                           const Bucket& bucket) {
   if (buckets.zero == 0 || buckets.zero == 3) return {};
   return writer.start(data_axis, bucket.gather(bucket.weights));
 }
@@ -64,7 +66,7 @@ void write_squared_norm(RoutineWriter& writer, const Tensor& total) {
 
 void write_update(RoutineWriter& writer, const Buckets& buckets, const OptimizerSettings& settings,
                   const Tensor& squared_norm) {
-  std::vector<RoutineWriter::Pending> renewals;
+  std::vector<RoutineWriter::Pending> gathers;
   for (const Bucket& bucket : buckets.list) {
     if (!bucket.trained) continue;
     const bool rounded = bucket.weights.type != bucket.master.type;
@@ -78,16 +80,17 @@ void write_update(RoutineWriter& writer, const Buckets& buckets, const Optimizer
         .squared_norm = squared_norm,
         .gradient = bucket.own_part(bucket.gradients),
         .weight = bucket.master,
-        .first_moment = bucket.first_moment,
-        .second_moment = bucket.second_moment,
+        .first_moment = slot_in(bucket.slots, slot::first_moment),
+        .second_moment = slot_in(bucket.slots, slot::second_moment),
         .rounded_weight = rounded ? bucket.own_part(bucket.weights) : Tensor{}});
-    renewals.push_back(start_renewal(writer, buckets, bucket));
+    gathers.push_back(start_weight_gather(writer, buckets, bucket));
   }
-  for (const RoutineWriter::Pending& renewal : renewals) writer.finish(renewal);
+  for (const RoutineWriter::Pending& gather : gathers) writer.finish(gather);
 }
 
 void write_publish(RoutineWriter& writer, const Buckets& buckets) {
-  for (const Bucket& bucket : buckets.list) writer.finish(start_renewal(writer, buckets, bucket));
+  for (const Bucket& bucket : buckets.list)
+    writer.finish(start_weight_gather(writer, buckets, bucket));
 }
 
 }  // namespace plait

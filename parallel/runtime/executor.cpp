@@ -4,6 +4,12 @@
 #include "parallel/ranks/connect.h"
 
 namespace plait {
+namespace {
+
+// A capture holds every turn of a loop, in the driver's memory.
+constexpr Index most_captured_instructions = 1 << 17;
+
+}  // namespace
 
 Executor::Executor(Program program, Device& device, ProcessGroup& world)
     : program_(std::move(program)),
@@ -27,10 +33,8 @@ void Executor::load() {
   for (Ports::Feed& feed : ports.inputs) locate(feed.tensor);
   for (Tensor* port : {&ports.rates, &ports.totals, &ports.logits}) locate(*port);
   for (Shard& shard : program_.shards) {
-    for (Tensor* tensor : {&shard.weight, &shard.rounded_weight, &shard.gradient,
-                           &shard.first_moment, &shard.second_moment}) {
-      locate(*tensor);
-    }
+    for (Tensor* tensor : {&shard.weight, &shard.rounded_weight, &shard.gradient}) locate(*tensor);
+    for (Slot& slot : shard.slots) locate(slot.tensor);
   }
   for (std::vector<Instruction>& routine : program_.routines) {
     tickets_.resize(std::max(tickets_.size(), routine.size()));
@@ -55,35 +59,47 @@ void Executor::load() {
 }
 
 void Executor::run(Routine routine) {
-  const std::vector<Instruction>& instructions = program_[routine];
+  const Loop& loop = program_.loop(routine);
   std::function<void()>& replay = replays_[static_cast<int>(routine)];
   // The first run is left to libraries that finish their set-up only when they are called.
-  if (runs_[static_cast<int>(routine)]++ == 1 && can_capture_ && !observer_) {
-    replay = device_.capture([&] { enqueue(instructions); });
+  if (runs_[static_cast<int>(routine)]++ == 1 && can_capture_ && !observer_ &&
+      loop.turns * loop.body.size() <= most_captured_instructions) {
+    replay = device_.capture([&] { enqueue(routine); });
   }
-  replay && !observer_ ? replay() : enqueue(instructions);
+  replay && !observer_ ? replay() : enqueue(routine);
 }
 
-void Executor::enqueue(const std::vector<Instruction>& instructions) {
-  for (std::size_t index = 0; index < instructions.size(); ++index) {
-    const Instruction& instruction = instructions[index];
-    const double began = observer_ ? seconds_now() : 0;
-    if (const auto* kernel = std::get_if<Kernel>(&instruction)) {
-      device_.launch(*kernel);
-      group(world_group).make_progress();
-    } else if (const auto* start = std::get_if<StartTransfer>(&instruction)) {
-      tickets_[index] = communicators_[start->group]->start(start->transfer);
-    } else {
-      const int started = std::get<FinishTransfer>(instruction).start;
-      communicators_[std::get<StartTransfer>(instructions[started]).group]->finish(
-          tickets_[started]);
+void Executor::enqueue(Routine routine) {
+  const std::vector<Instruction>& all = program_[routine];
+  const Loop& loop = program_.loop(routine);
+  for (Index index = 0; index < loop.body.begin; ++index) enqueue(all[index], index, all);
+  for (int turn = 0; turn < loop.turns; ++turn) {
+    for (Index index = loop.body.begin; index < loop.body.end; ++index) {
+      enqueue(program_.in_turn(all[index], loop, turn), index, all);
     }
-    if (observer_) {
-      wait();
-      const auto* finish = std::get_if<FinishTransfer>(&instruction);
-      observer_(finish ? instructions[finish->start] : instruction, began, seconds_now());
-    }
+    for (const auto [from, to] : loop.transfers) tickets_[to] = tickets_[from];
   }
+  for (Index index = loop.body.end; index < std::ssize(all); ++index) {
+    enqueue(all[index], index, all);
+  }
+}
+
+void Executor::enqueue(const Instruction& instruction, Index index,
+                       const std::vector<Instruction>& routine) {
+  const double began = observer_ ? seconds_now() : 0;
+  const auto* finish = std::get_if<FinishTransfer>(&instruction);
+  if (const auto* kernel = std::get_if<Kernel>(&instruction)) {
+    device_.launch(*kernel);
+    group(world_group).make_progress();
+  } else if (const auto* start = std::get_if<StartTransfer>(&instruction)) {
+    tickets_[index] = communicators_[start->group]->start(start->transfer);
+  } else {
+    const int group = std::get<StartTransfer>(routine[finish->start]).group;
+    communicators_[group]->finish(tickets_[finish->start]);
+  }
+  if (!observer_) return;
+  wait();
+  observer_(finish != nullptr ? routine[finish->start] : instruction, began, seconds_now());
 }
 
 void Executor::wait() {

@@ -42,7 +42,10 @@ class Executor {
 
  private:
   void load();
-  void enqueue(const std::vector<Instruction>& instructions);
+  void enqueue(Routine routine);
+  // `instruction` is the one at `index` of `routine`, or that in some turn of a loop.
+  void enqueue(const Instruction& instruction, Index index,
+               const std::vector<Instruction>& routine);
 
   Program program_;
   Device& device_;

@@ -11,7 +11,7 @@ constexpr Index band_elements = Index{1} << 20;
 void for_each_band(Executor& executor, StateKind kind,
                    const std::function<void(const Shard&, Range, const Region&)>& visit) {
   for (const Shard& shard : executor.program().shards) {
-    const Tensor& tensor = tensor_of(shard, kind);
+    const Tensor tensor = tensor_of(shard, kind);
     if (!tensor) continue;
     const Index height = std::max<Index>(1, band_elements / tensor.columns);
     for (Index row = 0; row < tensor.rows; row += height) {
@@ -38,10 +38,10 @@ void read_floats(Executor& executor, const Tensor& from, std::span<float> values
 
 }  // namespace
 
-const Tensor& tensor_of(const Shard& shard, StateKind kind) {
+Tensor tensor_of(const Shard& shard, StateKind kind) {
   if (kind == StateKind::weight) return shard.weight;
   if (kind == StateKind::gradient) return shard.gradient;
-  return kind.name == "first_moment" ? shard.first_moment : shard.second_moment;
+  return slot_in(shard.slots, kind);
 }
 
 void load_state(Executor& executor, StateKind kind, const ParameterReader& reader) {

@@ -11,11 +11,8 @@
 
 namespace plait {
 
-// What must outlast a job for training to go on.
-constexpr StateKind lasting_state[] = {StateKind::weight, {"first_moment"}, {"second_moment"}};
-
 // Left out if the shard has no such state.
-const Tensor& tensor_of(const Shard& shard, StateKind kind);
+Tensor tensor_of(const Shard& shard, StateKind kind);
 
 // Collective. Fills this rank's shards from `reader`. Frozen parameters have only weights.
 void load_state(Executor& executor, StateKind kind, const ParameterReader& reader);

@@ -48,12 +48,16 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
 
   const double norm = std::sqrt(totals_.host().back());
   if (std::isfinite(norm)) ++updates_;
-  StepResult result = {totals_.host()[0], norm, rate, !std::isfinite(norm)};
+  return {totals_.host()[0], norm, rate, !std::isfinite(norm)};
+}
+
+std::vector<std::pair<std::string, double>> Trainer::loss_terms() const {
+  std::vector<std::pair<std::string, double>> terms;
   const std::vector<std::string>& losses = executor_.program().ports.losses;
   for (std::size_t term = 1; term < losses.size(); ++term) {
-    result.terms.emplace_back(losses[term], totals_.host()[term]);
+    terms.emplace_back(losses[term], totals_.host()[term]);
   }
-  return result;
+  return terms;
 }
 
 double Trainer::evaluate(const LocalBatch& batch) {

@@ -25,7 +25,6 @@ struct StepResult {
   double learning_rate = 0;
   bool skipped = false;  // No rank changed anything: the step is empty, or its gradient not finite.
   bool empty = false;  // No token counted, so nothing ran, and the loss and the norm are left at 0.
-  std::vector<std::pair<std::string, double>> terms;  // The model's own in the loss, by name.
 };
 
 // Feeds a training or evaluation program. Every call is collective, and every rank gets the result.
@@ -37,6 +36,8 @@ class Trainer {
   // `counted` tokens count in the whole global batch. The gradients stay, unclipped, until the
   // next.
   StepResult step(Index step, const LocalBatch& batch, Index counted);
+  // The model's own terms in the loss, by name. Ask right after a step that was not empty.
+  std::vector<std::pair<std::string, double>> loss_terms() const;
   // The loss without dropout, summed over the tokens of the global batch.
   double evaluate(const LocalBatch& batch);
 

@@ -69,7 +69,7 @@ Program compile_to_fit(const Compiler& compile, Workload& workload, const Device
   std::string shortage;
   for (const int micro_batch : micro_batch_choices(workload, hardware_of(device))) {
     workload.micro_batch = micro_batch;
-    // A few micro-batches show a shortage before all of them have been written out.
+    // A few micro-batches show a shortage before all of them have been planned.
     const int few = filling_micro_batches(workload.layout.simplified(), workload.micro_batches());
     if (few < workload.micro_batches()) {
       shortage =

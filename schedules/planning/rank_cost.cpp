@@ -110,17 +110,18 @@ Index listing_bytes(const Program& program) {
   return bytes;
 }
 
-RankMemory memory_of(const Program& program, Index compiled, Index left_out,
+RankMemory memory_of(const Program& program, Index compiled, Index left_out, bool lists_all,
                      const Machine& machine) {
   using enum Allocation::Kind;
-  Index growing = bytes_of(program, feeds);
-  if (machine.hardware == Hardware::cpu)
-    growing += bytes_of(program, feeds) + listing_bytes(program);
+  const bool is_cpu = machine.hardware == Hardware::cpu;
+  const Index listing = is_cpu ? listing_bytes(program) : 0;
+  const Index fed = bytes_of(program, feeds) * (is_cpu ? 2 : 1);
+  const Index growing = fed + (lists_all ? listing : 0);
   return {.weights = bytes_of(program, weights),
           .gradients = bytes_of(program, gradients),
           .optimizer = bytes_of(program, optimizer),
           .activations = bytes_of(program, scratch),
-          .other = machine.runtime_bytes + growing + growing / compiled * left_out};
+          .other = machine.runtime_bytes + fed + listing + growing / compiled * left_out};
 }
 
 }  // namespace
@@ -132,7 +133,7 @@ std::vector<RankCost> costs_of_ranks(const Graph& graph, const Workload& workloa
   const int compiled = std::min(compiled_micro_batches, workload.micro_batches());
   const Index left_out = workload.micro_batches() - compiled;
   const auto compile = training_compiler(graph, with_micro_batches(workload, compiled));
-  // Under gpipe, each further micro-batch adds its activations.
+  // Under gpipe, each further micro-batch adds its activations, and its instructions.
   const int half = layout.order == PipelineOrder::gpipe && left_out > 0 ? compiled / 2 : 0;
   const auto compile_half =
       half > 0 ? training_compiler(graph, with_micro_batches(workload, half)) : nullptr;
@@ -140,14 +141,16 @@ std::vector<RankCost> costs_of_ranks(const Graph& graph, const Workload& workloa
   std::vector<RankCost> costs;
   for (const int rank : ranks) {
     const Program program = compile(rank);
-    RankCost& cost = costs.emplace_back(RankCost{memory_of(program, compiled, left_out, machine)});
+    RankCost& cost =
+        costs.emplace_back(RankCost{memory_of(program, compiled, left_out, half > 0, machine)});
     if (half > 0) {
       Index& activations = cost.memory.activations;
       const Index growth = activations - bytes_of(compile_half(rank), Allocation::Kind::scratch);
       activations += bytes_for(left_out, growth / (compiled - half));
     }
-    add_traffic(cost, program, left_out);
-    add_times(cost, program, layout, compiled, machine);
+    const Index repeated = program.loop(Routine::gradients).repeated_micro_batches();
+    add_traffic(cost, program, left_out + repeated);
+    add_times(cost, program, layout, compiled - repeated, machine);
   }
   return costs;
 }

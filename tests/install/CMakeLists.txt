@@ -12,6 +12,8 @@ endif()
 add_test(NAME current_folder
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/current_folder_test.sh ${PROJECT_BINARY_DIR})
 
-# The test builds the example against the installation. This gives the linter its flags.
+# The test builds these against the installation. This gives the linter their flags.
+add_executable(released_palm EXCLUDE_FROM_ALL released/palm.cpp)
+target_link_libraries(released_palm PRIVATE Plait::plait)
 add_executable(palm EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/own-model/palm.cpp)
 target_link_libraries(palm PRIVATE Plait::plait)

@@ -4,6 +4,7 @@
 
 #include <gmock/gmock.h>
 
+#include "kernels/registry.h"
 #include "tests/layouts/harness/faults.h"
 #include "tests/layouts/harness/trial.h"
 #include "tests/support/mpi/world.h"
@@ -88,6 +89,40 @@ TEST(Layouts, EveryOrderMatchesWithAnyNumberOfMicroBatches) {
       baseline.expect_match(
           on_layout(trial, {.pipeline = 3, .order = order, .chunks = chunks}, micro_batch));
     }
+  }
+}
+
+TEST(Layouts, ALoopOverManyMicroBatchesMatches) {
+  Trial trial = make_trial(small_model("gpt2", 0.1), 2 * 101);
+  trial.steps = 2;
+  trial.workload.sequence = 3;
+  const Baseline baseline(trial);
+  for (const Layout& layout :
+       {Layout{2, 1, 2, 0}, Layout{2, 1, 1, 2}, Layout{2, 4, 1, 1}, Layout{2, 2, 2, 3},
+        Layout{2, 3, 1, 2, zero_bubble}, Layout{2, 2, 1, 3, interleaved, 3},
+        Layout{1, 3, 2, 0, interleaved, 2}}) {
+    const Trial looped = on_layout(trial, layout, 1);
+    const Program program = compile_training(looped.workload, ranks().rank() % layout.ranks());
+    for (const Routine routine : {Routine::gradients, Routine::evaluate}) {
+      EXPECT_GT(program.loop(routine).turns, 1) << describe(looped.workload);
+    }
+    baseline.expect_match(looped);
+  }
+}
+
+TEST(Layouts, SequencesOfSeveralAttentionTilesMatchOnTwoThreads) {
+  for (const char* type : {"gpt_neo", "llama"}) {
+    ModelRequest request = small_model(type, 0.1);
+    request.layers = 2;
+    request.head_size = 6;
+    request.max_positions = 300;
+    if (request.window) request.window = 150;
+    Trial trial = make_trial(request, 2);
+    trial.workload.sequence = 300;
+    const Baseline baseline(trial);
+    trial.open_device = [] { return open_device("cpu", {.threads = 2}); };
+    trial.workload.options.between_blocks = Sync::sequence;
+    baseline.expect_match(on_layout(trial, {.pipeline = 2, .tensor = 2}, 1));
   }
 }
 

@@ -1,48 +1,15 @@
-// Random combinations of everything, each against one rank. PLAIT_DRAWS=500 makes a long run.
-
-#include <cstdlib>
-#include <random>
+// Random combinations of everything, each against one rank.
 
 #include <gtest/gtest.h>
 
 #include "core/error.h"
 #include "core/graph/print.h"
+#include "tests/layouts/dice.h"
 #include "tests/layouts/harness/trial.h"
 #include "tests/support/mpi/world.h"
 
 namespace plait::testing {
 namespace {
-
-class Dice {
- public:
-  explicit Dice(int seed) : engine_(seed) {}
-
-  int from(int low, int high) { return low + static_cast<int>(engine_() % (high - low + 1)); }
-  bool flip() { return from(0, 1) == 1; }
-  template <class T>
-  T pick(std::initializer_list<T> choices) {
-    return choices.begin()[from(0, static_cast<int>(choices.size()) - 1)];
-  }
-
- private:
-  std::mt19937 engine_;
-};
-
-int draws(int usual) {
-  const char* asked = std::getenv("PLAIT_DRAWS");
-  return asked != nullptr ? std::atoi(asked) : usual;
-}
-
-Layout draw_layout(Dice& dice) {
-  Layout layout;
-  do {
-    layout = {.data = dice.from(1, 4), .pipeline = dice.from(1, 4), .tensor = dice.from(1, 4)};
-  } while (layout.ranks() > world().size() || layout.ranks() == 1);
-  layout.zero = dice.from(0, 3);
-  layout.order = static_cast<PipelineOrder>(dice.from(0, 3));
-  if (layout.order == PipelineOrder::interleaved) layout.chunks = dice.from(1, 3);
-  return layout;
-}
 
 ModelRequest draw_model(Dice& dice, const Layout& layout) {
   ModelRequest request =

@@ -77,7 +77,7 @@ class OneRank {
  public:
   explicit OneRank(const Config& config)
       : model_(lively_model(config)),
-        workload_(make_workload(config, make_registry(), model_, {}, DType::f32, Hardware::cpu)) {}
+        workload_(make_workload(config, model_, {}, DType::f32, Hardware::cpu)) {}
 
   // For each text, the loss of each of its last `count` tokens, decoded with the cache.
   std::vector<std::vector<double>> cached(const std::vector<TokenIds>& texts, Index count) {

@@ -109,7 +109,7 @@ TEST_F(OwnModel, OptionsTakeTheirDeclaredTypesAndSurviveWriting) {
        {given, load_config(folder.write("b.yaml", config_text(given)), {})}) {
     const Model model = load_model(config, registry);
     const ModelConfig stored =
-        parse_checkpoint_json(checkpoint_json(model), "", registry.families).config;
+        parse_checkpoint_json(checkpoint_json(description_of(model)), "", registry.families).config;
     for (const ModelConfig& resolved : {model.config, stored}) {
       EXPECT_EQ(resolved.number("gain"), 3);
       EXPECT_EQ(resolved.integer("depth"), -1);
@@ -140,7 +140,8 @@ TEST_F(OwnModel, ABadOptionIsRefusedByName) {
 }
 
 TEST_F(OwnModel, ACheckpointsOptionsAreThoseOfTheProgram) {
-  Json json = Json::parse(checkpoint_json(small("type: normed, options: {gain: 4}")));
+  Json json =
+      Json::parse(checkpoint_json(description_of(small("type: normed, options: {gain: 4}"))));
   const auto parse = [&] { return parse_checkpoint_json(json.dump(), "index", registry.families); };
   json.erase("options.gain");
   EXPECT_EQ(parse().config.number("gain"), 1.5);

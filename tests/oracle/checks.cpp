@@ -54,6 +54,14 @@ double largest_difference(std::span<const float> ours, std::span<const float> th
   return largest;
 }
 
+std::vector<float> logits_in(const fs::path& file) {
+  std::vector<float> logits;
+  for (const auto& [prompt, tensor] : open_safetensors(file)) {
+    for (const float logit : values_of(tensor)) logits.push_back(logit);
+  }
+  return logits;
+}
+
 std::vector<float> expected_logits(const fs::path& model, const std::string& state) {
   return values_of(open_safetensors(model / "logits.safetensors").at(state));
 }

@@ -19,6 +19,9 @@ std::vector<float> values_of(const StoredTensor& tensor);
 // Infinite if the sizes differ or a value is not a number.
 double largest_difference(std::span<const float> ours, std::span<const float> theirs);
 
+// What `generate --logits` wrote, row by row.
+std::vector<float> logits_in(const std::filesystem::path& file);
+
 // Transformers' logits, row by row. `state` is "loaded" or "trained".
 std::vector<float> expected_logits(const std::filesystem::path& model, const std::string& state);
 

@@ -11,7 +11,6 @@
 #include <gmock/gmock.h>
 
 #include "data/json.h"
-#include "data/weights/safetensors.h"
 #include "tests/oracle/checks.h"
 #include "tests/support/program.h"
 
@@ -55,11 +54,7 @@ class Oracle : public ::testing::TestWithParam<std::string> {
     }
     EXPECT_EQ(parse_json(plait(command), "the output")["ids"], ids);
 
-    std::vector<float> logits;
-    for (const auto& [prompt, tensor] : open_safetensors(file)) {
-      for (const float logit : values_of(tensor)) logits.push_back(logit);
-    }
-    EXPECT_LT(largest_difference(logits, expected_logits(model, state)), logit_tolerance);
+    EXPECT_LT(largest_difference(logits_in(file), expected_logits(model, state)), logit_tolerance);
   }
 
   fs::path exported(const fs::path& source) const {

@@ -43,7 +43,10 @@ class Objective {
     load_state(executor_, StateKind::weight, weights);
     const std::vector<std::int32_t> ids = {3, 0, 10, 3, 7, 1, 9, 9, 4, 2, 5};
     const std::vector<float> counts = {1, 1, 0, 1, 1, 1, 1, 1, 1, 1};
-    return trainer_.step(1, {std::span(ids).first(10), std::span(ids).last(10), counts}, 9).loss;
+    double loss =
+        trainer_.step(1, {std::span(ids).first(10), std::span(ids).last(10), counts}, 9).loss;
+    for (const auto& [name, term] : trainer_.loss_terms()) loss += term;
+    return loss;
   }
 
   Tensors gradients() {
@@ -127,9 +130,9 @@ TEST(Gradient, OfDropout) { expect_true_gradients(around({Linear{.outputs = 9}, 
 
 TEST(Gradient, OfActivationsAndGates) {
   using enum Activation;
-  for (const Activation function : {gelu_tanh, gelu, relu, silu}) {
+  for (const Activation function : {gelu_tanh, gelu, relu, silu, sigmoid, tanh, squared_relu}) {
     // A short step keeps clear of ReLU's corner.
-    const float step = function == relu ? 5e-4F : 4e-3F;
+    const float step = function == relu || function == squared_relu ? 5e-4F : 4e-3F;
     const Module plain = [=](const Scope&, Value x) { return activate(x, function); };
     const Module gated = [=](const Scope&, Value x) { return gate(x, function); };
     expect_true_gradients(around({Linear{.outputs = 9}, plain}), step);
@@ -143,6 +146,46 @@ TEST(Gradient, OfAttentionInEveryForm) {
         .flash = (bits & 1) != 0, .recompute = (bits & 2) != 0, .causal_mask = (bits & 4) != 0};
     expect_true_gradients(around({QkvProjection{heads}, Attention{heads, 0.7F, 3, 0.2F, options}}));
   }
+}
+
+TEST(Gradient, OfAttentionInBothDirections) {
+  for (const bool flash : {false, true}) {
+    Attention attention = scaled_attention(heads);
+    attention.causal = false;
+    attention.options.flash = flash;
+    expect_true_gradients(around({QkvProjection{heads}, attention}));
+  }
+}
+
+TEST(Gradient, OfNormsForEachHeadAndWithoutABias) {
+  expect_true_gradients(
+      around({Norm{.bias = false}, QkvProjection{heads}, QkNorm{heads, {.kind = NormKind::rms}},
+              Attention{heads, 0.4F}, Norm{.head_size = heads.size}}));
+}
+
+TEST(Gradient, OfProductsScalesAndAFreeParameter) {
+  expect_true_gradients(around({[](const Scope& scope, Value x) {
+    const Value free = scope.call("free", Vector{features});
+    return x * x * 0.7F - free * x + free;
+  }}));
+}
+
+TEST(Gradient, OfSlicesJoinsAndSoftmax) {
+  expect_true_gradients(around({[](const Scope&, Value x) {
+    const std::vector<Value> parts = split(x, {2, 1, 4});
+    return concat({softmax(parts[2]), slice(x, 1, 5), parts[0]});
+  }}));
+}
+
+TEST(Gradient, OfATiedEmbeddingAndAnExtraTermInTheLoss) {
+  expect_true_gradients([](const Scope& scope, Value ids) {
+    const Value x = scope.call("tokens", Embedding{vocabulary, features}, ids);
+    const Embedding shifted = {
+        .count = vocabulary, .features = features, .tied_to = "tokens.weight", .offset = 2};
+    const Value y = scope.call("positions", shifted, scope.positions());
+    scope.add_loss("overlap_loss", x * y);
+    return scope.call("head", Linear{vocabulary}, x + y);
+  });
 }
 
 TEST(Gradient, OfRotaryEmbedding) {

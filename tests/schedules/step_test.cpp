@@ -168,7 +168,7 @@ TEST(Step, RecomputeRunsItsShareOfBlocksAgain) {
 }
 
 TEST(Step, AttentionsDropoutIsStoredUpToSixtyFourTimesTheHeadSize) {
-  Workload workload = small("gpt2");  // Its heads have 4 features.
+  Workload workload = small("llama");  // Its heads have 4 features.
   workload.stores_attention_dropout = true;
   std::vector<int> draws;
   for (const int sequence : {16, 15 * 16, 16 * 16}) {
@@ -180,7 +180,7 @@ TEST(Step, AttentionsDropoutIsStoredUpToSixtyFourTimesTheHeadSize) {
 
 TEST(Step, OnlyFlashAttentionKeepsMemoryLinearInTheSequence) {
   const auto growth = [](bool flash) {
-    Workload workload = small("gpt2");
+    Workload workload = small("llama");
     workload.options.attention.flash = flash;
     workload.stores_attention_dropout = true;
     const auto scratch_bytes = [&](int sequence) -> double {

@@ -17,7 +17,7 @@ int resave(const Config& config, World& world) {
   const TrainingData data = open_training_data(config, model, world);
   const Compute compute = open_compute(config, world);
   const Workload workload =
-      make_workload(config, registry, model, resolve_layout(config, world.size(), model.config),
+      make_workload(config, model, resolve_layout(config, world.size(), model.config),
                     compute.precision, Hardware::cpu);
   Executor executor(compile_training(workload, world.rank()), *compute.device, world.group());
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);

@@ -9,6 +9,7 @@
 #include "core/random.h"
 #include "kernels/registry.h"
 #include "parallel/runtime/state.h"
+#include "schedules/rules.h"
 
 namespace plait::testing {
 namespace {
@@ -120,6 +121,7 @@ TrialResult run_on(const Trial& trial, ProcessGroup& ranks) {
     result.steps.push_back(trainer.step(step, batch.view(), batch.counted()));
     if (step == 1) result.gradients = gather(executor, StateKind::gradient, faults);
   }
+  for (const auto& [name, value] : trainer.loss_terms()) result.loss_terms[name] = value;
   result.final_weights = gather(executor, StateKind::weight, faults);
   const Batch unseen(trial, 0, trainer.samples());
   result.validation_loss = trainer.evaluate(unseen.view()) / unseen.counted();
@@ -185,7 +187,14 @@ Trial on_layout(Trial trial, const Layout& layout, int micro_batch) {
 }
 
 Trial on_one_rank(Trial trial) {
-  trial.workload.schedule = [](Schedule&, const ScheduleOptions&) {};
+  trial.workload.schedule = [whole = trial.workload.schedule](Schedule& s,
+                                                              const ScheduleOptions& options) {
+    Schedule all;
+    whole(all, options);
+    for (const Rule& rule : all.rules().list) {
+      if (rule.is<Rule::Freeze>()) s[rule.pattern].freeze();
+    }
+  };
   trial.tamper = {};
   trial.open_device = {};
   return on_layout(trial, {}, trial.workload.global_batch);
@@ -217,6 +226,9 @@ std::string differences(const TrialResult& expected, const TrialResult& actual,
     compare(fmt::format("the loss of step {}", step + 1), want.loss, got.loss, tolerances.loss);
     compare(fmt::format("the norm of step {}", step + 1), want.gradient_norm, got.gradient_norm,
             tolerances.gradient * want.gradient_norm);
+  }
+  for (const auto& [name, want] : expected.loss_terms) {
+    compare(name, want, actual.loss_terms.at(name), tolerances.loss);
   }
   compare("the validation loss", expected.validation_loss, actual.validation_loss, tolerances.loss);
   return text;

@@ -34,7 +34,7 @@ ModelRequest small_model(const std::string& type, double dropout);
 // On one rank, with the built-in schedule and sequences of 11 tokens.
 Trial make_trial(const ModelRequest& request, int global_batch = 6);
 Trial on_layout(Trial trial, const Layout& layout, int micro_batch);
-// The same model and data, as one micro-batch on one rank.
+// The same model and data, as one micro-batch on one rank. Of the schedule, only `freeze` stays.
 Trial on_one_rank(Trial trial);
 
 using Tensors = std::map<std::string, std::vector<float>>;
@@ -45,6 +45,7 @@ struct TrialResult {
   Tensors gradients;  // Of the first step.
   Tensors final_weights;
   std::vector<StepResult> steps;
+  std::map<std::string, double> loss_terms;  // Of the last step.
   double validation_loss = 0;
   // Broken invariants: an element with no primary copy or several, or copies that are not
   // bit-equal.
