@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from compare_tokenizers import END, awkward_lines, byte_level, marked, plait_ids
+from compare_tokenizers import CL100K_PATTERN, END, awkward_lines, byte_level, marked, plait_ids
 from tokenizers import Regex, normalizers
 from tokenizers import pre_tokenizers as pre
 
@@ -24,14 +24,26 @@ PATTERNS = [
     *[r"\p{N}{1,3}+", r"\p{L}{2}?.", r"\p{L}{,2}", r"\p{L}{1,3}?", r"\p{L}++|\d{2}{2}"],
     *[r"\w+", r"[\w']+", r"\W+", r"[^\W\d]+", r"\b.", r".\B", r"[^\S\n]+", r"[\S\t]+"],
     *[r"\h+", r"\v|\u00e9|\x41", r"(?m:\d.)", r"'(?i)s|t|ll", r"^.|.$", r"\p{Han}+|\p{^Latin}"],
-    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
-    r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s",
+    CL100K_PATTERN,
 ]
 CLASSES = {
     "marks": ["LlamaTokenizer", "LlamaTokenizerFast", "CodeLlamaTokenizer", "TokenizersBackend"],
     "bytes": ["GPT2Tokenizer", "CodeGenTokenizer", "LlamaTokenizer", "PreTrainedTokenizerFast"],
 }
 MODEL_TYPES = {"marks": ["", "llama", "mistral", "phi3"], "bytes": ["", "gptj", "gpt_bigcode"]}
+# The class that each family's own folders name.
+FAMILY_CLASSES = {
+    "marks": {"gemma3_text": "GemmaTokenizer", "gemma3": "GemmaTokenizerFast"},
+    "bytes": {
+        "qwen2": "Qwen2Tokenizer",
+        "qwen3": "Qwen2Tokenizer",
+        "gpt_neox": "GPTNeoXTokenizer",
+        "smollm3": "PreTrainedTokenizerFast",
+        "opt": "GPT2Tokenizer",
+        "starcoder2": "GPT2Tokenizer",
+    },
+}
+BEHAVIORS = ["isolated", "removed", "merged_with_previous", "merged_with_next", "contiguous"]
 OPTIONS: list[dict[str, Any]] = [
     {},
     {"legacy": True},
@@ -74,16 +86,23 @@ def folders() -> Iterator[tuple[str, Files]]:
             config = {"config.json": {"model_type": model}} if model else {}
             folder = files(tokenizer, tokenizer_class=name, **options) | config
             yield f"{kind}, {name}, {model}, {options}", folder
+        for model, name in FAMILY_CLASSES[kind].items():
+            configs = [{"tokenizer_class": name, **options} for options in OPTIONS[3:]]
+            for named in [*configs, {}, {"tokenizer_class": "PreTrainedTokenizerFast"}]:
+                folder = files(tokenizer, **named) | {"config.json": {"model_type": model}}
+                yield f"{model}, {named}", folder
     for name, more in itertools.product(["GPT2Tokenizer", "TokenizersBackend"], SPECIAL_TOKENS):
         folder = files(digits, tokenizer_class=name, **more.get("tokenizer_config.json", {}))
         if "added_tokens.json" in more:
             more = {"added_tokens.json": dict.fromkeys(["<right>"], digits.get_vocab_size())}
         yield f"{name}, {more}", more | folder
-    for pattern in PATTERNS:
-        # The space in front of each piece shows where the pattern has split.
-        pieces = pre.ByteLevel(add_prefix_space=True, use_regex=False)
-        digits.pre_tokenizer = pre.Sequence([pre.Split(Regex(pattern), "isolated"), pieces])
-        yield pattern, files(digits, tokenizer_class="TokenizersBackend")
+    splits = [(Regex(pattern), "isolated", False) for pattern in PATTERNS]
+    splits += itertools.product([" ", "..", Regex(r"\d|\s+")], BEHAVIORS, [False, True])
+    # The space in front of each piece shows where the pattern has split.
+    pieces = pre.ByteLevel(add_prefix_space=True, use_regex=False)
+    for split in itertools.starmap(pre.Split, splits):
+        digits.pre_tokenizer = pre.Sequence([split, pieces])
+        yield str(split), files(digits, tokenizer_class="TokenizersBackend")
 
 
 def transformers_ids(source: str, texts: list[str]) -> list[int]:
@@ -117,6 +136,8 @@ def main() -> int:
         "openai-community/gpt2",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "FacebookAI/roberta-base",
+        "EleutherAI/pythia-70m",
+        "HuggingFaceTB/SmolLM3-3B",
     ]
     parser.add_argument("--hub", nargs="*", default=real, help="real tokenizers to compare")
     parser.add_argument("--plait", type=Path, default=Path(__file__).parents[1] / "build/plait")

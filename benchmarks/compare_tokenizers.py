@@ -28,7 +28,18 @@ LLAMA_3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+ENDINGS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+O200K_PATTERN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+{ENDINGS}|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*{ENDINGS}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+CL100K_PATTERN = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
+    r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
+)
 FRAGMENTS = [
+    *["\u0301", "\u0323\u0307", "\u1112\u1161", "\u11ab", "\u212b", "\u0958", "=\u0338", "getX", "/"],
     *["the", " cat", "Don't", "I'LL", "'s", "'", "...", "?!", "_", "<", "<|", "|>", "<0x41>"],
     *["café", "cafe\u0301", "Ångström", "straße", "ſ", "привет", "مرحبا", "नमस्ते", "สวัสดี"],
     *[
@@ -112,6 +123,21 @@ def trained_styles(texts: list[str]) -> Iterator[tuple[str, Any]]:
     yield "inverted pattern", byte_level(texts, inverted, only_bytes)
     yield "other pattern", byte_level(texts, pre.Split(Regex(r"\s*\d\d?"), "isolated"), gpt2)
     yield "no pattern", byte_level(texts, only_bytes)
+    for name, pattern in {
+        "Qwen": LLAMA_3_PATTERN.replace("{1,3}", ""),
+        "o200k": O200K_PATTERN,
+        "Tekken": O200K_PATTERN.replace(ENDINGS, "").replace("{1,3}", ""),
+        "cl100k": CL100K_PATTERN,
+    }.items():
+        tokenizer = byte_level(texts, pre.Split(Regex(pattern), "isolated"), only_bytes)
+        tokenizer.normalizer = normalizers.NFC() if name == "Qwen" else None
+        yield name, tokenizer
+    replacing = byte_level(texts, gpt2)
+    replacements = [normalizers.Replace("\r", ""), normalizers.Replace("...", "\u2026")]
+    replacing.normalizer = normalizers.Sequence([*replacements, normalizers.NFC()])
+    yield "replacements, NFC", replacing
+    after_spaces = pre.Split(" ", "merged_with_previous")
+    yield "Gemma", marked(texts, after_spaces, normalizers.Replace(" ", "▁"))
     codegen = byte_level(texts, gpt2)
     codegen.add_tokens([blank * count for blank in " \t" for count in range(2, 32)])
     yield "CodeGen", codegen
@@ -211,7 +237,7 @@ def compare_all(options: argparse.Namespace, folder: Path) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="a UTF-8 text of about a megabyte")
-    real = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+    real = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-70m"]
     parser.add_argument("--hub", nargs="*", default=real, help="real tokenizers to compare")
     parser.add_argument("--speed", action="store_true", help="also time the real tokenizers")
     parser.add_argument("--plait", type=Path, default=Path(__file__).parents[1] / "build/plait")

@@ -1,14 +1,17 @@
 #pragma once
 
 #include <bit>
+#include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "core/range.h"
 
 namespace plait {
 
-// Element types. f16 appears only in files, and f64 only in the scalars that sum a whole step.
+// Element types. f16 is only for weights that are read as they are stored, and f64 only in the
+// scalars that sum a whole step.
 enum class DType : std::uint8_t { f32, bf16, f16, f64, i32 };
 
 constexpr Index size_of(DType type) {
@@ -31,5 +34,30 @@ constexpr std::uint16_t float_to_bf16(float value) {
   const bool is_nan = (bits & 0x7fffffffU) > 0x7f800000U;
   return is_nan ? (bits >> 16) | 0x40U : (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
 }
+
+// fp16's exponent has a bias that is 112 less than fp32's.
+constexpr float f16_to_float(std::uint16_t bits) {
+  const std::uint32_t sign = (bits & 0x8000U) << 16;
+  const std::uint32_t rest = bits & 0x7fffU;
+  const std::uint32_t subnormal = std::bit_cast<std::uint32_t>(static_cast<float>(rest) * 0x1p-24F);
+  const std::uint32_t rebias = rest >= 0x7c00U ? 224U << 23 : 112U << 23;
+  return std::bit_cast<float>(sign | (rest < 0x400U ? subnormal : (rest << 13) + rebias));
+}
+
+constexpr std::uint16_t float_to_f16(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t sign = (bits >> 16) & 0x8000U;
+  const std::uint32_t rest = bits & 0x7fffffffU;
+  const auto magnitude = std::bit_cast<float>(rest);
+  if (rest > 0x7f800000U) return sign | 0x7e00U;
+  if (magnitude >= 65520) return sign | 0x7c00U;
+  // Beside 0.5, an fp32's last place is an fp16 subnormal's, so the sum does the rounding.
+  if (magnitude < 0x1p-14F) return sign | (std::bit_cast<std::uint32_t>(magnitude + 0.5F) & 0x7ffU);
+  return sign | ((rest - (112U << 23) + 0xfffU + ((rest >> 13) & 1U)) >> 13);
+}
+
+// Between floats and the bytes of as many fp32, bf16 or fp16 elements.
+void encode_floats(std::span<const float> values, DType type, std::span<std::byte> out);
+void decode_floats(std::span<const std::byte> bytes, DType type, std::span<float> out);
 
 }  // namespace plait

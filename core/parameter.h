@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/dtype.h"
 #include "core/range.h"
 #include "plait/model.h"
 
@@ -30,6 +32,8 @@ struct Parameter {
   bool frozen = false;
   std::vector<ParameterPart> parts;
   std::optional<Heads> heads;  // Set in a QkvProjection.
+  // The 16-bit type in which a matrix that is not trained stays, while the kernels work in fp32.
+  std::optional<DType> narrow_type;
 
   Index size() const { return rows * columns; }
   Region whole() const { return {{0, rows}, {0, columns}}; }
@@ -50,6 +54,9 @@ struct StateKind {
 
 inline constexpr StateKind StateKind::weight{"weight"};
 inline constexpr StateKind StateKind::gradient{"gradient"};
+
+// An element type for each of some parameters, by their names.
+using ParameterTypes = std::map<std::string, DType>;
 
 // The distinct parameters of a model, in the order of their first use.
 std::vector<Parameter> parameters_of(const Module& model);

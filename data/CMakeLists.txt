@@ -4,6 +4,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET GLOBAL libzstd)
@@ -11,7 +12,7 @@ pkg_check_modules(zstd REQUIRED IMPORTED_TARGET GLOBAL libzstd)
 plait_folder(data)
 target_link_libraries(plait_data
   PUBLIC plait_core nlohmann_json::nlohmann_json PkgConfig::xxhash PkgConfig::zip Threads::Threads
-  PRIVATE CURL::libcurl PkgConfig::pcre2 PkgConfig::zstd ZLIB::ZLIB)
+  PRIVATE CURL::libcurl PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::zstd ZLIB::ZLIB)
 
 # Parquet, where Apache Arrow is installed. The pyarrow wheel has only versioned library names.
 set(PLAIT_ARROW "" CACHE PATH "A prefix with Apache Arrow and its Parquet library, or pyarrow's folder")

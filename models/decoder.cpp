@@ -54,24 +54,34 @@ Value Mlp::operator()(const Scope& scope, Value x) const {
 }
 
 Value DecoderBlock::operator()(const Scope& scope, Value x) const {
+  if (wiring == Wiring::post_norm) {
+    x = attention_norm.call(scope, "attention_norm", x + attention.call(scope, "attention", x));
+    return mlp_norm.call(scope, "mlp_norm", x + mlp.call(scope, "mlp", x));
+  }
   Value normal = attention_norm.call(scope, "attention_norm", x);
-  x = x + attention.call(scope, "attention", normal);
-  if (!parallel) normal = mlp_norm.call(scope, "mlp_norm", x);
-  return x + mlp.call(scope, "mlp", normal);
+  const Value attended = x + attention.call(scope, "attention", normal);
+  if (wiring != Wiring::parallel_on_one_norm) {
+    normal = mlp_norm.call(scope, "mlp_norm", wiring == Wiring::parallel ? x : attended);
+  }
+  return attended + mlp.call(scope, "mlp", normal);
 }
 
-Decoder::Decoder(const ModelConfig& config, NormKind norm_kind)
+Decoder::Decoder(const ModelConfig& config, Norm each_norm)
     : tokens(Embedding{.count = config.vocab, .features = config.hidden}),
       dropout(Dropout{static_cast<float>(config.embedding_dropout)}),
-      norm(Norm{.kind = norm_kind, .epsilon = static_cast<float>(config.norm_eps)}),
       head(Linear{.outputs = config.vocab,
                   .bias = false,
                   .tied_to = config.tie_embeddings ? "tokens.weight" : ""}) {
+  each_norm.epsilon = static_cast<float>(config.norm_eps);
+  norm = each_norm;
+  if (const std::optional<int> id = config.padding_id) {
+    tokens.padding_id = *id < 0 ? config.vocab + *id : *id;
+  }
   if (config.rotary.features == 0) {
     positions = Embedding{.count = config.max_positions, .features = config.hidden};
   }
   for (int layer = 0; layer < config.layers; ++layer) {
-    blocks.emplace_back(make_block(config, norm, layer));
+    blocks.emplace_back(make_block(config, each_norm, layer));
   }
 }
 
@@ -82,7 +92,9 @@ Value Decoder::operator()(const Scope& scope, Value ids) const {
   for (std::size_t layer = 0; layer < blocks.size(); ++layer) {
     x = blocks[layer].call(scope, "blocks." + std::to_string(layer), x);
   }
-  return head.call(scope, "head", norm.call(scope, "norm", x));
+  if (norm) x = norm->call(scope, "norm", x);
+  if (project_out) x = project_out->call(scope, "project_out", x);
+  return head.call(scope, "head", x);
 }
 
 ModelType variation(ModelType family, std::string name,

@@ -5,6 +5,19 @@
 #include "models/json.h"
 
 namespace plait {
+namespace {
+
+ParameterTypes read_narrow_types(const JsonField& narrow) {
+  ParameterTypes types;
+  for (const DType type : {DType::bf16, DType::f16}) {
+    const JsonField names = narrow ? narrow[std::string(name_of(type))] : narrow;
+    if (!names) continue;
+    for (const JsonField& name : names.items()) types[name.text()] = type;
+  }
+  return types;
+}
+
+}  // namespace
 
 std::string checkpoint_json(const ModelDescription& model) {
   Json json = fields_of(model.config);
@@ -12,6 +25,8 @@ std::string checkpoint_json(const ModelDescription& model) {
   json["trained_eos_token_id"] = model.tokens.trained_ends;
   json["token_rules"] = model.tokens.rules;
   if (!model.replaced_module.empty()) json["replaced_module"] = model.replaced_module;
+  for (const auto& [name, type] : model.narrow_types)
+    json["narrow"][std::string(name_of(type))].push_back(name);
   return json.dump();
 }
 
@@ -22,8 +37,7 @@ ModelDescription parse_checkpoint_json(const std::string& text, const std::strin
   const ModelType& family = find_family(families, root["type"].text(), root["type"].place());
   ModelConfig config{.options = family.defaults.options};
   for_each_field(config, [&](const std::string& name, auto& field) {
-    // An option that the model has gained since keeps its default.
-    if (root[name] || !name.starts_with(options_prefix)) read_field(root[name], field);
+    if (root[name] || is_in_every_checkpoint(name)) read_field(root[name], field);
   });
   for (const auto& [name, value] : root.members()) {
     if (!name.starts_with(options_prefix) ||
@@ -37,10 +51,16 @@ ModelDescription parse_checkpoint_json(const std::string& text, const std::strin
   SpecialTokens tokens = read_tokens(root);
   tokens.trained_ends = token_ids(root["trained_eos_token_id"]);
   tokens.rules = checkpoint_token_rules(text, source);
+  const auto& keys = family.hugging_face.keys;
+  if (!json.contains("padding_id") &&
+      std::ranges::count(keys, "padding_id", &ConfigKey::field) > 0) {
+    config.padding_id = tokens.padding;
+  }
   const JsonField replaced = root["replaced_module"];
   return {.config = complete(config, family, name_key),
           .tokens = tokens,
-          .replaced_module = replaced ? replaced.text() : ""};
+          .replaced_module = replaced ? replaced.text() : "",
+          .narrow_types = read_narrow_types(root["narrow"])};
 }
 
 TokenRules checkpoint_token_rules(const std::string& text, const std::string& source) {

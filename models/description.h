@@ -26,6 +26,9 @@ struct ModelDescription {
   int qkv_groups = standard_qkv_groups;  // Of a CodeGen folder's weights.
   // The first module that a schedule's `replace` made compute something else than `config` says.
   std::string replaced_module;
+  // Of a checkpoint: the frozen matrices that a 16-bit type holds whole.
+  ParameterTypes narrow_types;
+  std::string notes;  // On how a folder was read: lines, each with its end.
 };
 
 // The JSON object that a checkpoint's index keeps as CheckpointInfo::model.

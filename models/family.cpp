@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/error.h"
 #include "models/fields.h"
@@ -85,6 +86,14 @@ ModelConfig overridden(ModelConfig config, const ModelRequest& request, const Ke
   return config;
 }
 
+// Carries the pattern of `period` blocks over all that the config has.
+void repeat_local_layers(ModelConfig& config, int period) {
+  const std::vector<int> pattern = std::exchange(config.local_layers, {});
+  for (int layer = 0; layer < std::min(config.layers, ModelConfig::max_layers); ++layer) {
+    if (std::ranges::count(pattern, layer % period) > 0) config.local_layers.push_back(layer);
+  }
+}
+
 void check_size(std::int64_t size, std::string_view key, const KeyNamer& name_key,
                 int limit = max_features) {
   if (size < 1 || size > limit) refuse("{} is {}. Use 1 to {}.", name_key(key), size, limit);
@@ -117,6 +126,12 @@ void check_numbers(const ModelConfig& config, const KeyNamer& name_key) {
       }
       if (key.starts_with(options_prefix) || (value > 0 && std::isfinite(value))) return;
       refuse("{} is {}. Use a number above 0.", name_key(key), value);
+    } else if constexpr (std::is_same_v<T, std::vector<double>>) {
+      const std::size_t pairs = config.rotary.features / 2;
+      if (config.rotary.scaling != RotaryScaling::longrope) return;
+      if (value.size() == pairs && std::ranges::all_of(value, [](double x) { return x > 0; }))
+        return;
+      refuse("{} must be {} numbers above 0, one for each pair that turns.", name_key(key), pairs);
     }
   });
 }
@@ -146,7 +161,10 @@ ModelConfig complete(ModelConfig config, const ModelType& family, const KeyNamer
            family.name);
   }
   if (config.rotary.features == 0) {
-    if (family.positions == Positions::rotary) config.rotary.features = config.head_size;
+    if (family.positions == Positions::rotary) {
+      const int pairs = std::max(1.0, config.head_size * family.rotary_fraction / 2);
+      config.rotary.features = family.rotary_fraction == 1 ? config.head_size : 2 * pairs;
+    }
     if (family.positions == Positions::partial_rotary) {
       config.rotary.features = std::min(64, config.head_size);
     }
@@ -179,7 +197,11 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
     start = varied(start, find_family(families, start.type), family);
   }
   ModelConfig config = overridden(start, request, name_key);
-  if (pretrained) {
+  if (pretrained && !context.has_weights) {
+    config.vocab = request.vocab.value_or(std::max(config.vocab, context.tokenizer_vocab));
+    if (config.layers != start.layers) repeat_local_layers(config, start.layers);
+    if (config.head_size != start.head_size && !request.rotary_dim) config.rotary.features = 0;
+  } else if (pretrained) {
     ModelConfig expected = start;
     // The options that a variation adds are the user's to choose.
     std::erase_if(expected.options,
@@ -201,6 +223,8 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
   if (!pretrained && config.window > 0 && config.local_layers.empty()) {
     const int period = family.local_layer_period;
     for (int layer = period - 1; layer < config.layers; layer += period) {
+      const int global_period = family.global_layer_period;
+      if (global_period > 0 && (layer + 1) % global_period == 0) continue;
       config.local_layers.push_back(layer);
     }
   }

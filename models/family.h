@@ -38,6 +38,7 @@ struct ModelRequest {
   std::optional<bool> tie_embeddings;
   std::optional<int> qkv_groups;
   std::map<std::string, OptionText> options;
+  std::optional<std::string> architecture;
 };
 
 // How a message starts that is about a key such as "model.heads": "run.yaml:14: model.heads".
@@ -46,6 +47,8 @@ using KeyNamer = std::function<std::string(std::string_view key)>;
 // What a request is resolved against.
 struct ModelContext {
   std::optional<ModelConfig> pretrained;
+  bool has_weights =
+      true;  // Otherwise `pretrained` is only an architecture, whose sizes may change.
   int tokenizer_vocab = 256;      // 0: unknown, and not checked.
   bool has_added_tokens = false;  // The ids that the pretrained model lacks are all added tokens.
   int seq_len = 128;

@@ -27,12 +27,17 @@ constexpr std::array<std::pair<std::string_view, Activation>, 11> activations{{
     {"relu2", Activation::squared_relu},
 }};
 
+// In the order of the enumeration.
+constexpr std::array<std::string_view, 4> scalings = {"llama3", "yarn", "linear", "longrope"};
+
 template <class T>
 std::string show(const T& value) {
   return fmt::format("{}", value);
 }
 
 std::string show(Activation activation) { return std::string(name_of(activation)); }
+std::string show(RotaryScaling scaling) { return std::string(name_of(scaling)); }
+std::string show(std::optional<int> id) { return id ? show(*id) : "none"; }
 
 template <class T>
 std::string show(const std::vector<T>& numbers) {
@@ -49,13 +54,22 @@ std::vector<std::pair<std::string, std::string>> shown_fields(const ModelConfig&
   return fields;
 }
 
+bool is_in_every_checkpoint(std::string_view field) {
+  for (const auto& [name, value] : shown_fields({})) {
+    if (name == "rope_scaling") break;
+    if (name == field) return true;
+  }
+  return false;
+}
+
 std::optional<ModelDifference> first_difference(const ModelConfig& first,
                                                 const ModelConfig& second) {
   const auto seconds = shown_fields(second);
   for (const auto& [name, value] : shown_fields(first)) {
     const auto other =
         std::ranges::find(seconds, name, [](const auto& field) { return field.first; });
-    if (other != seconds.end() && value != other->second && !name.ends_with("_dropout")) {
+    const bool only_trains = name.ends_with("_dropout") || name == "padding_id";
+    if (other != seconds.end() && value != other->second && !only_trains) {
       return ModelDifference{name, value, other->second};
     }
   }
@@ -66,12 +80,23 @@ std::string_view name_of(Activation activation) {
   return std::ranges::find(activations, activation, [](auto entry) { return entry.second; })->first;
 }
 
+std::string_view name_of(RotaryScaling scaling) { return scalings[static_cast<int>(scaling)]; }
+
+std::optional<RotaryScaling> rotary_scaling_named(std::string_view name) {
+  const auto* found = std::ranges::find(scalings, name);
+  if (found == scalings.end()) return std::nullopt;
+  return static_cast<RotaryScaling>(found - scalings.begin());
+}
+
 Activation activation_named(std::string_view name, std::string_view subject) {
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   for (const auto& [known, activation] : activations) {
     if (std::ranges::equal(known, name, {}, lower, lower)) return activation;
   }
-  refuse("{} is '{}', which Plait does not have. Use gelu_new, gelu, relu or silu.", subject, name);
+  refuse(
+      "{} is '{}', which Plait does not have. Use gelu_new, gelu, relu, relu2, silu, sigmoid or "
+      "tanh.",
+      subject, name);
 }
 
 }  // namespace plait

@@ -47,11 +47,21 @@ void for_each_field(Config& config, Visit&& visit) {
   visit("mlp_bias", config.mlp_bias);
   visit("scale_by_head_size", config.scale_by_head_size);
   visit("scale_by_layer", config.scale_by_layer);
+  // `is_in_every_checkpoint` holds for those above.
+  visit("rope_scaling", config.rotary.scaling);
+  visit("rope_amplitude", config.rotary.amplitude);
+  visit("rope_rounds_blend", config.rotary.rounds_blend);
+  visit("rope_short_factors", config.rotary.short_factors);
+  visit("rope_long_factors", config.rotary.long_factors);
+  visit("padding_id", config.padding_id);
   for (auto& [option, value] : config.options) {
     const std::string name = std::string(options_prefix) + option;
     std::visit([&](auto& held) { visit(name.c_str(), held); }, value);
   }
 }
+
+// Other fields keep their defaults where a checkpoint lacks them.
+bool is_in_every_checkpoint(std::string_view field);
 
 // Each field's name, and its value for people.
 std::vector<std::pair<std::string, std::string>> shown_fields(const ModelConfig& config);
@@ -62,13 +72,16 @@ struct ModelDifference {
   std::string second;
 };
 
-// The first field that makes these two different models. Dropout does not, and neither does an
-// option that only one of them has.
+// The first field that makes these two different models. Those that only concern training do not,
+// and neither does an option that only one of them has.
 std::optional<ModelDifference> first_difference(const ModelConfig& first,
                                                 const ModelConfig& second);
 
 // The name that Transformers gives it.
 std::string_view name_of(Activation activation);
+std::string_view name_of(RotaryScaling scaling);
+// Empty if there is none of that name.
+std::optional<RotaryScaling> rotary_scaling_named(std::string_view name);
 // Takes Plait's and Transformers' names. A refusal starts with `subject`.
 Activation activation_named(std::string_view name, std::string_view subject);
 

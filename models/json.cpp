@@ -1,6 +1,7 @@
 #include "models/json.h"
 
 #include <limits>
+#include <utility>
 
 #include "models/fields.h"
 
@@ -26,11 +27,26 @@ void read_field(const JsonField& json, Activation& field) {
   field = activation_named(json.text(), json.place());
 }
 
+void read_field(const JsonField& json, RotaryScaling& field) {
+  const std::optional<RotaryScaling> scaling = rotary_scaling_named(json.text());
+  if (!scaling) json.refuse_as_not("a kind of rotary scaling");
+  field = *scaling;
+}
+
+void read_field(const JsonField& json, std::optional<int>& field) {
+  std::int64_t wide = 0;
+  read_field(json, wide);
+  if (!std::in_range<int>(wide)) json.refuse_as_not("a token's id");
+  field = static_cast<int>(wide);
+}
+
 Json fields_of(const ModelConfig& config) {
   Json json;
   for_each_field(config, [&]<class T>(const char* name, const T& field) {
-    if constexpr (std::is_same_v<T, Activation>) {
+    if constexpr (std::is_enum_v<T>) {
       json[name] = name_of(field);
+    } else if constexpr (std::is_same_v<T, std::optional<int>>) {
+      json[name] = field ? Json(*field) : Json();
     } else {
       json[name] = field;
     }

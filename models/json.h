@@ -18,6 +18,8 @@ void read_field(const JsonField& json, std::int64_t& field);
 void read_field(const JsonField& json, double& field);
 void read_field(const JsonField& json, std::string& field);
 void read_field(const JsonField& json, Activation& field);
+void read_field(const JsonField& json, RotaryScaling& field);
+void read_field(const JsonField& json, std::optional<int>& field);
 
 template <class T>
 void read_field(const JsonField& json, std::vector<T>& field) {

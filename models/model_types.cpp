@@ -28,7 +28,8 @@ void check_options(const ModelType& family) {
 
 std::vector<ModelType> built_in_families() {
   using namespace families;
-  return {gpt2(), gpt_neo(), gptj(), codegen(), gpt_bigcode(), llama()};
+  return {gpt2(),    gpt_neo(),     gptj(), codegen(), gpt_bigcode(), llama(), qwen2(),     qwen3(),
+          mistral(), gemma3_text(), phi3(), smollm3(), gpt_neox(),    opt(),   starcoder2()};
 }
 
 void add_family(std::vector<ModelType>& families, ModelType family) {
@@ -59,7 +60,10 @@ const ModelType& find_family(const std::vector<ModelType>& families, std::string
     if (family.name == name) return family;
     known += (known.empty() ? "" : ", ") + family.name;
   }
-  refuse("{} is '{}', which is not a model that Plait has. Use one of {}.", subject, name, known);
+  refuse(
+      "{} is '{}', which is not a model that Plait has. Use one of {}, or add it as "
+      "docs/own-model.md shows.",
+      subject, name, known);
 }
 
 const ModelType* family_stored_as(const std::vector<ModelType>& families,

@@ -50,6 +50,15 @@ Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_gro
          folder.string());
 }
 
+Pretrained find_architecture(const std::string& source, const std::vector<ModelType>& families,
+                             HubFiles files, const Progress& progress) {
+  std::filesystem::path path = local_folder(source, std::min(files, HubFiles::tokenizer), progress);
+  if (is_directory(path)) path /= "config.json";
+  return {.folder = absolute(path).parent_path(),
+          .model = parse_hugging_face_config(read_text(path, max_config_bytes), path.string(),
+                                             families)};
+}
+
 StoredWeights open_weights(const Pretrained& pretrained, const ModelType& family,
                            const std::vector<Parameter>& parameters) {
   if (!pretrained.is_checkpoint)

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -27,10 +26,15 @@ Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_gro
                            const std::vector<ModelType>& families, HubFiles files,
                            const Progress& progress = {});
 
+// The same for `model.architecture`: a config.json, or a folder or hub name that has one. Its
+// weights are neither fetched nor read.
+Pretrained find_architecture(const std::string& source, const std::vector<ModelType>& families,
+                             HubFiles files, const Progress& progress = {});
+
 struct StoredWeights {
   ParameterReader read;
-  std::map<std::string, DType> types;  // By parameter.
-  std::string notes;                   // Lines that the user should see, each with its end.
+  ParameterTypes types;
+  std::string notes;  // Lines that the user should see, each with its end.
 };
 
 // Refuses unless every parameter is there, in its shape. Reads no values yet.

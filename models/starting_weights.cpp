@@ -100,6 +100,7 @@ StoredWeights open_starting_weights(const Pretrained& pretrained,
                  : "It cannot grow with the vocabulary. Use the model's own tokenizer.");
     }
     grown.push_back(old);
+    weights.types[old.name] = DType::f32;
   }
   if (!grown.empty()) {
     weights.read = with_grown_rows(std::move(weights.read), grown);

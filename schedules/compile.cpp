@@ -88,12 +88,22 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
   return assemble(graph, layout, rank, code, actions);
 }
 
+void keep_narrow(Graph& graph, const Workload& workload, bool training) {
+  if (workload.precision != DType::f32) return;
+  for (Parameter& parameter : graph.parameters) {
+    const auto stored = workload.narrow_types.find(parameter.name);
+    if (stored == workload.narrow_types.end() || (training && !parameter.frozen)) continue;
+    parameter.narrow_type = stored->second;
+  }
+}
+
 // The model without a loss, and with all the logits on every tensor rank.
 Graph logits_graph(const Workload& workload, Index sequence) {
   ScheduledGraph scheduled = scheduled_graph(workload, sequence);
   scheduled.plans[scheduled.graph.logits].sync_to = Sync::replicated;
   Graph graph = placed_graph(std::move(scheduled));
   index_stages(graph);
+  keep_narrow(graph, workload, /*training=*/false);
   return graph;
 }
 
@@ -125,6 +135,7 @@ Graph training_graph(const Workload& workload) {
   Graph graph = placed_graph(std::move(scheduled));
   fuse_head_into_loss(graph);
   index_stages(graph);
+  keep_narrow(graph, workload, /*training=*/true);
   return graph;
 }
 
@@ -141,7 +152,8 @@ std::function<Program(int rank)> training_compiler(const Graph& graph, const Wor
 }
 
 Program compile_evaluation(const Workload& workload, int rank) {
-  const Graph graph = training_graph(workload);
+  Graph graph = training_graph(workload);
+  keep_narrow(graph, workload, /*training=*/false);
   return with_parameters(
       compile_batches(workload, graph, rank, /*training=*/false, actions_of(workload)), graph);
 }

@@ -26,6 +26,9 @@ struct Workload {
   Index vocabulary = 0;  // The ids that the model must have room for. 0: not checked.
   Layout layout;
   DType precision = DType::f32;
+  // The matrices that may stay in a 16-bit type unless they are trained, since that holds them
+  // whole.
+  ParameterTypes narrow_types;
 
   // For training and evaluation. The last micro-batches are padded if the batch does not fill them.
   int sequence = 1;

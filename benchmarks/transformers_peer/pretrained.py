@@ -51,6 +51,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="a UTF-8 text of about a megabyte")
     real = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
+    real += ["EleutherAI/pythia-70m", "EleutherAI/gpt-neo-125m"]
     parser.add_argument("--models", nargs="+", default=real, help="the first is fine-tuned")
     options = parser.parse_args()
     quiet_transformers()

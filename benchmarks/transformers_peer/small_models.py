@@ -1,5 +1,6 @@
 """Small random models of every family, and the ways in which people have them on disk."""
 
+import copy
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -123,11 +124,13 @@ class Case:
     def make(self, **overrides: Any) -> Any:
         """Every bias and gain is random, and the weights are large enough for each to matter."""
         torch.manual_seed(0)
-        options = {"vocab_size": 101, "bos_token_id": 1, "eos_token_id": 2, **self.options}
+        options = {"vocab_size": 101, "bos_token_id": 1, "eos_token_id": 2}
+        options |= copy.deepcopy(self.options)  # Transformers fills its rope parameters in.
         config = transformers.AutoConfig.for_model(self.family, **{**options, **overrides})
         model = self.auto_class.from_config(config)
         for name, parameter in model.named_parameters():
             is_gain = parameter.dim() == 1 and name.endswith("weight")
+            is_gain &= not self.family.startswith("gemma")  # Its gains are 1 + the weight.
             deviation = 0.1 if parameter.dim() == 1 else 0.6 / config.hidden_size**0.5
             torch.nn.init.normal_(parameter, mean=float(is_gain), std=deviation)
         return model.eval()
@@ -164,6 +167,45 @@ GPT2_OPTIONS = {
     "scale_attn_by_inverse_layer_idx": True,
     "tie_word_embeddings": False,
 }
+LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 300.0, "factor": 2.5}
+YARN = {"rope_type": "yarn", "rope_theta": 20.0, "factor": 4.0}
+YARN["original_max_position_embeddings"] = 40
+OTHER_YARN = YARN | {"beta_fast": 4.0, "beta_slow": 0.5, "truncate": False, "attention_factor": 1.3}
+GEMMA_ROPE = {
+    "full_attention": LINEAR_ROPE,
+    "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
+}
+GEMMA = {"sliding_window": 5, "query_pre_attn_scalar": 13, "rope_parameters": GEMMA_ROPE}
+QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}
+SMOLLM_WINDOW = {"use_sliding_window": True, "sliding_window": 5, "no_rope_layer_interval": 2}
+NEOX_ROPE = {"rope_type": "default", "rope_theta": 70.0, "partial_rotary_factor": 0.5}
+OPT_350M = {"do_layer_norm_before": False, "word_embed_proj_dim": 14}
+PADDED = {"pad_token_id": 5}
+
+
+def longrope(pairs: int, fraction: float, original: int) -> dict[str, Any]:
+    """Phi-3's keys. Runs of more than `original` positions take the long factors."""
+    rope = {
+        "rope_type": "longrope",
+        "rope_theta": 90.0,
+        "partial_rotary_factor": fraction,
+        "short_factor": [1 + 0.25 * pair for pair in range(pairs)],
+        "long_factor": [1.5 + pair for pair in range(pairs)],
+    }
+    lengths = {"original_max_position_embeddings": original, "max_position_embeddings": 128}
+    return {"rope_parameters": rope, **lengths}
+
+
+def neox(heads: int, head_size: int, **options: Any) -> dict[str, Any]:
+    sizes = {"num_hidden_layers": 3, "hidden_size": heads * head_size, "intermediate_size": 130}
+    return {**sizes, "num_attention_heads": heads, **options}
+
+
+def opt(heads: int, head_size: int, **options: Any) -> dict[str, Any]:
+    sizes = {"num_hidden_layers": 3, "hidden_size": heads * head_size, "ffn_dim": 130}
+    return {**sizes, "num_attention_heads": heads, "max_position_embeddings": 48, **options}
+
+
 CASES = [
     Case("GPT-2", "gpt2", gpt(7, 6)),
     Case("GPT-2, other options", "gpt2", gpt(4, 9, **GPT2_OPTIONS)),
@@ -175,4 +217,15 @@ CASES = [
     Case("BigCode, multi-head", "gpt_bigcode", gpt(5, 10, multi_query=False)),
     Case("Llama 3", "llama", llama(6, 2, rope_parameters=LLAMA_3_ROPE, tie_word_embeddings=True)),
     Case("Llama, biased", "llama", llama(9, 3, head_dim=10, attention_bias=True, mlp_bias=True)),
+    Case("Qwen2", "qwen2", llama(7, 1, **QWEN_WINDOW, **PADDED, rope_parameters=YARN)),
+    Case("Qwen3", "qwen3", llama(6, 2, head_dim=10, attention_bias=True, **QWEN_WINDOW)),
+    Case("Mistral", "mistral", llama(6, 3, sliding_window=5, rope_parameters=OTHER_YARN)),
+    Case("Gemma 3", "gemma3_text", llama(6, 2, head_dim=10, **GEMMA, sliding_window_pattern=2)),
+    Case("Phi-3", "phi3", llama(6, 3, **longrope(3, 0.75, 32), sliding_window=7, pad_token_id=2)),
+    Case("SmolLM3", "smollm3", llama(6, 2, **SMOLLM_WINDOW, **PADDED, mlp_bias=True)),
+    Case("GPT-NeoX", "gpt_neox", neox(5, 12, rope_parameters=NEOX_ROPE)),
+    Case("GPT-NeoX, in turn", "gpt_neox", neox(7, 8, use_parallel_residual=False)),
+    Case("OPT", "opt", opt(7, 6)),
+    Case("OPT, as the 350M", "opt", opt(5, 10, **OPT_350M)),
+    Case("StarCoder2", "starcoder2", llama(6, 2, sliding_window=5, **PADDED)),
 ]

@@ -112,7 +112,8 @@ Tensor Emitter::input(int index) {
   const ValueInfo& value = info(index);
   if (value.is(ValueInfo::Source::input)) return feed(graph_.inputs[value.index]);
   if (value.is(ValueInfo::Source::node)) return tensors_[node_->inputs[index]];
-  return declare_parameter(Role::weight, value, spec_.precision);
+  return declare_parameter(Role::weight, value,
+                           graph_.parameters[value.index].narrow_type.value_or(spec_.precision));
 }
 
 Tensor Emitter::new_output(int index) {
@@ -141,6 +142,13 @@ Range Emitter::token_rows(const ValueInfo& value) const {
 Tensor Emitter::feed(const Input& input) {
   const Tensor shape = shape_of(input, spec_);
   return declare(Role::input, graph_.index_of(input), shape.type, shape.rows, shape.columns);
+}
+
+Tensor Emitter::constant(const Constant& constant) {
+  std::vector<Constant>& known = code_.constants;
+  const int index = std::ranges::find(known, constant) - known.begin();
+  if (index == std::ssize(known)) known.push_back(constant);
+  return declare(Role::constant, index, constant.type, 1, std::ssize(constant.values));
 }
 
 Tensor Emitter::loss_total(int loss) { return declare(Role::loss, loss, DType::f64, 1, 1); }

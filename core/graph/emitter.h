@@ -67,6 +67,7 @@ class Emitter {
   Range token_rows(const ValueInfo& value) const;
 
   Tensor feed(const Input& input);
+  Tensor constant(const Constant& constant);
   // By index in Graph::losses.
   Tensor loss_total(int loss);
   // State that lasts from one decoding pass to the next, with a row per sample and position.

@@ -37,6 +37,7 @@ std::string name_of(const Graph& graph, const StageCode& code, BufferId id) {
     case Buffer::Role::weight: return graph.parameters[buffer.index].name;
     case Buffer::Role::gradient: return "d." + graph.parameters[buffer.index].name;
     case Buffer::Role::input: return std::string(graph.inputs[buffer.index].name);
+    case Buffer::Role::constant: return fmt::format("constant{}", buffer.index);
     case Buffer::Role::cache: return fmt::format("cache{}", buffer.index);
     case Buffer::Role::loss: return graph.losses[buffer.index];
     case Buffer::Role::temporary: break;

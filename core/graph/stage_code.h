@@ -12,11 +12,19 @@ namespace plait {
 
 // What a buffer of a stage's code stands for. Only temporaries are the code's own.
 struct Buffer {
-  enum class Role { temporary, weight, gradient, input, cache, loss };
+  enum class Role { temporary, weight, gradient, input, cache, loss, constant };
 
   Role role = Role::temporary;
-  int index = 0;  // Of the graph's parameter, input or loss, or of the cache.
+  int index = 0;  // Of the graph's parameter, input or loss, or of the cache or constant.
   Index bytes = 0;
+};
+
+// A row of numbers that is known when a program is compiled.
+struct Constant {
+  DType type = DType::f32;
+  std::vector<float> values;
+
+  bool operator==(const Constant&) const = default;
 };
 
 // A kernel, or a collective among the ranks along an axis.
@@ -39,6 +47,7 @@ void for_each_tensor(const Step& step, const std::function<void(const Tensor&, A
 // except among urgent steps.
 struct StageCode {
   std::vector<Buffer> buffers;
+  std::vector<Constant> constants;
   std::vector<Step> forward;
   std::vector<Step> backward;
   std::vector<Step> weight_backward;  // The part of `backward` that has been split off, if any.

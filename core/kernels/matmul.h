@@ -4,7 +4,8 @@
 
 namespace plait::kernel {
 
-// out = op(a) op(b) + bias. `out` is fp32 or has the operands' type.
+// out = op(a) op(b) + bias. `out` is fp32 or has the operands' type. On a device that computes
+// in host memory, `b` may be narrow: bf16 or fp16 where all else is fp32.
 struct Matmul {
   Tensor a;
   bool transpose_a = false;

@@ -9,7 +9,7 @@ namespace {
 // Inputs: the ids, the table.
 class EmbeddingOp : public Op {
  public:
-  explicit EmbeddingOp(Index offset) : offset_(offset) {}
+  EmbeddingOp(Index offset, Index padding_id) : offset_(offset), padding_id_(padding_id) {}
 
   std::string_view name() const override { return "embedding"; }
   std::string formula() const override { return fmt::format("embedding {}", offset_); }
@@ -30,13 +30,15 @@ class EmbeddingOp : public Op {
     const Tensor ids = emitter.input(0);
     emitter.run(kernel::Embed{ids, first_id, emitter.input(1), emitter.new_output()});
 
-    return [=](Emitter& emitter, Tensor dy) {
-      emitter.run(kernel::EmbedBackward{ids, first_id, dy, emitter.parameter_gradient(1)});
+    return [=, this](Emitter& emitter, Tensor dy) {
+      emitter.run(kernel::EmbedBackward{ids, first_id, dy, emitter.parameter_gradient(1),
+                                        /*accumulate=*/true, padding_id_});
     };
   }
 
  private:
   Index offset_;
+  Index padding_id_;
 };
 
 }  // namespace
@@ -54,7 +56,7 @@ Value Embedding::operator()(const Scope& scope, Value ids) const {
   tracer.require(offset >= 0 && offset < count,
                  "its offset must be at least 0 and below its count");
   tracer.limit_ids(ids, count - offset);
-  return tracer.apply(std::make_shared<EmbeddingOp>(offset), {ids, table}, features);
+  return tracer.apply(std::make_shared<EmbeddingOp>(offset, padding_id), {ids, table}, features);
 }
 
 }  // namespace plait

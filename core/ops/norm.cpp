@@ -14,8 +14,8 @@ class NormOp : public Op {
 
   std::string_view name() const override { return "norm"; }
   std::string formula() const override {
-    return fmt::format("norm {} {} {}", static_cast<int>(norm_.kind), norm_.epsilon,
-                       norm_.head_size);
+    return fmt::format("norm {} {} {} {}", static_cast<int>(norm_.kind), norm_.epsilon,
+                       norm_.head_size, norm_.one_plus_weight);
   }
 
   Signature place(const std::vector<Placement>& given) const override {
@@ -29,7 +29,7 @@ class NormOp : public Op {
     const kernel::Normalize forward{.kind = norm_.kind,
                                     .epsilon = norm_.epsilon,
                                     .x = x,
-                                    .weight = emitter.input(1),
+                                    .weight = gain(emitter),
                                     .bias = emitter.input(2),
                                     .out = by_head(emitter.new_output()),
                                     .statistics = emitter.temporary(x.rows, 2, DType::f32)};
@@ -51,6 +51,15 @@ class NormOp : public Op {
   }
 
  private:
+  Tensor gain(Emitter& emitter) const {
+    const Tensor weight = emitter.input(1);
+    if (!norm_.one_plus_weight) return weight;
+    const Tensor ones = emitter.constant({weight.type, std::vector<float>(weight.columns, 1)});
+    const Tensor sum = emitter.like(weight);
+    emitter.run(kernel::Sum{.x = weight, .bias = ones, .out = sum}).repeatable = true;
+    return sum;
+  }
+
   bool has_whole_heads(const Placement& placement) const {
     const auto is_whole = [&](Range run) {
       return run.begin % norm_.head_size == 0 && run.end % norm_.head_size == 0;
@@ -84,7 +93,7 @@ Value Norm::operator()(const Scope& scope, Value x) const {
                            .mean = value,
                            .frozen = frozen});
   };
-  std::vector inputs = {x, declare("weight", 1)};
+  std::vector inputs = {x, declare("weight", one_plus_weight ? 0 : 1)};
   if (kind == NormKind::layer && bias) inputs.push_back(declare("bias", 0));
   return tracer.apply(std::make_shared<NormOp>(*this), inputs, x.features());
 }

@@ -1,12 +1,14 @@
 // Runs a TokenizerSpec.
 
 #include <algorithm>
-#include <array>
 #include <charconv>
+#include <utility>
 
 #include "data/tokenizer/added_tokens.h"
 #include "data/tokenizer/bpe.h"
+#include "data/tokenizer/cuts.h"
 #include "data/tokenizer/pattern.h"
+#include "data/tokenizer/rewrite.h"
 #include "data/tokenizer/spec.h"
 #include "data/tokenizer/utf8.h"
 
@@ -14,44 +16,40 @@ namespace plait {
 namespace {
 
 using Prefix = SplitStep::Prefix;
+using Behavior = SplitStep::Behavior;
 
-// The patterns of GPT-2, of Llama 3, and of Llama 3 with single digits. None looks behind, and
-// each looks ahead only from white space. So a text can be cut between two characters that
-// `word_boundary` matches, because no word has both.
-constexpr std::array<std::string_view, 3> word_patterns = {
-    gpt2_pattern,
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
-    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)",
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
-    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)"};
-constexpr std::string_view word_boundary = R"(\p{L}\P{L}|\p{N}\P{N}|\S )";
-
-// These split by the two adjacent characters alone.
-constexpr std::array<std::string_view, 4> local_patterns = {"", each_digit_pattern,
-                                                            digit_run_pattern, marked_word_pattern};
-
-// Where a text can be cut, as far as its steps tell.
-enum class Cuts { nowhere, between_words, where_no_merge_joins };
-
-Cuts possible_cuts(const TokenizerSpec& spec) {
-  bool has_marks = spec.normalizer_marks_spaces;
-  for (const SplitStep& step : spec.steps) {
-    has_marks |= step.marks_spaces;
-    if (std::ranges::count(word_patterns, step.pattern) > 0 && !has_marks) {
-      return Cuts::between_words;
-    }
-    if (std::ranges::count(local_patterns, step.pattern) == 0) return Cuts::nowhere;
-  }
-  return Cuts::where_no_merge_joins;
+// Whether a run of the text goes into one piece with the run before it.
+bool joins(Behavior behavior, bool follows_match, bool is_match) {
+  if (behavior == Behavior::merged_with_previous) return is_match && !follows_match;
+  if (behavior == Behavior::merged_with_next) return follows_match && !is_match;
+  return behavior == Behavior::contiguous && is_match == follows_match;
 }
 
-std::string replaced(std::string_view text, std::string_view old_part, std::string_view new_part) {
-  std::string out;
-  for (std::size_t at = 0; (at = text.find(old_part)) != std::string_view::npos;) {
-    out.append(text.substr(0, at)).append(new_part);
-    text.remove_prefix(at + old_part.size());
+// Calls `take` with each piece of the text. Some may be empty.
+template <class Take>
+void split(const SplitStep& step, const Pattern& pattern, std::string_view text, const Take& take) {
+  Range piece;
+  bool follows_match = false;
+  Index done = 0;
+  const auto add_run = [&](Index end, bool is_match) {
+    if (!joins(step.behavior, follows_match, is_match)) take(std::exchange(piece, {done, done}));
+    if (step.behavior != Behavior::removed || !is_match) piece.end = end;
+    follows_match = is_match;
+    done = end;
+  };
+  Pattern::Matches matches(pattern, text);
+  while (const std::optional<Range> match = matches.next()) {
+    if (done < match->begin) add_run(match->begin, step.inverts);
+    add_run(match->end, !step.inverts);
   }
-  return out.append(text);
+  if (done < std::ssize(text)) add_run(std::ssize(text), step.inverts);
+  take(piece);
+}
+
+// Without the bytes at its ends that belong to characters beyond them.
+std::string_view whole_characters(std::string_view text) {
+  while (!text.empty() && is_utf8_continuation(text.front())) text.remove_prefix(1);
+  return text.substr(0, valid_utf8_size(text));
 }
 
 // The byte that a token such as <0x0A> stands for.
@@ -82,6 +80,7 @@ class BpeTokenizer final : public Tokenizer {
  public:
   explicit BpeTokenizer(const TokenizerSpec& spec)
       : Tokenizer(spec.traits),
+        rewrites_(spec.rewrites),
         prepends_mark_(spec.normalizer_prepends_mark),
         normalizer_marks_spaces_(spec.normalizer_marks_spaces),
         has_marks_(normalizer_marks_spaces_ ||
@@ -114,7 +113,7 @@ class BpeTokenizer final : public Tokenizer {
   std::size_t last_cut(std::string_view window) const override {
     if (cuts_ == Cuts::nowhere) return 0;
     // An added token that touches the cut must lie inside the window, even if written with marks.
-    const Index margin = 4 + std::ssize(space_mark) * unmarked_tokens_.longest_size();
+    const Index margin = 4 + std::ssize(space_mark) * reach();
     for (Index place = std::ssize(window) - margin; place >= margin; --place) {
       if (can_cut(window.substr(place - margin, margin), window.substr(place, margin)))
         return place;
@@ -129,6 +128,11 @@ class BpeTokenizer final : public Tokenizer {
   }
 
  private:
+  // How many bytes beside a cut can have a say in it.
+  Index reach() const {
+    return unmarked_tokens_.longest_size() + max_replacement_bytes * std::ssize(rewrites_);
+  }
+
   void encode_piece(Piece whole, std::vector<TokenId>& ids) const {
     Bpe::Scratch scratch;
     around_added_tokens(raw_tokens_, whole, ids, [&](Piece raw) {
@@ -155,6 +159,11 @@ class BpeTokenizer final : public Tokenizer {
       const std::string text = replaced(token.text, space_mark, " ");
       tokens.push_back({text});
       if (token.is_normalized && spec.normalizer_prepends_mark) tokens.push_back({" " + text});
+      if (token.is_normalized && !spec.rewrites.empty()) {
+        const std::string normal = replaced(rewritten(spec.rewrites, token.text), space_mark, " ");
+        tokens.push_back({normal});
+        if (spec.normalizer_prepends_mark) tokens.push_back({" " + normal});
+      }
     }
     return tokens;
   }
@@ -171,8 +180,8 @@ class BpeTokenizer final : public Tokenizer {
   }
 
   std::string normalized(Piece piece) const {
-    std::string text =
-        normalizer_marks_spaces_ ? replaced(piece.text, " ", space_mark) : std::string(piece.text);
+    std::string text = rewritten(rewrites_, piece.text);
+    if (normalizer_marks_spaces_) text = replaced(text, " ", space_mark);
     if (prepends_mark_ && !piece.continues() && !text.empty()) text.insert(0, space_mark);
     return text;
   }
@@ -203,26 +212,17 @@ class BpeTokenizer final : public Tokenizer {
         step.prefix == Prefix::always
             ? !piece.continues() || (piece.start == Start::at_cut && index > 0)
             : step.prefix == Prefix::at_text_start && piece.start == Start::of_text;
-    std::string rewritten;
+    std::string spaced;
     if (step.marks_spaces || wants_prefix) {
       const std::string_view space = step.marks_spaces ? space_mark : " ";
-      rewritten = replaced(piece.text, " ", space);
-      if (wants_prefix && !rewritten.starts_with(space)) rewritten.insert(0, space);
-      piece.text = rewritten;
+      spaced = replaced(piece.text, " ", space);
+      if (wants_prefix && !spaced.starts_with(space)) spaced.insert(0, space);
+      piece.text = spaced;
     }
-    Index done = 0;
-    if (patterns_[index]) {
-      Pattern::Matches matches(*patterns_[index], piece.text);
-      while (const std::optional<Range> match = matches.next()) {
-        if (step.keeps_gaps && done < match->begin) {
-          run_steps(index + 1, piece.part({done, match->begin}), scratch, ids);
-        }
-        run_steps(index + 1, piece.part(*match), scratch, ids);
-        done = match->end;
-      }
-    }
-    if (step.keeps_gaps)
-      run_steps(index + 1, piece.part({done, std::ssize(piece.text)}), scratch, ids);
+    const std::optional<Pattern>& pattern = patterns_[index];
+    if (!pattern) return run_steps(index + 1, piece, scratch, ids);
+    split(step, *pattern, piece.text,
+          [&](Range range) { run_steps(index + 1, piece.part(range), scratch, ids); });
   }
 
   bool can_cut(std::string_view before, std::string_view after) const {
@@ -237,11 +237,32 @@ class BpeTokenizer final : public Tokenizer {
             : bpe_.never_joins(left, has_marks_ && right == " " ? space_mark : right);
     // White space before the cut could belong to an added token on either side.
     if (!separates || left == space_mark || space_.occurs_in(left)) return false;
-    const std::string unmarked = replaced(before, space_mark, " ");
-    return !unmarked_tokens_.any_touches(unmarked + replaced(after, space_mark, " "),
-                                         std::ssize(unmarked));
+    if (touches_added_token(before, after)) return false;
+    return rewrites_.empty() ||
+           survives_rewrites(whole_characters(before), whole_characters(after));
   }
 
+  bool touches_added_token(std::string_view before, std::string_view after) const {
+    const std::string unmarked = replaced(before, space_mark, " ");
+    return unmarked_tokens_.any_touches(unmarked + replaced(after, space_mark, " "),
+                                        std::ssize(unmarked));
+  }
+
+  // Whether the rewritten text can still be cut at the same place.
+  bool survives_rewrites(std::string_view before, std::string_view after) const {
+    const std::size_t first_size = first_character(after).size;
+    if (before.empty() || after.size() == first_size) return false;
+    const std::string around =
+        std::string(last_character(before))
+            .append(after, 0, first_size + first_character(after.substr(first_size)).size);
+    if (!leaves_alone(rewrites_, around)) return false;
+    const std::string normal_before = rewritten(rewrites_, before);
+    const std::string normal_after = rewritten(rewrites_, after);
+    return std::min(std::ssize(normal_before), std::ssize(normal_after)) >= reach() &&
+           !touches_added_token(normal_before, normal_after);
+  }
+
+  std::vector<Rewrite> rewrites_;
   bool prepends_mark_;
   bool normalizer_marks_spaces_;
   bool has_marks_;

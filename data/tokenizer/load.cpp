@@ -8,6 +8,8 @@
 #include "data/hasher.h"
 #include "data/hub/hub.h"
 #include "data/json.h"
+#include "data/tokenizer/json_values.h"
+#include "data/tokenizer/read_steps.h"
 #include "data/tokenizer/spec.h"
 #include "data/tokenizer/tokenizer_class.h"
 #include "data/tokenizer/utf8.h"
@@ -17,47 +19,8 @@ namespace plait {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace tokenizer_json;
 using Prefix = SplitStep::Prefix;
-
-// Null if there is no such member.
-const Json& member(const Json& object, const char* key) {
-  static const Json null;
-  const auto found = object.find(key);
-  return found == object.end() ? null : *found;
-}
-
-bool flag(const Json& object, const char* key, bool otherwise = false) {
-  const Json& value = member(object, key);
-  if (!value.is_null() && !value.is_boolean()) refuse("\"{}\" must be true or false.", key);
-  return value.is_null() ? otherwise : value.get<bool>();
-}
-
-std::string text(const Json& object, const char* key, std::string_view otherwise = "") {
-  const Json& value = member(object, key);
-  if (!value.is_null() && !value.is_string()) refuse("\"{}\" must be a string.", key);
-  return value.is_null() ? std::string(otherwise) : value.get<std::string>();
-}
-
-// Configs give a token as its text, or as an object with options.
-std::string token_text(const Json& token) {
-  return token.is_string() ? token.get<std::string>() : text(token, "content");
-}
-
-[[noreturn]] void refuse_feature(std::string_view kind, std::string_view name) {
-  refuse(
-      "the {} {:.200} is not supported. Plait reads byte-level and byte-fallback BPE; for another "
-      "tokenizer, write the ids to a .bin token file with its own library.",
-      kind, name);
-}
-
-// Calls `read` for a stage, or for each stage of a Sequence.
-template <class Read>
-void for_each_stage(const Json& stage, const char* list_key, const Read& read) {
-  if (stage.is_null()) return;
-  const std::string type = text(stage, "type");
-  if (type != "Sequence") return read(type, stage);
-  for (const Json& inner : member(stage, list_key)) for_each_stage(inner, list_key, read);
-}
 
 // Gives a key of the folder's configs.
 using Named = std::function<const Json&(const char* key)>;
@@ -97,7 +60,7 @@ class SpecReader {
     } else {
       read_vocabulary(load_json(folder / "vocab.json"));
       read_merge_lines(load(folder / "merges.txt"));
-      read_pre_tokenizer("ByteLevel", {{"add_prefix_space", false}});
+      read_pre_tokenizer({{"type", "ByteLevel"}, {"add_prefix_space", false}}, spec_);
     }
     const fs::path main_file = file_;
     // A tokenizer.json of another name is not the one that the folder's configs describe.
@@ -141,10 +104,8 @@ class SpecReader {
   void read_whole(const Json& root) {
     read_model(member(root, "model"));
     for (const Json& token : member(root, "added_tokens")) add_token(token, member(token, "id"));
-    for_each_stage(member(root, "normalizer"), "normalizers",
-                   [&](const auto& type, const Json& stage) { read_normalizer(type, stage); });
-    for_each_stage(member(root, "pre_tokenizer"), "pretokenizers",
-                   [&](const auto& type, const Json& stage) { read_pre_tokenizer(type, stage); });
+    read_normalizer(member(root, "normalizer"), spec_);
+    read_pre_tokenizer(member(root, "pre_tokenizer"), spec_);
     for_each_stage(member(root, "post_processor"), "processors",
                    [&](const auto& type, const Json& stage) { read_post_processor(type, stage); });
     // Decoding undoes what encoding did, which is all that these decoders do.
@@ -227,65 +188,6 @@ class SpecReader {
     added.is_normalized = flag(token, "normalized", !added.is_special);
   }
 
-  void read_normalizer(const std::string& type, const Json& stage) {
-    if (type == "Prepend" && text(stage, "prepend") == space_mark &&
-        !spec_.normalizer_prepends_mark) {
-      spec_.normalizer_prepends_mark = true;
-    } else if (type == "Replace" && text(member(stage, "pattern"), "String") == " " &&
-               text(stage, "content") == space_mark) {
-      spec_.normalizer_marks_spaces = true;
-    } else {
-      refuse_feature("normalizer", stage.size() > 1 ? type + " " + stage.dump() : type);
-    }
-  }
-
-  void read_pre_tokenizer(const std::string& type, const Json& stage) {
-    if (spec_.bpe.is_byte_level) refuse_feature("pre-tokenizer", type + " after ByteLevel");
-    if (spec_.steps.size() == max_split_steps) {
-      refuse("has more pre-tokenizers than the limit of {}.", max_split_steps);
-    }
-    SplitStep& step = spec_.steps.emplace_back();
-    if (type == "ByteLevel") {
-      spec_.bpe.is_byte_level = true;
-      if (flag(stage, "add_prefix_space", true)) step.prefix = Prefix::always;
-      if (flag(stage, "use_regex", true)) step.pattern = gpt2_pattern;
-    } else if (type == "Digits") {
-      step.pattern = flag(stage, "individual_digits") ? each_digit_pattern : digit_run_pattern;
-    } else if (type == "Metaspace") {
-      step = metaspace_step(stage);
-    } else if (type == "Split") {
-      step = split_step(stage);
-    } else {
-      refuse_feature("pre-tokenizer", type);
-    }
-  }
-
-  static SplitStep metaspace_step(const Json& stage) {
-    const std::string mark = text(stage, "replacement");
-    if (mark != space_mark) refuse_feature("Metaspace replacement", mark);
-    const std::string scheme =
-        flag(stage, "add_prefix_space", true) ? text(stage, "prepend_scheme", "always") : "never";
-    SplitStep step{.marks_spaces = true};
-    if (scheme == "always") {
-      step.prefix = Prefix::always;
-    } else if (scheme == "first") {
-      step.prefix = Prefix::at_text_start;
-    } else if (scheme != "never") {
-      refuse_feature("Metaspace prepend_scheme", scheme);
-    }
-    if (flag(stage, "split", true)) step.pattern = marked_word_pattern;
-    return step;
-  }
-
-  static SplitStep split_step(const Json& stage) {
-    const std::string pattern = text(member(stage, "pattern"), "Regex");
-    if (pattern.empty()) refuse_feature("Split pattern", member(stage, "pattern").dump());
-    const std::string behavior = text(stage, "behavior");
-    const bool keeps_only_matches = behavior == "Removed" && flag(stage, "invert");
-    if (behavior != "Isolated" && !keeps_only_matches) refuse_feature("Split behavior", behavior);
-    return {.pattern = pattern, .keeps_gaps = !keeps_only_matches};
-  }
-
   // What a template puts after the text is left out: end-of-text follows each record anyway, and
   // must not follow a prompt.
   void read_post_processor(const std::string& type, const Json& stage) {
@@ -342,7 +244,7 @@ class SpecReader {
       add_special_tokens(Json::array({named("bos_token"), named("eos_token"), named("unk_token"),
                                       named("pad_token"), "<|endoftext|>"}));
       add_special_tokens(named("additional_special_tokens"));
-      if (flag(config, "add_prefix_space")) spec_.steps[0].prefix = Prefix::always;
+      if (flag(config, "add_prefix_space")) spec_.steps.back().prefix = Prefix::always;
       if (flag(config, "add_bos_token")) {
         const std::string name = token_text(named("bos_token"));
         spec_.traits.start_token = id_of(name.empty() ? "<|endoftext|>" : name);
@@ -391,6 +293,7 @@ class SpecReader {
       if (named(key).is_null()) add_special_tokens(token);
     }
     if (name == "CodeLlamaTokenizer") spec_.traits.start_token = id_of("<s>");
+    if (name == "GPTNeoXTokenizer") spec_.traits.start_token.reset();
     if (name == "RobertaTokenizer") {
       const Json& start = named("cls_token");
       spec_.traits.start_token = id_of(start.is_null() ? "<s>" : token_text(start));

@@ -18,12 +18,18 @@ constexpr Index max_token_ids = Index{1} << 20;
 constexpr Index max_added_token_bytes = 1024;
 constexpr Index max_total_added_token_bytes = Index{1} << 20;
 constexpr Index max_split_steps = 16;
+constexpr Index max_rewrites = 8;
+constexpr Index max_replacement_bytes = 16;
+constexpr Index max_combining_marks = 1024;  // in a row, where NFC has to sort them
 
 // U+2581, which SentencePiece writes for a space.
 constexpr std::string_view space_mark = "\xe2\x96\x81";
 
 constexpr std::string_view gpt2_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr std::string_view qwen_pattern =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*)"
+    R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view each_digit_pattern = R"(\p{N})";
 constexpr std::string_view digit_run_pattern = R"(\p{N}+)";
 constexpr std::string_view marked_word_pattern = R"(\x{2581}[^\x{2581}]*)";
@@ -39,14 +45,24 @@ struct AddedToken {
   bool is_special = false;
 };
 
+// A step of the normalizer: it replaces each `from` by `to`, or without one composes to NFC.
+struct Rewrite {
+  std::string from;
+  std::string to;
+};
+
 // What happens to each piece of the text, in the members' order.
 struct SplitStep {
   enum class Prefix { never, at_text_start, always };
+  // What becomes of a match. What lies between matches is a piece.
+  enum class Behavior { isolated, removed, merged_with_previous, merged_with_next, contiguous };
 
   bool marks_spaces = false;
   Prefix prefix = Prefix::never;  // a space or its mark, for a piece that starts without one
-  std::string pattern;            // its matches become pieces; may be empty
-  bool keeps_gaps = true;         // and so does what lies between them
+  std::string pattern;            // may be empty
+  Behavior behavior = Behavior::isolated;
+  bool inverts = false;                  // the matches and what lies between them change roles
+  bool splits_at_one_character = false;  // which is all that the pattern matches
 };
 
 struct BpeSpec {
@@ -62,6 +78,7 @@ struct BpeSpec {
 struct TokenizerSpec {
   std::vector<AddedToken> added_tokens;
   bool splits_special_tokens = false;  // in a text, they are ordinary characters
+  std::vector<Rewrite> rewrites;       // before the marks
   bool normalizer_prepends_mark = false;
   bool normalizer_marks_spaces = false;
   std::vector<SplitStep> steps;

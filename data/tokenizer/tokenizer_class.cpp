@@ -17,20 +17,28 @@ constexpr std::string_view config_name = "tokenizer_config.json";
 struct ModelType {
   std::string_view name;
   std::string_view usual_class;
+  bool ignores_named_class = false;
 };
 
 // The models whose folders are believed when they name a class. Many others name a wrong one, as
 // StarCoder's does, and Transformers runs their tokenizer.json.
-constexpr std::array<ModelType, 10> believed_types = {{{"", ""},
-                                                       {"llama", ""},
-                                                       {"gpt_neox", ""},
-                                                       {"codegen", "GPT2Tokenizer"},
-                                                       {"gpt2", "GPT2Tokenizer"},
-                                                       {"gpt_neo", "GPT2Tokenizer"},
-                                                       {"gptj", "GPT2Tokenizer"},
-                                                       {"opt", "GPT2Tokenizer"},
-                                                       {"roberta", "RobertaTokenizer"},
-                                                       {"starcoder2", "GPT2Tokenizer"}}};
+constexpr auto believed_types = std::to_array<ModelType>({
+    {"", ""},
+    {"llama", ""},
+    {"smollm3", ""},
+    {"codegen", "GPT2Tokenizer"},
+    {"gemma3", "GemmaTokenizer"},
+    {"gemma3_text", "GemmaTokenizer"},
+    {"gpt2", "GPT2Tokenizer"},
+    {"gpt_neo", "GPT2Tokenizer"},
+    {"gpt_neox", "GPTNeoXTokenizer"},
+    {"gptj", "GPT2Tokenizer"},
+    {"opt", "GPT2Tokenizer"},
+    {"qwen2", "Qwen2Tokenizer", /*ignores_named_class=*/true},
+    {"qwen3", "Qwen2Tokenizer"},
+    {"roberta", "RobertaTokenizer"},
+    {"starcoder2", "GPT2Tokenizer"},
+});
 
 // Empty without the file or the key.
 std::string text_in(const fs::path& file, const char* key) {
@@ -43,8 +51,9 @@ std::string text_in(const fs::path& file, const char* key) {
 // Of those with steps of their own, and else empty.
 std::string known_class(std::string name) {
   if (name.ends_with("Fast")) name.resize(name.size() - 4);
-  constexpr std::array known = {"GPT2Tokenizer", "CodeGenTokenizer", "LlamaTokenizer",
-                                "CodeLlamaTokenizer", "RobertaTokenizer"};
+  constexpr std::array known = {"GPT2Tokenizer",      "CodeGenTokenizer", "LlamaTokenizer",
+                                "CodeLlamaTokenizer", "RobertaTokenizer", "GemmaTokenizer",
+                                "GPTNeoXTokenizer",   "Qwen2Tokenizer"};
   return std::ranges::count(known, name) > 0 ? name : "";
 }
 
@@ -58,7 +67,8 @@ std::string tokenizer_class_in(const fs::path& folder) {
   if (type == believed_types.end()) return "";
   std::string name = text_in(folder / config_name, "tokenizer_class");
   if (name.empty()) name = text_in(model, "tokenizer_class");
-  return known_class(name.empty() ? std::string(type->usual_class) : name);
+  return known_class(name.empty() || type->ignores_named_class ? std::string(type->usual_class)
+                                                               : name);
 }
 
 std::string standalone_tokenizer_config(const fs::path& folder) {
@@ -74,6 +84,13 @@ std::string standalone_tokenizer_config(const fs::path& folder) {
 
 std::vector<DefaultToken> default_special_tokens(std::string_view name) {
   if (name.empty()) return {};
+  if (name == "GemmaTokenizer") {
+    return {{"bos_token", "<bos>"},
+            {"eos_token", "<eos>"},
+            {"unk_token", "<unk>"},
+            {"pad_token", "<pad>"},
+            {"mask_token", "<mask>"}};
+  }
   std::vector<DefaultToken> tokens = {
       {"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   if (name == "RobertaTokenizer") {
@@ -81,24 +98,32 @@ std::vector<DefaultToken> default_special_tokens(std::string_view name) {
   } else if (!name.ends_with("LlamaTokenizer")) {
     for (DefaultToken& token : tokens) token.text = "<|endoftext|>";
   }
+  if (name == "GPTNeoXTokenizer") tokens.push_back({"pad_token", "<|padding|>"});
   return tokens;
 }
 
 void apply_tokenizer_class(std::string_view name, const ClassOptions& options,
                            TokenizerSpec& spec) {
   const bool is_llama = name.ends_with("LlamaTokenizer");
-  if (name.empty() || is_llama == spec.bpe.is_byte_level) return;
+  const bool is_gemma = name == "GemmaTokenizer";
+  const bool is_qwen = name == "Qwen2Tokenizer";
+  if (name.empty() || (is_llama || is_gemma) == spec.bpe.is_byte_level) return;
+  spec.rewrites.assign(is_qwen || name == "GPTNeoXTokenizer" ? 1 : 0, Rewrite{});
   spec.normalizer_prepends_mark = false;
-  spec.normalizer_marks_spaces = false;
+  spec.normalizer_marks_spaces = is_gemma;
   spec.bpe.prefers_whole_words = false;
-  spec.bpe.has_byte_fallback = is_llama;
-  spec.bpe.fuses_unknowns = is_llama;
-  SplitStep step{.marks_spaces = is_llama, .pattern = std::string(is_llama ? "" : gpt2_pattern)};
+  spec.bpe.has_byte_fallback = spec.bpe.fuses_unknowns = is_llama || is_gemma;
+  spec.steps.clear();
+  if (is_gemma) return;
+
+  if (is_qwen) spec.steps.push_back({.pattern = std::string(qwen_pattern)});
+  SplitStep step{.marks_spaces = is_llama,
+                 .pattern = std::string(is_llama || is_qwen ? "" : gpt2_pattern)};
   if (options.add_prefix_space.value_or(is_llama)) {
     const bool is_legacy = options.legacy && name == "LlamaTokenizer";
     step.prefix = is_llama && !is_legacy ? Prefix::at_text_start : Prefix::always;
   }
-  spec.steps = {step};
+  spec.steps.push_back(step);
 }
 
 }  // namespace plait

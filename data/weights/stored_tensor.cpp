@@ -12,27 +12,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "Weight files are little-endian.");
 
-// fp16's exponent has a bias that is 112 less than fp32's.
-float f16_to_float(std::uint16_t bits) {
-  const std::uint32_t sign = (bits & 0x8000U) << 16;
-  const std::uint32_t rest = bits & 0x7fffU;
-  const std::uint32_t subnormal = std::bit_cast<std::uint32_t>(static_cast<float>(rest) * 0x1p-24F);
-  const std::uint32_t rebias = rest >= 0x7c00U ? 224U << 23 : 112U << 23;
-  return std::bit_cast<float>(sign | (rest < 0x400U ? subnormal : (rest << 13) + rebias));
-}
-
-std::uint16_t float_to_f16(float value) {
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  const std::uint32_t sign = (bits >> 16) & 0x8000U;
-  const std::uint32_t rest = bits & 0x7fffffffU;
-  const auto magnitude = std::bit_cast<float>(rest);
-  if (rest > 0x7f800000U) return sign | 0x7e00U;
-  if (magnitude >= 65520) return sign | 0x7c00U;
-  // Beside 0.5, an fp32's last place is an fp16 subnormal's, so the sum does the rounding.
-  if (magnitude < 0x1p-14F) return sign | (std::bit_cast<std::uint32_t>(magnitude + 0.5F) & 0x7ffU);
-  return sign | ((rest - (112U << 23) + 0xfffU + ((rest >> 13) & 1U)) >> 13);
-}
-
 // Converts `count` elements that are `step` apart to floats that are `out_step` apart.
 void decode(const std::byte* bytes, DType type, Index count, Index step, float* out,
             Index out_step) {
@@ -115,19 +94,6 @@ std::optional<Index> element_count(std::span<const Index> shape) {
 
 std::string show_shape(std::span<const Index> shape) {
   return fmt::format("[{}]", fmt::join(shape, ", "));
-}
-
-void encode_floats(std::span<const float> values, DType type, std::span<std::byte> out) {
-  if (type == DType::f32) {
-    // GCC 12's std::ranges::copy would go byte by byte.
-    std::copy_n(std::as_bytes(values).data(), values.size_bytes(), out.data());
-    return;
-  }
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const std::uint16_t bits =
-        type == DType::f16 ? float_to_f16(values[i]) : float_to_bf16(values[i]);
-    std::memcpy(&out[i * sizeof bits], &bits, sizeof bits);
-  }
 }
 
 std::filesystem::path file_inside(const std::filesystem::path& folder, std::string_view name,

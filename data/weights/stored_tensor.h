@@ -42,9 +42,6 @@ std::optional<Index> element_count(std::span<const Index> shape);
 // "[768, 2304]".
 std::string show_shape(std::span<const Index> shape);
 
-// Rounds to the nearest of `type`, ties to even. `out` has room for exactly the values.
-void encode_floats(std::span<const float> values, DType type, std::span<std::byte> out);
-
 // `folder`/`name`, for a name that the file `listed_in` gives. Refuses one that leads elsewhere.
 std::filesystem::path file_inside(const std::filesystem::path& folder, std::string_view name,
                                   const std::filesystem::path& listed_in);

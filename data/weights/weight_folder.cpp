@@ -36,8 +36,10 @@ StoredTensors open_weight_folder(const std::filesystem::path& folder) {
     const auto index = folder / (name + ".index.json");
     if (exists(index)) return open_shards(index, open);
   }
-  refuse("{}: has no weights. It needs model.safetensors, pytorch_model.bin or an index of shards.",
-         folder.string());
+  refuse(
+      "{}: has no weights. It needs model.safetensors, pytorch_model.bin or an index of shards. To "
+      "train its config.json from fresh weights, name it as model.architecture.",
+      folder.string());
 }
 
 }  // namespace plait

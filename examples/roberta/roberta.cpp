@@ -27,7 +27,9 @@ struct Embeddings {
                                         .offset = first_position};
     // BERT has an embedding for each of two segments. RoBERTa keeps the first alone.
     const plait::Vector segment = {.features = config.hidden, .deviation = 0.02F};
-    Value x = scope.call("tokens", plait::Embedding{config.vocab, config.hidden}, ids);
+    const plait::Embedding tokens = {
+        .count = config.vocab, .features = config.hidden, .padding_id = first_position - 1};
+    Value x = scope.call("tokens", tokens, ids);
     x = x + scope.call("segment", segment);
     x = x + scope.call("positions", positions, scope.positions());
     x = scope.call("norm", norm_of(config), x);

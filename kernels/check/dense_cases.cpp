@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/rotary.h"
 #include "kernels/check/builder.h"
 
 namespace plait::check {
@@ -272,14 +273,18 @@ void add_row_softmaxes(CaseBuilder& b) {
 void add_rotations(CaseBuilder& b) {
   const int size = b.width(38);
   const auto add = [&](const char* options, const Rotary& rotary, bool inverse) {
-    b.add(options, Rotate{rotary, 3, size, inverse, b.input(13, 4 * size),
+    const std::vector<float> speeds = rotary_frequencies(rotary, 1);
+    const Tensor frequencies = b.contiguous(DType::f32, 1, std::ssize(speeds),
+                                            [&](Index, Index pair) { return speeds[pair]; });
+    b.add(options, Rotate{frequencies, rotary.interleaved, static_cast<float>(rotary.amplitude), 3,
+                          size, inverse, b.input(13, 4 * size),
                           b.ids(13, [](Index r) { return r * r * 57; }), b.output(13, 4 * size)});
   };
   add("halves", {.features = size}, false);
   add("halves,partial,inverse", {.features = 10, .theta = 5e5}, true);
   add("interleaved,partial", {.features = 22, .interleaved = true}, false);
   add("interleaved,inverse", {.features = size, .interleaved = true}, true);
-  add("scaled", {.features = size, .theta = 5e5, .factor = 8, .original_positions = 512}, false);
+  add("scaled", {.features = size, .theta = 5e5, .amplitude = 1.2}, false);
 }
 
 void add_embeddings(CaseBuilder& b) {
@@ -300,6 +305,8 @@ void add_embeddings(CaseBuilder& b) {
     return r % 7 == 0 ? r / 7 : r % 3 == 0 ? 40 : 41;
   });
   b.add("frequent_ids", EmbedBackward{skewed, 0, b.input(613, width), b.gradient(90, width)});
+  b.add("padding_id", EmbedBackward{b.ids(613, [](Index r) { return r % 3 == 0 ? r % 11 : 5; }), 2,
+                                    b.input(613, width), b.gradient(8, width), true, 5});
   if (b.storage() == Storage::round && b.type() == DType::bf16) {
     constexpr int rows = 16411;  // More than a GPU sorts at once.
     const Tensor ids = b.ids(rows, [](Index r) { return r * r % 101; });

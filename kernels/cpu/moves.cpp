@@ -39,6 +39,9 @@ void copy_row(const Tensor& x, const Tensor& out, bool accumulate = false) {
     std::memcpy(out.data(), x.data(), x.bytes());
   } else if (out.type == DType::bf16) {
     round_row(x.data<float>(), out.data<std::uint16_t>(), x.columns);
+  } else if (x.type == DType::f16) {
+    std::transform(x.data<std::uint16_t>(), x.data<std::uint16_t>() + x.columns, out.data<float>(),
+                   f16_to_float);
   } else if (x.type == DType::bf16) {
     widen_row(x.data<std::uint16_t>(), out.data<float>(), x.columns, accumulate);
   } else {
@@ -84,6 +87,7 @@ void move(const EmbedBackward& k, const Team& team) {
   if (!k.accumulate) move(Zero{k.table_gradient}, team);
   team.run(team.workers_for(k.out_gradient.size()), [&](const Worker& worker) {
     for (Index r = 0; r < k.out_gradient.rows; ++r) {
+      if (k.ids.data<std::int32_t>()[r] == k.padding_id) continue;
       const Index id = k.ids.data<std::int32_t>()[r] - k.first_id;
       if (Range{0, k.table_gradient.rows}.contains(id) && id % worker.count() == worker.index()) {
         copy_row(row_of(k.out_gradient, r), row_of(k.table_gradient, id), /*accumulate=*/true);

@@ -7,7 +7,6 @@
 #include <stdexcept>
 
 #include "core/kernel.h"
-#include "core/rotary.h"
 #include "kernels/reference/dropout.h"
 
 namespace plait::reference {
@@ -176,16 +175,16 @@ inline void run(const kernel::RowSoftmaxBackward& k) {
 
 inline void run(const kernel::Rotate& k) {
   run(kernel::Copy{k.x, k.out});
-  const int pairs = k.rotary.features / 2;
+  const int pairs = k.frequencies.columns;
   for (Index r = 0; r < k.x.rows; ++r) {
     for (int pair = 0; pair < pairs; ++pair) {
       const double angle =
-          static_cast<float>(id_at(k.positions, r)) * rotary_frequency(k.rotary, pair);
-      const double cosine = std::cos(angle);
-      const double sine = k.inverse ? -std::sin(angle) : std::sin(angle);
+          static_cast<float>(id_at(k.positions, r)) * k.frequencies.data<float>()[pair];
+      const double cosine = k.amplitude * std::cos(angle);
+      const double sine = k.amplitude * std::sin(k.inverse ? -angle : angle);
       for (int head = 0; head < k.heads; ++head) {
-        const Index first = head * k.head_size + (k.rotary.interleaved ? 2 * pair : pair);
-        const Index second = first + (k.rotary.interleaved ? 1 : pairs);
+        const Index first = head * k.head_size + (k.interleaved ? 2 * pair : pair);
+        const Index second = first + (k.interleaved ? 1 : pairs);
         set(k.out, r, first, get(k.x, r, first) * cosine - get(k.x, r, second) * sine);
         set(k.out, r, second, get(k.x, r, second) * cosine + get(k.x, r, first) * sine);
       }
@@ -204,7 +203,7 @@ inline void run(const kernel::EmbedBackward& k) {
   if (!k.accumulate) run(kernel::Zero{k.table_gradient});
   for (Index r = 0; r < k.out_gradient.rows; ++r) {
     const Index id = id_at(k.ids, r) - k.first_id;
-    if (!Range{0, k.table_gradient.rows}.contains(id)) continue;
+    if (!Range{0, k.table_gradient.rows}.contains(id) || id_at(k.ids, r) == k.padding_id) continue;
     for (Index c = 0; c < k.out_gradient.columns; ++c) {
       add(k.table_gradient, id, c, get(k.out_gradient, r, c));
     }

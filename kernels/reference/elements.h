@@ -13,6 +13,7 @@ inline double get(const Tensor& x, Index row, Index column) {
     case DType::f32: return x.row<float>(row)[column];
     case DType::f64: return x.row<double>(row)[column];
     case DType::i32: return x.row<std::int32_t>(row)[column];
+    case DType::f16: return f16_to_float(x.row<std::uint16_t>(row)[column]);
     default: return bf16_to_float(x.row<std::uint16_t>(row)[column]);
   }
 }

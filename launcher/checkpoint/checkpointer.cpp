@@ -47,12 +47,12 @@ Index recut(Index position, Index tokens, const SampleSpacing& before, const Sam
 
 Checkpointer::Checkpointer(const Config& config, const Registry& registry, const Model& model,
                            const TokenStream& tokens, ProcessGroup& world, CheckpointStore& store)
-    : identity_{.model = checkpoint_json(description_of(model)),
-                .data_fingerprint = tokens.fingerprint(),
+    : description_(description_of(model)),
+      identity_{.data_fingerprint = tokens.fingerprint(),
                 .data_order = describe_order(config, model.objective == Objective::masked,
                                              config.data.seq_len)},
       slots_(slots_of(config.optimizer)) {
-  require_agreement(world, "the model", identity_.model);
+  require_agreement(world, "the model", checkpoint_json(description_));
   require_agreement(
       world, "data.train",
       fmt::format("{} tokens with the hash {:016x}", tokens.size(), identity_.data_fingerprint));
@@ -66,6 +66,9 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
   check_weights(model);
   check_replacement(config, model, saved.replaced_module);
   check_slots(model);
+  // What an earlier job has trained fits a narrow type no more.
+  std::erase_if(description_.narrow_types,
+                [&](const auto& entry) { return !saved.narrow_types.contains(entry.first); });
 }
 
 Index Checkpointer::samples_taken(const Config& config, const Model& model, Index tokens) {
@@ -102,11 +105,9 @@ Index Checkpointer::samples_taken(const Config& config, const Model& model, Inde
 void Checkpointer::check_model(const Config& config, const Model& model, ModelConfig saved) {
   if (takes_any_length(model)) {
     // Checkpoints and exports go on naming the longest length that the model has been trained on.
-    ModelDescription longest = description_of(model);
     if (!config.model.max_positions) {
-      longest.config.max_positions = std::max(saved.max_positions, model.config.max_positions);
+      description_.config.max_positions = std::max(saved.max_positions, model.config.max_positions);
     }
-    identity_.model = checkpoint_json(longest);
     saved.max_positions = model.config.max_positions;
   }
   const std::optional<ModelDifference> difference = first_difference(model.config, saved);
@@ -185,6 +186,7 @@ void Checkpointer::restore(Trainer& trainer) {
 
 CheckpointInfo Checkpointer::info_at(const RunPosition& position, const Trainer& trainer) const {
   CheckpointInfo info = identity_;
+  info.model = checkpoint_json(description_);
   info.step = position.step;
   info.samples = position.samples;
   info.adam_count = trainer.updates();

@@ -29,6 +29,8 @@ class Checkpointer {
 
   // Empty if there is no checkpoint.
   const std::optional<RunPosition>& resumes_at() const { return resumes_at_; }
+  // Of the weights that the run starts or goes on from.
+  const ParameterTypes& narrow_types() const { return description_.narrow_types; }
   // Lines, each with its end, on what changes when the run goes on.
   const std::string& notes() const { return notes_; }
   // Collective. Loads the checkpoint.
@@ -44,7 +46,8 @@ class Checkpointer {
   void check_slots(const Model& model);
   Index samples_taken(const Config& config, const Model& model, Index tokens);
 
-  CheckpointInfo identity_;  // This run's model and data.
+  ModelDescription description_;
+  CheckpointInfo identity_;  // This run's data.
   std::vector<StateKind> slots_;
   std::optional<Checkpoint> newest_;
   std::string newest_name_;

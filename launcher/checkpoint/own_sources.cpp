@@ -44,12 +44,16 @@ ModelSpec model_spec_of_run(const Config& config) {
   std::optional<std::string>& pretrained = spec.request.pretrained;
   std::optional<std::string>& tokenizer = spec.tokenizer;
   const bool tokenizer_is_away = tokenizer && tokenizer != "bytes" && !fs::exists(*tokenizer);
-  if (!config.output || (!pretrained && !tokenizer_is_away)) return spec;
+  if (!config.output || (!pretrained && !spec.request.architecture && !tokenizer_is_away))
+    return spec;
   const std::optional<fs::path> own = newest_whole_model(*config.output);
   if (!own) return spec;
 
   const Config recorded = recorded_config(config);
-  if (is_same_source(pretrained, recorded.model.pretrained)) pretrained = own->string();
+  if (pretrained ? is_same_source(pretrained, recorded.model.pretrained)
+                 : is_same_source(spec.request.architecture, recorded.model.architecture)) {
+    pretrained = own->string();
+  }
   if (tokenizer_is_away && has_tokenizer(*own) &&
       is_same_source(tokenizer, recorded.data.tokenizer)) {
     tokenizer = own->string();

@@ -91,8 +91,15 @@ void Saver::write(Range blocks, std::span<const float> values) {
   if (blocks.begin == 0) file_.emplace(draft_, ranks_.rank(), pieces_);
   for (Index block = blocks.begin; block < blocks.end; ++block) {
     if (abandoned_) return;
-    file_->append(values.first(blocks_[block].size()));
-    values = values.subspan(blocks_[block].size());
+    const Tensor& copied = blocks_[block];
+    if (copied.type == DType::f32) {
+      file_->append(values.first(copied.size()));
+    } else {
+      std::vector<float> widened(copied.size());
+      decode_floats(std::as_bytes(values), copied.type, widened);
+      file_->append(widened);
+    }
+    values = values.subspan(copied.size());
   }
   if (blocks.end == std::ssize(blocks_)) manifest_ = file_->commit();
 }

@@ -90,7 +90,8 @@ Model load_for(const Config& config, const Options& options, const Context& cont
   spec.seq_len = 1;
   const Progress progress = progress_reporter(context.world);
   Model model = load_model(spec, context.registry, progress);
-  if (config.model.pretrained || config.model.max_positions) return model;
+  if (config.model.pretrained || config.model.architecture || config.model.max_positions)
+    return model;
   const Index longest = std::ranges::max(prompts_of(options, model), {}, &TokenIds::size).size();
   const Index added = std::min(options.max_new_tokens.value_or(default_new_tokens), max_positions);
   spec.request.max_positions = std::min(longest + added, max_positions);

@@ -246,6 +246,7 @@ std::vector<Key> keys_of(Config& config) {
   return {
       key("model.type", model.type, Name()),
       key("model.pretrained", model.pretrained, Path()),
+      key("model.architecture", model.architecture, Path()),
       key("model.layers", model.layers, size),
       key("model.hidden", model.hidden, size),
       key("model.heads", model.heads, size),

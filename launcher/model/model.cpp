@@ -18,7 +18,10 @@ namespace {
 
 std::optional<Pretrained> pretrained_of(const ModelSpec& spec, const Registry& registry,
                                         HubFiles files, const Progress& progress) {
-  if (!spec.request.pretrained) return std::nullopt;
+  if (!spec.request.pretrained) {
+    if (!spec.request.architecture) return std::nullopt;
+    return find_architecture(*spec.request.architecture, registry.families, files, progress);
+  }
   Pretrained pretrained = find_pretrained(*spec.request.pretrained, spec.request.qkv_groups,
                                           registry.families, files, progress);
   if (pretrained.untied_by_weights) {
@@ -50,9 +53,10 @@ Model build(const ModelSpec& spec, const Registry& registry,
                        .name_key = spec.name_key};
   if (pretrained) {
     context.pretrained = pretrained->model.config;
+    context.has_weights = spec.request.pretrained.has_value();
     const Index vocab = context.pretrained->vocab;
     context.has_added_tokens =
-        vocab < tokenizer_vocab &&
+        context.has_weights && vocab < tokenizer_vocab &&
         base_vocabulary_size(tokenizer_files(tokenizer_source(spec, pretrained))) <= vocab;
   }
   Model model{.config = resolve_model(spec.request, context, registry.families)};
@@ -77,6 +81,29 @@ void check_before_download(ModelSpec spec, const Registry& registry, const Progr
   spec.request.tie_embeddings.reset();
   spec.request.vocab.reset();
   build(spec, registry, pretrained_of(spec, registry, HubFiles::config, progress), 0);
+}
+
+void take_weights(Model& model, const Pretrained& source, const Registry& registry,
+                  std::uint64_t seed) {
+  StoredWeights weights =
+      open_starting_weights(source, registry.families, model.parameters, model.config.vocab, seed);
+  model.weights = std::move(weights.read);
+  model.notes = std::move(weights.notes);
+
+  // A checkpoint has all its weights in fp32, but knows those that were only widened.
+  const bool knows_narrow = source.is_checkpoint && source.model.config.vocab == model.config.vocab;
+  const ParameterTypes& types = knows_narrow ? source.model.narrow_types : weights.types;
+  for (const Parameter& parameter : model.parameters) {
+    const auto stored = types.find(parameter.name);
+    if (parameter.is_vector || stored == types.end() || stored->second == DType::f32) continue;
+    model.narrow_types.insert(*stored);
+  }
+
+  const std::string& replaced = source.model.replaced_module;
+  if (replaced.empty() || replaced == model.replaced_module) return;
+  model.notes += fmt::format(
+      "Warning: {} was trained with a schedule that replaces {:.200}, and this one does not.\n",
+      source.folder.string(), replaced);
 }
 
 // 0 for bytes, and for a tokenizer that cannot be read, which a pretrained model's plan does
@@ -133,17 +160,9 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
   model.side_files = tokenizer_files(source);
   std::erase_if(model.side_files,
                 [](const auto& file) { return file.filename() == generation_config_name; });
+  model.weights = fresh_weights(spec.seed);
   if (pretrained) {
-    StoredWeights weights = open_starting_weights(*pretrained, registry.families, model.parameters,
-                                                  model.config.vocab, spec.seed);
-    model.weights = std::move(weights.read);
-    model.notes = std::move(weights.notes);
-    if (const std::string& replaced = pretrained->model.replaced_module;
-        !replaced.empty() && replaced != model.replaced_module) {
-      model.notes += fmt::format(
-          "Warning: {} was trained with a schedule that replaces {:.200}, and this one does not.\n",
-          pretrained->folder.string(), replaced);
-    }
+    if (spec.request.pretrained) take_weights(model, *pretrained, registry, spec.seed);
     if (traits.is_bytes && !spec.tokenizer && !pretrained->is_checkpoint &&
         model.config.vocab > traits.vocabulary_size) {
       model.notes += fmt::format(
@@ -155,7 +174,6 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
       model.side_files.push_back(file);
     }
   } else {
-    model.weights = fresh_weights(spec.seed);
     model.tokens.start = traits.start_token;
   }
   const TrainingTexts& texts = spec.texts;
@@ -193,7 +211,14 @@ std::string inference_notes(const Config& config, const Model& model) {
 }
 
 ModelDescription description_of(const Model& model) {
-  return {.config = model.config, .tokens = model.tokens, .replaced_module = model.replaced_module};
+  ModelDescription description{
+      .config = model.config, .tokens = model.tokens, .replaced_module = model.replaced_module};
+  for (const Parameter& parameter : model.parameters) {
+    const auto narrow = model.narrow_types.find(parameter.name);
+    if (parameter.frozen && narrow != model.narrow_types.end())
+      description.narrow_types.insert(*narrow);
+  }
+  return description;
 }
 
 }  // namespace plait

@@ -46,7 +46,8 @@ struct Model {
   std::string replaced_module;
   bool is_causal = true;
   Index max_sequence = 0;
-  ParameterReader weights;  // Fresh from `train.seed`, or pretrained.
+  ParameterReader weights;      // Fresh from `train.seed`, or pretrained.
+  ParameterTypes narrow_types;  // Of the matrices that are stored in a 16-bit type.
   std::shared_ptr<const Tokenizer> tokenizer;
   SpecialTokens tokens;                 // The pretrained model's, else the tokenizer's.
   std::vector<TokenId> stop_tokens;     // Every id that ends a generated text.

@@ -75,6 +75,7 @@ void make_paths_absolute(Config& config) {
     if (source && is_there(*source)) source = fs::absolute(*source).string();
   };
   unless_a_name(config.model.pretrained);
+  unless_a_name(config.model.architecture);
   if (config.data.tokenizer != "bytes") unless_a_name(config.data.tokenizer);
 }
 

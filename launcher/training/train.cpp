@@ -67,8 +67,7 @@ class Run {
         store_(world.group(), first_text(world.group(), folder_ ? folder_->path().string() : "")),
         checkpointer_(config, registry, model_, data_.corpus.train, world.group(), store_),
         compute_(open_compute(config, world)),
-        workload_(make_workload(config, model_, layout_, compute_.precision,
-                                hardware_of(*compute_.device))),
+        workload_(training_workload()),
         executor_(compile_to_fit(compile_training, workload_, *compute_.device, world.group()),
                   *compute_.device, world.group()),
         trainer_(executor_, workload_.sequence, workload_.global_batch, workload_.optimizer),
@@ -109,6 +108,12 @@ class Run {
 
  private:
   bool resumes() const { return checkpointer_.resumes_at().has_value(); }
+
+  Workload training_workload() {
+    model_.narrow_types = checkpointer_.narrow_types();
+    return make_workload(config_, model_, layout_, compute_.precision,
+                         hardware_of(*compute_.device));
+  }
 
   void show(std::string_view text) const {
     if (world_.rank() == 0) print_to_console(text);

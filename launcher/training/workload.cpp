@@ -6,20 +6,22 @@ namespace plait {
 
 Workload make_workload(const Config& config, const Model& model, const Layout& layout,
                        DType precision, Hardware hardware) {
-  Workload workload{.model = model.module,
-                    .schedule = model.schedule,
-                    .options = schedule_options(config),
-                    .vocabulary = model.config.vocab,
-                    .layout = layout,
-                    .precision = precision,
-                    .sequence = config.data.seq_len,
-                    .global_batch = config.train.global_batch,
-                    .micro_batch = config.train.micro_batch.value_or(1),
-                    .auto_micro_batch = !config.train.micro_batch,
-                    .loss_rows = hardware == Hardware::cpu ? 512 : 8192,
-                    .stores_attention_dropout = hardware != Hardware::cpu,
-                    .seed = static_cast<std::uint64_t>(config.train.seed),
-                    .optimizer = config.optimizer};
+  Workload workload{
+      .model = model.module,
+      .schedule = model.schedule,
+      .options = schedule_options(config),
+      .vocabulary = model.config.vocab,
+      .layout = layout,
+      .precision = precision,
+      .narrow_types = hardware == Hardware::cpu ? model.narrow_types : ParameterTypes{},
+      .sequence = config.data.seq_len,
+      .global_batch = config.train.global_batch,
+      .micro_batch = config.train.micro_batch.value_or(1),
+      .auto_micro_batch = !config.train.micro_batch,
+      .loss_rows = hardware == Hardware::cpu ? 512 : 8192,
+      .stores_attention_dropout = hardware != Hardware::cpu,
+      .seed = static_cast<std::uint64_t>(config.train.seed),
+      .optimizer = config.optimizer};
   workload.micro_batch = micro_batch_choices(workload, hardware)[0];
   return workload;
 }

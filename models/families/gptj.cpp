@@ -7,7 +7,7 @@ namespace {
 
 Module build(const ModelConfig& config) {
   Decoder decoder(config);
-  for (DecoderBlock& block : decoder.blocks) block.parallel = true;
+  for (DecoderBlock& block : decoder.blocks) block.wiring = Wiring::parallel_on_one_norm;
   decoder.head.bias = true;
   return decoder;
 }

@@ -6,7 +6,7 @@ namespace plait::families {
 namespace {
 
 Module build(const ModelConfig& config) {
-  Decoder decoder(config, NormKind::rms);
+  Decoder decoder(config, {.kind = NormKind::rms});
   for (DecoderBlock& block : decoder.blocks) block.mlp.up.gated = true;
   return decoder;
 }
@@ -31,7 +31,8 @@ HuggingFaceForm form() {
                    {"tie_word_embeddings", "tie_embeddings", "false"},
                    {"attention_bias", "attention_bias", "false"},
                    {"mlp_bias", "mlp_bias", "false"},
-                   {"partial_rotary_factor", "", "1"}},
+                   {"partial_rotary_factor", "", "1"},
+                   padding_key()},
           .modules = {
               {"tokens", {"model.embed_tokens"}},
               {"blocks.*.attention_norm", {"model.layers.*.input_layernorm"}},

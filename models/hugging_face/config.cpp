@@ -33,12 +33,15 @@ void read_key(const JsonField& root, const std::string& source, const ConfigKey&
   const Json omitted = parse_table_json(key.omitted, key);
   const JsonField given = given_value(root, key);
   const JsonField value = given ? given : JsonField(omitted, source, key.key);
+  // For these, null is not the default, but says that there is none or that it is derived.
+  const bool takes_null =
+      key.field == "kv_heads" || key.field == "head_size" || key.field == "padding_id";
   if (key.read) {
     key.read({root.json().contains(key.key) ? given : value, root}, config);
   } else if (key.field.empty()) {
     if (value.json() == (key.only.empty() ? omitted : parse_table_json(key.only, key))) return;
     refuse("{} is {:.80}, an option that Plait does not have.", value.place(), value.json().dump());
-  } else if (value) {
+  } else if (value && (given || !takes_null || !root.json().contains(key.key))) {
     for_each_field(config, [&](std::string_view name, auto& field) {
       if (name == key.field) read_field(value, field);
     });
@@ -51,7 +54,8 @@ void write_keys(const std::vector<ConfigKey>& keys, const ModelConfig& config, J
     if (key.write) {
       json[key.key] = parse_table_json(key.write(config), key);
     } else if (!key.field.empty()) {
-      json[key.key] = fields.at(key.field);
+      // A null leaves the tokenizer's padding token named.
+      if (!fields.at(key.field).is_null()) json[key.key] = fields.at(key.field);
     } else if (!key.only.empty()) {
       json[key.key] = parse_table_json(key.only, key);
     }
@@ -74,15 +78,30 @@ void write_tokenizer_class(const std::vector<std::filesystem::path>& files, Json
 
 const ModelType& family_of_folder(const JsonField& type, const std::vector<ModelType>& families) {
   if (const ModelType* family = family_stored_as(families, type.text())) return *family;
+  for (const ModelType& family : families) {
+    const std::string& multimodal = family.hugging_face.multimodal_type;
+    if (!multimodal.empty() && multimodal == type.text()) return family;
+  }
   std::vector<std::string_view> known;
   for (const ModelType& family : families) {
     const std::string& name = family.hugging_face.model_type;
     if (family_stored_as(families, name) == &family) known.push_back(name);
   }
   refuse(
-      "{} is '{:.80}', which is not a model that Plait has. Use one of {}, or see "
-      "docs/own-model.md.",
+      "{} is '{:.80}', which is not a model that Plait has. Use one of {}, or add it as "
+      "docs/own-model.md shows.",
       type.place(), type.text(), fmt::join(known, ", "));
+}
+
+// The text model's keys, with those that the whole model has a say in.
+Json text_config_of(const JsonField& whole) {
+  const JsonField text = whole["text_config"];
+  if (text && !text.json().is_object()) text.refuse_as_not("an object");
+  Json json = text ? text.json() : Json::object();
+  for (const char* key : {"bos_token_id", "eos_token_id", "tie_word_embeddings"}) {
+    if (whole[key]) json[key] = whole[key].json();
+  }
+  return json;
 }
 
 void require_own_form(const ModelType& family, const std::vector<ModelType>& families) {
@@ -118,12 +137,16 @@ void check_config_keys(const ModelType& family) {
 
 ModelDescription parse_hugging_face_config(const std::string& text, const std::string& source,
                                            const std::vector<ModelType>& families) {
-  const Json json = parse_json(text, source);
-  const JsonField root(json, source);
-  const ModelType& family = family_of_folder(root["model_type"], families);
-  if (root["quantization_config"]) {
+  const Json file = parse_json(text, source);
+  const JsonField whole(file, source);
+  const ModelType& family = family_of_folder(whole["model_type"], families);
+  if (whole["quantization_config"]) {
     refuse("{}: has a quantization_config. Use the model's fp32, fp16 or bf16 weights.", source);
   }
+  const std::string& type = whole["model_type"].text();
+  const bool is_multimodal = type != family.hugging_face.model_type;
+  const Json json = is_multimodal ? text_config_of(whole) : file;
+  const JsonField root(json, source, is_multimodal ? "text_config" : "");
   const std::vector<ConfigKey>& keys = family.hugging_face.keys;
   ModelConfig config = family.defaults;
   for (const ConfigKey& key : keys) read_key(root, source, key, config);
@@ -132,8 +155,13 @@ ModelDescription parse_hugging_face_config(const std::string& text, const std::s
     return fmt::format("{}: {}", source, key == keys.end() ? field : key->key);
   };
   const auto& qkv_groups = family.hugging_face.qkv_groups;
-  return {complete(config, family, name_key), read_tokens(root),
-          qkv_groups ? qkv_groups({root, root}) : standard_qkv_groups};
+  ModelDescription model = {complete(config, family, name_key), read_tokens(root),
+                            qkv_groups ? qkv_groups({root, root}) : standard_qkv_groups};
+  if (is_multimodal) {
+    model.notes = fmt::format("{} is of a multimodal {}. Plait takes its text model alone, a {}.\n",
+                              source, type, family.name);
+  }
+  return model;
 }
 
 std::string hugging_face_config(const ModelDescription& model, DType type,

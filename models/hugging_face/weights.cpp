@@ -76,13 +76,13 @@ std::string note_on_unused(const StoredTensors& unused, const HuggingFaceForm& n
 StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const HuggingFaceForm& names,
                                         const std::vector<Parameter>& parameters) {
   const ModelDescription& model = pretrained.model;
-  StoredWeights weights;
+  StoredWeights weights{.notes = model.notes};
   if (has_qkv_groups(names)) {
     if (model.config.heads % model.qkv_groups != 0) {
       refuse("{}: its {} heads cannot be in {} QKV groups. Set model.qkv_groups to a divisor.",
              pretrained.folder.string(), model.config.heads, model.qkv_groups);
     }
-    weights.notes = fmt::format(
+    weights.notes += fmt::format(
         "Reading CodeGen's QKV weights in {} groups (model.qkv_groups overrides this).\n",
         model.qkv_groups);
   }
@@ -111,7 +111,8 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Hugg
         spellings.push_back(*tied_head);
       const StoredTensor tensor =
           take(tensors, part, spellings, pretrained.folder, parameter.name == head);
-      weights.types[parameter.name] = *tensor.type;
+      DType& type = weights.types.try_emplace(parameter.name, *tensor.type).first->second;
+      if (type != *tensor.type) type = DType::f32;  // It alone holds all the parts.
       for (const StoredRun& run : part.runs) (*sources)[parameter.name].push_back({tensor, run});
     }
   }

@@ -61,7 +61,8 @@ void allocate(Program& program, Bucket& bucket, int zero, DType precision,
               const std::optional<OptimizerSettings>& optimizer) {
   using Kind = Allocation::Kind;
   const Index own = bucket.own.size();
-  bucket.weights = program.allocate(Kind::weights, precision, 1, zero < 3 ? bucket.size : own);
+  bucket.weights = program.allocate(Kind::weights, bucket.narrow_type.value_or(precision), 1,
+                                    zero < 3 ? bucket.size : own);
   bucket.master = optimizer && precision != DType::f32
                       ? program.allocate(Kind::optimizer, DType::f32, 1, own)
                       : bucket.own_part(bucket.weights);
@@ -137,7 +138,8 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
   Buckets buckets{.homes = std::vector<Buckets::Home>(graph.parameters.size()),
                   .zero = here.size(data_axis) > 1 ? zero : 0};
   std::map<std::set<int>, int> tied_groups;
-  std::map<std::tuple<int, std::set<int>, bool, ByAxis<bool>, bool>, int> by_key;
+  std::map<std::tuple<int, std::set<int>, bool, ByAxis<bool>, bool, std::optional<DType>>, int>
+      by_key;
 
   for (const auto& [id, stages] : stages_by_parameter(graph, here)) {
     const ValueInfo& value = graph.values[id];
@@ -145,7 +147,9 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
     std::set<int> holders;
     for (const int stage : stages) holders.insert(stage % here.size(pipeline_axis));
 
-    Bucket like{.vectors = parameter.is_vector, .trained = optimizer && !parameter.frozen};
+    Bucket like{.vectors = parameter.is_vector,
+                .trained = optimizer && !parameter.frozen,
+                .narrow_type = parameter.narrow_type};
     for (const Axis axis : all_axes) {
       if (value.partial_gradient[axis]) like.summed_in.push_back(axis);
     }
@@ -158,7 +162,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
     const bool split = !value.placement[tensor_axis].extents.empty() && here.size(tensor_axis) > 1;
     const auto [found, is_new] =
         by_key.emplace(std::tuple(like.vectors ? -1 : value.unit, stages, split,
-                                  value.partial_gradient, like.trained),
+                                  value.partial_gradient, like.trained, like.narrow_type),
                        buckets.list.size());
     if (is_new) buckets.list.push_back(std::move(like));
     buckets.values.push_back(id);

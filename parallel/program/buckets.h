@@ -30,7 +30,8 @@ struct Bucket {
   Range own_parameters;  // Those of the parameters that lie wholly within `own`.
   bool vectors = false;  // Biases and gains: small, and not decayed.
   bool trained = false;
-  std::vector<int> summed_in;  // The groups besides data's in which its gradient is partial.
+  std::optional<DType> narrow_type;  // As in a Parameter.
+  std::vector<int> summed_in;        // The groups besides data's in which its gradient is partial.
 
   // Single rows. ZeRO stages differ only in which of these hold just the own elements.
   Tensor weights;    // What kernels read. Whole below stage 3.

@@ -5,7 +5,6 @@
 
 #include "core/device.h"
 #include "core/error.h"
-#include "core/graph/stage_code.h"
 
 namespace plait {
 
@@ -47,6 +46,16 @@ Tensor Ports::operator[](const Input& input) const {
 Tensor Program::allocate(Allocation::Kind kind, DType type, Index rows, Index columns) {
   buffers.push_back({kind, rows * columns * size_of(type)});
   return {type, static_cast<BufferId>(buffers.size()) - 1, rows, columns, columns};
+}
+
+Tensor Program::place_of(const Constant& constant) {
+  for (const auto& [known, tensor] : constants) {
+    if (known == constant) return tensor;
+  }
+  const Index size = std::ssize(constant.values);
+  return constants
+      .emplace_back(constant, allocate(Allocation::Kind::caches, constant.type, 1, size))
+      .second;
 }
 
 Instruction Program::in_turn(Instruction instruction, const Loop& loop, int turn) const {

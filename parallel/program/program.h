@@ -5,11 +5,13 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
 #include "core/communicator.h"
 #include "core/graph/graph.h"
+#include "core/graph/stage_code.h"
 #include "core/kernel.h"
 #include "parallel/layout.h"
 #include "parallel/pipeline/action.h"
@@ -149,6 +151,7 @@ struct Program {
   std::vector<Parameter> parameters;  // Of the whole model.
   std::vector<Shard> shards;
   Ports ports;
+  std::vector<std::pair<Constant, Tensor>> constants;
   std::array<std::vector<Instruction>, routine_count> routines;
   std::array<Loop, routine_count> loops;
   std::vector<ActionSpan> actions;  // Of Routine::gradients, in order, with a loop's first turn.
@@ -163,6 +166,8 @@ struct Program {
   const Loop& loop(Routine id) const { return loops[static_cast<int>(id)]; }
 
   Tensor allocate(Allocation::Kind kind, DType type, Index rows, Index columns);
+  // Equal constants share one tensor.
+  Tensor place_of(const Constant& constant);
   // An instruction of a planned loop's body, with its tensors moved to where `turn` has them.
   Instruction in_turn(Instruction instruction, const Loop& loop, int turn) const;
 };

@@ -185,6 +185,7 @@ Tensor StageWriter::storage_of(const Action& action, BufferId id) {
       }
       return caches_[buffer.index];
     case Role::loss: return program.ports.totals.slice_columns({buffer.index, buffer.index + 1});
+    case Role::constant: return program.place_of(code.constants[buffer.index]);
     case Role::temporary: break;
   }
   std::vector<BufferId>& temporaries = temporaries_[instance_of(action)];

@@ -55,6 +55,10 @@ void Executor::load() {
     device_.launch(kernel::Zero{words});
     group(world_group).make_progress();
   }
+  for (auto& [constant, tensor] : program_.constants) {
+    locate(tensor);
+    write_floats(tensor, constant.values);
+  }
   wait();
 }
 
@@ -115,6 +119,20 @@ void Executor::write(const Tensor& to, const void* from) {
 void Executor::read(const Tensor& from, void* to) {
   device_.download(from.data(), to, from.bytes(), Stream::compute);
   wait();
+}
+
+void Executor::write_floats(const Tensor& to, std::span<const float> values) {
+  if (to.type == DType::f32) return write(to, values.data());
+  std::vector<std::byte> bytes(to.bytes());
+  encode_floats(values, to.type, bytes);
+  write(to, bytes.data());
+}
+
+void Executor::read_floats(const Tensor& from, std::span<float> values) {
+  if (from.type == DType::f32) return read(from, values.data());
+  std::vector<std::byte> bytes(from.bytes());
+  read(from, bytes.data());
+  decode_floats(bytes, from.type, values);
 }
 
 }  // namespace plait

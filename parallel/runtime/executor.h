@@ -36,6 +36,9 @@ class Executor {
   // Copies to and from a contiguous tensor of the program, and waits for the copy.
   void write(const Tensor& to, const void* from);
   void read(const Tensor& from, void* to);
+  // The same, converting from and to the tensor's type.
+  void write_floats(const Tensor& to, std::span<const float> values);
+  void read_floats(const Tensor& from, std::span<float> values);
 
   // While one is set, nothing overlaps on the device, and nothing is replayed from a capture.
   void observe(Observer observer) { observer_ = std::move(observer); }

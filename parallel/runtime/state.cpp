@@ -22,20 +22,6 @@ void for_each_band(Executor& executor, StateKind kind,
   }
 }
 
-void write_floats(Executor& executor, const Tensor& to, std::span<const float> values) {
-  if (to.type == DType::f32) return executor.write(to, values.data());
-  std::vector<std::uint16_t> rounded(values.size());
-  std::ranges::transform(values, rounded.begin(), float_to_bf16);
-  executor.write(to, rounded.data());
-}
-
-void read_floats(Executor& executor, const Tensor& from, std::span<float> values) {
-  if (from.type == DType::f32) return executor.read(from, values.data());
-  std::vector<std::uint16_t> rounded(values.size());
-  executor.read(from, rounded.data());
-  std::ranges::transform(rounded, values.begin(), bf16_to_float);
-}
-
 }  // namespace
 
 Tensor tensor_of(const Shard& shard, StateKind kind) {
@@ -49,9 +35,9 @@ void load_state(Executor& executor, StateKind kind, const ParameterReader& reade
   for_each_band(executor, kind, [&](const Shard& shard, Range rows, const Region& region) {
     values.resize(region.size());
     reader(executor.program().parameters[shard.parameter], region, values);
-    write_floats(executor, tensor_of(shard, kind).slice_rows(rows), values);
+    executor.write_floats(tensor_of(shard, kind).slice_rows(rows), values);
     if (kind == StateKind::weight && shard.rounded_weight) {
-      write_floats(executor, shard.rounded_weight.slice_rows(rows), values);
+      executor.write_floats(shard.rounded_weight.slice_rows(rows), values);
     }
   });
   if (kind != StateKind::weight) return;
@@ -64,7 +50,7 @@ void visit_state(Executor& executor, StateKind kind, const StateVisitor& visit, 
   for_each_band(executor, kind, [&](const Shard& shard, Range rows, const Region& region) {
     if (copies == Copies::primary && !shard.primary) return;
     values.resize(region.size());
-    read_floats(executor, tensor_of(shard, kind).slice_rows(rows), values);
+    executor.read_floats(tensor_of(shard, kind).slice_rows(rows), values);
     visit(executor.program().parameters[shard.parameter], region, values);
   });
 }

@@ -36,6 +36,27 @@ constexpr const char* llama2 = R"({"model": {"byte_fallback": true},
     "single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {"id": "A"}}]}})";
 constexpr const char* metaspace = R"({"model": {"byte_fallback": true}, "pre_tokenizer":
   {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false}})";
+constexpr const char* qwen =
+    R"({"normalizer": {"type": "NFC"}, "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+  {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": ")"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}|)"
+    R"( ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}},
+  {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]}})";
+constexpr const char* o200k =
+    R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+  {"type": "Split", "behavior": "Removed", "invert": true, "pattern": {"Regex": ")"
+    R"([^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]*[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
+    R"([^\\r\\n\\p{L}\\p{N}]?[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]+[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?|\\p{N}{1,3}|)"
+    R"( ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}},
+  {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]}})";
+constexpr const char* replacing =
+    R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+  "normalizer": {"type": "Replace", "pattern": {"String": ".'"}, "content": ""}})";
+constexpr const char* gemma = R"({"model": {"byte_fallback": true},
+  "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+  "pre_tokenizer": {"type": "Split", "behavior": "MergedWithPrevious", "pattern": {"String": " "}}})";
 
 std::string two_byte_character(int code) {
   return {static_cast<char>(0xc0 | code >> 6), static_cast<char>(0x80 | (code & 0x3f))};
@@ -120,6 +141,49 @@ TEST_F(Tokenizers, DigitsAreSplitAsEachStyleSays) {
   EXPECT_EQ(split(" 1111"), "Ġ 1 1 1 1");
   describe(llama3, merges);
   EXPECT_EQ(split(" 1111"), "Ġ 111 1");
+}
+
+TEST_F(Tokenizers, NfcComposesAccentsAndHangul) {
+  describe(qwen, {"Ã ©"});
+  EXPECT_EQ(split("e\u0301é"), "Ã© Ã©");
+  EXPECT_EQ(tokenizer->decode(tokenizer->encode("\u1100\u1161 \u212b q\u0307\u0323")),
+            "\uac00 \u00c5 q\u0323\u0307");
+  std::string endless = "a";
+  for (int mark = 0; mark <= 1024; ++mark) endless += "\u0301";
+  EXPECT_THAT([&] { tokenizer->encode(endless); }, refuses("combining marks", "1024"));
+}
+
+// The pieces are those in the documentation of the tokenizers library.
+TEST_F(Tokenizers, EachSplitBehaviorPutsTheDelimiterWhereItsNameSays) {
+  for (const auto& [behavior, pieces] :
+       std::map<std::string, std::string>{{"Removed", " a b c"},
+                                          {"Isolated", " a - b - - c"},
+                                          {"MergedWithPrevious", " a- b- - c"},
+                                          {"MergedWithNext", " a -b - -c"},
+                                          {"Contiguous", " a - b -- c"}}) {
+    describe(gpt2, {});
+    const Json split = {{"type", "Split"}, {"behavior", behavior}, {"pattern", {{"String", "-"}}}};
+    const Json space_first = {{"type", "ByteLevel"}, {"use_regex", false}};
+    description["pre_tokenizer"] = {{"type", "Sequence"}, {"pretokenizers", {split, space_first}}};
+    load();
+    EXPECT_EQ(tokenizer->decode(tokenizer->encode("a-b--c")), pieces) << behavior;
+  }
+}
+
+TEST_F(Tokenizers, ALoneReplacementAddsNoSpaceInFront) {
+  describe(gemma, {"▁ a"});
+  EXPECT_EQ(split("a a"), "a ▁a");
+  describe(replacing, {"a b"});
+  EXPECT_EQ(split("a.'b."), "ab .");
+}
+
+TEST_F(Tokenizers, AQwen2sFolderHasItsClassWhateverTheConfigNames) {
+  describe(gpt2, {"1 1", "Ã ©"});
+  folder.write("tokenizer_config.json", R"({"tokenizer_class": "PreTrainedTokenizerFast"})");
+  folder.write("config.json", R"({"model_type": "qwen3"})");
+  EXPECT_EQ(split("11e\u0301"), "11 e Ì ģ");
+  folder.write("config.json", R"({"model_type": "qwen2"})");
+  EXPECT_EQ(split("11e\u0301"), "1 1 Ã©");
 }
 
 TEST_F(Tokenizers, OnlyLlama3TakesAWordThatNoMergeLeadsTo) {
@@ -214,18 +278,19 @@ TEST_F(Tokenizers, StreamedTextWaitsForWholeCharacters) {
 }
 
 TEST_F(Tokenizers, PartsOfAnySizeGiveTheIdsOfTheWholeText) {
-  const Words fragments = {"a", "b", "a", "1", " ",   " ", "\n", "\r\n", ".",
-                           "'", "s", "é", "▁", "<s>", "l", "r",  "w",    "a b"};
+  const Words fragments = {"a", "b",   "a", "1",       " ",      " ",      "\n",    "\r\n",
+                           ".", "'",   "s", "é",       "▁",      "<s>",    "l",     "r",
+                           "w", "a b", "B", "e\u0301", "\u0323", "\u1100", "\u1161"};
   std::mt19937 random(2);
   std::string text;
   while (text.size() < 6000) text += fragments[random() % fragments.size()];
   const auto file = folder.write("text.txt", text);
-  for (const char* style :
-       {gpt2, prefixed, starcoder, digits_prefixed, llama3, llama2, metaspace}) {
-    describe(style,
-             style == llama2 || style == metaspace
-                 ? Words{"▁ a", "▁ ▁", "a b", "b ▁", "1 1", ". a"}
-                 : Words{"Ġ a", "Ġ Ġ", "a b", "č Ċ", "Ċ Ċ", ". Ċ", "' s", "1 1", ". a", "Ġ 1"});
+  for (const char* style : {gpt2, prefixed, starcoder, digits_prefixed, llama3, qwen, o200k,
+                            replacing, llama2, metaspace, gemma}) {
+    describe(style, style == llama2 || style == metaspace || style == gemma
+                        ? Words{"▁ a", "▁ ▁", "a b", "b ▁", "1 1", ". a"}
+                        : Words{"Ġ a", "Ġ Ġ", "a b", "č Ċ", "Ċ Ċ", ". Ċ", "' s", "1 1", ". a",
+                                "Ġ 1", "a '", "a Ì"});
     add("l", "lstrip");
     add("r", "rstrip");
     add("w", "single_word");

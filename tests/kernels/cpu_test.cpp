@@ -69,6 +69,37 @@ TEST_P(CpuVariant, AgreesWithTheReferenceOnOneThread) {
   for (KernelCase& test : cases()) EXPECT_EQ(check_case(*device, test).failure, "");
 }
 
+TEST_P(CpuVariant, NarrowWeightsGiveTheBitsOfTheirWideCopies) {
+  constexpr Index depth = 531;
+  constexpr Index columns = 149;
+  const auto device = open(2);
+  for (const DType type : {DType::bf16, DType::f16}) {
+    std::vector<float> wide(depth * columns);
+    for (std::size_t i = 0; i < wide.size(); ++i) wide[i] = std::sin(i) * (i % 7 == 0 ? 1e-6F : 1);
+    std::vector<std::byte> narrow(2 * wide.size());
+    encode_floats(wide, type, narrow);
+    decode_floats(narrow, type, wide);
+
+    for (const auto& [rows, transposed] :
+         {std::pair{1, true}, {7, true}, {29, true}, {29, false}}) {
+      std::vector<float> x(rows * depth);
+      for (std::size_t i = 0; i < x.size(); ++i) x[i] = std::cos(3 * i);
+      const auto product = [&, rows = rows, transposed = transposed](const void* weights,
+                                                                     DType stored) {
+        const Tensor b = Tensor::at(weights, stored, columns, depth);
+        std::vector<float> out(rows * columns);
+        run(*device, Matmul{.a = view(x, rows),
+                            .b = transposed ? b : b.reshaped(depth, columns),
+                            .transpose_b = transposed,
+                            .out = view(out, rows)});
+        return out;
+      };
+      EXPECT_TRUE(product(narrow.data(), type) == product(wide.data(), DType::f32))
+          << name_of(type) << ", " << rows << " rows";
+    }
+  }
+}
+
 TEST_P(CpuVariant, AgreesWithTheReferenceOnManyThreadsWithTheSameBitsEachTime) {
   const auto device = open(7);
   for (KernelCase& test : cases()) {

@@ -129,11 +129,12 @@ TEST_F(Reference, WeightedSumLeavesOutRowsOfWeightZero) {
 TEST_F(Reference, RotatesPairsByPositionAndCopiesTheRest) {
   const Tensor x = floats(1, {1, 0, 0, 1, 9});
   const Tensor out = blank(1, 5);
-  // The second pair turns at 100^(-2/4) = 0.1 radians per position.
-  run_reference(Rotate{{.features = 4, .theta = 100}, 1, 5, false, x, ids({2}), out});
+  const Tensor frequencies = floats(1, {1, 0.1F});
+  run_reference(Rotate{frequencies, /*interleaved=*/false, 1, 1, 5, false, x, ids({2}), out});
   EXPECT_THAT(values(out), are({cosf(2), -sinf(0.2F), sinf(2), cosf(0.2F), 9}));
-  run_reference(Rotate{{4, /*interleaved=*/true, 100}, 1, 5, /*inverse=*/true, x, ids({2}), out});
-  EXPECT_THAT(values(out), are({cosf(2), -sinf(2), sinf(0.2F), cosf(0.2F), 9}));
+  run_reference(Rotate{frequencies, /*interleaved=*/true, /*amplitude=*/3, 1, 5, /*inverse=*/true,
+                       x, ids({2}), out});
+  EXPECT_THAT(values(out), are({3 * cosf(2), -3 * sinf(2), 3 * sinf(0.2F), 3 * cosf(0.2F), 9}));
 }
 
 TEST_F(Reference, EmbedsOnlyTheIdsThatItsShardHolds) {

@@ -12,17 +12,22 @@ namespace plait::testing {
 namespace {
 
 ModelRequest draw_model(Dice& dice, const Layout& layout) {
-  ModelRequest request =
-      small_model(dice.pick({"gpt2", "gpt_neo", "gptj", "codegen", "gpt_bigcode", "llama"}), 0.1);
+  const std::vector<ModelType> families = built_in_families();
+  const ModelType& family = families[dice.from(0, std::ssize(families) - 1)];
+  ModelRequest request = small_model(family.name, 0.1);
   request.layers = std::max(2, dice.from(layout.stages() / 2, layout.stages() + 1));
   request.heads = request.type == "codegen" ? 4 : dice.from(4, 7);
   request.hidden = *request.heads * 6;
   request.mlp_hidden = dice.from(20, 90);
-  if (request.type == "llama") {
+  if (family.positions == Positions::rotary) {
+    if (dice.flip()) request.window = 4;
     request.heads = 6;
     request.hidden = 36;
     request.kv_heads = dice.pick({1, 2, 3, 6});
     request.tie_embeddings = dice.flip();
+  }
+  if (request.type == "opt" && dice.flip()) {
+    request.options = {{"pre_norm", "false"}, {"embedding_size", "14"}};
   }
   return request;
 }
@@ -38,7 +43,7 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
 }
 
 TEST(Property, AnyCombinationMatchesOneRank) {
-  for (int draw = 0; draw < draws(60); ++draw) {
+  for (int draw = 0; draw < draws(90); ++draw) {
     Dice dice(draw);
     const Layout layout = draw_layout(dice);
     const ModelRequest request = draw_model(dice, layout);

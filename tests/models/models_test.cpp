@@ -49,6 +49,15 @@ TEST(Families, OmittedKeysGiveTransformersDefaultModels) {
   EXPECT_EQ(count_parameters(R"({"model_type": "codegen"})"), 6'050'882'784);
   EXPECT_EQ(count_parameters(R"({"model_type": "gpt_bigcode"})"), 111'446'784);
   EXPECT_EQ(count_parameters(R"({"model_type": "llama"})"), 6'738'415'616);
+  EXPECT_EQ(count_parameters(R"({"model_type": "qwen2"})"), 12'049'846'272);
+  EXPECT_EQ(count_parameters(R"({"model_type": "qwen3"})"), 12'049'461'248);
+  EXPECT_EQ(count_parameters(R"({"model_type": "mistral"})"), 7'241'732'096);
+  EXPECT_EQ(count_parameters(R"({"model_type": "gemma3_text"})"), 2'628'658'432);
+  EXPECT_EQ(count_parameters(R"({"model_type": "phi3"})"), 3'821'079'552);
+  EXPECT_EQ(count_parameters(R"({"model_type": "smollm3"})"), 3'075'098'624);
+  EXPECT_EQ(count_parameters(R"({"model_type": "gpt_neox"})"), 20'554'567'680);
+  EXPECT_EQ(count_parameters(R"({"model_type": "opt"})"), 125'239'296);
+  EXPECT_EQ(count_parameters(R"({"model_type": "starcoder2"})"), 3'030'371'328);
 }
 
 TEST(Families, FreshProjectionsIntoTheResidualStreamShrinkWithDepth) {
@@ -109,7 +118,8 @@ TEST(Resolving, APretrainedModelsDropoutMayChangeButNotItsSizes) {
 
 TEST(HuggingFaceConfig, WhatPlaitLacksIsRefusedByName) {
   for (const auto& [keys, message] : std::vector<std::pair<std::string, std::string>>{
-           {R"("starcoder2")", "model_type is 'starcoder2'"},
+           {R"("falcon")", "'falcon', which is not a model that Plait has. Use one of gpt2, "},
+           {R"("gemma2")", "starcoder2, or add it as docs/own-model.md shows"},
            {R"("gpt2", "add_cross_attention": true)", "add_cross_attention"},
            {R"("gpt2", "activation_function": "quick_gelu")", "activation_function"},
            {R"("gpt2", "n_layer": 2.5)", "n_layer is 2.5"},
@@ -117,8 +127,20 @@ TEST(HuggingFaceConfig, WhatPlaitLacksIsRefusedByName) {
            {R"("gpt2", "n_head": 0)", "n_head is 0"},
            {R"("gpt_neo", "num_layers": 3)", "attention_types"},
            {R"("gptj", "rotary_dim": null)", "rotary_dim"},
-           {R"("llama", "rope_scaling": {"type": "linear", "factor": 2})", "\"linear\""},
-           {R"("llama", "rope_parameters": {"rope_type": "yarn"})", "\"yarn\""},
+           {R"("llama", "rope_scaling": {"type": "dynamic", "factor": 2})", "\"dynamic\""},
+           {R"("llama", "rope_parameters": {"rope_type": "linear"})", "factor"},
+           {R"("qwen2", "rope_parameters": {"full_attention": {}})", "the same for all layers"},
+           {R"("qwen3", "layer_types": ["full_attention"])", "32 layers long"},
+           {R"("qwen3", "num_hidden_layers": 1, "layer_types": ["linear_attention"])",
+            "linear_attention"},
+           {R"("mistral", "layer_types": [])", "layer_types"},
+           {R"("gemma3_text", "final_logit_softcapping": 30)", "final_logit_softcapping"},
+           {R"("gemma3_text", "use_bidirectional_attention": true)", "use_bidirectional"},
+           {R"("gemma3_text", "sliding_window_pattern": 0)", "sliding_window_pattern"},
+           {R"("phi3", "rope_scaling": {"type": "su", "short_factor": [1], "long_factor": [1]})",
+            "48 numbers"},
+           {R"("gpt_neox", "rotary_pct": 1.5)", "rotary_pct"},
+           {R"("opt", "layerdrop": 0.1)", "layerdrop"},
            {R"("llama", "rope_parameters": {"partial_rotary_factor": 0.5})", "partial_rotary"},
            {R"("llama", "quantization_config": {"bits": 4})", "quantization_config"}}) {
     const std::string json = "{\"model_type\": " + keys + "}";
@@ -135,6 +157,36 @@ TEST(HuggingFaceConfig, Versions4And5SpellTheSameRope) {
   EXPECT_EQ(old.rotary.factor, 32);
   EXPECT_FALSE(first_difference(
       old, parse(start + R"("rope_parameters": {"rope_theta": 5e5, )" + scaling).config));
+}
+
+TEST(HuggingFaceConfig, WindowsAreWhereEachFamilyPutsThem) {
+  const auto local_layers = [](const std::string& keys) {
+    return parse(R"({"num_hidden_layers": 7, "model_type": )" + keys + "}").config.local_layers;
+  };
+  EXPECT_EQ(parse(R"({"model_type": "mistral"})").config.window, 4096);
+  EXPECT_THAT(local_layers(R"("mistral", "sliding_window": null)"), ElementsAre());
+  EXPECT_THAT(local_layers(R"("qwen2", "sliding_window": 9, "max_window_layers": 5)"),
+              ElementsAre());
+  EXPECT_THAT(local_layers(R"("qwen2", "use_sliding_window": true, "max_window_layers": 5)"),
+              ElementsAre(5, 6));
+  EXPECT_THAT(local_layers(R"("gemma3_text")"), ElementsAre(0, 1, 2, 3, 4, 6));
+  EXPECT_THAT(local_layers(R"("gemma3_text", "sliding_window_pattern": 2)"),
+              ElementsAre(0, 2, 4, 6));
+  EXPECT_THAT(local_layers(R"("smollm3", "use_sliding_window": true, "sliding_window": 9)"),
+              ElementsAre(3));
+  EXPECT_THAT(resolve_model({.type = "gemma3_text", .layers = 7}).local_layers,
+              ElementsAre(0, 1, 2, 3, 4, 6));
+}
+
+TEST(HuggingFaceConfig, NullIsNotTheDefaultForKeyValueHeadsOrThePaddingId) {
+  const ModelConfig config =
+      parse(R"({"model_type": "smollm3", "num_key_value_heads": null, "pad_token_id": null})")
+          .config;
+  EXPECT_EQ(config.kv_heads, 16);
+  EXPECT_EQ(config.padding_id, std::nullopt);
+  EXPECT_EQ(parse(R"({"model_type": "smollm3"})").config.padding_id, 128004);
+  EXPECT_EQ(parse(R"({"model_type": "gpt_neox", "pad_token_id": 1})").config.padding_id,
+            std::nullopt);
 }
 
 TEST(HuggingFaceConfig, CodeGensHeadSizeTellsItsGroups) {

@@ -17,16 +17,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Transformers 5 reads version 4's rope_theta and rope_scaling as its rope_parameters, and has two
-// names for one GELU.
+// Transformers 5 gathers version 4's keys for rotary positions into its rope_parameters.
+Json rope_parameters_of(const Json& config) {
+  const auto unscaled = [](const Json& theta) {
+    return Json{{"rope_type", "default"}, {"rope_theta", theta}};
+  };
+  Json rope = unscaled(config.value("rope_theta", config.value("rotary_emb_base", Json())));
+  if (!config.at("rope_scaling").is_null()) rope.update(config["rope_scaling"]);
+  for (const char* key : {"partial_rotary_factor", "rotary_pct"}) {
+    if (config.contains(key)) rope["partial_rotary_factor"] = config[key];
+  }
+  if (!config.contains("rope_local_base_freq")) return rope;
+  return {{"full_attention", rope},
+          {"sliding_attention", unscaled(config["rope_local_base_freq"])}};
+}
+
+// Transformers also has two names for one GELU.
 Json config_in(const fs::path& folder) {
   Json config = read_json(folder / "config.json");
-  if (config.contains("rope_theta") && !config.contains("rope_parameters")) {
-    Json rope = config["rope_scaling"];
-    if (rope.is_null()) rope = {{"rope_type", "default"}};
-    rope["rope_theta"] = config["rope_theta"];
-    config["rope_parameters"] = rope;
-  }
+  if (config.contains("rope_scaling")) config["rope_parameters"] = rope_parameters_of(config);
   for (Json& value : config) {
     if (value == "gelu_pytorch_tanh") value = "gelu_new";
   }

@@ -17,7 +17,26 @@ from safetensors.torch import save_file
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks/transformers_peer"))
 from common import greedy, mean_loss, quiet_transformers, train_with_adamw  # noqa: E402
-from small_models import GPT2_OPTIONS, LLAMA_3_ROPE, NEO, Case, gpt, llama  # noqa: E402
+from small_models import (  # noqa: E402
+    GEMMA,
+    GPT2_OPTIONS,
+    LINEAR_ROPE,
+    LLAMA_3_ROPE,
+    NEO,
+    NEOX_ROPE,
+    OPT_350M,
+    OTHER_YARN,
+    PADDED,
+    QWEN_WINDOW,
+    SMOLLM_WINDOW,
+    YARN,
+    Case,
+    gpt,
+    llama,
+    longrope,
+    neox,
+    opt,
+)
 
 FOLDER = Path(__file__).parent
 VOCAB, STEPS, BATCH, SEQUENCE = 43, 6, 4, 19
@@ -40,6 +59,10 @@ TIED = {"tie_word_embeddings": True}
 BIASED = {"attention_bias": True, "mlp_bias": True}
 # An epsilon this large changes the logits, so the tests see whether it is read.
 WIDE_EPSILON = {"layer_norm_epsilon": 1e-2}
+SMALL_OPT = {"num_hidden_layers": 2, "ffn_dim": 27, "max_position_embeddings": 24}
+SHORT = {"max_position_embeddings": 48, "original_max_position_embeddings": 48}
+# With layer_types, which an export always has, Transformers makes no use of these.
+SUPERSEDED_KEYS = ["max_window_layers", "sliding_window_pattern", "_sliding_window_pattern"]
 
 CASES = [
     Case("gpt2", "gpt2", gpt(3, 6, **GPT)),
@@ -52,6 +75,20 @@ CASES = [
     Case("llama", "llama", llama(2, 2, **LLAMA, rms_norm_eps=1e-2)),
     Case("llama_grouped_biased", "llama", llama(4, 2, **LLAMA, **BIASED, head_dim=6)),
     Case("llama_3_rope_tied", "llama", llama(2, 1, **LLAMA, **TIED, rope_parameters=LLAMA_3_ROPE)),
+    Case("llama_linear_padded", "llama", llama(2, 1, **LLAMA, **PADDED, rope_parameters=LINEAR_ROPE)),
+    Case("qwen2_yarn", "qwen2", llama(2, 1, **LLAMA, **QWEN_WINDOW, rope_parameters=YARN)),
+    Case("qwen3", "qwen3", llama(4, 2, **LLAMA, **TIED, head_dim=6, rms_norm_eps=1e-2)),
+    Case("mistral_yarn", "mistral", llama(2, 1, **LLAMA, sliding_window=5, rope_parameters=OTHER_YARN)),
+    Case("gemma3", "gemma3_text", llama(2, 1, **LLAMA, **GEMMA, head_dim=6, sliding_window_pattern=2)),
+    Case("phi3", "phi3", llama(2, 1, **LLAMA, **SHORT, sliding_window=5, pad_token_id=2)),
+    Case("phi3_short_rope", "phi3", llama(2, 1, **LLAMA, **PADDED, **longrope(3, 0.6, 32))),
+    Case("phi3_long_rope", "phi3", llama(2, 1, **LLAMA, **PADDED, **longrope(3, 0.6, 16))),
+    Case("smollm3", "smollm3", llama(2, 1, **LLAMA, **SMOLLM_WINDOW, **PADDED)),
+    Case("gpt_neox", "gpt_neox", neox(2, 12, **LLAMA | {"hidden_size": 24}, rope_parameters=NEOX_ROPE)),
+    Case("gpt_neox_in_turn", "gpt_neox", neox(2, 10, **LLAMA, use_parallel_residual=False)),
+    Case("opt", "opt", opt(3, 6, **SMALL_OPT)),
+    Case("opt_350m", "opt", opt(3, 6, **SMALL_OPT, **OPT_350M)),
+    Case("starcoder2", "starcoder2", llama(2, 1, **LLAMA, sliding_window=5, norm_epsilon=1e-2)),
 ]
 
 TRAINING_CONFIG = f"""# Written by write_models.py: how Transformers trained each model.
@@ -62,14 +99,19 @@ optimizer: {{lr: {ADAMW["lr"]}, eps: {ADAMW["eps"]}, decay: constant}}
 """
 
 
-def continuations(model: Any) -> tuple[list[list[int]], Any]:
+def prompts_for(case: Case) -> list[list[int]]:
+    """Transformers picks longrope's factors for each call, so all prompts must get the same."""
+    return PROMPTS[:1] if "long_rope" in case.name else PROMPTS
+
+
+def continuations(model: Any, prompts: list[list[int]]) -> tuple[list[list[int]], Any]:
     """The greedy ids after each prompt, and the logits that they were chosen from."""
-    ids = [greedy(model, prompt, NEW_TOKENS) for prompt in PROMPTS]
+    ids = [greedy(model, prompt, NEW_TOKENS) for prompt in prompts]
     with torch.no_grad():
         logits = torch.cat(
             [
                 model(torch.tensor([prompt + new[:-1]])).logits[0, len(prompt) - 1 :]
-                for prompt, new in zip(PROMPTS, ids, strict=True)
+                for prompt, new in zip(prompts, ids, strict=True)
             ]
         )
     best, second = logits.topk(2).values.unbind(1)
@@ -88,7 +130,8 @@ def needed_keys(model: Any, folder: Path) -> list[str]:
         except Exception:  # The sizes that remain contradict each other.
             return None
 
-    return [key for key in reading("") if reading(key) != reading("")]
+    keys = [key for key in reading("") if key not in SUPERSEDED_KEYS]
+    return [key for key in keys if reading(key) != reading("")]
 
 
 def write_case(case: Case, tokens: Any) -> None:
@@ -98,14 +141,14 @@ def write_case(case: Case, tokens: Any) -> None:
     model.save_pretrained(folder)
     (folder / "generation_config.json").unlink()
 
-    ids, logits = continuations(model)
+    ids, logits = continuations(model, prompts_for(case))
     batches = tokens.unfold(0, SEQUENCE + 1, SEQUENCE).split(BATCH)
     steps = train_with_adamw(model, (mean_loss(model, batch) for batch in batches), **ADAMW)
-    trained_ids, trained_logits = continuations(model)
+    trained_ids, trained_logits = continuations(model, prompts_for(case))
 
     save_file({"loaded": logits, "trained": trained_logits}, folder / "logits.safetensors")
     expected = {
-        "prompts": PROMPTS,
+        "prompts": prompts_for(case),
         "ids": {"loaded": ids, "trained": trained_ids},
         "steps": steps,
         "needed_keys": needed_keys(model, folder),

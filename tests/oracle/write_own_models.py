@@ -1,4 +1,4 @@
-"""Has PyTorch answer for the models and schedules that own_programs_test.cpp adds to Plait.
+"""Has PyTorch answer for what is no plain folder of a built-in family.
 
 Usage: scripts/peers-python tests/oracle/write_own_models.py, after write_models.py
 """
@@ -15,7 +15,7 @@ from write_models import ADAMW, BATCH, FOLDER, PROMPTS, SEQUENCE, VOCAB, needed_
 
 # isort: split
 from common import load, mean_loss, quiet_transformers, train_with_adamw
-from small_models import Case
+from small_models import GEMMA, Case, llama
 
 LLAMA = FOLDER / "models/llama_grouped_biased"
 
@@ -71,15 +71,31 @@ def write_roberta() -> None:
 def write_my_llama() -> None:
     """Qwen3 is a Llama with QK-norm, but has no biases in its MLP."""
     folder = new_folder("my_llama")
-    llama = load(LLAMA)
-    same = {key: value for key, value in llama.config.to_dict().items() if key != "model_type"}
+    original = load(LLAMA)
+    same = {key: value for key, value in original.config.to_dict().items() if key != "model_type"}
     model = transformers.Qwen3ForCausalLM(transformers.Qwen3Config(**same)).eval()
-    for ours, theirs in zip(model.model.layers, llama.model.layers, strict=True):
+    for ours, theirs in zip(model.model.layers, original.model.layers, strict=True):
         ours.mlp = theirs.mlp
         ours.mlp.act_fn = transformers.activations.ACT2FN["relu2"]
-    assert not model.load_state_dict(llama.state_dict(), strict=False).unexpected_keys
+    assert not model.load_state_dict(original.state_dict(), strict=False).unexpected_keys
     model.model.embed_tokens.register_forward_hook(lambda _module, _ids, x: 2 * x)
     write_logits(model, folder)
+    write_expected(folder, steps=curve(model))
+
+
+def write_multimodal_gemma() -> None:
+    folder = new_folder("gemma3_multimodal")
+    sizes = {"num_hidden_layers": 2, "hidden_size": 20, "intermediate_size": 27}
+    text = llama(2, 1, **sizes, **GEMMA, head_dim=6, sliding_window_pattern=2, vocab_size=VOCAB)
+    vision = {"num_hidden_layers": 1, "hidden_size": 4, "intermediate_size": 4}
+    vision |= {"num_attention_heads": 1, "image_size": 4, "patch_size": 2}
+    config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    torch.manual_seed(0)
+    model = transformers.Gemma3ForConditionalGeneration(config).eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.1)
+    model.save_pretrained(folder)
+    (folder / "generation_config.json").unlink()
     write_expected(folder, steps=curve(model))
 
 
@@ -107,5 +123,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     write_roberta()
     write_my_llama()
+    write_multimodal_gemma()
     write_frozen()
     write_penalty()

@@ -82,8 +82,9 @@ struct Embedding {
   std::int64_t features = 0;
   float deviation = 0.02F;
   bool frozen = false;
-  std::string tied_to;      // As in a Linear.
-  std::int64_t offset = 0;  // The id i reads the row i + offset.
+  std::string tied_to;           // As in a Linear.
+  std::int64_t offset = 0;       // The id i reads the row i + offset.
+  std::int64_t padding_id = -1;  // Looking this id up gives its row no gradient.
 
   Value operator()(const Scope& scope, Value ids) const;
 };
@@ -105,8 +106,9 @@ struct Norm {
   NormKind kind = NormKind::layer;
   float epsilon = 1e-5F;
   bool frozen = false;
-  bool bias = true;            // Of a LayerNorm.
-  std::int64_t head_size = 0;  // If set, normalises each head apart, all with one head's weights.
+  bool bias = true;              // Of a LayerNorm.
+  std::int64_t head_size = 0;    // If set, normalises each head apart, all with one head's weights.
+  bool one_plus_weight = false;  // The gain is 1 + `weight`, which starts at 0.
 
   Value operator()(const Scope& scope, Value x) const;
 };
@@ -167,16 +169,31 @@ struct Attention {
 // Attention with the usual scale, 1 / sqrt(heads.size).
 Attention scaled_attention(const Heads& heads);
 
+// How rotary frequencies are lowered for sequences beyond those of a model's first training.
+enum class RotaryScaling {
+  llama3,    // Slow pairs are divided by `factor`, fast ones stay, and those between are blended.
+  yarn,      // The same, but the blend is linear in the pair's number.
+  linear,    // All are divided by `factor`.
+  longrope,  // Each is divided by a factor of its own.
+};
+
 // Rotary position embedding.
 struct Rotary {
   int features = 0;          // How many of each head's features turn.
   bool interleaved = false;  // Pairs are adjacent features, not the two halves.
   double theta = 10000;
-  // Llama 3's scaling: long wavelengths are stretched by `factor`. 1 turns it off.
-  double factor = 1;
+  double factor = 1;  // 1 turns every scaling but longrope off.
+  // A pair is slow if it makes fewer turns than the first of these within `original_positions`, and
+  // fast if it makes more than the second.
   double low_frequency_factor = 1;
   double high_frequency_factor = 4;
   int original_positions = 8192;
+  RotaryScaling scaling = RotaryScaling::llama3;
+  double amplitude = 1;      // Multiplies each sine and cosine.
+  bool rounds_blend = true;  // YaRN's blend starts and ends at whole pairs.
+  // Longrope's, by pair: for a run of at most `original_positions` positions, and for a longer one.
+  std::vector<double> short_factors = {};
+  std::vector<double> long_factors = {};
 };
 
 // Turns the queries and keys of a QkvProjection's output.

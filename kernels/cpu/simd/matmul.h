@@ -38,14 +38,22 @@ inline Matrix addend_of(const kernel::Matmul& k, Index row, Index column) {
   return {k.bias ? k.bias.data<float>() + column : nullptr, 0};
 }
 
-// Lays out `columns` of b as panels one tile wide, each contiguous in the order it is read.
-void pack_b(const kernel::Matmul& k, Range depths, Range columns, float* packed) {
-  const Matrix b = matrix_of(k.b);
+// Lays out `columns` of b as panels one tile wide, each contiguous in the order it is read. A
+// narrow panel is widened into `staging` before it is transposed.
+template <class Weight>
+void pack_b(MatrixOf<Weight> b, bool transposed, Range depths, Range columns, float* packed,
+            Matrix staging) {
   const auto panel = [&](Index c) { return Matrix{packed + c * depths.size(), tile_columns}; };
   const auto width = [&](Index c) { return std::min(tile_columns, columns.size() - c); };
-  if (k.transpose_b) {
+  if (transposed) {
     for (Index c = 0; c < columns.size(); c += tile_columns) {
-      transpose_padded(b.from(columns.begin + c, depths.begin), panel(c), width(c), depths.size());
+      const MatrixOf<Weight> rows = b.from(columns.begin + c, depths.begin);
+      if constexpr (std::is_same_v<Weight, float>) {
+        transpose_padded(rows, panel(c), width(c), depths.size());
+      } else {
+        copy_padded(rows, staging, width(c), depths.size());
+        transpose_padded(staging, panel(c), width(c), depths.size());
+      }
     }
     return;
   }
@@ -187,6 +195,7 @@ void multiply_packed(const FusedMatmul& fused, const Region& block, Worker worke
   const kernel::Matmul& k = fused.matmul;
   float* packed_b = worker.take(depth_block * column_block);
   float* packed_a = worker.take(depth_block * row_block);
+  const Matrix staging = take_matrix(worker, tile_columns, depth_block + cache_line);
   const Index height = piece_size(block.rows.size(), row_block, tile_rows);
   const Index width = piece_size(block.columns.size(), column_block, tile_columns);
   const Index depth = piece_size(depth_of(k), depth_block, cache_line);
@@ -199,7 +208,8 @@ void multiply_packed(const FusedMatmul& fused, const Region& block, Worker worke
       if (k.transpose_a) pack_a(matrix_of(k.a), rows, depths, packed_a, bias);
       for (Index c = block.columns.begin; c < block.columns.end; c += width) {
         const Range columns = intersect({c, c + width}, block.columns);
-        pack_b(k, depths, columns, packed_b);
+        with_weights(k.b,
+                     [&](auto b) { pack_b(b, k.transpose_b, depths, columns, packed_b, staging); });
         PackedProduct{fused, {rows, columns}, depths, packed_a, packed_b}.add(worker);
       }
     }
@@ -230,14 +240,18 @@ void multiply_block(const FusedMatmul& fused, const Region& block, LibraryProduc
                     const Worker& worker) {
   constexpr Index worth_a_call = Index{1} << 19;
   const kernel::Matmul& k = fused.matmul;
-  const auto [rows, columns] = block;
+  const Range rows = block.rows;
+  const Range columns = block.columns;
   if (block.empty()) return;
   if (k.transpose_b && k.out.rows <= few_rows) {
-    multiply_by_dots(
-        {matrix_of(k.a).from(rows.begin, 0), matrix_of(k.b).from(columns.begin, 0), depth_of(k),
-         matrix_of(k.out).from(rows.begin, columns.begin), addend_of(k, rows.begin, columns.begin)},
-        rows.size(), columns.size());
-  } else if (library != nullptr && block.size() * depth_of(k) >= worth_a_call) {
+    with_weights(k.b, [&]<class Weight>(MatrixOf<Weight> b) {
+      multiply_by_dots<Weight>({matrix_of(k.a).from(rows.begin, 0), b.from(columns.begin, 0),
+                                depth_of(k), matrix_of(k.out).from(rows.begin, columns.begin),
+                                addend_of(k, rows.begin, columns.begin)},
+                               rows.size(), columns.size());
+    });
+  } else if (library != nullptr && k.b.type == DType::f32 &&
+             block.size() * depth_of(k) >= worth_a_call) {
     multiply_with_library(fused, block, library, worker);
   } else {
     return multiply_packed(fused, block, worker);

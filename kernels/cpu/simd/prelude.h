@@ -14,11 +14,11 @@
 #include <limits>
 #include <numbers>
 #include <stdexcept>
+#include <type_traits>
 #include <utility>
 
 #include "core/kernel.h"
 #include "core/random.h"
-#include "core/rotary.h"
 #include "kernels/cpu/moves.h"
 #include "kernels/cpu/variants.h"
 #include "kernels/cpu/visibility.h"

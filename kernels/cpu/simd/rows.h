@@ -152,10 +152,10 @@ void run(const kernel::NormalizeBackward& k, const Context& context) {
   run(kernel::SumNormalizeBackward{k}, context);
 }
 
-void rotate_head(const Rotary& rotary, const float* x, const float* cosines, const float* sines,
+void rotate_head(const kernel::Rotate& k, const float* x, const float* cosines, const float* sines,
                  float* out) {
-  const Index pairs = rotary.features / 2;
-  if (rotary.interleaved) {
+  const Index pairs = k.frequencies.columns;
+  if (k.interleaved) {
     for (Index pair = 0; pair < pairs; ++pair) {
       out[2 * pair] = x[2 * pair] * cosines[pair] - x[2 * pair + 1] * sines[pair];
       out[2 * pair + 1] = x[2 * pair + 1] * cosines[pair] + x[2 * pair] * sines[pair];
@@ -171,25 +171,24 @@ void rotate_head(const Rotary& rotary, const float* x, const float* cosines, con
 }
 
 void run(const kernel::Rotate& k, const Context& context) {
-  const int pairs = k.rotary.features / 2;
+  const int pairs = k.frequencies.columns;
+  const float* frequencies = k.frequencies.data<float>();
   context.team.run(context.team.workers_for(k.x.size()), [&](Worker& worker) {
-    float* frequencies = worker.take(pairs);
     float* cosines = worker.take(pairs);
     float* sines = worker.take(pairs);
-    for (int pair = 0; pair < pairs; ++pair) frequencies[pair] = rotary_frequency(k.rotary, pair);
     const Range rows = worker.share(k.x.rows);
     for (Index r = rows.begin; r < rows.end; ++r) {
       const float position = k.positions.data<std::int32_t>()[r];
       for (int pair = 0; pair < pairs; ++pair) {
         const float angle = (k.inverse ? -position : position) * frequencies[pair];
-        cosines[pair] = std::cos(angle);
-        sines[pair] = std::sin(angle);
+        cosines[pair] = k.amplitude * std::cos(angle);
+        sines[pair] = k.amplitude * std::sin(angle);
       }
       const float* x = k.x.row<float>(r);
       float* out = k.out.row<float>(r);
       std::copy_n(x, k.x.columns, out);
       for (Index first = 0; first < k.heads * k.head_size; first += k.head_size) {
-        rotate_head(k.rotary, x + first, cosines, sines, out + first);
+        rotate_head(k, x + first, cosines, sines, out + first);
       }
     }
   });

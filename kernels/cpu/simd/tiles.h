@@ -89,25 +89,26 @@ inline void multiply_padded(const Product& p, Index rows, Index columns) {
 }
 
 // out[r, c] = the dot product of a's row r and b's row c, plus the addend's element.
+template <class Weight = float>
 struct Dots {
   Matrix a;
-  Matrix b;
+  MatrixOf<Weight> b;
   Index depth;
   Matrix out;
   Matrix addend;
 };
 
-template <int Rows, int Columns>
-void dot_tile(const Dots& p, Index row, Index column) {
+template <int Rows, int Columns, class Weight>
+void dot_tile(const Dots<Weight>& p, Index row, Index column) {
   Floats sums[Rows][Columns] = {};
   const Matrix a = p.a.from(row, 0);
-  const Matrix b = p.b.from(column, 0);
+  const MatrixOf<Weight> b = p.b.from(column, 0);
   for_vectors(p.depth, [&](auto part) {
     Floats weights[Columns];
     PLAIT_UNROLLED
     for (int c = 0; c < Columns; ++c) {
       __builtin_prefetch(b.row(c + Columns) + part.first);
-      weights[c] = part.read(b.row(c));
+      weights[c] = read_as_floats(part, b.row(c));
     }
     PLAIT_UNROLLED
     for (int r = 0; r < Rows; ++r) {
@@ -126,15 +127,16 @@ void dot_tile(const Dots& p, Index row, Index column) {
   }
 }
 
-template <int Columns>
-void dot_columns(const Dots& p, Index rows, Index column) {
-  constexpr void (*tiles[])(const Dots&, Index, Index) = {
+template <int Columns, class Weight>
+void dot_columns(const Dots<Weight>& p, Index rows, Index column) {
+  constexpr void (*tiles[])(const Dots<Weight>&, Index, Index) = {
       dot_tile<1, Columns>, dot_tile<2, Columns>, dot_tile<3, Columns>, dot_tile<4, Columns>};
   for (Index r = 0; r < rows; r += 4) tiles[std::min<Index>(rows - r, 4) - 1](p, r, column);
 }
 
 // For the few rows of decoding: b streams from memory once, as it is stored.
-inline void multiply_by_dots(const Dots& p, Index rows, Index columns) {
+template <class Weight = float>
+void multiply_by_dots(const Dots<Weight>& p, Index rows, Index columns) {
   Index c = 0;
   for (; c + 3 <= columns; c += 3) dot_columns<3>(p, rows, c);
   for (; c < columns; ++c) dot_columns<1>(p, rows, c);

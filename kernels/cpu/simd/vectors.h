@@ -8,6 +8,7 @@
 //  - zip_low and zip_high, which interleave the first or last two lanes of each four;
 //  - multiply_halves: the full products of the low 32 bits of each integer;
 //  - load_quads(x, stride): four floats from x, four from x + stride, and so on;
+//  - load_bf16 and load_f16, which widen `lanes` elements;
 //  - load_first and store_first, for 1 to lanes - 1 floats. The other lanes load as zero.
 
 #include "kernels/cpu/simd/prelude.h"
@@ -53,12 +54,23 @@ inline float largest_lane(Floats x) {
   return largest;
 }
 
+// The elements of narrow weights.
+enum class Bf16 : std::uint16_t {};
+enum class F16 : std::uint16_t {};
+
+inline Floats load_narrow(const Bf16* x) { return load_bf16(x); }
+inline Floats load_narrow(const F16* x) { return load_f16(x); }
+
 // One vector's worth of a row, or what is left at its end. Both compute with whole vectors, so an
 // element's result does not depend on which one it falls in.
 struct WholeVector {
   Index first;
 
   Floats read(const float* row) const { return load(row + first); }
+  template <class Narrow>
+  Floats read_narrow(const Narrow* row) const {
+    return load_narrow(row + first);
+  }
   void write(float* row, Floats x) const { store(row + first, x); }
   static Floats padded(Floats x, float /*padding*/) { return x; }
 };
@@ -68,11 +80,26 @@ struct RowEnd {
   Index count;
 
   Floats read(const float* row) const { return load_first(row + first, count); }
+  template <class Narrow>
+  Floats read_narrow(const Narrow* row) const {
+    Narrow padded[lanes] = {};
+    std::copy_n(row + first, count, padded);
+    return load_narrow(padded);
+  }
   void write(float* row, Floats x) const { store_first(row + first, x, count); }
   Floats padded(Floats x, float padding) const {
     return lane_numbers() < static_cast<std::int32_t>(count) ? x : splat(padding);
   }
 };
+
+template <class Element>
+[[gnu::always_inline]] inline Floats read_as_floats(auto part, const Element* row) {
+  if constexpr (std::is_same_v<Element, float>) {
+    return part.read(row);
+  } else {
+    return part.read_narrow(row);
+  }
+}
 
 template <class Step>
 [[gnu::always_inline, gnu::flatten]] inline void for_vectors(Index count, Step step) {
@@ -109,16 +136,30 @@ inline float* take_zeros(Worker& worker, Index count) {
   return zeros;
 }
 
-// Floats in memory, without a size.
-struct Matrix {
-  float* data = nullptr;
+// Elements in memory, without a size.
+template <class Element>
+struct MatrixOf {
+  Element* data = nullptr;
   Index stride = 0;
 
-  float* row(Index r) const { return data + r * stride; }
-  Matrix from(Index r, Index c) const { return {row(r) + c, stride}; }
+  Element* row(Index r) const { return data + r * stride; }
+  MatrixOf from(Index r, Index c) const { return {row(r) + c, stride}; }
 };
 
-inline Matrix matrix_of(const Tensor& x) { return {x.data<float>(), x.stride}; }
+using Matrix = MatrixOf<float>;
+
+template <class Element = float>
+inline MatrixOf<Element> matrix_of(const Tensor& x) {
+  return {x.data<Element>(), x.stride};
+}
+
+// Calls `use` with the matrix of weights that may be narrow.
+template <class Use>
+inline void with_weights(const Tensor& x, Use use) {
+  if (x.type == DType::bf16) return use(matrix_of<Bf16>(x));
+  if (x.type == DType::f16) return use(matrix_of<F16>(x));
+  use(matrix_of(x));
+}
 
 inline Matrix take_matrix(Worker& worker, Index rows, Index stride) {
   return {worker.take(rows * stride), stride};
@@ -128,11 +169,12 @@ inline Matrix take_matrix(Worker& worker, Index rows, Index stride) {
 inline float* row_or_null(const Tensor& x, Index r) { return x ? x.row<float>(r) : nullptr; }
 
 // Copies rows, and pads each with zeros to whole vectors.
-inline void copy_padded(Matrix x, Matrix out, Index rows, Index columns) {
+template <class Element>
+inline void copy_padded(MatrixOf<Element> x, Matrix out, Index rows, Index columns) {
   for (Index r = 0; r < rows; ++r) {
-    const float* from = x.row(r);
+    const Element* from = x.row(r);
     float* to = out.row(r);
-    for_vectors(columns, [=](auto part) { store(to + part.first, part.read(from)); });
+    for_vectors(columns, [=](auto part) { store(to + part.first, read_as_floats(part, from)); });
   }
 }
 

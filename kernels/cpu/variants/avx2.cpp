@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/simd/prelude.h"
 
-PLAIT_OPEN_TARGET("avx2,fma")
+PLAIT_OPEN_TARGET("avx2,fma,f16c")
 
 namespace plait::cpu {
 namespace {
@@ -27,6 +27,13 @@ Floats zip_low(Floats a, Floats b) { return _mm256_unpacklo_ps(a, b); }
 Floats zip_high(Floats a, Floats b) { return _mm256_unpackhi_ps(a, b); }
 Longs multiply_halves(Longs a, Longs b) { return Longs(_mm256_mul_epu32(__m256i(a), __m256i(b))); }
 Floats load_quads(const float* x, Index stride) { return _mm256_loadu2_m128(x + stride, x); }
+Floats load_bf16(const void* x) {
+  const __m128i bits = _mm_loadu_si128(static_cast<const __m128i*>(x));
+  return Floats(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
+}
+Floats load_f16(const void* x) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(x)));
+}
 Floats load_first(const float* x, Index count) { return _mm256_maskload_ps(x, first_lanes(count)); }
 void store_first(float* out, Floats x, Index count) {
   _mm256_maskstore_ps(out, first_lanes(count), x);

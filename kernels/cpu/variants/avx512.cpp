@@ -32,6 +32,10 @@ Floats load_quads(const float* x, Index stride) {
   const __m512 low = _mm512_castps256_ps512(_mm256_loadu2_m128(x + stride, x));
   return _mm512_insertf32x8(low, _mm256_loadu2_m128(x + 3 * stride, x + 2 * stride), 1);
 }
+Floats load_bf16(const void* x) {
+  return Floats(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_epi16(x)), 16));
+}
+Floats load_f16(const void* x) { return _mm512_cvtph_ps(_mm256_loadu_epi16(x)); }
 Floats load_first(const float* x, Index count) {
   return _mm512_maskz_loadu_ps(first_lanes(count), x);
 }

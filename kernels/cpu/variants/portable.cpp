@@ -21,6 +21,13 @@ Floats zip_low(Floats a, Floats b) { return Floats{a[0], b[0], a[1], b[1]}; }
 Floats zip_high(Floats a, Floats b) { return Floats{a[2], b[2], a[3], b[3]}; }
 Longs multiply_halves(Longs a, Longs b) { return (a & 0xffffffffU) * (b & 0xffffffffU); }
 Floats load_quads(const float* x, Index /*stride*/) { return Floats{x[0], x[1], x[2], x[3]}; }
+Floats load_narrow(const void* x, float (&widen)(std::uint16_t)) {
+  std::uint16_t bits[lanes];
+  std::memcpy(bits, x, sizeof bits);
+  return Floats{widen(bits[0]), widen(bits[1]), widen(bits[2]), widen(bits[3])};
+}
+Floats load_bf16(const void* x) { return load_narrow(x, bf16_to_float); }
+Floats load_f16(const void* x) { return load_narrow(x, f16_to_float); }
 Floats load_first(const float* x, Index count) {
   return Floats{x[0], count > 1 ? x[1] : 0, count > 2 ? x[2] : 0, 0};
 }

@@ -1,6 +1,5 @@
 // Activation functions, products of elements, the softmax over features, and the rotary embedding.
 
-#include "core/rotary.h"
 #include "kernels/cuda/own/exponential_sum.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
@@ -168,8 +167,10 @@ void rotate(Queue& queue, const kernel::Rotate& k) {
     float cosine;
     float sine;
   };
-  const Rotary rotary = k.rotary;
-  const int pairs = rotary.features / 2;
+  const auto pairs = static_cast<int>(k.frequencies.columns);
+  const auto* frequencies = k.frequencies.data<const float>();
+  const bool interleaved = k.interleaved;
+  const float amplitude = k.amplitude;
   const int head_size = k.head_size;
   const int rotated_columns = k.heads * head_size;
   const float direction = k.inverse ? -1 : 1;
@@ -179,17 +180,13 @@ void rotate(Queue& queue, const kernel::Rotate& k) {
 
   Grid grid = block_per_row(k.x);
   grid.blocks = std::min(grid.blocks, queue.chip().multiprocessors * Index{8});
-  grid.shared_bytes = pairs * (sizeof(Rotation) + sizeof(float));
+  grid.shared_bytes = pairs * sizeof(Rotation);
   launch<most_row_threads>(queue, grid, [=] PLAIT_LAMBDA() {
     auto* rotations = reinterpret_cast<Rotation*>(shared_memory());
-    auto* frequencies = reinterpret_cast<float*>(rotations + pairs);
-    for (int pair = thread_index(); pair < pairs; pair += thread_count()) {
-      frequencies[pair] = rotary_frequency(rotary, pair);
-    }
     for (Index row = block_index(); row < x.rows; row += block_count()) {
       for (int pair = thread_index(); pair < pairs; pair += thread_count()) {
         const float angle = static_cast<float>(positions[row]) * frequencies[pair];
-        rotations[pair] = {cosf(angle), direction * sinf(angle)};
+        rotations[pair] = {amplitude * cosf(angle), direction * amplitude * sinf(angle)};
       }
       sync_block();
       for_own_octets(x.columns, [&](int column) {
@@ -198,10 +195,9 @@ void rotate(Queue& queue, const kernel::Rotate& k) {
         out.fill(row, column, [&](int i) {
           feature = feature + 1 == head_size ? 0 : feature + 1;
           if (column + i >= rotated_columns || feature >= 2 * pairs) return value[i];
-          const bool second = rotary.interleaved ? feature % 2 == 1 : feature >= pairs;
-          const int distance = rotary.interleaved ? 1 : pairs;
-          const Rotation rotation =
-              rotations[rotary.interleaved ? feature / 2 : feature - second * pairs];
+          const bool second = interleaved ? feature % 2 == 1 : feature >= pairs;
+          const int distance = interleaved ? 1 : pairs;
+          const Rotation rotation = rotations[interleaved ? feature / 2 : feature - second * pairs];
           const float other = widen(x.at(row, column + i + (second ? -distance : distance)));
           return value[i] * rotation.cosine + (second ? other : -other) * rotation.sine;
         });

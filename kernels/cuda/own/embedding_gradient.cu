@@ -15,12 +15,12 @@ constexpr Index piece_rows = 32;
 constexpr Index most_sorted_rows = 16384;
 
 struct alignas(8) Token {
-  std::int32_t id;  // Counted from the table's first row.
+  std::int32_t id;  // Counted from the table's first row. Padding is outside the table.
   std::int32_t row;
 };
 
 // A token's place is the number of those that come before it. A warp counts for eight at once.
-const Token* sort_by_id(Queue& queue, const Tensor& unsorted, Index first_id) {
+const Token* sort_by_id(Queue& queue, const Tensor& unsorted, Index first_id, Index padding_id) {
   constexpr int threads = 256;
   const auto* ids = unsorted.data<const std::int32_t>();
   const auto count = static_cast<int>(unsorted.rows);
@@ -37,7 +37,8 @@ const Token* sort_by_id(Queue& queue, const Tensor& unsorted, Index first_id) {
     for_octet([&](int i) {
       const int place = reduce_lanes(before[i], warp_size, Add{});
       if (lane_index() != 0 || first + i >= count) return;
-      sorted[place] = {static_cast<std::int32_t>(own[i] - first_id), first + i};
+      const Index id = own[i] == padding_id ? -1 : own[i] - first_id;
+      sorted[place] = {static_cast<std::int32_t>(id), first + i};
     });
   });
   return sorted;
@@ -69,7 +70,8 @@ PLAIT_DEVICE void add_to_table(const Matrix<float>& table, Index id, Index colum
 
 template <class T>
 void add_rows(Queue& queue, const kernel::EmbedBackward& k, Range rows) {
-  const Pieces pieces = {sort_by_id(queue, k.ids.slice_rows(rows), k.first_id), rows.size()};
+  const Pieces pieces = {sort_by_id(queue, k.ids.slice_rows(rows), k.first_id, k.padding_id),
+                         rows.size()};
   const auto gradient = Matrix<T>::of(k.out_gradient.slice_rows(rows));
   const auto table = Matrix<float>::of(k.table_gradient);
   const Tensor by_piece = queue.scratch(DType::f32, divide_up(rows.size(), piece_rows),

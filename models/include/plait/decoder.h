@@ -67,25 +67,35 @@ struct Mlp {
   Value operator()(const Scope& scope, Value x) const;
 };
 
+// How a block's attention and MLP meet the residual stream.
+enum class Wiring {
+  pre_norm,             // In turn, each through its norm.
+  post_norm,            // In turn, and each one's norm follows its sum.
+  parallel,             // Both read the block's input, each through its norm.
+  parallel_on_one_norm  // Both read it through `attention_norm`.
+};
+
 struct DecoderBlock {
   Part<Norm> attention_norm;
   Part<SelfAttention> attention;
   Part<Norm> mlp_norm;
   Part<Mlp> mlp;
-  bool parallel = false;  // The MLP reads the attention's input too, and there is no `mlp_norm`.
+  Wiring wiring = Wiring::pre_norm;
 
   Value operator()(const Scope& scope, Value x) const;
 };
 
-// A pre-norm transformer, from token ids to logits. `schedule_decoder` is its schedule.
+// A transformer, from token ids to logits. `schedule_decoder` is its schedule.
 struct Decoder {
-  explicit Decoder(const ModelConfig& config, NormKind norm_kind = NormKind::layer);
+  // Every norm is like `each_norm`, but for the config's epsilon.
+  explicit Decoder(const ModelConfig& config, Norm each_norm = {});
 
   Part<Embedding> tokens;
   std::optional<Part<Embedding>> positions;  // Unless the config has rotary features.
   Part<Dropout> dropout;
   std::vector<Part<DecoderBlock>> blocks;  // "blocks.0" and so on.
-  Part<Norm> norm;
+  std::optional<Part<Norm>> norm;
+  std::optional<Part<Linear>> project_out;  // For a head of another width.
   Part<Linear> head;
 
   Value operator()(const Scope& scope, Value ids) const;
@@ -99,6 +109,15 @@ ModelType gpt_bigcode();
 ModelType gptj();
 ModelType codegen();
 ModelType llama();
+ModelType qwen2();
+ModelType qwen3();
+ModelType mistral();
+ModelType gemma3_text();
+ModelType phi3();
+ModelType smollm3();
+ModelType gpt_neox();
+ModelType opt();
+ModelType starcoder2();
 
 }  // namespace families
 

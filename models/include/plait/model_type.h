@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -49,6 +50,8 @@ struct ModelConfig {
   bool mlp_bias = true;
   bool scale_by_head_size = true;  // Scores are divided by sqrt(head_size).
   bool scale_by_layer = false;     // The scores of block n, from 1, are divided by n.
+  // The id whose embedding gets no gradient from being looked up. Below 0 it counts from the end.
+  std::optional<int> padding_id = {};
   // The model's own keys. Its ModelType's `defaults` declare them, and give each its type.
   std::map<std::string, OptionValue> options = {};
 
@@ -104,6 +107,16 @@ struct ConfigKey {
 
 // `rope_scaling`, or Transformers 5's `rope_parameters`. List it after `rope_theta`.
 ConfigKey rope_scaling_key();
+// The share of each head that turns. List it after the sizes, and before `rope_scaling_key`.
+ConfigKey rotary_fraction_key(std::string key, std::string omitted);
+// `pad_token_id`, for a model whose embedding has a padding row.
+ConfigKey padding_key(std::string omitted = "null");
+// `sliding_window`, for a model in which it makes every block local.
+ConfigKey sliding_window_key(std::string omitted = "null");
+// `layer_types`, which says which blocks are local. In a file without it, `is_local` does, from any
+// of the file's values and the keys before this one.
+ConfigKey layer_types_key(
+    std::function<bool(const ConfigValue& any, const ModelConfig& config, int layer)> is_local);
 
 // How a weight is arranged in the file.
 enum class Packing {
@@ -140,6 +153,14 @@ struct HuggingFaceForm {
   std::string head = "head";
   // How many groups a folder's Packing::grouped weights have, from its config.json. Empty: 4.
   std::function<int(const ConfigValue& file)> qkv_groups = {};
+  // The model_type of a multimodal model that has this one as its `text_config`.
+  std::string multimodal_type = {};
+
+  // For a form that starts as a copy of another. Each refuses a key that the form lacks.
+  ConfigKey& key(std::string_view name);
+  void erase_keys(const std::vector<std::string_view>& names);
+  // Changes what Transformers takes for keys that are left out.
+  void set_omitted(const std::map<std::string, std::string>& values);
 };
 
 // How a model tells positions apart, which decides what `rotary` holds in its config.
@@ -173,6 +194,8 @@ struct ModelType {
   // The type that this one is a variation of, and whose pretrained models it can start from.
   // Empty: the earlier type that has the same `hugging_face.model_type`, if there is one.
   std::string base = {};
+  double rotary_fraction = 1;   // With Positions::rotary, the share of a fresh head that turns.
+  int global_layer_period = 0;  // If set, every n-th block of a fresh model is not local.
 };
 
 }  // namespace plait
