@@ -92,9 +92,8 @@ class Plait:
         w = self.w
         tokens = numpy.random.default_rng(0).integers(w.vocab, size=64 * w.tokens, dtype="<u2")
         tokens.tofile(folder / "tokens.bin")
-        sizes = {key: getattr(w, key) for key in ("layers", "hidden", "heads", "vocab", "dropout")}
         config = {
-            "model": {"type": "gpt2", **sizes},
+            "model": {"type": w.family, **w.sizes, "dropout": w.dropout, "tie_embeddings": True},
             "data": {"train": str(folder / "tokens.bin"), "seq_len": w.sequence},
             "train": {"steps": 10**6, "global_batch": w.batch, "device": "cpu"},
             "output": str(folder / "run"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from benchmarks.training.contenders import Bench, Peer, Plait, time_kernel
 from benchmarks.training.table import Figures, Row, alternate
-from benchmarks.training.workload import SHAPES, Workload
+from benchmarks.training.workload import QWEN3, SHAPES, Workload
 
 PEERS = {
     "eager": "PyTorch eager",
@@ -50,6 +50,11 @@ def training(bench: Bench, choice: Choice) -> Iterator[Row]:
         for probability in choice.dropouts:
             w = replace(SHAPES[shape], dropout=probability)
             yield from against_pytorch(bench, shape, w, choice.peers)
+
+
+def qwen3(bench: Bench, choice: Choice) -> Iterator[Row]:
+    for row in against_pytorch(bench, "Qwen3", QWEN3, choice.peers):
+        yield replace(row, target=1.25) if row.target else row
 
 
 def zero3(bench: Bench, choice: Choice) -> Iterator[Row]:
@@ -138,5 +143,5 @@ def start(bench: Bench, _: Choice) -> Iterator[Row]:
 
 MEASURES = {
     measure.__name__: measure
-    for measure in (training, zero3, efficiency, dropout, scaling, attention, start)
+    for measure in (training, qwen3, zero3, efficiency, dropout, scaling, attention, start)
 }

@@ -60,7 +60,35 @@ class Gpt(nn.Module):
         return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
+class Qwen3(nn.Module):
+    """Transformers' own."""
+
+    def __init__(self, w: Workload) -> None:
+        import transformers  # Takes seconds, which the other peers must not pay.
+
+        super().__init__()
+        config = transformers.Qwen3Config(
+            num_hidden_layers=w.layers,
+            hidden_size=w.hidden,
+            num_attention_heads=w.heads,
+            num_key_value_heads=w.sizes["kv_heads"],
+            head_dim=w.sizes["head_size"],
+            intermediate_size=w.sizes["mlp_hidden"],
+            vocab_size=w.vocab,
+            tie_word_embeddings=True,
+            use_cache=False,
+        )
+        self.model = transformers.AutoModelForCausalLM.from_config(
+            config, attn_implementation="sdpa"
+        )
+
+    def forward(self, ids: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(self.model(ids).logits.flatten(0, 1), targets.flatten())
+
+
 def fresh_model(w: Workload) -> nn.Module:
+    if w.family == "qwen3":
+        return Qwen3(w)
     # Built without memory first, so that no weight is drawn twice.
     with torch.device("meta"):
         model = Gpt(w)

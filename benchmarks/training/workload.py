@@ -1,4 +1,4 @@
-"""The models that are timed. All are GPT-2s in fp32, trained with clipping and AdamW."""
+"""The models that are timed. All are in fp32, and trained with clipping and AdamW."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,15 @@ class Workload:
     sequence: int
     batch: int
     dropout: float = 0.0
+    family: str = "gpt2"
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """By Plait's keys. A Qwen3 has the proportions of the 0.6B model."""
+        sizes = {key: getattr(self, key) for key in ("layers", "hidden", "heads", "vocab")}
+        if self.family == "qwen3":
+            sizes |= {"kv_heads": self.heads // 2, "head_size": 128, "mlp_hidden": 3 * self.hidden}
+        return sizes
 
     @property
     def tokens(self) -> int:
@@ -19,7 +28,7 @@ class Workload:
 
     @property
     def executed_flops_per_token(self) -> int:
-        """Flash attention makes seven products, each over the causal triangle alone."""
+        """Of a GPT-2. Flash attention makes seven products, each over the causal triangle alone."""
         block = 72 * self.hidden**2 + 7 * self.hidden * (self.sequence + 1)
         return self.layers * block + 6 * self.hidden * self.vocab
 
@@ -30,3 +39,7 @@ SHAPES = {
     "long": Workload(layers=3, hidden=384, heads=6, vocab=4096, sequence=2048, batch=2),
     "gpt2": Workload(layers=12, hidden=768, heads=12, vocab=50257, sequence=1024, batch=2),
 }
+# A seventh of Qwen3-0.6B's blocks and of its vocabulary.
+QWEN3 = Workload(
+    layers=4, hidden=1024, heads=16, vocab=21705, sequence=512, batch=2, family="qwen3"
+)

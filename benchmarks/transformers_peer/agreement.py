@@ -100,7 +100,7 @@ class Comparison:
         plait(
             *["train", self.config, f"model.pretrained={source}", f"data.train={self.tokens}"],
             *[f"parallel.pipeline.size={pipeline}", f"parallel.tensor.size={tensor}"],
-            f"output={run}",
+            *["parallel.data.zero=3", f"output={run}"],
             ranks=data * pipeline * tensor,
         )
         return run
@@ -202,6 +202,8 @@ class Comparison:
         plait("train", self.config, model, *data, f"output={run}")
         exported, text = self.export(run), "Checks  that café and 2024 agree"
         self.check_logits("logits of the export", load(exported), *self.generate(run))
+        if family == "qwen2":
+            return  # Transformers cuts its text Qwen's way whatever the file says, as export warns.
         ids = transformers.AutoTokenizer.from_pretrained(exported)(text).input_ids
         self.score.equal("the exported tokenizer's ids", ids, tokenizer.encode(text).ids)
 

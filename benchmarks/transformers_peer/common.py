@@ -19,9 +19,9 @@ def quiet_transformers() -> None:
     transformers.logging.disable_progress_bar()
 
 
-def plait(*arguments: object, ranks: int = 1) -> str:
+def plait(*arguments: object, ranks: int = 1, program: Path = PROGRAM) -> str:
     """Runs a command, and returns its standard output."""
-    command = [str(PROGRAM), *map(str, arguments)]
+    command = [str(program), *map(str, arguments)]
     if ranks > 1:
         as_root = ["--allow-run-as-root"] if os.geteuid() == 0 else []
         options = ["-n", str(ranks), "--oversubscribe", "--bind-to", "none", *as_root]
@@ -41,9 +41,9 @@ def prompt_flags(prompts: list[list[int]]) -> list[str]:
     return [word for ids in prompts for word in ("--prompt-ids", ",".join(map(str, ids)))]
 
 
-def load(folder: Path | str) -> Any:
+def load(folder: Path | str, auto_class: Any = transformers.AutoModelForCausalLM) -> Any:
     """Loads a folder in fp32, and insists that its weights are exactly the model's."""
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+    model, report = auto_class.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
     if any(report.values()):

@@ -3,6 +3,7 @@
 # Usage: install_test.sh BUILD_FOLDER
 set -euo pipefail
 
+released=$(realpath "$(dirname "$0")/released")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export HOME=$scratch OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -33,3 +34,9 @@ mpirun --oversubscribe -n 2 build/palm train original.yaml parallel.tensor.size=
   'schedule=[{shard: "**.up", split: output}]' 2>error || status=$?
 ((status == 2))
 grep -q 'blocks.0.branches.down: placement conflict' error
+
+# A program of the first release builds unchanged, and gives the losses that it gave then.
+cp "$released/palm.cpp" palm.cpp
+cmake --build build
+build/palm parity original.yaml "data.train=$prefix/share/doc/plait/LICENSE" \
+  --against "$released/metrics.jsonl"

@@ -1,6 +1,7 @@
 // Weights in 16-bit types, and folders that hold more or less than one model's weights.
 
 #include <cmath>
+#include <cstring>
 #include <filesystem>
 #include <sstream>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include <gmock/gmock.h>
 
+#include "core/file.h"
 #include "data/json.h"
 #include "data/weights/weight_folder.h"
 #include "tests/oracle/checks.h"
@@ -97,9 +99,12 @@ INSTANTIATE_TEST_SUITE_P(Types, NarrowFolder, ::testing::Values("bf16", "fp16"),
 TEST_F(Folder, AnExportRefusesAnUnknownTypeAndAValueBeyondFp16) {
   EXPECT_THAT(run_plait({"export", gemma, scratch / "a", "--dtype=int8"}).err,
               HasSubstr("Use fp32"));
-  plait(training_arguments(gemma, scratch / "run"),
-        {"train.steps=1", "model.freeze=[tokens, blocks.*]", "optimizer.lr=1e5"});
-  const Outcome outcome = run_plait({"export", scratch / "run", scratch / "b", "--dtype=fp16"});
+  fs::copy(gemma, scratch / "large");
+  std::string weights = read_text(gemma / "model.safetensors", 1 << 20);
+  const float rounds_to_infinity = 65520;
+  std::memcpy(&weights[weights.size() - sizeof(float)], &rounds_to_infinity, sizeof(float));
+  write_file(scratch / "large/model.safetensors", weights);
+  const Outcome outcome = run_plait({"export", scratch / "large", scratch / "b", "--dtype=fp16"});
   EXPECT_THAT(outcome.err, AllOf(HasSubstr("norm.weight"), HasSubstr("too large for fp16")));
   EXPECT_FALSE(exists(scratch / "b/config.json"));
 }

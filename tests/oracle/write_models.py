@@ -48,6 +48,7 @@ NEW_TOKENS = 4
 # Two layers are the fewest that a pipeline can cut.
 GPT = {"n_layer": 2, "n_inner": 27, "n_positions": 24}
 LLAMA = {"num_hidden_layers": 2, "hidden_size": 20, "intermediate_size": 27}
+SMALL_NEOX = {"num_hidden_layers": 2, "intermediate_size": 27}
 SMALL_NEO = {
     "num_layers": 2,
     "num_heads": 3,
@@ -84,8 +85,8 @@ CASES = [
     Case("phi3_short_rope", "phi3", llama(2, 1, **LLAMA, **PADDED, **longrope(3, 0.6, 32))),
     Case("phi3_long_rope", "phi3", llama(2, 1, **LLAMA, **PADDED, **longrope(3, 0.6, 16))),
     Case("smollm3", "smollm3", llama(2, 1, **LLAMA, **SMOLLM_WINDOW, **PADDED)),
-    Case("gpt_neox", "gpt_neox", neox(2, 12, **LLAMA | {"hidden_size": 24}, rope_parameters=NEOX_ROPE)),
-    Case("gpt_neox_in_turn", "gpt_neox", neox(2, 10, **LLAMA, use_parallel_residual=False)),
+    Case("gpt_neox", "gpt_neox", neox(2, 12, **SMALL_NEOX, rope_parameters=NEOX_ROPE)),
+    Case("gpt_neox_in_turn", "gpt_neox", neox(2, 8, **SMALL_NEOX, use_parallel_residual=False)),
     Case("opt", "opt", opt(3, 6, **SMALL_OPT)),
     Case("opt_350m", "opt", opt(3, 6, **SMALL_OPT, **OPT_350M)),
     Case("starcoder2", "starcoder2", llama(2, 1, **LLAMA, sliding_window=5, norm_epsilon=1e-2)),
