@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from compare_tokenizers import CL100K_PATTERN, END, awkward_lines, byte_level, marked, plait_ids
+from compare_tokenizers import CL100K_PATTERN, END, as_record, awkward_lines, byte_level, marked, plait_ids
 from tokenizers import Regex, normalizers
 from tokenizers import pre_tokenizers as pre
 
@@ -106,9 +106,9 @@ def folders() -> Iterator[tuple[str, Files]]:
 
 
 def transformers_ids(source: str, texts: list[str]) -> list[int]:
-    """Of records that neither start with the start token nor end with end-of-text."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
-    return [id for ids in tokenizer(texts)["input_ids"] for id in [*ids, tokenizer.eos_token_id]]
+    ends = next(iter(tokenizer("").input_ids), None), tokenizer.eos_token_id
+    return [id for ids in tokenizer(texts)["input_ids"] for id in as_record(ids, *ends)]
 
 
 def compare_all(options: argparse.Namespace, scratch: Path) -> list[str]:

@@ -9,6 +9,7 @@ Each then tokenizes TEXT, a seeded mix of awkward text, and that mix as JSON Lin
 import argparse
 import json
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -160,12 +161,20 @@ def read_exactly(file: Path) -> str:
     return file.read_bytes().decode("utf-8-sig")
 
 
-def library_ids(tokenizer: Any, file: Path, end: str) -> list[int]:
+def as_record(ids: list[int], start: int | None, end: int) -> list[int]:
+    """A record has one start token at most, and one end-of-text, though its text holds them too."""
+    if ids[:2] == [start, start]:
+        ids = ids[1:]
+    return ids if ids[-1:] == [end] else [*ids, end]
+
+
+def library_ids(tokenizer: Any, file: Path) -> list[int]:
     if file.suffix != ".jsonl":
         return list(tokenizer.encode(read_exactly(file), add_special_tokens=False).ids)
     texts = [json.loads(line)["text"] for line in file.read_text().splitlines()]
-    end_id = tokenizer.token_to_id(end)
-    return [id for record in tokenizer.encode_batch(texts) for id in [*record.ids, end_id]]
+    start, end_id = next(iter(tokenizer.encode("").ids), None), tokenizer.token_to_id(END)
+    records = tokenizer.encode_batch(texts)
+    return [id for record in records for id in as_record(record.ids, start, end_id)]
 
 
 def verdict(tokenizer: Any, ours: list[int], theirs: list[int]) -> str:
@@ -206,18 +215,18 @@ def compare_all(options: argparse.Namespace, folder: Path) -> bool:
     files[2].write_text("".join(json.dumps({"text": line}) + "\n" for line in lines[:3000]))
     verdicts: list[str] = []
 
-    def compare(name: str, tokenizer: Any, source: str, end: str = END) -> None:
+    def compare(name: str, tokenizer: Any, source: str) -> None:
         for file in files:
             ours = plait_ids(options.plait, file, source, folder / "ids.bin")
-            verdicts.append(verdict(tokenizer, ours, library_ids(tokenizer, file, end)))
+            verdicts.append(verdict(tokenizer, ours, library_ids(tokenizer, file)))
         print(f"{name:38}" + "".join(f"{text:>22}" for text in verdicts[-3:]), flush=True)
 
     print(" " * 38 + "".join(f"{file.name:>22}" for file in files))
     for name in options.hub:
-        tokenizer = Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
-        config = json.loads(Path(hf_hub_download(name, "tokenizer_config.json")).read_text())
-        end = config.get("eos_token", END)
-        compare(name, tokenizer, name, end if isinstance(end, str) else end["content"])
+        # Its tokenizer_config.json could overrule it: compare_tokenizer_folders.py covers that.
+        alone = shutil.copy(hf_hub_download(name, "tokenizer.json"), tempfile.mkdtemp(dir=folder))
+        tokenizer = Tokenizer.from_file(alone)
+        compare(name, tokenizer, alone)
         if options.speed:
             compare_speed(options.plait, tokenizer, name, options.text, folder)
 

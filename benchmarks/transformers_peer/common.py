@@ -46,6 +46,9 @@ def load(folder: Path | str, auto_class: Any = transformers.AutoModelForCausalLM
     model, report = auto_class.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True
     )
+    # Old files hold attention masks, which are no weights.
+    masks = (".attention.bias", ".attention.masked_bias")
+    report["unexpected_keys"] = [key for key in report["unexpected_keys"] if not key.endswith(masks)]
     if any(report.values()):
         sys.exit(f"Transformers does not load {folder} cleanly: {report}")
     return model.eval()

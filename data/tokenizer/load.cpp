@@ -253,7 +253,7 @@ class SpecReader {
     find_special_ids(folder, named);
   }
 
-  // Each is the token that the configs name, or else one with a usual name.
+  // Each is the token that the configs name, or else the class's, or else one with a usual name.
   void find_special_ids(const fs::path& folder, const Named& named) {
     const auto first_known = [&](std::initializer_list<std::string> tokens) {
       std::optional<TokenId> id;
@@ -262,7 +262,10 @@ class SpecReader {
       }
       return id;
     };
-    const auto configured = [&](const char* key) { return token_text(named(key)); };
+    const auto configured = [&](const char* key) {
+      const auto usual = class_tokens_.find(key);
+      return usual == class_tokens_.end() ? token_text(named(key)) : usual->second;
+    };
     Tokenizer::Traits& traits = spec_.traits;
     traits.end_of_text =
         first_known({configured("eos_token"), "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>"});
@@ -290,7 +293,9 @@ class SpecReader {
     add_special_tokens(special_tokens(named), /*adds_unknown=*/true);
     // A class has its own names for those that the configs leave out.
     for (const auto& [key, token] : default_special_tokens(name)) {
-      if (named(key).is_null()) add_special_tokens(token);
+      if (!named(key).is_null()) continue;
+      add_special_tokens(token);
+      class_tokens_[key] = token;
     }
     if (name == "CodeLlamaTokenizer") spec_.traits.start_token = id_of("<s>");
     if (name == "GPTNeoXTokenizer") spec_.traits.start_token.reset();
@@ -326,6 +331,7 @@ class SpecReader {
 
   fs::path file_;
   TokenizerSpec spec_;
+  std::map<std::string, std::string> class_tokens_;  // By the key that the configs leave out.
   Hasher hash_;
   std::map<std::string, std::size_t> added_;  // their places in the spec
   Index added_bytes_ = 0;

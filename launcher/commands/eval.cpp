@@ -41,8 +41,7 @@ void report(const ValidationResult& result, bool as_json) {
 
 int run(const Options& options, const Context& context) {
   World& world = context.world;
-  const Config config =
-      with_fitting_batch(load_config(options.arguments, ConfigFile::optional), world.size());
+  const Config config = with_fitting_batch(load_config(options.arguments), world.size());
   world.set_timeout(config.parallel.timeout_s);
   const DataSources& sources = config.data.sources;
   if (sources.validation.empty() && sources.validation_fraction == 0) {

@@ -168,7 +168,7 @@ void report(const Generation& result, const Tokenizer& tokenizer, bool as_json) 
 int run(const Options& options, const Context& context) {
   check(options);
   World& world = context.world;
-  const Config config = load_config(options.arguments, ConfigFile::optional);
+  const Config config = load_config(options.arguments);
   world.set_timeout(config.parallel.timeout_s);
   const bool keeps_logits = !options.logits_file.empty();
   if (keeps_logits && world.size() > config.parallel.tensor) {

@@ -44,7 +44,7 @@ fs::path free_path(const Options& options, const Config& config) {
     }
     return options.out;
   }
-  const std::string name = config.file.stem().string() + "-tuned";
+  const std::string name = config.file.empty() ? "tuned" : config.file.stem().string() + "-tuned";
   fs::path path = name + ".yaml";
   for (int number = 2; is_taken(path); ++number) path = fmt::format("{}-{}.yaml", name, number);
   return path;
@@ -135,22 +135,21 @@ int tune(const Options& options, const Registry& registry, World& world) {
 
 Command tune_command() {
   const auto options = std::make_shared<Options>();
-  return {
-      .name = "tune",
-      .summary = "Time the most promising layouts, and write the fastest one's config",
-      .example = "mpirun -n 8 plait tune configs/gpt2-124m.yaml --out fast.yaml",
-      .flags = {{"CONFIG", &options->arguments,
-                 "A YAML file, then any section.key=value, which stay fixed", Flag::Need::required},
-                {"--out", &options->out, "A new file. By default NAME-tuned.yaml"},
-                {"--top", &options->top, "How many candidates to time"},
-                {"--all", &options->all, "Time every candidate that fits"},
-                {"--seconds", &options->seconds, "How long to time each for"},
-                {"--memory", &options->memory, "The most that a rank may use, such as 70GB"},
-                {"--json", &options->json, "Print one JSON object"}},
-      .ranks = Command::Ranks::all,
-      .run = [options](const Context& context) {
-        return tune(*options, context.registry, context.world);
-      }};
+  return {.name = "tune",
+          .summary = "Time the most promising layouts, and write the fastest one's config",
+          .example = "mpirun -n 8 plait tune configs/gpt2-124m.yaml --out fast.yaml",
+          .flags = {{"CONFIG", &options->arguments,
+                     "An optional YAML file, then any section.key=value, which stay fixed"},
+                    {"--out", &options->out, "A new file. By default NAME-tuned.yaml"},
+                    {"--top", &options->top, "How many candidates to time"},
+                    {"--all", &options->all, "Time every candidate that fits"},
+                    {"--seconds", &options->seconds, "How long to time each for"},
+                    {"--memory", &options->memory, "The most that a rank may use, such as 70GB"},
+                    {"--json", &options->json, "Print one JSON object"}},
+          .ranks = Command::Ranks::all,
+          .run = [options](const Context& context) {
+            return tune(*options, context.registry, context.world);
+          }};
 }
 
 }  // namespace plait

@@ -180,7 +180,7 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   return config;
 }
 
-Config load_config(const std::vector<std::string>& arguments, ConfigFile file) {
+Config load_config(const std::vector<std::string>& arguments) {
   std::string path;
   std::vector<std::string> overrides;
   for (const std::string& argument : arguments) {
@@ -189,9 +189,6 @@ Config load_config(const std::vector<std::string>& arguments, ConfigFile file) {
     } else {
       overrides.push_back(argument);
     }
-  }
-  if (path.empty() && file == ConfigFile::required) {
-    refuse("{}: no config is named. Give a YAML file before any section.key=value.", command_line);
   }
   return load_config(path, overrides);
 }

@@ -91,9 +91,7 @@ struct Config {
 Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides);
 
 // The same for a command's positional arguments: at most one file, and any overrides.
-enum class ConfigFile { required, optional };
-Config load_config(const std::vector<std::string>& arguments,
-                   ConfigFile file = ConfigFile::required);
+Config load_config(const std::vector<std::string>& arguments);
 
 // Every key and its value as one line of YAML, in the manual's order.
 struct Setting {

@@ -411,6 +411,9 @@ TEST_F(Tokenizers, TheRobertaClassBringsItsOwnSpecialTokens) {
   folder.write("config.json", R"({"model_type": "roberta"})");
   folder.write("tokenizer_config.json", "{}");
   EXPECT_EQ(split_record({{"text", "<mask>"}}), "<s> <mask> </s>");
+  // The real vocabulary has GPT-2's end-of-text too.
+  learn("<|endoftext|>");
+  EXPECT_EQ(split_record({{"text", "<mask>"}}), "<s> <mask> </s>");
 }
 
 TEST_F(Tokenizers, TheConfigsNameSpecialTokensAndTheirOptions) {

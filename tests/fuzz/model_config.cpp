@@ -1,6 +1,8 @@
 // A Hugging Face config.json. A checkpoint and an export must both give its model back.
 // Also builds: models/*.cpp models/families/*.cpp models/hugging_face/*.cpp
 
+#include <stdexcept>
+
 #include "models/description.h"
 #include "models/fields.h"
 #include "models/hugging_face/config.h"
@@ -12,7 +14,11 @@ namespace {
 void read_config(std::string_view input, const ScratchFolder& /*folder*/) {
   static const std::vector<ModelType> families = built_in_families();
   const ModelDescription model = parse_hugging_face_config(std::string(input), "a.json", families);
-  find_family(families, model.config.type).build(model.config);
+  try {
+    find_family(families, model.config.type).build(model.config);
+  } catch (const std::invalid_argument&) {
+    return;  // This is how a family refuses a config.
+  }
   try {
     const ModelDescription saved =
         parse_checkpoint_json(checkpoint_json(model), "b.json", families);

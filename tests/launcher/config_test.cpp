@@ -139,11 +139,9 @@ TEST(Config, OverridesWinAndAreReadAsYaml) {
 TEST(Config, ArgumentsAreAFileAndOverrides) {
   const ScratchFolder folder;
   const std::string file = folder.write("lr=0.1/config.yaml", "train: {steps: 5}");
-  EXPECT_EQ(load_config({file, "train.seed=1"}, ConfigFile::required).train.steps, 5);
-  EXPECT_EQ(load_config({"data.train=a/b"}, ConfigFile::optional).file, "");
-  EXPECT_THAT([] { load_config({"train.steps=1"}, ConfigFile::required); }, refuses("no config"));
-  EXPECT_THAT([&] { load_config({file, "5"}, ConfigFile::required); },
-              refuses("section.key=value"));
+  EXPECT_EQ(load_config({file, "train.seed=1"}).train.steps, 5);
+  EXPECT_EQ(load_config({"data.train=a/b"}).file, "");
+  EXPECT_THAT([&] { load_config({file, "5"}); }, refuses("section.key=value"));
 }
 
 TEST(Config, FilesAsPeopleSaveThemGiveTheCleanResult) {

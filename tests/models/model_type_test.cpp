@@ -177,7 +177,8 @@ TEST_F(OwnModel, AVariationMayDropAPretrainedWeightButNotReshapeOne) {
                                                  }),
                                        variation(families::llama(), "parallel",
                                                  [](Decoder& decoder, const ModelConfig&) {
-                                                   decoder.blocks[1].wiring = Wiring::parallel_on_one_norm;
+                                                   decoder.blocks[1].wiring =
+                                                       Wiring::parallel_on_one_norm;
                                                  })}});
   const std::string source = save(small("type: llama"));
   EXPECT_THAT(loading({source, "model.type=ungated"}),

@@ -237,7 +237,9 @@ TEST_F(Folders, AnyRegionOfAShardedExportIsTheModels) {
     const Model loaded = model_of({"model.pretrained=" + (folder / family.name).string()});
     EXPECT_FALSE(first_difference(model.config, loaded.config));
     for (const Parameter& parameter : model.parameters) {
-      const Region region{{parameter.rows / 3, parameter.rows}, {5, parameter.columns - 3}};
+      const Index first_column = std::min<Index>(5, parameter.columns / 3);  // A head has few.
+      const Region region{{parameter.rows / 3, parameter.rows},
+                          {first_column, parameter.columns - 3}};
       EXPECT_TRUE(values_of(loaded, parameter, region) == values_of(model, parameter, region))
           << family.name << " " << parameter.name;
     }
