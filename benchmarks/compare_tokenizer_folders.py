@@ -16,7 +16,15 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from compare_tokenizers import CL100K_PATTERN, END, as_record, awkward_lines, byte_level, marked, plait_ids
+from compare_tokenizers import (
+    CL100K_PATTERN,
+    END,
+    as_record,
+    awkward_lines,
+    byte_level,
+    marked,
+    plait_ids,
+)
 from tokenizers import Regex, normalizers
 from tokenizers import pre_tokenizers as pre
 

@@ -16,7 +16,9 @@ ROUNDS, NEW_TOKENS = 5, 128
 
 
 def export(program: str, source: Path | str, out: Path, dtype: str) -> Path:
-    subprocess.run([program, "export", source, out, "--dtype", dtype], check=True, capture_output=True)
+    subprocess.run(
+        [program, "export", source, out, "--dtype", dtype], check=True, capture_output=True
+    )
     return out
 
 

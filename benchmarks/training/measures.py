@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from benchmarks.training.contenders import Bench, Peer, Plait, time_kernel
 from benchmarks.training.table import Figures, Row, alternate
-from benchmarks.training.workload import QWEN3, SHAPES, Workload
+from benchmarks.training.workload import QWEN3_SHAPES, SHAPES, Workload
 
 PEERS = {
     "eager": "PyTorch eager",
@@ -53,8 +53,9 @@ def training(bench: Bench, choice: Choice) -> Iterator[Row]:
 
 
 def qwen3(bench: Bench, choice: Choice) -> Iterator[Row]:
-    for row in against_pytorch(bench, "Qwen3", QWEN3, choice.peers):
-        yield replace(row, target=1.25) if row.target else row
+    for shape, w in QWEN3_SHAPES.items():
+        for row in against_pytorch(bench, shape, w, choice.peers):
+            yield replace(row, target=1.25) if row.target else row
 
 
 def zero3(bench: Bench, choice: Choice) -> Iterator[Row]:

@@ -39,7 +39,8 @@ SHAPES = {
     "long": Workload(layers=3, hidden=384, heads=6, vocab=4096, sequence=2048, batch=2),
     "gpt2": Workload(layers=12, hidden=768, heads=12, vocab=50257, sequence=1024, batch=2),
 }
-# A seventh of Qwen3-0.6B's blocks and of its vocabulary.
-QWEN3 = Workload(
-    layers=4, hidden=1024, heads=16, vocab=21705, sequence=512, batch=2, family="qwen3"
-)
+# A part of Qwen3-0.6B's 28 blocks, and the same part of its vocabulary.
+QWEN3_SHAPES = {
+    "Qwen3, short": Workload(4, 1024, 16, vocab=21705, sequence=512, batch=2, family="qwen3"),
+    "Qwen3, long": Workload(2, 1024, 16, vocab=10853, sequence=2048, batch=2, family="qwen3"),
+}

@@ -48,7 +48,9 @@ def load(folder: Path | str, auto_class: Any = transformers.AutoModelForCausalLM
     )
     # Old files hold attention masks, which are no weights.
     masks = (".attention.bias", ".attention.masked_bias")
-    report["unexpected_keys"] = [key for key in report["unexpected_keys"] if not key.endswith(masks)]
+    report["unexpected_keys"] = [
+        key for key in report["unexpected_keys"] if not key.endswith(masks)
+    ]
     if any(report.values()):
         sys.exit(f"Transformers does not load {folder} cleanly: {report}")
     return model.eval()

@@ -76,11 +76,19 @@ CASES = [
     Case("llama", "llama", llama(2, 2, **LLAMA, rms_norm_eps=1e-2)),
     Case("llama_grouped_biased", "llama", llama(4, 2, **LLAMA, **BIASED, head_dim=6)),
     Case("llama_3_rope_tied", "llama", llama(2, 1, **LLAMA, **TIED, rope_parameters=LLAMA_3_ROPE)),
-    Case("llama_linear_padded", "llama", llama(2, 1, **LLAMA, **PADDED, rope_parameters=LINEAR_ROPE)),
+    Case(
+        "llama_linear_padded", "llama", llama(2, 1, **LLAMA, **PADDED, rope_parameters=LINEAR_ROPE)
+    ),
     Case("qwen2_yarn", "qwen2", llama(2, 1, **LLAMA, **QWEN_WINDOW, rope_parameters=YARN)),
     Case("qwen3", "qwen3", llama(4, 2, **LLAMA, **TIED, head_dim=6, rms_norm_eps=1e-2)),
-    Case("mistral_yarn", "mistral", llama(2, 1, **LLAMA, sliding_window=5, rope_parameters=OTHER_YARN)),
-    Case("gemma3", "gemma3_text", llama(2, 1, **LLAMA, **GEMMA, head_dim=6, sliding_window_pattern=2)),
+    Case(
+        "mistral_yarn",
+        "mistral",
+        llama(2, 1, **LLAMA, sliding_window=5, rope_parameters=OTHER_YARN),
+    ),
+    Case(
+        "gemma3", "gemma3_text", llama(2, 1, **LLAMA, **GEMMA, head_dim=6, sliding_window_pattern=2)
+    ),
     Case("phi3", "phi3", llama(2, 1, **LLAMA, **SHORT, sliding_window=5, pad_token_id=2)),
     Case("phi3_short_rope", "phi3", llama(2, 1, **LLAMA, **PADDED, **longrope(3, 0.6, 32))),
     Case("phi3_long_rope", "phi3", llama(2, 1, **LLAMA, **PADDED, **longrope(3, 0.6, 16))),

@@ -89,7 +89,9 @@ def write_multimodal_gemma() -> None:
     text = llama(2, 1, **sizes, **GEMMA, head_dim=6, sliding_window_pattern=2, vocab_size=VOCAB)
     vision = {"num_hidden_layers": 1, "hidden_size": 4, "intermediate_size": 4}
     vision |= {"num_attention_heads": 1, "image_size": 4, "patch_size": 2}
-    config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    config = transformers.Gemma3Config(
+        text_config=text, vision_config=vision, mm_tokens_per_image=4
+    )
     torch.manual_seed(0)
     model = transformers.Gemma3ForConditionalGeneration(config).eval()
     for parameter in model.parameters():
