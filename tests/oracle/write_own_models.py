@@ -6,6 +6,7 @@ Usage: scripts/peers-python tests/oracle/write_own_models.py, after write_models
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy
 import torch
@@ -21,27 +22,28 @@ LLAMA = FOLDER / "models/llama_grouped_biased"
 
 
 def new_folder(name: str) -> Path:
-    shutil.rmtree(FOLDER / name, ignore_errors=True)
-    (FOLDER / name).mkdir()
-    return FOLDER / name
+    folder: Path = FOLDER / name
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    return folder
 
 
-def batches():
+def batches() -> Any:
     tokens = torch.from_numpy(numpy.fromfile(FOLDER / "tokens.bin", "<u2").astype("int64"))
     return tokens.unfold(0, SEQUENCE + 1, SEQUENCE).split(BATCH)
 
 
-def curve(model):
+def curve(model: Any) -> Any:
     return train_with_adamw(model, (mean_loss(model, batch) for batch in batches()), **ADAMW)
 
 
-def write_logits(model, folder: Path) -> None:
+def write_logits(model: Any, folder: Path) -> None:
     with torch.no_grad():
         logits = torch.cat([model(torch.tensor([prompt])).logits[0] for prompt in PROMPTS])
     save_file({"loaded": logits}, folder / "logits.safetensors")
 
 
-def write_expected(folder: Path, **answers) -> None:
+def write_expected(folder: Path, **answers: Any) -> None:
     (folder / "expected.json").write_text(json.dumps({"prompts": PROMPTS, **answers}) + "\n")
 
 
@@ -111,12 +113,13 @@ def write_frozen() -> None:
 
 def write_penalty() -> None:
     model = load(LLAMA)
-    terms = []
+    terms: list[Any] = []
     for layer in model.model.layers:
         layer.mlp.register_forward_hook(lambda _m, _x, y: terms.append(y.square().sum(-1).mean()))
     loss = mean_loss(model, batches()[0])
-    (step,) = train_with_adamw(model, iter([loss + sum(terms)]), **ADAMW)
-    step |= {"loss": loss.item(), "size_loss": sum(terms).item()}
+    penalty = torch.stack(terms).sum()
+    (step,) = train_with_adamw(model, iter([loss + penalty]), **ADAMW)
+    step |= {"loss": loss.item(), "size_loss": penalty.item()}
     write_expected(new_folder("penalty"), steps=[step])
 
 
