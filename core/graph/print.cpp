@@ -21,7 +21,7 @@ std::string names_of(const Graph& graph, const std::vector<ValueId>& ids) {
 }
 
 std::string node_text(const Graph& graph, const Node& node) {
-  const std::string call = fmt::format("{}({})", node.op->name(), names_of(graph, node.inputs));
+  std::string call = fmt::format("{}({})", node.op->name(), names_of(graph, node.inputs));
   if (node.outputs.empty()) return call;
   std::string placements;
   for (const ValueId id : node.outputs) {

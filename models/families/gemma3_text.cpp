@@ -19,7 +19,8 @@ double query_scalar(const ModelConfig& config) {
 }
 
 Module build(const ModelConfig& config) {
-  if (!(query_scalar(config) > 0 && config.number("local_rope_theta") > 0)) {
+  const bool positive = query_scalar(config) > 0 && config.number("local_rope_theta") > 0;
+  if (!positive) {
     throw std::invalid_argument("its query_scalar and local_rope_theta must be above 0.");
   }
   Decoder decoder(config, {.kind = NormKind::rms, .one_plus_weight = true});

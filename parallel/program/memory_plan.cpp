@@ -109,6 +109,7 @@ class ScratchPlanner {
   // Leaves each buffer's own offset as the instructions outside the loop need it.
   void plan_turns() {
     std::vector<Index> before;
+    before.reserve(loop_.buffers.size());
     for (const Loop::Carry& carry : loop_.buffers) before.push_back(buffers_[carry.to].offset);
 
     std::map<std::vector<std::uint32_t>, int> known;

@@ -54,7 +54,9 @@ TEST_F(RunFolderTest, ItsConfigKeepsAutoAndRunsFromAnywhere) {
 
 std::string reported_settings(const fs::path& run) {
   std::string text;
-  for (const auto& [key, value] : read_recorded_run(run).settings) text += key + "=" + value + ";";
+  for (const auto& [key, value] : read_recorded_run(run).settings) {
+    text.append(key).append("=").append(value).append(";");
+  }
   return text;
 }
 
