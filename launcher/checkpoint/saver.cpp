@@ -15,6 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Index small_buffer_size = 1 << 20;
+constexpr Index smallest_page = 4096;
 constexpr double longest_silence_s = 600;
 
 }  // namespace
@@ -46,9 +47,18 @@ bool Saver::reserve_copy(Index spare_bytes) {
   } catch (const RunError&) {
     allocated = false;  // A GPU's driver can pin less memory than the host has.
   }
-  if (holds_for_all(allocated)) return true;
-  copy_.reset();
-  return false;
+  if (!holds_for_all(allocated)) {
+    copy_.reset();
+    return false;
+  }
+  writer_ = std::async(std::launch::async, &Saver::touch_copy, this);
+  return true;
+}
+
+// On the writing thread. Otherwise the first save waits for a fault on each page.
+void Saver::touch_copy() {
+  auto* const bytes = static_cast<std::byte*>(copy_.get());
+  for (Index at = 0; at < copy_bytes() && !abandoned_; at += smallest_page) bytes[at] = {};
 }
 
 void Saver::start(CheckpointInfo info, Hooks hooks) {
@@ -56,6 +66,7 @@ void Saver::start(CheckpointInfo info, Hooks hooks) {
   info_ = std::move(info);
   hooks_ = std::move(hooks);
   draft_ = first_text(ranks_, ranks_.rank() == 0 ? store_.make_draft().string() : "");
+  await_writer();  // It may still be touching the copy.
   phase_ = Phase::files;
   if (copy_) return copy_and_write(std::span(static_cast<float*>(copy_.get()), state_size_));
   small_buffer_.resize(std::min(state_size_, std::max(small_buffer_size, largest_block_)));

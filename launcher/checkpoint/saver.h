@@ -41,7 +41,8 @@ class Saver {
 
   // What a copy of this rank's part of a checkpoint takes.
   Index copy_bytes() const { return state_size_ * Index{sizeof(float)}; }
-  // Collective. Allocates that copy, if each rank's fits in its `spare_bytes` of host memory.
+  // Collective, before the first save.
+  // Allocates that copy, if each rank's fits in its `spare_bytes` of host memory.
   bool reserve_copy(Index spare_bytes);
 
   // Collective. Finishes the last save, and returns once the state may change again.
@@ -56,6 +57,7 @@ class Saver {
  private:
   enum class Phase { none, files, index };
 
+  void touch_copy();
   void copy_and_write(std::span<float> buffer);
   void write(Range blocks, std::span<const float> values);
   void write_index(const std::vector<std::string>& manifests);

@@ -200,7 +200,12 @@ class Run {
       if (log_) log_->record(metrics);
       require_health();
       if (stop_ || step == config_.train.steps) break;
-      if (every > 0 && step % every == 0) save_and_go_on();
+      if (every == 0) continue;
+      // By now a step has touched all the memory that training needs, so what is free is spare.
+      if (step == first_step_ && round_up(step, every) < config_.train.steps) {
+        saves_in_background_ = config_.checkpoint.background && reserve_copy();
+      }
+      if (step % every == 0) save_and_go_on();
     }
     // No later step will check the last update, so its loss is measured here.
     if (!stop_ && healthy_batch_)
@@ -286,12 +291,8 @@ class Run {
   }
 
   void save_and_go_on() {
-    // By now a step has touched all the memory that training needs, so what is free is spare.
-    if (!saves_in_background_) {
-      saves_in_background_ = config_.checkpoint.background && reserve_copy();
-    }
     start_save();
-    if (!*saves_in_background_) saver_.finish();
+    if (!saves_in_background_) saver_.finish();
   }
 
   // The other half of what is free is left to the page cache and to other programs.
@@ -360,7 +361,7 @@ class Run {
   std::optional<Index> healthy_batch_;  // The position of a batch that gave a sane loss.
   StragglerWatch stragglers_;
   std::optional<Stop> stop_;
-  std::optional<bool> saves_in_background_;
+  bool saves_in_background_ = false;
 
   Saver saver_;  // Last, since its thread uses the rest.
 };
