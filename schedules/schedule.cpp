@@ -10,49 +10,47 @@ Selection Schedule::select(std::string_view pattern, std::string_view origin) {
   return {rules_, std::string(pattern), std::string(origin)};
 }
 
-// NOLINTBEGIN(readability-const-return-type)
-const Selection Selection::replace(Replacement replacement) const {
+const Selection& Selection::replace(Replacement replacement) const& {
   rules_->list.push_back({pattern_, origin_, Rule::Replace{std::move(replacement)}});
   return *this;
 }
 
-const Selection Selection::shard(Split split, std::int64_t grain) const {
+const Selection& Selection::shard(Split split, std::int64_t grain) const& {
   rules_->list.push_back({pattern_, origin_, Rule::Shard{split, grain}});
   return *this;
 }
 
-const Selection Selection::sync(Sync to) const {
+const Selection& Selection::sync(Sync to) const& {
   rules_->list.push_back({pattern_, origin_, to});
   return *this;
 }
 
-const Selection Selection::fork_rng(DropoutSeeds seeds) const {
+const Selection& Selection::fork_rng(DropoutSeeds seeds) const& {
   rules_->list.push_back({pattern_, origin_, seeds});
   return *this;
 }
 
-const Selection Selection::checkpoint(double fraction) const {
+const Selection& Selection::checkpoint(double fraction) const& {
   rules_->list.push_back({pattern_, origin_, Rule::Checkpoint{fraction}});
   return *this;
 }
 
-const Selection Selection::cut() const { return cut_balanced(0); }
+const Selection& Selection::cut() const& { return cut_balanced(0); }
 
-const Selection Selection::cut_balanced(int stages) const {
+const Selection& Selection::cut_balanced(int stages) const& {
   rules_->list.push_back({pattern_, origin_, Rule::Cut{stages}});
   return *this;
 }
 
-const Selection Selection::freeze() const {
+const Selection& Selection::freeze() const& {
   rules_->list.push_back({pattern_, origin_, Rule::Freeze{}});
   return *this;
 }
 
-const Selection Selection::zero_unit() const {
+const Selection& Selection::zero_unit() const& {
   rules_->list.push_back({pattern_, origin_, Rule::ZeroUnit{}});
   return *this;
 }
-// NOLINTEND(readability-const-return-type)
 
 Replacement attention_kernel(const AttentionOptions& options) {
   return [options](const Module& original) -> Module {

@@ -55,32 +55,45 @@ Replacement flash_attention(AttentionOptions options = {});
 
 struct ScheduleRules;
 
-// The modules that a pattern matches. Each primitive returns a copy of the selection, so calls
-// chain and their result may be kept. The copy is const so that `auto&` can take it.
-// NOLINTBEGIN(readability-const-return-type)
+// The modules that a pattern matches. Each primitive returns the selection, so calls chain.
 class Selection {
  public:
   // Swaps the modules for others. Paths stay, and with them the weights and the dropout masks.
   // Parameters that only the new modules have start fresh.
-  const Selection replace(Replacement replacement) const;
+  const Selection& replace(Replacement replacement) const&;
   // Divides the modules' parameters in multiples of `grain` features. Without a grain,
   // Split::input follows how its input is divided, and the others use 64.
-  const Selection shard(Split split, std::int64_t grain = 0) const;
+  const Selection& shard(Split split, std::int64_t grain = 0) const&;
   // Sums or gathers the modules' results.
-  const Selection sync(Sync to = Sync::replicated) const;
-  const Selection fork_rng(DropoutSeeds seeds) const;
+  const Selection& sync(Sync to = Sync::replicated) const&;
+  const Selection& fork_rng(DropoutSeeds seeds) const&;
   // Rebuilds the activations of `fraction` of the modules, rounded up and evenly spaced, in the
   // backward pass instead of keeping them.
-  const Selection checkpoint(double fraction = 1) const;
+  const Selection& checkpoint(double fraction = 1) const&;
   // Ends a pipeline stage after each of the modules, and after a sum that takes its result at once.
-  const Selection cut() const;
+  const Selection& cut() const&;
   // Cuts after some of the modules, so that `stages` stages have about equal FLOPs.
-  const Selection cut_balanced(int stages) const;
+  const Selection& cut_balanced(int stages) const&;
   // Leaves the modules' parameters as they are, wherever else a tied one is used.
-  const Selection freeze() const;
+  const Selection& freeze() const&;
   // Makes each of the modules one unit, whose weights ZeRO gathers, and whose gradients are
   // reduced, together. By default a unit is a block: a path up to its first number.
-  const Selection zero_unit() const;
+  const Selection& zero_unit() const&;
+
+  // A temporary returns a copy, so that the result may be kept. It is const for `auto&` to take it.
+  // NOLINTBEGIN(readability-const-return-type)
+  const Selection replace(Replacement replacement) const&& {
+    return replace(std::move(replacement));
+  }
+  const Selection shard(Split split, std::int64_t grain = 0) const&& { return shard(split, grain); }
+  const Selection sync(Sync to = Sync::replicated) const&& { return sync(to); }
+  const Selection fork_rng(DropoutSeeds seeds) const&& { return fork_rng(seeds); }
+  const Selection checkpoint(double fraction = 1) const&& { return checkpoint(fraction); }
+  const Selection cut() const&& { return cut(); }
+  const Selection cut_balanced(int stages) const&& { return cut_balanced(stages); }
+  const Selection freeze() const&& { return freeze(); }
+  const Selection zero_unit() const&& { return zero_unit(); }
+  // NOLINTEND(readability-const-return-type)
 
  private:
   friend class Schedule;
@@ -91,7 +104,6 @@ class Selection {
   std::string pattern_;
   std::string origin_;
 };
-// NOLINTEND(readability-const-return-type)
 
 class Schedule {
  public:
