@@ -3,6 +3,7 @@
 // The one place that parses JSON. It is slow to compile: include it in .cpp files only.
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 
 #include <nlohmann/json.hpp>
@@ -22,6 +23,21 @@ constexpr Index max_json_depth = 64;
 // where the text starts at `first_line` and `first_column`.
 Json parse_json(std::string_view text, std::string_view source, Index first_line = 1,
                 Index first_column = 1);
+
+// Hears a text's values in their order, which `Json` does not keep for an object's keys.
+class JsonVisitor {
+ public:
+  virtual ~JsonVisitor() = default;
+
+  // A key, or a value that is no object or array. An integer is a signed one.
+  virtual void scalar(Json value) = 0;
+  virtual void long_integer(const std::string& digits) = 0;
+  virtual void open() = 0;
+  virtual void close(bool is_object) = 0;
+};
+
+// `parse_json` must have accepted the text.
+void visit_json(std::string_view text, JsonVisitor& visitor);
 
 // Parses a file that was saved as UTF-8 or UTF-16.
 Json read_json(const std::filesystem::path& path, Index max_bytes = max_json_bytes);

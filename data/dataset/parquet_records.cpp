@@ -22,8 +22,10 @@ std::unique_ptr<RecordReader> open_parquet_records(const std::filesystem::path& 
 #else
 
 #include <numeric>
+#include <utility>
 
 #include <arrow/array.h>
+#include <arrow/extension_type.h>
 #include <arrow/record_batch.h>
 #include <arrow/type.h>
 #include <parquet/arrow/reader.h>
@@ -35,45 +37,96 @@ std::unique_ptr<RecordReader> open_parquet_records(const std::filesystem::path& 
 namespace plait {
 namespace {
 
+template <class Array>
+const Array& as(const arrow::Array& array) {
+  return static_cast<const Array&>(array);
+}
+
 // Null for a type that no record has a use for.
-Json to_json(const arrow::Array& array, Index row);
-
-template <class Strings>
-Json string_at(const arrow::Array& array, Index row) {
-  return static_cast<const Strings&>(array).GetString(row);
-}
-
-template <class Lists>
-Json list_at(const arrow::Array& array, Index row) {
-  const auto items = static_cast<const Lists&>(array).value_slice(row);
-  Json list = Json::array();
-  for (Index item = 0; item < items->length(); ++item) list.push_back(to_json(*items, item));
-  return list;
-}
-
-Json to_json(const arrow::Array& array, Index row) {
+Json scalar_at(const arrow::Array& array, Index row) {
   if (array.IsNull(row)) return {};
   switch (array.type_id()) {
     case arrow::Type::STRING:
-    case arrow::Type::BINARY: return string_at<arrow::BinaryArray>(array, row);
+    case arrow::Type::BINARY: return as<arrow::BinaryArray>(array).GetString(row);
     case arrow::Type::LARGE_STRING:
-    case arrow::Type::LARGE_BINARY: return string_at<arrow::LargeBinaryArray>(array, row);
-    case arrow::Type::STRING_VIEW: return string_at<arrow::BinaryViewArray>(array, row);
-    case arrow::Type::LIST: return list_at<arrow::ListArray>(array, row);
-    case arrow::Type::LARGE_LIST: return list_at<arrow::LargeListArray>(array, row);
+    case arrow::Type::LARGE_BINARY: return as<arrow::LargeBinaryArray>(array).GetString(row);
+    case arrow::Type::STRING_VIEW: return as<arrow::BinaryViewArray>(array).GetString(row);
+    case arrow::Type::BOOL: return as<arrow::BooleanArray>(array).Value(row);
+    case arrow::Type::INT8: return as<arrow::Int8Array>(array).Value(row);
+    case arrow::Type::INT16: return as<arrow::Int16Array>(array).Value(row);
+    case arrow::Type::INT32: return as<arrow::Int32Array>(array).Value(row);
+    case arrow::Type::INT64: return as<arrow::Int64Array>(array).Value(row);
+    case arrow::Type::UINT8: return as<arrow::UInt8Array>(array).Value(row);
+    case arrow::Type::UINT16: return as<arrow::UInt16Array>(array).Value(row);
+    case arrow::Type::UINT32: return as<arrow::UInt32Array>(array).Value(row);
+    case arrow::Type::UINT64: return as<arrow::UInt64Array>(array).Value(row);
+    case arrow::Type::FLOAT: return as<arrow::FloatArray>(array).Value(row);
+    case arrow::Type::DOUBLE: return as<arrow::DoubleArray>(array).Value(row);
     case arrow::Type::DICTIONARY: {
-      const auto& coded = static_cast<const arrow::DictionaryArray&>(array);
-      return to_json(*coded.dictionary(), coded.GetValueIndex(row));
-    }
-    case arrow::Type::STRUCT: {
-      const auto& members = static_cast<const arrow::StructArray&>(array);
-      Json object = Json::object();
-      for (int i = 0; i < members.num_fields(); ++i) {
-        object[members.type()->field(i)->name()] = to_json(*members.field(i), row);
-      }
-      return object;
+      const auto& coded = as<arrow::DictionaryArray>(array);
+      return scalar_at(*coded.dictionary(), coded.GetValueIndex(row));
     }
     default: return {};
+  }
+}
+
+// Null unless it is a list.
+std::shared_ptr<arrow::Array> items_at(const arrow::Array& array, Index row) {
+  switch (array.type_id()) {
+    case arrow::Type::MAP:
+    case arrow::Type::LIST: return as<arrow::ListArray>(array).value_slice(row);
+    case arrow::Type::LARGE_LIST: return as<arrow::LargeListArray>(array).value_slice(row);
+    case arrow::Type::FIXED_SIZE_LIST: return as<arrow::FixedSizeListArray>(array).value_slice(row);
+    default: return nullptr;
+  }
+}
+
+// Bytes that are not UTF-8 stay as they are, to be refused if the field is used.
+void write_string(std::string_view text, std::string& json) {
+  json += '"';
+  for (const unsigned char byte : text) {
+    if (byte < ' ' || byte == '"' || byte == '\\') {
+      json += fmt::format("\\u{:04x}", byte);
+    } else {
+      json += static_cast<char>(byte);
+    }
+  }
+  json += '"';
+}
+
+// As text, which keeps the order of a struct's members. A struct has every member that any row has,
+// so a null one is taken as absent.
+void write_json(const arrow::Array& array, Index row, std::string& json) {
+  const char* comma = "";
+  if (array.IsNull(row)) {
+    json += "null";
+  } else if (array.type_id() == arrow::Type::EXTENSION) {
+    const Json stored = scalar_at(*as<arrow::ExtensionArray>(array).storage(), row);
+    const bool is_json = array.type()->ToString() == "extension<arrow.json>" && stored.is_string();
+    json += is_json ? stored.get<std::string>() : "null";
+  } else if (array.type_id() == arrow::Type::STRUCT) {
+    const auto& members = as<arrow::StructArray>(array);
+    json += '{';
+    for (int i = 0; i < members.num_fields(); ++i) {
+      if (members.field(i)->IsNull(row)) continue;
+      write_string(members.type()->field(i)->name(), json += std::exchange(comma, ","));
+      write_json(*members.field(i), row, json += ':');
+    }
+    json += '}';
+  } else if (const auto items = items_at(array, row)) {
+    const bool is_map = array.type_id() == arrow::Type::MAP;
+    json += is_map ? '{' : '[';
+    for (Index item = 0; item < items->length(); ++item) {
+      json += std::exchange(comma, ",");
+      if (is_map) write_json(*as<arrow::StructArray>(*items).field(0), item, json);
+      if (is_map) json += ':';
+      write_json(is_map ? *as<arrow::StructArray>(*items).field(1) : *items, item, json);
+    }
+    json += is_map ? '}' : ']';
+  } else if (const Json value = scalar_at(array, row); value.is_string()) {
+    write_string(value.get_ref<const std::string&>(), json);
+  } else {
+    json += value.dump();
   }
 }
 
@@ -109,9 +162,8 @@ class ParquetRecords final : public RecordReader {
     }
     Record record{.fields = Json::object(), .bytes = 1, .number = ++rows_read_};
     for (int column = 0; column < batch_->num_columns(); ++column) {
-      Json value = to_json(*batch_->column(column), row_);
-      if (const auto* text = value.get_ptr<const std::string*>()) add_text(*text, record);
-      record.fields[*field_of_column(batch_->column_name(column), options_)] = std::move(value);
+      add_cell(*batch_->column(column), *field_of_column(batch_->column_name(column), options_),
+               record);
     }
     ++row_;
     return record;
@@ -139,6 +191,7 @@ class ParquetRecords final : public RecordReader {
     std::vector<int> leaves;
     std::vector<std::string> fields;
     std::string names;
+    bool has_lists = false;
     for (int leaf = 0; leaf < schema.num_columns(); ++leaf) {
       const std::string& name = schema.GetColumnRoot(leaf)->name();
       names += (leaf > 0 ? ", " : "") + name;
@@ -146,11 +199,29 @@ class ParquetRecords final : public RecordReader {
       if (!field || (name != field && schema.group_node()->FieldIndex(*field) >= 0)) continue;
       leaves.push_back(leaf);
       fields.push_back(*field);
+      has_lists |=
+          (field == "prompt" || field == "completion") && schema.GetColumnRoot(leaf)->is_group();
     }
+    std::erase_if(leaves, [&](int leaf) {
+      const std::string field = *field_of_column(schema.GetColumnRoot(leaf)->name(), options_);
+      return is_unused(field, fields, has_lists, options_);
+    });
     if (make_a_record(fields, options_)) return leaves;
     refuse(R"({}: needs the column "{}", or "prompt" and "completion", but has {:.200}. Name the )"
            "one with the text as data.field.",
            name_, options_.field, names);
+  }
+
+  void add_cell(const arrow::Array& column, const std::string& field, Record& record) const {
+    Json& value = record.fields[field] = scalar_at(column, row_);
+    if (const auto* text = value.get_ptr<const std::string*>()) add_text(*text, record);
+    if (!value.is_null() || column.IsNull(row_)) return;
+    std::string json;
+    write_json(column, row_, json);
+    if (json == "null") return;
+    value = json.starts_with('{') ? Json::object() : Json::array();
+    record.bytes += std::ssize(json);
+    record.nested.emplace_back(field, std::move(json));
   }
 
   void add_text(const std::string& text, Record& record) const {

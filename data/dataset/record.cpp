@@ -1,9 +1,11 @@
 #include "data/dataset/record.h"
 
 #include <algorithm>
+#include <array>
 
 #include "core/error.h"
 #include "data/dataset/text_reader.h"
+#include "data/tokenizer/utf8.h"
 #include "data/words.h"
 
 namespace plait {
@@ -15,6 +17,9 @@ struct ShapeFields {
   Shape shape;
   std::vector<std::string> fields;
 };
+
+// A conversation may have these too.
+constexpr std::array<std::string_view, 3> optional_fields = {"input", "system", "tools"};
 
 // A record has the first shape whose fields it has.
 std::vector<ShapeFields> shapes(const RecordOptions& options) {
@@ -43,6 +48,29 @@ std::optional<Shape> shape_of(const Json& record, const RecordOptions& options) 
   return is_conversation ? std::optional(Shape::conversation) : std::nullopt;
 }
 
+std::optional<Shape> shape_of_table(const std::vector<std::string>& fields,
+                                    const RecordOptions& options) {
+  Json record = Json::object();
+  for (const std::string& field : fields) record[field] = "";
+  return shape_of(record, options);
+}
+
+// A template shows keys in their order, so a conversation is parsed a second time.
+Conversation conversation_of(const Record& record) {
+  if (!record.json.empty()) return read_conversation(ordered_json(record.json));
+  jinja::Dict fields;
+  for (const auto& [key, value] : record.fields.items()) {
+    fields.set(key, value.is_string() ? value.get<std::string>() : ordered_json(value.dump()));
+  }
+  for (const auto& [key, json] : record.nested) {
+    if (valid_utf8_size(json) < json.size())
+      refuse("\"{}\" is not UTF-8. Store it as strings.", key);
+    parse_json(json, key);
+    fields.set(key, ordered_json(json));
+  }
+  return read_conversation(jinja::Value(std::move(fields)));
+}
+
 std::string describe(const Json& record) {
   if (!record.is_object()) return fmt::format("is a bare {}", record.type_name());
   std::string keys;
@@ -66,12 +94,15 @@ Document to_document(Record record, const std::string& file, const RecordOptions
   if (shape == Shape::plain) return {.text = take(options.field)};
   if (shape == Shape::pair) return {.prompt = take("prompt"), .text = take("completion")};
   if (shape == Shape::conversation) {
-    refuse(R"({}: is a conversation, which Plait does not read. Write it as the strings "prompt" )"
-           R"(and "completion".)",
-           place_of(record, file));
+    try {
+      return {.conversation = conversation_of(record)};
+    } catch (const InputError& error) {
+      refuse("{}: {}", place_of(record, file), error.what());
+    }
   }
   refuse(R"({}: a record needs the string "{}", or the strings "prompt" and "completion". This )"
-         "one {}. If its text has another key, name that as data.field.",
+         R"(one {}. If its text has another key, name that as data.field. A conversation needs )"
+         R"(the list "messages".)",
          place_of(record, file), options.field, describe(record.fields));
 }
 
@@ -87,13 +118,19 @@ std::optional<std::string> field_of_column(std::string_view name, const RecordOp
       if (lower_case(trim(field)) == wanted) return field;
     }
   }
-  return std::nullopt;
+  const auto* found = std::ranges::find(optional_fields, wanted);
+  return found == optional_fields.end() ? std::nullopt : std::optional<std::string>(*found);
+}
+
+bool is_unused(const std::string& field, const std::vector<std::string>& fields, bool has_lists,
+               const RecordOptions& options) {
+  if (field == options.field || std::ranges::count(optional_fields, field) == 0) return false;
+  const std::optional<Shape> shape = shape_of_table(fields, options);
+  return shape != Shape::conversation && !(shape == Shape::pair && has_lists);
 }
 
 bool make_a_record(const std::vector<std::string>& fields, const RecordOptions& options) {
-  Json record = Json::object();
-  for (const std::string& field : fields) record[field] = "";
-  return shape_of(record, options).has_value();
+  return shape_of_table(fields, options).has_value();
 }
 
 }  // namespace plait

@@ -5,8 +5,10 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "data/chat/conversation.h"
 #include "data/dataset/data_format.h"
 #include "data/json.h"
 
@@ -16,6 +18,8 @@ namespace plait {
 struct Record {
   Json fields;
   std::string json;  // Instead of the fields: JSON is slow to parse, so other threads do that.
+  // The JSON of the fields that are lists or objects, for which `fields` has empty ones.
+  std::vector<std::pair<std::string, std::string>> nested;
   Index bytes = 0;
   Index line = 0;  // 0 in a container that has no lines
   Index column = 1;
@@ -34,8 +38,9 @@ class RecordReader {
 
 // What a record gives the model to learn.
 struct Document {
-  std::optional<std::string> prompt;  // It does not count in the loss.
-  std::string text;                   // With a prompt, its completion.
+  std::optional<std::string> prompt;         // It does not count in the loss.
+  std::string text;                          // With a prompt, its completion.
+  std::optional<Conversation> conversation;  // Instead of both.
 };
 
 // Refuses a record of any other shape.
@@ -47,6 +52,11 @@ std::string place_of(const Record& record, const std::string& file);
 // The field that a table's column stands for, if any shape of record has it. Case and the white
 // space around the name do not matter.
 std::optional<std::string> field_of_column(std::string_view name, const RecordOptions& options);
+
+// Whether a table with these fields has no use for one of them, because only conversations have it.
+// `has_lists` is whether some of its cells are lists, and not strings.
+bool is_unused(const std::string& field, const std::vector<std::string>& fields, bool has_lists,
+               const RecordOptions& options);
 
 // Whether a table with these fields holds records.
 bool make_a_record(const std::vector<std::string>& fields, const RecordOptions& options);

@@ -99,6 +99,12 @@ struct Column {
   std::string field;
 };
 
+std::vector<std::string> fields_of(const std::vector<Column>& columns) {
+  std::set<std::string> fields;
+  for (const Column& column : columns) fields.insert(column.field);
+  return {fields.begin(), fields.end()};
+}
+
 // Those that a record may need. A field's exact name wins over its other spellings.
 std::vector<Column> record_columns(const Row& header, const RecordOptions& options) {
   std::vector<Column> columns;
@@ -109,13 +115,15 @@ std::vector<Column> record_columns(const Row& header, const RecordOptions& optio
       columns.push_back({index, *field});
     }
   }
+  const std::vector<std::string> fields = fields_of(columns);
+  std::erase_if(columns, [&](const Column& column) {
+    return is_unused(column.field, fields, /*has_lists=*/false, options);
+  });
   return columns;
 }
 
 bool is_header(const Row& row, const RecordOptions& options) {
-  std::vector<std::string> fields;
-  for (const Column& column : record_columns(row, options)) fields.push_back(column.field);
-  return make_a_record(fields, options);
+  return make_a_record(fields_of(record_columns(row, options)), options);
 }
 
 // Titles and notes may stand above the header, but no row as full as it is: that would be data.
