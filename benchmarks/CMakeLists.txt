@@ -1,2 +1,5 @@
 add_executable(time_kernel time_kernel.cpp)
 target_link_libraries(time_kernel PRIVATE plait_kernels)
+
+add_executable(apply_chat_template apply_chat_template.cpp)
+target_link_libraries(apply_chat_template PRIVATE plait_data)
