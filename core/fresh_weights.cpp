@@ -55,15 +55,24 @@ void draw_block(std::uint64_t key, std::uint32_t row, std::uint32_t block, float
   }
 }
 
+void draw_uniform_block(std::uint64_t key, std::uint32_t row, std::uint32_t block, float* out) {
+  constexpr std::uint32_t calls = block_columns / 4;
+  for (std::uint32_t call = 0; call < calls; ++call) {
+    for (const std::uint32_t word : philox(key, {{block * calls + call, row, 0, 0}}).word) {
+      *out++ = static_cast<float>(static_cast<int>(word)) * 0x1p-31F;
+    }
+  }
+}
+
 void draw_region(std::uint64_t key, const Parameter& parameter, Region region, float* out) {
-  Block normals;
+  Block draws;
   for (Index row = region.rows.begin; row < region.rows.end; ++row) {
     for (Index column = region.columns.begin; column < region.columns.end;) {
       const Index block = column / block_columns;
-      draw_block(key, row, block, normals.data());
+      (parameter.uniform ? draw_uniform_block : draw_block)(key, row, block, draws.data());
       const Index end = std::min(region.columns.end, (block + 1) * block_columns);
       for (; column < end; ++column) {
-        *out++ = parameter.mean + parameter.deviation * normals[column - block * block_columns];
+        *out++ = parameter.mean + parameter.deviation * draws[column - block * block_columns];
       }
     }
   }

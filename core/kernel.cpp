@@ -4,6 +4,8 @@
 #include <array>
 #include <type_traits>
 
+#include "core/error.h"
+
 namespace plait {
 namespace {
 
@@ -114,6 +116,16 @@ void for_each_tensor(const Kernel& kernel,
 void stop_accumulating(Kernel& kernel) {
   for_each_unfused(kernel, [](auto& k) {
     if constexpr (requires { k.accumulate; }) k.accumulate = false;
+  });
+}
+
+void keep_tokens(Kernel& kernel, Index count) {
+  for_each_unfused(kernel, [&]<class K>(K& k) {
+    if constexpr (requires { k.keep_tokens(count); }) {
+      k.keep_tokens(count);
+    } else {
+      fail("the kernel {} cannot be cut down to fewer tokens.", K::name);
+    }
   });
 }
 

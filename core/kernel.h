@@ -34,6 +34,10 @@ void for_each_tensor(const Kernel& kernel, const std::function<void(const Tensor
 // Makes the kernel overwrite all that it would `accumulate` into.
 void stop_accumulating(Kernel& kernel);
 
+// Cuts the kernel down to the first `count` of its tokens. Only those of the head and the loss can
+// be.
+void keep_tokens(Kernel& kernel, Index count);
+
 std::string_view name_of(const Kernel& kernel);
 
 // The Matmul that the kernel is, or has as a part. Null if there is none.

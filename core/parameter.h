@@ -29,7 +29,10 @@ struct Parameter {
   bool is_vector = false;
   float mean = 0;  // Fresh weights are normal with this mean and deviation.
   float deviation = 0;
+  bool uniform = false;  // They are uniform instead, within `deviation` of the mean.
   bool frozen = false;
+  // It is frozen under adapters, and stays in the pretrained model: no checkpoint stores it.
+  bool in_base = false;
   std::vector<ParameterPart> parts;
   std::optional<Heads> heads;  // Set in a QkvProjection.
   // The 16-bit type in which a matrix that is not trained stays, while the kernels work in fp32.

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/graph/emitter.h"
+#include "core/ops/adapted_matmul.h"
 #include "core/ops/loss.h"
 #include "parallel/program/assemble.h"
 #include "schedules/checks.h"
@@ -34,6 +35,7 @@ ScheduleRules rules_of(const Workload& workload) {
   Schedule schedule;
   workload.schedule(schedule, options);
   ScheduleRules rules = schedule.rules();
+  rules.lora = workload.lora;
   std::erase_if(rules.list, [&](const Rule& rule) {
     return workload.as_baseline && !rule.is<Rule::Checkpoint>() &&
            !defines_model(rule, workload.model);
@@ -126,12 +128,17 @@ ScheduledModel scheduled_model(const Workload& workload) {
   const Graph graph = apply_schedule(workload.model, rules, {}, 1, workload.sequence).graph;
   return {graph.parameters,
           first_changed_module(trace(workload.model), trace_replaced(workload.model, rules)),
-          is_causal(graph), max_sequence(graph)};
+          is_causal(graph), max_sequence(graph), adaptable_weights(graph)};
 }
 
 Graph training_graph(const Workload& workload) {
   ScheduledGraph scheduled = scheduled_graph(workload, workload.sequence);
   append_loss(scheduled.graph);
+  if (workload.has_documents) scheduled.graph.declare(input::documents);
+  if (!workload.counts_every_token) {
+    scheduled.graph.declare(input::counted_tokens);
+    scheduled.graph.declare(input::counted_numbers);
+  }
   Graph graph = placed_graph(std::move(scheduled));
   fuse_head_into_loss(graph);
   index_stages(graph);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/graph/graph.h"
+#include "core/lora.h"
 #include "parallel/layout.h"
 #include "parallel/optimizer/settings.h"
 #include "parallel/program/decoding_shape.h"
@@ -21,6 +22,7 @@ struct Workload {
   Module model;
   ScheduleFunction schedule;
   ScheduleOptions options;  // `stages` is taken from the layout.
+  Lora lora;
   // Keeps of the schedule only its checkpoints, and what decides which parameters are trained.
   bool as_baseline = false;
   Index vocabulary = 0;  // The ids that the model must have room for. 0: not checked.
@@ -37,6 +39,8 @@ struct Workload {
   bool auto_micro_batch = false;          // Planning may choose another micro-batch.
   Index loss_rows = 512;                  // The most tokens whose logits exist at once.
   bool stores_attention_dropout = false;  // As in BatchSpec.
+  bool has_documents = false;             // A sample may hold several, which do not see each other.
+  bool counts_every_token = true;  // Otherwise the head and the loss skip those that do not count.
   std::uint64_t seed = 0;
   OptimizerSettings optimizer;
 
@@ -46,7 +50,8 @@ struct Workload {
 // The workload with only that many micro-batches in a step.
 Workload with_micro_batches(Workload workload, int micro_batches);
 
-// What the schedule's `replace` and `freeze` make of a model. No layout changes it.
+// What the adapters, and the schedule's `replace` and `freeze`, make of a model. No layout changes
+// it.
 struct ScheduledModel {
   std::vector<Parameter> parameters;
   // The path at which `replace` makes the model compute something else. Empty if it only changes
@@ -54,6 +59,7 @@ struct ScheduledModel {
   std::string replaced_module;
   bool is_causal = true;   // No token's logits depend on a later token.
   Index max_sequence = 0;  // What its tables of positions have room for. 0: it has none.
+  std::vector<std::string> adaptable_weights;  // Those that have no adapter yet, and could.
 };
 
 ScheduledModel scheduled_model(const Workload& workload);

@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/lora.h"
 #include "core/range.h"
 #include "plait/schedule.h"
 
@@ -42,6 +43,7 @@ struct Rule {
 
 struct ScheduleRules {
   std::vector<Rule> list;
+  Lora lora;
 };
 
 }  // namespace plait

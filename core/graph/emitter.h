@@ -67,6 +67,8 @@ class Emitter {
   Range token_rows(const ValueInfo& value) const;
 
   Tensor feed(const Input& input);
+  // Left out if the graph does not have it.
+  Tensor optional_feed(const Input& input) { return graph_.has(input) ? feed(input) : Tensor{}; }
   Tensor constant(const Constant& constant);
   // By index in Graph::losses.
   Tensor loss_total(int loss);

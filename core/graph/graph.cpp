@@ -8,8 +8,12 @@
 namespace plait {
 
 int Graph::declare(const Input& input) {
-  if (std::ranges::count(inputs, input.name, &Input::name) == 0) inputs.push_back({input});
+  if (!has(input)) inputs.push_back({input});
   return index_of(input);
+}
+
+bool Graph::has(const Input& input) const {
+  return std::ranges::count(inputs, input.name, &Input::name) > 0;
 }
 
 int Graph::index_of(const Input& input) const {
@@ -60,9 +64,15 @@ bool is_causal(const Graph& graph) {
 }
 
 double training_flops_per_token(const Graph& graph, Index sequence) {
-  double forward = 0;
-  for (const Node& node : graph.nodes) forward += node.op->flops_per_token(sequence);
-  return 3 * forward;
+  const auto is_frozen = [&](ValueId id) {
+    return graph.values[id].is(ValueInfo::Source::parameter) && !graph.values[id].needs_gradient;
+  };
+  double flops = 0;
+  for (const Node& node : graph.nodes) {
+    const int passes = std::ranges::any_of(node.inputs, is_frozen) ? 2 : 3;
+    flops += passes * node.op->flops_per_token(sequence);
+  }
+  return flops;
 }
 
 std::string block_of(const std::string& path) {

@@ -32,6 +32,8 @@ struct ValueInfo {
   // or heads, so that its gradient is the sum of theirs.
   ByAxis<bool> partial_gradient{};
   int unit = 0;  // Of a parameter: as in Node.
+  // Of a parameter: no schedule shards it, and it is held as its operation needs it.
+  bool placed_by_use = false;
 
   bool is(Source other) const { return source == other; }
 };
@@ -90,6 +92,7 @@ struct Graph {
   }
   // Returns its index, and does nothing else if it is declared already.
   int declare(const Input& input);
+  bool has(const Input& input) const;
   // It must have been declared.
   int index_of(const Input& input) const;
 };
@@ -106,7 +109,8 @@ Index max_sequence(const Graph& graph);
 // Whether no token sees a later one, so that the model can predict the next.
 bool is_causal(const Graph& graph);
 
-// The FLOPs that training spends on a token by the usual convention: three times the forward pass.
+// The FLOPs that training spends on a token by the usual convention: three times the forward pass,
+// or twice where the weight is frozen.
 double training_flops_per_token(const Graph& graph, Index sequence);
 
 // The block that a module or parameter belongs to: "blocks.3" for "blocks.3.mlp.up.weight", and

@@ -36,6 +36,9 @@ struct Step {
   bool repeatable = false;  // Its output is cheaper to make again than to keep.
   bool urgent = false;      // Putting it off would hold much memory.
   bool replicated = false;  // All tensor ranks run it on the same values, and need the same bits.
+  // If not empty, the kernel's rows are the counted tokens with these numbers, as far as they
+  // exist.
+  Range counted;
 };
 
 void for_each_tensor(Transfer& transfer, const std::function<void(Tensor&, Access)>& visit);

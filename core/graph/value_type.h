@@ -33,6 +33,12 @@ constexpr Input positions = {"positions", {1, DType::i32}};
 constexpr Input targets = {"targets", {1, DType::i32}};
 // How much each token counts in the loss.
 constexpr Input loss_weights = {"loss_weights", {1, DType::f32}};
+// Only where samples hold several documents. As in kernel::Visibility.
+constexpr Input documents = {"documents", {2, DType::i32}};
+// Only where some tokens do not count in the loss. Those that do are numbered in their order: these
+// give the token with each number, and the number of each token, or else -1.
+constexpr Input counted_tokens = {"counted_tokens", {1, DType::i32}};
+constexpr Input counted_numbers = {"counted_numbers", {1, DType::i32}};
 // The step, and the micro-batch's first sample in the global batch.
 constexpr Input dropout_origin = {"dropout_origin", {2, DType::i32, RowSpace::micro_batch}};
 

@@ -32,10 +32,18 @@ struct HeadLayout {
 // A causal query at position p sees the keys in (p - window, p], or all up to p if `window` is 0.
 // Unseen keys and values are finite.
 struct Visibility {
-  Tensor positions;  // int32 [samples * queries, 1], when decoding. If left out, query i is at i.
+  // int32 [samples * queries, 1], when decoding. They never fall within a sample. If left out,
+  // query i is at i.
+  Tensor positions;
   int window = 0;
   // Otherwise a query sees every key of its sample, and there is neither window nor positions.
   bool causal = true;
+  // int32 [samples * queries, 2], contiguous, and never while decoding. Where each query's document
+  // begins and ends within its sample. Documents lie one after another, and no query sees another's
+  // keys. If left out, each sample is one document.
+  Tensor documents;
+
+  constexpr void list_operands(auto& list) { list.reads(positions, documents); }
 };
 
 // How scores become weights: dropout(softmax(scale * scores + mask)).
@@ -53,7 +61,8 @@ struct SoftmaxOptions {
   Tensor drawn_dropout;
 
   constexpr void list_operands(auto& list) {
-    list.reads(visibility.positions, explicit_mask, dropout.origin, drawn_dropout);
+    visibility.list_operands(list);
+    list.reads(explicit_mask, dropout.origin, drawn_dropout);
   }
 };
 
@@ -116,9 +125,9 @@ struct FlashAttention {
   }
   double flops() const { return 2 * product_flops(); }
 
-  // Of one matrix product over the scores that are not skipped.
+  // Of one matrix product over the scores that are not skipped, if no sample holds two documents.
   double product_flops() const {
-    const auto& [positions, window, causal] = softmax_options.visibility;
+    const auto& [positions, window, causal, documents] = softmax_options.visibility;
     if (softmax_options.explicit_mask || positions || !causal) return layout.product_flops();
     const double keys = layout.keys;
     const double band = window == 0 ? keys : std::min<double>(window, keys);
@@ -192,13 +201,17 @@ struct SoftmaxBackward {
   }
 };
 
-// out[r, key] is 0 where query r sees the key, and -infinity elsewhere. fp32.
+// out[r, key] is 0 where query r sees the key, and -infinity elsewhere. fp32. It has one sample's
+// rows, or those of all samples if the visibility has positions or documents.
 struct BuildMask {
   Visibility visibility;
   Tensor out;
 
   static constexpr std::string_view name = "build_mask";
-  constexpr void list_operands(auto& list) { list.reads(visibility.positions).writes(out); }
+  constexpr void list_operands(auto& list) {
+    visibility.list_operands(list);
+    list.writes(out);
+  }
 };
 
 // cache[s * capacity + positions[r]] = x[r], for each row r of each sample s.

@@ -4,8 +4,9 @@
 //  - `name`, for profiles and printed programs;
 //  - `list_operands(list)`, which hands every Tensor in it to one of list.reads(...), .writes(...),
 //    .updates(...) or .sums(accumulate, ...). Leaving one out does not compile;
-//  - `flops()`, if it multiplies matrices: the operations that it does not skip.
-// A fused kernel has its `parts` in place of the last two.
+//  - `flops()`, if it multiplies matrices: the operations that it does not skip;
+//  - `keep_tokens(count)`, if it can be cut down to its first tokens.
+// A fused kernel has its `parts` in place of the last three.
 //
 // Unless a kernel says otherwise:
 //  - activations, their gradients and weights share one type, fp32 or bf16, and sums run in fp32;

@@ -15,6 +15,9 @@ struct LossStatistics {
 
   static constexpr std::string_view name = "loss_statistics";
   constexpr void list_operands(auto& list) { list.reads(logits, targets).writes(statistics); }
+  void keep_tokens(Index count) {
+    for (Tensor* x : {&logits, &targets, &statistics}) *x = x->first_rows(count);
+  }
 };
 
 // Cross-entropy over a vocabulary that may be spread over ranks.
@@ -22,7 +25,7 @@ struct Loss {
   Tensor logits;
   Tensor targets;
   Index first_id = 0;
-  // Every rank's LossStatistics, one after another: [ranks * rows, 3]. Left out if `logits` has the
+  // Each rank's LossStatistics as one row: [ranks, 3 * rows or more]. Left out if `logits` has the
   // whole vocabulary.
   Tensor statistics;
   Tensor weights;   // fp32 [rows, 1].
@@ -32,6 +35,9 @@ struct Loss {
   static constexpr std::string_view name = "loss";
   constexpr void list_operands(auto& list) {
     list.reads(logits, targets, statistics, weights).updates(total).writes(gradient);
+  }
+  void keep_tokens(Index count) {
+    for (Tensor* x : {&logits, &targets, &weights, &gradient}) *x = x->first_rows(count);
   }
 };
 

@@ -18,6 +18,9 @@ struct Matmul {
   static constexpr std::string_view name = "matmul";
   constexpr void list_operands(auto& list) { list.reads(a, b, bias).sums(accumulate, out); }
   double flops() const { return 2.0 * out.size() * (transpose_a ? a.rows : a.columns); }
+  void keep_tokens(Index count) {
+    for (Tensor* by_token : {&a, transpose_a ? &b : &out}) *by_token = by_token->first_rows(count);
+  }
 };
 
 // out[0, c] += the sum of x[:, c]: a bias's gradient.
@@ -28,6 +31,7 @@ struct ColumnSum {
 
   static constexpr std::string_view name = "column_sum";
   constexpr void list_operands(auto& list) { list.reads(x).sums(accumulate, out); }
+  void keep_tokens(Index count) { x = x.first_rows(count); }
 };
 
 // The gradients of a Linear's weight and bias. `bias.x` is `matmul.a`, which is transposed.

@@ -157,7 +157,9 @@ class AttentionOp : public Op {
     const MaskSeeding seeding = emitter.seeding();
     kernel::SoftmaxOptions softmax_options{
         .scale = attention_.scale,
-        .visibility = {.window = attention_.window, .causal = attention_.causal},
+        .visibility = {.window = attention_.window,
+                       .causal = attention_.causal,
+                       .documents = emitter.optional_feed(input::documents)},
         .fast_exponential = options.fast_softmax,
         .dropout = emitter.mask(site_, attention_.dropout),
         .first_dropout_head = seeding.local_coordinates ? 0 : layout.first_head,
@@ -165,7 +167,8 @@ class AttentionOp : public Op {
     const bool decoding = emitter.spec().is(Mode::decoding);
     if (decoding) softmax_options.visibility.positions = emitter.feed(input::positions);
     if (!options.causal_mask) {
-      const Index rows = decoding ? emitter.spec().tokens() : layout.queries;
+      const bool samples_differ = decoding || softmax_options.visibility.documents;
+      const Index rows = samples_differ ? emitter.spec().tokens() : layout.queries;
       softmax_options.explicit_mask = emitter.temporary(rows, layout.keys, DType::f32);
       emitter.run(kernel::BuildMask{softmax_options.visibility, softmax_options.explicit_mask});
     }

@@ -1,4 +1,5 @@
-#include "core/graph/emitter.h"
+#include "core/ops/dropout.h"
+
 #include "core/graph/tracer.h"
 
 namespace plait {
@@ -26,23 +27,8 @@ class DropoutOp : public Op {
   Tensor drop(Emitter& emitter, const Tensor& x) const {
     const kernel::DropoutMask mask = emitter.mask(site_, probability_);
     if (mask.probability == 0) return x;
-
-    const Placement& placement = emitter.output_placement();
-    const bool split =
-        placement.is(Placement::Kind::columns) && !emitter.seeding().local_coordinates;
-    const Tensor out = emitter.like(x);
-    Range local;
-    for (const Range run : split ? placement.extents[emitter.rank()] : Extents{{0, x.columns}}) {
-      local = {local.end, local.end + run.size()};
-      emitter.run(
-          kernel::Sum{.x = x.slice_columns(local),
-                      .dropout = mask,
-                      .coordinates = {.sequence = emitter.spec().sequence,
-                                      .first_row = emitter.token_rows(emitter.output_info()).begin,
-                                      .first_column = run.begin},
-                      .out = out.slice_columns(local)});
-    }
-    return out;
+    return emit_dropout(emitter, mask, emitter.output_info(), emitter.seeding().local_coordinates,
+                        x);
   }
 
   std::string site_;
@@ -50,6 +36,25 @@ class DropoutOp : public Op {
 };
 
 }  // namespace
+
+Tensor emit_dropout(Emitter& emitter, const kernel::DropoutMask& mask, const ValueInfo& value,
+                    bool local_coordinates, const Tensor& x, const Tensor& residual) {
+  const Placement& placement = value.placement[tensor_axis];
+  const bool split = placement.is(Placement::Kind::columns) && !local_coordinates;
+  const Tensor out = emitter.like(x);
+  Range local;
+  for (const Range run : split ? placement.extents[emitter.rank()] : Extents{{0, x.columns}}) {
+    local = {local.end, local.end + run.size()};
+    emitter.run(kernel::Sum{.x = x.slice_columns(local),
+                            .dropout = mask,
+                            .coordinates = {.sequence = emitter.spec().sequence,
+                                            .first_row = emitter.token_rows(value).begin,
+                                            .first_column = run.begin},
+                            .residual = residual ? residual.slice_columns(local) : residual,
+                            .out = out.slice_columns(local)});
+  }
+  return out;
+}
 
 Value Dropout::operator()(const Scope& scope, Value x) const {
   Tracer& tracer = Tracer::of(scope);

@@ -8,26 +8,61 @@
 namespace plait {
 namespace {
 
-// Adds the loss of the tokens `rows` to the total. Ranks that split the vocabulary exchange three
-// numbers per token, never the logits.
-void emit_score(Emitter& emitter, const Placement& vocabulary, Range rows, const Tensor& logits,
-                const Tensor& gradient) {
-  const bool split = !vocabulary.extents.empty() && emitter.ranks() > 1;
-  const Index first_id = split ? vocabulary.extents[emitter.rank()][0].begin : 0;
-  const Tensor targets = emitter.feed(input::targets).slice_rows(rows);
+// The tokens that a loss works on: all, or only those that count, gathered in their order.
+class ScoredTokens {
+ public:
+  ScoredTokens(Emitter& emitter, bool may_gather)
+      : emitter_(emitter),
+        order_(may_gather ? emitter.optional_feed(input::counted_tokens) : Tensor{}),
+        targets_(gather(emitter.feed(input::targets))),
+        weights_(gather(emitter.feed(input::loss_weights))) {}
 
-  Tensor statistics;
-  if (split) {
-    const Tensor own = emitter.temporary(rows.size(), 3, DType::f32);
-    statistics = emitter.temporary(emitter.ranks() * rows.size(), 3, DType::f32);
-    emitter.run(kernel::LossStatistics{logits, targets, first_id, own});
-    emitter.run(tensor_axis, Transfer{Transfer::Kind::all_gather, own, statistics});
+  Tensor gather(const Tensor& by_token) const {
+    return order_ ? look_up(order_, by_token) : by_token;
   }
-  const Tensor weights = emitter.feed(input::loss_weights).slice_rows(rows);
-  const kernel::Loss loss{logits,  targets, first_id, statistics, weights, emitter.loss_total(0),
-                          gradient};
-  emitter.run(loss).urgent = true;
-}
+  // The reverse, which gives the other tokens zeros.
+  Tensor scatter(const Tensor& gathered) const {
+    return order_ ? look_up(emitter_.feed(input::counted_numbers), gathered) : gathered;
+  }
+
+  // For a kernel that works on `rows` of gathered tensors.
+  void run(Range rows, const Kernel& kernel) const {
+    Step& step = emitter_.run(kernel);
+    step.urgent = true;
+    if (order_) step.counted = rows;
+  }
+
+  // Adds the loss of `rows` to the total. Ranks that split the vocabulary exchange three numbers
+  // per token, never the logits.
+  void score(const Placement& vocabulary, Range rows, const Tensor& logits,
+             const Tensor& gradient) const {
+    const bool split = !vocabulary.extents.empty() && emitter_.ranks() > 1;
+    const Index first_id = split ? vocabulary.extents[emitter_.rank()][0].begin : 0;
+    const Tensor targets = targets_.slice_rows(rows);
+    Tensor statistics;
+    if (split) {
+      const Tensor own = emitter_.temporary(rows.size(), 3, DType::f32);
+      const Tensor all = emitter_.temporary(emitter_.ranks() * rows.size(), 3, DType::f32);
+      run(rows, kernel::LossStatistics{logits, targets, first_id, own});
+      emitter_.run(tensor_axis, Transfer{Transfer::Kind::all_gather, own, all});
+      statistics = all.reshaped(emitter_.ranks(), own.size());
+    }
+    run(rows, kernel::Loss{logits, targets, first_id, statistics, weights_.slice_rows(rows),
+                           emitter_.loss_total(0), gradient});
+  }
+
+ private:
+  Tensor look_up(const Tensor& ids, const Tensor& table) const {
+    const Tensor out = emitter_.like(table);
+    emitter_.run(kernel::Embed{ids, 0, table, out});
+    return out;
+  }
+
+  Emitter& emitter_;
+  Tensor order_;
+  Tensor targets_;
+  Tensor weights_;
+};
 
 // Input: the logits. In training the loss is computed with its gradient, in the backward pass.
 class LossOp : public Op {
@@ -41,7 +76,8 @@ class LossOp : public Op {
 
   Backward emit(Emitter& emitter) const override {
     const auto score = [logits = emitter.input(0)](Emitter& emitter, const Tensor& gradient) {
-      emit_score(emitter, emitter.input_placement(0), {0, logits.rows}, logits, gradient);
+      ScoredTokens(emitter, /*may_gather=*/false)
+          .score(emitter.input_placement(0), {0, logits.rows}, logits, gradient);
     };
     if (!emitter.spec().is(Mode::training)) score(emitter, {});
 
@@ -63,19 +99,17 @@ class HeadLossOp : public Op {
   Signature place(const std::vector<Placement>& given) const override { return {given, {}}; }
 
   Backward emit(Emitter& emitter) const override {
-    if (!emitter.spec().is(Mode::training)) emit_chunks(emitter, {});
-
-    return [](Emitter& emitter, Tensor /*none*/) {
-      const Tensor dx = emitter.like(emitter.input(0));
-      emit_chunks(emitter, dx);
-      emitter.add_gradient(0, dx);
-    };
+    if (!emitter.spec().is(Mode::training)) emit_chunks(emitter);
+    return [](Emitter& emitter, Tensor /*none*/) { emit_chunks(emitter); };
   }
 
  private:
-  // With `dx`, also the backward pass.
-  static void emit_chunks(Emitter& emitter, const Tensor& dx) {
-    const Tensor x = emitter.input(0);
+  // In training, also the backward pass.
+  static void emit_chunks(Emitter& emitter) {
+    const bool training = emitter.spec().is(Mode::training);
+    const ScoredTokens tokens(emitter, /*may_gather=*/true);
+    const Tensor x = tokens.gather(emitter.input(0));
+    const Tensor dx = training && emitter.needs_gradient(0) ? emitter.like(x) : Tensor{};
     const Tensor weight = emitter.input(1);
     // Past this many, a chunk's logits are nothing beside the activations, and only add steps.
     constexpr Index most_chunks = 1024;
@@ -85,28 +119,27 @@ class HeadLossOp : public Op {
       // Matrix products are slow on rows that are not aligned, and vocabularies are often odd.
       const Tensor logits =
           emitter.temporary(rows.size(), round_up(weight.rows, 64)).slice_columns({0, weight.rows});
-      emitter.run(kernel::Matmul{.a = x.slice_rows(rows),
-                                 .b = weight,
-                                 .transpose_b = true,
-                                 .bias = emitter.input(2),
-                                 .out = logits});
-      emit_score(emitter, emitter.input_placement(1), rows, logits, dx ? logits : Tensor{});
-      if (dx) emit_head_backward(emitter, x.slice_rows(rows), logits, dx.slice_rows(rows));
-    }
-  }
+      tokens.run(rows, kernel::Matmul{.a = x.slice_rows(rows),
+                                      .b = weight,
+                                      .transpose_b = true,
+                                      .bias = emitter.input(2),
+                                      .out = logits});
+      tokens.score(emitter.input_placement(1), rows, logits, training ? logits : Tensor{});
+      if (!training) continue;
 
-  static void emit_head_backward(Emitter& emitter, const Tensor& x, const Tensor& dy,
-                                 const Tensor& dx) {
-    if (emitter.needs_gradient(0)) {
-      emitter.run(kernel::Matmul{.a = dy, .b = emitter.input(1), .out = dx}).urgent = true;
+      const Tensor& dy = logits;
+      if (dx) tokens.run(rows, kernel::Matmul{.a = dy, .b = weight, .out = dx.slice_rows(rows)});
+      if (const Tensor db = emitter.parameter_gradient(2))
+        tokens.run(rows, kernel::ColumnSum{dy, db});
+      if (const Tensor dw = emitter.parameter_gradient(1)) {
+        tokens.run(rows, kernel::Matmul{.a = dy,
+                                        .transpose_a = true,
+                                        .b = x.slice_rows(rows),
+                                        .out = dw,
+                                        .accumulate = true});
+      }
     }
-    if (const Tensor db = emitter.parameter_gradient(2)) {
-      emitter.run(kernel::ColumnSum{dy, db}).urgent = true;
-    }
-    if (const Tensor dw = emitter.parameter_gradient(1)) {
-      const kernel::Matmul sum{.a = dy, .transpose_a = true, .b = x, .out = dw, .accumulate = true};
-      emitter.run(sum).urgent = true;
-    }
+    if (dx) emitter.add_gradient(0, tokens.scatter(dx));
   }
 
   std::shared_ptr<const Op> head_;

@@ -8,7 +8,8 @@ namespace plait {
 void append_loss(Graph& graph);
 
 // Folds the Linear that gives the logits into the loss of a placed graph, if nothing stands between
-// them. The loss then makes, scores and drops the logits a few tokens at a time.
+// them. The loss then makes, scores and drops the logits a few tokens at a time. If the graph has
+// input::counted_tokens, it does that for those alone.
 void fuse_head_into_loss(Graph& graph);
 
 }  // namespace plait

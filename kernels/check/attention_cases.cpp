@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include <fmt/core.h>
@@ -23,6 +25,7 @@ struct Setting {
   bool large = false;
   bool drawn = false;  // Flash attention is given its dropout mask.
   bool causal = true;
+  bool documents = false;
 };
 
 HeadLayout heads(int samples, int sequence, int count, int size, int first = 0, int group = 1) {
@@ -31,6 +34,11 @@ HeadLayout heads(int samples, int sequence, int count, int size, int first = 0, 
 
 Setting bidirectional(Setting s) {
   s.causal = false;
+  return s;
+}
+
+Setting packed(Setting s) {
+  s.documents = true;
   return s;
 }
 
@@ -64,6 +72,11 @@ std::vector<Setting> settings(const CaseBuilder& b) {
                      heads(2, b.width(75), 4, b.width(7), 2, 3), 0, 0.25F}),
       bidirectional(
           {"bidirectional,explicit_mask,dropout", heads(2, b.width(83), 1, size), 0, 0.1F, true}),
+      packed({"documents,unequal_groups,dropout", heads(2, b.width(75), 4, b.width(7), 2, 3), 0,
+              0.1F}),
+      packed({"documents,window", heads(2, b.width(83), 1, size), 13}),
+      packed({"documents,explicit_mask", heads(2, sequence, 1, size), 0, 0, true}),
+      packed(bidirectional({"documents,bidirectional", heads(2, b.width(75), 1, size), 0, 0.1F})),
   };
   for (const auto& [name, head_size] :
        {std::pair{"size_64", 64}, {"size_80", 80}, {"size_128", 128}, {"size_256", 256}}) {
@@ -82,6 +95,8 @@ std::vector<Setting> settings(const CaseBuilder& b) {
                {"long,unequal_groups", heads(3, 203, 5, 5, 2, 3), 0, 0.1F},
                {"long,explicit_mask", heads(2, 211, 1, 5), 150, 0.1F, true},
                bidirectional({"long,bidirectional", heads(2, 331, 2, 5, 0, 2), 0, 0.1F}),
+               packed({"long,documents", heads(2, 451, 2, 5, 0, 2), 0, 0.1F}),
+               packed(bidirectional({"long,documents,bidirectional", heads(2, 451, 1, 5)})),
                {.name = "long,prefill", .layout = {2, 139, 403, 2, 5}, .decoding = true}});
   }
   // Odd lengths over several of a tensor core's tiles, for each width that it pads heads to.
@@ -96,6 +111,10 @@ std::vector<Setting> settings(const CaseBuilder& b) {
          bidirectional({"tiles_64,bidirectional,whole_tiles", heads(2, 128, 1, 64)}),
          bidirectional({"tiles_128,bidirectional", heads(1, 141, 2, 72, 0, 2), 0, 0.1F}),
          bidirectional({"tiles_256,bidirectional", heads(1, 77, 2, 136, 0, 2), 0, 0.1F}),
+         packed({"tiles_64,documents", heads(2, 331, 2, 16, 0, 2), 0, 0.1F}),
+         packed({"tiles_128,documents,window", heads(2, 203, 1, 72), 70}),
+         packed({"tiles_256,documents", heads(2, 77, 1, 136)}),
+         packed(bidirectional({"tiles_64,documents,bidirectional", heads(2, 331, 1, 16), 0, 0.1F})),
          {.name = "tiles,prefill", .layout = {2, 131, 300, 1, 16}, .window = 90, .decoding = true},
          {.name = "tiles,decode", .layout = {2, 1, 700, 2, 256, 0, 2}, .decoding = true}});
   }
@@ -127,8 +146,23 @@ Tensor per_score(CaseBuilder& b, const HeadLayout& layout, DType type,
   return b.contiguous(type, tokens(layout) * layout.heads, layout.keys, values);
 }
 
+// The first sample has a long document and then short ones, of which one is a single token. The
+// others start with the short ones.
+Tensor documents_of(CaseBuilder& b, const HeadLayout& layout) {
+  const Index n = layout.queries;
+  return b.contiguous(DType::i32, tokens(layout), 2, [=](Index r, Index end) {
+    const auto bounds = r < n ? std::array{Index{0}, 2 * n / 3, 2 * n / 3 + 1, n - 5, n}
+                              : std::array{Index{0}, Index{1}, Index{16}, n / 2, n};
+    return std::ranges::upper_bound(bounds, r % n)[end - 1];
+  });
+}
+
 Visibility visibility_of(CaseBuilder& b, const Setting& s) {
-  if (!s.decoding) return {.window = s.window, .causal = s.causal};
+  if (!s.decoding) {
+    return {.window = s.window,
+            .causal = s.causal,
+            .documents = s.documents ? documents_of(b, s.layout) : Tensor{}};
+  }
   // The first sample starts at position 0, and the last one fills the cache.
   const auto position = [&l = s.layout](Index r) {
     return r / l.queries * (l.keys - l.queries) / (l.samples - 1) + r % l.queries;
@@ -137,7 +171,7 @@ Visibility visibility_of(CaseBuilder& b, const Setting& s) {
 }
 
 BuildMask mask_of(CaseBuilder& b, const Setting& s, const Visibility& visibility) {
-  const Index rows = s.decoding ? tokens(s.layout) : s.layout.queries;
+  const Index rows = s.decoding || s.documents ? tokens(s.layout) : s.layout.queries;
   return {visibility, b.matrix(DType::f32, rows, s.layout.keys)};
 }
 

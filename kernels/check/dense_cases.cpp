@@ -300,6 +300,13 @@ void add_embeddings(CaseBuilder& b) {
                           accumulate});
     }
   }
+  for (const DType type : {DType::i32, DType::f32}) {
+    const Tensor table = b.contiguous(type, 13, 1, [](Index r, Index) { return 70001 * r; });
+    b.add(fmt::format("one_{}", name_of(type)),
+          Embed{b.ids(13, [](Index r) { return r < 5 ? 3 * r : -1; }), 0, table,
+                b.contiguous(type, 13, 1)})
+        .tolerance = 0;
+  }
   // As in text: two ids make most of it, and others occur once.
   const Tensor skewed = b.ids(613, [](Index r) {
     return r % 7 == 0 ? r / 7 : r % 3 == 0 ? 40 : 41;

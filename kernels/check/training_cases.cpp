@@ -26,7 +26,11 @@ Loss loss_of(CaseBuilder& b, int rows, int width, int ranks, double spread) {
     if (rank == ranks / 2) own = logits;
   }
   const auto weight = [](Index r, Index) { return r % 5 == 4 ? 0 : 0.25 + r % 3; };
-  return {own,          targets, first_id, statistics, b.contiguous(DType::f32, rows, 1, weight),
+  return {own,
+          targets,
+          first_id,
+          statistics.reshaped(ranks, 3 * rows),
+          b.contiguous(DType::f32, rows, 1, weight),
           b.scalar(2.5)};
 }
 

@@ -107,9 +107,7 @@ void move(const StoreCache& k, const Team& /*team*/) {
 
 void move(const BuildMask& k, const Team& /*team*/) {
   for (Index r = 0; r < k.out.rows; ++r) {
-    const Range seen =
-        intersect(keys_seen_from(k.visibility, position_of(k.visibility, k.out.columns, r, r)),
-                  {0, k.out.columns});
+    const Range seen = seen_keys(k.visibility, k.out.columns, r, r % k.out.columns);
     float* row = k.out.row<float>(r);
     std::fill_n(row, k.out.columns, -HUGE_VALF);
     std::fill(row + seen.begin, row + seen.end, 0.0F);

@@ -6,17 +6,19 @@
 
 namespace plait::cpu {
 
-// `token` is the query's row, and `query` its index within its sample. A query that is not causal
-// sees what a causal one would from the last of the `keys`, so it is given that position.
-inline Index position_of(const kernel::Visibility& visibility, Index keys, Index token,
-                         Index query) {
-  if (!visibility.causal) return keys - 1;
-  return visibility.positions ? visibility.positions.data<std::int32_t>()[token] : query;
-}
-
-inline Range keys_seen_from(const kernel::Visibility& visibility, Index position) {
-  const Index first = visibility.window == 0 ? 0 : position + 1 - visibility.window;
-  return {std::max<Index>(first, 0), position + 1};
+// Those of the sample's `keys` that a query sees. `token` is its row, and `query` its index within
+// its sample.
+inline Range seen_keys(const kernel::Visibility& visibility, Index keys, Index token, Index query) {
+  Range seen = {0, keys};
+  if (visibility.documents) {
+    const std::int32_t* document = visibility.documents.row<std::int32_t>(token);
+    seen = {document[0], document[1]};
+  }
+  if (!visibility.causal) return seen;
+  const Index position =
+      visibility.positions ? visibility.positions.data<std::int32_t>()[token] : query;
+  return intersect(seen,
+                   {visibility.window == 0 ? 0 : position + 1 - visibility.window, position + 1});
 }
 
 }  // namespace plait::cpu

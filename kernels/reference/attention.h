@@ -49,6 +49,10 @@ class Scores {
 
 inline double mask_value(const kernel::Visibility& visibility, Index token, Index query,
                          Index key) {
+  if (visibility.documents) {
+    const std::int32_t* document = visibility.documents.row<std::int32_t>(token);
+    if (key < document[0] || key >= document[1]) return -infinity;
+  }
   if (!visibility.causal) return 0;
   const Index position = visibility.positions ? id_at(visibility.positions, token) : query;
   const bool seen =
@@ -208,7 +212,8 @@ inline void run(const kernel::FlashAttentionBackward& k) {
 }
 
 inline void run(const kernel::BuildMask& k) {
-  fill(k.out, [&](Index r, Index key) { return mask_value(k.visibility, r, r, key); });
+  fill(k.out,
+       [&](Index r, Index key) { return mask_value(k.visibility, r, r % k.out.columns, key); });
 }
 
 inline void run(const kernel::StoreCache& k) {

@@ -25,12 +25,12 @@ inline void run(const kernel::LossStatistics& k) {
 inline void run(const kernel::Loss& k) {
   const Index rows = k.logits.rows;
   std::vector<double> own(rows * 3);
-  const Tensor statistics =
-      k.statistics ? k.statistics : Tensor::at(own.data(), DType::f64, rows, 3);
-  if (!k.statistics) run(kernel::LossStatistics{k.logits, k.targets, k.first_id, statistics});
-  const Index ranks = statistics.rows / rows;
+  const Tensor whole = Tensor::at(own.data(), DType::f64, rows, 3);
+  if (!k.statistics) run(kernel::LossStatistics{k.logits, k.targets, k.first_id, whole});
+  const Tensor statistics = k.statistics ? k.statistics : whole.reshaped(1, whole.size());
+  const Index ranks = statistics.rows;
   for (Index r = 0; r < rows; ++r) {
-    const auto of = [&](Index rank, int entry) { return get(statistics, rank * rows + r, entry); };
+    const auto of = [&](Index rank, int entry) { return get(statistics, rank, 3 * r + entry); };
     double largest = of(0, 0);
     for (Index rank = 0; rank < ranks; ++rank) largest = std::max(largest, of(rank, 0));
     const double normalizer = largest + std::log(sum_over(ranks, [&](Index rank) {

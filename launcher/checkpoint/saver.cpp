@@ -24,11 +24,12 @@ Saver::Saver(Executor& executor, ProcessGroup& ranks, const CheckpointStore& sto
              SideFiles side_files)
     : executor_(executor), ranks_(ranks), store_(store), side_files_(std::move(side_files)) {
   for (const Shard& shard : executor.program().shards) {
-    if (!shard.primary || shard.region.empty()) continue;
+    const Parameter& parameter = executor.program().parameters[shard.parameter];
+    if (!shard.primary || shard.region.empty() || parameter.in_base) continue;
     std::vector<Slot> lasting = shard.slots;
     lasting.insert(lasting.begin(), {StateKind::weight, shard.weight});
     for (const auto& [kind, tensor] : lasting) {
-      pieces_.push_back({&executor.program().parameters[shard.parameter], kind, shard.region});
+      pieces_.push_back({&parameter, kind, shard.region});
       for (const Region& block : blocks_of_piece(shard.region)) {
         blocks_.push_back(tensor.slice(block.within(shard.region)));
         state_size_ += block.size();

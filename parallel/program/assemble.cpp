@@ -24,6 +24,7 @@ class Assembler {
           {input.name, add_port(one.type, micro_batches * one.rows, one.columns)});
       program_.buffers.back().stride = one.bytes();
     }
+    ports.micro_batch_tokens = spec.tokens();
     ports.losses = graph.losses;
     ports.rates = add_port(DType::f32, 1, 3);
     ports.totals = add_port(DType::f64, 1, std::ssize(graph.losses) + 1);

@@ -63,7 +63,7 @@ void allocate(Program& program, Bucket& bucket, int zero, DType precision,
   const Index own = bucket.own.size();
   bucket.weights = program.allocate(Kind::weights, bucket.narrow_type.value_or(precision), 1,
                                     zero < 3 ? bucket.size : own);
-  bucket.master = optimizer && precision != DType::f32
+  bucket.master = optimizer && precision != DType::f32 && !bucket.in_base
                       ? program.allocate(Kind::optimizer, DType::f32, 1, own)
                       : bucket.own_part(bucket.weights);
   if (!optimizer || !bucket.trained) return;
@@ -138,7 +138,8 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
   Buckets buckets{.homes = std::vector<Buckets::Home>(graph.parameters.size()),
                   .zero = here.size(data_axis) > 1 ? zero : 0};
   std::map<std::set<int>, int> tied_groups;
-  std::map<std::tuple<int, std::set<int>, bool, ByAxis<bool>, bool, std::optional<DType>>, int>
+  std::map<std::tuple<int, std::set<int>, bool, ByAxis<bool>, bool, bool, std::optional<DType>>,
+           int>
       by_key;
 
   for (const auto& [id, stages] : stages_by_parameter(graph, here)) {
@@ -149,6 +150,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
 
     Bucket like{.vectors = parameter.is_vector,
                 .trained = optimizer && !parameter.frozen,
+                .in_base = parameter.in_base,
                 .narrow_type = parameter.narrow_type};
     for (const Axis axis : all_axes) {
       if (value.partial_gradient[axis]) like.summed_in.push_back(axis);
@@ -160,10 +162,10 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
 
     // A unit's matrices go together, and so do all of a stage's vectors.
     const bool split = !value.placement[tensor_axis].extents.empty() && here.size(tensor_axis) > 1;
-    const auto [found, is_new] =
-        by_key.emplace(std::tuple(like.vectors ? -1 : value.unit, stages, split,
-                                  value.partial_gradient, like.trained, like.narrow_type),
-                       buckets.list.size());
+    const auto [found, is_new] = by_key.emplace(
+        std::tuple(like.vectors ? -1 : value.unit, stages, split, value.partial_gradient,
+                   like.trained, like.in_base, like.narrow_type),
+        buckets.list.size());
     if (is_new) buckets.list.push_back(std::move(like));
     buckets.values.push_back(id);
     Bucket& bucket = buckets.list[found->second];

@@ -30,13 +30,14 @@ struct Bucket {
   Range own_parameters;  // Those of the parameters that lie wholly within `own`.
   bool vectors = false;  // Biases and gains: small, and not decayed.
   bool trained = false;
-  std::optional<DType> narrow_type;  // As in a Parameter.
-  std::vector<int> summed_in;        // The groups besides data's in which its gradient is partial.
+  bool in_base = false;  // These two are as in a Parameter.
+  std::optional<DType> narrow_type;
+  std::vector<int> summed_in;  // The groups besides data's in which its gradient is partial.
 
   // Single rows. ZeRO stages differ only in which of these hold just the own elements.
   Tensor weights;    // What kernels read. Whole below stage 3.
   Tensor gradients;  // Whole below stage 2.
-  Tensor master;     // The own weights, in full precision if the program trains.
+  Tensor master;     // The own weights, in full precision if checkpoints store them.
   std::vector<Slot> slots;
 
   Tensor own_part(const Tensor& flat) const {

@@ -46,6 +46,10 @@ std::string instruction_text(const Instruction& instruction, const Program& prog
     return fmt::format("start {} {}", program.groups[start->group].name,
                        to_string(start->transfer, name));
   }
+  if (const auto* keep = std::get_if<KeepCounted>(&instruction)) {
+    return fmt::format("keep counted tokens {} to {} of micro-batch {}", keep->numbers.begin,
+                       keep->numbers.end - 1, keep->micro_batch);
+  }
   return fmt::format("finish {}", std::get<FinishTransfer>(instruction).start);
 }
 

@@ -65,6 +65,8 @@ Instruction Program::in_turn(Instruction instruction, const Loop& loop, int turn
                           ? loop.offset_of(tensor.buffer, turn) - buffer.offset
                           : buffer.stride * loop.micro_batches * turn;
   });
+  if (auto* keep = std::get_if<KeepCounted>(&instruction))
+    keep->micro_batch += loop.micro_batches * turn;
   return instruction;
 }
 

@@ -40,7 +40,14 @@ struct FinishTransfer {
   int start = 0;  // The index of its StartTransfer.
 };
 
-using Instruction = std::variant<Kernel, StartTransfer, FinishTransfer>;
+// The next instruction is a kernel whose rows are a micro-batch's counted tokens with these
+// `numbers`. It is cut down to those that the step has, or left out if there are none.
+struct KeepCounted {
+  int micro_batch = 0;
+  Range numbers;
+};
+
+using Instruction = std::variant<Kernel, StartTransfer, FinishTransfer, KeepCounted>;
 
 void for_each_tensor(Instruction& instruction, const std::function<void(Tensor&, Access)>& visit);
 
@@ -115,7 +122,7 @@ struct Shard {
   int parameter = 0;
   Region region;
   bool primary = false;   // Of the ranks that hold each element, exactly one has this set.
-  Tensor weight;          // In full precision if the program trains.
+  Tensor weight;          // In full precision if checkpoints store it.
   Tensor rounded_weight;  // The bf16 copy that kernels read, if there is one.
   Tensor gradient;        // These two are left out unless the parameter is trained.
   std::vector<Slot> slots;
@@ -128,6 +135,7 @@ struct Ports {
     Tensor tensor;  // One micro-batch after another.
   };
 
+  Index micro_batch_tokens = 0;
   std::vector<Feed> inputs;         // As in Graph::inputs.
   std::vector<std::string> losses;  // As in Graph::losses.
   Tensor rates;                     // As kernel::AdamW has them.
@@ -186,6 +194,7 @@ class RoutineWriter {
 
   // Leaves out a kernel that has no rows.
   void run(const Kernel& kernel);
+  void keep(const KeepCounted& counted) { instructions_.emplace_back(counted); }
   // In a group of one rank, the transfer must be in place.
   Pending start(int group, const Transfer& transfer);
   void finish(const Pending& pending);

@@ -101,7 +101,7 @@ void StageWriter::compute(const Action& action) {
     }
     traffic_.before_step(step);
     const auto* kernel = std::get_if<Kernel>(&steps[step].work);
-    kernel != nullptr ? launch(action, *kernel) : writer_.finish(collective);
+    kernel != nullptr ? launch(action, *kernel, steps[step].counted) : writer_.finish(collective);
     traffic_.after_step(step);
   }
   // What was sent before this computation has had all of it to leave.
@@ -109,7 +109,7 @@ void StageWriter::compute(const Action& action) {
 }
 
 // The first kernel to reach a gradient overwrites it, which spares clearing it and reading it.
-void StageWriter::launch(const Action& action, Kernel kernel) {
+void StageWriter::launch(const Action& action, Kernel kernel, Range counted) {
   if (!has_rows(kernel)) return;
   const StageCode& code = code_of(action);
   std::vector<Tensor> unwritten;
@@ -129,6 +129,7 @@ void StageWriter::launch(const Action& action, Kernel kernel) {
   } else if (!unwritten.empty()) {
     stop_accumulating(kernel);
   }
+  if (!counted.empty()) writer_.keep({action.micro_batch, counted});
   writer_.run(kernel);
 }
 

@@ -34,7 +34,7 @@ class StageWriter {
 
   void write_each(std::span<const Action> actions);
   void compute(const Action& action);
-  void launch(const Action& action, Kernel kernel);
+  void launch(const Action& action, Kernel kernel, Range counted);
   void transfer(const Action& action);
   void finish_all(std::vector<RoutineWriter::Pending>& transfers);
   Tensor storage_of(const Action& action, BufferId id);

@@ -2,12 +2,15 @@
 
 #include "core/clock.h"
 #include "parallel/ranks/connect.h"
+#include "parallel/ranks/tree.h"
 
 namespace plait {
 namespace {
 
 // A capture holds every turn of a loop, in the driver's memory.
 constexpr Index most_captured_instructions = 1 << 17;
+// An accelerator tunes its kernels and captures a routine for each count, so it gets few of them.
+constexpr Index distinct_counts = 8;
 
 }  // namespace
 
@@ -62,15 +65,28 @@ void Executor::load() {
   wait();
 }
 
+void Executor::set_counted_tokens(std::vector<Index> counts, Index tokens) {
+  counted_ = std::move(counts);
+  // The first kernel that reaches a gradient must run, since it overwrites the last step's.
+  for (Index& count : counted_) count = std::max<Index>(count, 1);
+  if (device_.capabilities().host_memory) return;
+  // Ranks capture their transfers together, so all take the same count.
+  const Index most = all_reduce(group(world_group), std::ranges::max(counted_),
+                                [](Index a, Index b) { return std::max(a, b); });
+  std::ranges::fill(counted_, round_up(most, divide_up(tokens, distinct_counts)));
+}
+
 void Executor::run(Routine routine) {
   const Loop& loop = program_.loop(routine);
-  std::function<void()>& replay = replays_[static_cast<int>(routine)];
+  const bool varies = !counted_.empty() && !device_.capabilities().host_memory &&
+                      (routine == Routine::gradients || routine == Routine::evaluate);
+  Replay& replay = replays_[{routine, varies ? counted_.front() : 0}];
   // The first run is left to libraries that finish their set-up only when they are called.
-  if (runs_[static_cast<int>(routine)]++ == 1 && can_capture_ && !observer_ &&
+  if (replay.runs++ == 1 && can_capture_ && !observer_ &&
       loop.turns * loop.body.size() <= most_captured_instructions) {
-    replay = device_.capture([&] { enqueue(routine); });
+    replay.run = device_.capture([&] { enqueue(routine); });
   }
-  replay && !observer_ ? replay() : enqueue(routine);
+  replay.run && !observer_ ? replay.run() : enqueue(routine);
 }
 
 void Executor::enqueue(Routine routine) {
@@ -88,22 +104,39 @@ void Executor::enqueue(Routine routine) {
   }
 }
 
+template <class Work>
+void Executor::observed(const Instruction& instruction, const Work& work) {
+  if (!observer_) return work();
+  const double began = seconds_now();
+  work();
+  wait();
+  observer_(instruction, began, seconds_now());
+}
+
 void Executor::enqueue(const Instruction& instruction, Index index,
                        const std::vector<Instruction>& routine) {
-  const double began = observer_ ? seconds_now() : 0;
-  const auto* finish = std::get_if<FinishTransfer>(&instruction);
-  if (const auto* kernel = std::get_if<Kernel>(&instruction)) {
-    device_.launch(*kernel);
+  if (const auto* keep = std::get_if<KeepCounted>(&instruction)) {
+    keep_ = *keep;
+  } else if (const auto* kernel = std::get_if<Kernel>(&instruction)) {
+    keep_ ? launch_counted(*kernel, *std::exchange(keep_, std::nullopt))
+          : observed(instruction, [&] { device_.launch(*kernel); });
     group(world_group).make_progress();
   } else if (const auto* start = std::get_if<StartTransfer>(&instruction)) {
-    tickets_[index] = communicators_[start->group]->start(start->transfer);
+    observed(instruction,
+             [&] { tickets_[index] = communicators_[start->group]->start(start->transfer); });
   } else {
-    const int group = std::get<StartTransfer>(routine[finish->start]).group;
-    communicators_[group]->finish(tickets_[finish->start]);
+    const int started = std::get<FinishTransfer>(instruction).start;
+    Communicator& communicator = *communicators_[std::get<StartTransfer>(routine[started]).group];
+    observed(routine[started], [&] { communicator.finish(tickets_[started]); });
   }
-  if (!observer_) return;
-  wait();
-  observer_(finish != nullptr ? routine[finish->start] : instruction, began, seconds_now());
+}
+
+void Executor::launch_counted(Kernel kernel, const KeepCounted& keep) {
+  const Range kept = intersect(keep.numbers, {0, counted_.at(keep.micro_batch)});
+  if (kept.empty()) return;
+  keep_tokens(kernel, kept.size());
+  device_.prepare(kernel);
+  observed(kernel, [&] { device_.launch(kernel); });
 }
 
 void Executor::wait() {

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <array>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -28,6 +29,10 @@ class Executor {
   // By Axis, or `world_group`.
   ProcessGroup& group(int index) const { return *groups_[index]; }
 
+  // Collective. How many of each micro-batch's `tokens` count, for the runs that follow. A program
+  // that has input::counted_tokens needs this.
+  void set_counted_tokens(std::vector<Index> counts, Index tokens);
+
   // Collective. On an asynchronous device this only puts the work on its streams.
   void run(Routine routine);
   // Until the compute stream has done all its work.
@@ -44,11 +49,19 @@ class Executor {
   void observe(Observer observer) { observer_ = std::move(observer); }
 
  private:
+  struct Replay {
+    int runs = 0;
+    std::function<void()> run;
+  };
+
   void load();
   void enqueue(Routine routine);
   // `instruction` is the one at `index` of `routine`, or that in some turn of a loop.
   void enqueue(const Instruction& instruction, Index index,
                const std::vector<Instruction>& routine);
+  void launch_counted(Kernel kernel, const KeepCounted& keep);
+  template <class Work>
+  void observed(const Instruction& instruction, const Work& work);
 
   Program program_;
   Device& device_;
@@ -56,8 +69,10 @@ class Executor {
   std::vector<std::unique_ptr<ProcessGroup>> groups_;         // By group.
   std::vector<std::unique_ptr<Communicator>> communicators_;  // By group, where it is used.
   std::vector<Ticket> tickets_;                               // By instruction.
-  std::array<int, routine_count> runs_{};
-  std::array<std::function<void()>, routine_count> replays_;
+  std::vector<Index> counted_;                                // By micro-batch.
+  std::optional<KeepCounted> keep_;                           // For the next instruction.
+  // By routine, and by the counted tokens that each micro-batch is taken to have.
+  std::map<std::pair<Routine, Index>, Replay> replays_;
   bool can_capture_ = true;
   Observer observer_;
 };

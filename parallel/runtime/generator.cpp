@@ -28,10 +28,10 @@ Generator::Generator(Executor& executor, const DecodingShape& shape)
       positions_(executor.device(), executor.program().ports[input::positions]),
       logits_(executor.device(), executor.program().ports.logits) {}
 
-void Generator::read_prompts(std::span<const TokenIds> prompts) {
+void Generator::read_prompts(std::span<const TokenIds> prompts, Index cached) {
   // What pads a short prompt is cached at later positions, which decoding overwrites before any
   // query sees them.
-  for (Index first = 0; first < tokens_to_prefill(prompts); first += shape_.prefill_tokens) {
+  for (Index first = cached; first < tokens_to_prefill(prompts); first += shape_.prefill_tokens) {
     Index row = 0;
     for (const TokenIds& prompt : prompts) {
       for (Index position = first; position < first + shape_.prefill_tokens; ++position, ++row) {

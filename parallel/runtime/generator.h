@@ -22,8 +22,9 @@ class Generator {
  public:
   Generator(Executor& executor, const DecodingShape& shape);
 
-  // Starts over with one prompt for each sample of the shape.
-  void read_prompts(std::span<const TokenIds> prompts);
+  // Starts over with one prompt for each sample of the shape. The caches hold the first `cached`
+  // tokens of each already.
+  void read_prompts(std::span<const TokenIds> prompts, Index cached = 0);
   // Computes the logits of each sample's next token.
   void predict();
   std::span<const float> logits(Index sample) const;

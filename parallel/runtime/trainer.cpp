@@ -4,27 +4,44 @@
 #include <cmath>
 
 namespace plait {
+namespace {
+
+std::optional<Mirror<std::int32_t>> optional_mirror(Executor& executor, const Input& input) {
+  const Tensor port = executor.program().ports[input];
+  if (!port) return std::nullopt;
+  return Mirror<std::int32_t>(executor.device(), port);
+}
+
+template <class T>
+void copy_and_pad(std::span<const T> from, std::span<T> to) {
+  std::fill(std::ranges::copy(from, to.begin()).out, to.end(), 0);
+}
+
+}  // namespace
 
 Trainer::Trainer(Executor& executor, int sequence, int global_batch,
                  const OptimizerSettings& optimizer)
     : executor_(executor),
+      sequence_(sequence),
       global_batch_(global_batch),
       optimizer_(optimizer),
       tokens_(executor.device(), executor.program().ports[input::tokens]),
       targets_(executor.device(), executor.program().ports[input::targets]),
       weights_(executor.device(), executor.program().ports[input::loss_weights]),
+      positions_(executor.device(), executor.program().ports[input::positions]),
+      documents_(optional_mirror(executor, input::documents)),
+      counted_tokens_(optional_mirror(executor, input::counted_tokens)),
+      counted_numbers_(optional_mirror(executor, input::counted_numbers)),
+      dropout_origins_(optional_mirror(executor, input::dropout_origin)),
       rates_(executor.device(), executor.program().ports.rates),
       totals_(executor.device(), executor.program().ports.totals) {
-  if (const Tensor origins = executor.program().ports[input::dropout_origin]) {
-    dropout_origins_.emplace(executor.device(), origins);
-  }
   const Index slots = std::ssize(tokens_.host()) / sequence;
   slots_ = Range{0, slots}.shifted(slots * executor.group(data_axis).rank());
 
-  std::vector<std::int32_t> positions(tokens_.host().size());
-  for (std::size_t token = 0; token < positions.size(); ++token)
-    positions[token] = token % sequence;
-  executor.write(executor.program().ports[input::positions], positions.data());
+  const std::span<std::int32_t> positions = positions_.host();
+  for (Index token = 0; token < std::ssize(positions); ++token) positions[token] = token % sequence;
+  positions_.upload();
+  executor.wait();
 }
 
 StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
@@ -69,16 +86,45 @@ double Trainer::evaluate(const LocalBatch& batch) {
 }
 
 void Trainer::upload(const LocalBatch& batch, float weight_scale) const {
-  const auto pad = [](auto from, auto to) {
-    std::fill(std::ranges::copy(from, to.begin()).out, to.end(), 0);
-  };
-  pad(batch.tokens, tokens_.host());
-  pad(batch.targets, targets_.host());
-  pad(batch.weights, weights_.host());
+  copy_and_pad(batch.tokens, tokens_.host());
+  copy_and_pad(batch.targets, targets_.host());
+  copy_and_pad(batch.weights, weights_.host());
   for (float& weight : weights_.host()) weight *= weight_scale;
   tokens_.upload();
   targets_.upload();
   weights_.upload();
+  if (documents_) upload_documents(batch.positions);
+  if (counted_tokens_) upload_counted_tokens();
+}
+
+void Trainer::upload_documents(std::span<const std::int32_t> given) const {
+  const std::span<std::int32_t> positions = positions_.host(), documents = documents_->host();
+  copy_and_pad(given, positions);
+  for (Index token = std::ssize(positions) - 1, end = 0; token >= 0; --token) {
+    const Index place = token % sequence_;
+    if (place + 1 == sequence_ || positions[token + 1] == 0) end = place + 1;
+    documents[2 * token] = place - positions[token];
+    documents[2 * token + 1] = end;
+  }
+  positions_.upload();
+  documents_->upload();
+}
+
+void Trainer::upload_counted_tokens() const {
+  const Index size = executor_.program().ports.micro_batch_tokens;
+  const std::span<std::int32_t> tokens = counted_tokens_->host(),
+                                numbers = counted_numbers_->host();
+  std::ranges::fill(tokens, -1);
+  std::ranges::fill(numbers, -1);
+  std::vector<Index> counts(tokens.size() / size);
+  for (Index token = 0; token < std::ssize(tokens); ++token) {
+    if (weights_.host()[token] == 0) continue;
+    numbers[token] = counts[token / size]++;
+    tokens[token / size * size + numbers[token]] = token % size;
+  }
+  counted_tokens_->upload();
+  counted_numbers_->upload();
+  executor_.set_counted_tokens(std::move(counts), size);
 }
 
 void Trainer::upload_dropout_origins(Index step) const {

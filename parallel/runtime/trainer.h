@@ -17,6 +17,8 @@ struct LocalBatch {
   std::span<const std::int32_t> tokens;
   std::span<const std::int32_t> targets;
   std::span<const float> weights;  // 1 where a token counts in the loss, and else 0.
+  // Within each token's document, so that 0 starts one. For a program that has input::documents.
+  std::span<const std::int32_t> positions;
 };
 
 struct StepResult {
@@ -54,14 +56,22 @@ class Trainer {
 
  private:
   void upload(const LocalBatch& batch, float weight_scale) const;
+  void upload_documents(std::span<const std::int32_t> positions) const;
+  void upload_counted_tokens() const;
   void upload_dropout_origins(Index step) const;
 
   Executor& executor_;
+  Index sequence_;
   Index global_batch_;
   OptimizerSettings optimizer_;
   Mirror<std::int32_t> tokens_;
   Mirror<std::int32_t> targets_;
   Mirror<float> weights_;
+  Mirror<std::int32_t> positions_;
+  // These are for inputs that not every program has.
+  std::optional<Mirror<std::int32_t>> documents_;
+  std::optional<Mirror<std::int32_t>> counted_tokens_;
+  std::optional<Mirror<std::int32_t>> counted_numbers_;
   std::optional<Mirror<std::int32_t>> dropout_origins_;
   Mirror<float> rates_;
   Mirror<double> totals_;

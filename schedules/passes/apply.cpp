@@ -7,6 +7,7 @@
 #include <span>
 
 #include "core/error.h"
+#include "core/ops/adapted_matmul.h"
 #include "schedules/passes/balance.h"
 #include "schedules/pattern.h"
 
@@ -193,6 +194,7 @@ class Applier {
   void shard_parameter(ValueId id, const Rule::Shard& shard, const std::string& path) {
     Placement& present = graph_.values[id].placement[tensor_axis];
     const Parameter& parameter = graph_.parameters[graph_.values[id].index];
+    if (graph_.values[id].placed_by_use) return;
     if (shard.split == Split::input && parameter.is_vector) return;
 
     std::vector<Extents> extents =
@@ -283,7 +285,9 @@ Trace trace_replaced(const Module& model, const ScheduleRules& rules) {
 
 ScheduledGraph apply_schedule(const Module& model, const ScheduleRules& rules, const Mesh& mesh,
                               int stages, Index sequence) {
-  Applier applier(trace_replaced(model, rules), mesh, sequence);
+  Trace trace = trace_replaced(model, rules);
+  attach_adapters(trace.graph, rules.lora);
+  Applier applier(std::move(trace), mesh, sequence);
   for (const Rule& rule : rules.list) applier.apply(rule);
   return std::move(applier).finish(stages);
 }

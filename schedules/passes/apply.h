@@ -25,7 +25,7 @@ struct ScheduledGraph {
 // Traces `model` with the replacements that the rules make.
 Trace trace_replaced(const Module& model, const ScheduleRules& rules);
 
-// Does that, and applies the other rules. With one stage, cuts are left out.
+// Does that, attaches the adapters, and applies the other rules. With one stage, cuts are left out.
 ScheduledGraph apply_schedule(const Module& model, const ScheduleRules& rules, const Mesh& mesh,
                               int stages, Index sequence);
 

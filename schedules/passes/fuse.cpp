@@ -110,6 +110,7 @@ std::optional<Kernel> merged(const Step& first, const Step& second,
                              const std::vector<int>& readers) {
   const auto* first_kernel = std::get_if<Kernel>(&first.work);
   const auto* second_kernel = std::get_if<Kernel>(&second.work);
+  if (first.counted != second.counted) return std::nullopt;
   std::optional<Kernel> result;
   const auto attempt = [&]<class First, class Second>(Pair<First, Second>) {
     const auto* a = std::get_if<First>(first_kernel);

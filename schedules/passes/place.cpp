@@ -111,6 +111,7 @@ class Placer {
   void use_parameter(const Node& node, ValueId id, const Placement& needed, bool split) {
     ValueInfo& value = graph_.values[id];
     const std::string& name = graph_.parameters[value.index].name;
+    if (value.placed_by_use) value.placement[axis_] = needed;
     if (placement(id) != needed) {
       refuse("{}: placement conflict: {} is {}, but is needed {}. Change how it is sharded.",
              node.path, name, to_string(placement(id)), to_string(needed));

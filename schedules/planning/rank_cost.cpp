@@ -35,6 +35,9 @@ class Stopwatch {
 
   void operator()(const Kernel& kernel) { now_ += kernel_seconds(kernel, machine_); }
 
+  // A plan takes every token to count.
+  void operator()(const KeepCounted& /*unused*/) {}
+
   void operator()(const StartTransfer& start) {
     double& free_at = free_at_[start.group];
     if (start.group == pipeline_axis) {

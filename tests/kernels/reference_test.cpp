@@ -176,6 +176,23 @@ TEST_F(Reference, WithoutTheCausalMaskEqualScoresAverageAllOfASamplesValues) {
   EXPECT_THAT(values(backward.v_gradient), are({1, 1, 3, 3}));
 }
 
+TEST_F(Reference, EqualScoresAverageTheValuesOfTheQuerysOwnDocument) {
+  const Tensor zeros = floats(5, {0, 0, 0, 0, 0});
+  const Tensor documents = ids({0, 2, 0, 2, 2, 5, 2, 5, 2, 5}).reshaped(5, 2);
+  FlashAttention k{{1, 5, 5, 1, 1},
+                   {.visibility = {.documents = documents}},
+                   zeros,
+                   zeros,
+                   floats(5, {2, 4, 8, 16, 24}),
+                   blank(5, 1),
+                   blank(1, 5)};
+  run_reference(k);
+  EXPECT_THAT(values(k.out), are({2, 3, 8, 12, 16}));
+  k.softmax_options.visibility.causal = false;
+  run_reference(k);
+  EXPECT_THAT(values(k.out), are({3, 3, 16, 16, 16}));
+}
+
 TEST(Flops, OfFlashAttentionCountOnlyTheScoresThatAreSeen) {
   FlashAttention k{.layout = {/*samples=*/1, /*queries=*/4, /*keys=*/4, /*heads=*/1, /*size=*/8}};
   constexpr double per_score = 2 * 2 * 8;  // Two products, each with a multiply and an add.

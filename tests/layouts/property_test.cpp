@@ -42,12 +42,34 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
   return trial;
 }
 
+// What fine-tuning adds: adapters, packed documents, and tokens that do not count.
+Trial draw_fine_tuning(int seed, Trial trial) {
+  Dice dice(~seed);
+  if (dice.flip()) {
+    const Lora lora = {dice.from(1, 5), dice.pick({1.0F, 2.5F}), dice.pick({0.0F, 0.2F})};
+    const bool by_part = dice.flip();
+    trial = with_adapters(trial, lora, by_part, [&] { return dice.from(0, 3) > 0; });
+  }
+  if (dice.flip()) {
+    trial.workload.has_documents = true;
+    trial.document_length = 4;
+  }
+  if (dice.flip()) {
+    trial.workload.counts_every_token = false;
+    trial.counted_tokens = {5};
+    while (std::ssize(trial.counted_tokens) < trial.workload.global_batch) {
+      trial.counted_tokens.push_back(dice.pick({0, 0, 1, 6, 11}));
+    }
+  }
+  return trial;
+}
+
 TEST(Property, AnyCombinationMatchesOneRank) {
   for (int draw = 0; draw < draws(90); ++draw) {
     Dice dice(draw);
     const Layout layout = draw_layout(dice);
     const ModelRequest request = draw_model(dice, layout);
-    Trial trial = draw_trial(dice, layout, request);
+    Trial trial = draw_fine_tuning(draw, draw_trial(dice, layout, request));
     trial.workload.options = {
         .attention = {.flash = dice.flip(), .recompute = dice.flip(), .causal_mask = dice.flip()},
         .grain = dice.pick({1, 5, 8, 64}),
@@ -82,7 +104,7 @@ TEST(Property, AnyScheduleIsRefusedOrRight) {
     Dice dice(draw);
     const Layout layout = draw_layout(dice);
     const ModelRequest request = draw_model(dice, layout);
-    Trial trial = draw_trial(dice, layout, request);
+    Trial trial = draw_fine_tuning(draw, draw_trial(dice, layout, request));
     trial.workload.schedule = draw_schedule(draw);
     try {
       training_graph(trial.workload);

@@ -139,16 +139,14 @@ class FlashBackward {
   // sums[key] += the sum over the queries that see it of per_score[key, query] * per_query[query].
   void add_to_keys(const QueryBlock& block, Range keys, Matrix per_score, Matrix per_query,
                    Matrix sums) const {
-    const kernel::SoftmaxOptions& softmax_options = k_.forward.softmax_options;
-    const bool lower_triangle = softmax_options.visibility.causal &&
-                                !softmax_options.explicit_mask &&
-                                !softmax_options.visibility.positions;
     for (Index key = keys.begin; key < keys.end; key += tile_rows) {
-      const Index first = lower_triangle ? std::max<Index>(key - block.first, 0) : 0;
+      const Range tile = {key, std::min<Index>(key + tile_rows, keys.end)};
+      const Range queries = block.queries_for(tile);
+      if (queries.empty()) continue;
       const Matrix out = sums.from(key, 0);
-      multiply_padded({as_factor(per_score.from(key - keys.begin, first)), per_query.from(first, 0),
-                       block.count - first, out, out},
-                      std::min<Index>(tile_rows, keys.end - key), size_);
+      multiply_padded({as_factor(per_score.from(key - keys.begin, queries.begin)),
+                       per_query.from(queries.begin, 0), queries.size(), out, out},
+                      tile.size(), size_);
     }
   }
 

@@ -38,8 +38,10 @@ class QueryBlock {
         k_(k) {
     for (Index q = 0; q < query_block; ++q) {
       const Index query = first + std::min(q, count - 1);
-      positions_[q] = position_of(k.softmax_options.visibility, k.layout.keys,
-                                  sample * k.layout.queries + query, query);
+      const Range seen = seen_keys(k.softmax_options.visibility, k.layout.keys,
+                                   sample * k.layout.queries + query, query);
+      first_keys_[q] = seen.begin;
+      key_ends_[q] = seen.end;
     }
   }
 
@@ -62,8 +64,14 @@ class QueryBlock {
   // The keys that any of these queries needs computed.
   Range keys_for(Range queries) const {
     if (k_.softmax_options.explicit_mask) return {0, k_.layout.keys};
-    const auto [earliest, latest] = keys_of_earliest_and_latest(queries);
-    return intersect(Range{earliest.begin, latest.end}, {0, k_.layout.keys});
+    return {first_keys_[queries.begin], key_ends_[queries.end - 1]};
+  }
+
+  // The queries that need any of these keys computed.
+  Range queries_for(Range keys) const {
+    if (k_.softmax_options.explicit_mask) return {0, count};
+    return {std::upper_bound(key_ends_, key_ends_ + count, keys.begin) - key_ends_,
+            std::lower_bound(first_keys_, first_keys_ + count, keys.end) - first_keys_};
   }
 
   // The queries, transposed and scaled so that their scores are powers of two.
@@ -78,8 +86,10 @@ class QueryBlock {
   // `scores` starts at the first of these keys and queries.
   void mask(Matrix scores, Range keys, Range queries) const {
     if (k_.softmax_options.explicit_mask) return add_explicit_mask(scores, keys, queries);
-    const auto [earliest, latest] = keys_of_earliest_and_latest(queries);
-    for (const Range partly_seen : {Range{0, latest.begin}, Range{earliest.end, keys.end}}) {
+    const Range seen_by_all = {first_keys_[queries.end - 1], key_ends_[queries.begin]};
+    for (const Range partly_seen :
+         {Range{0, seen_by_all.begin},
+          Range{std::max(seen_by_all.begin, seen_by_all.end), keys.end}}) {
       const Range rows = intersect(partly_seen, keys);
       for (Index key = rows.begin; key < rows.end; ++key) {
         hide(scores.row(key - keys.begin), key, queries);
@@ -98,24 +108,13 @@ class QueryBlock {
   }
 
  private:
-  std::pair<Range, Range> keys_of_earliest_and_latest(Range queries) const {
-    std::int32_t earliest = positions_[queries.begin];
-    std::int32_t latest = earliest;
-    for (Index q = queries.begin; q < queries.end; ++q) {
-      earliest = std::min(earliest, positions_[q]);
-      latest = std::max(latest, positions_[q]);
-    }
-    const kernel::Visibility& visibility = k_.softmax_options.visibility;
-    return {keys_seen_from(visibility, earliest), keys_seen_from(visibility, latest)};
-  }
-
   void hide(float* scores, std::int32_t key, Range queries) const {
-    const int window = k_.softmax_options.visibility.window;
-    const std::uint32_t window_size = window == 0 ? k_.layout.keys : window;
     for (Index q = 0; q < queries.size(); q += lanes) {
-      // A later key's distance wraps around to a huge one.
-      const auto distance = Words(load<Ints>(positions_ + queries.begin + q) - key);
-      store(scores + q, distance < window_size ? load(scores + q) : splat(-infinity));
+      const Ints first_key = load<Ints>(first_keys_ + queries.begin + q);
+      const Ints key_end = load<Ints>(key_ends_ + queries.begin + q);
+      // An earlier key's distance wraps around to a huge one.
+      store(scores + q, Words(key - first_key) < Words(key_end - first_key) ? load(scores + q)
+                                                                            : splat(-infinity));
     }
   }
 
@@ -132,7 +131,9 @@ class QueryBlock {
   }
 
   const kernel::FlashAttention& k_;
-  std::int32_t positions_[query_block];
+  // The keys that each query sees. Neither bound falls from one query to the next.
+  std::int32_t first_keys_[query_block];
+  std::int32_t key_ends_[query_block];
 };
 
 // Contiguous copies of one head's keys and values. In place their rows lie a multiple of a large

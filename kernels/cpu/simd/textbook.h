@@ -72,8 +72,7 @@ struct ScoreRow {
     if (w.explicit_mask) {
       mask = w.explicit_mask.row<float>(token % w.explicit_mask.rows);
     } else {
-      keys = intersect(
-          keys, keys_seen_from(w.visibility, position_of(w.visibility, layout.keys, token, query)));
+      keys = seen_keys(w.visibility, layout.keys, token, query);
     }
   }
 

@@ -50,11 +50,11 @@ void run(const kernel::LossStatistics& k, const Context& context) {
 // Joins every rank's statistics into those of the whole vocabulary.
 RowStatistics join_ranks(const kernel::Loss& k, Index r) {
   RowStatistics row;
-  for (Index line = r; line < k.statistics.rows; line += k.logits.rows) {
-    row.largest = std::max(row.largest, k.statistics.row<float>(line)[0]);
+  for (Index rank = 0; rank < k.statistics.rows; ++rank) {
+    row.largest = std::max(row.largest, k.statistics.row<float>(rank)[3 * r]);
   }
-  for (Index line = r; line < k.statistics.rows; line += k.logits.rows) {
-    const float* shard = k.statistics.row<float>(line);
+  for (Index rank = 0; rank < k.statistics.rows; ++rank) {
+    const float* shard = k.statistics.row<float>(rank) + 3 * r;
     row.sum += shard[1] * std::exp(double{shard[0]} - row.largest);
     row.target_logit += shard[2];
   }

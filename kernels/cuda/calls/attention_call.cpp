@@ -42,8 +42,8 @@ std::optional<AttentionCall> attention_call(const kernel::FlashAttention& k) {
   const kernel::SoftmaxOptions& w = k.softmax_options;
   // cuDNN's masks take no sample or head origin, so they would depend on the layout.
   const bool needs_our_mask = w.dropout.probability > 0 && !w.any_generator;
-  if (needs_our_mask || w.visibility.positions || w.explicit_mask || !suits_tensor_cores(k) ||
-      layout.keys != layout.queries || !has_equal_groups(layout) ||
+  if (needs_our_mask || w.visibility.positions || w.visibility.documents || w.explicit_mask ||
+      !suits_tensor_cores(k) || layout.keys != layout.queries || !has_equal_groups(layout) ||
       k.log_sum_exp.address % 16 != 0) {
     return std::nullopt;
   }

@@ -47,14 +47,15 @@ PLAIT_DEVICE RowStatistics row_statistics(const Matrix<T>& logits, Index row, In
 }
 
 // Joins every rank's statistics into those of the whole vocabulary.
-PLAIT_DEVICE RowStatistics join_ranks(const Matrix<float>& by_rank, Index rows, Index row) {
+PLAIT_DEVICE RowStatistics join_ranks(const Matrix<float>& by_rank, Index row) {
   RowStatistics whole;
-  for (Index r = row; r < by_rank.rows; r += rows) {
-    whole.largest = fmaxf(whole.largest, by_rank.at(r, 0));
+  for (Index rank = 0; rank < by_rank.rows; ++rank) {
+    whole.largest = fmaxf(whole.largest, by_rank.at(rank, 3 * row));
   }
-  for (Index r = row; r < by_rank.rows; r += rows) {
-    whole.sum += by_rank.at(r, 1) * fast_exp(by_rank.at(r, 0) - whole.largest);
-    whole.target_logit += by_rank.at(r, 2);
+  for (Index rank = 0; rank < by_rank.rows; ++rank) {
+    const float* shard = &by_rank.at(rank, 3 * row);
+    whole.sum += shard[1] * fast_exp(shard[0] - whole.largest);
+    whole.target_logit += shard[2];
   }
   return whole;
 }
@@ -89,7 +90,7 @@ void loss(Queue& queue, const kernel::Loss& k) {
     const Index row = block_index();
     const Index target = targets[row] - first_id;
     const RowStatistics whole =
-        statistics ? join_ranks(statistics, logits.rows, row) : row_statistics(logits, row, target);
+        statistics ? join_ranks(statistics, row) : row_statistics(logits, row, target);
     const float weight = weights.at(row, 0);
     if (thread_index() == 0) {
       by_row[row] = double{weight} * (whole.largest - whole.target_logit + logf(whole.sum));

@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "core/graph/tracer.h"
+#include "core/ops/adapted_matmul.h"
 #include "core/random.h"
 #include "kernels/registry.h"
 #include "parallel/runtime/state.h"
@@ -37,17 +39,21 @@ class Batch {
         tokens_.push_back(mix(key, position) % trial.vocabulary);
         targets_.push_back(mix(key, position + 1) % trial.vocabulary);
         weights_.push_back(position >= length - counted(sample) ? 1 : 0);
+        if (trial.document_length == 0) continue;
+        const bool starts = position == 0 || mix(~key, position) % trial.document_length == 0;
+        positions_.push_back(starts ? 0 : positions_.back() + 1);
       }
     }
   }
 
-  LocalBatch view() const { return {tokens_, targets_, weights_}; }
+  LocalBatch view() const { return {tokens_, targets_, weights_, positions_}; }
   Index counted() const { return counted_; }
 
  private:
   std::vector<std::int32_t> tokens_;
   std::vector<std::int32_t> targets_;
   std::vector<float> weights_;
+  std::vector<std::int32_t> positions_;
   Index counted_ = 0;
 };
 
@@ -180,6 +186,21 @@ Trial make_trial(const ModelRequest& request, int global_batch) {
           .vocabulary = config.vocab};
 }
 
+Trial with_adapters(Trial trial, Lora lora, bool by_part, const std::function<bool()>& is_wanted) {
+  const Graph graph = trace(trial.workload.model).graph;
+  const std::vector<std::string> adaptable = adaptable_weights(graph);
+  for (const Parameter& weight : graph.parameters) {
+    if (std::ranges::count(adaptable, weight.name) == 0) continue;
+    const std::vector<ParameterPart> whole = {{"", {0, weight.rows}}};
+    for (const auto& [part, features] : by_part ? weight.parts : whole) {
+      if (is_wanted && !is_wanted() && !lora.adapters.empty()) continue;
+      lora.adapters.push_back({weight.name + ".lora" + part, weight.name, features});
+    }
+  }
+  trial.workload.lora = std::move(lora);
+  return trial;
+}
+
 Trial on_layout(Trial trial, const Layout& layout, int micro_batch) {
   trial.workload.layout = layout;
   trial.workload.micro_batch = micro_batch;
@@ -195,6 +216,7 @@ Trial on_one_rank(Trial trial) {
       if (rule.is<Rule::Freeze>()) s[rule.pattern].freeze();
     }
   };
+  trial.workload.counts_every_token = true;
   trial.tamper = {};
   trial.open_device = {};
   return on_layout(trial, {}, trial.workload.global_batch);
@@ -244,11 +266,13 @@ std::string describe(const Workload& workload) {
   const ScheduleOptions& options = workload.options;
   return fmt::format(
       "{} x {} x {}, zero {}, order {}, chunks {}, batch {} by {}, grain {}, sequence parallel {}, "
-      "recompute {}, flash {}, attention recompute {}, causal mask {}",
+      "recompute {}, flash {}, attention recompute {}, causal mask {}, documents {}, counts all "
+      "{}, {} adapters",
       layout.data, layout.pipeline, layout.tensor, layout.zero, static_cast<int>(layout.order),
       layout.chunks, workload.global_batch, workload.micro_batch, options.grain,
       options.between_blocks == Sync::sequence, options.recompute, options.attention.flash,
-      options.attention.recompute, options.attention.causal_mask);
+      options.attention.recompute, options.attention.causal_mask, workload.has_documents,
+      workload.counts_every_token, workload.lora.adapters.size());
 }
 
 }  // namespace plait::testing

@@ -20,6 +20,8 @@ struct Trial {
   int steps = 1;
   // By sample of the batch: how many of its tokens count in the loss. Empty: all.
   std::vector<int> counted_tokens;
+  // If set, about one token in so many starts a document. The workload must have documents.
+  int document_length = 0;
   // Default: fresh ones with noise on biases and gains, since zeros and ones would hide faults.
   ParameterReader weights;
   std::function<std::unique_ptr<Device>()> open_device;  // Default: the CPU, with one thread.
@@ -33,8 +35,12 @@ ModelRequest small_model(const std::string& type, double dropout);
 
 // On one rank, with the built-in schedule and sequences of 11 tokens.
 Trial make_trial(const ModelRequest& request, int global_batch = 6);
+// Gives an adapter to each part of each weight that `is_wanted` picks, or one to all its parts.
+Trial with_adapters(Trial trial, Lora lora, bool by_part,
+                    const std::function<bool()>& is_wanted = {});
 Trial on_layout(Trial trial, const Layout& layout, int micro_batch);
-// The same model and data, as one micro-batch on one rank. Of the schedule, only `freeze` stays.
+// The same model and data, as one micro-batch on one rank. Of the schedule, only `freeze` stays,
+// and the head works on every token.
 Trial on_one_rank(Trial trial);
 
 using Tensors = std::map<std::string, std::vector<float>>;

@@ -53,24 +53,23 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
     const int sample = row / layout.queries / layout.heads;
     const int column = lane_index() % lanes_per_key * octet_size;
     const Index key_column = layout.key_value_head(head) * size;
-    const int position = options.visibility.position(sample, query);
+    const Span seen = options.visibility.keys_seen_by(sample, query);
     const Octet<T> own_query =
         q.slice_columns(head * size, size).load(options.visibility.token(sample, query), column);
 
     PartialResult so_far;
     const int keys_per_warp = warp_size / lanes_per_key;
-    const int oldest = larger(0, position + 1 - options.visibility.window);
-    for (int first = oldest + warp % splits * keys_per_warp; first <= position;
+    for (int first = seen.begin + warp % splits * keys_per_warp; first < seen.end;
          first += splits * keys_per_warp) {
       const int key = first + lane_index() / lanes_per_key;
-      const Index key_row = Index{sample} * layout.keys + smaller(key, position);
+      const Index key_row = Index{sample} * layout.keys + smaller(key, seen.end - 1);
       const Octet<T> own_key = keys.slice_columns(key_column, size).load(key_row, column);
       const Octet<T> value = values.slice_columns(key_column, size).load(key_row, column);
       float score = 0;
       for_octet([&](int i) { score += own_query[i] * own_key[i]; });
       score = reduce_lanes(score, lanes_per_key, Add{}) * options.scale;
       const auto widened = Octet<float>::of([&](int i) { return value[i]; });
-      so_far.merge({key <= position ? score : -infinity, 1, widened});
+      so_far.merge({key < seen.end ? score : -infinity, 1, widened});
     }
     for (int distance = lanes_per_key; distance < warp_size; distance *= 2) {
       so_far.merge(shuffle(so_far, lane_index() ^ distance));

@@ -144,6 +144,18 @@ PLAIT_DEVICE void apply_mask(typename Tiles::Scores& scores, Hides hides) {
   scores.for_each([&](float& score, Slot slot) { score = hidden[slot] ? -infinity : score; });
 }
 
+// Hides the scores outside span_of(row) in each of the warp's rows. Column 0 stands for `first`.
+template <class Tiles, class SpanOf>
+PLAIT_DEVICE void hide_outside(typename Tiles::Scores& scores, int first, SpanOf span_of) {
+  PLAIT_UNROLL
+  for (int line = 0; line < 2 * Tiles::strips; ++line) {
+    const Span span = span_of(row_of_line(line));
+    scores.for_each([&](float& score, Slot slot) {
+      if (slot.line() == line && !span.contains(first + slot.column())) score = -infinity;
+    });
+  }
+}
+
 // A block of queries: the keys that it needs, and its attention and dropout masks.
 template <class Tiles>
 class QueryBlock {
@@ -152,24 +164,15 @@ class QueryBlock {
                           const BlockOrigin& origin)
       : options_(options), origin_(origin) {
     const Visibility& visibility = options.visibility;
-    lowest_ = visibility.position(origin.sample, origin.first_row);
-    highest_ = visibility.position(origin.sample, origin.first_row + tiles.rows() - 1);
-    PLAIT_ROLLED
-    for (int row = 0; visibility.positions != nullptr && row < tiles.rows(); ++row) {
-      const int position = visibility.position(origin.sample, origin.first_row + row);
-      lowest_ = smaller(lowest_, position);
-      highest_ = larger(highest_, position);
-    }
+    const Span first = visibility.keys_seen_by(origin.sample, origin.first_row);
+    const Span last = visibility.keys_seen_by(origin.sample, origin.first_row + tiles.rows() - 1);
+    needed_ = visibility.explicit_mask ? Span{0, visibility.keys} : Span{first.begin, last.end};
+    seen_by_all_ = {last.begin, first.end};
   }
 
   // The keys that any of the queries sees, from a multiple of the step.
-  PLAIT_DEVICE int begin() const {
-    if (options_.visibility.explicit_mask) return 0;
-    return larger(0, lowest_ + 1 - options_.visibility.window) / Tiles::step * Tiles::step;
-  }
-  PLAIT_DEVICE int end() const {
-    return options_.visibility.explicit_mask ? options_.visibility.keys : highest_ + 1;
-  }
+  PLAIT_DEVICE int begin() const { return needed_.begin / Tiles::step * Tiles::step; }
+  PLAIT_DEVICE int end() const { return needed_.end; }
 
   // Sets the unseen among the scores of the keys from `key` to -infinity.
   PLAIT_DEVICE void hide(typename Tiles::Scores& scores, int key) const {
@@ -178,14 +181,9 @@ class QueryBlock {
       apply_mask<Tiles>(scores, [&](int row, int column) {
         return visibility.mask_hides(origin_.sample, origin_.warp_row + row, key + column);
       });
-    } else if (key + Tiles::step - 1 > lowest_ || !visibility.sees(highest_, key)) {
-      int positions[2 * Tiles::strips];
-      PLAIT_UNROLL
-      for (int line = 0; line < 2 * Tiles::strips; ++line) {
-        positions[line] = visibility.position(origin_.sample, origin_.warp_row + row_of_line(line));
-      }
-      scores.for_each([&](float& score, Slot slot) {
-        if (!visibility.sees(positions[slot.line()], key + slot.column())) score = -infinity;
+    } else if (!seen_by_all_.covers(key, Tiles::step)) {
+      hide_outside<Tiles>(scores, key, [&](int row) {
+        return visibility.keys_seen_by(origin_.sample, origin_.warp_row + row);
       });
     }
   }
@@ -204,8 +202,8 @@ class QueryBlock {
  private:
   const SoftmaxOptions& options_;
   BlockOrigin origin_;
-  int lowest_;  // Of the queries' positions.
-  int highest_;
+  Span needed_;
+  Span seen_by_all_;
 };
 
 // The operands that every flash kernel reads.

@@ -137,10 +137,10 @@ struct KeyGradients {
       const int group_start = at.head * in.layout.group - in.layout.first_head % in.layout.group;
       head = larger(0, group_start);
       end_head = smaller(in.layout.heads, group_start + in.layout.group);
-      query = begin = visibility.explicit_mask || !visibility.causal() ? 0 : at.first_row;
-      end = visibility.explicit_mask
-                ? visibility.queries
-                : smaller(visibility.queries, begin + keys - 1 + visibility.window);
+      const Span first = visibility.queries_that_see(at.sample, at.first_row);
+      const Span last = visibility.queries_that_see(at.sample, at.first_row + keys - 1);
+      query = begin = visibility.explicit_mask ? 0 : first.begin / Tiles::step * Tiles::step;
+      end = visibility.explicit_mask ? visibility.queries : last.end;
     }
 
     PLAIT_DEVICE int rows() const {
@@ -176,12 +176,13 @@ struct KeyGradients {
 
     const auto keys = buffers.template own<0>();
     const auto values = buffers.template own<1>();
+    const Span seeing_all = queries_that_see_all(at);
     Result of_keys, of_values;
     buffers.stream(0, start.rows(), fetch_next, [&](int stage, int /*row*/) {
       Scores scores, gradients;
       tiles.multiply_transposed(scores, keys, buffers.streamed(stage, 0));
       tiles.multiply_transposed(gradients, values, buffers.streamed(stage, 1));
-      hide(scores, at, now.query);
+      hide(scores, at, now.query, seeing_all);
       differentiate(stage, scores, gradients);
       tiles.multiply(of_values, scores, buffers.streamed(stage, 1), at.first_feature);
       tiles.multiply(of_keys, gradients, buffers.streamed(stage, 0), at.first_feature);
@@ -221,19 +222,23 @@ struct KeyGradients {
     });
   }
 
-  // Padding needs no mask here: its queries have no probability, and its keys are not stored.
-  PLAIT_DEVICE void hide(Scores& scores, const BlockOrigin& at, int query) const {
+  // The queries that see every one of the warp's keys.
+  PLAIT_DEVICE Span queries_that_see_all(const BlockOrigin& at) const {
     const Visibility& visibility = in.options.visibility;
     const int last_key = at.warp_row + Tiles::strips * strip_rows - 1;
+    return {visibility.queries_that_see(at.sample, last_key).begin,
+            visibility.queries_that_see(at.sample, at.warp_row).end};
+  }
+
+  PLAIT_DEVICE void hide(Scores& scores, const BlockOrigin& at, int query, Span seeing_all) const {
+    const Visibility& visibility = in.options.visibility;
     if (visibility.explicit_mask) {
       apply_mask<Tiles>(scores, [&](int row, int column) {
         return visibility.mask_hides(at.sample, query + column, at.warp_row + row);
       });
-    } else if (visibility.causal() &&
-               (query < last_key || !visibility.sees(query + Tiles::step - 1, at.warp_row))) {
-      scores.for_each([&](float& score, Slot slot) {
-        const int key = at.warp_row + row_of_line(slot.line());
-        if (!visibility.sees(query + slot.column(), key)) score = -infinity;
+    } else if (!seeing_all.covers(query, Tiles::step)) {
+      hide_outside<Tiles>(scores, query, [&](int row) {
+        return visibility.queries_that_see(at.sample, at.warp_row + row);
       });
     }
   }

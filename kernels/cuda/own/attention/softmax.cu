@@ -41,15 +41,14 @@ void softmax(Queue& queue, const kernel::Softmax& k) {
     const Index row = block_index();
     const ScoreRow at(layout);
     const Visibility& visibility = options.visibility;
-    const int position = visibility.position(at.sample, at.query);
+    const Span span = visibility.keys_seen_by(at.sample, at.query);
     const Index mask_row = visibility.explicit_mask ? visibility.mask_row(at.sample, at.query) : 0;
     const auto masked_scores = [&](int key) {
-      const bool skipped = !visibility.explicit_mask && key > position;
+      const bool skipped = !visibility.explicit_mask && key >= span.end;
       const Octet<float> raw = skipped ? Octet<float>{} : scores.load(row, key);
       const Octet<float> added = visibility.explicit_mask.load(mask_row, key);
       return Octet<float>::of([&](int i) {
-        const bool seen =
-            visibility.explicit_mask ? key + i < layout.keys : visibility.sees(position, key + i);
+        const bool seen = visibility.explicit_mask ? key + i < layout.keys : span.contains(key + i);
         return seen ? options.scale * raw[i] + added[i] : -infinity;
       });
     };
@@ -117,11 +116,12 @@ void run(Queue& queue, const kernel::SoftmaxBackward& k) {
 }
 
 void run(Queue& queue, const kernel::BuildMask& k) {
-  const Visibility visibility = Visibility::of(k.visibility, {}, k.out.rows, k.out.columns);
+  const auto queries = static_cast<int>(k.visibility.documents ? k.out.columns : k.out.rows);
+  const Visibility visibility = Visibility::of(k.visibility, {}, queries, k.out.columns);
   const auto out = Matrix<float>::of(k.out);
   for_each_octet(queue, k.out, [=] PLAIT_LAMBDA(int row, int key) {
-    const int position = visibility.position(0, row);
-    out.fill(row, key, [&](int i) { return visibility.sees(position, key + i) ? 0 : -infinity; });
+    const Span seen = visibility.keys_seen_by(row / queries, row % queries);
+    out.fill(row, key, [&](int i) { return seen.contains(key + i) ? 0 : -infinity; });
   });
 }
 

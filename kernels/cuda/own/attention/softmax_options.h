@@ -4,39 +4,57 @@
 
 namespace plait::cuda::own {
 
+// Adjacent keys or queries of one sample.
+struct Span {
+  int begin = 0;
+  int end = 0;
+
+  PLAIT_DEVICE bool contains(int index) const { return begin <= index && index < end; }
+  PLAIT_DEVICE bool covers(int first, int count) const {
+    return begin <= first && first + count <= end;
+  }
+};
+
 // Which keys each query sees: a kernel::Visibility and its explicit mask, in the form that
-// device code reads.
+// device code reads. From one query or key to the next, neither bound of its Span falls.
 struct Visibility {
   const std::int32_t* positions = nullptr;
+  const Span* documents = nullptr;
   Matrix<float> explicit_mask;
   int queries = 0;
   int keys = 0;
-  int window = 0;  // A query sees this many keys, its own included.
-  // How many later keys a query sees: none if attention is causal, and else all.
-  int lookahead = 0;
+  int window = 0;  // A causal query sees this many keys, its own included.
+  bool causal = true;
 
   static Visibility of(const kernel::Visibility& visibility, const Tensor& mask, int queries,
                        int keys) {
     return {visibility.positions ? visibility.positions.data<std::int32_t>() : nullptr,
+            visibility.documents ? visibility.documents.data<Span>() : nullptr,
             Matrix<float>::of(mask),
             queries,
             keys,
             visibility.window == 0 ? keys : std::min(keys, visibility.window),
-            visibility.causal ? 0 : keys};
+            visibility.causal};
   }
 
   // The query's row. Queries past the end, which pad a tile, repeat the last one.
   PLAIT_DEVICE Index token(int sample, int query) const {
     return Index{sample} * queries + smaller(query, queries - 1);
   }
-  PLAIT_DEVICE bool causal() const { return lookahead == 0; }
-  // That of the last key that the query sees, which is its own if attention is causal.
-  PLAIT_DEVICE int position(int sample, int query) const {
-    return positions == nullptr ? smaller(query + lookahead, queries - 1)
-                                : positions[token(sample, query)];
+  PLAIT_DEVICE Span document(int sample, int query) const {
+    return documents == nullptr ? Span{0, keys} : documents[token(sample, query)];
   }
-  PLAIT_DEVICE bool sees(int position, int key) const {
-    return static_cast<unsigned>(position - key) < static_cast<unsigned>(window);
+  PLAIT_DEVICE Span keys_seen_by(int sample, int query) const {
+    const Span own = document(sample, query);
+    if (!causal) return own;
+    const int position =
+        positions == nullptr ? smaller(query, queries - 1) : positions[token(sample, query)];
+    return {larger(own.begin, position + 1 - window), position + 1};
+  }
+  // Not while decoding.
+  PLAIT_DEVICE Span queries_that_see(int sample, int key) const {
+    const Span own = document(sample, key);
+    return causal ? Span{key, smaller(own.end, key + window)} : own;
   }
   PLAIT_DEVICE Index mask_row(int sample, int query) const {
     // In 32 bits, which hold any count of tokens and divide several times faster.

@@ -1,0 +1,25 @@
+#include "core/lora.h"
+
+#include <cmath>
+
+namespace plait {
+
+Parameter a_of(const Adapter& adapter, const Parameter& weight, int rank) {
+  return {.name = adapter.a_name(),
+          .rows = rank,
+          .columns = weight.columns,
+          .deviation = static_cast<float>(1 / std::sqrt(weight.columns)),
+          .uniform = true,
+          .parts = {{"", {0, rank}}}};
+}
+
+Parameter b_of(const Adapter& adapter, const Parameter& weight, int rank) {
+  Parameter b{.name = adapter.b_name(), .rows = adapter.features.size(), .columns = rank};
+  for (const auto& [name, features] : weight.parts) {
+    if (!adapter.features.contains(features.begin)) continue;
+    b.parts.push_back({name, features.shifted(-adapter.features.begin)});
+  }
+  return b;
+}
+
+}  // namespace plait

@@ -1,0 +1,35 @@
+#pragma once
+
+// LoRA (Hu et al., 2021): a frozen Linear's output gains scale * B A dropout(x), where the trained
+// matrices A [rank, inputs] and B [outputs, rank] are small.
+
+#include <string>
+#include <vector>
+
+#include "core/parameter.h"
+
+namespace plait {
+
+struct Adapter {
+  std::string name;    // "blocks.0.attention.qkv.lora.q". Its parameters end in ".a" and ".b".
+  std::string weight;  // The Linear's.
+  Range features;      // The outputs that it adds to: one part of the weight, or all.
+
+  std::string a_name() const { return name + ".a"; }
+  std::string b_name() const { return name + ".b"; }
+  bool operator==(const Adapter&) const = default;
+};
+
+struct Lora {
+  int rank = 0;
+  float scale = 1;
+  float dropout = 0;
+  std::vector<Adapter> adapters;  // None: LoRA is off.
+};
+
+// A starts uniform within 1 / sqrt(inputs), and B at zero.
+Parameter a_of(const Adapter& adapter, const Parameter& weight, int rank);
+// It has those of the weight's parts that it adds to.
+Parameter b_of(const Adapter& adapter, const Parameter& weight, int rank);
+
+}  // namespace plait
