@@ -1,5 +1,7 @@
 #include "models/description.h"
 
+#include <charconv>
+
 #include "core/error.h"
 #include "models/fields.h"
 #include "models/json.h"
@@ -17,6 +19,43 @@ ParameterTypes read_narrow_types(const JsonField& narrow) {
   return types;
 }
 
+// Whole numbers of 64 bits are written as text, which no reader of JSON rounds.
+std::uint64_t read_hex(const JsonField& json) {
+  const std::string& text = json.text();
+  std::uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, 16);
+  if (error != std::errc() || end != text.data() + text.size()) json.refuse_as_not("hexadecimal");
+  return value;
+}
+
+Json json_of(const TrainedLora& lora) {
+  const auto& [settings, base] = lora;
+  return {{"rank", settings.rank},
+          {"alpha", settings.alpha_or_default()},
+          {"dropout", settings.dropout},
+          {"rank_stabilized", settings.rank_stabilized},
+          {"base", base.source},
+          {"base_qkv_groups", base.qkv_groups ? Json(*base.qkv_groups) : Json()},
+          {"base_seed", fmt::format("{:x}", base.seed)},
+          {"base_hash", fmt::format("{:016x}", base.hash.value())}};
+}
+
+std::optional<TrainedLora> read_lora(const JsonField& json) {
+  if (!json) return std::nullopt;
+  TrainedLora lora{{.alpha = json["alpha"].number(),
+                    .dropout = json["dropout"].number(),
+                    .rank_stabilized = json["rank_stabilized"].flag()},
+                   {.source = json["base"].text(),
+                    .seed = read_hex(json["base_seed"]),
+                    .hash = read_hex(json["base_hash"])}};
+  read_field(json["rank"], lora.settings.rank);
+  if (json["base_qkv_groups"]) read_field(json["base_qkv_groups"], lora.base.qkv_groups);
+  if (lora.settings.rank < 1) json["rank"].refuse_as_not("at least 1");
+  if (lora.settings.dropout < 0 || lora.settings.dropout >= 1)
+    json["dropout"].refuse_as_not("at least 0 and below 1");
+  return lora;
+}
+
 }  // namespace
 
 std::string checkpoint_json(const ModelDescription& model) {
@@ -27,6 +66,7 @@ std::string checkpoint_json(const ModelDescription& model) {
   if (!model.replaced_module.empty()) json["replaced_module"] = model.replaced_module;
   for (const auto& [name, type] : model.narrow_types)
     json["narrow"][std::string(name_of(type))].push_back(name);
+  if (model.lora) json["lora"] = json_of(*model.lora);
   return json.dump();
 }
 
@@ -60,7 +100,8 @@ ModelDescription parse_checkpoint_json(const std::string& text, const std::strin
   return {.config = complete(config, family, name_key),
           .tokens = tokens,
           .replaced_module = replaced ? replaced.text() : "",
-          .narrow_types = read_narrow_types(root["narrow"])};
+          .narrow_types = read_narrow_types(root["narrow"]),
+          .lora = read_lora(root["lora"])};
 }
 
 TokenRules checkpoint_token_rules(const std::string& text, const std::string& source) {

@@ -9,6 +9,7 @@
 #include "data/tokenizer/tokenizer.h"
 #include "models/family.h"
 #include "models/hugging_face/names.h"
+#include "models/lora/settings.h"
 
 namespace plait {
 
@@ -28,7 +29,8 @@ struct ModelDescription {
   std::string replaced_module;
   // Of a checkpoint: the frozen matrices that a 16-bit type holds whole.
   ParameterTypes narrow_types;
-  std::string notes;  // On how a folder was read: lines, each with its end.
+  std::optional<TrainedLora> lora;  // Of a checkpoint that holds adapters and nothing else.
+  std::string notes;                // On how a folder was read: lines, each with its end.
 };
 
 // The JSON object that a checkpoint's index keeps as CheckpointInfo::model.

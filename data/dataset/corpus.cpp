@@ -71,6 +71,20 @@ TokenStream open_built_in_corpus(const CorpusOptions& options) {
   return checked_stream(std::move(files), options);
 }
 
+// The start of the record nearest to `offset` that leaves records on both sides.
+Index nearest_record(const TokenStream& tokens, Index offset, const CorpusOptions& options) {
+  const std::vector<Index> bounds = tokens.record_bounds(options.end_of_text(), options.progress);
+  if (bounds.size() < 3) {
+    refuse(
+        "data.validation holds out whole records, but {} has only {}. Give more, or name other "
+        "files to validate on.",
+        tokens.name(), bounds.size() - 1);
+  }
+  return *std::min_element(bounds.begin() + 1, bounds.end() - 1, [&](Index a, Index b) {
+    return std::abs(a - offset) < std::abs(b - offset);
+  });
+}
+
 }  // namespace
 
 std::vector<fs::path> files_named(const std::vector<fs::path>& names) {
@@ -94,6 +108,10 @@ TokenStream open_corpus(const std::vector<fs::path>& paths, const CorpusOptions&
   return checked_stream(std::move(files), options);
 }
 
+PackingMode packing_for(std::optional<PackingMode> wanted, const TokenStream& tokens) {
+  return wanted.value_or(tokens.has_conversations() ? PackingMode::records : PackingMode::stream);
+}
+
 Corpus open_train_and_validation(const DataSources& sources, const CorpusOptions& options) {
   const double fraction = sources.validation_fraction;
   if (std::isnan(fraction) || fraction < 0 || fraction >= 1) {
@@ -101,10 +119,12 @@ Corpus open_train_and_validation(const DataSources& sources, const CorpusOptions
   }
   const TokenStream all =
       sources.train.empty() ? open_built_in_corpus(options) : open_corpus(sources.train, options);
-  if (!sources.validation.empty()) return {all, open_corpus(sources.validation, options)};
-  if (fraction == 0) return {all, std::nullopt};
-  const Index split = all.size() - static_cast<Index>(fraction * static_cast<double>(all.size()));
-  return {all.slice({0, split}), all.slice({split, all.size()})};
+  const PackingMode packing = packing_for(sources.packing, all);
+  if (!sources.validation.empty()) return {all, open_corpus(sources.validation, options), packing};
+  if (fraction == 0) return {all, std::nullopt, packing};
+  Index split = all.size() - static_cast<Index>(fraction * static_cast<double>(all.size()));
+  if (packing == PackingMode::records) split = nearest_record(all, split, options);
+  return {all.slice({0, split}), all.slice({split, all.size()}), packing};
 }
 
 }  // namespace plait

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "data/dataset/data_format.h"
+#include "data/dataset/packing.h"
 #include "data/dataset/token_stream.h"
 #include "data/progress.h"
 #include "data/tokenizer/tokenizer.h"
@@ -22,6 +23,10 @@ struct CorpusOptions {
   Progress progress;
   RecordOptions records;
   Notify notify;
+
+  std::optional<TokenId> end_of_text() const {
+    return records.end_of_text ? records.end_of_text : tokenizer->traits().end_of_text;
+  }
 };
 
 // The files that names mean: themselves, numbered files, Megatron-LM pairs or patterns' matches.
@@ -37,13 +42,19 @@ struct DataSources {
   std::vector<std::filesystem::path> train;  // none: the built-in corpus
   std::vector<std::filesystem::path> validation;
   double validation_fraction = 0;  // of train's tokens, from its end, if there are no such files
+  std::optional<PackingMode> packing = {};  // default: records for conversations, else stream
 };
 
 struct Corpus {
   TokenStream train;
   std::optional<TokenStream> validation;
+  PackingMode packing = PackingMode::stream;
 };
 
+// `wanted`, or else the default for these tokens.
+PackingMode packing_for(std::optional<PackingMode> wanted, const TokenStream& tokens);
+
+// Where they are packed as records, a validation fraction starts at the nearest one.
 Corpus open_train_and_validation(const DataSources& sources, const CorpusOptions& options);
 
 // The project's own text, as it was when the program was built.

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -20,10 +21,15 @@ constexpr bool holds_records(DataFormat format) {
 // The longest record, and the longest stretch of text that the tokenizer cannot cut.
 constexpr Index max_uncut_bytes = Index{64} << 20;
 
+class ChatTemplate;
+
 // How records become documents.
 struct RecordOptions {
   std::string field = "text";          // the key or column that holds a plain record's text
   std::optional<TokenId> end_of_text;  // default: the tokenizer's
+  std::shared_ptr<const ChatTemplate> chat_template = {};
+  // What a conversation is refused with if there is no template.
+  std::string why_no_template = "it is a conversation, which needs a chat template.";
 };
 
 // Hears a line that the user should see. May be empty.

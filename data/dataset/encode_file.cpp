@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/error.h"
+#include "data/chat/chat_template.h"
 #include "data/dataset/containers.h"
 #include "data/dataset/record.h"
 #include "data/dataset/text_reader.h"
@@ -16,6 +17,11 @@ namespace {
 
 namespace fs = std::filesystem;
 using Ids = std::vector<TokenId>;
+
+struct EncodedPart {
+  Ids ids;
+  EncodedRecords records;
+};
 
 // Cuts a text into parts that can be tokenized by themselves, on any thread.
 class TextParts {
@@ -55,7 +61,7 @@ class TextParts {
     return part;
   }
 
-  Ids encode(const Part& part) const {
+  EncodedPart encode(const Part& part) const {
     if (!tokenizer_.traits().is_bytes) require_utf8(part.text, name_, part.first_line);
     Ids ids;
     try {
@@ -63,7 +69,7 @@ class TextParts {
     } catch (const InputError& error) {
       refuse("{}: {}", name_, error.what());
     }
-    return ids;
+    return {std::move(ids)};
   }
 
  private:
@@ -107,29 +113,42 @@ class RecordParts {
     return part.empty() ? std::nullopt : std::optional(std::move(part));
   }
 
-  Ids encode(Part part) const {
-    Ids ids;
+  EncodedPart encode(Part part) const {
+    EncodedPart encoded;
     for (Record& record : part) {
       const std::string place = place_of(record, name_);
       const Document document = to_document(std::move(record), name_, options_.records);
       try {
-        const Ids more = encode_document(document);
-        ids.insert(ids.end(), more.begin(), more.end());
+        const Ids ids = document.conversation ? encode_conversation(*document.conversation)
+                                              : encode_document(document);
+        encoded.ids.insert(encoded.ids.end(), ids.begin(), ids.end());
+        encoded.records.lengths.push_back(static_cast<std::int32_t>(ids.size()));
+        encoded.records.has_conversations |= document.conversation.has_value();
       } catch (const InputError& error) {
         refuse("{}: {}", place, error.what());
       }
     }
-    return ids;
+    return encoded;
   }
 
  private:
+  void require_loss_mask(std::string_view what) const {
+    if (options_.allow_prompts) return;
+    refuse("{}, but a token file has no loss mask. Give this file to data.train as it is.", what);
+  }
+
+  Ids encode_conversation(const Conversation& conversation) const {
+    require_loss_mask("is a conversation");
+    const RecordOptions& records = options_.records;
+    if (!records.chat_template) refuse("{}", records.why_no_template);
+    auto [ids, counted] = records.chat_template->encode(conversation, tokenizer_);
+    for (std::size_t i = 0; i < ids.size(); ++i) ids[i] |= counted[i] ? 0 : prompt_bit;
+    return ids;
+  }
+
   // A document that has its start token or its end-of-text already gets no second one.
   Ids encode_document(const Document& document) const {
-    if (document.prompt && !options_.allow_prompts) {
-      refuse(
-          "has a prompt and a completion, but a token file has no loss mask. Give this file to "
-          "data.train as it is.");
-    }
+    if (document.prompt) require_loss_mask("has a prompt and a completion");
     // Version 0.1 doubled both, and began a completion as it begins a text.
     const bool is_corrected = tokenizer_.traits().rules != TokenRules::version_0_1;
     Ids ids;
@@ -174,10 +193,11 @@ class RecordParts {
 
 // This thread reads the parts and passes on their ids, while others tokenize them.
 template <class Parts>
-void encode_parts(const fs::path& path, const Tokenizer& tokenizer, const EncodeOptions& options,
-                  const std::function<void(std::span<const TokenId>)>& sink) {
+EncodedRecords encode_parts(const fs::path& path, const Tokenizer& tokenizer,
+                            const EncodeOptions& options,
+                            const std::function<void(std::span<const TokenId>)>& sink) {
   struct Job {
-    std::future<Ids> ids;
+    std::future<EncodedPart> part;
     Index file_position;
   };
 
@@ -189,8 +209,12 @@ void encode_parts(const fs::path& path, const Tokenizer& tokenizer, const Encode
   // With one part more than there are threads, no core idles while this one reads and writes.
   const std::size_t max_jobs = threads == 1 ? 1 : threads + 1;
   std::deque<Job> jobs;
+  EncodedRecords all;
   const auto finish_job = [&] {
-    sink(jobs.front().ids.get());
+    const auto [ids, records] = jobs.front().part.get();
+    sink(ids);
+    all.lengths.insert(all.lengths.end(), records.lengths.begin(), records.lengths.end());
+    all.has_conversations |= records.has_conversations;
     const Index done = std::min(jobs.front().file_position, file_size - 1);
     if (options.progress) options.progress(task, done, file_size);
     jobs.pop_front();
@@ -202,6 +226,7 @@ void encode_parts(const fs::path& path, const Tokenizer& tokenizer, const Encode
   }
   while (!jobs.empty()) finish_job();
   if (options.progress) options.progress(task, file_size, file_size);
+  return all;
 }
 
 }  // namespace
@@ -210,13 +235,13 @@ std::string tokenizing_task(const fs::path& path) {
   return "Tokenizing " + path.filename().string();
 }
 
-void encode_file(const fs::path& path, const Tokenizer& tokenizer, const EncodeOptions& options,
-                 const std::function<void(std::span<const TokenId>)>& sink) {
+EncodedRecords encode_file(const fs::path& path, const Tokenizer& tokenizer,
+                           const EncodeOptions& options,
+                           const std::function<void(std::span<const TokenId>)>& sink) {
   if (holds_records(inspect_format(path, options.records, tokenizer.traits().rules))) {
-    encode_parts<RecordParts>(path, tokenizer, options, sink);
-  } else {
-    encode_parts<TextParts>(path, tokenizer, options, sink);
+    return encode_parts<RecordParts>(path, tokenizer, options, sink);
   }
+  return encode_parts<TextParts>(path, tokenizer, options, sink);
 }
 
 }  // namespace plait

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <span>
+#include <vector>
 
 #include "data/dataset/data_format.h"
 #include "data/progress.h"
@@ -18,12 +19,18 @@ struct EncodeOptions {
   RecordOptions records;
 };
 
+// What is learned of a file of records on the way. A text has none.
+struct EncodedRecords {
+  std::vector<std::int32_t> lengths;  // In tokens.
+  bool has_conversations = false;
+};
+
 // Tokenizes a file of text or records in bounded memory, and hands the ids to `sink` in order, on
 // the calling thread. A text gets the ids that encoding it whole would give, and nothing more.
-// The ids of prompts have `prompt_bit` set.
-void encode_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
-                 const EncodeOptions& options,
-                 const std::function<void(std::span<const TokenId>)>& sink);
+// The ids that do not count in the loss have `prompt_bit` set.
+EncodedRecords encode_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
+                           const EncodeOptions& options,
+                           const std::function<void(std::span<const TokenId>)>& sink);
 
 // What Progress calls the work on this file.
 std::string tokenizing_task(const std::filesystem::path& path);

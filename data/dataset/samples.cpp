@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <utility>
 
 #include "core/error.h"
@@ -33,20 +34,42 @@ Index permute(Index index, Index count, std::uint64_t key) {
 
 }  // namespace
 
+// Some adjacent places of a batch.
+struct Samples::Row {
+  Batch& batch;
+  Range places;
+
+  template <class T>
+  std::span<T> of(std::vector<T> Batch::* matrix) const {
+    return std::span(batch.*matrix).subspan(places.begin, places.size());
+  }
+};
+
 Samples::Samples(TokenStream tokens, Index seq_len, std::optional<std::uint64_t> shuffle_seed,
-                 std::string_view key, std::optional<Masking> masking)
+                 std::string_view key, std::optional<Masking> masking, SamplePacking packing)
     : tokens_(std::move(tokens)),
       seq_len_(seq_len),
       spacing_(seq_len, masking.has_value()),
-      count_(spacing_.samples_in(tokens_.size())),
+      packing_(std::make_shared<SamplePacking>(std::move(packing))),
+      records_(packing_->mode == PackingMode::records
+                   ? std::make_shared<PackedRecords>(packing_->record_bounds, seq_len)
+                   : nullptr),
+      count_(records_ ? records_->samples() : spacing_.samples_in(tokens_.size())),
       shuffle_seed_(shuffle_seed),
       masking_(masking) {
+  if (count_ < 1 && records_) {
+    refuse("{} gets no record of two tokens or more from {}. Give more data.", key, tokens_.name());
+  }
   if (count_ < 1) {
     refuse(
         "{} is too short: it gets {} from {}, but one sample needs {}. Give more data, or "
         "lower data.seq_len.",
         key, counted(tokens_.size(), "token"), tokens_.name(), spacing_.stride + spacing_.overlap);
   }
+}
+
+Index Samples::tail() const {
+  return records_ ? 0 : tokens_.size() - spacing_.overlap - count_ * spacing_.stride;
 }
 
 Index Samples::sample_at(Index position) const {
@@ -67,31 +90,72 @@ void Samples::read_rows(Range positions, Index rows, Batch& batch) const {
   batch.inputs.assign(rows * seq_len_, 0);
   batch.targets.assign(rows * seq_len_, 0);
   batch.weights.assign(rows * seq_len_, 0.0F);
-  for (Index row = 0; row < positions.size(); ++row) {
-    const Index start = sample_at(positions.begin + row) * spacing_.stride;
-    const std::span inputs = std::span(batch.inputs).subspan(row * seq_len_, seq_len_);
-    const std::span targets = std::span(batch.targets).subspan(row * seq_len_, seq_len_);
-    const std::span weights = std::span(batch.weights).subspan(row * seq_len_, seq_len_);
-    if (masking_) {
-      tokens_.read(start, targets.subspan(1, spacing_.stride), weights.subspan(1, spacing_.stride));
-      masking_->apply(positions.begin + row, inputs, targets, weights);
+  batch.positions.assign(packing() == PackingMode::stream ? 0 : rows * seq_len_, 0);
+  for (Index position = positions.begin; position < positions.end; ++position) {
+    const Row row = {batch, Range{0, seq_len_}.shifted((position - positions.begin) * seq_len_)};
+    const Index sample = sample_at(position);
+    const Index start = sample * spacing_.stride;
+    if (records_) {
+      read_records(sample, row);
+    } else if (masking_) {
+      const Row text = {batch, {row.places.begin + 1, row.places.end - 1}};
+      tokens_.read(start, text.of(&Batch::targets), text.of(&Batch::weights));
+      // The start token is not of the text, and so ends no document.
+      row.of(&Batch::targets).front() = -1;
+      number_documents(start - 1, row.of(&Batch::targets), row);
+      masking_->apply(position, row.of(&Batch::inputs), row.of(&Batch::targets),
+                      row.of(&Batch::weights));
     } else {
-      tokens_.read(start, inputs.first(1));
-      tokens_.read(start + 1, targets, weights);
-      std::copy(targets.begin(), targets.end() - 1, inputs.begin() + 1);
+      read_run(start, row);
+      number_documents(start, row.of(&Batch::inputs), row);
     }
   }
 }
 
+// Each target is the next token.
+void Samples::read_run(Index start, const Row& row) const {
+  const std::span inputs = row.of(&Batch::inputs), targets = row.of(&Batch::targets);
+  tokens_.read(start, inputs.first(1));
+  tokens_.read(start + 1, targets, row.of(&Batch::weights));
+  std::copy(targets.begin(), targets.end() - 1, inputs.begin() + 1);
+}
+
+// Each place of the padding stays a document of its own, which costs attention the least.
+void Samples::read_records(Index sample, const Row& row) const {
+  Row part = {row.batch, {row.places.begin, row.places.begin}};
+  for (const Range record : (*records_)[sample]) {
+    part.places = Range{0, record.size() - 1}.shifted(part.places.end);
+    read_run(record.begin, part);
+    const std::span positions = part.of(&Batch::positions);
+    std::iota(positions.begin(), positions.end(), 0);
+  }
+}
+
+// `text` has the stream's tokens from `start` on.
+void Samples::number_documents(Index start, std::span<const TokenId> text, const Row& row) const {
+  if (packing() != PackingMode::documents) return;
+  const std::vector<Index>& bounds = packing_->record_bounds;
+  const std::span positions = row.of(&Batch::positions);
+  for (Index place = 1; place < seq_len_; ++place) {
+    const bool starts = bounds.empty() ? text[place - 1] == packing_->end_of_text
+                                       : std::ranges::binary_search(bounds, start + place);
+    positions[place] = starts ? 0 : positions[place - 1] + 1;
+  }
+}
+
 Index Samples::counted_tokens(Range positions) const {
-  const bool has_prompts = !tokens_.counts_every_token();
-  if (!has_prompts && !masking_) return positions.size() * seq_len_;
+  if (counts_every_token()) return positions.size() * seq_len_;
   Index sum = 0;
   Batch row;
   for (Index position = positions.begin; position < positions.end; ++position) {
-    if (has_prompts) read({position, position + 1}, row);
-    sum += has_prompts ? std::ranges::count(row.weights, 1.0F)
-                       : masking_->chosen_tokens(position, seq_len_);
+    if (!tokens_.counts_every_token()) {
+      read({position, position + 1}, row);
+      sum += std::ranges::count(row.weights, 1.0F);
+    } else if (masking_) {
+      sum += masking_->chosen_tokens(position, seq_len_);
+    } else {
+      for (const Range record : (*records_)[sample_at(position)]) sum += record.size() - 1;
+    }
   }
   return sum;
 }

@@ -2,22 +2,25 @@
 
 #include <cstdint>
 #include <future>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
 #include "data/dataset/masking.h"
+#include "data/dataset/packing.h"
 #include "data/dataset/token_stream.h"
 
 namespace plait {
 
-// Samples as the rows of three matrices, each `seq_len` wide.
+// Samples as the rows of matrices, each `seq_len` wide.
 struct Batch {
   std::vector<TokenId> inputs;
   std::vector<TokenId> targets;
-  std::vector<float> weights;  // 1 where the target counts in the loss, else 0
-  Index counted_in_step = 0;   // from a BatchReader: the weights' sum over the whole global batch
+  std::vector<float> weights;           // 1 where the target counts in the loss, else 0
+  std::vector<std::int32_t> positions;  // within each token's document; empty for a plain stream
+  Index counted_in_step = 0;  // from a BatchReader: the weights' sum over the whole global batch
 };
 
 // How a stream is cut into samples.
@@ -36,15 +39,22 @@ struct SampleSpacing {
 class Samples {
  public:
   // Without a seed, the samples come in the stream's order. Without `masking`, each target is the
-  // next token. Refuses a stream that is too short for one sample, in a message that calls it
-  // `key`.
+  // next token. Masked samples are not packed as records. Refuses a stream that is too short for
+  // one sample, in a message that calls it `key`.
   Samples(TokenStream tokens, Index seq_len, std::optional<std::uint64_t> shuffle_seed,
-          std::string_view key = "data.train", std::optional<Masking> masking = std::nullopt);
+          std::string_view key = "data.train", std::optional<Masking> masking = std::nullopt,
+          SamplePacking packing = {});
 
   const TokenStream& tokens() const { return tokens_; }
   Index seq_len() const { return seq_len_; }
   // The number of samples in an epoch.
   Index count() const { return count_; }
+  PackingMode packing() const { return packing_->mode; }
+  // Null unless they are packed as records.
+  const PackedRecords* records() const { return records_.get(); }
+  // The tokens after the last sample, which no sample has.
+  Index tail() const;
+  bool counts_every_token() const { return tokens_.counts_every_token() && !masking_ && !records_; }
   // Which sample of the stream comes at a position.
   Index sample_at(Index position) const;
 
@@ -56,11 +66,18 @@ class Samples {
   Index counted_tokens(Range positions) const;
 
  private:
+  struct Row;
+
   void read_rows(Range positions, Index rows, Batch& batch) const;
+  void read_run(Index start, const Row& row) const;
+  void read_records(Index sample, const Row& row) const;
+  void number_documents(Index start, std::span<const TokenId> text, const Row& row) const;
 
   TokenStream tokens_;
   Index seq_len_;
   SampleSpacing spacing_;
+  std::shared_ptr<const SamplePacking> packing_;
+  std::shared_ptr<const PackedRecords> records_;
   Index count_;
   std::optional<std::uint64_t> shuffle_seed_;
   std::optional<Masking> masking_;

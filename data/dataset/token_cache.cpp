@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "data/chat/chat_template.h"
 #include "data/dataset/encode_file.h"
 #include "data/environment.h"
 #include "data/hasher.h"
@@ -14,15 +15,17 @@ namespace {
 namespace fs = std::filesystem;
 
 // Raise it with any change to this format, or to the ids that a file gets.
-constexpr std::uint64_t cache_version = 2;
+constexpr std::uint64_t cache_version = 3;
 
-// The ids follow, and then a checksum for each block of their bytes.
+// The ids follow, then the records' lengths, and then a checksum for each block of those bytes.
 struct CacheHeader {
   std::uint64_t key = 0;
   Index count = 0;
   std::uint64_t digest = 0;
+  Index records = 0;
   std::int32_t width = 0;
-  std::int32_t has_prompts = 0;
+  std::int16_t has_prompts = 0;
+  std::int16_t has_conversations = 0;
 };
 
 constexpr Index checked_block_bytes = Index{64} << 10;
@@ -43,6 +46,7 @@ std::uint64_t cache_key(const InputFile& file, DataFormat format, const CorpusOp
   if (holds_records(format)) {
     hash.add_array(options.records.field);
     hash.add_number(options.records.end_of_text.value_or(-1));
+    if (const auto& chat = options.records.chat_template) hash.add_number(chat->fingerprint());
   }
   hash.add_number(file.size());
   const Index hashed = file.size() <= small_size ? file.size() : block_size;
@@ -58,10 +62,13 @@ std::uint64_t cache_key(const InputFile& file, DataFormat format, const CorpusOp
 
 // Checks every block of a short entry, and blocks from end to end of a long one.
 bool is_intact(const InputFile& file, const CacheHeader& header) {
-  if ((header.width != 2 && header.width != 4) || header.count < 0 || header.count > file.size()) {
+  if ((header.width != 2 && header.width != 4) || header.count < 0 || header.count > file.size() ||
+      header.records < 0 || header.records > file.size()) {
     return false;
   }
-  const Range ids = Range{0, header.count * header.width}.shifted(sizeof header);
+  const Range ids =
+      Range{0, header.count * header.width + header.records * Index{sizeof(std::int32_t)}}.shifted(
+          sizeof header);
   const Index blocks = divide_up(ids.size(), checked_block_bytes);
   if (file.size() != ids.end + blocks * Index{sizeof(std::uint64_t)}) return false;
   const Index checked = std::min(blocks, max_checked_blocks);
@@ -108,7 +115,9 @@ class CacheEntry {
                       .count = header.count,
                       .width = header.width,
                       .has_prompts = header.has_prompts != 0,
-                      .digest = header.digest},
+                      .digest = header.digest,
+                      .has_conversations = header.has_conversations != 0,
+                      .records = header.records},
                      TokenFile::Copy{path_, file.read(0, sizeof header)});
   }
 
@@ -134,17 +143,21 @@ class CacheEntry {
       file.append(std::string_view(unwritten).substr(0, done));
       unwritten.erase(0, done);
     };
-    encode_file(source_.path(), tokenizer,
-                {.threads = options_.threads, .progress = progress, .records = options_.records},
-                [&](std::span<const TokenId> ids) {
-                  unwritten += pack_ids(ids, header.width);
-                  write_blocks(checked_block_bytes);
-                  header.count += std::ssize(ids);
-                  for (const TokenId id : ids) {
-                    digest.add_number(id);
-                    header.has_prompts |= id & prompt_bit;
-                  }
-                });
+    const EncodedRecords records = encode_file(
+        source_.path(), tokenizer,
+        {.threads = options_.threads, .progress = progress, .records = options_.records},
+        [&](std::span<const TokenId> ids) {
+          unwritten += pack_ids(ids, header.width);
+          write_blocks(checked_block_bytes);
+          header.count += std::ssize(ids);
+          for (const TokenId id : ids) {
+            digest.add_number(id);
+            if ((id & prompt_bit) != 0) header.has_prompts = 1;
+          }
+        });
+    header.records = std::ssize(records.lengths);
+    header.has_conversations = records.has_conversations ? 1 : 0;
+    unwritten += pack_ids(records.lengths, sizeof(std::int32_t));
     write_blocks(1);
     // The key is that of the earlier content.
     if (stamp_of(source_.path()) != stamp_) {

@@ -1,7 +1,9 @@
 #include "data/dataset/token_file.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <numeric>
 
 namespace plait {
 namespace {
@@ -97,6 +99,17 @@ void TokenFile::read_bytes(Index offset, std::span<std::byte> bytes, OpenFiles& 
     throw;
   }
   require_unchanged();
+}
+
+std::vector<std::int32_t> TokenFile::record_lengths(OpenFiles& open_files) const {
+  std::vector<std::int32_t> lengths(layout_.records);
+  read_bytes(layout_.offset + layout_.count * layout_.width,
+             std::as_writable_bytes(std::span(lengths)), open_files);
+  if (std::ranges::min(lengths) < 0 ||
+      std::reduce(lengths.begin(), lengths.end(), Index{0}) != layout_.count) {
+    fail("{}: is damaged. Remove it, and start again.", copy_.value().path.string());
+  }
+  return lengths;
 }
 
 // A file that has only moved is no change, as long as its tokens can still be read.

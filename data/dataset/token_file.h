@@ -16,7 +16,8 @@
 
 namespace plait {
 
-// In the cache and on the way there, this bit of an id says that the token is part of a prompt.
+// In the cache and on the way there, this bit of an id says that the token does not count in the
+// loss.
 constexpr TokenId prompt_bit = 1 << 30;
 
 // Where a file keeps its ids: little-endian integers, one after another.
@@ -26,6 +27,9 @@ struct TokenLayout {
   int width = 2;  // in bytes: 1, 2, 4 or 8
   bool has_prompts = false;
   std::uint64_t digest = 0;  // a hash of all ids, if the file has one
+  bool has_conversations = false;
+  // The lengths of a tokenized file's records follow its ids, as int32. Other files list none.
+  Index records = 0;
 };
 
 // A file no longer holds the tokens that it was opened with.
@@ -73,6 +77,7 @@ class TokenFile {
   void read(Index offset, std::span<TokenId> ids, std::span<float> weights, Index vocabulary,
             OpenFiles& open_files) const;
   std::optional<std::string> find_change() const;
+  std::vector<std::int32_t> record_lengths(OpenFiles& open_files) const;
 
  private:
   template <class Stored>

@@ -39,6 +39,42 @@ std::string TokenStream::name() const {
 
 bool TokenStream::counts_every_token() const { return !files_->has_prompts; }
 
+bool TokenStream::has_conversations() const {
+  return std::ranges::any_of(files_->list,
+                             [](const TokenFile& file) { return file.layout().has_conversations; });
+}
+
+std::vector<Index> TokenStream::record_bounds(std::optional<TokenId> end_of_text,
+                                              const Progress& progress) const {
+  constexpr Index block_size = Index{1} << 20;
+  std::vector<Index> bounds = {0};
+  const auto add = [&](Index bound) {
+    if (bound > bounds.back() && bound <= size()) bounds.push_back(bound);
+  };
+  std::vector<TokenId> ids;
+  for (std::size_t file = 0; file < files_->list.size(); ++file) {
+    const Range whole =
+        Range{files_->starts[file], files_->starts[file + 1]}.shifted(-range_.begin);
+    const Range part = intersect(whole, {0, size()});
+    if (part.empty()) continue;
+    if (files_->list[file].layout().records > 0) {
+      Index end = whole.begin;
+      for (const Index length : files_->list[file].record_lengths(files_->open)) add(end += length);
+    } else if (end_of_text) {
+      for (Index first = part.begin; first < part.end; first += block_size) {
+        ids.resize(std::min(block_size, part.end - first));
+        read(first, ids);
+        for (Index i = 0; i < std::ssize(ids); ++i) {
+          if (ids[i] == *end_of_text) add(first + i + 1);
+        }
+        if (progress) progress("Finding the records", first + std::ssize(ids), size());
+      }
+    }
+    add(part.end);
+  }
+  return bounds;
+}
+
 TokenStream TokenStream::slice(Range range) const {
   TokenStream part = *this;
   part.range_ = intersect(range_, range.shifted(range_.begin));

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/range.h"
+#include "data/progress.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace plait {
@@ -26,6 +27,11 @@ class TokenStream {
   std::string name() const;
   // False if some tokens may be prompts.
   bool counts_every_token() const;
+  bool has_conversations() const;
+  // Where each record starts, and then the stream's end. A file that does not list its records is
+  // read whole, and has one up to each `end_of_text`.
+  std::vector<Index> record_bounds(std::optional<TokenId> end_of_text,
+                                   const Progress& progress = {}) const;
 
   TokenStream slice(Range range) const;
 

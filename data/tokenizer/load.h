@@ -11,11 +11,13 @@
 
 namespace plait {
 
+constexpr std::string_view chat_template_name = "chat_template.jinja";
+
 // The files of a Hugging Face folder that belong to its tokenizer. A folder has only some of them.
 constexpr std::array<std::string_view, 8> tokenizer_file_names = {
     "tokenizer.json",        "vocab.json",        "merges.txt",
     "tokenizer_config.json", "added_tokens.json", "special_tokens_map.json",
-    "chat_template.jinja",   "tokenizer.model"};
+    chat_template_name,      "tokenizer.model"};
 
 // Whether the folder has tokenizer.json, or vocab.json with merges.txt.
 bool has_tokenizer(const std::filesystem::path& folder);

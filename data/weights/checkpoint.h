@@ -30,6 +30,9 @@ struct CheckpointInfo {
   std::uint64_t data_fingerprint = 0;
   std::string data_order;               // What cuts the tokens into samples and orders them.
   std::vector<std::string> side_files;  // The names of the tokenizer's files and the like.
+  // Of these weights, if it was measured. Losses compare only where the fingerprints are equal.
+  std::optional<double> validation_loss;
+  std::uint64_t validation_fingerprint = 0;
 };
 
 // "step-000100".

@@ -176,6 +176,10 @@ CheckpointIndex read_checkpoint_index(const fs::path& folder) {
                          .samples = root["samples"].count(),
                          .data_fingerprint = read_checksums(root["data_fingerprint"], 1)[0],
                          .data_order = root["data_order"].text()}};
+  if (const JsonField validation = root["validation"]) {
+    index.info.validation_loss = validation["loss"].number();
+    index.info.validation_fingerprint = read_checksums(validation["fingerprint"], 1)[0];
+  }
   version == 1 ? read_format_1_tensors(root, index) : read_tensors(root, index);
   return index;
 }
@@ -205,6 +209,10 @@ void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,
                 {"side_files", info.side_files},
                 {"ranks", manifests.size()},
                 {"tensors", Json::object()}};
+  if (info.validation_loss) {
+    index["validation"] = {{"loss", *info.validation_loss},
+                           {"fingerprint", to_hex(info.validation_fingerprint)}};
+  }
   OutputFile table(folder / block_table_name);
   for (const auto& [name, entry] : tensors) {
     const auto& [tensor, blocks] = entry;

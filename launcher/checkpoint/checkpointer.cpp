@@ -17,13 +17,15 @@ namespace {
 constexpr std::string_view order_start = "data.seq_len ";
 
 // With the tokens, this decides which sample comes at each position. Checkpoints store the text.
-std::string describe_order(const Config& config, bool is_masked, Index seq_len) {
+std::string describe_order(const Config& config, bool is_masked, const Samples& samples,
+                           Index seq_len) {
   return fmt::format(
-      "{}{}, {}{}", order_start, seq_len,
+      "{}{}, {}{}{}", order_start, seq_len,
       config.data.shuffle ? fmt::format("shuffled with train.seed {}", config.train.seed)
                           : "data.shuffle false",
       is_masked ? fmt::format(", train.objective masked with train.seed {}", config.train.seed)
-                : "");
+                : "",
+      samples.packing() == PackingMode::records ? ", data.packing records" : "");
 }
 
 // 0 if the text has none.
@@ -46,23 +48,25 @@ Index recut(Index position, Index tokens, const SampleSpacing& before, const Sam
 }  // namespace
 
 Checkpointer::Checkpointer(const Config& config, const Registry& registry, const Model& model,
-                           const TokenStream& tokens, ProcessGroup& world, CheckpointStore& store)
+                           const Samples& samples, ProcessGroup& world, CheckpointStore& store)
     : description_(description_of(model)),
-      identity_{.data_fingerprint = tokens.fingerprint(),
-                .data_order = describe_order(config, model.objective == Objective::masked,
+      base_weights_(model.weights),
+      identity_{.data_fingerprint = samples.tokens().fingerprint(),
+                .data_order = describe_order(config, model.objective == Objective::masked, samples,
                                              config.data.seq_len)},
       slots_(slots_of(config.optimizer)) {
   require_agreement(world, "the model", checkpoint_json(description_));
-  require_agreement(
-      world, "data.train",
-      fmt::format("{} tokens with the hash {:016x}", tokens.size(), identity_.data_fingerprint));
+  require_agreement(world, "data.train",
+                    fmt::format("{} tokens with the hash {:016x}", samples.tokens().size(),
+                                identity_.data_fingerprint));
   newest_ = store.newest_intact();
   if (!newest_) return;
   const CheckpointInfo& info = newest_->info();
   newest_name_ = store.folder_of(info.step).string();
   const ModelDescription saved = parse_checkpoint_json(info.model, newest_name_, registry.families);
-  resumes_at_ = {info.step, samples_taken(config, model, tokens.size())};
+  resumes_at_ = {info.step, samples_taken(config, model, samples)};
   check_model(config, model, saved.config);
+  check_lora(config, saved.lora);
   check_weights(model);
   check_replacement(config, model, saved.replaced_module);
   check_slots(model);
@@ -71,8 +75,10 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
                 [&](const auto& entry) { return !saved.narrow_types.contains(entry.first); });
 }
 
-Index Checkpointer::samples_taken(const Config& config, const Model& model, Index tokens) {
+Index Checkpointer::samples_taken(const Config& config, const Model& model,
+                                  const Samples& samples) {
   const CheckpointInfo& info = newest_->info();
+  const Index tokens = samples.tokens().size();
   const bool same_tokens = info.data_fingerprint == identity_.data_fingerprint;
   if (same_tokens && info.data_order == identity_.data_order) return info.samples;
   if (config.checkpoint.allow_changed_data) return 0;
@@ -80,22 +86,22 @@ Index Checkpointer::samples_taken(const Config& config, const Model& model, Inde
   const Index old_length = seq_len_in(info.data_order);
   const bool is_masked = model.objective == Objective::masked;
   const SampleSpacing old_spacing(old_length, is_masked);
-  if (same_tokens && takes_any_length(model) && old_spacing.stride > 0 &&
-      old_spacing.samples_in(tokens) > 0 &&
-      info.data_order == describe_order(config, is_masked, old_length)) {
+  if (same_tokens && takes_any_length(model) && samples.records() == nullptr &&
+      old_spacing.stride > 0 && old_spacing.samples_in(tokens) > 0 &&
+      info.data_order == describe_order(config, is_masked, samples, old_length)) {
     notes_ += fmt::format(
         "data.seq_len was {} and is now {}. The run goes on as many tokens into its epoch{}.\n",
         old_length, config.data.seq_len,
         config.data.shuffle ? ", whose samples are cut and shuffled anew" : "");
     return recut(info.samples, tokens, old_spacing, {config.data.seq_len, is_masked});
   }
-  const std::string change =
-      same_tokens
-          ? fmt::format("it had {}, and this run has {}", info.data_order, identity_.data_order)
-          : fmt::format(
-                "{} gives other tokens. Its files, data.tokenizer or a data.validation "
-                "fraction differ",
-                config.name("data.train"));
+  const std::string change = same_tokens ? fmt::format("it had {}, and this run has {}",
+                                                       info.data_order, identity_.data_order)
+                                         : fmt::format(
+                                               "{} gives other tokens. Its files, data.tokenizer, "
+                                               "the chat template or a data.validation "
+                                               "fraction differ",
+                                               config.name("data.train"));
   refuse(
       "The data has changed since {} was saved: {}. Undo that, name another output, or set "
       "checkpoint.allow_changed_data=true to go on from the new data's start.",
@@ -119,9 +125,36 @@ void Checkpointer::check_model(const Config& config, const Model& model, ModelCo
       difference->second);
 }
 
+void Checkpointer::check_lora(const Config& config, const std::optional<TrainedLora>& saved) const {
+  const std::optional<TrainedLora>& ours = description_.lora;
+  const auto rank_of = [](const auto& lora) { return lora ? lora->settings.rank : 0; };
+  if (rank_of(ours) != rank_of(saved)) {
+    refuse("{} is {}, but {} was trained with {}. Undo that, or name another output.",
+           config.name("lora.rank"), rank_of(ours), newest_name_, rank_of(saved));
+  }
+  if (!ours) return;
+  if (ours->base.hash != saved->base.hash) {
+    refuse(
+        "The adapters in {} were trained on other weights than this run starts from. Name those, "
+        "which were {}, or another output.",
+        newest_name_,
+        saved->base.source.empty() ? fmt::format("fresh from train.seed {}", saved->base.seed)
+                                   : saved->base.source);
+  }
+  if (ours->settings.scale() != saved->settings.scale() && !config.checkpoint.allow_changed_model) {
+    refuse(
+        "{} comes to {}, but {} was trained with {}. Undo that, or set "
+        "checkpoint.allow_changed_model=true.",
+        config.name("lora.alpha"), ours->settings.alpha_or_default(), newest_name_,
+        saved->settings.alpha_or_default());
+  }
+}
+
 // The model and the checkpoint must have the same weights, whatever the config allows.
 void Checkpointer::check_weights(const Model& model) const {
-  newest_->require(model.parameters, StateKind::weight);
+  std::vector<Parameter> stored = model.parameters;
+  std::erase_if(stored, std::mem_fn(&Parameter::in_base));
+  newest_->require(stored, StateKind::weight);
   std::set<std::string_view> kept;
   for (const Parameter& parameter : model.parameters) kept.insert(parameter.name);
   for (const std::string& name : newest_->parameters()) {
@@ -169,7 +202,11 @@ void Checkpointer::check_slots(const Model& model) {
 
 void Checkpointer::restore(Trainer& trainer) {
   const Checkpoint& saved = newest_.value();
-  load_state(trainer.executor(), StateKind::weight, saved.reader(StateKind::weight));
+  load_state(trainer.executor(), StateKind::weight,
+             [&, read = saved.reader(StateKind::weight)](
+                 const Parameter& parameter, const Region& region, std::span<float> out) {
+               (parameter.in_base ? base_weights_ : read)(parameter, region, out);
+             });
   for (const StateKind kind : slots_) {
     const auto read_or_zero = [&, read = saved.reader(kind)](const Parameter& parameter,
                                                              const Region& region,

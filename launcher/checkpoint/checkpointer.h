@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "data/dataset/token_stream.h"
+#include "data/dataset/samples.h"
 #include "launcher/checkpoint/store.h"
 #include "launcher/config/config.h"
 #include "launcher/model/model.h"
@@ -25,7 +25,7 @@ class Checkpointer {
   // Collective. Finds that checkpoint. Refuses one of another model or other data, unless the
   // config allows it, and ranks whose models or data differ. Changes nothing.
   Checkpointer(const Config& config, const Registry& registry, const Model& model,
-               const TokenStream& tokens, ProcessGroup& world, CheckpointStore& store);
+               const Samples& samples, ProcessGroup& world, CheckpointStore& store);
 
   // Empty if there is no checkpoint.
   const std::optional<RunPosition>& resumes_at() const { return resumes_at_; }
@@ -42,12 +42,14 @@ class Checkpointer {
  private:
   void check_model(const Config& config, const Model& model, ModelConfig saved);
   void check_replacement(const Config& config, const Model& model, const std::string& saved) const;
+  void check_lora(const Config& config, const std::optional<TrainedLora>& saved) const;
   void check_weights(const Model& model) const;
   void check_slots(const Model& model);
-  Index samples_taken(const Config& config, const Model& model, Index tokens);
+  Index samples_taken(const Config& config, const Model& model, const Samples& samples);
 
   ModelDescription description_;
-  CheckpointInfo identity_;  // This run's data.
+  ParameterReader base_weights_;  // Of those that no checkpoint holds.
+  CheckpointInfo identity_;       // This run's data.
   std::vector<StateKind> slots_;
   std::optional<Checkpoint> newest_;
   std::string newest_name_;

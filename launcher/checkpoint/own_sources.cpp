@@ -44,15 +44,25 @@ ModelSpec model_spec_of_run(const Config& config) {
   std::optional<std::string>& pretrained = spec.request.pretrained;
   std::optional<std::string>& tokenizer = spec.tokenizer;
   const bool tokenizer_is_away = tokenizer && tokenizer != "bytes" && !fs::exists(*tokenizer);
-  if (!config.output || (!pretrained && !spec.request.architecture && !tokenizer_is_away))
+  if (!config.output ||
+      (!pretrained && !spec.adapter && !spec.request.architecture && !tokenizer_is_away))
     return spec;
   const std::optional<fs::path> own = newest_whole_model(*config.output);
   if (!own) return spec;
 
   const Config recorded = recorded_config(config);
-  if (pretrained ? is_same_source(pretrained, recorded.model.pretrained)
-                 : is_same_source(spec.request.architecture, recorded.model.architecture)) {
+  // A LoRA run's checkpoint knows its base, so it serves too.
+  const bool same_adapter =
+      spec.adapter ? is_same_source(spec.adapter, recorded.adapter) : !recorded.adapter;
+  const bool same_base =
+      pretrained     ? is_same_source(pretrained, recorded.model.pretrained)
+      : spec.adapter ? !recorded.model.pretrained
+                     : is_same_source(spec.request.architecture, recorded.model.architecture);
+  if (same_adapter && same_base) {
     pretrained = own->string();
+    spec.adapter.reset();
+  } else if (same_adapter && spec.adapter) {
+    spec.adapter = own->string();
   }
   if (tokenizer_is_away && has_tokenizer(*own) &&
       is_same_source(tokenizer, recorded.data.tokenizer)) {

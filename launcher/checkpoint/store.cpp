@@ -144,6 +144,38 @@ std::optional<fs::path> CheckpointStore::newest_before(Index step) const {
   return std::nullopt;
 }
 
+std::optional<double> CheckpointStore::link_best(std::uint64_t validation_fingerprint) const {
+  std::optional<double> lowest;
+  fs::path best;
+  for (const fs::path& folder : checkpoints_in(run_)) {
+    if (std::ranges::count(damaged_, folder) > 0) continue;
+    try {
+      const CheckpointInfo info = read_checkpoint_index(folder).info;
+      if (!info.validation_loss || info.validation_fingerprint != validation_fingerprint) continue;
+      if (lowest && *info.validation_loss > *lowest) continue;
+      lowest = info.validation_loss;
+      best = folder.filename();
+    } catch (const InputError&) {
+      continue;  // A damaged one cannot be the best.
+    }
+  }
+  const fs::path link = run_ / best_link_name;
+  std::error_code error;
+  if (!lowest) {
+    if (fs::is_symlink(link) && !fs::exists(link, error)) fs::remove(link, error);
+    return lowest;
+  }
+  // Made beside it and renamed, so that the link is never missing.
+  const fs::path draft = make_draft();
+  fs::create_directory_symlink(best, draft / best_link_name, error);
+  if (!error) fs::rename(draft / best_link_name, link, error);
+  if (error)
+    fail("{}: cannot be made a link to {}: {}.", link.string(), best.string(), error.message());
+  fs::remove(draft, error);
+  sync_folder(run_);
+  return lowest;
+}
+
 fs::path CheckpointStore::make_draft() const {
   fs::path draft = run_ / new_scratch_name();
   std::error_code found_by_the_first_write;
@@ -170,8 +202,10 @@ void CheckpointStore::remove_drafts(const std::function<void()>& progress) const
 
 void CheckpointStore::prune(int keep, const std::optional<fs::path>& spared) const {
   const std::vector<fs::path> folders = checkpoints_in(run_);
+  std::error_code no_link;
+  const fs::path best = fs::read_symlink(run_ / best_link_name, no_link);
   for (std::size_t i = keep; i < folders.size(); ++i) {
-    if (folders[i] == spared) continue;
+    if (folders[i] == spared || folders[i].filename() == best) continue;
     try {
       // Renamed first, so that nothing half removed looks like a checkpoint.
       if (is_wholly_ours(folders[i])) rename_folder(folders[i], run_ / new_scratch_name());

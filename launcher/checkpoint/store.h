@@ -11,12 +11,16 @@
 
 namespace plait {
 
+// A link in a run folder to the checkpoint with the lowest validation loss.
+constexpr const char* best_link_name = "best";
+
 // The checkpoints of a run folder.
 class CheckpointStore {
  public:
   // Collective. Refuses a folder that some rank cannot write, as when hosts share no file system.
   CheckpointStore(ProcessGroup& ranks, std::filesystem::path run);
 
+  const std::filesystem::path& run() const { return run_; }
   std::filesystem::path folder_of(Index step) const { return run_ / checkpoint_name(step); }
 
   // Collective. The newest checkpoint in which every checksum is right. Warns of each newer one,
@@ -31,12 +35,17 @@ class CheckpointStore {
   std::vector<std::filesystem::path> set_diverged_aside(Index step) const;
   std::optional<std::filesystem::path> newest_before(Index step) const;
 
+  // Points the link at the best checkpoint among those validated on this data, and returns its
+  // loss. Without any, the link stays unless it leads nowhere.
+  std::optional<double> link_best(std::uint64_t validation_fingerprint) const;
+
   // A new hidden folder to write a checkpoint in.
   std::filesystem::path make_draft() const;
   // Gives a whole draft its name, in one step.
   void publish(const std::filesystem::path& draft, Index step) const;
   void remove_drafts(const std::function<void()>& progress = {}) const;
-  // Removes all but the newest `keep`, except `spared` and those with anything Plait did not write.
+  // Removes all but the newest `keep`, except `spared`, the linked best, and those with anything
+  // that Plait did not write.
   void prune(int keep, const std::optional<std::filesystem::path>& spared) const;
 
  private:

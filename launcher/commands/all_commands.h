@@ -12,6 +12,7 @@ Command eval_command();
 Command export_command();
 Command generate_command();
 Command plan_command();
+Command preview_command();
 Command report_command();
 Command parity_command();
 Command tflops_command();

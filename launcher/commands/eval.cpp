@@ -48,7 +48,7 @@ int run(const Options& options, const Context& context) {
     refuse("{} is not set. Name the files to evaluate on, or a fraction of data.train.",
            config.name("data.validation"));
   }
-  const Model model = load_model(config, context.registry, progress_reporter(world));
+  const Model model = load_model(model_spec(config), context.registry, world);
   tell_user(world, inference_notes(config, model));
   const Layout layout = resolve_layout(config, world.size(), model.config);
   const Samples samples = open_validation_data(config, model, world);
@@ -56,6 +56,7 @@ int run(const Options& options, const Context& context) {
   const Compute compute = open_compute(config, world);
   Device& device = *compute.device;
   Workload workload = make_workload(config, model, layout, compute.precision, hardware_of(device));
+  prepare_for(samples, workload);
   Executor executor(compile_to_fit(compile_evaluation, workload, device, world.group()), device,
                     world.group());
   load_state(executor, StateKind::weight, model.weights);

@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include <unistd.h>
+
 #include "core/error.h"
 #include "core/file.h"
 #include "core/units.h"
@@ -10,29 +12,44 @@
 #include "data/words.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
+#include "launcher/generation/chat.h"
 #include "launcher/generation/text_printer.h"
+#include "launcher/model/chat.h"
 #include "launcher/run/notices.h"
 
 namespace plait {
 namespace {
 
 constexpr Index default_new_tokens = 64;
+constexpr Index default_reply_tokens = 1024;
+constexpr Index default_conversation_tokens = 8192;
 constexpr Index max_positions = Index{1} << 24;
 
 struct Options {
   std::vector<std::string> arguments;
   std::vector<std::string> prompts;
   std::vector<std::string> prompt_ids;
+  bool chat = false;
+  std::vector<std::string> system;
   std::optional<Index> max_new_tokens;
   Sampling sampling;
   std::optional<Index> seed;
   bool ignore_eos = false;
   std::filesystem::path logits_file;
   bool json = false;
+
+  bool is_interactive() const { return chat && prompts.empty(); }
+  Index usual_new_tokens() const { return chat ? default_reply_tokens : default_new_tokens; }
 };
 
 void check(const Options& options) {
-  if (options.prompts.empty() == options.prompt_ids.empty()) {
+  if (options.system.size() > (options.chat ? 1 : 0))
+    refuse("Give --system once, and with --chat.");
+  if (options.chat && !options.prompt_ids.empty())
+    refuse("--chat takes texts. Use --prompt, not --prompt-ids.");
+  if (options.is_interactive() && !options.logits_file.empty())
+    refuse("--logits needs a --prompt.");
+  if (!options.chat && options.prompts.empty() == options.prompt_ids.empty()) {
     refuse("Give either --prompt TEXT or --prompt-ids 1,2,3. Repeat it for a batch.");
   }
   const Sampling& sampling = options.sampling;
@@ -63,7 +80,36 @@ TokenIds parse_ids(std::string_view list) {
   return ids;
 }
 
-std::vector<TokenIds> prompts_of(const Options& options, const Model& model) {
+Conversation opening_of(const Options& options) {
+  Conversation conversation;
+  for (const std::string& text : options.system) conversation.add("system", text);
+  return conversation;
+}
+
+std::vector<TokenIds> chat_prompts_of(const Options& options, const Config& config,
+                                      const Model& model) {
+  const std::shared_ptr<const ChatTemplate> chat_template = chat_template_of(config, model);
+  std::vector<TokenIds> prompts;
+  for (const std::string& text : options.prompts) {
+    Conversation conversation = opening_of(options);
+    conversation.add("user", text);
+    prompts.push_back(prompt_of(conversation, *chat_template, model));
+  }
+  return prompts;
+}
+
+std::vector<TokenId> stop_tokens_of(const Options& options, const Config& config,
+                                    const Model& model) {
+  if (options.ignore_eos) return {};
+  std::vector<TokenId> ids = model.stop_tokens;
+  if (!options.chat) return ids;
+  if (const auto end = chat_template_of(config, model)->end_of_turn(*model.tokenizer))
+    ids.push_back(*end);
+  return ids;
+}
+
+std::vector<TokenIds> prompts_of(const Options& options, const Config& config, const Model& model) {
+  if (options.chat) return chat_prompts_of(options, config, model);
   std::vector<TokenIds> prompts(options.prompt_ids.size());
   std::ranges::transform(options.prompt_ids, prompts.begin(), parse_ids);
   for (const std::string& text : options.prompts) {
@@ -88,14 +134,19 @@ std::vector<TokenIds> prompts_of(const Options& options, const Model& model) {
 Model load_for(const Config& config, const Options& options, const Context& context) {
   ModelSpec spec = model_spec(config);
   spec.seq_len = 1;
-  const Progress progress = progress_reporter(context.world);
-  Model model = load_model(spec, context.registry, progress);
-  if (config.model.pretrained || config.model.architecture || config.model.max_positions)
+  Model model = load_model(spec, context.registry, context.world);
+  if (config.model.pretrained || config.adapter || config.model.architecture ||
+      config.model.max_positions) {
     return model;
-  const Index longest = std::ranges::max(prompts_of(options, model), {}, &TokenIds::size).size();
-  const Index added = std::min(options.max_new_tokens.value_or(default_new_tokens), max_positions);
+  }
+  Index longest = default_conversation_tokens;
+  if (!options.is_interactive()) {
+    longest = std::ranges::max(prompts_of(options, config, model), {}, &TokenIds::size).size();
+  }
+  const Index added =
+      std::min(options.max_new_tokens.value_or(options.usual_new_tokens()), max_positions);
   spec.request.max_positions = std::min(longest + added, max_positions);
-  return load_model(spec, context.registry, progress);
+  return load_model(spec, context.registry, context.world);
 }
 
 Index new_tokens_for(const Options& options, const std::vector<TokenIds>& prompts,
@@ -110,7 +161,7 @@ Index new_tokens_for(const Options& options, const std::vector<TokenIds>& prompt
            wanted, positions,
            room > 0 ? fmt::format("Use --max-new-tokens {} or fewer.", room) : "Shorten it.");
   }
-  return options.max_new_tokens.value_or(std::min(default_new_tokens, room));
+  return options.max_new_tokens.value_or(std::min(options.usual_new_tokens(), room));
 }
 
 // An earlier run's logits may be replaced, but no other file of the user's.
@@ -140,14 +191,17 @@ void write_logits(const std::filesystem::path& path, const std::vector<std::vect
   file.commit();
 }
 
-void report(const Generation& result, const Tokenizer& tokenizer, bool as_json) {
+// `unshown` ids are left out of the texts.
+void report(const Generation& result, const Tokenizer& tokenizer,
+            const std::vector<TokenId>& unshown, bool as_json) {
   Index tokens = 0;
   std::vector<std::string> texts;
   for (const TokenIds& ids : result.ids) {
     tokens += std::ssize(ids);
     StreamDecoder decoder(tokenizer, /*continues_prompt=*/true);
     std::string& text = texts.emplace_back();
-    for (const TokenId id : ids) text += decoder.push(id);
+    for (const TokenId id : ids)
+      text += std::ranges::count(unshown, id) > 0 ? "" : decoder.push(id);
     text += decoder.finish();
   }
   const double tokens_per_s = static_cast<double>(tokens) / result.seconds;
@@ -165,6 +219,44 @@ void report(const Generation& result, const Tokenizer& tokenizer, bool as_json) 
   }
 }
 
+Index conversation_capacity(const Config& config, const Model& model) {
+  const Index wanted =
+      config.places.contains("data.seq_len")
+          ? config.data.seq_len
+          : std::min<Index>(default_conversation_tokens, model.config.max_positions);
+  return model.max_sequence > 0 ? std::min(wanted, model.max_sequence) : wanted;
+}
+
+// Each line of standard input is a turn of the user's.
+void converse(const Options& options, const Config& config, const Model& model,
+              const Sampling& sampling, World& world) {
+  const std::shared_ptr<const ChatTemplate> chat_template = chat_template_of(config, model);
+  Chat chat(config, model, *chat_template,
+            {opening_of(options), conversation_capacity(config, model),
+             options.max_new_tokens.value_or(default_reply_tokens), sampling,
+             stop_tokens_of(options, config, model)},
+            world);
+  const auto show = [&](const std::string& text) {
+    if (world.rank() != 0) return;
+    fmt::print("{}", text);
+    std::fflush(stdout);
+  };
+  const auto next_line = [&] {
+    if (isatty(STDIN_FILENO) != 0 && !options.json) show("> ");
+    return read_user_line(world);
+  };
+  while (const std::optional<std::string> line = next_line()) {
+    if (trim(*line).empty()) continue;
+    const Reply reply =
+        chat.answer(*line, [&](const std::string& piece) { show(options.json ? "" : piece); });
+    const Json json = {{"ids", reply.ids},
+                       {"text", reply.text},
+                       {"prompt_tokens", reply.prompt_tokens},
+                       {"cached_tokens", reply.cached_tokens}};
+    show((options.json ? json.dump() : "") + '\n');
+  }
+}
+
 int run(const Options& options, const Context& context) {
   check(options);
   World& world = context.world;
@@ -179,17 +271,24 @@ int run(const Options& options, const Context& context) {
   const Model model = load_for(config, options, context);
   tell_user(world, inference_notes(config, model));
 
-  GenerationRequest request{.prompts = prompts_of(options, model), .sampling = options.sampling};
+  Sampling sampling = options.sampling;
+  sampling.seed = options.seed.value_or(config.train.seed);
+  if (options.is_interactive()) {
+    converse(options, config, model, sampling, world);
+    return 0;
+  }
+
+  GenerationRequest request{.prompts = prompts_of(options, config, model),
+                            .sampling = sampling,
+                            .stop_tokens = stop_tokens_of(options, config, model)};
   request.max_new_tokens = new_tokens_for(options, request.prompts, model);
   if (request.max_new_tokens == 0) {
     const auto logits = logits_of_prompts(config, model, request.prompts, world);
     if (world.rank() == 0) write_logits(options.logits_file, logits, model.config.vocab);
     return 0;
   }
-  request.sampling.seed = options.seed.value_or(config.train.seed);
-  if (!options.ignore_eos) request.stop_tokens = model.stop_tokens;
 
-  TextPrinter printer(*model.tokenizer, request);
+  TextPrinter printer(*model.tokenizer, request, /*shows_prompts=*/!options.chat);
   std::vector<std::vector<float>> logits(request.prompts.size());
   if (world.rank() == 0) {
     request.listener = [&](Index prompt, TokenId id, std::span<const float> row) {
@@ -201,7 +300,8 @@ int run(const Options& options, const Context& context) {
   if (world.rank() != 0) return 0;
   if (keeps_logits) write_logits(options.logits_file, logits, model.config.vocab);
   if (!options.json) printer.finish(result.ids);
-  report(result, *model.tokenizer, options.json);
+  report(result, *model.tokenizer, options.chat ? request.stop_tokens : std::vector<TokenId>(),
+         options.json);
   return 0;
 }
 
@@ -215,20 +315,23 @@ Command generate_command() {
       .summary = "Continue prompts with a model",
       .example =
           "plait generate model.pretrained=openai-community/gpt2 --prompt 'Once upon a time'",
-      .flags = {{"CONFIG", &options->arguments,
-                 "An optional YAML file, then any section.key=value"},
-                {"--prompt", &options->prompts, "A text to continue. Repeat it for a batch"},
-                {"--prompt-ids", &options->prompt_ids, "The same as token ids: 1,2,3"},
-                {"--max-new-tokens", &options->max_new_tokens,
-                 "For each prompt. Default: 64, or as many as the model has positions for"},
-                {"--temperature", &sampling.temperature, "0 takes the likeliest token"},
-                {"--top-k", &sampling.top_k, "Draw among so many likeliest tokens. 0: all"},
-                {"--top-p", &sampling.top_p, "Draw among the fewest with this total probability"},
-                {"--seed", &options->seed, "Of the draws. Default: train.seed"},
-                {"--ignore-eos", &options->ignore_eos, "Go on after end-of-text"},
-                {"--logits", &options->logits_file,
-                 "Save each new token's logits as safetensors, or with no new tokens the prompts'"},
-                {"--json", &options->json, "Print one JSON object"}},
+      .flags =
+          {{"CONFIG", &options->arguments, "An optional YAML file, then any section.key=value"},
+           {"--prompt", &options->prompts, "A text to continue. Repeat it for a batch"},
+           {"--prompt-ids", &options->prompt_ids, "The same as token ids: 1,2,3"},
+           {"--chat", &options->chat,
+            "Answer each prompt through the chat template, or without one, each line of input"},
+           {"--system", &options->system, "With --chat: the system prompt"},
+           {"--max-new-tokens", &options->max_new_tokens,
+            "For each prompt. Default: 64, or 1,024 with --chat, if there are positions for them"},
+           {"--temperature", &sampling.temperature, "0 takes the likeliest token"},
+           {"--top-k", &sampling.top_k, "Draw among so many likeliest tokens. 0: all"},
+           {"--top-p", &sampling.top_p, "Draw among the fewest with this total probability"},
+           {"--seed", &options->seed, "Of the draws. Default: train.seed"},
+           {"--ignore-eos", &options->ignore_eos, "Go on after end-of-text"},
+           {"--logits", &options->logits_file,
+            "Save each new token's logits as safetensors, or with no new tokens the prompts'"},
+           {"--json", &options->json, "Print one JSON object"}},
       .ranks = Command::Ranks::all,
       .run = [options](const Context& context) { return run(*options, context); }};
 }

@@ -1,6 +1,7 @@
 #include "launcher/config/config.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/ranges.h>
 
@@ -153,6 +154,15 @@ bool is_override(const std::string& argument) {
          !std::filesystem::is_regular_file(argument, ignored);
 }
 
+// The command line's choice between steps and epochs wins over the file's.
+void settle_length(Config& config) {
+  if (!config.train.epochs || !config.places.contains("train.steps")) return;
+  if (config.overrides("train.steps") == config.overrides("train.epochs")) {
+    refuse("{} and train.steps both say how long to train. Keep one.", config.name("train.epochs"));
+  }
+  if (config.overrides("train.steps")) config.train.epochs.reset();
+}
+
 }  // namespace
 
 std::string Config::name(std::string_view key) const {
@@ -176,6 +186,18 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   Reader reader(config);
   if (!file.empty()) reader.read_file(read_yaml(config.file));
   for (const std::string& text : overrides) reader.read_override(text);
+  settle_length(config);
+  config.optimizer.decay_steps = config.decay_steps.value_or(config.train.steps);
+  return config;
+}
+
+Config with_steps_for(Config config, Index samples) {
+  if (!config.train.epochs) return config;
+  // A product that is whole must not gain a step by rounding, as 0.1 x 30 would.
+  const double steps = *config.train.epochs * samples / config.train.global_batch * (1 - 1e-14);
+  if (steps > max_steps)
+    refuse("{} makes more than {} steps. Lower it.", config.name("train.epochs"), max_steps);
+  config.train.steps = static_cast<Index>(std::ceil(steps));
   config.optimizer.decay_steps = config.decay_steps.value_or(config.train.steps);
   return config;
 }

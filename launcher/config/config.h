@@ -11,6 +11,7 @@
 #include "data/dataset/corpus.h"
 #include "launcher/config/yaml.h"
 #include "models/family.h"
+#include "models/lora/settings.h"
 #include "parallel/layout.h"
 #include "parallel/optimizer/settings.h"
 #include "plait/schedule.h"
@@ -23,6 +24,7 @@ struct DataConfig {
   DataSources sources;
   RecordOptions records;
   std::optional<std::string> tokenizer;
+  std::optional<std::string> chat_template;
   int seq_len = 128;
   bool shuffle = true;
 };
@@ -42,7 +44,8 @@ struct ParallelConfig {
 };
 
 struct TrainConfig {
-  Index steps = 100;
+  Index steps = 100;  // With `epochs`, `with_steps_for` sets it once the data is known.
+  std::optional<double> epochs;
   int global_batch = 16;
   std::optional<int> micro_batch;
   Index seed = 0;
@@ -58,6 +61,7 @@ struct TrainConfig {
 struct CheckpointConfig {
   Index every = 0;
   int keep = 2;
+  bool keep_best = false;
   bool background = true;
   bool allow_changed_data = false;
   bool allow_changed_model = false;
@@ -66,7 +70,9 @@ struct CheckpointConfig {
 // What a user asks for. docs/config.md explains each key, and keys.cpp ties it to its member.
 struct Config {
   ModelRequest model;
-  std::vector<std::string> freeze;  // `model.freeze`, which goes to the schedule.
+  std::vector<std::string> freeze;     // `model.freeze`, which goes to the schedule.
+  std::optional<std::string> adapter;  // `model.adapter`.
+  LoraSettings lora;
   AttentionOptions attention;
   DataConfig data;
   ParallelConfig parallel;
@@ -92,6 +98,9 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
 
 // The same for a command's positional arguments: at most one file, and any overrides.
 Config load_config(const std::vector<std::string>& arguments);
+
+// Turns `train.epochs` into steps, for data that has so many `samples`.
+Config with_steps_for(Config config, Index samples);
 
 // Every key and its value as one line of YAML, in the manual's order.
 struct Setting {

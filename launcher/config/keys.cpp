@@ -14,12 +14,12 @@ namespace {
 // Each in the order of its enumeration.
 constexpr std::string_view order_names[] = {"gpipe", "1f1b", "interleaved", "zero_bubble"};
 constexpr std::string_view decay_names[] = {"constant", "linear", "cosine"};
+constexpr std::string_view packing_names[] = {"stream", "documents", "records"};
 constexpr std::string_view objective_names[] = {"causal", "masked"};
 constexpr std::string_view precision_names[] = {name_of(DType::f32), name_of(DType::bf16)};
 
 constexpr Index max_ranks = 1 << 20;
 constexpr Index max_size = 1 << 24;
-constexpr Index max_steps = Index{1} << 36;
 
 Yaml yaml_of(const std::string& word) { return {.kind = Yaml::Kind::scalar, .text = word}; }
 
@@ -185,6 +185,18 @@ Key validation_key(const char* name, DataSources& sources) {
           }};
 }
 
+// Beside epochs it is `~`, which counts as not given.
+Key steps_key(const char* name, Config& config) {
+  return {name,
+          [&config, name](const Yaml& value, std::string_view subject) {
+            const bool is_open = value.kind == Yaml::Kind::null;
+            config.train.steps =
+                is_open ? TrainConfig().steps : read_integer(value, subject, 0, max_steps);
+            if (is_open) config.places.erase(name);
+          },
+          [&config] { return config.train.epochs ? "~" : std::to_string(config.train.steps); }};
+}
+
 Key betas_key(const char* name, OptimizerSettings& optimizer) {
   return {name,
           [&optimizer](const Yaml& value, std::string_view subject) {
@@ -267,7 +279,13 @@ std::vector<Key> keys_of(Config& config) {
       key("model.tie_embeddings", model.tie_embeddings, Bool()),
       key("model.qkv_groups", model.qkv_groups, size),
       key("model.freeze", config.freeze, Patterns()),
+      key("model.adapter", config.adapter, Path()),
       options_key("model.options", model.options),
+
+      key("lora.rank", config.lora.rank, Integer{0, 1 << 16}),
+      key("lora.alpha", config.lora.alpha, Number{above_zero}),
+      key("lora.dropout", config.lora.dropout, probability),
+      key("lora.targets", config.lora.targets, Patterns()),
 
       key("attention.flash", config.attention.flash, Bool()),
       key("attention.recompute", config.attention.recompute, Bool()),
@@ -279,6 +297,8 @@ std::vector<Key> keys_of(Config& config) {
       key("data.tokenizer", config.data.tokenizer, TokenizerSource()),
       key("data.field", config.data.records.field, Word()),
       key("data.end_of_text", config.data.records.end_of_text, Integer{0, max_size - 1}),
+      key("data.chat_template", config.data.chat_template, Path()),
+      key("data.packing", config.data.sources.packing, Choice<PackingMode>{packing_names}, "auto"),
       key("data.seq_len", config.data.seq_len, size),
       key("data.shuffle", config.data.shuffle, Bool()),
 
@@ -297,7 +317,8 @@ std::vector<Key> keys_of(Config& config) {
 
       key("schedule", config.schedule, ScheduleChoice()),
 
-      key("train.steps", train.steps, steps),
+      steps_key("train.steps", config),
+      key("train.epochs", train.epochs, Number{above_zero}),
       key("train.global_batch", train.global_batch, size),
       key("train.micro_batch", train.micro_batch, size, "auto"),
       key("train.objective", train.objective, Choice<Objective>{objective_names}),
@@ -321,6 +342,7 @@ std::vector<Key> keys_of(Config& config) {
 
       key("checkpoint.every", config.checkpoint.every, steps),
       key("checkpoint.keep", config.checkpoint.keep, size),
+      key("checkpoint.keep_best", config.checkpoint.keep_best, Bool()),
       key("checkpoint.background", config.checkpoint.background, Bool()),
       key("checkpoint.allow_changed_data", config.checkpoint.allow_changed_data, Bool()),
       key("checkpoint.allow_changed_model", config.checkpoint.allow_changed_model, Bool()),
@@ -330,5 +352,6 @@ std::vector<Key> keys_of(Config& config) {
 }
 
 std::string_view name_of(PipelineOrder order) { return order_names[static_cast<int>(order)]; }
+std::string_view name_of(PackingMode packing) { return packing_names[static_cast<int>(packing)]; }
 
 }  // namespace plait

@@ -9,6 +9,8 @@
 
 namespace plait {
 
+constexpr Index max_steps = Index{1} << 36;
+
 // A key, tied to its member of one Config.
 struct Key {
   std::string name;
@@ -26,5 +28,6 @@ std::vector<Key> keys_of(Config& config);
 
 // As a config spells it.
 std::string_view name_of(PipelineOrder order);
+std::string_view name_of(PackingMode packing);
 
 }  // namespace plait

@@ -4,26 +4,15 @@
 #include <numeric>
 #include <sstream>
 
+#include <fmt/core.h>
+
 #include "core/clock.h"
-#include "core/error.h"
-#include "launcher/config/resolve.h"
-#include "launcher/training/compute.h"
+#include "launcher/generation/decoder.h"
 #include "launcher/training/workload.h"
 #include "parallel/runtime/state.h"
 
 namespace plait {
 namespace {
-
-Layout generation_layout(const Config& config, int ranks, const ModelConfig& model) {
-  if (config.parallel.pipeline > 1) {
-    refuse("{} is {}, but generation has no pipeline. Set it to 1, and use tensor ranks.",
-           config.name("parallel.pipeline.size"), config.parallel.pipeline);
-  }
-  // What a training config says of batches and ZeRO does not apply.
-  Layout layout = resolve_layout_for_any_batch(config, ranks, model);
-  layout.zero = 0;
-  return layout;
-}
 
 // Continues the prompts `mine`, which are the generator's samples.
 void continue_prompts(Generator& generator, const GenerationRequest& request, Range mine,
@@ -79,23 +68,15 @@ Generation merged(const Generation& mine, ProcessGroup& world) {
 Generation generate(const Config& config, const Model& model, const GenerationRequest& request,
                     World& world) {
   const Layout layout = generation_layout(config, world.size(), model.config);
-  const Compute compute = open_compute(config, world);
-  Device& device = *compute.device;
 
   // A data rank without prompts still joins in the set-up, shaped for the first.
   const Range mine =
       deal(std::ssize(request.prompts), layout.data, layout.at(world.rank()).index(data_axis));
   const auto prompts = mine.empty() ? std::span(request.prompts).first(1)
                                     : std::span(request.prompts).subspan(mine.begin, mine.size());
-  const DecodingShape shape = decoding_shape(prompts, request.max_new_tokens);
-  Workload workload = make_workload(config, model, layout, compute.precision, hardware_of(device));
-  workload.options.between_blocks = Sync::replicated;  // One token cannot be split among ranks.
-  Program program = compile_decoding(workload, shape, world.rank());
-  require_memory(program, device, world.group(),
-                 "Use more tensor ranks, or fewer prompts or new tokens.");
-  Executor executor(std::move(program), device, world.group());
-  load_state(executor, StateKind::weight, model.weights);
-  Generator generator(executor, shape);
+  LoadedDecoder decoder(config, model, decoding_shape(prompts, request.max_new_tokens), world,
+                        "Use more tensor ranks, or fewer prompts or new tokens.");
+  Generator& generator = decoder.generator();
 
   Generation result{.ids = std::vector<TokenIds>(request.prompts.size())};
   world.group().exchange("");  // So that no rank's time includes another's loading.
@@ -104,7 +85,7 @@ Generation generate(const Config& config, const Model& model, const GenerationRe
   result.prompt_seconds = seconds_now() - start;
   continue_prompts(generator, request, mine, result.ids);
   result.seconds = seconds_now() - start;
-  result.peak_memory_bytes = device.peak_memory();
+  result.peak_memory_bytes = decoder.peak_memory();
   return merged(result, world.group());
 }
 

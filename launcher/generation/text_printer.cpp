@@ -13,7 +13,8 @@ void TextPrinter::add(TokenId id) {
     if (request_.prompts.size() > 1) fmt::print("--- {} ---\n", prompt_ + 1);
     const TokenIds& prompt = request_.prompts[prompt_];
     const bool skips_start = prompt.front() == tokenizer_.traits().start_token;
-    for (const TokenId known : std::span(prompt).subspan(skips_start ? 1 : 0)) show(known);
+    const std::size_t first = shows_prompts_ ? (skips_start ? 1 : 0) : prompt.size();
+    for (const TokenId known : std::span(prompt).subspan(first)) show(known);
   }
   if (std::ranges::count(request_.stop_tokens, id) == 0) show(id);
   std::fflush(stdout);
@@ -32,7 +33,7 @@ void TextPrinter::show(TokenId id) { fmt::print("{}", decoder_.push(id)); }
 
 void TextPrinter::end_text() {
   fmt::print("{}\n", decoder_.finish());
-  decoder_ = StreamDecoder(tokenizer_);
+  decoder_ = StreamDecoder(tokenizer_, !shows_prompts_);
   has_started_ = false;
 }
 

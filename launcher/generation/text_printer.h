@@ -9,8 +9,11 @@ namespace plait {
 // Shows texts on standard output: the first as it grows, and the others once they are whole.
 class TextPrinter {
  public:
-  TextPrinter(const Tokenizer& tokenizer, const GenerationRequest& request)
-      : tokenizer_(tokenizer), request_(request), decoder_(tokenizer) {}
+  TextPrinter(const Tokenizer& tokenizer, const GenerationRequest& request, bool shows_prompts)
+      : tokenizer_(tokenizer),
+        request_(request),
+        shows_prompts_(shows_prompts),
+        decoder_(tokenizer, !shows_prompts) {}
 
   // The first prompt's next token.
   void add(TokenId id);
@@ -23,6 +26,7 @@ class TextPrinter {
 
   const Tokenizer& tokenizer_;
   const GenerationRequest& request_;
+  bool shows_prompts_;
   StreamDecoder decoder_;
   std::size_t prompt_ = 0;
   bool has_started_ = false;

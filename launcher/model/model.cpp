@@ -5,30 +5,36 @@
 #include "core/error.h"
 #include "data/tokenizer/load.h"
 #include "launcher/config/resolve.h"
+#include "launcher/model/lora.h"
 #include "launcher/model/token_rules.h"
+#include "launcher/run/notices.h"
 #include "models/grown_vocabulary.h"
+#include "models/lora/base.h"
 #include "models/pretrained.h"
 #include "models/side_files.h"
 #include "models/starting_weights.h"
 #include "models/text_ends.h"
+#include "parallel/ranks/tree.h"
 #include "schedules/compile.h"
 
 namespace plait {
 namespace {
 
-std::optional<Pretrained> pretrained_of(const ModelSpec& spec, const Registry& registry,
-                                        HubFiles files, const Progress& progress) {
-  if (!spec.request.pretrained) {
-    if (!spec.request.architecture) return std::nullopt;
-    return find_architecture(*spec.request.architecture, registry.families, files, progress);
+AdaptedSource source_of(const ModelSpec& spec, const Registry& registry, HubFiles files,
+                        const Progress& progress) {
+  const ModelRequest& request = spec.request;
+  AdaptedSource source = find_adapted(request.pretrained, spec.adapter, request.qkv_groups,
+                                      registry.families, files, progress);
+  if (!source.model && request.architecture) {
+    source.model = find_architecture(*request.architecture, registry.families, files, progress);
   }
-  Pretrained pretrained = find_pretrained(*spec.request.pretrained, spec.request.qkv_groups,
-                                          registry.families, files, progress);
-  if (pretrained.untied_by_weights) {
-    pretrained.model.config.tie_embeddings = spec.request.tie_embeddings.value_or(false);
+  if (source.model && source.model->untied_by_weights) {
+    source.model->model.config.tie_embeddings = request.tie_embeddings.value_or(false);
   }
-  return pretrained;
+  return source;
 }
+
+bool has_weights(const ModelSpec& spec) { return spec.request.pretrained || spec.adapter; }
 
 std::string tokenizer_source(const ModelSpec& spec, const std::optional<Pretrained>& pretrained) {
   const bool has_own = pretrained && has_tokenizer(pretrained->folder);
@@ -45,15 +51,16 @@ std::vector<std::filesystem::path> tokenizer_files(const std::string& source) {
   return side_files_in(local_folder(source, HubFiles::tokenizer));
 }
 
-// `tokenizer_vocab` is 0 if it need not be checked.
-Model build(const ModelSpec& spec, const Registry& registry,
-            const std::optional<Pretrained>& pretrained, Index tokenizer_vocab) {
+// `tokenizer_vocab` is 0 if it need not be checked. Of the weights, only the adapters' are right.
+Model build(const ModelSpec& spec, const Registry& registry, const AdaptedSource& source,
+            Index tokenizer_vocab) {
+  const std::optional<Pretrained>& pretrained = source.model;
   ModelContext context{.tokenizer_vocab = static_cast<int>(tokenizer_vocab),
                        .seq_len = spec.seq_len,
                        .name_key = spec.name_key};
   if (pretrained) {
     context.pretrained = pretrained->model.config;
-    context.has_weights = spec.request.pretrained.has_value();
+    context.has_weights = has_weights(spec);
     const Index vocab = context.pretrained->vocab;
     context.has_added_tokens =
         context.has_weights && vocab < tokenizer_vocab &&
@@ -65,8 +72,14 @@ Model build(const ModelSpec& spec, const Registry& registry,
   model.module = build_module(family, model.config);
   model.objective = spec.objective.value_or(family.objective);
   model.schedule = spec.schedule(registry, family.name);
-  ScheduledModel scheduled = scheduled_model(
-      {.model = model.module, .schedule = model.schedule, .options = spec.schedule_options});
+  Workload workload{
+      .model = model.module, .schedule = model.schedule, .options = spec.schedule_options};
+  ScheduledModel scheduled = scheduled_model(workload);
+  ChosenLora chosen = choose_lora(spec, source, family.hugging_face, scheduled);
+  model.trained_lora.settings = chosen.settings;
+  model.weights = chosen.stored_weights ? chosen.stored_weights : fresh_weights(spec.seed);
+  workload.lora = model.lora = std::move(chosen.lora);
+  if (model.has_adapters()) scheduled = scheduled_model(workload);
   model.parameters = std::move(scheduled.parameters);
   model.replaced_module = scheduled.replaced_module;
   model.is_causal = scheduled.is_causal;
@@ -80,14 +93,20 @@ void check_before_download(ModelSpec spec, const Registry& registry, const Progr
   if (!spec.request.pretrained || std::filesystem::exists(*spec.request.pretrained)) return;
   spec.request.tie_embeddings.reset();
   spec.request.vocab.reset();
-  build(spec, registry, pretrained_of(spec, registry, HubFiles::config, progress), 0);
+  build(spec, registry, source_of(spec, registry, HubFiles::config, progress), 0);
 }
 
-void take_weights(Model& model, const Pretrained& source, const Registry& registry,
-                  std::uint64_t seed) {
-  StoredWeights weights =
-      open_starting_weights(source, registry.families, model.parameters, model.config.vocab, seed);
-  model.weights = std::move(weights.read);
+std::vector<Parameter> without_adapters(const Model& model) {
+  std::vector<Parameter> parameters = model.parameters;
+  if (model.has_adapters()) std::erase_if(parameters, std::not_fn(&Parameter::in_base));
+  return parameters;
+}
+
+// Returns the weights apart from adapters.
+ParameterReader take_weights(Model& model, const Pretrained& source, const Registry& registry,
+                             std::uint64_t seed) {
+  StoredWeights weights = open_starting_weights(source, registry.families, without_adapters(model),
+                                                model.config.vocab, seed);
   model.notes = std::move(weights.notes);
 
   // A checkpoint has all its weights in fp32, but knows those that were only widened.
@@ -98,12 +117,62 @@ void take_weights(Model& model, const Pretrained& source, const Registry& regist
     if (parameter.is_vector || stored == types.end() || stored->second == DType::f32) continue;
     model.narrow_types.insert(*stored);
   }
+  return std::move(weights.read);
+}
 
-  const std::string& replaced = source.model.replaced_module;
-  if (replaced.empty() || replaced == model.replaced_module) return;
-  model.notes += fmt::format(
-      "Warning: {} was trained with a schedule that replaces {:.200}, and this one does not.\n",
-      source.folder.string(), replaced);
+std::uint64_t hash_of_base(const Model& model, const ParameterReader& weights,
+                           ProcessGroup* ranks) {
+  if (ranks == nullptr) return base_hash(without_adapters(model), weights);
+  const std::uint64_t share = base_hash(without_adapters(model), weights, ranks->rank(),
+                                        ranks->size(), [&] { ranks->make_progress(); });
+  return all_reduce(*ranks, share, std::plus());
+}
+
+void open_weights(Model& model, const ModelSpec& spec, const AdaptedSource& source,
+                  const Registry& registry, const Progress& progress) {
+  BaseModel base = {source.base, spec.request.qkv_groups, spec.seed};
+  if (source.lora && source.lora->is_checkpoint) {
+    base = source.lora->base;
+    base.source = source.base;
+  }
+  ParameterReader weights = fresh_weights(base.seed);
+  if (const auto stored =
+          has_weights(spec) ? find_base(source, registry.families, progress) : std::nullopt) {
+    weights = take_weights(model, *stored, registry, base.seed);
+  }
+  const std::string replaced = source.model ? source.model->model.replaced_module : "";
+  if (!replaced.empty() && replaced != model.replaced_module) {
+    model.notes += fmt::format(
+        "Warning: {} was trained with a schedule that replaces {:.200}, and this one does not.\n",
+        source.model->folder.string(), replaced);
+  }
+  if (!model.has_adapters()) {
+    model.weights = std::move(weights);
+    return;
+  }
+  base.hash = hash_of_base(model, weights, spec.ranks);
+  require_base(source, *base.hash);
+  model.trained_lora.base = base;
+  model.weights = [base = std::move(weights), adapters = std::move(model.weights)](
+                      const Parameter& parameter, const Region& region, std::span<float> out) {
+    (parameter.in_base ? base : adapters)(parameter, region, out);
+  };
+}
+
+// A plan needs no weights, but where they are at hand it counts frozen ones as they are stored.
+void note_narrow_types(Model& model, const AdaptedSource& source, const Registry& registry) {
+  const auto is_trained = [](const Parameter& parameter) { return !parameter.frozen; };
+  if (!source.model || source.base.empty() || std::ranges::all_of(model.parameters, is_trained))
+    return;
+  if (source.model->model.lora) {
+    model.narrow_types = source.model->model.narrow_types;
+    return;
+  }
+  try {
+    take_weights(model, *source.model, registry, /*seed=*/0);
+  } catch (const InputError&) {
+    model.narrow_types.clear();
+  }
 }
 
 // 0 for bytes, and for a tokenizer that cannot be read, which a pretrained model's plan does
@@ -121,6 +190,9 @@ Index planned_tokenizer_vocab(const std::string& source, const Progress& progres
 
 ModelSpec model_spec(const Config& config) {
   return {.request = config.model,
+          .adapter = config.adapter,
+          .lora = config.lora,
+          .sets_lora_dropout = config.places.contains("lora.dropout"),
           .objective = config.train.objective,
           .schedule = std::bind_front(resolve_schedule, config),
           .schedule_options = schedule_options(config),
@@ -147,7 +219,9 @@ Index Model::trained_parameter_count() const {
 
 Model load_model(const ModelSpec& spec, const Registry& registry, const Progress& progress) {
   check_before_download(spec, registry, progress);
-  const auto pretrained = pretrained_of(spec, registry, HubFiles::model, progress);
+  const AdaptedSource adapted = source_of(
+      spec, registry, spec.needs_weights ? HubFiles::model : HubFiles::tokenizer, progress);
+  const std::optional<Pretrained>& pretrained = adapted.model;
   const std::string source = tokenizer_source(spec, pretrained);
   const std::shared_ptr<const Tokenizer> tokenizer =
       load_tokenizer(source, progress, spec.token_rules);
@@ -155,14 +229,18 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
 
   // A model that has no tokenizer of its own may well have fewer than 256 ids: it is given ids.
   const bool may_be_smaller = traits.is_bytes && (pretrained || spec.request.vocab);
-  Model model = build(spec, registry, pretrained, may_be_smaller ? 0 : traits.vocabulary_size);
+  Model model = build(spec, registry, adapted, may_be_smaller ? 0 : traits.vocabulary_size);
   model.tokenizer = tokenizer;
   model.side_files = tokenizer_files(source);
   std::erase_if(model.side_files,
                 [](const auto& file) { return file.filename() == generation_config_name; });
-  model.weights = fresh_weights(spec.seed);
+  if (!model.side_files.empty()) {
+    model.tokenizer_folder = model.side_files.front().parent_path();
+  } else if (pretrained && !spec.tokenizer) {
+    model.tokenizer_folder = pretrained->folder;
+  }
+  if (spec.needs_weights) open_weights(model, spec, adapted, registry, progress);
   if (pretrained) {
-    if (spec.request.pretrained) take_weights(model, *pretrained, registry, spec.seed);
     if (traits.is_bytes && !spec.tokenizer && !pretrained->is_checkpoint &&
         model.config.vocab > traits.vocabulary_size) {
       model.notes += fmt::format(
@@ -193,19 +271,28 @@ Model load_model(const Config& config, const Registry& registry, const Progress&
   return load_model(model_spec(config), registry, progress);
 }
 
+Model load_model(ModelSpec spec, const Registry& registry, World& world) {
+  spec.ranks = &world.group();
+  return load_model(spec, registry, progress_reporter(world));
+}
+
 Model outline_model(const Config& config, const Registry& registry, const Progress& progress) {
   const ModelSpec spec = model_spec(config);
-  const auto pretrained = pretrained_of(spec, registry, HubFiles::tokenizer, progress);
-  const std::string source = tokenizer_source(spec, pretrained);
-  if (pretrained)
-    return build(spec, registry, pretrained, planned_tokenizer_vocab(source, progress));
-  if (spec.request.vocab) return build(spec, registry, pretrained, 0);
-  return build(spec, registry, pretrained,
-               load_tokenizer(source, progress)->traits().vocabulary_size);
+  const AdaptedSource adapted = source_of(spec, registry, HubFiles::tokenizer, progress);
+  const std::string source = tokenizer_source(spec, adapted.model);
+  Index tokenizer_vocab = 0;
+  if (adapted.model) {
+    tokenizer_vocab = planned_tokenizer_vocab(source, progress);
+  } else if (!spec.request.vocab) {
+    tokenizer_vocab = load_tokenizer(source, progress)->traits().vocabulary_size;
+  }
+  Model model = build(spec, registry, adapted, tokenizer_vocab);
+  note_narrow_types(model, adapted, registry);
+  return model;
 }
 
 std::string inference_notes(const Config& config, const Model& model) {
-  if (config.model.pretrained) return model.notes;
+  if (config.model.pretrained || config.adapter) return model.notes;
   return "Warning: model.pretrained is not set, so the weights are random. Name a model or a "
          "run.\n";
 }
@@ -218,6 +305,7 @@ ModelDescription description_of(const Model& model) {
     if (parameter.frozen && narrow != model.narrow_types.end())
       description.narrow_types.insert(*narrow);
   }
+  if (model.has_adapters()) description.lora = model.trained_lora;
   return description;
 }
 

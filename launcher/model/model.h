@@ -10,7 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "core/parameter.h"
+#include "core/communicator.h"
+#include "core/lora.h"
 #include "data/progress.h"
 #include "launcher/config/config.h"
 #include "launcher/registry.h"
@@ -19,9 +20,14 @@
 
 namespace plait {
 
+class World;
+
 // What a config says of its model.
 struct ModelSpec {
   ModelRequest request;
+  std::optional<std::string> adapter;  // `model.adapter`.
+  LoraSettings lora;
+  bool sets_lora_dropout = false;  // Otherwise stored adapters keep their own.
   std::optional<Objective> objective;
   std::function<ScheduleFunction(const Registry&, std::string_view model_type)> schedule;
   ScheduleOptions schedule_options;
@@ -32,6 +38,9 @@ struct ModelSpec {
   std::uint64_t seed = 0;  // Of fresh weights.
   std::string notes;       // Passed on to Model::notes.
   KeyNamer name_key;
+  bool needs_weights = true;  // Otherwise they are neither fetched nor opened, and stay fresh.
+  // If set, loading is collective, and these ranks divide the reading of the adapters' base.
+  ProcessGroup* ranks = nullptr;
 };
 
 ModelSpec model_spec(const Config& config);
@@ -41,6 +50,8 @@ struct Model {
   Module module;
   Objective objective = Objective::causal;  // `train.objective`, or else the family's own.
   ScheduleFunction schedule;
+  Lora lora;
+  TrainedLora trained_lora;  // What checkpoints say of it, if there are adapters.
   // These four are as in a ScheduledModel.
   std::vector<Parameter> parameters;
   std::string replaced_module;
@@ -54,16 +65,20 @@ struct Model {
   std::optional<TokenId> document_end;  // What `data.end_of_text` comes to.
   // The tokenizer's files and generation_config.json, which go wherever the weights go.
   std::vector<std::filesystem::path> side_files;
+  std::filesystem::path tokenizer_folder;  // Where its chat template is, if it has one.
   std::string notes;  // Lines, each with its end, for one rank to print on standard error.
 
+  bool has_adapters() const { return !lora.adapters.empty(); }
   Index parameter_count() const;
   Index trained_parameter_count() const;
 };
 
-// Downloads what a hub name lacks and checks the weights' names and shapes, but reads no values.
-// Every rank calls it by itself.
+// Downloads what a hub name lacks and checks the weights' names and shapes, but reads no values,
+// except to hash the base of adapters.
 Model load_model(const ModelSpec& spec, const Registry& registry, const Progress& progress = {});
 Model load_model(const Config& config, const Registry& registry, const Progress& progress = {});
+// Collective.
+Model load_model(ModelSpec spec, const Registry& registry, World& world);
 
 // Only the config, module and parameters, for planning. It needs no weights, and no tokenizer
 // unless the vocabulary comes from that.

@@ -91,13 +91,13 @@ double loss_as_logged(const Curve& curve, const LoggedLoss& logged) {
 class Checker {
  public:
   Checker(const Config& config, const Registry& registry, World& world, Compiler compile)
-      : config_(config),
-        registry_(registry),
+      : registry_(registry),
         world_(world),
         compile_(std::move(compile)),
-        model_(load_model(config, registry, progress_reporter(world))),
+        model_(load_model(model_spec(config), registry, world)),
         layout_(resolve_layout(config, world.size(), model_.config)),
         variants_(config, model_, world),
+        config_(with_steps_for(config, variants_.data().train.count())),
         tolerance_(variants_.compute().precision, config.attention.fast_softmax),
         verdict_{.run = describe(layout_)} {
     warn_of_shared_seeds(config.parallel.dropout_seeds, world);
@@ -243,13 +243,13 @@ class Checker {
                                root_mean_square_distance(curve_of(baseline, 2), same_seed))};
   }
 
-  const Config& config_;
   const Registry& registry_;
   World& world_;
   Compiler compile_;
   Model model_;
   Layout layout_;
   VariantRunner variants_;
+  Config config_;
   Tolerance tolerance_;
   Verdict verdict_;
 };
@@ -258,7 +258,7 @@ class Checker {
 
 Verdict check_parity(const Config& config, const Registry& registry, World& world,
                      const std::string& against, const Compiler& compile) {
-  if (config.train.steps < 1) {
+  if (config.train.steps < 1 && !config.train.epochs) {
     refuse("{} is 0, which leaves nothing to compare.", config.name("train.steps"));
   }
   if (const std::optional<Layout> layout = baseline_layout(against, world.size())) {

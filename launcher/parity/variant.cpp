@@ -40,6 +40,7 @@ VariantResult VariantRunner::train(Variant variant, Index steps, Index gradient_
 VariantResult VariantRunner::train_on(Variant& variant, ProcessGroup& ranks, Index steps,
                                       Index gradient_step) {
   Workload& workload = variant.workload;
+  prepare_for(data_, workload);
   Device& device = *compute_.device;
   Executor executor(compile_to_fit(variant.compile, workload, device, ranks), device, ranks);
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);

@@ -32,6 +32,7 @@ class VariantRunner {
  public:
   VariantRunner(const Config& config, const Model& model, World& world);
 
+  const TrainingData& data() const { return data_; }
   const Compute& compute() const { return compute_; }
 
   // Collective. Keeps the gradients of `gradient_step`, unless that is 0. Ranks that the layout has

@@ -49,7 +49,12 @@ std::string describe_run(const RunSetup& setup, const std::filesystem::path& fol
   std::string text;
   text += fmt::format("model   {}\n",
                       describe(setup.model, setup.parameters, setup.trained_parameters));
+  if (const LoraSettings& lora = setup.lora; lora.rank > 0) {
+    text += fmt::format("lora    rank {}, alpha {}, dropout {}\n", lora.rank,
+                        lora.alpha_or_default(), lora.dropout);
+  }
   text += fmt::format("data    {}\n", describe_data(setup));
+  if (!setup.packing.empty()) text += fmt::format("packing {}\n", setup.packing);
   text += fmt::format("layout  {}\n", describe(setup.layout));
   text += fmt::format("batch   {} of {} a step, micro-batch {}\n",
                       counted(setup.global_batch, "sample"), counted(setup.sequence, "token"),
@@ -76,6 +81,7 @@ std::string ProgressLines::line_for(const StepMetrics& metrics) {
 
   std::string line =
       fmt::format("step {:>{}}/{}", metrics.step, std::to_string(steps_).size(), steps_);
+  if (metrics.epoch) line += fmt::format("  epoch {:.2f}", *metrics.epoch);
   if (!metrics.empty) {
     line += fmt::format("  loss {:7.4f}  {:>9} tokens/s  {:>8.3g} TFLOPS  {:>7}  {:>6} left",
                         metrics.loss, format_count(std::llround(metrics.tokens_per_s)),

@@ -70,6 +70,7 @@ void MetricsFile::append(const StepMetrics& metrics) {
   for (const auto& [name, value] : metrics.loss_terms) {
     line += fmt::format(R"(, "{}": {})", name, json_number(value));
   }
+  if (metrics.epoch) line += R"(, "epoch": )" + json_number(*metrics.epoch);
   if (metrics.val_loss) line += R"(, "val_loss": )" + json_number(*metrics.val_loss);
   if (metrics.skipped) line += R"(, "skipped": true)";
   file_.append(line + "}\n");

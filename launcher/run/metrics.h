@@ -23,6 +23,7 @@ struct StepMetrics {
   double tokens_per_s = 0;
   double tflops = 0;
   Index peak_memory_bytes = 0;
+  std::optional<double> epoch;
   std::optional<double> val_loss;
   bool skipped = false;
   bool empty = false;  // It was skipped because no token counted.

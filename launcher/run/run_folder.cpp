@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/weights/checkpoint.h"
+#include "launcher/config/keys.h"
 #include "launcher/run/metrics.h"
 #include "launcher/run/resolved_values.h"
 #include "launcher/version.h"
@@ -76,12 +77,16 @@ void make_paths_absolute(Config& config) {
   };
   unless_a_name(config.model.pretrained);
   unless_a_name(config.model.architecture);
+  unless_a_name(config.adapter);
+  unless_a_name(config.data.chat_template);
   if (config.data.tokenizer != "bytes") unless_a_name(config.data.tokenizer);
 }
 
 ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
   ResolvedValues outcomes = {
       {"data.train", fmt::format("{} in this folder", corpus_file_name)},
+      {"data.packing", std::string(name_of(setup.packing_mode))},
+      {"train.steps", std::to_string(setup.steps)},
       {"parallel.data.size", std::to_string(setup.layout.data)},
       {"train.micro_batch", std::to_string(setup.micro_batch)},
       {"train.objective", setup.objective == Objective::masked ? "masked" : "causal"},
@@ -89,6 +94,8 @@ ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
       {"train.precision", std::string(name_of(setup.precision))},
       {"train.threads", std::to_string(setup.threads)},
       {"optimizer.decay_steps", std::to_string(config.optimizer.decay_steps)}};
+  if (setup.lora.rank > 0)
+    outcomes["lora.alpha"] = fmt::format("{}", setup.lora.alpha_or_default());
   for (const auto& [name, value] : shown_fields(setup.model)) outcomes["model." + name] = value;
   ResolvedValues open;
   for (const auto& [key, value] : settings_of(config)) {
@@ -155,7 +162,9 @@ void RunFolder::release() {
 void RunFolder::start(Config config, const RunSetup& setup) {
   const std::vector<fs::path> earlier_copy = data_sources(config).train;
   make_paths_absolute(config);
-  if (!config.model.pretrained) {
+  config.lora.rank = setup.lora.rank;
+  config.lora.dropout = setup.lora.dropout;
+  if (!config.model.pretrained && !config.adapter) {
     config.model.type = setup.model.type;
     config.model.layers = setup.model.layers;
     config.model.hidden = setup.model.hidden;

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "core/dtype.h"
+#include "data/dataset/packing.h"
+#include "models/lora/settings.h"
 #include "parallel/layout.h"
 #include "plait/model_type.h"
 
@@ -28,6 +30,9 @@ struct RunSetup {
   DType precision = DType::f32;
   int threads = 1;
   Objective objective = Objective::causal;
+  LoraSettings lora;
+  std::string packing;  // For people. Empty if there is nothing to say.
+  PackingMode packing_mode = PackingMode::stream;
 };
 
 }  // namespace plait

@@ -94,6 +94,7 @@ void EventFile::append(const StepMetrics& metrics) {
   add("tflops", metrics.tflops);
   add("peak_memory_bytes", metrics.peak_memory_bytes);
   for (const auto& [name, value] : metrics.loss_terms) add(name, value);
+  if (metrics.epoch) add("epoch", *metrics.epoch);
   if (metrics.val_loss) add("val_loss", *metrics.val_loss);
   file_.append(
       record(integer_field(event_step, metrics.step) + bytes_field(event_summary, summary)));

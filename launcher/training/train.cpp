@@ -6,7 +6,9 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/units.h"
+#include "data/tokenizer/load.h"
 #include "kernels/host/memory.h"
+#include "launcher/checkpoint/best.h"
 #include "launcher/checkpoint/checkpointer.h"
 #include "launcher/checkpoint/own_sources.h"
 #include "launcher/checkpoint/saver.h"
@@ -37,6 +39,17 @@ std::optional<RunFolder> take_folder(const Config& config, const World& world) {
   return std::optional<RunFolder>(std::in_place, config);
 }
 
+// A template that is given takes the place of the tokenizer's, so that it goes with the weights.
+SideFiles side_files_of(const Config& config, const Model& model) {
+  SideFiles files = read_side_files(model.side_files);
+  const std::filesystem::path own = model.tokenizer_folder / chat_template_name;
+  if (config.data.chat_template || (!model.tokenizer_folder.empty() && exists(own))) {
+    files[std::string(chat_template_name)] =
+        read_text(config.data.chat_template.value_or(own), max_uncut_bytes);
+  }
+  return files;
+}
+
 // Sets aside the checkpoints that no healthy step has followed, and says what the user can do.
 std::string recovery_advice(const CheckpointStore& store, const Health& health) {
   const std::optional<fs::path> good = store.newest_before(health.last_healthy_step());
@@ -57,15 +70,16 @@ std::string recovery_advice(const CheckpointStore& store, const Health& health) 
 class Run {
  public:
   Run(const Config& config, const Registry& registry, World& world)
-      : config_(config),
-        world_(world),
-        model_(load_model(model_spec_of_run(config), registry, progress_reporter(world))),
-        side_files_(world.rank() == 0 ? read_side_files(model_.side_files) : SideFiles{}),
+      : world_(world),
+        model_(load_model(model_spec_of_run(config), registry, world)),
+        side_files_(world.rank() == 0 ? side_files_of(config, model_) : SideFiles{}),
         layout_(resolve_layout(config, world.size(), model_.config)),
         folder_(take_folder(config, world)),
-        data_(open_training_data(config, model_, world)),
+        data_(open_data(config)),
+        config_(with_steps_for(config, data_.train.count())),
         store_(world.group(), first_text(world.group(), folder_ ? folder_->path().string() : "")),
-        checkpointer_(config, registry, model_, data_.corpus.train, world.group(), store_),
+        checkpointer_(config, registry, model_, data_.train, world.group(), store_),
+        best_(config, data_.validation, store_, world.group()),
         compute_(open_compute(config, world)),
         workload_(training_workload()),
         executor_(compile_to_fit(compile_training, workload_, *compute_.device, world.group()),
@@ -83,8 +97,8 @@ class Run {
 
   void train() {
     if (resumes() && position_.step >= config_.train.steps) {
-      return show(fmt::format(
-          "The run has completed step {} already. Raise train.steps to go on.\n", position_.step));
+      return show(fmt::format("The run has completed step {} already. Raise train.{} to go on.\n",
+                              position_.step, config_.train.epochs ? "epochs" : "steps"));
     }
     if (resumes()) {
       checkpointer_.restore(trainer_);
@@ -99,8 +113,9 @@ class Run {
     try {
       take_steps();
     } catch (const Divergence& divergence) {
-      fail("{} The run has diverged. {}", divergence.what(),
-           first_text(world_.group(), folder_ ? recovery_advice(store_, health_) : ""));
+      const std::string advice = folder_ ? recovery_advice(store_, health_) : "";
+      if (folder_) best_.link();
+      fail("{} The run has diverged. {}", divergence.what(), first_text(world_.group(), advice));
     }
     if (profile_) report(*profile_);
     if (stop_) report(*stop_);
@@ -109,10 +124,21 @@ class Run {
  private:
   bool resumes() const { return checkpointer_.resumes_at().has_value(); }
 
+  // The token that ends the assistant's turns must end generation too.
+  TrainingData open_data(const Config& config) {
+    TrainingData data = open_training_data(config, model_, world_);
+    std::vector<TokenId>& ends = model_.tokens.trained_ends;
+    if (data.end_of_turn && std::ranges::count(ends, *data.end_of_turn) == 0)
+      ends.push_back(*data.end_of_turn);
+    return data;
+  }
+
   Workload training_workload() {
     model_.narrow_types = checkpointer_.narrow_types();
-    return make_workload(config_, model_, layout_, compute_.precision,
-                         hardware_of(*compute_.device));
+    Workload workload =
+        make_workload(config_, model_, layout_, compute_.precision, hardware_of(*compute_.device));
+    prepare_for(data_, workload);
+    return workload;
   }
 
   void show(std::string_view text) const {
@@ -121,7 +147,7 @@ class Run {
 
   // The model was loaded before the threads were known.
   ParameterReader first_weights() const {
-    if (config_.model.pretrained) return model_.weights;
+    if (config_.model.pretrained || config_.adapter) return model_.weights;
     return fresh_weights(config_.train.seed, compute_.threads);
   }
 
@@ -143,7 +169,10 @@ class Run {
             .device_description = device.description,
             .precision = compute_.precision,
             .threads = compute_.threads,
-            .objective = model_.objective};
+            .objective = model_.objective,
+            .lora = model_.trained_lora.settings,
+            .packing = describe_packing(data_.train),
+            .packing_mode = data_.train.packing()};
   }
 
   void announce() const {
@@ -196,16 +225,16 @@ class Run {
       if (validates_after(step) && (!stop_ || stop_->error.empty())) {
         metrics.val_loss = validate(trainer_, *data_.validation, workload_.global_batch).loss;
       }
+      const bool is_best = best_.note(metrics.val_loss);
       open_log();
       if (log_) log_->record(metrics);
       require_health();
       if (stop_ || step == config_.train.steps) break;
-      if (every == 0) continue;
       // By now a step has touched all the memory that training needs, so what is free is spare.
-      if (step == first_step_ && round_up(step, every) < config_.train.steps) {
+      if (step == first_step_ && every > 0 && round_up(step, every) < config_.train.steps) {
         saves_in_background_ = config_.checkpoint.background && reserve_copy();
       }
-      if (step % every == 0) save_and_go_on();
+      if (is_best || (every > 0 && step % every == 0)) save_and_go_on();
     }
     // No later step will check the last update, so its loss is measured here.
     if (!stop_ && healthy_batch_)
@@ -244,6 +273,7 @@ class Run {
         .tokens_per_s = unless_empty(tokens_per_s),
         .tflops = unless_empty(tokens_per_s * flops_per_token_ / world_.size() / 1e12),
         .peak_memory_bytes = status.peak_memory,
+        .epoch = config_.train.epochs ? std::optional(epochs_after(step)) : std::nullopt,
         .skipped = result.skipped,
         .empty = result.empty,
         .loss_terms = result.empty ? decltype(StepMetrics::loss_terms){} : trainer_.loss_terms()};
@@ -278,9 +308,18 @@ class Run {
     return status;
   }
 
+  double epochs_after(Index step) const {
+    const Index samples = position_.samples + (step - position_.step) * workload_.global_batch;
+    return static_cast<double>(samples) / data_.train.count();
+  }
+
+  // A run that is counted in epochs validates after each, unless it is told when.
   bool validates_after(Index step) const {
     const Index every = config_.train.eval_every;
-    return data_.validation && (step == config_.train.steps || (every > 0 && step % every == 0));
+    const bool is_due = every > 0 ? step % every == 0
+                                  : config_.train.epochs && std::floor(epochs_after(step)) >
+                                                                std::floor(epochs_after(step - 1));
+    return data_.validation && (is_due || step == config_.train.steps);
   }
 
   void require_health() {
@@ -307,13 +346,15 @@ class Run {
   void start_save() {
     const auto tidy_up = [this, step = position_.step, health = health_] {
       show(fmt::format("Saved {}\n", store_.folder_of(step).string()));
+      best_.link();
       // Weights that may have diverged must not push out the last good ones.
       store_.prune(config_.checkpoint.keep, health.is_well()
                                                 ? std::nullopt
                                                 : store_.newest_before(health.last_healthy_step()));
     };
-    saver_.start(checkpointer_.info_at(position_, trainer_),
-                 {.before = [this] { log_->sync(); }, .after = tidy_up});
+    CheckpointInfo info = checkpointer_.info_at(position_, trainer_);
+    best_.describe(info);
+    saver_.start(std::move(info), {.before = [this] { log_->sync(); }, .after = tidy_up});
   }
 
   void report(const Profile& profile) const {
@@ -335,15 +376,16 @@ class Run {
     if (!stop.error.empty()) refuse("{}", stop.error);
   }
 
-  const Config& config_;
   World& world_;
   Model model_;
   SideFiles side_files_;  // Read at once, since their folder may be gone before the first save.
   Layout layout_;
   std::optional<RunFolder> folder_;  // The first rank has this and the log.
   TrainingData data_;
+  Config config_;
   CheckpointStore store_;
   Checkpointer checkpointer_;
+  BestCheckpoint best_;
   Compute compute_;
   Workload workload_;
   double flops_per_token_ = 0;

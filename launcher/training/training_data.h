@@ -9,6 +9,7 @@
 #include "launcher/model/model.h"
 #include "parallel/ranks/world.h"
 #include "parallel/runtime/trainer.h"
+#include "schedules/compile.h"
 
 namespace plait {
 
@@ -16,7 +17,13 @@ struct TrainingData {
   Samples train;
   std::optional<Samples> validation;
   Corpus corpus;
+  std::optional<TokenId>
+      end_of_turn;  // What ends the assistant's turns, if there are conversations.
 };
+
+// Makes the workload able to take these samples too.
+void prepare_for(const Samples& samples, Workload& workload);
+void prepare_for(const TrainingData& data, Workload& workload);
 
 // Opens the config's data, and tokenizes what has not been yet.
 TrainingData open_training_data(const Config& config, const Model& model, World& world);
@@ -24,6 +31,9 @@ TrainingData open_training_data(const Config& config, const Model& model, World&
 // The same for the validation data, which the config must name. The training data is opened only
 // if that is a fraction of it.
 Samples open_validation_data(const Config& config, const Model& model, World& world);
+
+// "1,200 records in 310 samples, 0.8% padding". Empty unless they are packed as records.
+std::string describe_packing(const Samples& samples);
 
 struct ValidationResult {
   double loss = 0;  // The mean over the tokens.

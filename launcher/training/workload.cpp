@@ -10,6 +10,7 @@ Workload make_workload(const Config& config, const Model& model, const Layout& l
       .model = model.module,
       .schedule = model.schedule,
       .options = schedule_options(config),
+      .lora = model.lora,
       .vocabulary = model.config.vocab,
       .layout = layout,
       .precision = precision,
@@ -20,6 +21,9 @@ Workload make_workload(const Config& config, const Model& model, const Layout& l
       .auto_micro_batch = !config.train.micro_batch,
       .loss_rows = hardware == Hardware::cpu ? 512 : 8192,
       .stores_attention_dropout = hardware != Hardware::cpu,
+      .has_documents =
+          config.data.sources.packing.value_or(PackingMode::stream) != PackingMode::stream,
+      .counts_every_token = config.data.sources.packing != PackingMode::records,
       .seed = static_cast<std::uint64_t>(config.train.seed),
       .optimizer = config.optimizer};
   workload.micro_batch = micro_batch_choices(workload, hardware)[0];

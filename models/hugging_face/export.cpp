@@ -127,14 +127,14 @@ void write_shards(const std::vector<Shard>& shards, const ParameterReader& read,
                          bytes, weight_map));
 }
 
+}  // namespace
+
 void make_empty_folder(const std::filesystem::path& folder) {
   std::error_code error;
   create_directories(folder, error);
   if (error) refuse("{}: cannot be made: {}. Name another.", folder.string(), error.message());
   if (!is_empty(folder)) refuse("{}: is not empty. Name a new folder.", folder.string());
 }
-
-}  // namespace
 
 void export_model(const ModelDescription& model, const StoredWeights& weights,
                   const std::vector<std::filesystem::path>& side_files,

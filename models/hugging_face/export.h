@@ -14,4 +14,7 @@ void export_model(const ModelDescription& model, const StoredWeights& weights,
                   const std::vector<ModelType>& families, const std::filesystem::path& folder,
                   Index shard_bytes = 5'000'000'000);
 
+// Refuses a folder that holds anything.
+void make_empty_folder(const std::filesystem::path& folder);
+
 }  // namespace plait

@@ -5,31 +5,10 @@
 
 #include "core/error.h"
 #include "models/hugging_face/stored_form.h"
+#include "models/hugging_face/stored_rows.h"
 
 namespace plait {
 namespace {
-
-// A run of a parameter's features, in a tensor that has a row for each feature.
-struct Source {
-  StoredTensor tensor;
-  StoredRun run;
-};
-
-using Sources = std::map<std::string, std::vector<Source>, std::less<>>;
-
-void read_sources(const std::vector<Source>& sources, const Parameter& parameter,
-                  const Region& region, std::span<float> out) {
-  const Range wanted = parameter.is_vector ? region.columns : region.rows;
-  const Index per_feature = parameter.is_vector ? 1 : region.columns.size();
-  for (const auto& [tensor, run] : sources) {
-    const Range features = intersect(run.features, wanted);
-    if (features.empty()) continue;
-    const Range stored = features.shifted(run.stored_begin - run.features.begin);
-    tensor.read(
-        parameter.is_vector ? Region{{0, 1}, stored} : Region{stored, region.columns},
-        out.subspan((features.begin - wanted.begin) * per_feature, features.size() * per_feature));
-  }
-}
 
 // Removes the part's tensor from `tensors`, and gives it a row for each feature.
 StoredTensor take(StoredTensors& tensors, const StoredPart& part,
@@ -103,7 +82,7 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Hugg
   const std::string head = names.head + ".weight";
   std::optional<std::string> tied_head;
   if (model.config.tie_embeddings) tied_head = stored_name(names, head);
-  const auto sources = std::make_shared<Sources>();
+  const auto rows = std::make_shared<StoredRows>();
   for (const Parameter& parameter : parameters) {
     for (const StoredPart& part : stored_parts(names, parameter, model.qkv_groups)) {
       std::vector<std::string> spellings = {part.name, without_prefix(names, part.name)};
@@ -113,14 +92,12 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Hugg
           take(tensors, part, spellings, pretrained.folder, parameter.name == head);
       DType& type = weights.types.try_emplace(parameter.name, *tensor.type).first->second;
       if (type != *tensor.type) type = DType::f32;  // It alone holds all the parts.
-      for (const StoredRun& run : part.runs) (*sources)[parameter.name].push_back({tensor, run});
+      rows->add(parameter.name, tensor, part.runs);
     }
   }
   if (tied_head) tensors.erase(*tied_head);
   weights.notes += note_on_unused(tensors, names, pretrained.folder);
-  weights.read = [sources](const Parameter& parameter, const Region& region, std::span<float> out) {
-    read_sources(sources->at(parameter.name), parameter, region, out);
-  };
+  weights.read = std::bind_front(&StoredRows::read, rows);
   return weights;
 }
 

@@ -29,6 +29,13 @@ llama=(tiny.yaml model.type=llama model.kv_heads=2)
 on_ranks 3 "${with_mock[@]}" "$plait" parity "${llama[@]}" train.device=cuda --against llama \
   train.precision=bf16 'parallel.tensor={size: 3, sequence_parallel: true}'
 
+# Each line is a record, so the counted tokens vary, and the ranks must capture the same graphs.
+tuned=(tiny.yaml lora.rank=2 'data={packing: records, end_of_text: 10, seq_len: 32}' train.steps=6)
+printf 'a\nbcdefghijklmnopqrstuvwxyz\n0123456789\nabcdefghijklmnopqrs\nABCDEFGHIJKLMNOPQRSTUVWX\nxy\n' >lines.txt
+"$plait" train "${tuned[@]}" data.train=lines.txt train.device=cpu output=tuned
+on_ranks 4 "${with_mock[@]}" "$plait" parity "${tuned[@]}" data.train=lines.txt train.device=cuda \
+  --against tuned parallel.tensor.size=2
+
 generate=("$plait" generate model.pretrained=llama train.precision=fp32 --prompt abc
   --max-new-tokens 5 --temperature 0.2 --ignore-eos)
 "${generate[@]}" train.device=cpu >expected

@@ -222,7 +222,7 @@ TEST_F(Dataset, TheCacheIsUsedUntilItsSourceChangesOrItIsDamaged) {
   EXPECT_EQ(tokenized, 1);
   // Cut short, and then with zeros for its ids.
   for (const int regained : {0, 20}) {
-    for (const auto& entry : fs::directory_iterator(folder / "cache/tokens-v2")) {
+    for (const auto& entry : fs::directory_iterator(folder / "cache/tokens-v3")) {
       if (entry.path().extension() != ".tokens") continue;
       fs::resize_file(entry, entry.file_size() - 20);
       fs::resize_file(entry, entry.file_size() + regained);

@@ -132,7 +132,7 @@ TEST_F(Records, APairCountsOnlyItsCompletionInAnyContainer) {
   }
 }
 
-TEST_F(Records, ConversationsAreRefusedInAnyContainer) {
+TEST_F(Records, AConversationWithoutATemplateOrWithoutTurnsIsRefused) {
   for (const auto& [name, bytes] : {std::pair{"a.csv", "instruction,input,output\na,b,c"},
                                     {"a.json", R"([{"conversations": []}])"},
                                     {"a.jsonl", R"({"messages": []})"},

@@ -90,6 +90,7 @@ CASES = [
         "gemma3", "gemma3_text", llama(2, 1, **LLAMA, **GEMMA, head_dim=6, sliding_window_pattern=2)
     ),
     Case("phi3", "phi3", llama(2, 1, **LLAMA, **SHORT, sliding_window=5, pad_token_id=2)),
+    Case("phi3_three_heads", "phi3", llama(3, 1, **LLAMA | {"hidden_size": 18}, **SHORT, **PADDED)),
     Case("phi3_short_rope", "phi3", llama(2, 1, **LLAMA, **PADDED, **longrope(3, 0.6, 32))),
     Case("phi3_long_rope", "phi3", llama(2, 1, **LLAMA, **PADDED, **longrope(3, 0.6, 16))),
     Case("smollm3", "smollm3", llama(2, 1, **LLAMA, **SMOLLM_WINDOW, **PADDED)),

@@ -23,7 +23,7 @@ int resave(const Config& config, World& world) {
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
 
   CheckpointStore store(world.group(), *config.output);
-  Checkpointer checkpointer(config, registry, model, data.corpus.train, world.group(), store);
+  Checkpointer checkpointer(config, registry, model, data.train, world.group(), store);
   checkpointer.restore(trainer);
   RunPosition position = checkpointer.resumes_at().value();
   ++position.step;

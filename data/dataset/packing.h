@@ -1,0 +1,51 @@
+#pragma once
+
+// How documents share a sample.
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/range.h"
+#include "data/tokenizer/tokenizer.h"
+
+namespace plait {
+
+// The values of `data.packing`. docs/data.md explains them.
+enum class PackingMode { stream, documents, records };
+
+struct SamplePacking {
+  PackingMode mode = PackingMode::stream;
+  std::optional<TokenId> end_of_text;
+  // As from TokenStream::record_bounds, for `records`. With `documents` they may stand in for the
+  // end-of-text, which some chat templates also put after every turn.
+  std::vector<Index> record_bounds;
+};
+
+// Whole records in as few samples as best-fit decreasing finds. A record of n tokens has n - 1
+// targets, and takes that many places. The samples, and each one's records, keep the stream's
+// order as far as they can. Users' loss curves depend on every choice.
+class PackedRecords {
+ public:
+  PackedRecords(std::span<const Index> bounds, Index seq_len);
+
+  Index samples() const { return std::ssize(starts_) - 1; }
+  // The tokens of each of a sample's records.
+  std::span<const Range> operator[](Index sample) const {
+    return std::span(records_).subspan(starts_[sample], starts_[sample + 1] - starts_[sample]);
+  }
+
+  Index records() const { return std::ssize(records_); }
+  Index cut_records() const { return cut_records_; }
+  Index cut_tokens() const { return cut_tokens_; }
+  Index filled_places() const { return filled_places_; }
+
+ private:
+  std::vector<Range> records_;  // Sample after sample.
+  std::vector<Index> starts_;   // Of each sample in `records_`, and then their end.
+  Index cut_records_ = 0;
+  Index cut_tokens_ = 0;
+  Index filled_places_ = 0;
+};
+
+}  // namespace plait

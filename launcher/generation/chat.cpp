@@ -1,0 +1,105 @@
+#include "launcher/generation/chat.h"
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+#include <iostream>
+
+#include "core/error.h"
+#include "parallel/ranks/tree.h"
+
+namespace plait {
+namespace {
+
+// Turns are short, and each run of the prefill costs its whole length.
+constexpr Index prefill_tokens = 64;
+
+DecodingShape shape_for(Index capacity) {
+  return {.prefill_tokens = static_cast<int>(std::min(prefill_tokens, capacity)),
+          .capacity = static_cast<int>(capacity)};
+}
+
+}  // namespace
+
+TokenIds prompt_of(const Conversation& conversation, const ChatTemplate& chat_template,
+                   const Model& model) {
+  const TokenIds ids =
+      model.tokenizer->encode(chat_template.render(conversation, /*add_generation_prompt=*/true));
+  if (ids.empty()) refuse("The chat template turns this conversation into no text at all.");
+  if (const TokenId id = std::ranges::max(ids); id >= model.config.vocab) {
+    refuse("The conversation has the token id {}, but the model's vocabulary has only {} ids.", id,
+           model.config.vocab);
+  }
+  return ids;
+}
+
+Chat::Chat(const Config& config, const Model& model, const ChatTemplate& chat_template,
+           ChatOptions options, World& world)
+    : model_(model),
+      template_(chat_template),
+      options_(std::move(options)),
+      decoder_(config, model, shape_for(options_.capacity), world,
+               "Use more tensor ranks, or set data.seq_len to a shorter conversation."),
+      conversation_(options_.opening) {}
+
+Reply Chat::answer(const std::string& message,
+                   const std::function<void(const std::string&)>& listener) {
+  conversation_.add("user", message);
+  const TokenIds prompt = prompt_of(conversation_, template_, model_);
+  // The last new token is never fed back, and so needs no position.
+  const Index room = options_.capacity - std::ssize(prompt) + 1;
+  if (room < 1) {
+    refuse(
+        "The conversation has grown to {} tokens, and there is room for {}. Start another, or "
+        "raise data.seq_len.",
+        prompt.size(), options_.capacity);
+  }
+  // A template may rewrite earlier turns, so the cache holds only as far as the tokens agree.
+  Reply reply{.prompt_tokens = std::ssize(prompt),
+              .cached_tokens = std::ranges::mismatch(cached_, prompt).in1 - cached_.begin()};
+  Generator& generator = decoder_.generator();
+  generator.read_prompts({&prompt, 1}, reply.cached_tokens);
+
+  StreamDecoder text(*model_.tokenizer, /*continues_prompt=*/true);
+  const auto add = [&](const std::string& piece) {
+    reply.text += piece;
+    listener(piece);
+  };
+  while (std::ssize(reply.ids) < std::min(room, options_.max_new_tokens)) {
+    generator.predict();
+    const TokenId id =
+        choose_token(generator.logits(0), options_.sampling, turns_, std::ssize(reply.ids));
+    reply.ids.push_back(id);
+    if (std::ranges::count(options_.stop_tokens, id) > 0) break;
+    generator.append(0, id);
+    add(text.push(id));
+  }
+  add(text.finish());
+
+  cached_ = prompt;
+  cached_.insert(cached_.end(), reply.ids.begin(), reply.ids.end() - 1);
+  conversation_.add("assistant", reply.text);
+  ++turns_;
+  return reply;
+}
+
+std::optional<std::string> read_user_line(World& world) {
+  using namespace std::chrono_literals;
+  // With its end, so that only the end of the input is empty.
+  const auto read_line = [] {
+    std::string line;
+    return std::getline(std::cin, line) ? line + '\n' : "";
+  };
+  std::future<std::string> reading;
+  if (world.rank() == 0) reading = std::async(std::launch::async, read_line);
+  const auto has_arrived = [&] {
+    return world.rank() == 0 && reading.wait_for(200ms) == std::future_status::ready;
+  };
+  while (!broadcast(world.group(), has_arrived())) world.group().make_progress();
+  std::string line = first_text(world.group(), world.rank() == 0 ? reading.get() : "");
+  if (line.empty()) return std::nullopt;
+  line.resize(line.size() - (line.ends_with("\r\n") ? 2 : 1));
+  return line;
+}
+
+}  // namespace plait

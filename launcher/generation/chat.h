@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "data/chat/chat_template.h"
+#include "launcher/generation/decoder.h"
+#include "launcher/generation/sampling.h"
+
+namespace plait {
+
+struct ChatOptions {
+  Conversation opening;  // Such as a system prompt.
+  Index capacity = 0;    // The most tokens of the whole conversation.
+  Index max_new_tokens = 1;
+  Sampling sampling;
+  std::vector<TokenId> stop_tokens;
+};
+
+struct Reply {
+  TokenIds ids;
+  std::string text;  // Without the token that ends it.
+  Index prompt_tokens = 0;
+  Index cached_tokens = 0;  // Those of the prompt that did not have to be read again.
+};
+
+// The ids of a conversation, up to where the assistant's next turn begins.
+TokenIds prompt_of(const Conversation& conversation, const ChatTemplate& chat_template,
+                   const Model& model);
+
+// One conversation, which all ranks follow alike. Every call is collective.
+class Chat {
+ public:
+  Chat(const Config& config, const Model& model, const ChatTemplate& chat_template,
+       ChatOptions options, World& world);
+
+  // Shows `listener` the reply's text as it grows. Refuses once the conversation is full.
+  Reply answer(const std::string& message, const std::function<void(const std::string&)>& listener);
+
+ private:
+  const Model& model_;
+  const ChatTemplate& template_;
+  ChatOptions options_;
+  LoadedDecoder decoder_;
+  Conversation conversation_;
+  TokenIds cached_;
+  Index turns_ = 0;
+};
+
+// Collective. The next line of the first rank's standard input, or none at its end. Waiting for it
+// is no hang.
+std::optional<std::string> read_user_line(World& world);
+
+}  // namespace plait

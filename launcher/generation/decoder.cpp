@@ -1,0 +1,44 @@
+#include "launcher/generation/decoder.h"
+
+#include "core/error.h"
+#include "launcher/config/resolve.h"
+#include "launcher/training/workload.h"
+#include "parallel/runtime/state.h"
+
+namespace plait {
+namespace {
+
+Program decoding_program(const Config& config, const Model& model, const DecodingShape& shape,
+                         const Compute& compute, World& world, std::string_view advice) {
+  Workload workload =
+      make_workload(config, model, generation_layout(config, world.size(), model.config),
+                    compute.precision, hardware_of(*compute.device));
+  workload.options.between_blocks = Sync::replicated;  // One token cannot be split among ranks.
+  Program program = compile_decoding(workload, shape, world.rank());
+  require_memory(program, *compute.device, world.group(), advice);
+  return program;
+}
+
+}  // namespace
+
+Layout generation_layout(const Config& config, int ranks, const ModelConfig& model) {
+  if (config.parallel.pipeline > 1) {
+    refuse("{} is {}, but generation has no pipeline. Set it to 1, and use tensor ranks.",
+           config.name("parallel.pipeline.size"), config.parallel.pipeline);
+  }
+  // What a training config says of batches and ZeRO does not apply.
+  Layout layout = resolve_layout_for_any_batch(config, ranks, model);
+  layout.zero = 0;
+  return layout;
+}
+
+LoadedDecoder::LoadedDecoder(const Config& config, const Model& model, const DecodingShape& shape,
+                             World& world, std::string_view advice)
+    : compute_(open_compute(config, world)),
+      executor_(decoding_program(config, model, shape, compute_, world, advice), *compute_.device,
+                world.group()),
+      generator_(executor_, shape) {
+  load_state(executor_, StateKind::weight, model.weights);
+}
+
+}  // namespace plait

@@ -1,0 +1,50 @@
+#include "models/lora/sites.h"
+
+#include <set>
+
+namespace plait {
+namespace {
+
+AdapterSite site_of(const Parameter& weight, const ParameterPart& part) {
+  AdapterSite site{.weight = weight, .runs = {{{0, part.features.size()}, 0}}};
+  site.adapter = {site.module() + ".lora" + (part.name.empty() ? "" : "." + part.name), weight.name,
+                  part.features};
+  return site;
+}
+
+}  // namespace
+
+std::vector<AdapterSite> adapter_sites(const HuggingFaceForm& form,
+                                       const std::vector<Parameter>& parameters,
+                                       const std::vector<std::string>& adaptable, int qkv_groups) {
+  const std::set<std::string> wanted(adaptable.begin(), adaptable.end());
+  std::vector<AdapterSite> sites;
+  for (const Parameter& weight : parameters) {
+    if (!wanted.contains(weight.name)) continue;
+    const std::vector<StoredPart> stored = stored_parts(form, weight, qkv_groups);
+    const std::vector<ParameterPart> parts =
+        stored.size() == 1 ? std::vector<ParameterPart>{{"", {0, weight.rows}}} : weight.parts;
+    for (std::size_t index = 0; index < parts.size(); ++index) {
+      AdapterSite& site = sites.emplace_back(site_of(weight, parts[index]));
+      if (stored.empty()) continue;
+      const std::string& name = stored[index].name;
+      site.stored_module = name.substr(0, name.rfind('.'));
+      site.transposed = stored[index].transposed;
+      site.runs = stored[index].runs;
+      for (StoredRun& run : site.runs)
+        run.features = run.features.shifted(-parts[index].features.begin);
+    }
+  }
+  return sites;
+}
+
+std::vector<Parameter> adapter_parameters(const std::vector<AdapterSite>& sites, int rank) {
+  std::vector<Parameter> parameters;
+  for (const AdapterSite& site : sites) {
+    parameters.push_back(a_of(site.adapter, site.weight, rank));
+    parameters.push_back(b_of(site.adapter, site.weight, rank));
+  }
+  return parameters;
+}
+
+}  // namespace plait

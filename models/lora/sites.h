@@ -1,0 +1,36 @@
+#pragma once
+
+// The places in a model that can take an adapter.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/lora.h"
+#include "models/hugging_face/names.h"
+
+namespace plait {
+
+// As in PEFT, each of Transformers' linear layers is one. So a Llama's fused QKV weight has three,
+// and GPT-2's has one.
+struct AdapterSite {
+  Adapter adapter;
+  Parameter weight;
+  std::string stored_module;    // "model.layers.0.self_attn.q_proj". Empty: Transformers lacks it.
+  bool transposed = false;      // Transformers stores it as a Conv1D.
+  std::vector<StoredRun> runs;  // The rows of B, in the order in which PEFT has them.
+
+  // The path of the Linear.
+  std::string module() const { return weight.name.substr(0, weight.name.rfind('.')); }
+};
+
+// `adaptable` names some of the `parameters`.
+std::vector<AdapterSite> adapter_sites(const HuggingFaceForm& form,
+                                       const std::vector<Parameter>& parameters,
+                                       const std::vector<std::string>& adaptable,
+                                       int qkv_groups = standard_qkv_groups);
+
+// Each site's A and then its B.
+std::vector<Parameter> adapter_parameters(const std::vector<AdapterSite>& sites, int rank);
+
+}  // namespace plait
