@@ -1,4 +1,4 @@
-"""Checks real weights against Transformers, and runs the fine-tuning example.
+"""Checks real weights against Transformers, and tunes the first model on a text.
 
 Usage: scripts/peers-python benchmarks/transformers_peer/pretrained.py TEXT [--models NAME...]
 """
@@ -13,8 +13,13 @@ import torch
 import transformers
 from common import Score, greedy, load, mean_loss, plait, plait_json, quiet_transformers
 
-EXAMPLE = Path(__file__).parents[2] / "examples/fine-tune/fine-tune.yaml"
-SEQUENCE, VALIDATION = 64, 0.01  # As the example has them.
+SEQUENCE, VALIDATION = 64, 0.01
+TUNING = [
+    f"data={{validation: {VALIDATION}, seq_len: {SEQUENCE}}}",
+    "train={steps: 20, global_batch: 4}",
+    "optimizer={lr: 1.0e-4, warmup_steps: 2}",
+    "parallel.tensor.size=2",
+]
 PROMPTS = ["The capital of France is", "def café(x):\n    # 日本語 😀\n    return"]
 NEW_TOKENS = 24
 
@@ -65,7 +70,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         run, exported = Path(scratch) / "run", Path(scratch) / "exported"
         overrides = [f"model.pretrained={options.models[0]}", f"data.train={options.text}"]
-        plait("train", EXAMPLE, *overrides, f"output={run}", ranks=2)
+        plait("train", *TUNING, *overrides, f"output={run}", ranks=2)
         plait("export", run, exported)
         tuned = compare(score, run, exported, options.text)
     score.holds("the loss fell", tuned < losses[0], f"{losses[0]:.4f} to {tuned:.4f}")

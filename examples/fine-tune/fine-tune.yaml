@@ -1,14 +1,17 @@
-# GPT-2 124M, tuned for a few steps on two ranks. README.md walks through it.
+# Teaches a small chat model the manner of chats.jsonl, with LoRA. README.md walks through it.
 model:
-  pretrained: openai-community/gpt2
+  pretrained: HuggingFaceTB/SmolLM2-135M-Instruct
+lora:
+  rank: 16
 data:
-  validation: 0.01
-  seq_len: 64
-parallel:
-  tensor: {size: 2}
+  train: examples/fine-tune/chats.jsonl
+  validation: 0.1
+  seq_len: 256
 train:
-  steps: 20
-  global_batch: 4
+  epochs: 3
+  global_batch: 2
 optimizer:
-  lr: 1.0e-4
+  lr: 1.0e-3
   warmup_steps: 2
+checkpoint:
+  keep_best: true
