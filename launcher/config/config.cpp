@@ -217,7 +217,10 @@ Config load_config(const std::vector<std::string>& arguments) {
 
 std::vector<Setting> settings_of(Config config) {
   std::vector<Setting> settings;
-  for (const Key& key : keys_of(config)) settings.push_back({key.name, key.write()});
+  for (const Key& key : keys_of(config)) {
+    if (key.name != "train.steps" || !config.train.epochs)
+      settings.push_back({key.name, key.write()});
+  }
   return settings;
 }
 

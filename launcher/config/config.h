@@ -102,7 +102,7 @@ Config load_config(const std::vector<std::string>& arguments);
 // Turns `train.epochs` into steps, for data that has so many `samples`.
 Config with_steps_for(Config config, Index samples);
 
-// Every key and its value as one line of YAML, in the manual's order.
+// Every key and its value as one line of YAML, in the manual's order. Epochs displace steps.
 struct Setting {
   std::string key;
   std::string value;

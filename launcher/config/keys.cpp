@@ -185,18 +185,6 @@ Key validation_key(const char* name, DataSources& sources) {
           }};
 }
 
-// Beside epochs it is `~`, which counts as not given.
-Key steps_key(const char* name, Config& config) {
-  return {name,
-          [&config, name](const Yaml& value, std::string_view subject) {
-            const bool is_open = value.kind == Yaml::Kind::null;
-            config.train.steps =
-                is_open ? TrainConfig().steps : read_integer(value, subject, 0, max_steps);
-            if (is_open) config.places.erase(name);
-          },
-          [&config] { return config.train.epochs ? "~" : std::to_string(config.train.steps); }};
-}
-
 Key betas_key(const char* name, OptimizerSettings& optimizer) {
   return {name,
           [&optimizer](const Yaml& value, std::string_view subject) {
@@ -317,7 +305,7 @@ std::vector<Key> keys_of(Config& config) {
 
       key("schedule", config.schedule, ScheduleChoice()),
 
-      steps_key("train.steps", config),
+      key("train.steps", train.steps, steps),
       key("train.epochs", train.epochs, Number{above_zero}),
       key("train.global_batch", train.global_batch, size),
       key("train.micro_batch", train.micro_batch, size, "auto"),

@@ -86,7 +86,6 @@ ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
   ResolvedValues outcomes = {
       {"data.train", fmt::format("{} in this folder", corpus_file_name)},
       {"data.packing", std::string(name_of(setup.packing_mode))},
-      {"train.steps", std::to_string(setup.steps)},
       {"parallel.data.size", std::to_string(setup.layout.data)},
       {"train.micro_batch", std::to_string(setup.micro_batch)},
       {"train.objective", setup.objective == Objective::masked ? "masked" : "causal"},

@@ -210,7 +210,8 @@ TEST_F(Records, ParquetThatIsNoRecordsOrIsCutIsRefused) {
   EXPECT_THAT([&] { read(path); }, refuses("records.parquet: record 51", "(null)"));
   options.records.field = "absent";
   EXPECT_THAT([&] { read(path); }, refuses("\"absent\"", "id, text, large"));
-  EXPECT_THAT([&] { read(fixture("messages.parquet")); }, refuses("record 1", "conversation"));
+  EXPECT_THAT([&] { read(fixture("messages.parquet")); },
+              refuses("messages.parquet: record 1", "chat template"));
   EXPECT_THAT(opening("cut.parquet", InputFile(path).read(0, 500)), refuses("cut short"));
 }
 
