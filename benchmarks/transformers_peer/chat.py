@@ -34,13 +34,14 @@ def validation_loss(model: Any, tokenizer: Any, conversations: list[Any]) -> flo
     for messages in conversations:
         ids = ids_of(tokenizer, messages)
         with torch.no_grad():
-            logits = model(torch.tensor([ids[:-1]])).logits[0]
+            # In fp32, PyTorch's softmax loses the smallest terms of a large vocabulary.
+            logits = model(torch.tensor([ids[:-1]])).logits[0].double()
         each = torch.nn.functional.cross_entropy(logits, torch.tensor(ids[1:]), reduction="none")
         for turn, message in enumerate(messages):
             if message["role"] == "assistant":
                 start = len(ids_of(tokenizer, messages[:turn], prompt=True))
                 losses.append(each[start - 1 : ids.index(tokenizer.eos_token_id, start)])
-    return float(torch.cat(losses).double().mean())
+    return float(torch.cat(losses).mean())
 
 
 def check(settings: list[str], scratch: Path, score: Score) -> None:

@@ -109,7 +109,7 @@ std::string summary(const Runs& runs) {
     const RecordedRun& run = runs[i];
     const auto of = [&](const Field& field) { return points_of(run, field); };
     const auto is_bad = [](const StepMetrics& step) {
-      return step.skipped || std::isnan(step.loss);
+      return !step.empty && (step.skipped || std::isnan(step.loss));
     };
     const double speed = median(of(&StepMetrics::tokens_per_s));
     const double memory = largest(of(memory_bytes));

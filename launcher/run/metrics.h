@@ -23,11 +23,11 @@ struct StepMetrics {
   double tokens_per_s = 0;
   double tflops = 0;
   Index peak_memory_bytes = 0;
-  std::optional<double> epoch;
   std::optional<double> val_loss;
   bool skipped = false;
   bool empty = false;  // It was skipped because no token counted.
   std::vector<std::pair<std::string, double>> loss_terms;  // The model's own, by name.
+  std::optional<double> epoch = {};
 };
 
 // Shows `visit` the step, loss, rate and skip of each of the first `completed_steps` steps that the

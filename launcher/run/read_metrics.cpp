@@ -25,6 +25,8 @@ std::vector<StepMetrics> read_metrics(const std::filesystem::path& path) {
          .peak_memory_bytes = std::isnan(number(memory)) ? 0 : count_in(record, memory, place),
          .val_loss = record.contains("val_loss") ? std::optional(number("val_loss")) : std::nullopt,
          .skipped = record.contains("skipped") && record["skipped"] == true});
+    // Nothing ran in such a step, so it has no speed.
+    steps.back().empty = steps.back().skipped && std::isnan(steps.back().tokens_per_s);
   };
   for_each_json_line(read_text(file, max_log_bytes), file, add);
   return steps;

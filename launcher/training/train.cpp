@@ -223,7 +223,7 @@ class Run {
     for (Index step = first_step_; step <= config_.train.steps; ++step) {
       StepMetrics metrics = take_step(step);
       if (validates_after(step) && (!stop_ || stop_->error.empty())) {
-        metrics.val_loss = validate(trainer_, *data_.validation, workload_.global_batch).loss;
+        metrics.val_loss = validation_loss();
       }
       const bool is_best = best_.note(metrics.val_loss);
       open_log();
@@ -273,10 +273,10 @@ class Run {
         .tokens_per_s = unless_empty(tokens_per_s),
         .tflops = unless_empty(tokens_per_s * flops_per_token_ / world_.size() / 1e12),
         .peak_memory_bytes = status.peak_memory,
-        .epoch = config_.train.epochs ? std::optional(epochs_after(step)) : std::nullopt,
         .skipped = result.skipped,
         .empty = result.empty,
-        .loss_terms = result.empty ? decltype(StepMetrics::loss_terms){} : trainer_.loss_terms()};
+        .loss_terms = result.empty ? decltype(StepMetrics::loss_terms){} : trainer_.loss_terms(),
+        .epoch = config_.train.epochs ? std::optional(epochs_after(step)) : std::nullopt};
   }
 
   // Why this rank wants the run to stop after the present step.
@@ -306,6 +306,16 @@ class Run {
           straggler->rank, world_.host(), straggler->slowdown));
     }
     return status;
+  }
+
+  // Collective. Data that cannot be read stops the run, which then saves.
+  std::optional<double> validation_loss() {
+    try {
+      return validate(trainer_, *data_.validation, workload_.global_batch).loss;
+    } catch (const InputError& fault) {
+      stop_ = Stop{"its data", fault.what()};
+      return std::nullopt;
+    }
   }
 
   double epochs_after(Index step) const {

@@ -6,6 +6,7 @@
 #include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/training/objective.h"
+#include "parallel/ranks/tree.h"
 
 namespace plait {
 namespace {
@@ -161,13 +162,23 @@ std::string describe_packing(const Samples& samples) {
 }
 
 ValidationResult validate(Trainer& trainer, const Samples& samples, Index global_batch) {
+  const Executor& executor = trainer.executor();
   double sum = 0;
+  Index tokens = 0;
   Batch batch;
   for (Index position = 0; position < samples.count(); position += global_batch) {
-    samples.read_once(trainer.samples().shifted(position), batch);
+    std::string fault;
+    try {
+      samples.read_once(trainer.samples().shifted(position), batch);
+    } catch (const InputError& error) {
+      fault = error.what();
+    }
+    fault = first_text(executor.group(world_group), fault);
+    if (!fault.empty()) refuse("{}", fault);
     sum += trainer.evaluate(view_of(batch));
+    tokens += std::ranges::count(batch.weights, 1.0F);
   }
-  const Index tokens = samples.counted_tokens({0, samples.count()});
+  tokens = all_reduce(executor.group(data_axis), tokens, std::plus());
   return {sum / tokens, tokens};
 }
 

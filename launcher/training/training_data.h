@@ -40,7 +40,8 @@ struct ValidationResult {
   Index tokens = 0;
 };
 
-// Collective. Runs every sample once through a training or evaluation program.
+// Collective. Runs every sample once through a training or evaluation program. If any rank cannot
+// read its data, all of them throw that InputError.
 ValidationResult validate(Trainer& trainer, const Samples& samples, Index global_batch);
 
 // Collective. Trains on the global batch that starts `position` samples into the data.

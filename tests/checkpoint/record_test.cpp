@@ -65,6 +65,7 @@ TEST(Record, AStepInWhichNoTokenCountsChangesNothing) {
     for (const StepMetrics& step : run.metrics()) {
       const bool is_empty = step.step > 1 && step.step < 9;
       EXPECT_EQ(step.skipped, is_empty) << step.step;
+      EXPECT_EQ(step.empty, is_empty) << step.step;
       EXPECT_EQ(std::isnan(step.loss), is_empty) << step.step;
     }
     EXPECT_TRUE(read_state(run.checkpoint(8)) == read_state(run.checkpoint(1)));
@@ -86,6 +87,18 @@ TEST(Record, ACorpusThatChangesStopsTheRunWithEveryStepSaved) {
   run.train(steps + 2, {2});
   unchanged.train(steps + 2, {2});
   expect_curve(run.metrics(), unchanged.metrics(), steps + 2, 0);
+}
+
+TEST(Record, ValidationDataThatCannotBeReadStopsTheRunWithEveryStepSaved) {
+  const TinyRun run;
+  // The check at the start reads the first 65,536 tokens of so long a file, but not the next.
+  const fs::path tokens =
+      run.scratch().write("held-out.bin", std::string(2 * 65'599, '\0') + "\1\1");
+  fs::resize_file(tokens, 20'000'000);
+  const Command validating = {"data.validation=" + tokens.string(), "train.eval_every=2",
+                              "model.vocab=256", "train.global_batch=600"};
+  expect_error(run.attempt(5, {2, validating}), 2, {"held-out.bin", "token 65599 has the id 257"});
+  EXPECT_EQ(run.saved_step(), 2);
 }
 
 TEST(LearningRate, ThatJumpsOrIsZeroOnResumingIsPointedOut) {
