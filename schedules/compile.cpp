@@ -62,6 +62,8 @@ Program with_parameters(Program program, const Graph& graph) {
 
 StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec) {
   StageCode code = emit_stage(graph, stage, here, spec);
+  // Under adapters the activations are most of the memory, which is what LoRA is chosen to save.
+  if (std::ranges::any_of(graph.parameters, &Parameter::in_base)) mark_cheap_steps_repeatable(code);
   recompute(code);
   fuse(code);
   return code;

@@ -6,6 +6,8 @@ namespace plait {
 
 Workload make_workload(const Config& config, const Model& model, const Layout& layout,
                        DType precision, Hardware hardware) {
+  // A head that is trained passes over its gradient for each chunk, so it needs larger ones.
+  const Index cpu_loss_rows = model.has_adapters() ? 256 : 512;
   Workload workload{
       .model = model.module,
       .schedule = model.schedule,
@@ -19,7 +21,7 @@ Workload make_workload(const Config& config, const Model& model, const Layout& l
       .global_batch = config.train.global_batch,
       .micro_batch = config.train.micro_batch.value_or(1),
       .auto_micro_batch = !config.train.micro_batch,
-      .loss_rows = hardware == Hardware::cpu ? 512 : 8192,
+      .loss_rows = hardware == Hardware::cpu ? cpu_loss_rows : 8192,
       .stores_attention_dropout = hardware != Hardware::cpu,
       .has_documents =
           config.data.sources.packing.value_or(PackingMode::stream) != PackingMode::stream,

@@ -75,4 +75,12 @@ class Replayer {
 
 void recompute(StageCode& code) { Replayer(code).run(); }
 
+void mark_cheap_steps_repeatable(StageCode& code) {
+  for (Step& step : code.forward) {
+    const auto* kernel = std::get_if<Kernel>(&step.work);
+    step.repeatable |= std::get_if<kernel::Normalize>(kernel) != nullptr ||
+                       std::get_if<kernel::Activate>(kernel) != nullptr;
+  }
+}
+
 }  // namespace plait

@@ -9,4 +9,8 @@ namespace plait {
 // rebuilt. Dropout draws the same masks again, because they are functions of their coordinates.
 void recompute(StageCode& code);
 
+// Has `recompute` make the outputs of norms and activations again. That takes little time, and
+// their inputs are kept for their own backward kernels anyway.
+void mark_cheap_steps_repeatable(StageCode& code);
+
 }  // namespace plait
