@@ -1,6 +1,6 @@
 """Times fine-tuning on packed records beside Transformers and PEFT, on the same cores in fp32.
 
-Usage: scripts/peers-python benchmarks/transformers_peer/fine_tuning_speed.py [--rounds N] [--compile]
+Usage: scripts/peers-python benchmarks/transformers_peer/fine_tuning_speed.py [OPTION...]
 
 Half of each record's tokens count. The peer gets the same records with no padding, computes logits
 for the counted tokens only, and uses fused AdamW. Each run is a process of its own, and its memory
@@ -128,6 +128,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1, help="alternate, and take the medians")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     parser.add_argument("--ranks", type=int, nargs="*", default=[0, RANK], help="0: full tuning")
+    parser.add_argument("--recompute", type=float, default=0, help="Plait's parallel.recompute")
     options = parser.parse_args()
     # Huge pages spare PyTorch most of its page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
@@ -138,7 +139,7 @@ def main() -> None:
             f"model.pretrained={MODEL}",
             f"data={{train: {records}, packing: records, seq_len: {SEQUENCE}}}",
             f"train={{steps: {WARM_UP + STEPS}, global_batch: {BATCH}, threads: {THREADS}}}",
-            *("train.device=cpu", "optimizer.lr=1e-5"),
+            *("train.device=cpu", "optimizer.lr=1e-5", f"parallel.recompute={options.recompute}"),
         ]
         ways = ["flattened", "one by one", *(["compiled"] if options.compile else [])]
         for rank in options.ranks:

@@ -181,6 +181,12 @@ class Run {
     if (config_.train.eval_every > 0 && !data_.validation) {
       tell_user(world_, "Warning: train.eval_every does nothing without data.validation.");
     }
+    if (constexpr Index few_steps = 10; config_.train.epochs && config_.train.steps < few_steps) {
+      tell_user(world_, fmt::format("Warning: train.epochs makes only {}, since the data has {}. "
+                                    "To learn more, lower train.global_batch or data.seq_len.",
+                                    counted(config_.train.steps, "step"),
+                                    counted(data_.train.count(), "sample")));
+    }
     if (!folder_) return;
     show(describe_run(setup(), folder_->path()));
     if (resumes()) {

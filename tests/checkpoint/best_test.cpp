@@ -55,6 +55,14 @@ TEST(Best, NeedsValidationDataAndItsName) {
   EXPECT_EQ(run.scratch().read("run/best/notes.txt"), "mine");
 }
 
+TEST(Epochs, ThatMakeHardlyAnyStepsArePointedOut) {
+  const TinyRun run;
+  Command arguments = run.arguments(0, {1, {"train.epochs=0.3"}});
+  std::erase(arguments, "train.steps=0");
+  EXPECT_THAT(run_plait(joined({"train"}, arguments)).err,
+              ::testing::HasSubstr("only 2 steps, since the data has 40 samples"));
+}
+
 TEST(Epochs, AreRoundedUpToStepsLoggedAndEachValidated) {
   const TinyRun run;
   Command arguments = run.arguments(0, {1, {overfitting(run)[0], "train.epochs=2.5"}});
