@@ -70,6 +70,7 @@ std::vector<GradientDifference> compare_gradients(const std::vector<Parameter>& 
                                                   const GradientCopy& baseline,
                                                   ProcessGroup& world) {
   std::vector<GradientDifference> differences;
+  std::vector<double> scales;
   for (const Parameter& parameter : parameters) {
     if (parameter.frozen) continue;
     double query_scale = 0;
@@ -79,8 +80,16 @@ std::vector<GradientDifference> compare_gradients(const std::vector<Parameter>& 
       // A key bias shifts all of a query's scores alike, so its gradient can be rounding alone.
       if (part.name == "q") query_scale = scale;
       if (part.name == "k" && parameter.is_vector) scale = std::max(scale, query_scale);
-      differences.push_back({parameter.name, part.name, difference == 0 ? 0 : difference / scale});
+      differences.push_back({parameter.name, part.name, difference});
+      scales.push_back(scale);
     }
+  }
+  // A gradient that is zero in theory, as that of a query which sees one key, has no scale of its
+  // own.
+  const double largest = scales.empty() ? 0 : std::ranges::max(scales);
+  for (std::size_t index = 0; index < scales.size(); ++index) {
+    double& difference = differences[index].relative;
+    if (difference != 0) difference /= scales[index] > 0 ? scales[index] : largest;
   }
   std::ranges::reverse(differences);
   return differences;

@@ -61,6 +61,21 @@ TEST(Parity, HoldsInBf16AndWithTheFastSoftmax) {
   }
 }
 
+TEST(Parity, HoldsWhereEachQuerySeesOneKeyAndSoHasNoGradient) {
+  for (const char* option : {"data.seq_len=1", "model.window=1"}) {
+    const Verdict verdict = check("single", {option});
+    EXPECT_TRUE(verdict.match()) << to_text(verdict);
+  }
+}
+
+TEST(Parity, HoldsForAdaptersOnPackedRecords) {
+  const Verdict verdict =
+      check("zero3", {"lora={rank: 3, dropout: 0.1}", "data={packing: records, end_of_text: 32}"});
+  EXPECT_TRUE(verdict.match()) << to_text(verdict);
+  // Each block's four linear layers have an A and a B, and that of the QKV has three parts.
+  EXPECT_EQ(verdict.gradients.size(), 3 * 10);
+}
+
 TEST(Parity, NamesTheTensorAfterAMissingReduction) {
   const Verdict verdict = check("zero3", {"train.micro_batch=3"}, [](Program& program) {
     // After blocks.2's two in the forward pass and the head's comes that of mlp.up's input.
