@@ -107,9 +107,18 @@ Value from_share_gpt(const Value& turn) {
   return object({{"role", role->second}, {"content", text}});
 }
 
+// A template would write "Assistant" as it is, and that turn would silently not count.
+void require_usual_spelling(const std::string& role) {
+  const std::string plain = lower_case(trim(role));
+  for (const std::string_view usual : {"system", "user", "assistant", "tool"}) {
+    if (plain == usual && role != usual)
+      refuse(R"("role" is "{:.40}". Write it as "{}".)", role, usual);
+  }
+}
+
 // Transformers drops the keys that are null, and gives the reasoning under two names.
 Value normalized(const Value& turn) {
-  require(turn["role"], Kind::string, "role");
+  require_usual_spelling(require(turn["role"], Kind::string, "role").text());
   const Value content = turn["content"];
   const bool may_be_silent = turn["role"].text() == "assistant" &&
                              std::ranges::count_if(turn.dict().entries(), [](const auto& entry) {

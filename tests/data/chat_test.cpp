@@ -88,6 +88,8 @@ TEST(Conversations, ABadOneIsRefusedWithItsPlaceAndCause) {
        }) {
     EXPECT_THAT([&] { read_record(json); }, refuses("a.jsonl:7: ", cause));
   }
+  EXPECT_THAT([&] { read_record(R"({"messages": [{"role": "Assistant ", "content": "a"}]})"); },
+              refuses("turn 1", R"(Write it as "assistant")"));
 }
 
 Document first_row(const std::string& table) {

@@ -111,7 +111,9 @@ def write_packing() -> None:
         whole_epochs = train_with_adamw(model, losses, **ADAMW)
         for packing, steps in {"documents": documents, "records": whole_epochs}.items():
             (folder / name / packing).mkdir(parents=True)
-            (folder / name / packing / "expected.json").write_text(json.dumps({"steps": steps}) + "\n")
+            (folder / name / packing / "expected.json").write_text(
+                json.dumps({"steps": steps}) + "\n"
+            )
 
 
 def main() -> None:
