@@ -3,3 +3,6 @@ target_link_libraries(time_kernel PRIVATE plait_kernels)
 
 add_executable(apply_chat_template apply_chat_template.cpp)
 target_link_libraries(apply_chat_template PRIVATE plait_data)
+
+add_executable(exact_ranges exact_ranges.cpp)
+target_link_libraries(exact_ranges PRIVATE plait_launcher)

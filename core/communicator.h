@@ -7,14 +7,15 @@
 #include <string_view>
 #include <vector>
 
+#include "core/leaves.h"
 #include "core/tensor.h"
 
 namespace plait {
 
-// One collective or point-to-point operation on contiguous tensors. Sums take fp32, bf16 and fp64,
-// and give every rank the same bits.
+// One collective or point-to-point operation on contiguous tensors. Sums take fp32, bf16, fp64 and
+// int64, and give every rank the same bits.
 //
-// A gather or scatter deals the rows of the whole tensor as `deal` does, so a rank's part may be
+// A gather or scatter deals the rows of the whole tensor in whole `leaves`, so a rank's part may be
 // short or have no rows. The part may be that very slice of the whole; otherwise they are apart.
 struct Transfer {
   enum class Kind { all_reduce, reduce_scatter, all_gather, send, receive };
@@ -26,6 +27,12 @@ struct Transfer {
   // Of a gather: elements of the input that this rank reads where they are. They need not be copied
   // to its own output.
   Range read_in_place;
+  Leaves leaves;
+
+  // What `rank` of so many `ranks` has of the whole tensor.
+  Tensor part(const Tensor& whole, int ranks, int rank) const {
+    return whole.slice_rows(leaves.deal(whole.rows, ranks, rank));
+  }
 };
 
 constexpr std::string_view name_of(Transfer::Kind kind) {

@@ -22,6 +22,8 @@ struct Capabilities {
   bool host_memory = false;  // Its memory is the host's, and its work is done when a call returns.
   bool bf16 = false;
   bool fast_bf16 = false;  // bf16 is faster than fp32, and so the default.
+  // In the exact mode, devices of one kind give the same bits. Empty unless it is in that mode.
+  std::string exact_kind;
 };
 
 // What a rank asks of a device when it opens one.
@@ -30,6 +32,11 @@ struct DeviceRequest {
   int local_ranks = 1;
   int threads = 1;
   bool deterministic = true;
+  // An element of a result may depend only on its own row's, column's or head's operands: not on
+  // their number, place or alignment, nor on the threads. Sums over rows are exempt unless they
+  // have a grid. In fp32, a bias, dropout or residual inside a kernel rounds as it would on its
+  // own.
+  bool exact = false;
 };
 
 // Everything that an accelerator has to provide. Not stable between versions of Plait.

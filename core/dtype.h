@@ -10,17 +10,17 @@
 
 namespace plait {
 
-// Element types. f16 is only for weights that are read as they are stored, and f64 only in the
-// scalars that sum a whole step.
-enum class DType : std::uint8_t { f32, bf16, f16, f64, i32 };
+// Element types. f16 is only for weights that are read as they are stored, f64 only in the scalars
+// that sum a whole step, and i64 only for the exact mode's sums.
+enum class DType : std::uint8_t { f32, bf16, f16, f64, i32, i64 };
 
 constexpr Index size_of(DType type) {
-  if (type == DType::f64) return 8;
+  if (type == DType::f64 || type == DType::i64) return 8;
   return type == DType::bf16 || type == DType::f16 ? 2 : 4;
 }
 
 constexpr std::string_view name_of(DType type) {
-  constexpr std::string_view names[] = {"fp32", "bf16", "fp16", "fp64", "int32"};
+  constexpr std::string_view names[] = {"fp32", "bf16", "fp16", "fp64", "int32", "int64"};
   return names[static_cast<int>(type)];
 }
 

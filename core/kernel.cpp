@@ -119,6 +119,14 @@ void stop_accumulating(Kernel& kernel) {
   });
 }
 
+void report_range_to(Kernel& kernel, const Tensor& out_of_range) {
+  for_each_unfused(kernel, [&](auto& k) {
+    if constexpr (requires { k.grid; }) {
+      if (k.grid) k.grid.out_of_range = out_of_range;
+    }
+  });
+}
+
 void keep_tokens(Kernel& kernel, Index count) {
   for_each_unfused(kernel, [&]<class K>(K& k) {
     if constexpr (requires { k.keep_tokens(count); }) {

@@ -10,6 +10,7 @@
 #include "core/kernels/attention.h"
 #include "core/kernels/elementwise.h"
 #include "core/kernels/embeddings.h"
+#include "core/kernels/exact.h"
 #include "core/kernels/loss.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/moves.h"
@@ -21,8 +22,8 @@ namespace plait {
 using Kernel =
     decltype(kernel::MoveKernels{} + kernel::MatmulKernels{} + kernel::ElementwiseKernels{} +
              kernel::NormKernels{} + kernel::ActivationKernels{} + kernel::EmbeddingKernels{} +
-             kernel::AttentionKernels{} + kernel::LossKernels{} +
-             kernel::OptimizerKernels{})::Variant;
+             kernel::AttentionKernels{} + kernel::LossKernels{} + kernel::OptimizerKernels{} +
+             kernel::ExactKernels{})::Variant;
 
 // `update` both reads and writes.
 enum class Access { read, write, update };
@@ -33,6 +34,9 @@ void for_each_tensor(const Kernel& kernel, const std::function<void(const Tensor
 
 // Makes the kernel overwrite all that it would `accumulate` into.
 void stop_accumulating(Kernel& kernel);
+
+// Gives each of the kernel's grids its `out_of_range`.
+void report_range_to(Kernel& kernel, const Tensor& out_of_range);
 
 // Cuts the kernel down to the first `count` of its tokens. Only those of the head and the loss can
 // be.

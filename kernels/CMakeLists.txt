@@ -3,7 +3,7 @@ option(PLAIT_CUDA "Build the CUDA plug-in if the CUDA Toolkit is found" ON)
 # Plug-ins link plait_plugin. Their version is a hash of the headers that they share with the
 # program, so that a stale plug-in is refused and not run with another layout of the same structs.
 set(interface "")
-set(shared_headers communicator.h device.h dtype.h kernel.h kernels/*.h random.h range.h tensor.h
+set(shared_headers communicator.h device.h dtype.h kernel.h kernels/*.h leaves.h random.h range.h tensor.h
                    include/plait/model.h)
 list(TRANSFORM shared_headers PREPEND ${PROJECT_SOURCE_DIR}/core/)
 file(GLOB shared_headers CONFIGURE_DEPENDS ${shared_headers})
@@ -30,7 +30,7 @@ set_source_files_properties(registry.cpp PROPERTIES COMPILE_DEFINITIONS
                             $<TARGET_PROPERTY:plait_plugin,INTERFACE_COMPILE_DEFINITIONS>)
 set_source_files_properties(cpu/libraries.cpp PROPERTIES
                             COMPILE_DEFINITIONS "EIGEN_DONT_PARALLELIZE;EIGEN_NO_DEBUG")
-set_source_files_properties(cpu/moves.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(cpu/moves.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 # Only the operations written as multiply_add are fused, so a row's end rounds like its middle.
 set_source_files_properties(cpu/variants/avx512.cpp cpu/variants/avx2.cpp cpu/variants/portable.cpp
                             PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-math-errno")

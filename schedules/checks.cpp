@@ -66,6 +66,12 @@ std::vector<std::string> ignored_options(const Graph& graph, const Workload& wor
   }
   if (workload.layout.tensor == 1) return notes;
 
+  for (const auto& [asked, rounded] : graph.rounded_grains) {
+    notes.push_back(
+        fmt::format("train.exact rounds the grain of {} up to as much as {}, so that shards lie on "
+                    "whole leaves.",
+                    asked, rounded));
+  }
   if (!any_value(graph, [](const Placement& x) { return !x.is(Placement::Kind::replicated); })) {
     notes.push_back(fmt::format(
         "parallel.tensor.size is {}, but the schedule splits nothing, so those ranks all do the "
@@ -94,6 +100,10 @@ void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence) 
         "the model gives {} logits for each token, but the vocabulary has {} ids. Size its head "
         "by model.vocab.",
         logits, vocabulary);
+  }
+  if (constexpr Index most = (1 << 23) - 1;
+      graph.exact && graph.values[graph.logits].type.features > most) {
+    refuse("train.exact takes a vocabulary of at most {} ids.", most);
   }
   const GraphInput& positions = graph.inputs[graph.index_of(input::positions)];
   if (positions.most_ids > 0 && positions.most_ids < sequence) {

@@ -6,10 +6,12 @@
 #include "core/graph/emitter.h"
 #include "core/ops/adapted_matmul.h"
 #include "core/ops/loss.h"
+#include "core/ops/probe.h"
 #include "parallel/program/assemble.h"
 #include "schedules/checks.h"
 #include "schedules/passes/apply.h"
 #include "schedules/passes/fuse.h"
+#include "schedules/passes/leaves.h"
 #include "schedules/passes/merge_reductions.h"
 #include "schedules/passes/place.h"
 #include "schedules/passes/recompute.h"
@@ -29,13 +31,39 @@ bool defines_model(const Rule& rule, const Module& model) {
                              {}, shape, shape);
 }
 
-ScheduleRules rules_of(const Workload& workload) {
+// Gives the model's own attention modules the kernels of their counterparts in `scheduled`.
+void add_attention_kernels(ScheduleRules& rules, const Module& model, const Graph& scheduled) {
+  const Graph own = trace_replaced(model, rules).graph;
+  if (own.attentions.size() != scheduled.attentions.size()) return;
+  const auto fields = [](const AttentionOptions& x) {
+    return std::tie(x.flash, x.recompute, x.fast_softmax, x.causal_mask);
+  };
+  std::size_t next = 0;
+  for (const Node& node : own.nodes) {
+    if (node.op->head_size() == 0) continue;
+    const AttentionOptions& wanted = scheduled.attentions[next].options;
+    if (fields(own.attentions[next++].options) == fields(wanted)) continue;
+    const auto replacement = [kernel = attention_kernel(wanted)](const Module& original) {
+      const Module replaced = kernel(original);
+      return replaced ? replaced : original;
+    };
+    rules.list.push_back({node.path, "", Rule::Replace{replacement}});
+  }
+}
+
+ScheduleRules whole_schedule(const Workload& workload) {
   ScheduleOptions options = workload.options;
   options.stages = workload.layout.simplified().stages();
   Schedule schedule;
   workload.schedule(schedule, options);
   ScheduleRules rules = schedule.rules();
   rules.lora = workload.lora;
+  rules.exact = workload.exact;
+  return rules;
+}
+
+ScheduleRules rules_of(const Workload& workload) {
+  ScheduleRules rules = whole_schedule(workload);
   std::erase_if(rules.list, [&](const Rule& rule) {
     return workload.as_baseline && !rule.is<Rule::Checkpoint>() &&
            !defines_model(rule, workload.model);
@@ -44,15 +72,25 @@ ScheduleRules rules_of(const Workload& workload) {
 }
 
 ScheduledGraph scheduled_graph(const Workload& workload, Index sequence) {
+  ScheduleRules rules = rules_of(workload);
+  Graph of_run;
+  if (workload.as_baseline && workload.exact) {
+    of_run =
+        apply_schedule(workload.model, whole_schedule(workload), {}, 1, workload.sequence).graph;
+    add_attention_kernels(rules, workload.model, of_run);
+  }
   ScheduledGraph scheduled =
-      apply_schedule(workload.model, rules_of(workload), workload.layout.mesh(),
+      apply_schedule(workload.model, rules, workload.layout.mesh(),
                      workload.layout.simplified().stages(), workload.sequence);
+  copy_leaves(of_run, scheduled.graph);
   require_room_for_ids(scheduled.graph, workload.vocabulary, sequence);
   return scheduled;
 }
 
 Graph placed_graph(ScheduledGraph scheduled) {
-  return merge_reductions(place(std::move(scheduled), tensor_axis), tensor_axis);
+  Graph graph = merge_reductions(place(std::move(scheduled), tensor_axis), tensor_axis);
+  graph.deals_token_leaves = graph.exact && splits_tokens_of_a_matrix(graph);
+  return graph;
 }
 
 Program with_parameters(Program program, const Graph& graph) {
@@ -65,7 +103,7 @@ StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const 
   // Under adapters the activations are most of the memory, which is what LoRA is chosen to save.
   if (std::ranges::any_of(graph.parameters, &Parameter::in_base)) mark_cheap_steps_repeatable(code);
   recompute(code);
-  fuse(code);
+  fuse(code, may_share_roundings(graph, spec));
   return code;
 }
 
@@ -78,7 +116,8 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
                           .precision = workload.precision,
                           .seed = workload.seed,
                           .loss_rows = workload.loss_rows,
-                          .stores_attention_dropout = workload.stores_attention_dropout},
+                          .stores_attention_dropout = workload.stores_attention_dropout,
+                          .global_batch = workload.global_batch},
                  .optimizer = workload.optimizer};
   BatchSpec evaluation = code.spec;
   evaluation.mode = Mode::evaluation;
@@ -102,7 +141,8 @@ void keep_narrow(Graph& graph, const Workload& workload, bool training) {
 }
 
 // The model without a loss, and with all the logits on every tensor rank.
-Graph logits_graph(const Workload& workload, Index sequence) {
+Graph logits_graph(Workload workload, Index sequence) {
+  workload.exact = false;
   ScheduledGraph scheduled = scheduled_graph(workload, sequence);
   scheduled.plans[scheduled.graph.logits].sync_to = Sync::replicated;
   Graph graph = placed_graph(std::move(scheduled));
@@ -135,6 +175,7 @@ ScheduledModel scheduled_model(const Workload& workload) {
 
 Graph training_graph(const Workload& workload) {
   ScheduledGraph scheduled = scheduled_graph(workload, workload.sequence);
+  if (workload.has_probes) attach_probes(scheduled.graph, scheduled.calls);
   append_loss(scheduled.graph);
   if (workload.has_documents) scheduled.graph.declare(input::documents);
   if (!workload.counts_every_token) {

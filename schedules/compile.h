@@ -23,11 +23,13 @@ struct Workload {
   ScheduleFunction schedule;
   ScheduleOptions options;  // `stages` is taken from the layout.
   Lora lora;
-  // Keeps of the schedule only its checkpoints, and what decides which parameters are trained.
+  // Keeps of the schedule only its checkpoints, and what decides which parameters are trained. In
+  // the exact mode, also what decides the bits: its attention kernels and its shards' leaves.
   bool as_baseline = false;
   Index vocabulary = 0;  // The ids that the model must have room for. 0: not checked.
   Layout layout;
   DType precision = DType::f32;
+  bool exact = false;  // For training and evaluation. The device must be opened for it.
   // The matrices that may stay in a 16-bit type unless they are trained, since that holds them
   // whole.
   ParameterTypes narrow_types;
@@ -41,6 +43,7 @@ struct Workload {
   bool stores_attention_dropout = false;  // As in BatchSpec.
   bool has_documents = false;             // A sample may hold several, which do not see each other.
   bool counts_every_token = true;  // Otherwise the head and the loss skip those that do not count.
+  bool has_probes = false;         // As in core/ops/probe.h.
   std::uint64_t seed = 0;
   OptimizerSettings optimizer;
 

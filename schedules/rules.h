@@ -44,6 +44,7 @@ struct Rule {
 struct ScheduleRules {
   std::vector<Rule> list;
   Lora lora;
+  bool exact = false;
 };
 
 }  // namespace plait

@@ -116,6 +116,24 @@ def scaling(bench: Bench, _: Choice) -> Iterator[Row]:
         yield Row(f"2 ranks of 1 thread, {name}", rates, "Twice 1 rank", twice, "tokens/s", target)
 
 
+def exact(bench: Bench, choice: Choice) -> Iterator[Row]:
+    layouts: dict[str, tuple[int, list[str]]] = {
+        "1 rank": (1, []),
+        "2 data ranks": (2, []),
+        "2 tensor ranks": (2, ["parallel.tensor.size=2"]),
+    }
+    for shape in choice.shapes:
+        w = SHAPES[shape]
+        for name, (ranks, keys) in layouts.items():
+            pair = [Plait(bench, w, *keys, f"train.exact={on}", ranks=ranks) for on in (True, False)]
+            times = alternate(bench.rounds, *(contender.turn for contender in pair))
+            measure = f"exact mode, {shape}, {name}"
+            target = 1.15 if ranks == 1 else None
+            yield Row(f"A step, {measure}", times[0], "Ordinary", times[1], "s", target, True)
+            ours, usual = (Figures([[contender.memory / 1e6]]) for contender in pair)
+            yield Row(f"Peak memory, {measure}", ours, "Ordinary", usual, "MB", None, True)
+
+
 def attention_at(bench: Bench, sequence: int) -> Row:
     w = replace(SHAPES["small"], sequence=sequence, batch=4096 // sequence)
     job = f"attention {w.batch} {w.heads} {sequence} {w.hidden // w.heads}"
@@ -144,5 +162,5 @@ def start(bench: Bench, _: Choice) -> Iterator[Row]:
 
 MEASURES = {
     measure.__name__: measure
-    for measure in (training, qwen3, zero3, efficiency, dropout, scaling, attention, start)
+    for measure in (training, qwen3, zero3, efficiency, dropout, scaling, exact, attention, start)
 }

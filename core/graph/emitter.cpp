@@ -134,9 +134,13 @@ Range Emitter::token_rows(const ValueInfo& value) const {
   Range rows = {0, spec_.tokens()};
   for (const Axis axis : all_axes) {
     if (!value.placement[axis].is(Placement::Kind::tokens)) continue;
-    rows = deal(rows.size(), ranks(axis), rank(axis)).shifted(rows.begin);
+    rows = dealt_tokens().deal(rows.size(), ranks(axis), rank(axis)).shifted(rows.begin);
   }
   return rows;
+}
+
+Leaves Emitter::dealt_tokens() const {
+  return graph_.deals_token_leaves ? exact::token_leaves(spec_.sequence) : Leaves{};
 }
 
 Tensor Emitter::feed(const Input& input) {
@@ -151,7 +155,23 @@ Tensor Emitter::constant(const Constant& constant) {
   return declare(Role::constant, index, constant.type, 1, std::ssize(constant.values));
 }
 
-Tensor Emitter::loss_total(int loss) { return declare(Role::loss, loss, DType::f64, 1, 1); }
+Tensor Emitter::loss_total(int loss) {
+  return declare(Role::loss, loss, is_exact() ? DType::i64 : DType::f64, 1, 1);
+}
+
+SumGrid Emitter::loss_grid() const {
+  if (!is_exact()) return {};
+  // Several nodes may add to one loss.
+  const auto adds_to_loss = [](const Node& node) { return node.op->name() == "loss_term"; };
+  const Index terms = std::max<Index>(1, std::ranges::count_if(graph_.nodes, adds_to_loss));
+  return spec_.loss_range().grid(terms * spec_.global_batch * spec_.sequence);
+}
+
+void Emitter::show(const Tensor& x, const ProbedPart& part) {
+  const Tensor copy = like(x);
+  run(kernel::Copy{x, copy});
+  code_.probed[copy.buffer] = part;
+}
 
 Tensor Emitter::new_cache(Index columns) {
   return declare(Role::cache, caches_++, spec_.precision,
@@ -175,7 +195,12 @@ bool Emitter::needs_gradient(int input) const {
 
 Tensor Emitter::parameter_gradient(int input) {
   if (!needs_gradient(input)) return {};
-  return declare_parameter(Role::gradient, info(input), DType::f32);
+  return declare_parameter(Role::gradient, info(input), gradient_type(graph_));
+}
+
+SumGrid Emitter::gradient_grid(int input, Index leaves_per_sample) const {
+  if (!is_exact()) return {};
+  return spec_.gradient_range().grid(leaves_per_sample * spec_.global_batch * info(input).uses);
 }
 
 void Emitter::add_gradient(int input, const Tensor& gradient) {

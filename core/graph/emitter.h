@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/exact.h"
 #include "core/graph/graph.h"
 #include "core/graph/stage_code.h"
 
@@ -27,10 +28,25 @@ struct BatchSpec {
   Index loss_rows = 512;                  // The most tokens whose logits exist at once.
   int cache_capacity = 0;                 // Positions per sample, when decoding.
   bool stores_attention_dropout = false;  // Flash attention draws its mask once, where it is small.
+  int global_batch = 1;                   // The samples that gradients and losses are summed over.
 
   Index tokens() const { return Index{samples} * sequence; }
+  // In the exact mode.
+  exact::SumRange gradient_range() const {
+    return exact::parameter_gradients_per_token.times(Index{global_batch} * sequence);
+  }
+  exact::SumRange loss_range() const {
+    return exact::losses_per_token.times(Index{global_batch} * sequence);
+  }
   bool is(Mode other) const { return mode == other; }
 };
+
+// Whether two operations may share a kernel that rounds only once. Which ones are neighbours
+// depends on the layout, so the exact mode allows it only in fp32, where devices round alike either
+// way.
+inline bool may_share_roundings(const Graph& graph, const BatchSpec& spec) {
+  return !graph.exact || spec.precision == DType::f32;
+}
 
 // The type and size of an input for one micro-batch.
 Tensor shape_of(const Input& input, const BatchSpec& spec);
@@ -44,11 +60,14 @@ StageCode emit_stage(const Graph& graph, int stage, const MeshRank& here, const 
 class Emitter {
  public:
   const BatchSpec& spec() const { return spec_; }
+  bool is_exact() const { return graph_.exact; }
+  bool may_share_roundings() const { return plait::may_share_roundings(graph_, spec_); }
   int rank(Axis axis = tensor_axis) const { return here_.index(axis); }
   int ranks(Axis axis = tensor_axis) const { return here_.size(axis); }
 
   const ValueInfo& info(int input) const { return graph_.values[node_->inputs[input]]; }
   const ValueInfo& output_info(int index = 0) const { return graph_.values[node_->outputs[index]]; }
+  const Parameter& parameter(int input) const { return graph_.parameters[info(input).index]; }
   const Placement& input_placement(int input) const { return info(input).placement[tensor_axis]; }
   const Placement& output_placement() const { return output_info().placement[tensor_axis]; }
 
@@ -65,6 +84,8 @@ class Emitter {
   Tensor activation(const ValueInfo& value);
   // Which of the micro-batch's tokens that part has.
   Range token_rows(const ValueInfo& value) const;
+  // The units in which tokens are dealt to ranks.
+  Leaves dealt_tokens() const;
 
   Tensor feed(const Input& input);
   // Left out if the graph does not have it.
@@ -72,11 +93,16 @@ class Emitter {
   Tensor constant(const Constant& constant);
   // By index in Graph::losses.
   Tensor loss_total(int loss);
+  // Left out, like every grid, except in the exact mode.
+  SumGrid loss_grid() const;
   // State that lasts from one decoding pass to the next, with a row per sample and position.
   Tensor new_cache(Index columns);
   // The mask of the node's dropout `site`; none outside training.
   kernel::DropoutMask mask(const std::string& site, float probability);
   MaskSeeding seeding() const;
+
+  // Copies `x` for the host to look at.
+  void show(const Tensor& x, const ProbedPart& part);
 
   Step& run(const Kernel& kernel) { return append(kernel); }
   Step& run(Axis axis, const Transfer& transfer);
@@ -88,6 +114,8 @@ class Emitter {
   // Where a parameter's gradient is added, by kernels that each reach all of it. Left out if the
   // parameter is frozen, or there is no such input.
   Tensor parameter_gradient(int input);
+  // For a kernel that adds so many leaves of each sample to an element of that gradient.
+  SumGrid gradient_grid(int input, Index leaves_per_sample) const;
   void add_gradient(int input, const Tensor& gradient);
   // Removes what has been added to an input's gradient so far, for a kernel that adds it itself.
   Tensor take_gradient(int input);

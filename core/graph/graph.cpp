@@ -30,7 +30,8 @@ void index_stages(Graph& graph) {
     Stage& stage = graph.stages[node.stage];
     stage.nodes = {stage.nodes.empty() ? index : stage.nodes.begin, index + 1};
     for (const ValueId id : node.inputs) {
-      const ValueInfo& value = graph.values[id];
+      ValueInfo& value = graph.values[id];
+      ++value.uses;
       if (value.is(ValueInfo::Source::node)) {
         while (reached[id] < node.stage) graph.stages[++reached[id]].received.push_back(id);
       } else if (value.is(ValueInfo::Source::parameter) && reached[id] < node.stage) {

@@ -34,6 +34,11 @@ struct ValueInfo {
   int unit = 0;  // Of a parameter: as in Node.
   // Of a parameter: no schedule shards it, and it is held as its operation needs it.
   bool placed_by_use = false;
+  int uses = 0;  // Set by `index_stages`.
+  // Of a weight in the exact mode: the leaves along the dimension that the schedule shards, however
+  // many ranks there are. Otherwise 0.
+  Index row_leaf = 0;
+  Index column_leaf = 0;
 
   bool is(Source other) const { return source == other; }
 };
@@ -71,6 +76,17 @@ struct Stage {
   std::vector<ValueId> parameters;
 };
 
+// A value at the boundary of modules, which a program shows to the host. See core/ops/probe.h.
+struct Probe {
+  struct Name {
+    std::string key;     // The same in any graph of the model that has this boundary.
+    std::string module;  // What computes the value, as far as such a graph can tell.
+  };
+
+  std::vector<Name> names;  // The innermost first.
+  std::string first_user;   // A module's path.
+};
+
 // A model's forward pass, in an order in which it can run.
 struct Graph {
   std::vector<ValueInfo> values;
@@ -81,6 +97,11 @@ struct Graph {
   std::vector<Attention> attentions;           // As they are computed.
   ValueId logits = 0;
   Mesh mesh;
+  std::vector<Probe> probes;  // In the order in which their values are computed.
+
+  bool exact = false;
+  bool deals_token_leaves = false;  // Values that are split by tokens are split between leaves.
+  std::map<Index, Index> rounded_grains;  // What the exact mode made of the grains that it changed.
 
   // Set by `index_stages`, so that compiling a stage takes no time for the others.
   std::vector<Stage> stages;
@@ -96,6 +117,9 @@ struct Graph {
   // It must have been declared.
   int index_of(const Input& input) const;
 };
+
+// Of parameters' gradients.
+inline DType gradient_type(const Graph& graph) { return graph.exact ? DType::i64 : DType::f32; }
 
 // To be called once the nodes are final.
 void index_stages(Graph& graph);

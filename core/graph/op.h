@@ -42,6 +42,9 @@ class Op {
   // Whether it can also run before the reduction of its first input, and then gives a partial sum.
   virtual bool takes_partial_sum() const { return false; }
 
+  // The size of the heads that its result is made of, if it is attention.
+  virtual Index head_size() const { return 0; }
+
   // Emits one rank's forward kernels, and returns how to emit the backward ones.
   virtual Backward emit(Emitter& emitter) const = 0;
 

@@ -58,12 +58,14 @@ std::string to_string(const Placement& placement) {
   return fmt::format("split by {} ({})", placement.is(rows) ? "rows" : "columns", sizes);
 }
 
-std::vector<Range> split_by_grain(Index size, int ranks, Index grain) {
-  if (size / grain < ranks) grain = 1;
+std::vector<Range> split_by_grain(Index size, int ranks, Index grain, Index leaf) {
+  const bool has_enough = size / grain >= ranks;
+  const Index count = has_enough ? size / grain : divide_up(size, leaf);
+  const Index unit = has_enough ? grain : leaf;
   std::vector<Range> shards(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    const Range grains = deal(size / grain, ranks, rank);
-    shards[rank] = {grains.begin * grain, grains.end * grain};
+    const Range units = deal(count, ranks, rank);
+    shards[rank] = {units.begin * unit, units.end * unit};
   }
   shards.back().end = size;
   return shards;

@@ -50,8 +50,8 @@ struct Placement {
 std::string to_string(const Placement& placement);
 
 // Divides `size` features in whole grains: spare grains go to the lowest ranks, and the remainder
-// to the last. With fewer grains than ranks, single features are dealt instead.
-std::vector<Range> split_by_grain(Index size, int ranks, Index grain);
+// to the last. With fewer grains than ranks, single leaves are dealt instead.
+std::vector<Range> split_by_grain(Index size, int ranks, Index grain, Index leaf = 1);
 
 // Each rank's query, key and value features of a QkvProjection's output.
 std::vector<Extents> split_by_heads(const Heads& heads, int ranks);

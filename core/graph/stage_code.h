@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <variant>
 #include <vector>
 
@@ -27,10 +28,19 @@ struct Constant {
   bool operator==(const Constant&) const = default;
 };
 
-// A kernel, or a collective among the ranks along an axis.
+// Says what a temporary holds a copy of, for the host to look at.
+struct ProbedPart {
+  int probe = 0;  // By index in Graph::probes.
+  bool is_gradient = false;
+  Index first_token = 0;  // Within the micro-batch.
+  Index first_feature = 0;
+  int micro_batch = 0;  // Set in a program. In a loop, that of the first turn.
+};
+
+// A kernel, or a transfer among the ranks along an axis.
 struct Step {
   std::variant<Kernel, Transfer> work;
-  Axis axis = tensor_axis;  // Of a collective.
+  Axis axis = tensor_axis;  // Of a transfer.
   int block = 0;            // Changes where the steps of one of ZeRO's units end.
   int checkpoint = -1;      // Its node's.
   bool repeatable = false;  // Its output is cheaper to make again than to keep.
@@ -46,11 +56,12 @@ void for_each_tensor(Step& step, const std::function<void(Tensor&, Access)>& vis
 void for_each_tensor(const Step& step, const std::function<void(const Tensor&, Access)>& visit);
 
 // What one rank runs for one micro-batch of one pipeline stage. All ranks of a stage have the
-// same transfers, though some may have no rows. No temporary is changed once it has been read,
+// same collectives, though some may have no rows. No temporary is changed once it has been read,
 // except among urgent steps.
 struct StageCode {
   std::vector<Buffer> buffers;
   std::vector<Constant> constants;
+  std::map<BufferId, ProbedPart> probed;
   std::vector<Step> forward;
   std::vector<Step> backward;
   std::vector<Step> weight_backward;  // The part of `backward` that has been split off, if any.

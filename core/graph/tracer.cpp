@@ -53,7 +53,7 @@ ValueId Tracer::add_input(const Input& input) {
 }
 
 Value Tracer::call(const std::string& path, const Module& module, Value input) {
-  return record_call({.path = path}, [&](const Scope& scope) {
+  return record_call({.path = path, .inputs = {input.id_}}, [&](const Scope& scope) {
     return std::vector{substitute_ ? substitute_(path, module)(scope, input)
                                    : module(scope, input)};
   })[0];
@@ -61,7 +61,9 @@ Value Tracer::call(const std::string& path, const Module& module, Value input) {
 
 std::vector<Value> Tracer::call_multi(const std::string& path, const MultiModule& module,
                                       std::vector<Value> inputs) {
-  return record_call({.path = path, .replaceable = false},
+  ModuleCall call{.path = path, .replaceable = false};
+  for (const Value input : inputs) call.inputs.push_back(input.id_);
+  return record_call(std::move(call),
                      [&](const Scope& scope) { return module(scope, std::move(inputs)); });
 }
 

@@ -15,6 +15,7 @@ namespace plait {
 struct ModuleCall {
   std::string path;
   Range nodes;
+  std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   bool replaceable = true;  // It is a Module, with one input and one output.
 };

@@ -25,6 +25,10 @@ struct HeadLayout {
     return (first_head + head) / group - first_head / group;
   }
   PLAIT_PORTABLE int key_value_heads() const { return key_value_head(heads - 1) + 1; }
+  // The same query heads, each with keys and values of its own.
+  PLAIT_PORTABLE HeadLayout ungrouped() const {
+    return {samples, queries, keys, heads, head_size, first_head, /*group=*/1};
+  }
   // Of one matrix product over every query and key.
   double product_flops() const { return 2.0 * samples * heads * queries * keys * head_size; }
 };
@@ -140,6 +144,14 @@ struct FlashAttentionBackward {
   FlashAttention forward;  // Its outputs are read here.
   Tensor out_gradient;
   Tensor q_gradient, k_gradient, v_gradient;
+  // The last two are not summed over the query heads that share a key-value head, and the order of
+  // a head's own sums depends on no other head or sample.
+  bool by_query_head = false;
+
+  // Of the last two.
+  HeadLayout gradient_layout() const {
+    return by_query_head ? forward.layout.ungrouped() : forward.layout;
+  }
 
   static constexpr std::string_view name = "flash_attention_backward";
   constexpr void list_operands(auto& list) {

@@ -34,6 +34,9 @@ struct Sum {
   constexpr void list_operands(auto& list) {
     list.reads(x, bias, dropout.origin, residual).writes(out);
   }
+  void keep_tokens(Index count) {
+    for (Tensor* by_token : {&x, &residual, &out}) *by_token = by_token->first_rows(count);
+  }
 };
 
 // out = factor * x * y, element by element.

@@ -23,10 +23,11 @@ struct EmbedBackward {
   Tensor table_gradient;
   bool accumulate = true;  // Otherwise the rows of ids that do not occur become zero.
   Index padding_id = -1;   // Tokens with this id add nothing.
+  SumGrid grid;
 
   static constexpr std::string_view name = "embed_backward";
   constexpr void list_operands(auto& list) {
-    list.reads(ids, out_gradient).sums(accumulate, table_gradient);
+    list.reads(ids, out_gradient).sums(accumulate, table_gradient).updates(grid.out_of_range);
   }
 };
 

@@ -11,6 +11,7 @@
 // Unless a kernel says otherwise:
 //  - activations, their gradients and weights share one type, fp32 or bf16, and sums run in fp32;
 //  - parameter gradients are fp32, and are added to while `accumulate` is set;
+//  - with a `grid`, what a kernel sums into is int64, and each row of its input gives one leaf;
 //  - other outputs are overwritten;
 //  - any matrix may have a stride above its columns, and is aligned only to its element;
 //  - no kernel is launched with zero rows, and outputs do not overlap inputs.
@@ -19,6 +20,7 @@
 #include <tuple>
 #include <variant>
 
+#include "core/kernels/sum_grid.h"
 #include "core/tensor.h"
 
 namespace plait::kernel {

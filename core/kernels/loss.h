@@ -20,6 +20,28 @@ struct LossStatistics {
   }
 };
 
+// The softmax's denominator is at least 1, and has room for 2^23 ids.
+PLAIT_PORTABLE SumGrid exponential_grid(const Tensor& out_of_range = {}) {
+  return {0x1p40F, 2, out_of_range};
+}
+
+// One rank's part of the softmax's denominator, on a grid: out[r] = the sum of exp(logit - m),
+// where m is the largest logit of any rank, and each term is a leaf.
+struct ExponentialSums {
+  Tensor logits;
+  Tensor statistics;  // As in Loss.
+  Tensor out;         // int64 [rows, 1], contiguous.
+  SumGrid grid;       // An `exponential_grid`.
+
+  static constexpr std::string_view name = "exponential_sums";
+  constexpr void list_operands(auto& list) {
+    list.reads(logits, statistics).writes(out).updates(grid.out_of_range);
+  }
+  void keep_tokens(Index count) {
+    for (Tensor* x : {&logits, &out}) *x = x->first_rows(count);
+  }
+};
+
 // Cross-entropy over a vocabulary that may be spread over ranks.
 struct Loss {
   Tensor logits;
@@ -28,16 +50,21 @@ struct Loss {
   // Each rank's LossStatistics as one row: [ranks, 3 * rows or more]. Left out if `logits` has the
   // whole vocabulary.
   Tensor statistics;
-  Tensor weights;   // fp32 [rows, 1].
-  Tensor total;     // One fp64, += the sum of weight * cross-entropy.
-  Tensor gradient;  // Optional: weight * (softmax - one-hot). May be `logits` itself.
+  Tensor weights;       // fp32 [rows, 1].
+  Tensor total;         // One fp64, += the sum of weight * cross-entropy.
+  Tensor gradient;      // Optional: weight * (softmax - one-hot). May be `logits` itself.
+  SumGrid grid;         // Of `total`. With it, the denominator is summed as in ExponentialSums.
+  Tensor denominators;  // With a grid and `statistics`: the sum of all ranks' ExponentialSums.
 
   static constexpr std::string_view name = "loss";
   constexpr void list_operands(auto& list) {
-    list.reads(logits, targets, statistics, weights).updates(total).writes(gradient);
+    list.reads(logits, targets, statistics, weights, denominators);
+    list.updates(total, grid.out_of_range).writes(gradient);
   }
   void keep_tokens(Index count) {
-    for (Tensor* x : {&logits, &targets, &weights, &gradient}) *x = x->first_rows(count);
+    for (Tensor* x : {&logits, &targets, &weights, &gradient, &denominators}) {
+      *x = x->first_rows(count);
+    }
   }
 };
 
@@ -48,13 +75,14 @@ struct WeightedSum {
   Tensor weights;   // fp32 [rows, 1].
   Tensor total;     // One fp64.
   Tensor gradient;  // Optional, of x's shape and type: weights[r] in every column.
+  SumGrid grid;
 
   static constexpr std::string_view name = "weighted_sum";
   constexpr void list_operands(auto& list) {
-    list.reads(x, weights).updates(total).writes(gradient);
+    list.reads(x, weights).updates(total, grid.out_of_range).writes(gradient);
   }
 };
 
-using LossKernels = Group<LossStatistics, Loss, WeightedSum>;
+using LossKernels = Group<LossStatistics, ExponentialSums, Loss, WeightedSum>;
 
 }  // namespace plait::kernel

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/kernels/group.h"
+#include "core/leaves.h"
 
 namespace plait::kernel {
 
@@ -14,9 +15,14 @@ struct Matmul {
   Tensor bias;               // Optional.
   Tensor out;
   bool accumulate = false;  // out += the product. Never together with `bias`.
+  SumGrid grid;             // Nor is this, and such a product is no part of a fused kernel.
+  Leaves leaves;            // With a grid: of the inner dimension. Each is summed in fp32.
 
+  static constexpr Index largest_leaf = 512;
   static constexpr std::string_view name = "matmul";
-  constexpr void list_operands(auto& list) { list.reads(a, b, bias).sums(accumulate, out); }
+  constexpr void list_operands(auto& list) {
+    list.reads(a, b, bias).sums(accumulate, out).updates(grid.out_of_range);
+  }
   double flops() const { return 2.0 * out.size() * (transpose_a ? a.rows : a.columns); }
   void keep_tokens(Index count) {
     for (Tensor* by_token : {&a, transpose_a ? &b : &out}) *by_token = by_token->first_rows(count);
@@ -28,9 +34,12 @@ struct ColumnSum {
   Tensor x;
   Tensor out;
   bool accumulate = true;
+  SumGrid grid;
 
   static constexpr std::string_view name = "column_sum";
-  constexpr void list_operands(auto& list) { list.reads(x).sums(accumulate, out); }
+  constexpr void list_operands(auto& list) {
+    list.reads(x).sums(accumulate, out).updates(grid.out_of_range);
+  }
   void keep_tokens(Index count) { x = x.first_rows(count); }
 };
 

@@ -16,7 +16,7 @@ struct Zero {
 struct Copy {
   Tensor x;
   Tensor out;
-  bool accumulate = false;  // out += x, where `out` is fp32.
+  bool accumulate = false;  // out += x, where `out` is fp32, or both are int64.
 
   static constexpr std::string_view name = "copy";
   constexpr void list_operands(auto& list) { list.reads(x).sums(accumulate, out); }

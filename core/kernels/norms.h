@@ -40,11 +40,13 @@ struct NormalizeBackward {
   Tensor weight_gradient;  // Optional.
   Tensor bias_gradient;    // Optional.
   bool accumulate = true;
+  SumGrid grid;  // Of those two.
 
   static constexpr std::string_view name = "normalize_backward";
   constexpr void list_operands(auto& list) {
     list.reads(out_gradient, x, weight, statistics, residual_gradient);
     list.writes(x_gradient).sums(accumulate, weight_gradient, bias_gradient);
+    list.updates(grid.out_of_range);
   }
 };
 

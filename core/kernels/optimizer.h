@@ -4,7 +4,8 @@
 
 namespace plait::kernel {
 
-// total += the sum of the squares of x, a single fp32 row. `total` is one fp64.
+// total += the sum of the squares of x, a single row. If x is fp32, `total` is one fp64, and if it
+// is int64, a WideSum.
 struct SquareSum {
   Tensor x;
   Tensor total;
@@ -29,10 +30,11 @@ struct AdamW {
   Tensor first_moment;
   Tensor second_moment;
   Tensor rounded_weight;  // Optional: the new weight in bf16.
+  Tensor gradient_step;   // One fp32, if the gradient is int64: what 1 stands for there.
 
   static constexpr std::string_view name = "adamw";
   constexpr void list_operands(auto& list) {
-    list.reads(rates, squared_norm, gradient);
+    list.reads(rates, squared_norm, gradient, gradient_step);
     list.updates(weight, first_moment, second_moment, rounded_weight);
   }
 };

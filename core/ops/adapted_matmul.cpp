@@ -5,6 +5,7 @@
 
 #include "core/ops/dropout.h"
 #include "core/ops/linear.h"
+#include "core/ops/sums.h"
 
 namespace plait {
 namespace {
@@ -25,7 +26,7 @@ std::vector<Extents> within(const std::vector<Extents>& by_rank, Range features)
 //
 // An adapter needs no collective of its own. Where the weight's outputs are split, so are B's, and
 // each rank applies all of A. Where its inputs are, so are A's, and B turns the partial sum that A
-// gives into a term of the Linear's own.
+// gives into a term of the Linear's own. The exact mode does reduce the low-rank values first.
 class AdaptedMatmulOp : public Op {
  public:
   AdaptedMatmulOp(std::shared_ptr<const Op> base, Index inputs, const Lora& lora,
@@ -62,34 +63,40 @@ class AdaptedMatmulOp : public Op {
 
   Backward emit(Emitter& emitter) const override {
     const Tensor x = emitter.input(0);
-    const Tensor y = emitter.new_output();
-    emitter.run(kernel::Matmul{.a = x, .b = emitter.input(1), .transpose_b = true, .out = y});
+    const Tensor weight = emitter.input(1);
+    const FeatureSum sum(emitter, 1, FeatureSum::Over::inputs, std::ssize(adapters_));
+    const Tensor y = sum.new_sums(x.rows, weight.rows);
+    sum.run({.a = x, .b = weight, .transpose_b = true, .out = y});
     std::vector<Tensor> hidden;  // By adapter: scale * A dropout(x).
     for (int index = 0; index < std::ssize(adapters_); ++index) {
-      const Tensor product = emitter.temporary(x.rows, rank_);
-      emitter.run(kernel::Matmul{.a = dropped(emitter, index, x),
-                                 .b = emitter.input(a_input(index)),
-                                 .transpose_b = true,
-                                 .out = product});
-      hidden.push_back(scaled(emitter, product));
-      emitter.run(kernel::Matmul{.a = hidden.back(),
-                                 .b = emitter.input(b_input(index)),
-                                 .transpose_b = true,
-                                 .out = y.slice_columns(local_columns(emitter, index)),
-                                 .accumulate = true});
+      const Tensor product = sum.new_sums(x.rows, rank_);
+      sum.run({.a = dropped(emitter, index, x),
+               .b = emitter.input(a_input(index)),
+               .transpose_b = true,
+               .out = product});
+      hidden.push_back(scaled(emitter, sum.term(product)));
+      kernel::Matmul widening{
+          .a = hidden.back(), .b = emitter.input(b_input(index)), .transpose_b = true};
+      const Tensor own = y.slice_columns(local_columns(emitter, index));
+      widening.accumulate = !sum.is_on_grid();
+      widening.out = sum.is_on_grid() ? emitter.temporary(own.rows, own.columns) : own;
+      emitter.run(widening);
+      if (sum.is_on_grid()) sum.add_whole(widening.out, own);
     }
+    emitter.set_output(sum.result(y));
 
     return [=, this](Emitter& emitter, Tensor dy) {
+      const FeatureSum sum(emitter, 1, FeatureSum::Over::outputs, std::ssize(adapters_));
       Tensor dx;
       if (emitter.needs_gradient(0)) {
-        dx = emitter.like(x);
-        emitter.run(kernel::Matmul{.a = dy, .b = emitter.input(1), .out = dx});
+        dx = sum.new_sums(x.rows, x.columns);
+        sum.run({.a = dy, .b = emitter.input(1), .out = dx});
       }
       for (int index = 0; index < std::ssize(adapters_); ++index) {
-        emit_adapter_backward(emitter, index, hidden[index],
+        emit_adapter_backward(emitter, sum, index, hidden[index],
                               dy.slice_columns(local_columns(emitter, index)), dx);
       }
-      emitter.add_gradient(0, dx);
+      if (dx) emitter.add_gradient(0, sum.result(dx));
     };
   }
 
@@ -123,30 +130,37 @@ class AdaptedMatmulOp : public Op {
   }
 
   // Adds to `dx`, unless that is left out.
-  void emit_adapter_backward(Emitter& emitter, int index, const Tensor& hidden, const Tensor& dy,
-                             Tensor& dx) const {
-    const auto add_product = [&](const Tensor& gradient, const Tensor& x, const Tensor& sum) {
-      emitter.run(kernel::Matmul{
-          .a = gradient, .transpose_a = true, .b = x, .out = sum, .accumulate = true});
-    };
-    if (const Tensor db = emitter.parameter_gradient(b_input(index))) add_product(dy, hidden, db);
-    const Tensor da = emitter.parameter_gradient(a_input(index));
-    if (!da && !dx) return;
+  void emit_adapter_backward(Emitter& emitter, const FeatureSum& sum, int index,
+                             const Tensor& hidden, const Tensor& dy, Tensor& dx) const {
+    const Index first_token = emitter.token_rows(emitter.info(0)).begin;
+    if (emitter.needs_gradient(b_input(index))) {
+      emitter.run(weight_gradient(emitter, b_input(index), dy, hidden, first_token));
+    }
+    const bool trains_a = emitter.needs_gradient(a_input(index));
+    if (!trains_a && !dx) return;
 
-    const Tensor d_hidden = emitter.like(hidden);
-    emitter.run(kernel::Matmul{.a = dy, .b = emitter.input(b_input(index)), .out = d_hidden});
-    const Tensor d_product = scaled(emitter, d_hidden);
+    const Tensor d_hidden = sum.new_sums(hidden.rows, hidden.columns);
+    sum.run({.a = dy, .b = emitter.input(b_input(index)), .out = d_hidden},
+            adapters_[index].features);
+    const Tensor d_product = scaled(emitter, sum.term(d_hidden));
     // The dropped input is drawn again, since keeping it would cost a copy of x for each adapter.
-    if (da) add_product(d_product, dropped(emitter, index, emitter.input(0)), da);
+    if (trains_a) {
+      emitter.run(weight_gradient(emitter, a_input(index), d_product,
+                                  dropped(emitter, index, emitter.input(0)), first_token));
+    }
     if (!dx) return;
     const Tensor a = emitter.input(a_input(index));
-    if (dropout_ == 0) {
+    if (dropout_ == 0 && !sum.is_on_grid()) {
       emitter.run(kernel::Matmul{.a = d_product, .b = a, .out = dx, .accumulate = true});
       return;
     }
-    const Tensor d_dropped = emitter.like(dx);
+    const Tensor d_dropped = emitter.temporary(dx.rows, dx.columns);
     emitter.run(kernel::Matmul{.a = d_product, .b = a, .out = d_dropped});
-    dx = dropped(emitter, index, d_dropped, dx);
+    if (sum.is_on_grid()) {
+      sum.add_whole(dropped(emitter, index, d_dropped), dx);
+    } else {
+      dx = dropped(emitter, index, d_dropped, dx);
+    }
   }
 
   std::shared_ptr<const Op> base_;

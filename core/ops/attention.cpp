@@ -1,8 +1,10 @@
 #include <cmath>
+#include <optional>
 
 #include <fmt/core.h>
 
 #include "core/ops/local_heads.h"
+#include "core/ops/shared_heads.h"
 
 namespace plait {
 namespace {
@@ -69,18 +71,19 @@ Tensor weights_of(const kernel::Softmax& softmax) {
 void emit_textbook_backward(Emitter& emitter, const kernel::Softmax& softmax, const Qkv& x,
                             const Tensor& dy, const Qkv& dx) {
   const kernel::HeadLayout& layout = softmax.layout;
+  const kernel::HeadLayout of_gradients = emitter.is_exact() ? layout.ungrouped() : layout;
   const Tensor d_weights = emitter.like(softmax.scores);
   const Tensor d_scores = emitter.like(softmax.probabilities);
   const kernel::SoftmaxOptions softmax_options{
       .scale = softmax.softmax_options.scale,
       .dropout = softmax.softmax_options.dropout,
       .first_dropout_head = softmax.softmax_options.first_dropout_head};
-  emitter.run(kernel::HeadProduct{Into::per_key, layout, dy, dx.v, weights_of(softmax)});
+  emitter.run(kernel::HeadProduct{Into::per_key, of_gradients, dy, dx.v, weights_of(softmax)});
   emitter.run(kernel::HeadProduct{Into::scores, layout, dy, x.v, d_weights});
   emitter.run(
       kernel::SoftmaxBackward{layout, softmax_options, softmax.probabilities, d_weights, d_scores});
   emitter.run(kernel::HeadProduct{Into::per_query, layout, dx.q, x.k, d_scores});
-  emitter.run(kernel::HeadProduct{Into::per_key, layout, x.q, dx.k, d_scores});
+  emitter.run(kernel::HeadProduct{Into::per_key, of_gradients, x.q, dx.k, d_scores});
 }
 
 class AttentionOp : public Op {
@@ -97,6 +100,8 @@ class AttentionOp : public Op {
     return fmt::format("attention {} {} {} {} {} {}", heads.queries, heads.key_values, heads.size,
                        attention_.scale, attention_.window, attention_.causal);
   }
+
+  Index head_size() const override { return attention_.heads.size; }
 
   double flops_per_token(Index sequence) const override {
     return 4.0 * sequence * attention_.heads.queries * attention_.heads.size;
@@ -136,16 +141,21 @@ class AttentionOp : public Op {
 
     return [=, this](Emitter& emitter, Tensor dy) mutable {
       const Tensor d_packed = emitter.like(packed);
-      const Qkv dx = unpack(d_packed, layout);
+      const Qkv summed = unpack(d_packed, layout);
+      std::optional<SharedHeadGradients> shared;
+      if (emitter.is_exact() && layout.group > 1) shared.emplace(emitter, layout);
+      const Qkv dx = shared ? Qkv{summed.q, shared->keys(), shared->values()} : summed;
       if (keeps) {
         emit_textbook_backward(emitter, softmax, x, dy, dx);
       } else if (attention_.options.flash) {
         flash.softmax_options.explicit_mask = emit_softmax_options(emitter, layout).explicit_mask;
-        emitter.run(kernel::FlashAttentionBackward{flash, dy, dx.q, dx.k, dx.v});
+        emitter.run(
+            kernel::FlashAttentionBackward{flash, dy, dx.q, dx.k, dx.v, emitter.is_exact()});
       } else {
         softmax = emit_softmax(emitter, layout, emit_softmax_options(emitter, layout), x);
         emit_textbook_backward(emitter, softmax, x, dy, dx);
       }
+      if (shared) shared->add_up(summed.k, summed.v);
       emitter.add_gradient(0, d_packed);
     };
   }

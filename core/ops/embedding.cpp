@@ -32,7 +32,8 @@ class EmbeddingOp : public Op {
 
     return [=, this](Emitter& emitter, Tensor dy) {
       emitter.run(kernel::EmbedBackward{ids, first_id, dy, emitter.parameter_gradient(1),
-                                        /*accumulate=*/true, padding_id_});
+                                        /*accumulate=*/true, padding_id_,
+                                        emitter.gradient_grid(1, emitter.spec().sequence)});
     };
   }
 

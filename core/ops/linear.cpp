@@ -2,6 +2,7 @@
 
 #include "core/graph/emitter.h"
 #include "core/graph/tracer.h"
+#include "core/ops/sums.h"
 
 namespace plait {
 namespace {
@@ -62,18 +63,20 @@ Signature MatmulOp::place(const std::vector<Placement>& given) const {
 Backward MatmulOp::emit(Emitter& emitter) const {
   const Tensor x = emitter.input(0);
   const Tensor weight = emitter.input(1);
-  emitter.run(
-      kernel::Matmul{.a = x, .b = weight, .transpose_b = true, .out = emitter.new_output()});
+  const FeatureSum y(emitter, 1, FeatureSum::Over::inputs);
+  const Tensor sums = y.new_sums(x.rows, weight.rows);
+  y.run({.a = x, .b = weight, .transpose_b = true, .out = sums});
+  emitter.set_output(y.result(sums));
 
   return [=](Emitter& emitter, Tensor dy) {
     if (emitter.needs_gradient(0)) {
-      const Tensor dx = emitter.like(x);
-      emitter.run(kernel::Matmul{.a = dy, .b = weight, .out = dx});
-      emitter.add_gradient(0, dx);
+      const FeatureSum dx(emitter, 1, FeatureSum::Over::outputs);
+      const Tensor dx_sums = dx.new_sums(x.rows, x.columns);
+      dx.run({.a = dy, .b = weight, .out = dx_sums});
+      emitter.add_gradient(0, dx.result(dx_sums));
     }
-    if (const Tensor dw = emitter.parameter_gradient(1)) {
-      emitter.run(
-          kernel::Matmul{.a = dy, .transpose_a = true, .b = x, .out = dw, .accumulate = true});
+    if (emitter.needs_gradient(1)) {
+      emitter.run(weight_gradient(emitter, 1, dy, x, emitter.token_rows(emitter.info(0)).begin));
     }
   };
 }
@@ -94,9 +97,8 @@ Backward BiasOp::emit(Emitter& emitter) const {
       emitter.ranks() > 1 && (partial || placement.is(Placement::Kind::replicated));
   return [replicated](Emitter& emitter, Tensor dy) {
     emitter.add_gradient(0, dy);
-    if (const Tensor db = emitter.parameter_gradient(1)) {
-      emitter.run(kernel::ColumnSum{dy, db}).replicated = replicated;
-    }
+    if (!emitter.needs_gradient(1)) return;
+    emitter.run(vector_gradient(emitter, 1, dy)).replicated = replicated;
   };
 }
 

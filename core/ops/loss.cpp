@@ -4,6 +4,7 @@
 
 #include "core/graph/emitter.h"
 #include "core/ops/linear.h"
+#include "core/ops/sums.h"
 
 namespace plait {
 namespace {
@@ -47,8 +48,16 @@ class ScoredTokens {
       emitter_.run(tensor_axis, Transfer{Transfer::Kind::all_gather, own, all});
       statistics = all.reshaped(emitter_.ranks(), own.size());
     }
+    // On a grid the exponentials need the largest logit of all, so they take a second exchange.
+    Tensor denominators;
+    if (split && emitter_.is_exact()) {
+      const Tensor own = emitter_.temporary(rows.size(), 1, DType::i64);
+      denominators = emitter_.like(own);
+      run(rows, kernel::ExponentialSums{logits, statistics, own, kernel::exponential_grid()});
+      emitter_.run(tensor_axis, Transfer{Transfer::Kind::all_reduce, own, denominators});
+    }
     run(rows, kernel::Loss{logits, targets, first_id, statistics, weights_.slice_rows(rows),
-                           emitter_.loss_total(0), gradient});
+                           emitter_.loss_total(0), gradient, emitter_.loss_grid(), denominators});
   }
 
  private:
@@ -107,39 +116,55 @@ class HeadLossOp : public Op {
   // In training, also the backward pass.
   static void emit_chunks(Emitter& emitter) {
     const bool training = emitter.spec().is(Mode::training);
-    const ScoredTokens tokens(emitter, /*may_gather=*/true);
+    // The leaves of the weight's gradient are runs of positions, which gathering would mix.
+    const bool sums_leaves = training && emitter.is_exact() && emitter.needs_gradient(1);
+    const Leaves leaves = sums_leaves ? exact::token_leaves(emitter.spec().sequence) : Leaves{};
+    const ScoredTokens tokens(emitter, /*may_gather=*/!sums_leaves);
     const Tensor x = tokens.gather(emitter.input(0));
-    const Tensor dx = training && emitter.needs_gradient(0) ? emitter.like(x) : Tensor{};
+    const FeatureSum sum(emitter, 1, FeatureSum::Over::outputs);
+    const Tensor dx =
+        training && emitter.needs_gradient(0) ? sum.new_sums(x.rows, x.columns) : Tensor{};
     const Tensor weight = emitter.input(1);
     // Past this many, a chunk's logits are nothing beside the activations, and only add steps.
     constexpr Index most_chunks = 1024;
-    const Index chunks = std::min(divide_up(x.rows, emitter.spec().loss_rows), most_chunks);
+    const Index chunks =
+        std::min({divide_up(x.rows, emitter.spec().loss_rows), leaves.count(x.rows), most_chunks});
     for (Index chunk = 0; chunk < chunks; ++chunk) {
-      const Range rows = deal(x.rows, chunks, chunk);
-      // Matrix products are slow on rows that are not aligned, and vocabularies are often odd.
-      const Tensor logits =
-          emitter.temporary(rows.size(), round_up(weight.rows, 64)).slice_columns({0, weight.rows});
-      tokens.run(rows, kernel::Matmul{.a = x.slice_rows(rows),
-                                      .b = weight,
-                                      .transpose_b = true,
-                                      .bias = emitter.input(2),
-                                      .out = logits});
+      const Range rows = leaves.deal(x.rows, chunks, chunk);
+      const Tensor logits = emit_logits(emitter, tokens, rows, x.slice_rows(rows));
       tokens.score(emitter.input_placement(1), rows, logits, training ? logits : Tensor{});
       if (!training) continue;
 
       const Tensor& dy = logits;
-      if (dx) tokens.run(rows, kernel::Matmul{.a = dy, .b = weight, .out = dx.slice_rows(rows)});
-      if (const Tensor db = emitter.parameter_gradient(2))
-        tokens.run(rows, kernel::ColumnSum{dy, db});
-      if (const Tensor dw = emitter.parameter_gradient(1)) {
-        tokens.run(rows, kernel::Matmul{.a = dy,
-                                        .transpose_a = true,
-                                        .b = x.slice_rows(rows),
-                                        .out = dw,
-                                        .accumulate = true});
+      if (dx) {
+        for (const kernel::Matmul& k :
+             sum.kernels({.a = dy, .b = weight, .out = dx.slice_rows(rows)})) {
+          tokens.run(rows, k);
+        }
+      }
+      if (emitter.needs_gradient(2)) tokens.run(rows, vector_gradient(emitter, 2, dy));
+      if (emitter.needs_gradient(1)) {
+        tokens.run(rows, weight_gradient(emitter, 1, dy, x.slice_rows(rows), rows.begin));
       }
     }
-    if (dx) emitter.add_gradient(0, tokens.scatter(dx));
+    if (dx) emitter.add_gradient(0, sum.result(tokens.scatter(dx)));
+  }
+
+  static Tensor emit_logits(Emitter& emitter, const ScoredTokens& tokens, Range rows,
+                            const Tensor& x) {
+    const Tensor weight = emitter.input(1);
+    const Tensor bias = emitter.input(2);
+    // Matrix products are slow on rows that are not aligned, and vocabularies are often odd.
+    const auto new_logits = [&] {
+      return emitter.temporary(x.rows, round_up(weight.rows, 64)).slice_columns({0, weight.rows});
+    };
+    kernel::Matmul product{.a = x, .b = weight, .transpose_b = true, .out = new_logits()};
+    if (emitter.may_share_roundings()) product.bias = bias;
+    tokens.run(rows, product);
+    if (product.bias == bias) return product.out;
+    const Tensor logits = new_logits();
+    tokens.run(rows, kernel::Sum{.x = product.out, .bias = bias, .out = logits});
+    return logits;
   }
 
   std::shared_ptr<const Op> head_;
@@ -174,7 +199,11 @@ void fuse_head_into_loss(Graph& graph) {
   const auto loss = graph.nodes.end() - 1;
   const bool has_bias = only_feeds<BiasOp>(graph, loss[-1], *loss);
   const auto head = loss - (has_bias ? 2 : 1);
-  if (!only_feeds<MatmulOp>(graph, *head, head[1])) return;
+  // A head that sums its inputs on a grid is never fused where it is sharded, so nor is it here.
+  if (!only_feeds<MatmulOp>(graph, *head, head[1]) ||
+      graph.values[head->inputs[1]].column_leaf > 0) {
+    return;
+  }
 
   head->op = std::make_shared<HeadLossOp>(head->op);
   if (has_bias) head->inputs.push_back(head[1].inputs[1]);

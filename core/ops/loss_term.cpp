@@ -26,8 +26,8 @@ class LossTermOp : public Op {
     return [this](Emitter& emitter, Tensor /*none*/) {
       const Tensor x = emitter.input(0);
       const Tensor dx = emitter.needs_gradient(0) ? emitter.like(x) : Tensor{};
-      emitter.run(
-          kernel::WeightedSum{x, emitter.feed(input::loss_weights), emitter.loss_total(loss_), dx});
+      emitter.run(kernel::WeightedSum{x, emitter.feed(input::loss_weights),
+                                      emitter.loss_total(loss_), dx, emitter.loss_grid()});
       emitter.add_gradient(0, dx);
     };
   }

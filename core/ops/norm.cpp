@@ -37,15 +37,19 @@ class NormOp : public Op {
 
     return [=, this](Emitter& emitter, Tensor dy) {
       const Tensor dx = emitter.like(dy);
-      emitter.run(kernel::NormalizeBackward{.kind = forward.kind,
-                                            .out_gradient = by_head(dy),
-                                            .x = x,
-                                            .weight = forward.weight,
-                                            .statistics = forward.statistics,
-                                            .residual_gradient = by_head(emitter.take_gradient(0)),
-                                            .x_gradient = by_head(dx),
-                                            .weight_gradient = emitter.parameter_gradient(1),
-                                            .bias_gradient = emitter.parameter_gradient(2)});
+      const Tensor residual = emitter.may_share_roundings() ? emitter.take_gradient(0) : Tensor{};
+      const Index rows_per_token = emitter.info(0).type.features / x.columns;
+      emitter.run(kernel::NormalizeBackward{
+          .kind = forward.kind,
+          .out_gradient = by_head(dy),
+          .x = x,
+          .weight = forward.weight,
+          .statistics = forward.statistics,
+          .residual_gradient = by_head(residual),
+          .x_gradient = by_head(dx),
+          .weight_gradient = emitter.parameter_gradient(1),
+          .bias_gradient = emitter.parameter_gradient(2),
+          .grid = emitter.gradient_grid(1, rows_per_token * emitter.spec().sequence)});
       emitter.add_gradient(0, dx);
     };
   }

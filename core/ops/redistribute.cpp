@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/graph/emitter.h"
+#include "core/ops/sums.h"
 
 namespace plait {
 namespace {
@@ -35,11 +36,16 @@ Tensor change(Emitter& emitter, Axis axis, Tensor x, const Placement& from, cons
   if (from == to || emitter.ranks(axis) == 1) return x;
   ValueInfo value = emitter.info(0);
   value.placement[axis] = to;
+  value.type.element = x.type;
   const Tensor out = emitter.activation(value);
   const int rank = emitter.rank(axis);
+  const auto by_tokens = [&](Transfer::Kind kind) {
+    return Transfer{.kind = kind, .input = x, .output = out, .leaves = emitter.dealt_tokens()};
+  };
 
   if (from.is(replicated) && to.is(tokens)) {
-    emitter.run(kernel::Copy{x.slice_rows(deal(x.rows, emitter.ranks(axis), rank)), out});
+    emitter.run(kernel::Copy{
+        x.slice_rows(emitter.dealt_tokens().deal(x.rows, emitter.ranks(axis), rank)), out});
   } else if (from.is(replicated)) {
     // A shared column's gradient goes to one of its holders, or their sum would count it twice.
     const Extents copied = direction == Direction::backward ? to.own_runs(rank) : to.extents[rank];
@@ -49,10 +55,15 @@ Tensor change(Emitter& emitter, Axis axis, Tensor x, const Placement& from, cons
     });
   } else if (from.is(tokens)) {
     // Keeping the gathered value for the backward pass would undo the saving of splitting it.
-    emitter.run(axis, {Transfer::Kind::all_gather, x, out}).repeatable = true;
+    emitter.run(axis, by_tokens(Transfer::Kind::all_gather)).repeatable = true;
   } else if (from.is(partial)) {
-    emitter.run(axis, {to.is(tokens) ? Transfer::Kind::reduce_scatter : Transfer::Kind::all_reduce,
-                       x, out});
+    emitter.run(axis, to.is(tokens) ? by_tokens(Transfer::Kind::reduce_scatter)
+                                    : Transfer{Transfer::Kind::all_reduce, x, out});
+    if (out.type == DType::i64) {
+      return rounded(
+          emitter, out,
+          direction == Direction::forward ? exact::activations : exact::activation_gradients);
+    }
   } else {
     // Columns padded with zeros are a partial sum, if a shared column's value is given only once.
     const Extents copied =

@@ -108,12 +108,14 @@ class ConcatOp : public Op {
     });
 
     return [parts](Emitter& emitter, Tensor dy) {
+      std::vector<Tensor> dx(parts.size());
       for_each_part(dy, parts, [&](int part, const Tensor& run) {
         if (!emitter.needs_gradient(part)) return;
-        const Tensor dx = emitter.like(run);
-        emitter.run(kernel::Copy{run, dx});
-        emitter.add_gradient(part, dx);
+        dx[part] = emitter.like(run);
+        emitter.run(kernel::Copy{run, dx[part]});
       });
+      // The last first, as when each part has been redistributed, for a value that is joined twice.
+      for (int part = std::ssize(dx) - 1; part >= 0; --part) emitter.add_gradient(part, dx[part]);
     };
   }
 

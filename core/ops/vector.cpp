@@ -1,5 +1,6 @@
 #include "core/graph/emitter.h"
 #include "core/graph/tracer.h"
+#include "core/ops/sums.h"
 
 namespace plait {
 namespace {
@@ -19,7 +20,7 @@ class BroadcastOp : public Op {
     emitter.run(kernel::Sum{.x = zeros, .bias = emitter.input(0), .out = out}).repeatable = true;
 
     return [](Emitter& emitter, Tensor dy) {
-      emitter.run(kernel::ColumnSum{dy, emitter.parameter_gradient(0)}).replicated =
+      emitter.run(vector_gradient(emitter, 0, dy)).replicated =
           emitter.ranks() > 1 && emitter.output_placement().is(Placement::Kind::replicated);
     };
   }

@@ -49,11 +49,14 @@ std::optional<LoggedLoss> read_record(const Json& record, const std::string& pla
 LossLog read_lines(std::string_view text, const std::string& file) {
   LossCollector collector(file);
   bool has_means = false;
+  bool is_exact = false;
   for_each_json_line(text, file, [&](const Json& record, const std::string& place) {
     has_means |= is_llama_factorys(record);
+    is_exact |= record.contains("state_hash");
     if (const auto entry = read_record(record, place, collector)) collector.add(*entry, place);
   });
   LossLog log = collector.finish();
+  log.is_exact = is_exact;
   if (has_means) average_since_previous(log.losses);
   return log;
 }

@@ -35,6 +35,7 @@ struct LossLog {
   // How far writing may have moved a loss: half a unit of the last decimal that any has, but at
   // most 0.0005. It is 0 for a log with more than seven decimals.
   double rounding = 0;
+  bool is_exact = false;  // It is Plait's, of a run in the exact mode.
   std::string caveat;  // Why this trainer's losses may differ from those of the same run in Plait.
 };
 

@@ -233,6 +233,12 @@ void add_flash(CaseBuilder& b, const Setting& s) {
   // With one key, the gradients of queries and keys are only rounding errors.
   if (s.decoding || s.layout.keys == 1) return;
   finish(b.add_rounding(name_of(s), backward_of(b, flash_of(b, s, b.uniform()), b.uniform())), s);
+  if (s.layout.group == 1 || s.drawn) return;
+  FlashAttentionBackward apart = backward_of(b, flash_of(b, s, b.uniform()), b.uniform());
+  apart.by_query_head = true;
+  apart.k_gradient = per_key(b, apart.gradient_layout());
+  apart.v_gradient = per_key(b, apart.gradient_layout());
+  finish(b.add_rounding(fmt::format("by_query_head,{}", name_of(s)), apart), s);
 }
 
 // With one-hot values the output is the weights themselves, so each bit of the mask shows.

@@ -65,5 +65,6 @@ class CaseBuilder {
 void add_dense_cases(CaseBuilder& b);
 void add_attention_cases(CaseBuilder& b);
 void add_training_cases(CaseBuilder& b);
+void add_exact_cases(CaseBuilder& b);
 
 }  // namespace plait::check

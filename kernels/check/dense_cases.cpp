@@ -83,6 +83,7 @@ void add_products(CaseBuilder& b, Form form, const char* name) {
     add("wide", accumulating(b, sized(19, 2203, 45), DType::f32)).large = true;
     add("tall", with_bias(b, sized(2203, 35, 27))).large = true;
   }
+  if (b.storage() == Storage::round) add("several_blocks", with_bias(b, sized(136, 144, 136)));
   // A vocabulary is odd, but its rows may be stored aligned. Here it is each size in turn.
   if (b.storage() == Storage::round) {
     const auto odd = [&](Matmul k) {

@@ -20,13 +20,13 @@ std::vector<Variant> usable_variants() {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    variants.push_back({"avx512", launch_avx512});
+    variants.push_back({"avx512", "x86-64 with FMA", launch_avx512});
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    variants.push_back({"avx2", launch_avx2});
+    variants.push_back({"avx2", "x86-64 with FMA", launch_avx2});
   }
 #endif
-  variants.push_back({"portable", launch_portable});
+  variants.push_back({"portable", "portable", launch_portable});
   return variants;
 }
 
@@ -62,9 +62,9 @@ class CpuDevice final : public HostDevice {
  public:
   CpuDevice(const DeviceRequest& request, const Variant& variant, const std::string& products)
       : HostDevice("cpu", fmt::format("{} kernels, {} matrix products", variant.name, products),
-                   request),
+                   request, std::string(variant.exact_kind)),
         variant_(variant),
-        context_{Team(request.threads), choose_library(products)} {}
+        context_{Team(request.threads), choose_library(products), request.exact} {}
 
   void prepare(const Kernel& kernel) override {
     context_.team.reserve(scratch_floats(kernel));
@@ -118,8 +118,10 @@ std::unique_ptr<Device> open_cpu_device(const DeviceRequest& request) {
 
 std::unique_ptr<Device> open_cpu_device(const DeviceRequest& request, const CpuOptions& options) {
   const Variant variant = choose_variant(options.instructions);
-  return std::make_unique<CpuDevice>(
-      request, variant, options.products.empty() ? default_products(variant) : options.products);
+  std::string products = options.products.empty() ? default_products(variant) : options.products;
+  // A library's order of sums is its own affair.
+  if (request.exact) products = "plait";
+  return std::make_unique<CpuDevice>(request, variant, products);
 }
 
 }  // namespace plait

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <functional>
 
 #include "kernels/cpu/visibility.h"
 #include "kernels/reference/reference.h"
@@ -37,6 +38,11 @@ void widen_row(const From* x, float* out, Index count, bool accumulate) {
 void copy_row(const Tensor& x, const Tensor& out, bool accumulate = false) {
   if (x.type == out.type && !accumulate) {
     std::memcpy(out.data(), x.data(), x.bytes());
+  } else if (out.type == DType::i64) {
+    // Unsigned, since a bucket's padding may overflow.
+    const auto* terms = x.data<std::uint64_t>();
+    auto* sums = out.data<std::uint64_t>();
+    std::transform(terms, terms + x.columns, sums, sums, std::plus());
   } else if (out.type == DType::bf16) {
     round_row(x.data<float>(), out.data<std::uint16_t>(), x.columns);
   } else if (x.type == DType::f16) {
@@ -47,6 +53,17 @@ void copy_row(const Tensor& x, const Tensor& out, bool accumulate = false) {
   } else {
     widen_row(x.data<float>(), out.data<float>(), x.columns, accumulate);
   }
+}
+
+template <class From>
+void add_leaves(const From* x, const Tensor& sums, const SumGrid grid) {
+  for (Index i = 0; i < sums.columns; ++i) sums.data<std::int64_t>()[i] += grid.steps(widen(x[i]));
+}
+
+void add_row(const Tensor& x, const Tensor& sums, const SumGrid& grid) {
+  if (!grid) return copy_row(x, sums, /*accumulate=*/true);
+  x.type == DType::bf16 ? add_leaves(x.data<std::uint16_t>(), sums, grid)
+                        : add_leaves(x.data<float>(), sums, grid);
 }
 
 void clear_row(const Tensor& row) { std::memset(row.data(), 0, row.bytes()); }
@@ -90,11 +107,14 @@ void move(const EmbedBackward& k, const Team& team) {
       if (k.ids.data<std::int32_t>()[r] == k.padding_id) continue;
       const Index id = k.ids.data<std::int32_t>()[r] - k.first_id;
       if (Range{0, k.table_gradient.rows}.contains(id) && id % worker.count() == worker.index()) {
-        copy_row(row_of(k.out_gradient, r), row_of(k.table_gradient, id), /*accumulate=*/true);
+        add_row(row_of(k.out_gradient, r), row_of(k.table_gradient, id), k.grid);
       }
     }
   });
 }
+
+// A few numbers.
+void move(const RoundTotals& k, const Team& /*team*/) { run_reference(k); }
 
 void move(const StoreCache& k, const Team& /*team*/) {
   const Index capacity = k.cache.rows / k.samples;

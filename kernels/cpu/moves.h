@@ -13,6 +13,7 @@ void move(const kernel::Zero& k, const Team& team);
 void move(const kernel::Copy& k, const Team& team);
 void move(const kernel::Embed& k, const Team& team);
 void move(const kernel::EmbedBackward& k, const Team& team);
+void move(const kernel::RoundTotals& k, const Team& team);
 void move(const kernel::StoreCache& k, const Team& team);
 void move(const kernel::BuildMask& k, const Team& team);
 void move(const kernel::DrawDropout& k, const Team& team);

@@ -23,7 +23,10 @@ Index scratch_floats(const Kernel& kernel) {
   }
   Index widest = 0;
   for_each_tensor(kernel, [&](const Tensor& x, Access) { widest = std::max(widest, x.columns); });
-  return std::max(packed_blocks, 4 * widest + 1024);
+  const bool sums_columns = std::holds_alternative<ColumnSum>(kernel) ||
+                            std::holds_alternative<NormalizeBackward>(kernel) ||
+                            std::holds_alternative<SumNormalizeBackward>(kernel);
+  return std::max(packed_blocks, (sums_columns ? 10 : 4) * widest + 1024);
 }
 
 }  // namespace plait::cpu

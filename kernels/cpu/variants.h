@@ -13,10 +13,12 @@ namespace plait::cpu {
 struct Context {
   Team team;
   LibraryProduct library = nullptr;  // Takes the large matrix products, if there is one.
+  bool exact = false;                // As in a DeviceRequest.
 };
 
 struct Variant {
   std::string_view name;
+  std::string_view exact_kind;  // As in Capabilities.
   // Runs any kernel. Unless it is a move, no operand may be bf16.
   void (*launch)(const Kernel& kernel, const Context& context);
 };

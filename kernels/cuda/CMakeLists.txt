@@ -51,6 +51,11 @@ target_compile_options(plait_cuda_kernels PRIVATE
   --expt-relaxed-constexpr -Xptxas=--warn-on-spills
   "$<$<BOOL:${PLAIT_WERROR}>:--Werror=all-warnings>")
 
+# These wait for memory. Without fused multiply-adds of the compiler's choosing, an element's result
+# depends neither on its place in an octet, nor on what its kernel is fused with.
+set_source_files_properties(own/activations.cu own/grid_sums.cu own/norms.cu own/training.cu
+                            PROPERTIES COMPILE_OPTIONS --fmad=false)
+
 # The choice of kernels and of the libraries' arguments, which needs no CUDA header.
 file(GLOB calls CONFIGURE_DEPENDS *.cpp calls/*.cpp)
 add_library(plait_cuda_calls OBJECT ${calls})

@@ -10,6 +10,7 @@
 namespace plait::cuda {
 namespace {
 
+// The libraries choose their kernels from a call's whole shape, so the exact mode uses none.
 class Dispatcher {
  public:
   explicit Dispatcher(Queue& queue) : queue_(queue) {}
@@ -26,6 +27,7 @@ class Dispatcher {
       own::run(queue_, kernel::Copy{k.bias, bias});
       k.bias = bias;
     }
+    if (k.grid || queue_.is_exact()) return own::multiply(queue_, gemm_call(k), k.grid, k.leaves);
     for (const kernel::Matmul& part : aligned_parts(k)) multiply(gemm_call(part));
   }
 
@@ -55,7 +57,7 @@ class Dispatcher {
       refuse("Flash attention on a GPU needs a positive scale, not {}. Use attention.flash=false.",
              k.softmax_options.scale);
     }
-    if (own::can_decode(k)) return own::decode(queue_, k);
+    if (own::can_decode(k) && !queue_.is_exact()) return own::decode(queue_, k);
     if (library_takes(k)) return attend(*attention_call(k), k.softmax_options);
     own::run(queue_, k);
   }
@@ -76,13 +78,13 @@ class Dispatcher {
 
  private:
   void multiply(const GemmCall& call) const {
-    if (!queue_.multiply(call)) own::multiply(queue_, call);
+    if (queue_.is_exact() || !queue_.multiply(call)) own::multiply(queue_, call);
   }
 
   // False, with nothing done, unless one call of cuBLASLt does all the parts.
   bool library_multiplies(const kernel::Fused auto& k) const {
     const std::optional<GemmCall> call = gemm_call(k);
-    return call && queue_.multiply(*call);
+    return call && !queue_.is_exact() && queue_.multiply(*call);
   }
 
   void multiply_with_activation(const kernel::Fused auto& k) const {
@@ -92,7 +94,7 @@ class Dispatcher {
   template <class Flash>
   bool library_accepts(const Flash& k) const {
     const auto call = attention_call(k);
-    return call && queue_.can_attend(*call);
+    return call && !queue_.is_exact() && queue_.can_attend(*call);
   }
 
   // Only cuDNN can redraw its own mask, so with dropout it must take the backward pass as well.

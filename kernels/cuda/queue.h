@@ -33,6 +33,8 @@ class Queue {
   virtual ~Queue() = default;
 
   virtual Chip chip() const = 0;
+  // As in a DeviceRequest.
+  virtual bool is_exact() const = 0;
   // Uninitialised device memory, aligned to 256 bytes, that lasts until the next Kernel.
   virtual void* reserve(Index bytes) = 0;
   // Runs one of our own kernels. Called through `launch` in simt/launch.h.

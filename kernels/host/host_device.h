@@ -12,11 +12,14 @@ namespace plait {
 // All of a device but its kernels, for one that computes in host memory as it is called.
 class HostDevice : public Device {
  public:
-  HostDevice(std::string name, std::string description, const DeviceRequest& request)
+  // `exact_kind` is empty for a device that has no exact mode.
+  HostDevice(std::string name, std::string description, const DeviceRequest& request,
+             const std::string& exact_kind = "")
       : capabilities_{.name = std::move(name),
                       .description = std::move(description),
                       .host_memory = true,
-                      .bf16 = true},
+                      .bf16 = true,
+                      .exact_kind = request.exact ? exact_kind : ""},
         local_ranks_(request.local_ranks) {}
 
   const Capabilities& capabilities() const override { return capabilities_; }

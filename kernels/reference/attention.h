@@ -194,7 +194,7 @@ inline void run(const kernel::FlashAttentionBackward& k) {
   const Scores raw(layout), probabilities(layout), dropped(layout), gradient(layout);
   run(kernel::HeadProduct{scores, layout, f.q, f.k, *raw});
   run(kernel::Softmax{layout, f.softmax_options, *raw, *probabilities, *dropped});
-  run(kernel::HeadProduct{per_key, layout, k.out_gradient, k.v_gradient, *dropped});
+  run(kernel::HeadProduct{per_key, k.gradient_layout(), k.out_gradient, k.v_gradient, *dropped});
   run(kernel::HeadProduct{scores, layout, k.out_gradient, f.v, *gradient});
   // Each row's mean gradient is the stored output times its gradient. In bf16 that differs a
   // little from the sum over the keys, and it is what a tiled kernel has at hand.
@@ -208,7 +208,7 @@ inline void run(const kernel::FlashAttentionBackward& k) {
                       mean_gradient);
   }
   run(kernel::HeadProduct{per_query, layout, k.q_gradient, f.k, *raw});
-  run(kernel::HeadProduct{per_key, layout, f.q, k.k_gradient, *raw});
+  run(kernel::HeadProduct{per_key, k.gradient_layout(), f.q, k.k_gradient, *raw});
 }
 
 inline void run(const kernel::BuildMask& k) {

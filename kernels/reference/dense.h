@@ -8,6 +8,7 @@
 
 #include "core/kernel.h"
 #include "kernels/reference/dropout.h"
+#include "kernels/reference/sums.h"
 
 namespace plait::reference {
 
@@ -58,32 +59,55 @@ inline void run(const kernel::Zero& k) {
 }
 
 inline void run(const kernel::Copy& k) {
+  if (k.x.type == DType::i64) {  // A double does not hold them.
+    for (Index r = 0; r < k.x.rows; ++r) {
+      for (Index c = 0; c < k.x.columns; ++c) {
+        std::uint64_t& out = k.out.row<std::uint64_t>(r)[c];
+        out = k.x.row<std::uint64_t>(r)[c] + (k.accumulate ? out : 0);
+      }
+    }
+    return;
+  }
   fill(k.out,
        [&](Index r, Index c) { return get(k.x, r, c) + (k.accumulate ? get(k.out, r, c) : -0.0); });
 }
 
 inline void run(const kernel::Matmul& k) {
   const Index depth = k.transpose_a ? k.a.rows : k.a.columns;
-  fill(k.out, [&](Index r, Index c) {
-    const double product = sum_over(depth, [&](Index i) {
+  const auto product = [&](Index r, Index c, Range terms) {
+    return sum_over(terms.size(), [&](Index term) {
+      const Index i = terms.begin + term;
       return (k.transpose_a ? get(k.a, i, r) : get(k.a, r, i)) *
              (k.transpose_b ? get(k.b, c, i) : get(k.b, i, c));
     });
-    return product + (k.accumulate ? get(k.out, r, c) : get_or_zero(k.bias, 0, c));
-  });
+  };
+  if (!k.grid) {
+    return fill(k.out, [&](Index r, Index c) {
+      if (k.bias) return static_cast<float>(product(r, c, {0, depth})) + get(k.bias, 0, c);
+      return product(r, c, {0, depth}) + (k.accumulate ? get(k.out, r, c) : 0);
+    });
+  }
+  if (!k.accumulate) run(kernel::Zero{k.out});
+  for (Index first = 0; first < depth; first = k.leaves.end_of(first)) {
+    const Range leaf = {first, std::min(depth, k.leaves.end_of(first))};
+    for (Index r = 0; r < k.out.rows; ++r) {
+      for (Index c = 0; c < k.out.columns; ++c) add_leaf(k.out, r, c, k.grid, product(r, c, leaf));
+    }
+  }
 }
 
 inline void run(const kernel::ColumnSum& k) {
   if (!k.accumulate) run(kernel::Zero{k.out});
   for (Index c = 0; c < k.x.columns; ++c) {
-    add(k.out, 0, c, sum_over(k.x.rows, [&](Index r) { return get(k.x, r, c); }));
+    add_leaves(k.out, 0, c, k.grid, k.x.rows, [&](Index r) { return get(k.x, r, c); });
   }
 }
 
+// Each part is rounded to fp32, as it would be in a kernel of its own.
 inline void run(const kernel::Sum& k) {
   fill(k.out, [&](Index r, Index c) {
-    const double x = get_or_zero(k.x, r, c) + get_or_zero(k.bias, 0, c);
-    return get_or_zero(k.residual, r, c) + x * dropout_factor(k, r, c);
+    const float x = get_or_zero(k.x, r, c) + get_or_zero(k.bias, 0, c);
+    return get_or_zero(k.residual, r, c) + static_cast<float>(x * dropout_factor(k, r, c));
   });
 }
 
@@ -118,17 +142,18 @@ inline void run(const kernel::NormalizeBackward& k) {
     const double projection =
         sum_over(width, [&](Index c) { return gradient(c) * normal(r, c); }) / width;
     for (Index c = 0; c < width; ++c) {
-      const double own =
+      const float own =
           (gradient(c) - mean_gradient - normal(r, c) * projection) * get(k.statistics, r, 1);
       set(k.x_gradient, r, c, own + get_or_zero(k.residual_gradient, r, c));
     }
   }
   if (!k.accumulate) run(kernel::Zero{k.weight_gradient});
   for (Index c = 0; c < k.weight_gradient.columns; ++c) {
-    add(k.weight_gradient, 0, c,
-        sum_over(k.x.rows, [&](Index r) { return get(k.out_gradient, r, c) * normal(r, c); }));
+    add_leaves(k.weight_gradient, 0, c, k.grid, k.x.rows,
+               [&](Index r) { return get(k.out_gradient, r, c) * normal(r, c); });
   }
-  if (k.bias_gradient) run(kernel::ColumnSum{k.out_gradient, k.bias_gradient, k.accumulate});
+  if (k.bias_gradient)
+    run(kernel::ColumnSum{k.out_gradient, k.bias_gradient, k.accumulate, k.grid});
 }
 
 inline void run(const kernel::Activate& k) {
@@ -193,10 +218,12 @@ inline void run(const kernel::Rotate& k) {
 }
 
 inline void run(const kernel::Embed& k) {
-  fill(k.out, [&](Index r, Index c) {
+  run(kernel::Zero{k.out});
+  for (Index r = 0; r < k.out.rows; ++r) {
     const Index id = id_at(k.ids, r) - k.first_id;
-    return Range{0, k.table.rows}.contains(id) ? get(k.table, id, c) : 0;
-  });
+    if (!Range{0, k.table.rows}.contains(id)) continue;
+    run(kernel::Copy{k.table.slice_rows({id, id + 1}), k.out.slice_rows({r, r + 1})});
+  }
 }
 
 inline void run(const kernel::EmbedBackward& k) {
@@ -205,7 +232,7 @@ inline void run(const kernel::EmbedBackward& k) {
     const Index id = id_at(k.ids, r) - k.first_id;
     if (!Range{0, k.table_gradient.rows}.contains(id) || id_at(k.ids, r) == k.padding_id) continue;
     for (Index c = 0; c < k.out_gradient.columns; ++c) {
-      add(k.table_gradient, id, c, get(k.out_gradient, r, c));
+      add_leaf(k.table_gradient, id, c, k.grid, get(k.out_gradient, r, c));
     }
   }
 }

@@ -13,6 +13,7 @@ inline double get(const Tensor& x, Index row, Index column) {
     case DType::f32: return x.row<float>(row)[column];
     case DType::f64: return x.row<double>(row)[column];
     case DType::i32: return x.row<std::int32_t>(row)[column];
+    case DType::i64: return x.row<std::int64_t>(row)[column];
     case DType::f16: return f16_to_float(x.row<std::uint16_t>(row)[column]);
     default: return bf16_to_float(x.row<std::uint16_t>(row)[column]);
   }
@@ -23,6 +24,7 @@ inline void set(const Tensor& x, Index row, Index column, double value) {
     case DType::f32: x.row<float>(row)[column] = static_cast<float>(value); break;
     case DType::f64: x.row<double>(row)[column] = value; break;
     case DType::i32: x.row<std::int32_t>(row)[column] = static_cast<std::int32_t>(value); break;
+    case DType::i64: x.row<std::int64_t>(row)[column] = static_cast<std::int64_t>(value); break;
     default: x.row<std::uint16_t>(row)[column] = float_to_bf16(static_cast<float>(value));
   }
 }

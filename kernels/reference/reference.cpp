@@ -11,7 +11,7 @@ namespace {
 class ReferenceDevice final : public HostDevice {
  public:
   explicit ReferenceDevice(const DeviceRequest& request)
-      : HostDevice("reference", "plain loops on one thread, for checking", request) {}
+      : HostDevice("reference", "plain loops on one thread, for checking", request, "reference") {}
 
   void prepare(const Kernel& /*kernel*/) override {}
   void launch(const Kernel& kernel) override { run_reference(kernel); }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/kernel.h"
-#include "kernels/reference/elements.h"
+#include "kernels/reference/sums.h"
 
 namespace plait::reference {
 
@@ -22,23 +22,48 @@ inline void run(const kernel::LossStatistics& k) {
   }
 }
 
+// `statistics` has a row for each rank.
+inline double largest_logit(const Tensor& statistics, Index r) {
+  double largest = get(statistics, 0, 3 * r);
+  for (Index rank = 1; rank < statistics.rows; ++rank) {
+    largest = std::max(largest, get(statistics, rank, 3 * r));
+  }
+  return largest;
+}
+
+inline void run(const kernel::ExponentialSums& k) {
+  for (Index r = 0; r < k.logits.rows; ++r) {
+    set(k.out, r, 0, 0);
+    add_leaves(k.out, r, 0, k.grid, k.logits.columns, [&](Index c) {
+      return std::exp(get(k.logits, r, c) - largest_logit(k.statistics, r));
+    });
+  }
+}
+
 inline void run(const kernel::Loss& k) {
   const Index rows = k.logits.rows;
   std::vector<double> own(rows * 3);
+  std::vector<std::int64_t> own_sums(rows);
   const Tensor whole = Tensor::at(own.data(), DType::f64, rows, 3);
   if (!k.statistics) run(kernel::LossStatistics{k.logits, k.targets, k.first_id, whole});
   const Tensor statistics = k.statistics ? k.statistics : whole.reshaped(1, whole.size());
+  const SumGrid exponentials = kernel::exponential_grid(k.grid.out_of_range);
+  const Tensor denominators =
+      k.denominators ? k.denominators : Tensor::at(own_sums.data(), DType::i64, rows, 1);
+  if (k.grid && !k.denominators) {
+    run(kernel::ExponentialSums{k.logits, statistics, denominators, exponentials});
+  }
   const Index ranks = statistics.rows;
   for (Index r = 0; r < rows; ++r) {
     const auto of = [&](Index rank, int entry) { return get(statistics, rank, 3 * r + entry); };
-    double largest = of(0, 0);
-    for (Index rank = 0; rank < ranks; ++rank) largest = std::max(largest, of(rank, 0));
-    const double normalizer = largest + std::log(sum_over(ranks, [&](Index rank) {
-                                return of(rank, 1) * std::exp(of(rank, 0) - largest);
-                              }));
+    const double largest = largest_logit(statistics, r);
+    const auto share_of = [&](Index rank) { return of(rank, 1) * std::exp(of(rank, 0) - largest); };
+    const double denominator =
+        k.grid ? get(denominators, r, 0) / exponentials.steps_per_unit : sum_over(ranks, share_of);
+    const double normalizer = largest + std::log(denominator);
     const double target_logit = sum_over(ranks, [&](Index rank) { return of(rank, 2); });
     const double weight = get(k.weights, r, 0);
-    add(k.total, 0, 0, weight * (normalizer - target_logit));
+    add_leaf(k.total, 0, 0, k.grid, weight * (normalizer - target_logit));
     for (Index c = 0; c < k.gradient.columns; ++c) {
       const double wanted = k.first_id + c == id_at(k.targets, r) ? 1 : 0;
       set(k.gradient, r, c, weight * (std::exp(get(k.logits, r, c) - normalizer) - wanted));
@@ -50,12 +75,20 @@ inline void run(const kernel::WeightedSum& k) {
   for (Index r = 0; r < k.x.rows; ++r) {
     const double weight = get(k.weights, r, 0);
     if (weight == 0) continue;
-    add(k.total, 0, 0, weight * sum_over(k.x.columns, [&](Index c) { return get(k.x, r, c); }));
+    add_leaf(k.total, 0, 0, k.grid,
+             weight * sum_over(k.x.columns, [&](Index c) { return get(k.x, r, c); }));
   }
   fill(k.gradient, [&](Index r, Index) { return get(k.weights, r, 0); });
 }
 
 inline void run(const kernel::SquareSum& k) {
+  if (k.x.type == DType::i64) {
+    kernel::WideSum sum;
+    for (Index c = 0; c < k.x.columns; ++c) sum.add_square(k.x.data<std::int64_t>()[c]);
+    for (int i = 0; i < kernel::WideSum::digits; ++i)
+      k.total.data<std::int64_t>()[i] += sum.digit(i);
+    return;
+  }
   add(k.total, 0, 0, sum_over(k.x.columns, [&](Index c) { return std::pow(get(k.x, 0, c), 2); }));
 }
 
@@ -64,8 +97,9 @@ inline void run(const kernel::AdamW& k) {
   if (!std::isfinite(norm)) return;
   const double clip = k.clip_norm == 0 ? 1 : std::min(1.0, k.clip_norm / (norm + 1e-6));
   const float* rates = k.rates.data<float>();
+  const double step = k.gradient_step ? get(k.gradient_step, 0, 0) : 1;
   for (Index c = 0; c < k.weight.columns; ++c) {
-    const double gradient = clip * get(k.gradient, 0, c);
+    const double gradient = clip * step * get(k.gradient, 0, c);
     const double first = k.beta1 * get(k.first_moment, 0, c) + (1 - k.beta1) * gradient;
     const double second =
         k.beta2 * get(k.second_moment, 0, c) + (1 - k.beta2) * gradient * gradient;

@@ -53,6 +53,7 @@ struct TrainConfig {
   std::optional<DType> precision;
   std::optional<int> threads;
   bool deterministic = true;
+  bool exact = false;
   Index eval_every = 0;
   bool profile = false;
   std::optional<Objective> objective;

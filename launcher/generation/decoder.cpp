@@ -34,7 +34,7 @@ Layout generation_layout(const Config& config, int ranks, const ModelConfig& mod
 
 LoadedDecoder::LoadedDecoder(const Config& config, const Model& model, const DecodingShape& shape,
                              World& world, std::string_view advice)
-    : compute_(open_compute(config, world)),
+    : compute_(open_compute(config, world, Use::generation)),
       executor_(decoding_program(config, model, shape, compute_, world, advice), *compute_.device,
                 world.group()),
       generator_(executor_, shape) {

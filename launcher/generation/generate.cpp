@@ -93,7 +93,7 @@ std::vector<std::vector<float>> logits_of_prompts(const Config& config, const Mo
                                                   const std::vector<TokenIds>& prompts,
                                                   World& world) {
   const Layout layout = generation_layout(config, world.size(), model.config);
-  const Compute compute = open_compute(config, world);
+  const Compute compute = open_compute(config, world, Use::generation);
   Device& device = *compute.device;
   Workload workload = make_workload(config, model, layout, compute.precision, hardware_of(device));
 

@@ -105,17 +105,24 @@ class Checker {
 
   Verdict against(const Layout& baseline) && {
     verdict_.baseline = describe(baseline) + ", without the schedule";
+    if (config_.train.exact) {
+      tolerance_ = Tolerance::none();
+      verdict_.notes.emplace_back(
+          "With train.exact no bit may differ. So the baseline must use the run's attention "
+          "kernel, "
+          "which only a check without train.exact compares with another.");
+    }
     if (config_.parallel.dropout_seeds != DropoutSeeds::per_rank ||
         model_.config.attention_dropout == 0) {
-      compare_exactly(model_, baseline);
-      return std::move(verdict_);
+      compare_in_full(model_, baseline);
+      return conclude();
     }
     verdict_.notes.emplace_back(
-        "With per_rank seeds the dropout masks differ by design, so the exact check below has "
+        "With per_rank seeds the dropout masks differ by design, so the table below has "
         "dropout off.");
-    compare_exactly(without_dropout(model_, registry_), baseline);
+    compare_in_full(without_dropout(model_, registry_), baseline);
     compare_with_seeds(baseline);
-    return std::move(verdict_);
+    return conclude();
   }
 
   Verdict against(const LossLog& log, const std::string& path) && {
@@ -128,13 +135,19 @@ class Checker {
              log.losses.front().step, log.losses.back().step, config_.train.steps);
     }
     verdict_.baseline = path;
+    if (config_.train.exact && log.is_exact) {
+      tolerance_ = Tolerance::none();
+    } else if (config_.train.exact) {
+      verdict_.notes.emplace_back(
+          "The log is not of a run with train.exact, so the usual tolerances apply.");
+    }
     Variant run = run_of(model_);
     for (const ValidationLoss& logged : log.validation) run.validate_after.insert(logged.step);
     const VariantResult ours = variants_.train(std::move(run), common.back().step, 0);
     for (const LoggedLoss& logged : common) {
       verdict_.steps.push_back({logged.step,
                                 {loss_as_logged(ours.steps, logged), logged.loss,
-                                 tolerance_.loss(logged.step) + log.rounding}});
+                                 is_exact() ? 0 : tolerance_.loss(logged.step) + log.rounding}});
     }
     for (const auto& [step, loss] : log.validation) {
       if (!ours.validation.contains(step)) continue;
@@ -147,10 +160,21 @@ class Checker {
           "The log has a step 0, but Plait counts from 1. If that is its first training step, add "
           "1 to its steps.");
     }
-    return std::move(verdict_);
+    return conclude();
   }
 
  private:
+  bool is_exact() const { return tolerance_.loss(1) == 0; }
+
+  Verdict conclude() {
+    if (verdict_.match() && !is_exact() && variants_.compute().precision == DType::bf16) {
+      verdict_.notes.emplace_back(
+          "In bf16 this check is coarse: a small fault, such as a window that is off by one, can "
+          "pass. With train.exact=true, it allows no difference at all.");
+    }
+    return std::move(verdict_);
+  }
+
   Variant variant_of(const std::string& name, const Model& model, const Layout& layout) const {
     const Compute& compute = variants_.compute();
     return {name,
@@ -173,7 +197,7 @@ class Checker {
     return baseline;
   }
 
-  void compare_exactly(const Model& model, const Layout& layout) {
+  void compare_in_full(const Model& model, const Layout& layout) {
     const Variant run = run_of(model);
     const Variant baseline = baseline_of(model, layout);
     const auto [ours, theirs] = compare_gradients_at(1, run, baseline, config_.train.steps);
@@ -198,7 +222,17 @@ class Checker {
     verdict_.gradient_tolerance = tolerance_.gradient(step);
     verdict_.gradients =
         compare_gradients(model_.parameters, ours.gradients, theirs.gradients, world_.group());
+    compare_activations_at(step, run, baseline);
     return {ours.steps, theirs.steps};
+  }
+
+  // In runs of their own, since probes keep kernels from being fused.
+  void compare_activations_at(Index step, Variant run, Variant baseline) {
+    run.workload.has_probes = baseline.workload.has_probes = true;
+    const std::vector<ProbedValue> ours = variants_.train(run, step, step).activations;
+    const std::vector<ProbedValue> theirs = variants_.train(baseline, step, step).activations;
+    verdict_.activations = compare_activations(ours, theirs, is_exact());
+    verdict_.head = training_graph(baseline.workload).nodes.back().path;
   }
 
   // Training can amplify rounding without bound, as it does at a loss spike. Before a late
@@ -207,7 +241,7 @@ class Checker {
     // One control's drift is a random draw, and by chance can be far below the typical one.
     constexpr int most_controls = 4;
     const std::optional<Index> suspect = verdict_.first_step();
-    if (!suspect || *suspect == 1) return;
+    if (!suspect || *suspect == 1 || is_exact()) return;
     double drift = 0;
     for (int seed = 0; seed < most_controls && verdict_.first_step(); ++seed) {
       Variant control = variant;

@@ -20,17 +20,22 @@ class Tolerance {
     }
   }
 
+  // The exact mode's.
+  static Tolerance none() { return {}; }
+
   double loss(Index step) const { return loss_ * growth(step); }
   // Relative to a gradient's largest entry, or to the norm.
   double gradient(Index step) const { return gradient_ * growth(step); }
 
  private:
+  Tolerance() = default;
+
   // Each step feeds the last one's rounding back in.
   double growth(Index step) const { return std::pow(std::max(1.0, step / 15.0), power_); }
 
-  double loss_;
-  double gradient_;
-  double power_;
+  double loss_ = 0;
+  double gradient_ = 0;
+  double power_ = 0;
 };
 
 }  // namespace plait

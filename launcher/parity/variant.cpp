@@ -1,6 +1,7 @@
 #include "launcher/parity/variant.h"
 
 #include <cstring>
+#include <optional>
 
 #include "core/clock.h"
 #include "core/error.h"
@@ -31,23 +32,27 @@ VariantRunner::VariantRunner(const Config& config, const Model& model, World& wo
 VariantResult VariantRunner::train(Variant variant, Index steps, Index gradient_step) {
   const bool takes_part = world_.rank() < variant.workload.layout.ranks();
   const std::unique_ptr<ProcessGroup> ranks = world_.group().split(takes_part ? 0 : 1, "parity");
-  VariantResult result =
-      takes_part ? train_on(variant, *ranks, steps, gradient_step) : VariantResult{};
+  prepare_for(data_, variant.workload);
+  VariantResult result;
+  if (variant.workload.has_probes) {
+    for (const Probe& probe : training_graph(variant.workload).probes)
+      result.activations.push_back({probe});
+  }
+  if (takes_part) train_on(variant, *ranks, steps, gradient_step, result);
+  if (!result.activations.empty()) sum_over_ranks(result.activations, world_.group());
   result.steps = from_first_rank(result.steps, world_.group());
   return result;
 }
 
-VariantResult VariantRunner::train_on(Variant& variant, ProcessGroup& ranks, Index steps,
-                                      Index gradient_step) {
+void VariantRunner::train_on(Variant& variant, ProcessGroup& ranks, Index steps,
+                             Index gradient_step, VariantResult& result) {
   Workload& workload = variant.workload;
-  prepare_for(data_, workload);
   Device& device = *compute_.device;
   Executor executor(compile_to_fit(variant.compile, workload, device, ranks), device, ranks);
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
   BatchReader batches(data_.train, workload.global_batch, trainer.samples());
   load_state(executor, StateKind::weight, variant.weights);
 
-  VariantResult result;
   const auto validate_after = [&](Index step) {
     if (!data_.validation || !variant.validate_after.contains(step)) return;
     result.validation[step] = validate(trainer, *data_.validation, workload.global_batch).loss;
@@ -56,15 +61,19 @@ VariantResult VariantRunner::train_on(Variant& variant, ProcessGroup& ranks, Ind
   double last_line = seconds_now();
   for (Index step = 1; step <= steps; ++step) {
     world_.set_step(step);
+    std::optional<Sketcher> sketcher;
+    if (step == gradient_step && workload.has_probes) {
+      sketcher.emplace(executor, result.activations, trainer.samples(), workload.sequence);
+    }
     result.steps.push_back(train_step(trainer, batches, step, (step - 1) * workload.global_batch));
-    if (step == gradient_step) result.gradients = GradientCopy(executor);
+    if (step == gradient_step && !sketcher) result.gradients = GradientCopy(executor);
+    sketcher.reset();
     validate_after(step);
     if (seconds_now() - last_line < longest_silence_s) continue;
     last_line = seconds_now();
     tell_user(world_, fmt::format("{}: step {}/{}, loss {:.4f}", variant.name, step, steps,
                                   result.steps.back().loss));
   }
-  return result;
 }
 
 }  // namespace plait

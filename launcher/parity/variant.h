@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "launcher/parity/activations.h"
 #include "launcher/parity/gradients.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/training_data.h"
@@ -24,7 +25,8 @@ struct Variant {
 struct VariantResult {
   std::vector<StepResult> steps;
   GradientCopy gradients;
-  std::map<Index, double> validation;  // Losses by step, on the ranks that took part.
+  std::vector<ProbedValue> activations;  // If the workload has probes.
+  std::map<Index, double> validation;    // Losses by step, on the ranks that took part.
 };
 
 // Trains variants one after another, so that only one is in memory, and writes no files.
@@ -35,12 +37,14 @@ class VariantRunner {
   const TrainingData& data() const { return data_; }
   const Compute& compute() const { return compute_; }
 
-  // Collective. Keeps the gradients of `gradient_step`, unless that is 0. Ranks that the layout has
-  // no place for wait, and get the steps' results too.
+  // Collective. Keeps the gradients of `gradient_step`, unless that is 0, or its activations if the
+  // workload has probes. Ranks that the layout has no place for wait, and get the steps' results
+  // too.
   VariantResult train(Variant variant, Index steps, Index gradient_step);
 
  private:
-  VariantResult train_on(Variant& variant, ProcessGroup& ranks, Index steps, Index gradient_step);
+  void train_on(Variant& variant, ProcessGroup& ranks, Index steps, Index gradient_step,
+                VariantResult& result);
 
   World& world_;
   TrainingData data_;

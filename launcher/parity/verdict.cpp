@@ -59,6 +59,34 @@ std::string validation_table(const std::vector<ValidationComparison>& rows) {
   return table + '\n';
 }
 
+// Rounding builds up slowly, and a fault comes at once. So a sudden rise marks the module even if
+// the difference outgrows the tolerance only in a later one.
+const ActivationDifference* first_fault(const std::vector<ActivationDifference>& differences,
+                                        double tolerance) {
+  constexpr double sudden = 10;
+  double so_far = 0;
+  for (const ActivationDifference& difference : differences) {
+    if (difference.relative > std::min(tolerance, std::max(tolerance / sudden, sudden * so_far)))
+      return &difference;
+    so_far = std::max(so_far, difference.relative);
+  }
+  return nullptr;
+}
+
+std::string activation_line(const Verdict& verdict) {
+  const std::vector<ActivationDifference>& values = verdict.activations.values;
+  if (values.empty()) return "";
+  const auto differs = [&](const auto& value) {
+    return value.relative > verdict.gradient_tolerance;
+  };
+  return fmt::format(
+      "Modules' outputs at step {}: {} of {} differ by more than {:.1e} of their length, the "
+      "furthest by {:.1e}.\n",
+      verdict.gradient_step, std::ranges::count_if(values, differs), values.size(),
+      verdict.gradient_tolerance,
+      std::ranges::max(values, {}, &ActivationDifference::relative).relative);
+}
+
 std::string gradient_lines(const Verdict& verdict) {
   if (verdict.gradients.empty()) return "";
   const std::vector<GradientDifference> faulty = verdict.faulty_gradients();
@@ -69,20 +97,25 @@ std::string gradient_lines(const Verdict& verdict) {
     text += fmt::format("  {:.1e}  {}\n", faulty[index].relative, faulty[index].label());
   }
   const auto worst = std::ranges::max_element(verdict.gradients, {}, &GradientDifference::relative);
+  if (worst->relative == 0) return text;
   return text + fmt::format("The furthest is {}, at {:.1e}.\n", worst->label(), worst->relative);
 }
 
 std::string conclusion_of(const Verdict& verdict) {
+  if (verdict.match() && verdict.max_loss_difference() == 0) {
+    return fmt::format("MATCH: over {} steps the losses differ by exactly 0.\n",
+                       verdict.steps.size());
+  }
   if (verdict.match()) {
     return fmt::format("MATCH: over {} steps the losses differ by at most {:.1e}.\n",
                        verdict.steps.size(), verdict.max_loss_difference());
   }
   const std::optional<Index> step = verdict.first_step();
   if (!step) return "MISMATCH: with dropout the curves are further apart than seeds explain.\n";
-  const std::vector<GradientDifference> faulty = verdict.faulty_gradients();
-  return fmt::format(
-      "MISMATCH at step {}{}.\n", *step,
-      faulty.empty() ? "" : ": the backward pass first differs at " + faulty[0].label());
+  const std::optional<Blame> blame = verdict.blame();
+  if (!blame) return fmt::format("MISMATCH at step {}.\n", *step);
+  return fmt::format("MISMATCH at step {}: the {} pass first differs at {}.\n", *step,
+                     blame->in_forward_pass ? "forward" : "backward", blame->module);
 }
 
 }  // namespace
@@ -99,11 +132,30 @@ std::vector<GradientDifference> Verdict::faulty_gradients() const {
 }
 
 std::optional<Index> Verdict::first_step() const {
-  const bool gradients_differ = !faulty_gradients().empty();
+  const auto differs = [&](const auto& value) { return value.relative > gradient_tolerance; };
+  const bool tensors_differ =
+      !faulty_gradients().empty() || std::ranges::any_of(activations.values, differs);
   for (const StepComparison& step : steps) {
-    if (!step.agrees() || (gradients_differ && step.step == gradient_step)) return step.step;
+    if (!step.agrees() || (tensors_differ && step.step == gradient_step)) return step.step;
   }
   return std::nullopt;
+}
+
+std::optional<Blame> Verdict::blame() const {
+  const std::optional<Index> step = first_step();
+  if (!step || gradients.empty()) return std::nullopt;
+  if (const auto* value = first_fault(activations.values, gradient_tolerance))
+    return Blame{value->module, true};
+  if (!steps[*step - 1].loss.agrees()) return Blame{head, true};
+  if (const auto* gradient = first_fault(activations.gradients, gradient_tolerance))
+    return Blame{gradient->module};
+  // What goes wrong only in a parameter's gradient reaches no other module.
+  const std::vector<GradientDifference> faulty = faulty_gradients();
+  const std::string& parameter =
+      faulty.empty()
+          ? std::ranges::max_element(gradients, {}, &GradientDifference::relative)->parameter
+          : faulty[0].parameter;
+  return Blame{parameter.substr(0, parameter.rfind('.'))};
 }
 
 double Verdict::max_loss_difference() const {
@@ -116,7 +168,7 @@ std::string to_text(const Verdict& verdict) {
   std::string text = fmt::format("run       {}\nbaseline  {}\n", verdict.run, verdict.baseline);
   for (const std::string& note : verdict.notes) text += note + '\n';
   text += '\n' + table_of(verdict) + '\n' + validation_table(verdict.validation) +
-          gradient_lines(verdict);
+          activation_line(verdict) + gradient_lines(verdict);
   if (const std::optional<SeedSpread>& seeds = verdict.seeds) {
     text += fmt::format(
         "With dropout on, the loss is {:.1e} from the baseline's (root mean square). Baselines "
@@ -133,13 +185,13 @@ std::string to_json(const Verdict& verdict) {
       parameters.push_back(tensor.parameter);
     }
   }
-  nlohmann::json json = {{"match", verdict.match()},
-                         {"first_step", nullptr},
-                         {"max_loss_difference", verdict.max_loss_difference()},
-                         {"parameters", parameters},
-                         {"steps", verdict.steps.size()},
-                         {"notes", verdict.notes}};
+  nlohmann::json json = {
+      {"match", verdict.match()}, {"first_step", nullptr},
+      {"module", nullptr},        {"max_loss_difference", verdict.max_loss_difference()},
+      {"parameters", parameters}, {"steps", verdict.steps.size()},
+      {"notes", verdict.notes}};
   if (const std::optional<Index> step = verdict.first_step()) json["first_step"] = *step;
+  if (const std::optional<Blame> blame = verdict.blame()) json["module"] = blame->module;
   for (const auto& [step, loss] : verdict.validation) {
     json["validation"].push_back({{"step", step}, {"loss", loss.run}, {"baseline", loss.baseline}});
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/range.h"
+#include "launcher/parity/activations.h"
 #include "launcher/parity/gradients.h"
 
 namespace plait {
@@ -43,6 +44,11 @@ struct SeedSpread {
   bool agrees() const { return from_baseline <= allowed_ratio * between_seeds; }
 };
 
+struct Blame {
+  std::string module;
+  bool in_forward_pass = false;
+};
+
 // What `plait parity` found.
 struct Verdict {
   std::string run;
@@ -52,11 +58,15 @@ struct Verdict {
   std::vector<ValidationComparison> validation;
   Index gradient_step = 1;
   std::vector<GradientDifference> gradients;  // In the order of the backward pass.
-  double gradient_tolerance = 0;
+  double gradient_tolerance = 0;              // Of the activations too.
+  ActivationDifferences activations;          // Of the same step.
+  std::string head;  // The module that gives the logits, which are not among those.
   std::optional<SeedSpread> seeds;
 
   std::vector<GradientDifference> faulty_gradients() const;
   std::optional<Index> first_step() const;  // At which anything differs.
+  // Where a mismatch first shows. None against a log.
+  std::optional<Blame> blame() const;
   double max_loss_difference() const;
   bool match() const { return !first_step() && (!seeds || seeds->agrees()); }
 };

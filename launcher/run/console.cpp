@@ -61,6 +61,10 @@ std::string describe_run(const RunSetup& setup, const std::filesystem::path& fol
                       setup.micro_batch);
   text += fmt::format("device  {}, {}, {} a rank: {}\n", setup.device, name_of(setup.precision),
                       counted(setup.threads, "thread"), setup.device_description);
+  if (!setup.exact_kind.empty()) {
+    text += fmt::format("exact   the same bits on every layout, on devices of the kind \"{}\"\n",
+                        setup.exact_kind);
+  }
   return text + fmt::format("output  {}\n", folder.string());
 }
 

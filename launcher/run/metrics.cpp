@@ -72,6 +72,7 @@ void MetricsFile::append(const StepMetrics& metrics) {
   }
   if (metrics.epoch) line += R"(, "epoch": )" + json_number(*metrics.epoch);
   if (metrics.val_loss) line += R"(, "val_loss": )" + json_number(*metrics.val_loss);
+  if (metrics.state_hash) line += fmt::format(R"(, "state_hash": "{:016x}")", *metrics.state_hash);
   if (metrics.skipped) line += R"(, "skipped": true)";
   file_.append(line + "}\n");
 }

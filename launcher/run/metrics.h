@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -28,6 +29,7 @@ struct StepMetrics {
   bool empty = false;  // It was skipped because no token counted.
   std::vector<std::pair<std::string, double>> loss_terms;  // The model's own, by name.
   std::optional<double> epoch = {};
+  std::optional<std::uint64_t> state_hash = {};
 };
 
 // Shows `visit` the step, loss, rate and skip of each of the first `completed_steps` steps that the

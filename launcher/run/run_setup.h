@@ -28,6 +28,7 @@ struct RunSetup {
   std::string device;              // As `train.device` spells it.
   std::string device_description;  // For people.
   DType precision = DType::f32;
+  std::string exact_kind;  // As in Capabilities.
   int threads = 1;
   Objective objective = Objective::causal;
   LoraSettings lora;

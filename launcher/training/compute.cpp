@@ -29,7 +29,7 @@ DType resolve_precision(const Config& config, const World& world, const Capabili
 
 }  // namespace
 
-Compute open_compute(const Config& config, World& world) {
+Compute open_compute(const Config& config, World& world, Use use) {
   world.set_timeout(config.parallel.timeout_s);
   Compute compute{.threads = resolve_threads(config, world)};
   std::string reason;
@@ -37,13 +37,15 @@ Compute open_compute(const Config& config, World& world) {
                                {.local_rank = world.local_rank(),
                                 .local_ranks = world.local_ranks(),
                                 .threads = compute.threads,
-                                .deterministic = config.train.deterministic},
+                                .deterministic = config.train.deterministic,
+                                .exact = config.train.exact && use == Use::training},
                                &reason);
   tell_user(world, reason);
   const Capabilities& device = compute.device->capabilities();
   compute.precision = resolve_precision(config, world, device);
+  const std::string kind = device.exact_kind.empty() ? "" : " (" + device.exact_kind + ")";
   require_agreement(world.group(), "the device",
-                    fmt::format("{} in {}", device.name, name_of(compute.precision)));
+                    fmt::format("{}{} in {}", device.name, kind, name_of(compute.precision)));
   compute.device->join(world.group());
   return compute;
 }

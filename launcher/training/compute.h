@@ -15,7 +15,10 @@ struct Compute {
   int threads = 1;
 };
 
+// Generation has no exact mode, and is faster on a device that is not opened for it.
+enum class Use { training, generation };
+
 // Collective. Also sets the job's deadline, and says on standard error why `auto` chose as it did.
-Compute open_compute(const Config& config, World& world);
+Compute open_compute(const Config& config, World& world, Use use = Use::training);
 
 }  // namespace plait

@@ -168,6 +168,7 @@ class Run {
             .device = device.name,
             .device_description = device.description,
             .precision = compute_.precision,
+            .exact_kind = device.exact_kind,
             .threads = compute_.threads,
             .objective = model_.objective,
             .lora = model_.trained_lora.settings,
@@ -232,15 +233,21 @@ class Run {
         metrics.val_loss = validation_loss();
       }
       const bool is_best = best_.note(metrics.val_loss);
+      const bool is_last = stop_ || step == config_.train.steps;
+      const bool saves = is_last || is_best || (every > 0 && step % every == 0);
+      if (workload_.exact) {
+        warn_of_range(metrics);
+        if (saves) metrics.state_hash = trainer_.state_hash();
+      }
       open_log();
       if (log_) log_->record(metrics);
       require_health();
-      if (stop_ || step == config_.train.steps) break;
+      if (is_last) break;
       // By now a step has touched all the memory that training needs, so what is free is spare.
       if (step == first_step_ && every > 0 && round_up(step, every) < config_.train.steps) {
         saves_in_background_ = config_.checkpoint.background && reserve_copy();
       }
-      if (is_best || (every > 0 && step % every == 0)) save_and_go_on();
+      if (saves) save_and_go_on();
     }
     // No later step will check the last update, so its loss is measured here.
     if (!stop_ && healthy_batch_)
@@ -283,6 +290,18 @@ class Run {
         .empty = result.empty,
         .loss_terms = result.empty ? decltype(StepMetrics::loss_terms){} : trainer_.loss_terms(),
         .epoch = config_.train.epochs ? std::optional(epochs_after(step)) : std::nullopt};
+  }
+
+  void warn_of_range(const StepMetrics& metrics) const {
+    constexpr std::string_view cause =
+        "a value was not finite, or beyond the range of train.exact (see docs/exact.md)";
+    if (metrics.skipped && !metrics.empty) {
+      tell_user(world_, fmt::format("Warning: step {} is skipped, since {}.", metrics.step, cause));
+    }
+    if (metrics.val_loss && std::isnan(*metrics.val_loss)) {
+      tell_user(world_, fmt::format("Warning: step {} has no validation loss, since {}.",
+                                    metrics.step, cause));
+    }
   }
 
   // Why this rank wants the run to stop after the present step.

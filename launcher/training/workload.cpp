@@ -16,6 +16,7 @@ Workload make_workload(const Config& config, const Model& model, const Layout& l
       .vocabulary = model.config.vocab,
       .layout = layout,
       .precision = precision,
+      .exact = config.train.exact,
       .narrow_types = hardware == Hardware::cpu ? model.narrow_types : ParameterTypes{},
       .sequence = config.data.seq_len,
       .global_batch = config.train.global_batch,

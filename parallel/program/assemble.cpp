@@ -28,27 +28,35 @@ class Assembler {
     ports.losses = graph.losses;
     ports.rates = add_port(DType::f32, 1, 3);
     ports.totals = add_port(DType::f64, 1, std::ssize(graph.losses) + 1);
+    ports.sums = ports.totals;
+    if (graph.exact) {
+      ports.sums = add_port(DType::i64, 1, std::ssize(graph.losses) + kernel::WideSum::digits + 1);
+      ports.gradient_step = add_port(DType::f32, 1, 1);
+      ports.gradient_steps_per_unit = spec.gradient_range().steps_per_unit();
+    }
     RoutineWriter writer(program_, Routine::publish);
     write_publish(writer, buckets_);
   }
 
   void write_training(const ActionLists& order, const BatchCode& code) {
-    const Tensor& totals = program_.ports.totals;
-    const Tensor squared_norm = totals.slice_columns({totals.columns - 1, totals.columns});
+    const Ports& ports = program_.ports;
+    const Index losses = std::ssize(ports.losses);
     RoutineWriter writer(program_, Routine::gradients);
     program_.actions = write_batch(writer, order, code.training);
     write_shared_gradient_sums(writer, buckets_, graph_);
-    write_squared_norm(writer, squared_norm);
-    writer.sum(world_group, program_.ports.totals);
+    const Index norm_columns = ports.is_exact() ? kernel::WideSum::digits : 1;
+    write_squared_norm(writer, ports.sums.slice_columns({losses, losses + norm_columns}));
+    write_totals(writer, code.spec);
 
     RoutineWriter update(program_, Routine::update);
-    write_update(update, buckets_, code.optimizer, squared_norm);
+    write_update(update, buckets_, code.optimizer,
+                 ports.totals.slice_columns({losses, losses + 1}));
   }
 
   void write_evaluation(const ActionLists& order, const BatchCode& code) {
     RoutineWriter writer(program_, Routine::evaluate);
     write_batch(writer, order, code.evaluation);
-    writer.sum(world_group, program_.ports.totals);
+    write_totals(writer, code.spec);
   }
 
   void write_decoding(Routine routine, const StageCode& code) {
@@ -72,15 +80,26 @@ class Assembler {
     return program_.allocate(Allocation::Kind::feeds, type, rows, columns);
   }
 
-  // Leaves this rank's share of the loss in the totals.
+  // Leaves this rank's share of the loss in the sums.
   std::vector<ActionSpan> write_batch(RoutineWriter& writer, const ActionLists& order,
                                       const std::vector<StageCode>& chunks) {
-    writer.run(kernel::Zero{program_.ports.totals});
+    const Ports& ports = program_.ports;
+    writer.run(kernel::Zero{ports.sums});
     std::vector<ActionSpan> spans =
         StageWriter(writer, buckets_, chunks, caches_).write(order[here_.index(pipeline_axis)]);
     // Every tensor rank has worked out the same loss.
-    if (here_.index(tensor_axis) > 0) writer.run(kernel::Zero{program_.ports.totals});
+    if (here_.index(tensor_axis) > 0) {
+      writer.run(kernel::Zero{ports.sums.slice_columns({0, std::ssize(ports.losses)})});
+    }
     return spans;
+  }
+
+  void write_totals(RoutineWriter& writer, const BatchSpec& spec) const {
+    const Ports& ports = program_.ports;
+    writer.sum(world_group, ports.sums);
+    if (!ports.is_exact()) return;
+    writer.run(kernel::RoundTotals{ports.sums, spec.loss_range().steps_per_unit(),
+                                   ports.gradient_step, ports.totals});
   }
 
   const Graph& graph_;

@@ -61,8 +61,8 @@ void BucketTraffic::before_step(int step) {
   for (const Visit& visit : gradient_visits_) {
     if (buckets_.zero < 2 || visit.first_step != step) continue;
     const Bucket& bucket = buckets_.list[visit.bucket];
-    gradients_[visit.bucket] =
-        writer_.program().allocate(Allocation::Kind::scratch, DType::f32, 1, bucket.size);
+    gradients_[visit.bucket] = writer_.program().allocate(Allocation::Kind::scratch,
+                                                          bucket.gradients.type, 1, bucket.size);
     for (const Piece& piece : bucket.pieces) started_[piece.parameter] = false;
   }
 }

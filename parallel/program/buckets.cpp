@@ -57,7 +57,7 @@ Range parameters_within(Range shard, const Bucket& bucket, const Buckets& bucket
   return within;
 }
 
-void allocate(Program& program, Bucket& bucket, int zero, DType precision,
+void allocate(Program& program, Bucket& bucket, int zero, DType precision, DType of_gradients,
               const std::optional<OptimizerSettings>& optimizer) {
   using Kind = Allocation::Kind;
   const Index own = bucket.own.size();
@@ -67,7 +67,8 @@ void allocate(Program& program, Bucket& bucket, int zero, DType precision,
                       ? program.allocate(Kind::optimizer, DType::f32, 1, own)
                       : bucket.own_part(bucket.weights);
   if (!optimizer || !bucket.trained) return;
-  bucket.gradients = program.allocate(Kind::gradients, DType::f32, 1, zero < 2 ? bucket.size : own);
+  bucket.gradients =
+      program.allocate(Kind::gradients, of_gradients, 1, zero < 2 ? bucket.size : own);
   for (const StateKind kind : slots_of(*optimizer)) {
     bucket.slots.push_back({kind, program.allocate(Kind::optimizer, DType::f32, 1, own)});
   }
@@ -181,7 +182,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
     bucket.own = sharded ? deal(bucket.size, here.size(data_axis), here.index(data_axis))
                          : Range{0, bucket.size};
     bucket.own_parameters = parameters_within(bucket.own, bucket, buckets);
-    allocate(program, bucket, buckets.zero, precision, optimizer);
+    allocate(program, bucket, buckets.zero, precision, gradient_type(graph), optimizer);
     for (const Piece& piece : bucket.pieces) {
       append_shards(program, bucket, piece, sharded || here.index(data_axis) == 0);
     }

@@ -70,7 +70,10 @@ Instruction Program::in_turn(Instruction instruction, const Loop& loop, int turn
   return instruction;
 }
 
-void RoutineWriter::run(const Kernel& kernel) {
+void RoutineWriter::run(Kernel kernel) {
+  if (const Tensor& sums = program_.ports.sums; program_.ports.is_exact()) {
+    report_range_to(kernel, sums.slice_columns({sums.columns - 1, sums.columns}));
+  }
   if (has_rows(kernel)) instructions_.emplace_back(kernel);
 }
 

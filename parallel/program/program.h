@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -140,8 +141,15 @@ struct Ports {
   std::vector<std::string> losses;  // As in Graph::losses.
   Tensor rates;                     // As kernel::AdamW has them.
   Tensor totals;                    // fp64: each of the losses, and then the squared gradient norm.
-  Tensor logits;                    // fp32 [samples, vocabulary], after `decode`.
+  // What kernels add those up in: `totals` itself, or in the exact mode as in kernel::RoundTotals.
+  Tensor sums;
+  Tensor logits;  // fp32 [samples, vocabulary], after `decode`.
 
+  // Only in the exact mode, whose losses and gradients are sums over the tokens, and not means.
+  Tensor gradient_step;  // As in kernel::AdamW.
+  float gradient_steps_per_unit = 0;
+
+  bool is_exact() const { return sums.type == DType::i64; }
   // Left out if the program has no such input.
   Tensor operator[](const Input& input) const;
 };
@@ -163,6 +171,7 @@ struct Program {
   std::array<std::vector<Instruction>, routine_count> routines;
   std::array<Loop, routine_count> loops;
   std::vector<ActionSpan> actions;  // Of Routine::gradients, in order, with a loop's first turn.
+  std::map<BufferId, ProbedPart> probed;
   std::vector<Allocation> buffers;
   Index memory_bytes = 0;
 
@@ -192,8 +201,8 @@ class RoutineWriter {
   Program& program() { return program_; }
   Index written() const { return std::ssize(instructions_); }
 
-  // Leaves out a kernel that has no rows.
-  void run(const Kernel& kernel);
+  // Leaves out a kernel that has no rows, and tells any other's grids where to report.
+  void run(Kernel kernel);
   void keep(const KeepCounted& counted) { instructions_.emplace_back(counted); }
   // In a group of one rank, the transfer must be in place.
   Pending start(int group, const Transfer& transfer);

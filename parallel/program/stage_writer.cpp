@@ -12,7 +12,7 @@ using Role = Buffer::Role;
 
 // Whether the step only adds to parameters' gradients, so that no other step waits for it.
 bool only_feeds_optimizer(const Step& step, const StageCode& code) {
-  bool only = true;
+  bool only = std::holds_alternative<Kernel>(step.work);
   for_each_tensor(step, [&](const Tensor& tensor, Access access) {
     only = only && (access == Access::read || code.has_role(tensor, Role::gradient));
   });
@@ -185,13 +185,16 @@ Tensor StageWriter::storage_of(const Action& action, BufferId id) {
         caches_.push_back({.buffer = allocate(Allocation::Kind::caches)});
       }
       return caches_[buffer.index];
-    case Role::loss: return program.ports.totals.slice_columns({buffer.index, buffer.index + 1});
+    case Role::loss: return program.ports.sums.slice_columns({buffer.index, buffer.index + 1});
     case Role::constant: return program.place_of(code.constants[buffer.index]);
     case Role::temporary: break;
   }
   std::vector<BufferId>& temporaries = temporaries_[instance_of(action)];
   temporaries.resize(code.buffers.size(), no_buffer);
   if (temporaries[id] == no_buffer) temporaries[id] = allocate(Allocation::Kind::scratch);
+  if (const auto probed = code.probed.find(id); probed != code.probed.end()) {
+    (program.probed[temporaries[id]] = probed->second).micro_batch = action.micro_batch;
+  }
   return {.buffer = temporaries[id]};
 }
 

@@ -8,10 +8,10 @@ namespace {
 // Ranks that share a key-value head store it at different places in different buckets, and under
 // ZeRO even on different data ranks. They meet in a buffer laid out as the whole parameter is.
 void write_overlap_sum(RoutineWriter& writer, const Buckets& buckets, int index,
-                       const Region& shared) {
+                       const Region& shared, DType type) {
   Program& program = writer.program();
-  const Tensor meeting = program.allocate(Allocation::Kind::scratch, DType::f32, shared.rows.size(),
-                                          shared.columns.size());
+  const Tensor meeting =
+      program.allocate(Allocation::Kind::scratch, type, shared.rows.size(), shared.columns.size());
   std::vector<kernel::Copy> copies;
   for (const Shard& shard : program.shards) {
     const Region common = intersect(shard.region, shared);
@@ -45,7 +45,8 @@ void write_shared_gradient_sums(RoutineWriter& writer, const Buckets& buckets, c
     const Range overlap = value.placement[tensor_axis].overlap();
     if (overlap.empty() || !value.needs_gradient) continue;
     write_overlap_sum(writer, buckets, value.index,
-                      graph.parameters[value.index].region_of({.features = overlap}));
+                      graph.parameters[value.index].region_of({.features = overlap}),
+                      gradient_type(graph));
   }
 }
 
@@ -82,7 +83,8 @@ void write_update(RoutineWriter& writer, const Buckets& buckets, const Optimizer
         .weight = bucket.master,
         .first_moment = slot_in(bucket.slots, slot::first_moment),
         .second_moment = slot_in(bucket.slots, slot::second_moment),
-        .rounded_weight = rounded ? bucket.own_part(bucket.weights) : Tensor{}});
+        .rounded_weight = rounded ? bucket.own_part(bucket.weights) : Tensor{},
+        .gradient_step = writer.program().ports.gradient_step});
     gathers.push_back(start_weight_gather(writer, buckets, bucket));
   }
   for (const RoutineWriter::Pending& gather : gathers) writer.finish(gather);

@@ -39,7 +39,7 @@ Transfer StagedCommunicator::on_host(const Transfer& transfer, const Slot& slot)
   Transfer host = transfer;
   host.input.address = host.output.address = reinterpret_cast<std::uintptr_t>(slot.memory.get());
   const auto own_part = [&](const Tensor& whole) {
-    return whole.slice_rows(deal(whole.rows, size(), rank())).address;
+    return transfer.part(whole, size(), rank()).address;
   };
   if (host.kind == Transfer::Kind::reduce_scatter) host.output.address = own_part(host.input);
   if (host.kind == Transfer::Kind::all_gather) host.input.address = own_part(host.output);

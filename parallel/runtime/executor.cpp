@@ -1,6 +1,7 @@
 #include "parallel/runtime/executor.h"
 
 #include "core/clock.h"
+#include "core/error.h"
 #include "parallel/ranks/connect.h"
 #include "parallel/ranks/tree.h"
 
@@ -18,6 +19,10 @@ Executor::Executor(Program program, Device& device, ProcessGroup& world)
     : program_(std::move(program)),
       device_(device),
       memory_(device.allocate(program_.memory_bytes)) {
+  if (program_.ports.is_exact() && device.capabilities().exact_kind.empty()) {
+    refuse("the device {} has no exact mode. Set train.exact to false.",
+           device.capabilities().name);
+  }
   for (const Group& group : program_.groups) {
     groups_.push_back(world.split(group.color, group.name));
     communicators_.push_back(group.size > 1 ? connect(device, *groups_.back()) : nullptr);
@@ -34,7 +39,10 @@ void Executor::load() {
   };
   Ports& ports = program_.ports;
   for (Ports::Feed& feed : ports.inputs) locate(feed.tensor);
-  for (Tensor* port : {&ports.rates, &ports.totals, &ports.logits}) locate(*port);
+  for (Tensor* port :
+       {&ports.rates, &ports.totals, &ports.sums, &ports.logits, &ports.gradient_step}) {
+    locate(*port);
+  }
   for (Shard& shard : program_.shards) {
     for (Tensor* tensor : {&shard.weight, &shard.rounded_weight, &shard.gradient}) locate(*tensor);
     for (Slot& slot : shard.slots) locate(slot.tensor);

@@ -1,6 +1,10 @@
 #include "parallel/runtime/state.h"
 
 #include <algorithm>
+#include <bit>
+
+#include "core/random.h"
+#include "parallel/ranks/tree.h"
 
 namespace plait {
 namespace {
@@ -20,6 +24,17 @@ void for_each_band(Executor& executor, StateKind kind,
       executor.group(world_group).make_progress();
     }
   }
+}
+
+// The exact mode's gradients are steps of a grid.
+void read_state(Executor& executor, const Tensor& from, std::span<float> values) {
+  if (from.type != DType::i64) return executor.read_floats(from, values);
+  std::vector<std::int64_t> steps(values.size());
+  float step = 0;
+  executor.read(from, steps.data());
+  executor.read(executor.program().ports.gradient_step, &step);
+  std::ranges::transform(steps, values.begin(),
+                         [=](std::int64_t x) { return static_cast<float>(x) * step; });
 }
 
 }  // namespace
@@ -50,9 +65,32 @@ void visit_state(Executor& executor, StateKind kind, const StateVisitor& visit, 
   for_each_band(executor, kind, [&](const Shard& shard, Range rows, const Region& region) {
     if (copies == Copies::primary && !shard.primary) return;
     values.resize(region.size());
-    executor.read_floats(tensor_of(shard, kind).slice_rows(rows), values);
+    read_state(executor, tensor_of(shard, kind).slice_rows(rows), values);
     visit(executor.program().parameters[shard.parameter], region, values);
   });
+}
+
+// A sum of the elements' own hashes, which ranks can add in any order.
+std::uint64_t hash_state(Executor& executor, std::span<const StateKind> slots, Index updates) {
+  std::uint64_t sum = 0;
+  const auto add = [&](StateKind kind) {
+    visit_state(
+        executor, kind,
+        [&](const Parameter& parameter, const Region& region, std::span<const float> values) {
+          if (parameter.in_base) return;
+          const std::uint64_t key = site_key(site_key(0, kind.name), parameter.name);
+          const float* value = values.data();
+          for (Index row = region.rows.begin; row < region.rows.end; ++row) {
+            for (Index column = region.columns.begin; column < region.columns.end; ++column) {
+              sum += mix(key + row * parameter.columns + column,
+                         std::bit_cast<std::uint32_t>(*value++));
+            }
+          }
+        });
+  };
+  add(StateKind::weight);
+  for (const StateKind kind : slots) add(kind);
+  return mix(all_reduce(executor.group(world_group), sum, std::plus()), updates);
 }
 
 }  // namespace plait

@@ -3,6 +3,7 @@
 // Moves a program's state to and from the host by global name and region, a few megabytes at a
 // time. This is all that weights files and checkpoints see of a layout.
 
+#include <cstdint>
 #include <functional>
 #include <span>
 
@@ -25,5 +26,10 @@ using StateVisitor =
 // Shows `visit` what this rank holds. Over all ranks, the primary copies cover each element once.
 void visit_state(Executor& executor, StateKind kind, const StateVisitor& visit,
                  Copies copies = Copies::primary);
+
+// Collective. Of all that a checkpoint stores of the model: the weights, the optimizer's `slots`
+// and its count of `updates`. Elements count by their global name and place, so no layout changes
+// it.
+std::uint64_t hash_state(Executor& executor, std::span<const StateKind> slots, Index updates);
 
 }  // namespace plait

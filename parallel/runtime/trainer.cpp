@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "parallel/optimizer/slots.h"
+#include "parallel/runtime/state.h"
+
 namespace plait {
 namespace {
 
@@ -35,6 +38,9 @@ Trainer::Trainer(Executor& executor, int sequence, int global_batch,
       dropout_origins_(optional_mirror(executor, input::dropout_origin)),
       rates_(executor.device(), executor.program().ports.rates),
       totals_(executor.device(), executor.program().ports.totals) {
+  if (const Tensor& port = executor.program().ports.gradient_step) {
+    gradient_step_.emplace(executor.device(), port);
+  }
   const Index slots = std::ssize(tokens_.host()) / sequence;
   slots_ = Range{0, slots}.shifted(slots * executor.group(data_axis).rank());
 
@@ -50,7 +56,13 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
   if (counted == 0) return {.learning_rate = rate, .skipped = true, .empty = true};
 
   // Dividing by the global count here is what makes the sum over ranks and micro-batches the mean.
-  upload(batch, 1.0 / counted);
+  // The exact mode divides afterwards, so that its ranges suit any count.
+  upload(batch, gradient_step_ ? 1 : 1.0 / counted);
+  if (gradient_step_) {
+    loss_scale_ = 1.0 / counted;
+    gradient_step_->host()[0] = loss_scale_ / executor_.program().ports.gradient_steps_per_unit;
+    gradient_step_->upload();
+  }
   upload_dropout_origins(step);
 
   rates_.host()[0] = rate;
@@ -65,14 +77,14 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
 
   const double norm = std::sqrt(totals_.host().back());
   if (std::isfinite(norm)) ++updates_;
-  return {totals_.host()[0], norm, rate, !std::isfinite(norm)};
+  return {totals_.host()[0] * loss_scale_, norm, rate, !std::isfinite(norm)};
 }
 
 std::vector<std::pair<std::string, double>> Trainer::loss_terms() const {
   std::vector<std::pair<std::string, double>> terms;
   const std::vector<std::string>& losses = executor_.program().ports.losses;
   for (std::size_t term = 1; term < losses.size(); ++term) {
-    terms.emplace_back(losses[term], totals_.host()[term]);
+    terms.emplace_back(losses[term], totals_.host()[term] * loss_scale_);
   }
   return terms;
 }
@@ -83,6 +95,10 @@ double Trainer::evaluate(const LocalBatch& batch) {
   totals_.download();
   executor_.wait();
   return totals_.host()[0];
+}
+
+std::uint64_t Trainer::state_hash() const {
+  return hash_state(executor_, slots_of(optimizer_), updates_);
 }
 
 void Trainer::upload(const LocalBatch& batch, float weight_scale) const {

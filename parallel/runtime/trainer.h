@@ -21,6 +21,7 @@ struct LocalBatch {
   std::span<const std::int32_t> positions;
 };
 
+// In the exact mode, a leaf that is out of range makes both the loss and the norm NaN.
 struct StepResult {
   double loss = 0;  // The cross-entropy.
   double gradient_norm = 0;
@@ -50,6 +51,9 @@ class Trainer {
 
   Executor& executor() const { return executor_; }
 
+  // Collective. As `hash_state`.
+  std::uint64_t state_hash() const;
+
   // Adam's count: the steps so far that were not skipped.
   Index updates() const { return updates_; }
   void set_updates(Index updates) { updates_ = updates; }
@@ -75,6 +79,8 @@ class Trainer {
   std::optional<Mirror<std::int32_t>> dropout_origins_;
   Mirror<float> rates_;
   Mirror<double> totals_;
+  std::optional<Mirror<float>> gradient_step_;  // In the exact mode.
+  double loss_scale_ = 1;                       // What makes the last step's totals means.
   Range slots_;  // This rank's places in the global batch, padding included.
   Index updates_ = 0;
 };

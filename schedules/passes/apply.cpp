@@ -7,8 +7,11 @@
 #include <span>
 
 #include "core/error.h"
+#include "core/exact.h"
+#include "core/kernels/matmul.h"
 #include "core/ops/adapted_matmul.h"
 #include "schedules/passes/balance.h"
+#include "schedules/passes/leaves.h"
 #include "schedules/pattern.h"
 
 namespace plait {
@@ -31,13 +34,15 @@ Module with_replacements(const ScheduleRules& rules, const std::string& path, Mo
 
 class Applier {
  public:
-  Applier(Trace trace, const Mesh& mesh, Index sequence)
+  Applier(Trace trace, const Mesh& mesh, Index sequence, bool exact)
       : calls_(std::move(trace.calls)),
         graph_(std::move(trace.graph)),
         plans_(graph_.values.size()),
+        head_sizes_(input_head_sizes(graph_)),
         sequence_(sequence),
         tensor_ranks_(mesh.sizes[tensor_axis]) {
     graph_.mesh = mesh;
+    graph_.exact = exact;
     for (Node& node : graph_.nodes) node.unit = unit_named(block_of(node.path));
     for (ValueInfo& value : graph_.values) {
       if (!value.is(ValueInfo::Source::parameter)) continue;
@@ -52,9 +57,10 @@ class Applier {
   }
 
   ScheduledGraph finish(int stages) && {
+    if (!too_few_.empty()) refuse("{}", too_few_.begin()->second);
     if (stages > 1) number_stages(stages);
     mark_gradients(graph_);
-    return {std::move(graph_), std::move(plans_)};
+    return {std::move(graph_), std::move(plans_), std::move(calls_)};
   }
 
   void operator()(const Rule::Replace& /*done while tracing*/) {
@@ -89,6 +95,12 @@ class Applier {
   }
 
   void operator()(DropoutSeeds seeds) {
+    if (graph_.exact && seeds != DropoutSeeds::global) {
+      refuse(
+          "{}: train.exact needs global dropout seeds, since with others the masks depend on the "
+          "layout. Set parallel.tensor.dropout_seeds to global.",
+          rule_->where());
+    }
     for (const ModuleCall* call : selected_) {
       for (Node& node : nodes_of(*call)) {
         node.seeding = {.seed_per_rank = seeds == DropoutSeeds::per_rank,
@@ -197,9 +209,13 @@ class Applier {
     if (graph_.values[id].placed_by_use) return;
     if (shard.split == Split::input && parameter.is_vector) return;
 
-    std::vector<Extents> extents =
-        shard.split == Split::heads ? by_heads(parameter, path) : by_grain(parameter, shard, path);
-    const Placement placement = shard.split == Split::input || parameter.is_vector
+    const bool by_input = shard.split == Split::input;
+    const Index leaf = graph_.exact ? leaf_of(id, shard.split, path) : 0;
+    (by_input ? graph_.values[id].column_leaf : graph_.values[id].row_leaf) = leaf;
+    std::vector<Extents> extents = shard.split == Split::heads
+                                       ? by_heads(parameter, path)
+                                       : by_grain(parameter, shard, std::max<Index>(leaf, 1), path);
+    const Placement placement = by_input || parameter.is_vector
                                     ? Placement::columns(std::move(extents))
                                     : Placement::rows(std::move(extents));
     if (present != Placement::replicated() && present != placement) {
@@ -207,10 +223,23 @@ class Applier {
              parameter.name, to_string(placement), to_string(present));
     }
     present = placement;
-    plans_[id].follows_input = shard.split == Split::input && shard.grain == 0;
+    plans_[id].follows_input = by_input && shard.grain == 0;
   }
 
-  std::vector<Extents> by_heads(const Parameter& parameter, const std::string& path) const {
+  Index leaf_of(ValueId id, Split split, const std::string& path) const {
+    const Parameter& parameter = graph_.parameters[graph_.values[id].index];
+    Index head = split == Split::input ? head_sizes_[id] : 0;
+    if (split == Split::heads && parameter.heads) head = parameter.heads->size;
+    if (head > kernel::Matmul::largest_leaf) {
+      refuse("{}: {} has heads of {} features, and train.exact shards none above {}.",
+             rule_->where(), path, head, kernel::Matmul::largest_leaf);
+    }
+    if (head > 0) return head;
+    return exact::feature_leaf(split == Split::input ? parameter.columns
+                                                     : parameter.parts.back().features.size());
+  }
+
+  std::vector<Extents> by_heads(const Parameter& parameter, const std::string& path) {
     if (!parameter.heads) {
       refuse("{}: {} has no heads to split. Only a QkvProjection has.", rule_->where(), path);
     }
@@ -218,14 +247,22 @@ class Applier {
     return split_by_heads(*parameter.heads, tensor_ranks_);
   }
 
-  std::vector<Extents> by_grain(const Parameter& parameter, const Rule::Shard& shard,
-                                const std::string& path) const {
+  std::vector<Extents> by_grain(const Parameter& parameter, const Rule::Shard& shard, Index leaf,
+                                const std::string& path) {
+    const Index grain = round_up(shard.grain > 0 ? shard.grain : default_grain, leaf);
+    if (shard.grain > 0 && grain != shard.grain) {
+      graph_.rounded_grains[shard.grain] = std::max(graph_.rounded_grains[shard.grain], grain);
+    }
+    const std::string units =
+        leaf == 1
+            ? "features to split"
+            : fmt::format("leaves of up to {} features, which train.exact does not split", leaf);
     const std::vector<ParameterPart> all_inputs = {{"", {0, parameter.columns}}};
     std::vector<Extents> extents(tensor_ranks_);
     for (const ParameterPart& part : shard.split == Split::input ? all_inputs : parameter.parts) {
-      require_enough(part.features.size(), "features to split", path);
-      const std::vector<Range> shards = split_by_grain(
-          part.features.size(), tensor_ranks_, shard.grain > 0 ? shard.grain : default_grain);
+      require_enough(divide_up(part.features.size(), leaf), units, path);
+      const std::vector<Range> shards =
+          split_by_grain(part.features.size(), tensor_ranks_, grain, leaf);
       for (int rank = 0; rank < tensor_ranks_; ++rank) {
         extents[rank].push_back(shards[rank].shifted(part.features.begin));
       }
@@ -233,10 +270,13 @@ class Applier {
     return extents;
   }
 
-  void require_enough(Index count, std::string_view what, const std::string& path) const {
+  // The refusal waits for all the rules, so that it names a size that suits them all.
+  void require_enough(Index count, std::string_view what, const std::string& path) {
     if (count >= tensor_ranks_) return;
-    refuse("{}: parallel.tensor.size is {}, but {} has only {} {}. Use {} or fewer.",
-           rule_->where(), tensor_ranks_, path, count, what, count);
+    too_few_.emplace(
+        count,
+        fmt::format("{}: parallel.tensor.size is {}, but {} has only {} {}. Use {} or fewer.",
+                    rule_->where(), tensor_ranks_, path, count, what, count));
   }
 
   // A branch's residual sum stays on its stage, so that one value crosses the cut and not two.
@@ -266,10 +306,12 @@ class Applier {
   std::vector<ModuleCall> calls_;
   Graph graph_;
   std::vector<ValuePlan> plans_;
+  std::vector<Index> head_sizes_;  // As `input_head_sizes` gives them.
   Index sequence_;
   int tensor_ranks_;
   std::map<std::string, int> units_;
-  std::set<Index> cuts_;  // The nodes that start a stage.
+  std::set<Index> cuts_;                  // The nodes that start a stage.
+  std::map<Index, std::string> too_few_;  // Refusals, by the most tensor ranks that they allow.
   int checkpoints_ = 0;
   const Rule* rule_ = nullptr;
   std::vector<const ModuleCall*> selected_;
@@ -287,7 +329,7 @@ ScheduledGraph apply_schedule(const Module& model, const ScheduleRules& rules, c
                               int stages, Index sequence) {
   Trace trace = trace_replaced(model, rules);
   attach_adapters(trace.graph, rules.lora);
-  Applier applier(std::move(trace), mesh, sequence);
+  Applier applier(std::move(trace), mesh, sequence, rules.exact);
   for (const Rule& rule : rules.list) applier.apply(rule);
   return std::move(applier).finish(stages);
 }

@@ -20,6 +20,7 @@ struct ValuePlan {
 struct ScheduledGraph {
   Graph graph;
   std::vector<ValuePlan> plans;  // By value.
+  std::vector<ModuleCall> calls;
 };
 
 // Traces `model` with the replacements that the rules make.

@@ -36,6 +36,7 @@ struct Merge {
                            Pair<SumNormalizeBackward, ColumnSum>, Pair<ColumnSum, Matmul>>;
 
   const std::vector<int>& readers;
+  bool shares_roundings;
   bool replicated;  // The first step's.
 
   bool only_feeds(const Tensor& out, const Tensor& input) const {
@@ -44,7 +45,8 @@ struct Merge {
 
   std::optional<Kernel> operator()(Matmul first, const Sum& second) const {
     const bool only_bias = second.bias && !second.dropout.origin && !second.residual;
-    if (!only_bias || first.bias || !only_feeds(first.out, second.x)) return {};
+    if (!shares_roundings || !only_bias || first.bias || !only_feeds(first.out, second.x))
+      return {};
     first.bias = second.bias;
     first.out = second.out;
     return first;
@@ -53,7 +55,8 @@ struct Merge {
   std::optional<Kernel> operator()(Sum first, Sum second) const {
     // A Sum adds the bias, then drops, then adds the residual: `second` may only add later parts.
     const bool drops = static_cast<bool>(second.dropout.origin);
-    if (first.residual || second.bias || (drops && first.dropout.origin)) return {};
+    if (!shares_roundings || first.residual || second.bias || (drops && first.dropout.origin))
+      return {};
     if (!drops && second.residual == first.out) std::swap(second.x, second.residual);
     if (!only_feeds(first.out, second.x)) return {};
     if (drops) {
@@ -100,14 +103,14 @@ struct Merge {
 
   std::optional<Kernel> operator()(const ColumnSum& first, const Matmul& second) const {
     // The ranks' products may differ in shape, and with it in the order of their sums.
-    if (replicated || !second.transpose_a || first.x != second.a) return {};
+    if (replicated || second.grid || !second.transpose_a || first.x != second.a) return {};
     return MatmulColumnSum{second, first};
   }
 };
 
 // The one kernel that does the work of both steps, if there is one.
-std::optional<Kernel> merged(const Step& first, const Step& second,
-                             const std::vector<int>& readers) {
+std::optional<Kernel> merged(const Step& first, const Step& second, const std::vector<int>& readers,
+                             bool shares_roundings) {
   const auto* first_kernel = std::get_if<Kernel>(&first.work);
   const auto* second_kernel = std::get_if<Kernel>(&second.work);
   if (first.counted != second.counted) return std::nullopt;
@@ -115,7 +118,7 @@ std::optional<Kernel> merged(const Step& first, const Step& second,
   const auto attempt = [&]<class First, class Second>(Pair<First, Second>) {
     const auto* a = std::get_if<First>(first_kernel);
     const auto* b = std::get_if<Second>(second_kernel);
-    if (a && b) result = Merge{readers, first.replicated}(*a, *b);
+    if (a && b) result = Merge{readers, shares_roundings, first.replicated}(*a, *b);
   };
   std::apply([&](auto... pairs) { (attempt(pairs), ...); }, Merge::Pairs{});
   return result;
@@ -133,11 +136,12 @@ bool waits_for(const Step& later, const Step& step) {
 
 // Appends `step`, merged with the latest step that it can be. That one is put off until now, so it
 // may not pass a step that waits for it, or the end of its block.
-void append_fused(std::vector<Step>& steps, const Step& step, const std::vector<int>& readers) {
+void append_fused(std::vector<Step>& steps, const Step& step, const std::vector<int>& readers,
+                  bool shares_roundings) {
   for (auto earlier = steps.end(); earlier != steps.begin();) {
     const bool adjacent = earlier-- == steps.end();
     if (!adjacent && earlier->block != step.block) break;
-    const std::optional<Kernel> both = merged(*earlier, step, readers);
+    const std::optional<Kernel> both = merged(*earlier, step, readers, shares_roundings);
     const auto in_the_way = [&](const Step& between) { return waits_for(between, *earlier); };
     if (both && std::none_of(earlier + 1, steps.end(), in_the_way)) {
       earlier->work = *both;
@@ -151,10 +155,12 @@ void append_fused(std::vector<Step>& steps, const Step& step, const std::vector<
 
 }  // namespace
 
-void fuse(StageCode& code) {
+void fuse(StageCode& code, bool shares_roundings) {
   const std::vector<int> readers = count_readers(code);
   for (auto* steps : {&code.forward, &code.backward}) {
-    for (const Step& step : std::exchange(*steps, {})) append_fused(*steps, step, readers);
+    for (const Step& step : std::exchange(*steps, {})) {
+      append_fused(*steps, step, readers, shares_roundings);
+    }
   }
 }
 

@@ -6,6 +6,7 @@ namespace plait {
 
 // Merges neighbouring kernels into one pass over memory: a product with its bias and activation,
 // a bias with the dropout, residual and norm that follow it, and their backward passes likewise.
-void fuse(StageCode& code);
+// Without `shares_roundings`, only those that leave every rounding where it is.
+void fuse(StageCode& code, bool shares_roundings);
 
 }  // namespace plait

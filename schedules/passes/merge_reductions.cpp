@@ -144,7 +144,8 @@ class Merger {
 }  // namespace
 
 Graph merge_reductions(Graph placed, Axis axis) {
-  if (placed.mesh.sizes[axis] == 1) return placed;
+  // The exact mode rounds each branch before the sum, on one rank as on many.
+  if (placed.mesh.sizes[axis] == 1 || placed.exact) return placed;
   return Merger(std::move(placed), axis).run();
 }
 

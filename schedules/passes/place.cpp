@@ -39,7 +39,7 @@ class Placer {
     const std::vector<ValueId> traced_inputs = node.inputs;
     std::vector<Placement> given;
     for (ValueId& id : node.inputs) {
-      if (plans_[id].follows_input && !used_[id]) follow_input(id, given[0]);
+      if (plans_[id].follows_input && !used_[id]) follow_input(node, id, given[0]);
       id = latest_[id];
       given.push_back(placement(id));
     }
@@ -85,14 +85,20 @@ class Placer {
   ValueId redistribute(const Node& at, ValueId id, const Placement& to, bool feeds_split) {
     const Placement from = placement(id);
     if (from == to && !feeds_split) return id;
-    if (!from.is(replicated) && !from.is(partial) && !to.is(replicated)) {
-      return redistribute(at, redistribute(at, id, Placement::replicated(), false), to, false);
+    const bool takes_two_steps =
+        to.is(replicated) ? from.is(columns) && feeds_split : from.is(columns) || from.is(tokens);
+    if (takes_two_steps) {
+      return redistribute(at, redistribute(at, id, Placement::replicated(), false), to,
+                          feeds_split);
     }
 
     // Users of one value share its collectives, as attention and the MLP of a parallel block do.
+    // Not in the exact mode: the cuts would then decide in which order their gradients are added.
     const auto key = std::tuple(id, to.kind, feeds_split, at.stage, at.checkpoint);
     const auto known = redistributed_.find(key);
-    if (known != redistributed_.end() && placement(known->second) == to) return known->second;
+    if (!graph_.exact && known != redistributed_.end() && placement(known->second) == to) {
+      return known->second;
+    }
 
     ValueInfo value = graph_.values[id];
     value.placement[axis_] = to;
@@ -104,8 +110,17 @@ class Placer {
     return redistributed_[key] = graph_.nodes.back().outputs[0];
   }
 
-  void follow_input(ValueId weight, const Placement& input) {
-    if (input.is(columns) && input.unbroken()) graph_.values[weight].placement[axis_] = input;
+  void follow_input(const Node& node, ValueId weight, const Placement& input) {
+    if (!input.is(columns) || !input.unbroken()) return;
+    const Index leaf = graph_.values[weight].column_leaf;
+    for (const Extents& runs : input.extents) {
+      if (leaf == 0 || runs[0].begin % leaf == 0) continue;
+      refuse(
+          "{}: its input is {}, but train.exact sums it in whole leaves of {} features. Give what "
+          "computes the input a grain that is a multiple of {}.",
+          node.path, to_string(input), leaf, leaf);
+    }
+    graph_.values[weight].placement[axis_] = input;
   }
 
   void use_parameter(const Node& node, ValueId id, const Placement& needed, bool split) {

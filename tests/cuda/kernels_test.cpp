@@ -129,6 +129,25 @@ TEST(Dispatch, OwnProductStandsInWhereCublasHasNoAlgorithm) {
   }
 }
 
+TEST(Dispatch, TheExactModeUsesNoLibrary) {
+  const Installation exact = {
+      .chip = {1, 99 << 10, 9}, .cudnn_forward = true, .cudnn_backward = true, .exact = true};
+  for (const char* name : {"matmul/plain,bias", "matmul_activate/gelu_tanh", "matmul_column_sum/",
+                           "head_product/per_key", "flash_attention/decode/",
+                           "flash_attention/causal/", "flash_attention_backward/causal/"}) {
+    const auto counts = expect_agreement(cases_with({name, "bf16/round"}), exact);
+    EXPECT_EQ(counts.products + counts.attentions, 0) << name;
+  }
+}
+
+TEST(EmulatedKernels, OwnProductsInBf16RunOnTensorCores) {
+  for (const char* name : {"matmul/plain,bias", "matmul/grid,transpose_a,periods"}) {
+    EmulatedDevice device({.exact = true});
+    EXPECT_EQ(check_case(device, cases_with({name, "bf16/dense"}).at(0)).failure, "");
+    EXPECT_GT(device.matrix_loads(), 0) << name;
+  }
+}
+
 TEST(Dispatch, TanhGeluAndItsGradientJoinTheProductOnHopperAlone) {
   for (const char* name : {"matmul_activate/gelu_tanh,37", "matmul_activate_backward/gelu_tanh/"}) {
     for (const int generation : {8, 9, 10, 12}) {

@@ -36,6 +36,15 @@ printf 'a\nbcdefghijklmnopqrstuvwxyz\n0123456789\nabcdefghijklmnopqrs\nABCDEFGHI
 on_ranks 4 "${with_mock[@]}" "$plait" parity "${tuned[@]}" data.train=lines.txt train.device=cuda \
   --against tuned parallel.tensor.size=2
 
+# No bit may differ from one rank's. The three ranks share two key-value heads.
+for precision in fp32 bf16; do
+  on_ranks 3 "${with_mock[@]}" "$plait" parity "${llama[@]}" train.device=cuda --against single \
+    train.exact=true train.steps=2 train.precision=$precision train.micro_batch=1 \
+    'parallel.tensor={size: 3, sequence_parallel: true}'
+done
+on_ranks 4 "${with_mock[@]}" "$plait" parity tiny.yaml train.device=cuda --against single \
+  train.exact=true train.steps=2 train.precision=bf16 parallel.tensor.size=2 parallel.data.zero=2
+
 generate=("$plait" generate model.pretrained=llama train.precision=fp32 --prompt abc
   --max-new-tokens 5 --temperature 0.2 --ignore-eos)
 "${generate[@]}" train.device=cpu >expected

@@ -109,6 +109,41 @@ TEST_P(CpuVariant, AgreesWithTheReferenceOnManyThreadsWithTheSameBitsEachTime) {
   }
 }
 
+TEST_P(CpuVariant, AgreesWithTheReferenceInTheExactMode) {
+  const auto device = open_cpu_device({.threads = 3, .exact = true}, {GetParam(), ""});
+  for (KernelCase& test : cases()) {
+    if (test.type == DType::f32) {
+      EXPECT_EQ(check_case(*device, test).failure, "");
+    }
+  }
+}
+
+TEST_P(CpuVariant, GivesTheBitsOfTheOtherVariantsOfItsExactKind) {
+  const auto open_exact = [](const std::string& name) {
+    return open_cpu_device({.exact = true}, {name, ""});
+  };
+  const auto device = open_exact(GetParam());
+  for (const std::string& name : usable_cpu_instructions()) {
+    const auto other = open_exact(name);
+    if (name >= GetParam() || other->capabilities().exact_kind != device->capabilities().exact_kind)
+      continue;
+    for (KernelCase& test : cases()) {
+      EXPECT_TRUE(run_case(*device, test) == run_case(*other, test)) << test.name << " on " << name;
+    }
+  }
+}
+
+TEST_P(CpuVariant, SquaresOfInt64sAddUpBeyond128Bits) {
+  // (2^62 + 1)^2 is 2^124 + 2^63 + 1, and there are 2^16 of them.
+  std::vector<std::int64_t> x(1 << 16, (std::int64_t{1} << 62) + 1);
+  x[5] = -x[5];
+  std::int64_t digits[WideSum::digits] = {};
+  run(*open(1), SquareSum{Tensor::at(x.data(), DType::i64, 1, std::ssize(x)),
+                          Tensor::at(digits, DType::i64, 1, WideSum::digits)});
+  EXPECT_THAT(digits, ::testing::ElementsAre(1 << 16, 0, 1 << 15, 0, 1 << 12, 0));
+  EXPECT_EQ(WideSum::value_of(digits), 0x1p140);
+}
+
 TEST_P(CpuVariant, ExponentialsKeepTheirErrorBounds) {
   EXPECT_LT(exponential_error(false), 6e-6);  // At -80 the argument's own rounding dominates.
   EXPECT_LT(exponential_error(true), 1.1e-4);

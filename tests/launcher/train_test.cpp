@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "data/json.h"
+#include "data/words.h"
 #include "launcher/run/read_metrics.h"
 #include "tests/support/program.h"
 
@@ -49,6 +50,55 @@ TEST_F(Train, LogsTheTflopsOfTheFormulaAndValidatesWhenAsked) {
     if (step.val_loss) validated.push_back(step.step);
   }
   EXPECT_THAT(validated, ElementsAre(4, 6));
+}
+
+// As docs/exact.md tells a user to.
+TEST_F(Train, OneRankRedoesAnExactJobsStepsFromItsCheckpoint) {
+  const Command exact = {"train.exact=true", "checkpoint={every: 2, keep: 3}",
+                         "data.validation=0.002"};
+  Command job = exact;
+  job.push_back("parallel={data: {zero: 3}, tensor: {size: 2, grain: 5}}");
+  const Outcome outcome = run("train", job, 4);
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, HasSubstr("rounds the grain of 5 up"));
+  const auto results = [&] {
+    std::vector<Json> lines;
+    const std::string metrics = folder().read("run/metrics.jsonl");
+    for (std::string_view rest = metrics; !rest.empty();) {
+      Json& line = lines.emplace_back(parse_json(take_line(rest), "metrics.jsonl"));
+      for (const char* of_machine : {"tokens_per_s", "tflops", "peak_memory_bytes"})
+        line.erase(of_machine);
+    }
+    return lines;
+  };
+  const std::vector<Json> logged = results();
+  ASSERT_EQ(logged.size(), 6);
+  for (const Json& line : logged)
+    EXPECT_EQ(line.contains("state_hash"), line["step"].get<int>() % 2 == 0);
+  EXPECT_NE(logged[3]["state_hash"], logged[5]["state_hash"]);
+
+  const std::filesystem::path original = folder() / "job";
+  std::filesystem::rename(run_folder(), original);
+  std::filesystem::create_directory(run_folder());
+  std::filesystem::copy(original / "step-000002", run_folder() / "step-000002");
+  const Outcome again = run("train", exact);
+  ASSERT_EQ(again.status, 0) << again.err;
+  EXPECT_EQ(results(), std::vector(logged.begin() + 2, logged.end()));
+
+  Command check = exact;
+  check.push_back("--against=" + original.string());
+  EXPECT_THAT(run("parity", check).out, HasSubstr("differ by exactly 0"));
+  check.push_back("optimizer.eps=1.001e-8");
+  EXPECT_EQ(run("parity", check).status, 1);
+}
+
+TEST_F(Train, SaysWhenAnExactStepIsBeyondItsRange) {
+  const Outcome outcome =
+      run("train", {"train.exact=true", "optimizer={lr: 1.0e+6, warmup_steps: 0}"});
+  EXPECT_THAT(outcome.err,
+              AllOf(HasSubstr("step 2 is skipped"), HasSubstr("beyond the range of train.exact"),
+                    HasSubstr("diverged")));
+  EXPECT_NE(outcome.status, 0);
 }
 
 TEST_F(Train, FollowsEachCourseOfTheLearningRate) {

@@ -4,65 +4,12 @@
 
 #include "core/error.h"
 #include "core/graph/print.h"
-#include "tests/layouts/dice.h"
+#include "tests/layouts/draws.h"
 #include "tests/layouts/harness/trial.h"
 #include "tests/support/mpi/world.h"
 
 namespace plait::testing {
 namespace {
-
-ModelRequest draw_model(Dice& dice, const Layout& layout) {
-  const std::vector<ModelType> families = built_in_families();
-  const ModelType& family = families[dice.from(0, std::ssize(families) - 1)];
-  ModelRequest request = small_model(family.name, 0.1);
-  request.layers = std::max(2, dice.from(layout.stages() / 2, layout.stages() + 1));
-  request.heads = request.type == "codegen" ? 4 : dice.from(4, 7);
-  request.hidden = *request.heads * 6;
-  request.mlp_hidden = dice.from(20, 90);
-  if (family.positions == Positions::rotary) {
-    if (dice.flip()) request.window = 4;
-    request.heads = 6;
-    request.hidden = 36;
-    request.kv_heads = dice.pick({1, 2, 3, 6});
-    request.tie_embeddings = dice.flip();
-  }
-  if (request.type == "opt" && dice.flip()) {
-    request.options = {{"pre_norm", "false"}, {"embedding_size", "14"}};
-  }
-  return request;
-}
-
-Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) {
-  const int micro_batch = dice.from(1, 3);
-  Trial trial = on_layout(make_trial(request, layout.data * micro_batch * dice.from(1, 5)), layout,
-                          micro_batch);
-  trial.steps = 2;
-  trial.workload.loss_rows = dice.pick({7, 100});
-  trial.workload.stores_attention_dropout = micro_batch > 1;
-  return trial;
-}
-
-// What fine-tuning adds: adapters, packed documents, and tokens that do not count.
-Trial draw_fine_tuning(int seed, Trial trial) {
-  Dice dice(~seed);
-  if (dice.flip()) {
-    const Lora lora = {dice.from(1, 5), dice.pick({1.0F, 2.5F}), dice.pick({0.0F, 0.2F})};
-    const bool by_part = dice.flip();
-    trial = with_adapters(trial, lora, by_part, [&] { return dice.from(0, 3) > 0; });
-  }
-  if (dice.flip()) {
-    trial.workload.has_documents = true;
-    trial.document_length = 4;
-  }
-  if (dice.flip()) {
-    trial.workload.counts_every_token = false;
-    trial.counted_tokens = {5};
-    while (std::ssize(trial.counted_tokens) < trial.workload.global_batch) {
-      trial.counted_tokens.push_back(dice.pick({0, 0, 1, 6, 11}));
-    }
-  }
-  return trial;
-}
 
 TEST(Property, AnyCombinationMatchesOneRank) {
   for (int draw = 0; draw < draws(90); ++draw) {
@@ -78,24 +25,6 @@ TEST(Property, AnyCombinationMatchesOneRank) {
     EXPECT_EQ(differences_from_one_rank(trial, world().group()), "")
         << "draw " << draw << ": " << *request.type << ", " << describe(trial.workload);
   }
-}
-
-// Primitives thrown at modules without thought.
-ScheduleFunction draw_schedule(int seed) {
-  return [seed](Schedule& s, const ScheduleOptions& options) {
-    Dice dice(seed);
-    for (int rule = dice.from(1, 6); rule > 0; --rule) {
-      const Selection some =
-          s[dice.pick({"tokens", "head", "blocks.*.attention.qkv", "blocks.0.attention.out",
-                       "blocks.*.mlp.up", "blocks.1.mlp.down", "blocks.0.mlp", "norm"})];
-      const Sync sync = dice.pick({Sync::replicated, Sync::sequence});
-      const Split split = dice.pick({Split::output, Split::output, Split::input, Split::heads});
-      if (dice.from(0, 3) > 0) some.shard(split, dice.pick({0, 4}));
-      if (dice.from(0, 3) > 0) some.sync(sync);
-      if (dice.flip()) some.checkpoint();
-    }
-    s[dice.pick({"blocks.*", "blocks.*.*", "**"})].cut_balanced(options.stages);
-  };
 }
 
 TEST(Property, AnyScheduleIsRefusedOrRight) {

@@ -15,12 +15,13 @@ namespace plait::testing {
 namespace {
 
 constexpr int vocabulary = 29;
-constexpr int sequence = 7;
-constexpr int width = 12;
-constexpr float lively = 0.3F;  // A deviation that reaches each function's curved part.
+constexpr int longest_sequence = 260;
+constexpr int width = 28;
+constexpr int wide = 27;        // Like the others, it has four leaves in the exact mode.
+constexpr float lively = 0.2F;  // A deviation that reaches each function's curved part.
 
-enum class Layer { mlp, attention, norm, product, regroup, softmax, lookup, penalty, pair };
-constexpr int layer_kinds = 9;
+enum class Layer { mlp, attention, norm, product, regroup, softmax, lookup, penalty, pair, stack };
+constexpr int layer_kinds = 10;
 
 Linear linear(Dice& dice, int outputs) {
   return {.outputs = outputs, .bias = dice.flip(), .deviation = lively};
@@ -47,7 +48,7 @@ Value attend(const Scope& scope, Value x, Dice& dice) {
 // What lies between a layer's widening `up`, and its `down`.
 Value mix_features(Layer layer, const Scope& scope, Value x, Value skip, Dice& dice) {
   const auto up = [&](const char* name, Value input) {
-    return scope.call(name, linear(dice, 20), input);
+    return scope.call(name, linear(dice, wide), input);
   };
   switch (layer) {
     case Layer::attention: return attend(scope, x, dice);
@@ -59,20 +60,20 @@ Value mix_features(Layer layer, const Scope& scope, Value x, Value skip, Dice& d
     case Layer::product: {
       const Value gates = activate(up("up", x), Activation::sigmoid);
       const Value values = up("second_up", skip);
-      return gates * values * scope.call("gain", Vector{20, 1, lively});
+      return gates * values * scope.call("gain", Vector{wide, 1, lively});
     }
     case Layer::regroup: {
-      const std::vector<Value> parts = split(up("up", x), {3, 9, 8});
-      return concat({parts[2], slice(skip, 1, 8), parts[0] * 2});
+      const std::vector<Value> parts = split(up("up", x), {3, 16, 8});
+      return concat({parts[2], slice(skip, 1, 8), parts[0] * 2, parts[2], parts[2]});
     }
     case Layer::softmax: return softmax(up("up", x)) * 4;
     case Layer::lookup:
-      return up("up",
-                x + scope.call("positions", Embedding{sequence, width, lively}, scope.positions()));
+      return up("up", x + scope.call("positions", Embedding{longest_sequence, width, lively},
+                                     scope.positions()));
     case Layer::penalty: {
-      const Value wide = activate(up("up", x), Activation::tanh);
-      scope.add_loss("size_loss", wide * wide * 0.01F);
-      return wide;
+      const Value hidden = activate(up("up", x), Activation::tanh);
+      scope.add_loss("size_loss", hidden * hidden * 0.01F);
+      return hidden;
     }
     case Layer::pair: {
       const MultiModule rotation = [](const Scope&, std::vector<Value> in) {
@@ -81,9 +82,13 @@ Value mix_features(Layer layer, const Scope& scope, Value x, Value skip, Dice& d
       const std::vector<Value> out = scope.call_multi("pair", rotation, {x, skip});
       return up("up", dice.flip() ? concat(out) : out[1]);
     }
+    case Layer::stack: {
+      const Value gates = activate(up("up", x), Activation::sigmoid);
+      return up("third_up", gates * up("second_up", x));
+    }
     case Layer::mlp: break;
   }
-  Linear first = linear(dice, 20);
+  Linear first = linear(dice, wide);
   first.gated = dice.flip();
   x = scope.call("up", first, x);
   x = first.gated ? gate(x, draw_activation(dice)) : activate(x, draw_activation(dice));
@@ -137,8 +142,8 @@ ScheduleFunction draw_schedule(int seed, const std::vector<Layer>& layers) {
   };
 }
 
-TEST(Property, AnyGraphUnderAnyScheduleIsRefusedOrRight) {
-  const int count = draws(100);
+// Returns how many of the draws were not refused.
+int check_draws(int count, bool exact) {
   int accepted = 0;
   for (int draw = 0; draw < count; ++draw) {
     Dice dice(draw);
@@ -146,14 +151,17 @@ TEST(Property, AnyGraphUnderAnyScheduleIsRefusedOrRight) {
     std::vector<Layer> layers(layout.stages() + dice.from(0, 2));
     for (Layer& layer : layers) layer = static_cast<Layer>(dice.from(0, layer_kinds - 1));
     const int micro_batch = dice.from(1, 2);
-    const Trial trial = {.workload = {.model = draw_model(draw, layers),
-                                      .schedule = draw_schedule(draw, layers),
-                                      .layout = layout,
-                                      .sequence = sequence,
-                                      .global_batch = layout.data * micro_batch * dice.from(1, 4),
-                                      .micro_batch = micro_batch,
-                                      .loss_rows = 5},
-                         .vocabulary = vocabulary};
+    const Trial trial = {
+        .workload = {.model = draw_model(draw, layers),
+                     .schedule = draw_schedule(draw, layers),
+                     .layout = layout,
+                     .precision = exact && dice.flip() ? DType::bf16 : DType::f32,
+                     .exact = exact,
+                     .sequence = exact ? dice.pick({7, longest_sequence}) : 7,
+                     .global_batch = layout.data * micro_batch * dice.from(1, exact ? 2 : 4),
+                     .micro_batch = micro_batch,
+                     .loss_rows = 5},
+        .vocabulary = vocabulary};
     std::string graph;
     try {
       graph = to_string(training_graph(trial.workload));
@@ -165,7 +173,15 @@ TEST(Property, AnyGraphUnderAnyScheduleIsRefusedOrRight) {
         << "draw " << draw << ": " << describe(trial.workload) << "\n"
         << graph;
   }
-  EXPECT_GT(accepted, count * 4 / 5);
+  return accepted;
+}
+
+TEST(Property, AnyGraphUnderAnyScheduleIsRefusedOrRight) {
+  EXPECT_GT(check_draws(draws(100), /*exact=*/false), draws(100) * 4 / 5);
+}
+
+TEST(Exact, AnyGraphUnderAnyScheduleIsRefusedOrHasOneRanksBits) {
+  EXPECT_GT(check_draws(draws(60), /*exact=*/true), draws(60) * 3 / 5);
 }
 
 }  // namespace

@@ -85,6 +85,21 @@ TEST_P(Oracle, TrainingOnPipelineAndTensorRanksFollowsTransformers) {
   expect_logits(scratch / "run", "trained");
 }
 
+TEST_P(Oracle, TheExactModeFollowsTransformersWithTheSameBitsOnTwoTensorRanks) {
+  std::vector<std::string> hashes;
+  for (const int ranks : {1, 2}) {
+    const fs::path run = scratch / fmt::format("on-{}", ranks);
+    Command arguments = training_arguments(model, run);
+    arguments.insert(arguments.end(),
+                     {"train.exact=true", fmt::format("parallel.tensor.size={}", ranks)});
+    plait(arguments, ranks);
+    expect_curve(run, model);
+    const std::string metrics = read_text(run / "metrics.jsonl", max_json_bytes);
+    hashes.push_back(metrics.substr(metrics.rfind("state_hash")));
+  }
+  EXPECT_EQ(hashes[0], hashes[1]);
+}
+
 INSTANTIATE_TEST_SUITE_P(Models, Oracle, ::testing::ValuesIn(model_names()),
                          [](const auto& model) { return model.param; });
 

@@ -17,6 +17,7 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
+using ::testing::Not;
 using Tamper = std::function<void(Program&)>;
 
 // A batch of 6, which the baseline's 8 data ranks do not divide. The text is one that never
@@ -50,7 +51,7 @@ TEST(Parity, MatchesEveryBaseline) {
     EXPECT_EQ(verdict.gradients.size(), 3 * 16 + 4);
     EXPECT_THAT(to_json(verdict),
                 AllOf(HasSubstr(R"("match":true)"), HasSubstr(R"("first_step":null)"),
-                      HasSubstr(R"("parameters":[])")));
+                      HasSubstr(R"("module":null)"), HasSubstr(R"("parameters":[])")));
   }
 }
 
@@ -84,6 +85,7 @@ TEST(Parity, NamesTheTensorAfterAMissingReduction) {
   });
   EXPECT_EQ(verdict.first_step(), 1);
   EXPECT_THAT(first_fault(verdict), HasSubstr("blocks.2.mlp_norm")) << to_text(verdict);
+  EXPECT_THAT(to_json(verdict), HasSubstr(R"("module":"blocks.2.mlp.up")")) << to_text(verdict);
 }
 
 TEST(Parity, NamesAGradientScaledByTheDataSize) {
@@ -91,6 +93,7 @@ TEST(Parity, NamesAGradientScaledByTheDataSize) {
   const Verdict verdict = check(
       "ddp", {}, [](Program& program) { double_gradient(program, "blocks.1.mlp.down.weight"); });
   EXPECT_THAT(to_json(verdict), AllOf(HasSubstr(R"("match":false)"), HasSubstr(R"("first_step":1)"),
+                                      HasSubstr(R"("module":"blocks.1.mlp.down")"),
                                       HasSubstr(R"("parameters":["blocks.1.mlp.down.weight"])")));
 }
 
@@ -98,7 +101,64 @@ TEST(Parity, NamesATiedWeightLeftUnsummed) {
   const Verdict verdict =
       check("single", {}, [](Program& program) { drop_reduction(program, "tied", 0); });
   EXPECT_THAT(to_text(verdict),
-              HasSubstr("MISMATCH at step 1: the backward pass first differs at tokens.weight"));
+              HasSubstr("MISMATCH at step 1: the backward pass first differs at tokens."));
+}
+
+// Changes each kernel of a kind in the second pipeline stage. Its first attention is that of
+// blocks.2.
+template <class K>
+Tamper in_last_stage(std::function<void(K&)> change) {
+  return [=](Program& program) {
+    if (program.here.index(pipeline_axis) == 0) return;
+    for (Instruction& instruction : program[Routine::gradients]) {
+      if (auto* kernel = std::get_if<K>(std::get_if<Kernel>(&instruction))) change(*kernel);
+    }
+  };
+}
+
+TEST(Parity, BlamesEachFaultOnItsOwnModuleInBothModes) {
+  using namespace kernel;
+  const std::pair<Tamper, std::string> faults[] = {
+      {in_last_stage<FlashAttention>([](auto& k) { k.softmax_options.visibility.window = 10; }),
+       "forward pass first differs at blocks.2.attention.core."},
+      {in_last_stage<FlashAttention>([](auto& k) { k.softmax_options.scale *= 1.1F; }),
+       "forward pass first differs at blocks.2.attention.core."},
+      {in_last_stage<FlashAttention>([](auto& k) { ++k.softmax_options.first_dropout_head; }),
+       "forward pass first differs at blocks.2.attention.core."},
+      {in_last_stage<FlashAttentionBackward>(
+           [](auto& k) { std::swap(k.k_gradient, k.v_gradient); }),
+       "backward pass first differs at blocks.2.attention.core."},
+      {in_last_stage<MatmulActivateBackward>(
+           [](auto& k) { k.activate.function = Activation::silu; }),
+       "backward pass first differs at blocks.2.mlp."},
+      {in_last_stage<LossStatistics>([](auto& k) { ++k.first_id; }),
+       "forward pass first differs at head."},
+      {in_last_stage<Loss>([](auto& k) { ++k.first_id; }), "backward pass first differs at head."}};
+  for (const char* mode : {"train.exact=false", "train.exact=true"}) {
+    for (const auto& [tamper, blame] : faults) {
+      EXPECT_THAT(to_text(check("zero3", {mode, "train.steps=1"}, tamper)), HasSubstr(blame))
+          << mode;
+    }
+  }
+}
+
+TEST(Parity, InTheExactModeNoBitDiffers) {
+  for (const char* precision : {"train.precision=fp32", "train.precision=bf16"}) {
+    const Verdict verdict = check("zero3", {"train.exact=true", precision});
+    EXPECT_EQ(verdict.gradient_tolerance, 0);
+    EXPECT_THAT(to_text(verdict),
+                AllOf(HasSubstr("MATCH: over 4 steps the losses differ by exactly 0."),
+                      HasSubstr("the run's attention kernel"), Not(HasSubstr("coarse"))));
+  }
+}
+
+TEST(Parity, ABf16MatchSaysThatItIsCoarseAndTheExactModeFindsWhatItMisses) {
+  const Tamper slightly_off =
+      in_last_stage<kernel::FlashAttention>([](auto& k) { k.softmax_options.scale *= 1.1F; });
+  EXPECT_THAT(to_text(check("zero3", {"train.precision=bf16"}, slightly_off)),
+              AllOf(HasSubstr("\nMATCH"), HasSubstr("coarse"), HasSubstr("train.exact")));
+  EXPECT_THAT(to_json(check("zero3", {"train.precision=bf16", "train.exact=true"}, slightly_off)),
+              HasSubstr(R"("module":"blocks.2.attention.core")"));
 }
 
 TEST(Parity, FindsAFaultThatStartsAfterTheFirstStep) {

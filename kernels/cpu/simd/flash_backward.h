@@ -2,7 +2,8 @@
 
 // Workers take equal runs of query blocks, as in the forward pass, so several may hold parts of one
 // head's key and value gradients. The one with the head's first block stores its part. Each other
-// sets its part aside, and these are added afterwards in a fixed order.
+// sets its part aside, and these are added afterwards in a fixed order. Where the gradients
+// go by query head, workers take whole heads instead.
 
 #include "kernels/cpu/simd/flash_blocks.h"
 
@@ -19,8 +20,8 @@ struct KeyGradients {
 
   void write_to(const kernel::FlashAttentionBackward& k, const QueryBlock& block, Range rows,
                 bool add) const {
-    for (const auto& [sums, out] : {std::pair{keys, block.keys_of(k.k_gradient)},
-                                    std::pair{values, block.keys_of(k.v_gradient)}}) {
+    for (const auto& [sums, gradient] : {std::pair{keys, k.k_gradient}, {values, k.v_gradient}}) {
+      const Matrix out = head_of_keys(gradient, k.gradient_layout(), block.sample, block.head);
       for (Index r = rows.begin; r < rows.end; ++r) {
         for_vectors(k.forward.layout.head_size,
                     [add, from = sums.row(r), to = out.row(r)](auto part) {
@@ -37,8 +38,9 @@ struct KeyGradients {
 // One worker's backward pass.
 class FlashBackward {
  public:
-  FlashBackward(const kernel::FlashAttentionBackward& k, Worker& worker)
+  FlashBackward(const kernel::FlashAttentionBackward& k, Index keys_at_once, Worker& worker)
       : k_(k),
+        keys_at_once_(keys_at_once),
         size_(k.forward.layout.head_size),
         dropout_(k.forward.softmax_options.dropout),
         head_(k.forward, worker),
@@ -55,8 +57,8 @@ class FlashBackward {
   void differentiate(const QueryBlock& block, const KeyGradients& sums) {
     load_block(block);
     const Range all = block.keys_for({0, block.count});
-    for (Index origin = all.begin / 16 * 16; origin < all.end; origin += key_block) {
-      const Range keys{origin, std::min(origin + key_block, all.end)};
+    for (Index origin = all.begin / 16 * 16; origin < all.end; origin += keys_at_once_) {
+      const Range keys{origin, std::min(origin + keys_at_once_, all.end)};
       head_.extend(block, keys.end);
       for (Index q = 0; q < block.count; q += query_panel) {
         differentiate_panel(block, block.panel(q), keys);
@@ -151,6 +153,7 @@ class FlashBackward {
   }
 
   const kernel::FlashAttentionBackward& k_;
+  Index keys_at_once_;
   Index size_;
   Dropout dropout_;
   HeadCopy head_;
@@ -169,27 +172,38 @@ class FlashBackward {
 // For blocks that share a key-value head. If they start in the middle of that head, their sums stay
 // in `partial` for the caller to add. Only a run's first piece can, and that one is never stolen,
 // so the caller finds `partial` in its own worker's scratch.
-void differentiate_blocks(const kernel::FlashAttentionBackward& k, Range blocks, Worker runner) {
+void differentiate_blocks(const kernel::FlashAttentionBackward& k, Range blocks,
+                          const Context& context, Worker runner) {
   const kernel::FlashAttention& forward = k.forward;
   const KeyGradients partial(forward.layout, runner);
   const KeyGradients own(forward.layout, runner);
-  FlashBackward pass(k, runner);
+  FlashBackward pass(k, keys_at_once(context), runner);
   const QueryBlock first(forward, blocks.begin);
-  const KeyGradients& sums = first.starts_key_value_head() ? own : partial;
+  const bool starts = k.by_query_head || first.starts_key_value_head();
+  const KeyGradients& sums = starts ? own : partial;
   sums.clear();
   for (Index number = blocks.begin; number < blocks.end; ++number) {
     pass.differentiate({forward, number}, sums);
   }
-  if (first.starts_key_value_head())
-    sums.write_to(k, first, {0, forward.layout.keys}, /*add=*/false);
+  if (starts) sums.write_to(k, first, {0, forward.layout.keys}, /*add=*/false);
 }
 
 void run(const kernel::FlashAttentionBackward& k, const Context& context) {
   const kernel::FlashAttention& forward = k.forward;
   const int workers = attention_workers(forward.layout, context.team);
+  if (k.by_query_head) {
+    return context.team.run(workers, [&](const Worker& worker) {
+      const Range heads = worker.share(Index{forward.layout.samples} * forward.layout.heads);
+      const Index per_head = QueryBlock::per_head(forward.layout);
+      worker.run_stealable(heads.size(), [&](Index piece, Worker runner) {
+        differentiate_blocks(k, Range{0, per_head}.shifted((heads.begin + piece) * per_head),
+                             context, runner);
+      });
+    });
+  }
   context.team.run(workers, [&](const Worker& worker) {
     for_stealable_blocks(forward, worker, [&](Range blocks, Worker runner) {
-      differentiate_blocks(k, blocks, runner);
+      differentiate_blocks(k, blocks, context, runner);
     });
   });
   context.team.run(workers, [&](const Worker& worker) {

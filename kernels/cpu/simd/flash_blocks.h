@@ -17,6 +17,11 @@ constexpr Index query_panel = std::max<Index>(16, tile_columns);
 // Few enough for a panel's scores to stay in the L1 cache.
 constexpr Index key_block = (query_panel == 16 ? 32 : 16) * tile_rows;
 
+// The keys that are taken together. The exact mode has one number for all vector widths.
+inline Index keys_at_once(const Context& context) {
+  return context.exact ? 16 * tile_rows : key_block;
+}
+
 // Scratch of `rows` rows, with one column per query. An odd number of cache lines spreads over all
 // cache sets.
 inline Matrix take_per_query(Worker& worker, Index rows) {

@@ -8,8 +8,9 @@ namespace {
 // One worker's forward pass.
 class FlashForward {
  public:
-  FlashForward(const kernel::FlashAttention& k, Worker& worker)
+  FlashForward(const kernel::FlashAttention& k, Index keys_at_once, Worker& worker)
       : k_(k),
+        keys_at_once_(keys_at_once),
         size_(k.layout.head_size),
         dropout_(k.softmax_options.dropout),
         head_(k, worker),
@@ -25,10 +26,11 @@ class FlashForward {
     std::fill_n(largest_, query_block, std::numeric_limits<float>::lowest());
     std::fill_n(sums_, query_block, 0.0F);
     const Range all = block.keys_for({0, block.count});
-    for (Index origin = all.begin / 16 * 16; origin < all.end; origin += key_block) {
-      head_.extend(block, std::min(origin + key_block, all.end));
+    for (Index origin = all.begin / 16 * 16; origin < all.end; origin += keys_at_once_) {
+      head_.extend(block, std::min(origin + keys_at_once_, all.end));
       for (Index q = 0; q < block.count; q += query_panel) {
-        const Range keys = intersect(block.keys_for(block.panel(q)), {origin, origin + key_block});
+        const Range keys =
+            intersect(block.keys_for(block.panel(q)), {origin, origin + keys_at_once_});
         if (!keys.empty()) attend_panel(block, block.panel(q), keys, origin);
       }
     }
@@ -94,6 +96,7 @@ class FlashForward {
   }
 
   const kernel::FlashAttention& k_;
+  Index keys_at_once_;
   Index size_;
   Dropout dropout_;
   HeadCopy head_;
@@ -106,11 +109,12 @@ class FlashForward {
 };
 
 void run(const kernel::FlashAttention& k, const Context& context) {
-  if (k.layout.queries < 4 && k.softmax_options.dropout.probability == 0)
+  if (k.layout.queries < 4 && k.softmax_options.dropout.probability == 0 && !context.exact) {
     return decode(k, context.team);
+  }
   context.team.run(attention_workers(k.layout, context.team), [&](const Worker& worker) {
     for_stealable_blocks(k, worker, [&](Range blocks, Worker runner) {
-      FlashForward pass(k, runner);
+      FlashForward pass(k, keys_at_once(context), runner);
       for (Index number = blocks.begin; number < blocks.end; ++number) pass.attend({k, number});
     });
   });

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/simd/flash_backward.h"
 #include "kernels/cpu/simd/flash_forward.h"
+#include "kernels/cpu/simd/grid.h"
 #include "kernels/cpu/simd/matmul.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/textbook.h"

@@ -6,12 +6,14 @@
 // and reads what they have packed.
 
 #include "kernels/cpu/simd/activations.h"
+#include "kernels/cpu/simd/grid_tiles.h"
 #include "kernels/cpu/simd/tiles.h"
 
 namespace plait::cpu {
 namespace {
 
 constexpr Index depth_block = 512;
+static_assert(depth_block >= kernel::Matmul::largest_leaf);
 constexpr Index column_block = 128;
 constexpr Index row_block = 256 * tile_rows;
 constexpr Index rows_per_piece = 4 * tile_rows;
@@ -157,11 +159,34 @@ void activate_block(const FusedMatmul& k, const Region& block) {
   }
 }
 
+// The depths that are packed and multiplied together. On a grid they are whole leaves.
+class DepthBlock {
+ public:
+  DepthBlock(const kernel::Matmul& k, Index first) : depths_{first, first} {
+    const Index total = depth_of(k);
+    if (!k.grid) depths_.end = std::min(total, first + piece_size(total, depth_block, cache_line));
+    while (k.grid && depths_.end < total) {
+      const Index end = std::min(total, k.leaves.end_of(depths_.end));
+      if (end - first > depth_block) break;
+      leaves_[count_++] = end - std::exchange(depths_.end, end);
+    }
+  }
+
+  Range depths() const { return depths_; }
+  std::span<const int> leaves() const { return {leaves_, count_}; }
+
+ private:
+  Range depths_;
+  std::size_t count_ = 0;
+  int leaves_[depth_block];
+};
+
 // The terms in `depths` of one block of the output. b is packed, and so is a transposed a.
 struct PackedProduct {
   const FusedMatmul& fused;
   Region block;
   Range depths;
+  std::span<const int> leaves;
   float* packed_a;
   float* packed_b;
 
@@ -171,14 +196,23 @@ struct PackedProduct {
     const Index height = std::min<Index>(tile_rows, block.rows.end - r);
     const Matrix a = k.transpose_a ? Matrix{packed_a + (r - block.rows.begin) * depth, depth}
                                    : matrix_of(k.a).from(r, depths.begin);
+    const Factor factor = k.transpose_a ? Factor{a.data, 1, tile_rows} : as_factor(a);
+    const Index width = block.columns.size();
+    const bool adds = k.accumulate || depths.begin > 0;
+    if (k.grid) {
+      const auto sums = matrix_of<std::int64_t>(k.out).from(r, block.columns.begin);
+      return multiply_strip_on_grid({factor, packed_b, leaves, sums, VectorGrid(k.grid)}, depth,
+                                    height, width, adds);
+    }
     const Matrix out = matrix_of(k.out).from(r, block.columns.begin);
-    const Product strip{k.transpose_a ? Factor{a.data, 1, tile_rows} : as_factor(a),
-                        {packed_b, tile_columns},
-                        depth,
-                        out,
-                        depths.begin == 0 ? addend_of(k, r, block.columns.begin) : out};
-    multiply_strip(strip, height, block.columns.size(), a.from(tile_rows, 0));
-    if (depths.end == depth_of(k)) activate_block(fused, {{r, r + height}, block.columns});
+    const bool is_last = depths.end == depth_of(k);
+    // The bias comes last, as it would in a kernel of its own.
+    const Matrix bias = k.bias && is_last ? addend_of(k, r, block.columns.begin) : Matrix{};
+    multiply_strip({factor, {packed_b, tile_columns}, depth, out, adds ? out : bias}, height, width,
+                   a.from(tile_rows, 0));
+    for (Index i = 0; adds && bias.data != nullptr && i < height; ++i)
+      add_row(bias.data, out.row(i), width);
+    if (is_last) activate_block(fused, {{r, r + height}, block.columns});
   }
 
   void add(const Worker& worker) const {
@@ -198,19 +232,21 @@ void multiply_packed(const FusedMatmul& fused, const Region& block, Worker worke
   const Matrix staging = take_matrix(worker, tile_columns, depth_block + cache_line);
   const Index height = piece_size(block.rows.size(), row_block, tile_rows);
   const Index width = piece_size(block.columns.size(), column_block, tile_columns);
-  const Index depth = piece_size(depth_of(k), depth_block, cache_line);
   for (Index r = block.rows.begin; r < block.rows.end; r += height) {
     const Range rows = intersect({r, r + height}, block.rows);
     Worker scratch = worker;
     const BiasSums bias(fused.bias, {rows, block.columns}, scratch);
-    for (Index d = 0; d < depth_of(k); d += depth) {
-      const Range depths{d, std::min(d + depth, depth_of(k))};
+    for (Index d = 0; d < depth_of(k);) {
+      const DepthBlock terms(k, d);
+      const Range depths = terms.depths();
+      d = depths.end;
       if (k.transpose_a) pack_a(matrix_of(k.a), rows, depths, packed_a, bias);
       for (Index c = block.columns.begin; c < block.columns.end; c += width) {
         const Range columns = intersect({c, c + width}, block.columns);
         with_weights(k.b,
                      [&](auto b) { pack_b(b, k.transpose_b, depths, columns, packed_b, staging); });
-        PackedProduct{fused, {rows, columns}, depths, packed_a, packed_b}.add(worker);
+        PackedProduct{fused, {rows, columns}, depths, terms.leaves(), packed_a, packed_b}.add(
+            worker);
       }
     }
     bias.store();
@@ -236,13 +272,15 @@ void multiply_with_library(const FusedMatmul& fused, const Region& block, Librar
            k.accumulate || k.bias});
 }
 
-void multiply_block(const FusedMatmul& fused, const Region& block, LibraryProduct library,
+void multiply_block(const FusedMatmul& fused, const Region& block, const Context& context,
                     const Worker& worker) {
   constexpr Index worth_a_call = Index{1} << 19;
   const kernel::Matmul& k = fused.matmul;
   const Range rows = block.rows;
   const Range columns = block.columns;
   if (block.empty()) return;
+  // Only this way's order of sums depends on the depth alone.
+  if (context.exact || k.grid) return multiply_packed(fused, block, worker);
   if (k.transpose_b && k.out.rows <= few_rows) {
     with_weights(k.b, [&]<class Weight>(MatrixOf<Weight> b) {
       multiply_by_dots<Weight>({matrix_of(k.a).from(rows.begin, 0), b.from(columns.begin, 0),
@@ -250,9 +288,9 @@ void multiply_block(const FusedMatmul& fused, const Region& block, LibraryProduc
                                 addend_of(k, rows.begin, columns.begin)},
                                rows.size(), columns.size());
     });
-  } else if (library != nullptr && k.b.type == DType::f32 &&
+  } else if (context.library != nullptr && k.b.type == DType::f32 &&
              block.size() * depth_of(k) >= worth_a_call) {
-    multiply_with_library(fused, block, library, worker);
+    multiply_with_library(fused, block, context.library, worker);
   } else {
     return multiply_packed(fused, block, worker);
   }
@@ -281,7 +319,7 @@ void multiply(const FusedMatmul& fused, const Context& context) {
   const kernel::Matmul& k = fused.matmul;
   const Index cycles = k.out.size() * depth_of(k) / 16 + k.b.size() / 2;
   context.team.run(context.team.workers_for(cycles), [&](const Worker& worker) {
-    multiply_block(fused, block_of(k, worker), context.library, worker);
+    multiply_block(fused, block_of(k, worker), context, worker);
   });
 }
 

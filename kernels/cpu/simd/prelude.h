@@ -8,11 +8,13 @@
 // for the whole program. For the same reason all of this folder is in an unnamed namespace.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <limits>
 #include <numbers>
+#include <span>
 #include <stdexcept>
 #include <type_traits>
 #include <utility>

@@ -3,28 +3,63 @@
 // Sums, norms and rotations: kernels that take one token at a time.
 
 #include "kernels/cpu/simd/dropout.h"
+#include "kernels/cpu/simd/grid.h"
 
 namespace plait::cpu {
 namespace {
 
-// Adds what each of `workers` left at the start of its scratch to `out`, in a fixed order.
-void add_partial_sums(const Team& team, int workers, Index offset, const Tensor& out,
-                      bool accumulate) {
-  if (!out) return;
-  for (int index = 0; index < workers; ++index) {
-    const float* partial = team.worker(index, workers).take(offset + out.columns) + offset;
-    sum_into(partial, out.data<float>(), out.columns, accumulate || index > 0);
+// One worker's part of a parameter's gradient, in its scratch.
+class PartialSum {
+ public:
+  // `out` may be left out.
+  PartialSum(const Tensor& out, const SumGrid& grid, Index width, Worker& worker)
+      : out_(out),
+        grid_(grid),
+        width_(width),
+        floats_(worker.take(width)),
+        steps_(grid && out ? reinterpret_cast<std::int64_t*>(worker.take(2 * width)) : nullptr) {}
+
+  void clear() const {
+    std::fill_n(floats_, width_, 0.0F);
+    if (steps_ != nullptr) std::fill_n(steps_, width_, 0);
   }
-}
+
+  void add(const float* row) const {
+    steps_ != nullptr ? grid_.add_row(row, steps_, width_) : add_row(row, floats_, width_);
+  }
+  // Or add a row to these, and then call `end_row`.
+  float* floats() const { return floats_; }
+  void end_row() const {
+    if (steps_ == nullptr) return;
+    add(floats_);
+    std::fill_n(floats_, width_, 0.0F);
+  }
+
+  void store(bool accumulate) const {
+    if (steps_ != nullptr) return sum_into(steps_, out_.data<std::int64_t>(), width_, accumulate);
+    if (out_) sum_into(floats_, out_.data<float>(), width_, accumulate);
+  }
+
+ private:
+  const Tensor& out_;
+  VectorGrid grid_;
+  Index width_;
+  float* floats_;
+  std::int64_t* steps_;
+};
 
 void run(const kernel::ColumnSum& k, const Context& context) {
   const int workers = context.team.workers_for(k.x.size() / 4);
-  context.team.run(workers, [&](Worker& worker) {
-    float* sums = take_zeros(worker, k.x.columns);
+  const auto sum_in = [&](Worker worker) { return PartialSum(k.out, k.grid, k.x.columns, worker); };
+  context.team.run(workers, [&](const Worker& worker) {
+    const PartialSum sum = sum_in(worker);
+    sum.clear();
     const Range rows = worker.share(k.x.rows);
-    for (Index r = rows.begin; r < rows.end; ++r) add_row(k.x.row<float>(r), sums, k.x.columns);
+    for (Index r = rows.begin; r < rows.end; ++r) sum.add(k.x.row<float>(r));
   });
-  add_partial_sums(context.team, workers, 0, k.out, k.accumulate);
+  for (int index = 0; index < workers; ++index) {
+    sum_in(context.team.worker(index, workers)).store(k.accumulate || index > 0);
+  }
 }
 
 void sum_row(const kernel::Sum& k, const Dropout dropout, Index r, Worker worker) {
@@ -109,18 +144,18 @@ void normalize_row_backward(const kernel::NormalizeBackward& k, Index r, float* 
   float* x_gradient = k.x_gradient.row<float>(r);
   const float mean = k.statistics.row<float>(r)[0];
   const float scale = k.statistics.row<float>(r)[1];
-  Floats gradient_sums = {};
-  Floats projection_sums = {};
+  RowSum gradient_sums;
+  RowSum projection_sums;
   for_vectors(width, [=, &gradient_sums, &projection_sums](auto part) {
     const Floats gradient = part.read(out_gradient);
     const Floats weight_term = gradient * (part.read(x) - mean) * scale;
-    gradient_sums = multiply_add(gradient, part.read(weight), gradient_sums);
-    projection_sums = multiply_add(weight_term, part.read(weight), projection_sums);
+    gradient_sums.add_product(gradient, part.read(weight));
+    projection_sums.add_product(weight_term, part.read(weight));
     part.write(weight_sums, part.read(weight_sums) + weight_term);
     part.write(bias_sums, part.read(bias_sums) + gradient);
   });
-  const float mean_gradient = k.kind == NormKind::rms ? 0 : sum_of_lanes(gradient_sums) / width;
-  const float projection = sum_of_lanes(projection_sums) / width * scale;
+  const float mean_gradient = k.kind == NormKind::rms ? 0 : gradient_sums.total() / width;
+  const float projection = projection_sums.total() / width * scale;
   for_vectors(width, [=](auto part) {
     const Floats centred =
         multiply_add(part.read(out_gradient), part.read(weight), splat(-mean_gradient));
@@ -132,20 +167,32 @@ void normalize_row_backward(const kernel::NormalizeBackward& k, Index r, float* 
 void run(const kernel::SumNormalizeBackward& k, const Context& context) {
   const kernel::NormalizeBackward& norm = k.normalize;
   const Dropout dropout(k.dropout.dropout);
-  const Index width = round_up(norm.x.columns, cache_line);
+  const auto sums_in = [&, width = norm.x.columns](Worker& worker) {
+    return std::array{PartialSum(norm.weight_gradient, norm.grid, width, worker),
+                      PartialSum(norm.bias_gradient, norm.grid, width, worker),
+                      PartialSum(k.bias.out, k.bias.grid, width, worker)};
+  };
   const int workers = context.team.workers_for(norm.x.size());
   context.team.run(workers, [&](Worker& worker) {
-    float* sums = take_zeros(worker, 3 * width);
+    const auto sums = sums_in(worker);
+    const auto& [of_weight, of_bias, of_branch] = sums;
+    for (const PartialSum& sum : sums) sum.clear();
     const Range rows = worker.share(norm.x.rows);
     for (Index r = rows.begin; r < rows.end; ++r) {
-      normalize_row_backward(norm, r, sums, sums + width);
+      normalize_row_backward(norm, r, of_weight.floats(), of_bias.floats());
+      of_weight.end_row();
+      of_bias.end_row();
       if (k.dropout.out) sum_row(k.dropout, dropout, r, worker);
-      if (k.bias.out) add_row(k.bias.x.row<float>(r), sums + 2 * width, norm.x.columns);
+      if (k.bias.out) of_branch.add(k.bias.x.row<float>(r));
     }
   });
-  add_partial_sums(context.team, workers, 0, norm.weight_gradient, norm.accumulate);
-  add_partial_sums(context.team, workers, width, norm.bias_gradient, norm.accumulate);
-  add_partial_sums(context.team, workers, 2 * width, k.bias.out, k.bias.accumulate);
+  for (int index = 0; index < workers; ++index) {
+    Worker worker = context.team.worker(index, workers);
+    const auto [of_weight, of_bias, of_branch] = sums_in(worker);
+    of_weight.store(norm.accumulate || index > 0);
+    of_bias.store(norm.accumulate || index > 0);
+    of_branch.store(k.bias.accumulate || index > 0);
+  }
 }
 
 void run(const kernel::NormalizeBackward& k, const Context& context) {

@@ -55,8 +55,7 @@ void run(const kernel::HeadProduct& k, const Context& context) {
     if (follows(head)) return;
     do {
       const kernel::Matmul product = product_of(k, i / layout.heads, head);
-      multiply_block({product}, {{0, product.out.rows}, {0, product.out.columns}}, context.library,
-                     worker);
+      multiply_block({product}, {{0, product.out.rows}, {0, product.out.columns}}, context, worker);
     } while (++head < layout.heads && follows(head));
   });
 }

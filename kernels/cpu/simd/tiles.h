@@ -33,23 +33,28 @@ struct Product {
   Matrix addend;
 };
 
+// sums += a b, in one chain for each element.
 template <int Rows, int Vectors>
-void multiply_tile(const Product& p, Index row, Index column) {
-  Floats sums[Rows][Vectors] = {};
-  const float* a = p.a.from(row, 0).data;
-  const float* b = p.b.data + column;
+[[gnu::always_inline]] inline void add_products(Factor a, Matrix b, Index depth,
+                                                Floats (&sums)[Rows][Vectors]) {
 #pragma GCC unroll 2
-  for (Index left = p.depth; left > 0; --left, a += p.a.depth_stride, b += p.b.stride) {
+  for (Index left = depth; left > 0; --left, a.data += a.depth_stride, b.data += b.stride) {
     Floats across[Vectors];
     PLAIT_UNROLLED
-    for (int v = 0; v < Vectors; ++v) across[v] = load(b + v * lanes);
+    for (int v = 0; v < Vectors; ++v) across[v] = load(b.data + v * lanes);
     PLAIT_UNROLLED
     for (int r = 0; r < Rows; ++r) {
-      const Floats down = splat(a[r * p.a.row_stride]);
+      const Floats down = splat(a.data[r * a.row_stride]);
       PLAIT_UNROLLED
       for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add(down, across[v], sums[r][v]);
     }
   }
+}
+
+template <int Rows, int Vectors>
+void multiply_tile(const Product& p, Index row, Index column) {
+  Floats sums[Rows][Vectors] = {};
+  add_products(p.a.from(row, 0), p.b.from(0, column), p.depth, sums);
   if (p.addend.data != nullptr) {
     PLAIT_UNROLLED
     for (int r = 0; r < Rows; ++r) {

@@ -3,6 +3,7 @@
 // The loss and the optimizer.
 
 #include "kernels/cpu/simd/functions.h"
+#include "kernels/cpu/simd/grid.h"
 
 namespace plait::cpu {
 namespace {
@@ -20,11 +21,28 @@ inline Floats exponential_below(Floats logits, float largest) {
   return power_of_two((logits - largest) * log2_e);
 }
 
-// Also stores the sum's terms, if `exponentials` is not null. It may be `logits`.
-RowStatistics row_statistics(const float* logits, Index width, Index target, float* exponentials) {
+// The sum of exp(logit - largest) on a grid. Also stores its terms, if `exponentials` is not null.
+// That may be `logits`.
+std::int64_t exponential_steps(const float* logits, Index width, float largest, const SumGrid& grid,
+                               float* exponentials) {
+  return VectorGrid(grid).sum_of(width, [=](auto part) {
+    const Floats term = exponential_below(part.read(logits), largest);
+    if (exponentials != nullptr) part.write(exponentials, term);
+    return term;
+  });
+}
+
+// Stores the terms in the same way. `grid` may be left out.
+RowStatistics row_statistics(const float* logits, Index width, Index target, float* exponentials,
+                             const SumGrid& grid = {}) {
   constexpr Index chunk = 2048;  // Summed in fp32.
   RowStatistics row{.largest = largest_of(logits, width),
                     .target_logit = Range{0, width}.contains(target) ? logits[target] : 0};
+  if (grid) {
+    row.sum = exponential_steps(logits, width, row.largest, grid, exponentials) /
+              double{grid.steps_per_unit};
+    return row;
+  }
   for (Index first = 0; first < width; first += chunk) {
     row.sum += sum_of(std::min(chunk, width - first), [=, largest = row.largest](auto part) {
       const Floats term = exponential_below(part.read(logits + first), largest);
@@ -47,16 +65,33 @@ void run(const kernel::LossStatistics& k, const Context& context) {
   });
 }
 
+float largest_of_ranks(const Tensor& statistics, Index r) {
+  float largest = -infinity;
+  for (Index rank = 0; rank < statistics.rows; ++rank) {
+    largest = std::max(largest, statistics.row<float>(rank)[3 * r]);
+  }
+  return largest;
+}
+
+void run(const kernel::ExponentialSums& k, const Context& context) {
+  for_rows(context.team, k.logits.rows, k.logits.columns, [&](Index r, const Worker&) {
+    *k.out.row<std::int64_t>(r) =
+        exponential_steps(k.logits.row<float>(r), k.logits.columns,
+                          largest_of_ranks(k.statistics, r), k.grid, nullptr);
+  });
+}
+
 // Joins every rank's statistics into those of the whole vocabulary.
 RowStatistics join_ranks(const kernel::Loss& k, Index r) {
-  RowStatistics row;
-  for (Index rank = 0; rank < k.statistics.rows; ++rank) {
-    row.largest = std::max(row.largest, k.statistics.row<float>(rank)[3 * r]);
-  }
+  RowStatistics row{.largest = largest_of_ranks(k.statistics, r)};
   for (Index rank = 0; rank < k.statistics.rows; ++rank) {
     const float* shard = k.statistics.row<float>(rank) + 3 * r;
     row.sum += shard[1] * std::exp(double{shard[0]} - row.largest);
     row.target_logit += shard[2];
+  }
+  if (k.grid) {
+    row.sum =
+        *k.denominators.row<std::int64_t>(r) / double{kernel::exponential_grid().steps_per_unit};
   }
   return row;
 }
@@ -69,8 +104,9 @@ double row_loss(const kernel::Loss& k, Index r) {
   const float* logits = k.logits.row<float>(r);
   float* gradient = row_or_null(k.gradient, r);
   const bool whole = !k.statistics;
+  const SumGrid grid = k.grid ? kernel::exponential_grid(k.grid.out_of_range) : SumGrid{};
   const RowStatistics row =
-      whole ? row_statistics(logits, width, target, gradient) : join_ranks(k, r);
+      whole ? row_statistics(logits, width, target, gradient, grid) : join_ranks(k, r);
   if (gradient != nullptr) {
     const float scale = weight / row.sum;
     for_vectors(width, [=, largest = row.largest](auto part) {
@@ -95,36 +131,57 @@ void add_up(const Team& team, int workers, const Tensor& total, Job job) {
   }
 }
 
-void run(const kernel::Loss& k, const Context& context) {
-  const int workers = context.team.workers_for(k.logits.size());
-  add_up(context.team, workers, k.total, [&](const Worker& worker) {
-    const Range rows = worker.share(k.logits.rows);
+// Adds row(r) for each of the `rows` to `total`, on the grid if there is one.
+template <class Row>
+void add_up_rows(const Team& team, int workers, Index rows, const Tensor& total,
+                 const SumGrid& grid, Row row) {
+  if (grid) {
+    return team.run(workers, [&](const Worker& worker) {
+      const Range own = worker.share(rows);
+      std::int64_t steps = 0;
+      for (Index r = own.begin; r < own.end; ++r) steps += grid.steps(row(r));
+      add_atomically(*total.data<std::int64_t>(), steps);
+    });
+  }
+  add_up(team, workers, total, [&](const Worker& worker) {
+    const Range own = worker.share(rows);
     double sum = 0;
-    for (Index r = rows.begin; r < rows.end; ++r) sum += row_loss(k, r);
+    for (Index r = own.begin; r < own.end; ++r) sum += row(r);
     return sum;
   });
 }
 
+void run(const kernel::Loss& k, const Context& context) {
+  add_up_rows(context.team, context.team.workers_for(k.logits.size()), k.logits.rows, k.total,
+              k.grid, [&](Index r) { return row_loss(k, r); });
+}
+
 void run(const kernel::WeightedSum& k, const Context& context) {
   const int workers = context.team.workers_for(k.x.size() / 2);
-  add_up(context.team, workers, k.total, [&](const Worker& worker) {
-    const Range rows = worker.share(k.x.rows);
-    double sum = 0;
-    for (Index r = rows.begin; r < rows.end; ++r) {
-      const float weight = *k.weights.row<float>(r);
-      const float* x = k.x.row<float>(r);
-      if (weight != 0) {
-        sum += double{weight} * sum_of(k.x.columns, [=](auto part) { return part.read(x); });
-      }
-      if (k.gradient) std::fill_n(k.gradient.row<float>(r), k.x.columns, weight);
-    }
-    return sum;
+  add_up_rows(context.team, workers, k.x.rows, k.total, k.grid, [&](Index r) {
+    const float weight = *k.weights.row<float>(r);
+    const float* x = k.x.row<float>(r);
+    if (k.gradient) std::fill_n(k.gradient.row<float>(r), k.x.columns, weight);
+    if (weight == 0) return 0.0;
+    return double{weight} * sum_of(k.x.columns, [=](auto part) { return part.read(x); });
   });
+}
+
+void add_squares_exactly(const std::int64_t* x, Range own, std::int64_t* digits) {
+  kernel::WideSum sum;
+  for (Index i = own.begin; i < own.end; ++i) sum.add_square(x[i]);
+  for (int i = 0; i < kernel::WideSum::digits; ++i) add_atomically(digits[i], sum.digit(i));
 }
 
 void run(const kernel::SquareSum& k, const Context& context) {
   constexpr Index chunk = 1024;  // Summed in fp32.
   const int workers = context.team.workers_for(k.x.columns / 4);
+  if (k.x.type == DType::i64) {
+    return context.team.run(workers, [&](const Worker& worker) {
+      add_squares_exactly(k.x.data<std::int64_t>(), worker.share(k.x.columns),
+                          k.total.data<std::int64_t>());
+    });
+  }
   add_up(context.team, workers, k.total, [&](const Worker& worker) {
     const Range own = worker.share(k.x.columns, chunk);
     double sum = 0;
@@ -137,7 +194,9 @@ void run(const kernel::SquareSum& k, const Context& context) {
   });
 }
 
-void update_weights(const kernel::AdamW& k, float clip, Range own) {
+// `scale` takes a stored gradient to a clipped one.
+template <class Gradient>
+void update_weights(const kernel::AdamW& k, float scale, Range own) {
   const float* rates = k.rates.data<float>();
   const Floats beta1 = splat(k.beta1);
   const Floats beta2 = splat(k.beta2);
@@ -147,12 +206,12 @@ void update_weights(const kernel::AdamW& k, float clip, Range own) {
   const float step = -rates[0] / rates[1];
   const Floats unbias = splat(1 / std::sqrt(rates[2]));
   const Floats epsilon = splat(k.epsilon);
-  const float* gradients = k.gradient.data<float>() + own.begin;
+  const Gradient* gradients = k.gradient.data<Gradient>() + own.begin;
   float* weights = k.weight.data<float>() + own.begin;
   float* firsts = k.first_moment.data<float>() + own.begin;
   float* seconds = k.second_moment.data<float>() + own.begin;
   for_vectors(own.size(), [=](auto part) {
-    const Floats gradient = part.read(gradients) * clip;
+    const Floats gradient = read_as_floats(part, gradients) * scale;
     const Floats first = multiply_add(part.read(firsts), beta1, gradient * first_share);
     const Floats second =
         multiply_add(part.read(seconds), beta2, gradient * second_share * gradient);
@@ -171,7 +230,9 @@ void run(const kernel::AdamW& k, const Context& context) {
   if (!std::isfinite(norm)) return;
   const float clip = k.clip_norm == 0 ? 1 : std::min(1.0, k.clip_norm / (norm + 1e-6));
   context.team.run(context.team.workers_for(2 * k.weight.columns), [&](const Worker& worker) {
-    update_weights(k, clip, worker.share(k.weight.columns, cache_line));
+    const Range own = worker.share(k.weight.columns, cache_line);
+    if (!k.gradient_step) return update_weights<float>(k, clip, own);
+    update_weights<std::int64_t>(k, clip * *k.gradient_step.data<float>(), own);
   });
 }
 

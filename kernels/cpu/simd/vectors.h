@@ -9,6 +9,8 @@
 //  - multiply_halves: the full products of the low 32 bits of each integer;
 //  - load_quads(x, stride): four floats from x, four from x + stride, and so on;
 //  - load_bf16 and load_f16, which widen `lanes` elements;
+//  - round_to_longs, for floats below `roundable`, and load_longs, which rounds the other way;
+//  - any_sign_bit;
 //  - load_first and store_first, for 1 to lanes - 1 floats. The other lanes load as zero.
 
 #include "kernels/cpu/simd/prelude.h"
@@ -40,13 +42,47 @@ inline Ints lane_numbers() {
   return load<Ints>(numbers);
 }
 
+// By halves, so that a wider vector's sum begins as two narrower vectors' would.
 inline float sum_of_lanes(Floats x) {
   using Quad = float __attribute__((vector_size(16)));
-  Quad sum = {x[0], x[1], x[2], x[3]};
+  Quad quads[lanes / 4];
+  std::memcpy(quads, &x, sizeof x);
   PLAIT_UNROLLED
-  for (int i = 4; i < lanes; i += 4) sum += Quad{x[i], x[i + 1], x[i + 2], x[i + 3]};
-  return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+  for (int half = lanes / 8; half > 0; half /= 2) {
+    PLAIT_UNROLLED
+    for (int i = 0; i < half; ++i) quads[i] += quads[i + half];
+  }
+  return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
+
+// A sum along a row, in 32 chains however wide the vectors are. So additions overlap, and AVX2 and
+// AVX-512 give the same bits.
+class RowSum {
+ public:
+  void add(Floats x) { rotate_in(chains_[0] + x); }
+  void add_product(Floats a, Floats b) { rotate_in(multiply_add(a, b, chains_[0])); }
+
+  // Adding by halves gives the same wherever the rotation has stopped.
+  float total() {
+    PLAIT_UNROLLED
+    for (int half = vectors / 2; half > 0; half /= 2) {
+      PLAIT_UNROLLED
+      for (int i = 0; i < half; ++i) chains_[i] += chains_[i + half];
+    }
+    return sum_of_lanes(chains_[0]);
+  }
+
+ private:
+  static constexpr int vectors = 32 / lanes;
+
+  void rotate_in(Floats last) {
+    PLAIT_UNROLLED
+    for (int i = 1; i < vectors; ++i) chains_[i - 1] = chains_[i];
+    chains_[vectors - 1] = last;
+  }
+
+  Floats chains_[vectors] = {};
+};
 
 inline float largest_lane(Floats x) {
   float largest = x[0];
@@ -58,8 +94,9 @@ inline float largest_lane(Floats x) {
 enum class Bf16 : std::uint16_t {};
 enum class F16 : std::uint16_t {};
 
-inline Floats load_narrow(const Bf16* x) { return load_bf16(x); }
-inline Floats load_narrow(const F16* x) { return load_f16(x); }
+inline Floats load_converted(const Bf16* x) { return load_bf16(x); }
+inline Floats load_converted(const F16* x) { return load_f16(x); }
+inline Floats load_converted(const std::int64_t* x) { return load_longs(x); }
 
 // One vector's worth of a row, or what is left at its end. Both compute with whole vectors, so an
 // element's result does not depend on which one it falls in.
@@ -67,9 +104,9 @@ struct WholeVector {
   Index first;
 
   Floats read(const float* row) const { return load(row + first); }
-  template <class Narrow>
-  Floats read_narrow(const Narrow* row) const {
-    return load_narrow(row + first);
+  template <class Stored>
+  Floats read_converted(const Stored* row) const {
+    return load_converted(row + first);
   }
   void write(float* row, Floats x) const { store(row + first, x); }
   static Floats padded(Floats x, float /*padding*/) { return x; }
@@ -80,11 +117,11 @@ struct RowEnd {
   Index count;
 
   Floats read(const float* row) const { return load_first(row + first, count); }
-  template <class Narrow>
-  Floats read_narrow(const Narrow* row) const {
-    Narrow padded[lanes] = {};
+  template <class Stored>
+  Floats read_converted(const Stored* row) const {
+    Stored padded[lanes] = {};
     std::copy_n(row + first, count, padded);
-    return load_narrow(padded);
+    return load_converted(padded);
   }
   void write(float* row, Floats x) const { store_first(row + first, x, count); }
   Floats padded(Floats x, float padding) const {
@@ -97,7 +134,7 @@ template <class Element>
   if constexpr (std::is_same_v<Element, float>) {
     return part.read(row);
   } else {
-    return part.read_narrow(row);
+    return part.read_converted(row);
   }
 }
 
@@ -108,17 +145,12 @@ template <class Step>
   if (first < count) step(RowEnd{first, count - first});
 }
 
-// The sum of term(part) over a row, in two chains so that additions overlap.
+// The sum of term(part) over a row.
 template <class Term>
 [[gnu::always_inline]] inline float sum_of(Index count, Term term) {
-  Floats older = {};
-  Floats newer = {};
-  for_vectors(count, [&](auto part) {
-    const Floats sum = older + part.padded(term(part), 0);
-    older = newer;
-    newer = sum;
-  });
-  return sum_of_lanes(older + newer);
+  RowSum sum;
+  for_vectors(count, [&](auto part) { sum.add(part.padded(term(part), 0)); });
+  return sum.total();
 }
 
 inline void add_row(const float* x, float* out, Index count) {

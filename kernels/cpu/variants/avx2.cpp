@@ -34,6 +34,18 @@ Floats load_bf16(const void* x) {
 Floats load_f16(const void* x) {
   return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(x)));
 }
+constexpr float roundable = 0x1p51F;
+void round_to_longs(Floats x, Longs (&halves)[2]) {
+  // Adding this rounds to an integer, and leaves it in the lowest bits.
+  const __m256d rounder = _mm256_set1_pd(0x1.8p52);
+  halves[0] = Longs(_mm256_cvtps_pd(_mm256_castps256_ps128(x)) + rounder) - Longs(rounder);
+  halves[1] = Longs(_mm256_cvtps_pd(_mm256_extractf128_ps(x, 1)) + rounder) - Longs(rounder);
+}
+Floats load_longs(const std::int64_t* x) {
+  const auto at = [x](int lane) { return static_cast<float>(x[lane]); };
+  return Floats{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
+}
+bool any_sign_bit(Floats x) { return _mm256_movemask_ps(x) != 0; }
 Floats load_first(const float* x, Index count) { return _mm256_maskload_ps(x, first_lanes(count)); }
 void store_first(float* out, Floats x, Index count) {
   _mm256_maskstore_ps(out, first_lanes(count), x);

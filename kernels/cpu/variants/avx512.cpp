@@ -36,6 +36,16 @@ Floats load_bf16(const void* x) {
   return Floats(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_epi16(x)), 16));
 }
 Floats load_f16(const void* x) { return _mm512_cvtph_ps(_mm256_loadu_epi16(x)); }
+constexpr float roundable = 0x1p63F;
+void round_to_longs(Floats x, Longs (&halves)[2]) {
+  halves[0] = Longs(_mm512_cvtps_epi64(_mm512_castps512_ps256(x)));
+  halves[1] = Longs(_mm512_cvtps_epi64(_mm512_extractf32x8_ps(x, 1)));
+}
+Floats load_longs(const std::int64_t* x) {
+  const __m512 low = _mm512_castps256_ps512(_mm512_cvtepi64_ps(_mm512_loadu_si512(x)));
+  return _mm512_insertf32x8(low, _mm512_cvtepi64_ps(_mm512_loadu_si512(x + 8)), 1);
+}
+bool any_sign_bit(Floats x) { return _mm512_movepi32_mask(__m512i(x)) != 0; }
 Floats load_first(const float* x, Index count) {
   return _mm512_maskz_loadu_ps(first_lanes(count), x);
 }

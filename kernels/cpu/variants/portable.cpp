@@ -28,6 +28,17 @@ Floats load_narrow(const void* x, float (&widen)(std::uint16_t)) {
 }
 Floats load_bf16(const void* x) { return load_narrow(x, bf16_to_float); }
 Floats load_f16(const void* x) { return load_narrow(x, f16_to_float); }
+constexpr float roundable = 0x1p63F;
+void round_to_longs(Floats x, Longs (&halves)[2]) {
+  for (int lane = 0; lane < lanes; ++lane) halves[lane / 2][lane % 2] = std::llrint(x[lane]);
+}
+Floats load_longs(const std::int64_t* x) {
+  const auto at = [x](int lane) { return static_cast<float>(x[lane]); };
+  return Floats{at(0), at(1), at(2), at(3)};
+}
+bool any_sign_bit(Floats x) {
+  return std::signbit(x[0]) || std::signbit(x[1]) || std::signbit(x[2]) || std::signbit(x[3]);
+}
 Floats load_first(const float* x, Index count) {
   return Floats{x[0], count > 1 ? x[1] : 0, count > 2 ? x[2] : 0, 0};
 }

@@ -65,7 +65,7 @@ std::optional<AttentionCall> attention_call(const kernel::FlashAttention& k) {
 
 std::optional<AttentionCall> attention_call(const kernel::FlashAttentionBackward& k) {
   std::optional<AttentionCall> call = attention_call(k.forward);
-  if (!call || !suits_tensor_cores(k)) return std::nullopt;
+  if (!call || k.by_query_head || !suits_tensor_cores(k)) return std::nullopt;
   add(*call, Role::out_gradient, k.out_gradient, k.forward.layout);
   add(*call, Role::q_gradient, k.q_gradient, k.forward.layout);
   add(*call, Role::k_gradient, k.k_gradient, k.forward.layout);

@@ -17,12 +17,17 @@ std::vector<NcclCall> nccl_calls(const Transfer& transfer, int rank, int size) {
   if (transfer.kind == receive) return one_call(Function::receive, whole.size());
 
   const bool gather = transfer.kind == all_gather;
-  if (whole.rows % size == 0) {
+  bool equal_parts = true;
+  for (int holder = 0; holder < size; ++holder) {
+    equal_parts = equal_parts && transfer.part(whole, size, holder).rows * size == whole.rows;
+  }
+  if (equal_parts) {
     return one_call(gather ? Function::all_gather : Function::reduce_scatter, whole.size() / size);
   }
   std::vector<NcclCall> calls;
-  for (int root = 0; root < std::min<Index>(size, whole.rows); ++root) {
-    const Tensor slice = whole.slice_rows(deal(whole.rows, size, root));
+  for (int root = 0; root < size; ++root) {
+    const Tensor slice = transfer.part(whole, size, root);
+    if (slice.rows == 0) continue;
     // Only the root's own part is used. The others pass the slice, which is a valid address.
     const Tensor& part = root != rank ? slice : gather ? in : out;
     calls.push_back({gather ? Function::broadcast : Function::reduce,

@@ -107,6 +107,7 @@ void add_rows(Queue& queue, const kernel::EmbedBackward& k, Range rows) {
 }  // namespace
 
 void run(Queue& queue, const kernel::EmbedBackward& k) {
+  if (k.grid) return sum_on_grid(queue, k);
   if (!k.accumulate) run(queue, kernel::Zero{k.table_gradient});
   const Index batches = divide_up(k.ids.rows, most_sorted_rows);
   for (Index batch = 0; batch < batches; ++batch) {

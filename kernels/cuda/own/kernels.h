@@ -1,6 +1,7 @@
 #pragma once
 
-// Our own kernels. core/kernels/ has their contracts. None uses atomics, so all repeat exactly.
+// Our own kernels. core/kernels/ has their contracts. Only integers are added atomically, so all
+// repeat exactly.
 
 #include "core/kernel.h"
 #include "kernels/cuda/queue.h"
@@ -29,10 +30,23 @@ void run(Queue& queue, const kernel::RowSoftmaxBackward& k);
 void run(Queue& queue, const kernel::Rotate& k);
 
 void run(Queue& queue, const kernel::LossStatistics& k);
+void run(Queue& queue, const kernel::ExponentialSums& k);
 void run(Queue& queue, const kernel::Loss& k);
 void run(Queue& queue, const kernel::WeightedSum& k);
 void run(Queue& queue, const kernel::SquareSum& k);
 void run(Queue& queue, const kernel::AdamW& k);
+
+void run(Queue& queue, const kernel::AddLeaves& k);
+void run(Queue& queue, const kernel::RoundSums& k);
+void run(Queue& queue, const kernel::RoundTotals& k);
+
+// The sums of kernels that have a grid, or int64 operands.
+void sum_on_grid(Queue& queue, const kernel::Copy& k);
+void sum_on_grid(Queue& queue, const kernel::ColumnSum& k);
+void sum_on_grid(Queue& queue, const kernel::EmbedBackward& k);
+void sum_on_grid(Queue& queue, const kernel::SquareSum& k);
+// Only its parameters' gradients.
+void sum_on_grid(Queue& queue, const kernel::NormalizeBackward& k);
 
 void run(Queue& queue, const kernel::Softmax& k);
 void run(Queue& queue, const kernel::SoftmaxBackward& k);
@@ -47,8 +61,10 @@ void run(Queue& queue, const kernel::FlashAttentionBackward& k);
 bool can_decode(const kernel::FlashAttention& k);
 void decode(Queue& queue, const kernel::FlashAttention& k);
 
-// A slow matrix product for the calls that cuBLASLt declines. It has no activation.
-void multiply(Queue& queue, const GemmCall& call);
+// For the exact mode, and for the calls that cuBLASLt declines. It has no activation. The order of
+// an element's sum depends on the depth and the leaves alone. `grid` and `leaves` are a Matmul's.
+void multiply(Queue& queue, const GemmCall& call, const SumGrid& grid = {},
+              const Leaves& leaves = {});
 
 // For a library's own dropout generator: an int64 seed, and 16 bytes on an int64 offset.
 void* library_seed(Queue& queue, const kernel::SoftmaxOptions& softmax_options);

@@ -44,6 +44,7 @@ void run(Queue& queue, const kernel::Zero& k) {
 
 void run(Queue& queue, const kernel::Copy& k) {
   if (k.x.type == k.out.type && !k.accumulate) return copy_bytes(queue, k.x, k.out);
+  if (k.out.type == DType::i64) return sum_on_grid(queue, k);
   if (k.out.type == DType::bf16) return convert<float, Bf16>(queue, k);
   with_element(k.x.type, [&]<class T>(T) { convert<T, float>(queue, k); });
 }

@@ -229,6 +229,7 @@ void normalize_backward(Queue& queue, const kernel::SumNormalizeBackward& fused)
 }  // namespace
 
 void run(Queue& queue, const kernel::ColumnSum& k) {
+  if (k.grid) return sum_on_grid(queue, k);
   // Enough chunks to fill the chip, each of at least 128 rows.
   const Index blocks = queue.chip().multiprocessors * Index{16};
   const Index chunks = std::min(k.x.rows / 128, blocks / divide_up(k.x.columns, 64));
@@ -256,7 +257,13 @@ void run(Queue& queue, const kernel::NormalizeBackward& k) {
 }
 
 void run(Queue& queue, const kernel::SumNormalizeBackward& k) {
-  with_element(k.normalize.x.type, [&]<class T>(T) { normalize_backward<T>(queue, k); });
+  // The rows' kernel sums in fp32, so sums on a grid follow it.
+  kernel::SumNormalizeBackward by_row = k;
+  if (k.normalize.grid) by_row.normalize.weight_gradient = by_row.normalize.bias_gradient = {};
+  if (k.bias.grid) by_row.bias = {};
+  with_element(k.normalize.x.type, [&]<class T>(T) { normalize_backward<T>(queue, by_row); });
+  if (k.normalize.grid) sum_on_grid(queue, k.normalize);
+  if (k.bias.grid) sum_on_grid(queue, k.bias);
 }
 
 }  // namespace plait::cuda::own

@@ -30,6 +30,29 @@ void add_terms(Queue& queue, const Tensor& total, Index count, const Term& term)
                   AddTerms<Term>{count, term, total.data<double>()});
 }
 
+// Where the rows' terms of a loss go: onto the grid if there is one, or else aside until `finish`.
+struct LossTotal {
+  SumGrid grid;
+  Tensor total;
+  double* by_row;
+
+  static LossTotal of(Queue& queue, const Tensor& total, const SumGrid& grid, Index rows) {
+    return {grid, total, queue.scratch(DType::f64, 1, rows).data<double>()};
+  }
+
+  PLAIT_DEVICE void add(Index row, double term) const {
+    by_row[row] = term;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    if (grid) add_atomically(reinterpret_cast<std::int64_t*>(total.address), grid.steps(term));
+  }
+};
+
+void finish(Queue& queue, const LossTotal& loss, Index rows) {
+  const double* by_row = loss.by_row;
+  if (!loss.grid)
+    add_terms(queue, loss.total, rows, [=] PLAIT_LAMBDA(Index row) { return by_row[row]; });
+}
+
 // What the loss needs to know of a row of logits.
 struct RowStatistics {
   float largest = lowest_score;
@@ -60,6 +83,34 @@ PLAIT_DEVICE RowStatistics join_ranks(const Matrix<float>& by_rank, Index row) {
   return whole;
 }
 
+// The whole block sums exp(logit - largest) on a grid.
+template <class T>
+PLAIT_DEVICE std::int64_t exponential_steps(const Matrix<T>& logits, Index row, float largest,
+                                            const SumGrid& grid) {
+  std::int64_t sum = 0;
+  for_own_octets(logits.columns, [&](Index c) {
+    const Octet<T> logit = logits.load(row, c);
+    for_octet([&](int i) {
+      sum += c + i < logits.columns ? grid.steps(fast_exp(logit[i] - largest)) : 0;
+    });
+  });
+  return reduce_block(sum, Add{});
+}
+
+template <class T>
+void exponential_sums(Queue& queue, const kernel::ExponentialSums& k) {
+  const auto logits = Matrix<T>::of(k.logits);
+  const auto statistics = Matrix<float>::of(k.statistics);
+  auto* const out = k.out.data<std::int64_t>();
+  const SumGrid grid = k.grid;
+  launch<most_row_threads>(queue, block_per_row(k.logits), [=] PLAIT_LAMBDA() {
+    const Index row = block_index();
+    const std::int64_t sum =
+        exponential_steps(logits, row, join_ranks(statistics, row).largest, grid);
+    if (thread_index() == 0) out[row] = sum;
+  });
+}
+
 template <class T>
 void loss_statistics(Queue& queue, const kernel::LossStatistics& k) {
   const auto logits = Matrix<T>::of(k.logits);
@@ -85,15 +136,23 @@ void loss(Queue& queue, const kernel::Loss& k) {
   const auto statistics = Matrix<float>::of(k.statistics);
   const auto weights = Matrix<float>::of(k.weights);
   const auto gradient = Matrix<T>::of(k.gradient);
-  auto* const by_row = queue.scratch(DType::f64, 1, k.logits.rows).data<double>();
+  const auto* denominators = k.denominators.data<const std::int64_t>();
+  const SumGrid exponentials = kernel::exponential_grid(k.grid.out_of_range);
+  const LossTotal total = LossTotal::of(queue, k.total, k.grid, logits.rows);
   launch<most_row_threads>(queue, block_per_row(k.logits), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
     const Index target = targets[row] - first_id;
-    const RowStatistics whole =
+    RowStatistics whole =
         statistics ? join_ranks(statistics, row) : row_statistics(logits, row, target);
+    if (total.grid) {
+      const std::int64_t steps = statistics
+                                     ? denominators[row]
+                                     : exponential_steps(logits, row, whole.largest, exponentials);
+      whole.sum = static_cast<float>(steps) / exponentials.steps_per_unit;
+    }
     const float weight = weights.at(row, 0);
     if (thread_index() == 0) {
-      by_row[row] = double{weight} * (whole.largest - whole.target_logit + logf(whole.sum));
+      total.add(row, double{weight} * (whole.largest - whole.target_logit + logf(whole.sum)));
     }
     const float share = weight / whole.sum;
     for_own_octets(gradient.columns, [&](Index c) {
@@ -103,14 +162,14 @@ void loss(Queue& queue, const kernel::Loss& k) {
       });
     });
   });
-  add_terms(queue, k.total, logits.rows, [=] PLAIT_LAMBDA(Index row) { return by_row[row]; });
+  finish(queue, total, logits.rows);
 }
 
 template <class T>
 void weighted_sum(Queue& queue, const kernel::WeightedSum& k) {
   const auto x = Matrix<T>::of(k.x), gradient = Matrix<T>::of(k.gradient);
   const auto weights = Matrix<float>::of(k.weights);
-  auto* const by_row = queue.scratch(DType::f64, 1, k.x.rows).data<double>();
+  const LossTotal total = LossTotal::of(queue, k.total, k.grid, x.rows);
   launch<most_row_threads>(queue, block_per_row(k.x), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
     const float weight = weights.at(row, 0);
@@ -121,15 +180,19 @@ void weighted_sum(Queue& queue, const kernel::WeightedSum& k) {
       gradient.fill(row, c, [&](int) { return weight; });
     });
     sum = reduce_block(sum, Add{});
-    if (thread_index() == 0) by_row[row] = weight == 0 ? 0 : double{weight} * sum;
+    if (thread_index() == 0) total.add(row, weight == 0 ? 0 : double{weight} * sum);
   });
-  add_terms(queue, k.total, x.rows, [=] PLAIT_LAMBDA(Index row) { return by_row[row]; });
+  finish(queue, total, x.rows);
 }
 
 }  // namespace
 
 void run(Queue& queue, const kernel::LossStatistics& k) {
   with_element(k.logits.type, [&]<class T>(T) { loss_statistics<T>(queue, k); });
+}
+
+void run(Queue& queue, const kernel::ExponentialSums& k) {
+  with_element(k.logits.type, [&]<class T>(T) { exponential_sums<T>(queue, k); });
 }
 
 void run(Queue& queue, const kernel::Loss& k) {
@@ -141,6 +204,7 @@ void run(Queue& queue, const kernel::WeightedSum& k) {
 }
 
 void run(Queue& queue, const kernel::SquareSum& k) {
+  if (k.x.type == DType::i64) return sum_on_grid(queue, k);
   constexpr int threads = 256;
   const auto x = Matrix<float>::of(k.x);
   const Index blocks =
@@ -166,13 +230,19 @@ void run(Queue& queue, const kernel::AdamW& k) {
   const auto* rates = k.rates.data<const float>();
   const auto* squared_norm = k.squared_norm.data<const double>();
   const auto gradients = Matrix<float>::of(k.gradient), weights = Matrix<float>::of(k.weight);
+  const auto steps = Matrix<std::int64_t>::of(k.gradient);
+  const auto* gradient_step = k.gradient_step ? k.gradient_step.data<const float>() : nullptr;
   const auto firsts = Matrix<float>::of(k.first_moment);
   const auto seconds = Matrix<float>::of(k.second_moment);
   const auto rounded = Matrix<Bf16>::of(k.rounded_weight);
 
   for_each_octet(queue, k.weight, [=] PLAIT_LAMBDA(Index /*row*/, Index c) {
     using Floats = Octet<float>;
-    const Floats g = gradients.load(0, c), w = weights.load(0, c);
+    const auto off_grid = [&](int i) {
+      return c + i < steps.columns ? static_cast<float>(steps.at(0, c + i)) * *gradient_step : 0;
+    };
+    const Floats g = gradient_step != nullptr ? Floats::of(off_grid) : gradients.load(0, c);
+    const Floats w = weights.load(0, c);
     const Floats m = firsts.load(0, c), v = seconds.load(0, c);
     const double norm = sqrt(*squared_norm);
     if (!std::isfinite(norm)) return;

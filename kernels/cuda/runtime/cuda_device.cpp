@@ -40,7 +40,10 @@ class CudaDevice final : public Device {
     const cudaDeviceProp& properties = choice.properties;
     const Chip chip = {properties.multiProcessorCount,
                        static_cast<Index>(properties.sharedMemPerBlockOptin), properties.major};
-    queue_ = std::make_unique<GpuQueue>(*gpu_, chip, request.local_rank == 0);
+    queue_ = std::make_unique<GpuQueue>(*gpu_, chip, request.local_rank == 0, request.exact);
+    // Tensor cores of different generations round differently.
+    if (request.exact)
+      capabilities_.exact_kind = fmt::format("sm_{}{}", properties.major, properties.minor);
     use_parts();
   }
 

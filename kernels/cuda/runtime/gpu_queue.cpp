@@ -60,8 +60,9 @@ bool GpuQueue::multiply(const GemmCall& call) {
     return true;
   }
   if (!launching_ && !call.fused()) {
-    note(fmt::format("cuBLASLt has no algorithm for a {} x {} product, so a slow kernel does it.",
-                     call.d.columns, call.d.rows));
+    note(fmt::format(
+        "cuBLASLt has no algorithm for a {} x {} product, so Plait's own kernel does it.",
+        call.d.columns, call.d.rows));
   }
   return false;
 }

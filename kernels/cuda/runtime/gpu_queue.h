@@ -15,8 +15,12 @@ namespace plait::cuda {
 class GpuQueue final : public Queue {
  public:
   // If `reports_fall_backs`, what a library declines is noted on standard error.
-  GpuQueue(Gpu& gpu, const Chip& chip, bool reports_fall_backs)
-      : gpu_(gpu), chip_(chip), reports_fall_backs_(reports_fall_backs), blas_(gpu) {}
+  GpuQueue(Gpu& gpu, const Chip& chip, bool reports_fall_backs, bool exact = false)
+      : gpu_(gpu),
+        chip_(chip),
+        exact_(exact),
+        reports_fall_backs_(reports_fall_backs),
+        blas_(gpu) {}
 
   // Call these two before any kernel is prepared. The library may be null.
   void use_for_attention(AttentionLibrary* library, Index most_workspace) {
@@ -33,6 +37,7 @@ class GpuQueue final : public Queue {
   std::vector<std::shared_ptr<void>> scratch_memory() const;
 
   Chip chip() const override { return chip_; }
+  bool is_exact() const override { return exact_; }
   void* reserve(Index bytes) override;
   void run(const void* entry, const Grid& grid, const void* body) override;
   bool multiply(const GemmCall& call) override;
@@ -50,6 +55,7 @@ class GpuQueue final : public Queue {
 
   Gpu& gpu_;
   Chip chip_;
+  bool exact_;
   bool reports_fall_backs_;
   Blas blas_;
   bool epilogues_ = true;

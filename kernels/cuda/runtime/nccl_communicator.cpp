@@ -34,6 +34,7 @@ ncclDataType_t nccl_type(DType type) {
     case DType::f16: return ncclFloat16;
     case DType::f64: return ncclFloat64;
     case DType::i32: return ncclInt32;
+    case DType::i64: return ncclInt64;
     default: return ncclFloat32;
   }
 }

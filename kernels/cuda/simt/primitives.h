@@ -64,6 +64,9 @@ PLAIT_PRIMITIVE void copy_async(std::byte* shared, const void* global, bool vali
 // Waits for this thread's copies. Other threads see them after the next barrier.
 PLAIT_PRIMITIVE void wait_for_copies();
 
+// In global memory. Integers add up to the same in any order.
+PLAIT_PRIMITIVE void add_atomically(std::int64_t* sum, std::int64_t term);
+
 // Within 2 ulp, and zero in place of subnormal results.
 PLAIT_PRIMITIVE float fast_exp2(float x);
 PLAIT_PRIMITIVE float fast_reciprocal(float x);
@@ -122,6 +125,10 @@ PLAIT_DEVICE void copy_async(std::byte* shared, const void* global, bool valid) 
 }
 
 PLAIT_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+PLAIT_DEVICE void add_atomically(std::int64_t* sum, std::int64_t term) {
+  atomicAdd(reinterpret_cast<unsigned long long*>(sum), static_cast<unsigned long long>(term));
+}
 
 PLAIT_DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

@@ -52,7 +52,7 @@ bool Collective::sums_everywhere(const Transfer& transfer) const {
 
 std::span<std::byte> Collective::part(const Tensor& whole, int rank) const {
   if (sums_everywhere(transfer_)) return bytes_of(whole);
-  return bytes_of(whole.slice_rows(deal(whole.rows, size(), rank)));
+  return bytes_of(transfer_.part(whole, size(), rank));
 }
 
 std::span<std::byte> Collective::own_sum() const {

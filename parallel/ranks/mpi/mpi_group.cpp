@@ -54,7 +54,7 @@ void MpiGroup::check(const Transfer& transfer) const {
   bool fits = transfer.input.contiguous() && transfer.output.contiguous();
   if (is_collective(transfer)) {
     const Tensor& other = transfer.kind == Kind::all_gather ? transfer.input : transfer.output;
-    const Tensor own = whole.slice_rows(deal(whole.rows, size(), rank_));
+    const Tensor own = transfer.part(whole, size(), rank_);
     fits = fits && other.bytes() == (transfer.kind == Kind::all_reduce ? whole : own).bytes();
   } else {
     fits = fits && transfer.peer >= 0 && transfer.peer < size() && transfer.peer != rank_;

@@ -56,6 +56,7 @@ void sum_in_order(DType type, std::span<const std::byte* const> terms, std::span
     case DType::f32: return sum<float>(terms, out);
     case DType::bf16: return sum<std::uint16_t>(terms, out);
     case DType::f64: return sum<double>(terms, out);
+    case DType::i64: return sum<std::uint64_t>(terms, out);  // Padding may overflow.
     default: fail("Ranks cannot add {} values.", name_of(type));
   }
 }

@@ -18,6 +18,7 @@ struct Installation {
   bool cudnn_forward = false;
   bool cudnn_backward = false;
   std::uint64_t seed = 0;  // Of the schedule.
+  bool exact = false;
 };
 
 // The plug-in's dispatch and own kernels, on the emulator and on the libraries' documented meaning.
@@ -31,7 +32,7 @@ class EmulatedDevice final : public HostDevice, Queue {
   };
 
   explicit EmulatedDevice(const Installation& installed = {})
-      : HostDevice("emulated", "the CUDA kernels on a CPU", {}),
+      : HostDevice("emulated", "the CUDA kernels on a CPU", {.exact = installed.exact}, "emulated"),
         installed_(installed),
         machine_(installed.seed) {}
 
@@ -53,6 +54,7 @@ class EmulatedDevice final : public HostDevice, Queue {
 
  private:
   Chip chip() const override { return installed_.chip; }
+  bool is_exact() const override { return installed_.exact; }
   void* reserve(Index bytes) override { return scratch_.emplace_back(allocate(bytes)).get(); }
 
   void run(const void* entry, const Grid& grid, const void* body) override {

@@ -144,6 +144,8 @@ void wait_for_copies() {
   copies.clear();
 }
 
+void add_atomically(std::int64_t* sum, std::int64_t term) { *sum += term; }
+
 float fast_exp2(float x) { return flush_subnormal(std::exp2(x)); }
 float fast_reciprocal(float x) { return flush_subnormal(1 / flush_subnormal(x)); }
 

@@ -29,11 +29,12 @@ class Gpu : public ::testing::Test {
     }
   }
 
-  void open(bool deterministic) {
+  void open(bool deterministic, bool exact = false) {
     bench.reset();
     device = open_device("cuda", {.local_rank = world().local_rank(),
                                   .local_ranks = world().local_ranks(),
-                                  .deterministic = deterministic});
+                                  .deterministic = deterministic,
+                                  .exact = exact});
     device->join(world().group());
     bench.emplace(*device);
   }
@@ -56,6 +57,10 @@ class Gpu : public ::testing::Test {
 };
 
 TEST_F(Gpu, MatrixProductsAgreeWithTheReference) { expect_agreement(true); }
+TEST_F(Gpu, OwnProductsAgreeWithTheReference) {
+  open(/*deterministic=*/true, /*exact=*/true);
+  expect_agreement(true);
+}
 TEST_F(Gpu, OtherKernelsAgreeWithTheReference) { expect_agreement(false); }
 
 // Shapes as in training, where cuDNN takes other paths than on the shared cases' odd lengths.

@@ -53,6 +53,7 @@ Tensor vector_at(const void* data, std::size_t count, ncclDataType_t type) {
   const DType own = type == ncclBfloat16  ? DType::bf16
                     : type == ncclFloat64 ? DType::f64
                     : type == ncclInt32   ? DType::i32
+                    : type == ncclInt64   ? DType::i64
                                           : DType::f32;
   return Tensor::at(data, own, 1, static_cast<Index>(count));
 }

@@ -10,13 +10,13 @@
 #include "core/ops/adapted_matmul.h"
 #include "core/random.h"
 #include "kernels/registry.h"
+#include "parallel/optimizer/slots.h"
+#include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 #include "schedules/rules.h"
 
 namespace plait::testing {
 namespace {
-
-constexpr int sequence = 11;
 
 void noisy_weights(const Parameter& parameter, const Region& region, std::span<float> out) {
   Parameter noisy = parameter;
@@ -109,23 +109,46 @@ Tensors gather(Executor& executor, StateKind kind, std::string& faults) {
   return tensors;
 }
 
-TrialResult run_on(const Trial& trial, ProcessGroup& ranks) {
+ParameterReader reader_of(const Tensors& tensors) {
+  return [&](const Parameter& parameter, const Region& region, std::span<float> out) {
+    const std::vector<float>& whole = tensors.at(parameter.name);
+    for_each_element(parameter, region,
+                     [&](Index index, Index local) { out[local] = whole[index]; });
+  };
+}
+
+// Goes on from `earlier`, if that has steps.
+TrialResult run_on(const Trial& trial, ProcessGroup& ranks, const TrialResult& earlier = {}) {
   const Workload& workload = trial.workload;
   const std::unique_ptr<Device> device =
-      trial.open_device ? trial.open_device() : open_device("cpu", {});
+      trial.open_device ? trial.open_device()
+                        : open_device("cpu", {.threads = trial.threads, .exact = workload.exact});
   Program program = compile_training(workload, ranks.rank());
   if (trial.tamper) trial.tamper(program);
   Executor executor(std::move(program), *device, ranks);
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
-  load_state(executor, StateKind::weight, trial.weights ? trial.weights : noisy_weights);
+  const std::vector<StateKind> slots = slots_of(workload.optimizer);
 
-  TrialResult result{.parameters = executor.program().parameters};
+  TrialResult result = earlier;
+  result.parameters = executor.program().parameters;
   std::string faults;
-  result.initial_weights = gather(executor, StateKind::weight, faults);
-  for (int step = 1; step <= trial.steps; ++step) {
+  if (earlier.steps.empty()) {
+    load_state(executor, StateKind::weight, trial.weights ? trial.weights : noisy_weights);
+    result.initial_weights = gather(executor, StateKind::weight, faults);
+  } else {
+    load_state(executor, StateKind::weight, reader_of(earlier.final_weights));
+    for (const StateKind slot : slots)
+      load_state(executor, slot, reader_of(earlier.final_slots.at(slot.name)));
+    trainer.set_updates(std::ranges::count(earlier.steps, false, &StepResult::skipped));
+  }
+  for (Index step = std::ssize(earlier.steps) + 1; step <= trial.steps; ++step) {
     const Batch batch(trial, step, trainer.samples());
     result.steps.push_back(trainer.step(step, batch.view(), batch.counted()));
+    if (workload.exact) result.state_hashes.push_back(trainer.state_hash());
     if (step == 1) result.gradients = gather(executor, StateKind::gradient, faults);
+  }
+  for (const StateKind slot : slots) {
+    if (workload.exact) result.final_slots[slot.name] = gather(executor, slot, faults);
   }
   for (const auto& [name, value] : trainer.loss_terms()) result.loss_terms[name] = value;
   result.final_weights = gather(executor, StateKind::weight, faults);
@@ -133,6 +156,26 @@ TrialResult run_on(const Trial& trial, ProcessGroup& ranks) {
   result.validation_loss = trainer.evaluate(unseen.view()) / unseen.counted();
   for (const std::string& theirs : ranks.exchange(faults)) result.faults += theirs;
   return result;
+}
+
+// Gives all ranks what the first has of a vector.
+template <class T>
+void share(std::vector<T>& values, ProcessGroup& world) {
+  values.resize(broadcast(world, values.size()));
+  const std::span bytes = std::as_writable_bytes(std::span(values));
+  if (world.rank() > 0) return receive_bytes(world, bytes, 0);
+  for (int peer = 1; peer < world.size(); ++peer) send_bytes(world, bytes, peer);
+}
+
+// Gives all ranks what they need of the first one's result to go on from it.
+void share_state(TrialResult& result, const Workload& workload, ProcessGroup& world) {
+  share(result.steps, world);
+  for (const Parameter& parameter : scheduled_model(workload).parameters) {
+    share(result.final_weights[parameter.name], world);
+    if (parameter.frozen) continue;
+    for (const StateKind slot : slots_of(workload.optimizer))
+      share(result.final_slots[slot.name][parameter.name], world);
+  }
 }
 
 std::string gradient_differences(const Parameter& parameter, const std::vector<float>& expected,
@@ -173,7 +216,7 @@ ModelRequest small_model(const std::string& type, double dropout) {
   return request;
 }
 
-Trial make_trial(const ModelRequest& request, int global_batch) {
+Trial make_trial(const ModelRequest& request, int global_batch, int sequence) {
   const ModelConfig config = resolve_model(request, {.tokenizer_vocab = 0, .seq_len = sequence});
   return {.workload = {.model = find_family(built_in_families(), config.type).build(config),
                        .schedule = schedule_decoder,
@@ -208,14 +251,16 @@ Trial on_layout(Trial trial, const Layout& layout, int micro_batch) {
 }
 
 Trial on_one_rank(Trial trial) {
-  trial.workload.schedule = [whole = trial.workload.schedule](Schedule& s,
-                                                              const ScheduleOptions& options) {
+  const auto only_freezing = [whole = trial.workload.schedule](Schedule& s,
+                                                               const ScheduleOptions& options) {
     Schedule all;
     whole(all, options);
     for (const Rule& rule : all.rules().list) {
       if (rule.is<Rule::Freeze>()) s[rule.pattern].freeze();
     }
   };
+  trial.workload.as_baseline = trial.workload.exact;
+  if (!trial.workload.exact) trial.workload.schedule = only_freezing;
   trial.workload.counts_every_token = true;
   trial.tamper = {};
   trial.open_device = {};
@@ -226,6 +271,22 @@ TrialResult run_trial(const Trial& trial, ProcessGroup& world) {
   const bool takes_part = world.rank() < trial.workload.layout.ranks();
   const std::unique_ptr<ProcessGroup> ranks = world.split(takes_part ? 0 : 1, "trial");
   return takes_part ? run_on(trial, *ranks) : TrialResult{};
+}
+
+TrialResult run_resumed(const Trial& first, const Trial& second, ProcessGroup& world) {
+  TrialResult earlier = run_trial(first, world);
+  share_state(earlier, first.workload, world);
+  const bool takes_part = world.rank() < second.workload.layout.ranks();
+  const std::unique_ptr<ProcessGroup> ranks = world.split(takes_part ? 0 : 1, "trial");
+  return takes_part ? run_on(second, *ranks, earlier) : TrialResult{};
+}
+
+std::string exact_differences(const TrialResult& expected, const TrialResult& actual) {
+  if (expected.steps.empty() || actual.steps.empty()) return "";
+  std::string text = differences(expected, actual, {.loss = 0, .gradient = 0});
+  if (expected.state_hashes != actual.state_hashes) text += "the state's hashes differ\n";
+  if (expected.final_weights != actual.final_weights) text += "the final weights differ\n";
+  return text;
 }
 
 std::string differences(const TrialResult& expected, const TrialResult& actual,
@@ -258,7 +319,8 @@ std::string differences(const TrialResult& expected, const TrialResult& actual,
 
 std::string differences_from_one_rank(const Trial& trial, ProcessGroup& world) {
   const TrialResult expected = run_trial(on_one_rank(trial), world);
-  return differences(expected, run_trial(trial, world));
+  const TrialResult actual = run_trial(trial, world);
+  return trial.workload.exact ? exact_differences(expected, actual) : differences(expected, actual);
 }
 
 std::string describe(const Workload& workload) {

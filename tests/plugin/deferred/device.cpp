@@ -140,7 +140,8 @@ class DeferredDevice final : public Device {
 
   Options options_;
   Capabilities capabilities_{.name = "deferred",
-                             .description = "reference kernels on separate memory, run late"};
+                             .description = "reference kernels on separate memory, run late",
+                             .exact_kind = "reference"};
   Memory memory_;
   Streams streams_;
   Stream transfers_ = streams_.create_stream();

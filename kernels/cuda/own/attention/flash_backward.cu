@@ -132,11 +132,11 @@ struct KeyGradients {
   struct QueryCursor {
     int begin, end, head, end_head, query;
 
-    PLAIT_DEVICE QueryCursor(const Operands& in, const BlockOrigin& at, int keys) {
+    PLAIT_DEVICE QueryCursor(const Operands& in, int group, const BlockOrigin& at, int keys) {
       const Visibility& visibility = in.options.visibility;
-      const int group_start = at.head * in.layout.group - in.layout.first_head % in.layout.group;
+      const int group_start = at.head * group - in.layout.first_head % group;
       head = larger(0, group_start);
-      end_head = smaller(in.layout.heads, group_start + in.layout.group);
+      end_head = smaller(in.layout.heads, group_start + group);
       const Span first = visibility.queries_that_see(at.sample, at.first_row);
       const Span last = visibility.queries_that_see(at.sample, at.first_row + keys - 1);
       query = begin = visibility.explicit_mask ? 0 : first.begin / Tiles::step * Tiles::step;
@@ -157,15 +157,17 @@ struct KeyGradients {
   Tiling<Tiles> tiling;
   BackwardOperands in;
   Head k_gradient, v_gradient;
+  int group;  // The query heads that add to one head of those.
 
   PLAIT_DEVICE void operator()() const {
     const Tiles& tiles = tiling.tiles;
     const Buffers<Tiles, 2> buffers = {tiles};
     const BlockOrigin at = tiling.origin(false);
-    tiles.fetch(buffers.of_block(0), tiles.rows(), in.k.of_head(at.sample, at.head), at.first_row);
-    tiles.fetch(buffers.of_block(1), tiles.rows(), in.v.of_head(at.sample, at.head), at.first_row);
+    const int key_head = group == 1 ? in.layout.key_value_head(at.head) : at.head;
+    tiles.fetch(buffers.of_block(0), tiles.rows(), in.k.of_head(at.sample, key_head), at.first_row);
+    tiles.fetch(buffers.of_block(1), tiles.rows(), in.v.of_head(at.sample, key_head), at.first_row);
 
-    const QueryCursor start(in, at, tiles.rows());
+    const QueryCursor start(in, group, at, tiles.rows());
     QueryCursor ahead = start, now = start;
     const auto fetch_next = [&](int stage, int /*row*/) {
       fetch(stage, at, ahead.head, ahead.query);
@@ -284,10 +286,11 @@ void backward(Queue& queue, const kernel::FlashAttentionBackward& k, const Query
   launch<most_flash_threads, flash_blocks>(
       queue, by_query.grid(layout.samples, Buffers<QueryTiles, 2>{query_tiles}.bytes()),
       QueryGradient<QueryTiles>{by_query, in, head_of(k.q_gradient)});
-  const Tiling<KeyTiles> by_key(key_tiles, layout.key_value_heads(), in.k);
+  const Tiling<KeyTiles> by_key(key_tiles, k.gradient_layout().key_value_heads(), in.k);
   launch<most_flash_threads, flash_blocks>(
       queue, by_key.grid(layout.samples, Buffers<KeyTiles, 2>{key_tiles}.bytes()),
-      KeyGradients<KeyTiles>{by_key, in, head_of(k.k_gradient), head_of(k.v_gradient)});
+      KeyGradients<KeyTiles>{by_key, in, head_of(k.k_gradient), head_of(k.v_gradient),
+                             k.gradient_layout().group});
 }
 
 }  // namespace

@@ -1,0 +1,47 @@
+#pragma once
+
+// The exact mode's leaves and grids. Every number here decides the bits of users' runs.
+// docs/exact.md has the measurements behind them.
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "core/kernels/sum_grid.h"
+#include "core/leaves.h"
+
+namespace plait::exact {
+
+// Along tokens, for a matrix's gradient.
+constexpr Leaves token_leaves(Index sequence, Index first_token = 0) {
+  return {.size = 256, .period = sequence, .first = first_token % sequence};
+}
+
+// Along features that are not heads. A narrow dimension still has eight leaves to deal.
+constexpr Index feature_leaf(Index features) {
+  return std::clamp<Index>(std::bit_floor<std::uint64_t>(features / 8), 8, 64);
+}
+
+// What a kind of sum can hold. Its 63 bits lie below `most`.
+struct SumRange {
+  float most = 0;
+
+  constexpr float steps_per_unit() const { return 0x1p63F / most; }
+  // Each of the sum's `leaves` gets an equal share, so that no order of adding them overflows.
+  constexpr SumGrid grid(Index leaves) const {
+    return {steps_per_unit(), most / std::bit_ceil<std::uint64_t>(leaves)};
+  }
+  // For a sum over so many tokens, each of which has this range.
+  constexpr SumRange times(Index tokens) const {
+    return {most * std::bit_ceil<std::uint64_t>(tokens)};
+  }
+};
+
+// Gradients are those of the tokens' summed loss, and become those of the mean in the optimizer. So
+// no range depends on how many tokens count.
+constexpr SumRange activations = {0x1p28F};
+constexpr SumRange activation_gradients = {0x1p24F};
+constexpr SumRange parameter_gradients_per_token = {0x1p19F};
+constexpr SumRange losses_per_token = {0x1p24F};
+
+}  // namespace plait::exact

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "core/portable.h"
+#include "core/range.h"
+
+namespace plait {
+
+// Cuts a sequence of terms into leaves: short runs that no layout divides.
+struct Leaves {
+  Index size = 1;
+  // Leaves start afresh after each period, such as a sample, so a period's last may be short.
+  Index period = Index{1} << 62;
+  Index first = 0;  // The place of term 0 in its period. A leaf starts there.
+
+  // The end of the leaf that starts at `term`.
+  PLAIT_PORTABLE Index end_of(Index term) const {
+    const Index left = period - (first + term) % period;
+    return term + (size < left ? size : left);
+  }
+
+  // The next two are for terms that start a period.
+  constexpr Index count(Index terms) const {
+    return terms / period * divide_up(period, size) + divide_up(terms % period, size);
+  }
+  // As plait::deal, in whole leaves.
+  constexpr Range deal(Index terms, Index parts, Index part) const {
+    const Index per_period = divide_up(period, size);
+    const auto start = [&](Index leaf) {
+      return std::min(terms, leaf / per_period * period + leaf % per_period * size);
+    };
+    const Range own = plait::deal(count(terms), parts, part);
+    return {start(own.begin), start(own.end)};
+  }
+};
+
+}  // namespace plait

@@ -1,0 +1,232 @@
+// The exact mode: no layout changes a bit. PLAIT_DRAWS=400 makes a long run, in which every
+// twentieth draw has 100 steps.
+
+#include <cmath>
+
+#include <gmock/gmock.h>
+
+#include "core/error.h"
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/registry.h"
+#include "schedules/checks.h"
+#include "tests/layouts/draws.h"
+#include "tests/support/errors.h"
+
+namespace plait::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr int quick_draws = 30;
+
+Trial exact_trial(const ModelRequest& request, int global_batch = 4, int sequence = 11) {
+  Trial trial = make_trial(request, global_batch, sequence);
+  trial.workload.exact = true;
+  trial.steps = 2;
+  return trial;
+}
+
+// Draws all that must not matter. The batch need not fill the last micro-batches.
+Trial draw_placement(Dice& dice, Trial trial, const Layout& layout) {
+  trial = on_layout(trial, layout, dice.from(1, 3));
+  ScheduleOptions& options = trial.workload.options;
+  options.grain = dice.pick({1, 5, 16, 64});
+  options.between_blocks = dice.pick({Sync::replicated, Sync::sequence});
+  options.recompute = dice.pick({0.0, 0.5, 1.0});
+  trial.workload.loss_rows = dice.pick({7, 100, 1000});
+  trial.threads = dice.pick({1, 1, 2, 3});
+  trial.open_device = [threads = trial.threads, seed = dice.from(0, 1)] {
+    // Those that come before the portable one are of one kind.
+    const std::vector<std::string> usable = usable_cpu_instructions();
+    const std::string& instructions = usable[usable.size() > 2 ? seed : 0];
+    return open_cpu_device({.threads = threads, .exact = true}, {instructions, ""});
+  };
+  return trial;
+}
+
+// One rank, with the whole batch at once: with the schedule, or as the baseline of `parity`.
+TrialResult on_one_rank_exactly(Trial trial, bool as_baseline) {
+  trial = on_layout(trial, {}, trial.workload.global_batch);
+  trial.workload.as_baseline = as_baseline;
+  return run_trial(trial, world().group());
+}
+
+TEST(Exact, AnyCombinationAndAnyResumeHasOneRanksBits) {
+  for (int draw = 0; draw < draws(quick_draws); ++draw) {
+    Dice dice(draw);
+    const Layout layouts[] = {draw_layout(dice), draw_layout(dice)};
+    ModelRequest request = draw_model(dice, std::ranges::max(layouts, {}, &Layout::stages));
+    request.mlp_hidden = dice.pick({dice.from(25, 90), dice.from(500, 700)});
+    const bool is_long = draw >= quick_draws && draw % 20 == 0;
+    // A leaf has 256 tokens.
+    const int sequence = is_long ? dice.pick({11, 260}) : dice.pick({11, 260, 530});
+    Trial trial = draw_fine_tuning(
+        draw, exact_trial(request, dice.from(2, sequence > 256 ? 5 : 12), sequence));
+    for (int& counted : trial.counted_tokens) counted = counted * sequence / 11;
+    trial.document_length *= divide_up(sequence, 44);
+    trial.steps = is_long ? 100 : 2;
+    trial.workload.precision = dice.pick({DType::f32, DType::bf16});
+    trial.workload.options.attention = {dice.flip(), dice.flip(), dice.flip(), dice.flip()};
+
+    Trial first = draw_placement(dice, trial, layouts[0]);
+    first.steps = dice.from(1, trial.steps - 1);
+    const Trial second = draw_placement(dice, trial, layouts[1]);
+    const TrialResult expected = on_one_rank_exactly(trial, dice.flip());
+    EXPECT_EQ(exact_differences(expected, run_resumed(first, second, world().group())), "")
+        << "draw " << draw << ": " << *request.type << " in " << name_of(trial.workload.precision)
+        << ", " << sequence << " tokens\n"
+        << describe(first.workload) << "\n"
+        << describe(second.workload);
+  }
+}
+
+TEST(Exact, AnyScheduleIsRefusedOrHasOneRanksBits) {
+  int accepted = 0;
+  const int count = draws(2 * quick_draws);
+  for (int draw = 0; draw < count; ++draw) {
+    Dice dice(draw);
+    const Layout layout = draw_layout(dice);
+    Trial trial =
+        draw_fine_tuning(draw, exact_trial(draw_model(dice, layout), 3, dice.pick({11, 260})));
+    trial.workload.precision = dice.pick({DType::f32, DType::bf16});
+    trial.workload.schedule = draw_schedule(draw);
+    const Trial split = draw_placement(dice, trial, layout);
+    try {
+      training_graph(split.workload);
+    } catch (const InputError&) {
+      continue;
+    }
+    ++accepted;
+    const TrialResult expected = on_one_rank_exactly(trial, /*as_baseline=*/true);
+    EXPECT_EQ(exact_differences(expected, run_trial(split, world().group())), "")
+        << "draw " << draw << ": " << describe(split.workload);
+  }
+  EXPECT_GT(accepted, count / 8);
+}
+
+TEST(Exact, OneOrdinarySumIsNoticed) {
+  for (const bool over_tokens : {false, true}) {
+    Trial trial = exact_trial(small_model("gpt2", 0.1));
+    // The first such product adds up all that its rank has in fp32, as in the ordinary mode.
+    trial.tamper = [=](Program& program) {
+      for (Instruction& instruction : program[Routine::gradients]) {
+        auto* product = std::get_if<kernel::Matmul>(std::get_if<Kernel>(&instruction));
+        if (product == nullptr || !product->grid || product->transpose_a != over_tokens) continue;
+        product->leaves = {.size = kernel::Matmul::largest_leaf};
+        return;
+      }
+    };
+    const TrialResult expected = on_one_rank_exactly(trial, /*as_baseline=*/false);
+    const TrialResult actual =
+        run_trial(on_layout(trial, {.data = 2, .tensor = 2}, 2), world().group());
+    EXPECT_EQ(differences(expected, actual), "");
+    if (world().rank() == 0) {
+      EXPECT_THAT(exact_differences(expected, actual), HasSubstr("the state's hashes differ"));
+    }
+  }
+}
+
+TEST(Exact, AgreesWithTheOrdinaryModeInEveryFamily) {
+  for (int draw = 0; draw < quick_draws; ++draw) {
+    Dice dice(draw);
+    const Trial exact = draw_fine_tuning(draw, exact_trial(draw_model(dice, {})));
+    Trial ordinary = exact;
+    ordinary.workload.exact = false;
+    EXPECT_EQ(differences(run_trial(ordinary, world().group()), run_trial(exact, world().group())),
+              "")
+        << "draw " << draw;
+  }
+}
+
+// The reference device computes each kernel in double precision.
+TEST(Exact, GradientsAreAsAccurateAsTheOrdinaryModes) {
+  ModelRequest request = small_model("gpt2", 0);
+  request.layers = 1;
+  for (const int samples : {1, 150}) {
+    Trial trial = make_trial(request, samples, /*sequence=*/16);
+    trial.weights = fresh_weights(7);
+    const TrialResult ordinary = run_trial(trial, world().group());
+    trial.workload.exact = true;
+    const TrialResult exact = run_trial(trial, world().group());
+    trial.workload.exact = false;
+    trial.open_device = [] { return open_device("reference", {}); };
+    const TrialResult truth = run_trial(trial, world().group());
+    for (const auto& [name, wanted] : truth.gradients) {
+      const auto error = [&, name = name, wanted = wanted](const TrialResult& result) {
+        double squares = 0;
+        for (std::size_t i = 0; i < wanted.size(); ++i)
+          squares += std::pow(result.gradients.at(name)[i] - wanted[i], 2);
+        return std::sqrt(squares);
+      };
+      EXPECT_LT(error(exact), 2 * error(ordinary)) << name << " of " << samples;
+    }
+  }
+}
+
+TEST(Exact, AValueBeyondItsRangeSkipsTheStepOnEveryLayout) {
+  // The first is too large for the sum that it enters. The second is in range, but its gradient is
+  // not.
+  for (const auto& [name, value] :
+       {std::pair{"blocks.1.mlp.up.bias", 1e12F}, {"norm.weight", 1e9F}}) {
+    Trial trial = exact_trial(small_model("gpt2", 0));
+    trial.weights = [name = name, value = value](const Parameter& parameter, const Region& region,
+                                                 std::span<float> out) {
+      fresh_weights(7)(parameter, region, out);
+      if (parameter.name == name && region.columns.end == parameter.columns) out.back() = value;
+    };
+    for (const Layout& layout :
+         {Layout{}, Layout{.data = 2, .pipeline = 2, .tensor = 2, .zero = 3}}) {
+      const TrialResult result = run_trial(on_layout(trial, layout, 1), world().group());
+      for (const StepResult& step : result.steps) {
+        EXPECT_TRUE(step.skipped && std::isnan(step.loss) && std::isnan(step.gradient_norm))
+            << name;
+      }
+      EXPECT_TRUE(result.final_weights == result.initial_weights) << name;
+    }
+  }
+}
+
+TEST(Exact, TheHashSeesOneBitOfOneWeight) {
+  Trial trial = exact_trial(small_model("gpt2", 0));
+  trial.workload.optimizer.lr = 0;
+  trial.weights = fresh_weights(7);
+  const TrialResult usual = run_trial(trial, world().group());
+  trial.tamper = [](Program& program) {
+    const Tensor weight = program.shards.back().weight.slice({{0, 1}, {0, 1}});
+    program[Routine::update].emplace_back(
+        Kernel(kernel::Multiply{.x = weight, .factor = 1 + 0x1p-23F, .out = weight}));
+  };
+  const TrialResult changed = run_trial(trial, world().group());
+  if (world().rank() > 0) return;
+  EXPECT_EQ(usual.steps[0].loss, changed.steps[0].loss);
+  EXPECT_NE(usual.state_hashes[0], changed.state_hashes[0]);
+}
+
+TEST(Exact, ASplitThatIsTooFineIsRefusedWithTheLargestThatWorks) {
+  ModelRequest request = small_model("gpt2", 0);
+  request.mlp_hidden = 20;
+  Trial trial = exact_trial(request);
+  trial.workload.layout.tensor = 10;
+  EXPECT_THAT([&] { training_graph(trial.workload); },
+              refuses("mlp.up has only 3 leaves", "Use 3 or fewer"));
+  trial.workload.layout.tensor = 3;
+  trial.workload.options.grain = 5;
+  EXPECT_THAT(notes_on_ignored_options(training_graph(trial.workload), trial.workload),
+              HasSubstr("rounds the grain of 5 up"));
+}
+
+TEST(Exact, SeedsThatDependOnTheLayoutAreRefused) {
+  Trial trial = exact_trial(small_model("gpt2", 0.1));
+  trial.workload.options.dropout_seeds = DropoutSeeds::per_rank;
+  EXPECT_THAT([&] { training_graph(trial.workload); }, refuses("train.exact", "dropout_seeds"));
+}
+
+TEST(Exact, ADeviceThatIsNotOpenedForItIsRefused) {
+  Trial trial = exact_trial(small_model("gpt2", 0));
+  trial.workload.layout.data = world().size();
+  trial.open_device = [] { return open_cpu_device({}); };
+  EXPECT_THAT([&] { run_trial(trial, world().group()); }, refuses("no exact mode"));
+}
+
+}  // namespace
+}  // namespace plait::testing
