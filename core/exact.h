@@ -17,8 +17,11 @@ constexpr Leaves token_leaves(Index sequence, Index first_token = 0) {
   return {.size = 256, .period = sequence, .first = first_token % sequence};
 }
 
-// Along features that are not heads. A narrow dimension still has eight leaves to deal.
+// Along features that are not heads. Larger leaves cost less, and smaller ones deal more evenly. A
+// narrow dimension still has eight.
 constexpr Index feature_leaf(Index features) {
+  if (features >= 16384) return 256;
+  if (features >= 3072) return 128;
   return std::clamp<Index>(std::bit_floor<std::uint64_t>(features / 8), 8, 64);
 }
 

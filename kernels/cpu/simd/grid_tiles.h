@@ -60,21 +60,34 @@ inline void add_tile(const GridProduct& p, Index rows, Index columns,
 }
 
 // One strip of a times all the panels of a packed b, whose `depth` is the sum of the leaves.
+// Meanwhile the next strip's start is fetched.
 inline void multiply_strip_on_grid(GridProduct p, Index depth, Index rows, Index columns,
-                                   bool accumulate) {
+                                   bool accumulate, Matrix next_a) {
   constexpr auto shapes = std::make_integer_sequence<int, tile_rows * tile_vectors>();
   for (Index c = 0; c < columns; c += tile_columns) {
-    const Index width = std::min(tile_columns, columns - c);
-    // A tile works in the L1 cache, so that the output has the time of all its leaves to arrive.
-    alignas(64) std::int64_t sums[tile_rows][tile_columns] = {};
-    for (Index r = 0; r < rows; ++r) {
-      for (Index line = 0; line < width; line += cache_line / 2) {
-        __builtin_prefetch(p.out.row(r) + c + line, 1, 2);
+    PLAIT_UNROLLED
+    for (int r = 0; r < tile_rows; ++r) {
+      for (Index line = 0; line < tile_columns; line += cache_line) {
+        __builtin_prefetch(next_a.row(r) + c + line, 0, 2);
+        __builtin_prefetch(p.out.row(r) + line + cache_line / 2 - 1, 1, 2);
+        __builtin_prefetch(p.out.row(r) + line + cache_line - 1, 1, 2);
       }
     }
-    add_tile({p.a, p.b + c * depth, p.leaves, {sums[0], tile_columns}, p.grid}, rows, width,
-             shapes);
-    for (Index r = 0; r < rows; ++r) sum_into(sums[r], p.out.row(r) + c, width, accumulate);
+    const Index width = std::min(tile_columns, columns - c);
+    if (accumulate && width == tile_columns) {
+      add_tile(p, rows, width, shapes);
+    } else {
+      alignas(64) std::int64_t storage[tile_rows * tile_columns];
+      PLAIT_PRAGMA(GCC unroll 64)  // Or it becomes a slow string instruction.
+      for (Index i = 0; i < tile_rows * tile_columns; i += lanes / 2) {
+        *reinterpret_cast<UnalignedLongs*>(storage + i) = Longs{};
+      }
+      const MatrixOf<std::int64_t> sums = {storage, tile_columns};
+      add_tile({p.a, p.b, p.leaves, sums, p.grid}, rows, width, shapes);
+      for (Index r = 0; r < rows; ++r) sum_into(sums.row(r), p.out.row(r), width, accumulate);
+    }
+    p.b += depth * tile_columns;
+    p.out.data += tile_columns;
   }
 }
 

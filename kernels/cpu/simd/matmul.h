@@ -202,7 +202,7 @@ struct PackedProduct {
     if (k.grid) {
       const auto sums = matrix_of<std::int64_t>(k.out).from(r, block.columns.begin);
       return multiply_strip_on_grid({factor, packed_b, leaves, sums, VectorGrid(k.grid)}, depth,
-                                    height, width, adds);
+                                    height, width, adds, a.from(tile_rows, 0));
     }
     const Matrix out = matrix_of(k.out).from(r, block.columns.begin);
     const bool is_last = depths.end == depth_of(k);

@@ -17,6 +17,7 @@
 #include <nccl.h>
 
 #include "kernels/reference/elements.h"
+#include "kernels/reference/reference.h"
 #include "tests/cuda/emulator/machine.h"
 #include "tests/cuda/mock/mock_cuda.h"
 
@@ -154,6 +155,13 @@ std::function<void()> sum(ncclComm_t comm, const Tensor& in, Index first, const 
     std::vector<std::byte> all(size * in.bytes());
     MPI_Allgather(in.data(), in.bytes(), MPI_BYTE, all.data(), in.bytes(), MPI_BYTE, mpi);
     const Tensor by_rank = Tensor::at(all.data(), in.type, size, in.columns);
+    if (in.type == DType::i64) {  // A double does not hold them.
+      for (Index r = 0; out && r < size; ++r) {
+        run_reference(
+            kernel::Copy{by_rank.slice({{r, r + 1}, {first, first + out.columns}}), out, r > 0});
+      }
+      return;
+    }
     reference::fill(out, [&](Index, Index i) {
       return reference::sum_over(size,
                                  [&](Index r) { return reference::get(by_rank, r, first + i); });

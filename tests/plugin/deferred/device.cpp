@@ -35,8 +35,11 @@ class StreamCommunicator final : public Communicator {
     device_.record(event_, Stream::compute);
     device_.wait(stream_, event_);
     streams_.enqueue(stream_, [=, this] {
-      started_[ticket] = group_->start({transfer.kind, memory_.find(transfer.input),
-                                        memory_.find(transfer.output), transfer.peer});
+      started_[ticket] = group_->start({.kind = transfer.kind,
+                                        .input = memory_.find(transfer.input),
+                                        .output = memory_.find(transfer.output),
+                                        .peer = transfer.peer,
+                                        .leaves = transfer.leaves});
     });
     return ticket;
   }
