@@ -17,8 +17,11 @@ namespace plait {
 //
 // A gather or scatter deals the rows of the whole tensor in whole `leaves`, so a rank's part may be
 // short or have no rows. The part may be that very slice of the whole; otherwise they are apart.
+//
+// In an all-to-all both tensors have a row for each rank, and are apart. Row j of rank i's input
+// becomes row i of rank j's output. A rank's own row need not be copied.
 struct Transfer {
-  enum class Kind { all_reduce, reduce_scatter, all_gather, send, receive };
+  enum class Kind { all_reduce, reduce_scatter, all_gather, send, receive, all_to_all };
 
   Kind kind = Kind::all_reduce;
   Tensor input;   // Left out of a receive.
@@ -36,8 +39,8 @@ struct Transfer {
 };
 
 constexpr std::string_view name_of(Transfer::Kind kind) {
-  constexpr std::string_view names[] = {"all-reduce", "reduce-scatter", "all-gather", "send",
-                                        "receive"};
+  constexpr std::string_view names[] = {"all-reduce", "reduce-scatter", "all-gather",
+                                        "send",       "receive",        "all-to-all"};
   return names[static_cast<int>(kind)];
 }
 

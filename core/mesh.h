@@ -6,27 +6,27 @@
 namespace plait {
 
 // A direction along which the ranks of a job divide the work.
-enum Axis : int { data_axis, pipeline_axis, tensor_axis };
+enum Axis : int { data_axis, pipeline_axis, tensor_axis, context_axis };
 
-constexpr std::array all_axes = {data_axis, pipeline_axis, tensor_axis};
+constexpr std::array all_axes = {data_axis, pipeline_axis, tensor_axis, context_axis};
 
 // A T for each axis, indexed by it.
 template <class T>
 using ByAxis = std::array<T, all_axes.size()>;
 
 constexpr std::string_view name_of(Axis axis) {
-  return ByAxis<std::string_view>{"data", "pipeline", "tensor"}[axis];
+  return ByAxis<std::string_view>{"data", "pipeline", "tensor", "context"}[axis];
 }
 
 // The ranks of a job as a grid.
 struct Mesh {
-  ByAxis<int> sizes = {1, 1, 1};
+  ByAxis<int> sizes = {1, 1, 1, 1};
 
   // How far apart neighbours along `axis` are. Those who talk the most are nearest, and so most
   // often on one host.
   constexpr int stride(Axis axis) const {
     int stride = 1;
-    for (const Axis nearer : ByAxis<Axis>{tensor_axis, data_axis, pipeline_axis}) {
+    for (const Axis nearer : ByAxis<Axis>{tensor_axis, context_axis, data_axis, pipeline_axis}) {
       if (nearer == axis) break;
       stride *= sizes[nearer];
     }
@@ -47,6 +47,11 @@ struct MeshRank {
 
   constexpr int size(Axis axis) const { return mesh.sizes[axis]; }
   constexpr int index(Axis axis) const { return rank / mesh.stride(axis) % size(axis); }
+  // Data and context ranks alike hold copies of the same weights, and train them on other tokens.
+  constexpr int replicas() const { return size(data_axis) * size(context_axis); }
+  constexpr int replica() const {
+    return index(data_axis) * size(context_axis) + index(context_axis);
+  }
   // The rank that differs from this one only in having `to` as its index along `axis`.
   constexpr MeshRank moved(Axis axis, int to) const {
     return {mesh, rank + (to - index(axis)) * mesh.stride(axis)};

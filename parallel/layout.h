@@ -14,15 +14,18 @@ struct Layout {
   int zero = 0;  // The ZeRO stage, 0 to 3.
   PipelineOrder order = PipelineOrder::one_f_one_b;
   int chunks = 1;  // Stages per pipeline rank.
+  int context = 1;
 
-  Mesh mesh() const { return {{data, pipeline, tensor}}; }
+  Mesh mesh() const { return {{data, pipeline, tensor, context}}; }
   MeshRank at(int rank) const { return {mesh(), rank}; }
   int ranks() const { return mesh().ranks(); }
+  int replicas() const { return at(0).replicas(); }
   int stages() const { return pipeline * chunks; }
 
   // Without a pipeline there is no bubble for chunks or split backward passes to fill.
   Layout simplified() const {
-    return pipeline > 1 ? *this : Layout{.data = data, .tensor = tensor, .zero = zero};
+    return pipeline > 1 ? *this
+                        : Layout{.data = data, .tensor = tensor, .zero = zero, .context = context};
   }
 };
 

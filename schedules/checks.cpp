@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/exact.h"
 #include "core/random.h"
 
 namespace plait {
@@ -112,6 +113,31 @@ void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence) 
         "shorter, or the table longer.",
         positions.smallest_table, positions.most_ids, sequence);
   }
+}
+
+void require_enough_for_context(const Graph& graph, Index sequence) {
+  const int ranks = graph.mesh.sizes[context_axis];
+  const Leaves leaves = exact::token_leaves(sequence);
+  Index most = graph.exact ? leaves.count(sequence) : sequence;
+  std::string cause =
+      graph.exact
+          ? fmt::format(
+                "a sample has only {} leaves of up to {} tokens, which train.exact does not split",
+                most, leaves.size)
+          : fmt::format("a sample has only {} tokens", most);
+  for (const Node& node : graph.nodes) {
+    if (node.op->head_size() == 0) continue;
+    const ValueInfo& out = graph.values[node.outputs[0]];
+    const std::vector<Extents>& shards = out.placement[tensor_axis].extents;
+    const Index heads =
+        (shards.empty() ? out.type.features : total_size(shards.back())) / node.op->head_size();
+    if (heads >= most) continue;
+    most = heads;
+    cause = fmt::format("{} has only {} heads{}", node.path, heads,
+                        shards.size() > 1 ? " on a tensor rank" : "");
+  }
+  if (ranks > most)
+    refuse("parallel.context.size is {}, but {}. Use {} or fewer.", ranks, cause, most);
 }
 
 void require_something_to_train(const Graph& graph) {

@@ -23,4 +23,7 @@ std::string notes_on_ignored_options(const Graph& graph, const Workload& workloa
 // rounding and dropout aside. Empty if both give the same logits from the same parameters.
 std::string first_changed_module(const Trace& original, const Trace& replaced);
 
+// Each context rank of a placed graph needs a position, and a head of every attention.
+void require_enough_for_context(const Graph& graph, Index sequence);
+
 }  // namespace plait

@@ -111,14 +111,16 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
                         const PipelineActions& actions) {
   const Layout layout = workload.layout.simplified();
   const MeshRank here = layout.at(rank);
-  BatchCode code{.spec = {.samples = workload.micro_batch,
-                          .sequence = workload.sequence,
-                          .precision = workload.precision,
-                          .seed = workload.seed,
-                          .loss_rows = workload.loss_rows,
-                          .stores_attention_dropout = workload.stores_attention_dropout,
-                          .global_batch = workload.global_batch},
-                 .optimizer = workload.optimizer};
+  BatchCode code{
+      .spec = {.samples = workload.micro_batch,
+               .sequence = workload.sequence,
+               .precision = workload.precision,
+               .seed = workload.seed,
+               .loss_rows = workload.loss_rows,
+               .stores_attention_dropout = workload.stores_attention_dropout,
+               .global_batch = workload.global_batch,
+               .context_run = positions_of(graph, workload.sequence, here.index(context_axis))},
+      .optimizer = workload.optimizer};
   BatchSpec evaluation = code.spec;
   evaluation.mode = Mode::evaluation;
 
@@ -183,6 +185,7 @@ Graph training_graph(const Workload& workload) {
     scheduled.graph.declare(input::counted_numbers);
   }
   Graph graph = placed_graph(std::move(scheduled));
+  require_enough_for_context(graph, workload.sequence);
   fuse_head_into_loss(graph);
   index_stages(graph);
   keep_narrow(graph, workload, /*training=*/true);

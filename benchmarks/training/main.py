@@ -49,7 +49,8 @@ def parse_options() -> argparse.Namespace:
     if min(options.rounds, options.seconds, 1 if options.cores is None else options.cores) <= 0:
         parser.error("--rounds, --seconds and --cores must be above 0")
     options.cores = physical_cores()[: options.cores]
-    on_two_ranks = {"zero3", "scaling", "exact", "ddp", "ddp-compile"} & {*options.rows, *options.peers}
+    chosen = {*options.rows, *options.peers}
+    on_two_ranks = chosen & {"zero3", "scaling", "exact", "ddp", "ddp-compile"}
     if on_two_ranks and len(options.cores) < 2:
         parser.error(f"two cores are needed for {', '.join(sorted(on_two_ranks))}")
     return options

@@ -106,6 +106,7 @@ def scaling(bench: Bench, _: Choice) -> Iterator[Row]:
     layouts = {
         "data": (0.9, []),
         "tensor": (0.9, ["parallel.tensor.size=2"]),
+        "context": (0.85, ["parallel.context.size=2"]),
         "pipeline, 8 micro-batches, 1f1b": (0.8, pipeline),
         "pipeline, 8 micro-batches, interleaved": (0.8, [*pipeline, *interleaved]),
     }
@@ -125,7 +126,9 @@ def exact(bench: Bench, choice: Choice) -> Iterator[Row]:
     for shape in choice.shapes:
         w = SHAPES[shape]
         for name, (ranks, keys) in layouts.items():
-            pair = [Plait(bench, w, *keys, f"train.exact={on}", ranks=ranks) for on in (True, False)]
+            pair = [
+                Plait(bench, w, *keys, f"train.exact={on}", ranks=ranks) for on in (True, False)
+            ]
             times = alternate(bench.rounds, *(contender.turn for contender in pair))
             measure = f"exact mode, {shape}, {name}"
             target = 1.15 if ranks == 1 else None

@@ -14,16 +14,23 @@ using Role = Buffer::Role;
 
 Tensor shape_of(const Input& input, const BatchSpec& spec) {
   const ValueType& type = input.type;
-  return Tensor::at(nullptr, type.element.value_or(spec.precision),
-                    type.rows == RowSpace::tokens ? spec.tokens() : 1, type.features);
+  Index rows = type.rows == RowSpace::tokens ? spec.tokens() : 1;
+  if (type.rows == RowSpace::whole_samples) rows = Index{spec.samples} * spec.sequence;
+  return Tensor::at(nullptr, type.element.value_or(spec.precision), rows, type.features);
+}
+
+Range positions_of(const Graph& graph, Index sequence, int context_rank) {
+  const Leaves units = graph.exact ? exact::token_leaves(sequence) : Leaves{};
+  return units.deal(sequence, graph.mesh.sizes[context_axis], context_rank);
 }
 
 StageCode emit_stage(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec) {
   // Kernels count tokens in 32 bits.
-  if (constexpr Index most = std::numeric_limits<std::int32_t>::max(); spec.tokens() > most) {
+  const Index tokens = Index{spec.samples} * spec.sequence;
+  if (constexpr Index most = std::numeric_limits<std::int32_t>::max(); tokens > most) {
     refuse(
         "a micro-batch has {} tokens, and the most is {}. Lower train.micro_batch or data.seq_len.",
-        format_count(spec.tokens()), format_count(most));
+        format_count(tokens), format_count(most));
   }
   return Emitter(graph, here, spec).emit(stage);
 }
@@ -140,7 +147,7 @@ Range Emitter::token_rows(const ValueInfo& value) const {
 }
 
 Leaves Emitter::dealt_tokens() const {
-  return graph_.deals_token_leaves ? exact::token_leaves(spec_.sequence) : Leaves{};
+  return graph_.deals_token_leaves ? exact::token_leaves(spec_.positions().size()) : Leaves{};
 }
 
 Tensor Emitter::feed(const Input& input) {

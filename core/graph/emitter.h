@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -29,8 +30,10 @@ struct BatchSpec {
   int cache_capacity = 0;                 // Positions per sample, when decoding.
   bool stores_attention_dropout = false;  // Flash attention draws its mask once, where it is small.
   int global_batch = 1;                   // The samples that gradients and losses are summed over.
+  std::optional<Range> context_run;  // The positions of each sample that this rank has. None: all.
 
-  Index tokens() const { return Index{samples} * sequence; }
+  Range positions() const { return context_run.value_or(Range{0, sequence}); }
+  Index tokens() const { return samples * positions().size(); }
   // In the exact mode.
   exact::SumRange gradient_range() const {
     return exact::parameter_gradients_per_token.times(Index{global_batch} * sequence);
@@ -48,6 +51,9 @@ inline bool may_share_roundings(const Graph& graph, const BatchSpec& spec) {
   return !graph.exact || spec.precision == DType::f32;
 }
 
+// The positions of each sample that a context rank has.
+Range positions_of(const Graph& graph, Index sequence, int context_rank);
+
 // The type and size of an input for one micro-batch.
 Tensor shape_of(const Input& input, const BatchSpec& spec);
 
@@ -60,6 +66,9 @@ StageCode emit_stage(const Graph& graph, int stage, const MeshRank& here, const 
 class Emitter {
  public:
   const BatchSpec& spec() const { return spec_; }
+  Range positions_of(int context_rank) const {
+    return plait::positions_of(graph_, spec_.sequence, context_rank);
+  }
   bool is_exact() const { return graph_.exact; }
   bool may_share_roundings() const { return plait::may_share_roundings(graph_, spec_); }
   int rank(Axis axis = tensor_axis) const { return here_.index(axis); }

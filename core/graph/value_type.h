@@ -10,8 +10,9 @@ namespace plait {
 // What a value has one row for. The graph does not know how many tokens there are.
 enum class RowSpace {
   tokens,
-  micro_batch,  // It has one row.
-  parameter,    // It has the rows that its Parameter states.
+  whole_samples,  // The same, with the tokens that other context ranks have.
+  micro_batch,    // It has one row.
+  parameter,      // It has the rows that its Parameter states.
 };
 
 struct ValueType {
@@ -34,7 +35,7 @@ constexpr Input targets = {"targets", {1, DType::i32}};
 // How much each token counts in the loss.
 constexpr Input loss_weights = {"loss_weights", {1, DType::f32}};
 // Only where samples hold several documents. As in kernel::Visibility.
-constexpr Input documents = {"documents", {2, DType::i32}};
+constexpr Input documents = {"documents", {2, DType::i32, RowSpace::whole_samples}};
 // Only where some tokens do not count in the loss. Those that do are numbered in their order: these
 // give the token with each number, and the number of each token, or else -1.
 constexpr Input counted_tokens = {"counted_tokens", {1, DType::i32}};

@@ -14,11 +14,13 @@ struct DropoutMask {
 };
 
 // Where an activation lies in its whole micro-batch. Row r belongs to the sample
-// origin[1] + (first_row + r) / sequence, at the position (first_row + r) % sequence.
+// origin[1] + (first_row + r) / sequence, at the position
+// first_position + (first_row + r) % sequence.
 struct TokenCoordinates {
-  Index sequence = 1;
+  Index sequence = 1;  // The rows that each sample has.
   Index first_row = 0;
   Index first_column = 0;
+  Index first_position = 0;
 };
 
 // out = residual + dropout(x + bias). Each part is optional.

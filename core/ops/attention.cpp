@@ -1,15 +1,17 @@
 #include <cmath>
-#include <optional>
 
 #include <fmt/core.h>
 
+#include "core/ops/context_trade.h"
 #include "core/ops/local_heads.h"
 #include "core/ops/shared_heads.h"
+#include "core/random.h"
 
 namespace plait {
 namespace {
 
 using Into = kernel::HeadProduct::Into;
+using Columns = ContextTrade::Columns;
 
 struct Qkv {
   Tensor q, k, v;
@@ -116,16 +118,17 @@ class AttentionOp : public Op {
 
   Backward emit(Emitter& emitter) const override {
     const AttentionOptions& options = attention_.options;
-    kernel::HeadLayout layout = local_heads(emitter, attention_.heads);
-    const Tensor packed = emitter.input(0);
-    Qkv x = unpack(packed, layout);
+    const kernel::HeadLayout of_tensor_rank = local_heads(emitter, attention_.heads);
+    const ContextTrade trade(emitter, of_tensor_rank);
+    kernel::HeadLayout layout = trade.own_heads();
+    Qkv x = unpack(trade.to_heads(emitter.input(0), Columns::queries_keys_and_values), layout);
     if (emitter.spec().is(Mode::decoding)) {
       x = {x.q, through_cache(emitter, x.k), through_cache(emitter, x.v)};
       layout.keys = emitter.spec().cache_capacity;
     }
 
     kernel::FlashAttention flash{
-        layout, emit_softmax_options(emitter, layout), x.q, x.k, x.v, emitter.new_output()};
+        layout, emit_softmax_options(emitter, layout), x.q, x.k, x.v, emitter.like(x.q)};
     const bool keeps = !options.recompute && emitter.spec().is(Mode::training);
     kernel::Softmax softmax;
     if (keeps || !options.flash) softmax = emit_softmax(emitter, layout, flash.softmax_options, x);
@@ -138,13 +141,15 @@ class AttentionOp : public Op {
       emitter.run(
           kernel::HeadProduct{Into::per_query, layout, flash.out, x.v, weights_of(softmax)});
     }
+    emitter.set_output(trade.to_tokens(flash.out, Columns::queries));
 
     return [=, this](Emitter& emitter, Tensor dy) mutable {
-      const Tensor d_packed = emitter.like(packed);
-      const Qkv summed = unpack(d_packed, layout);
-      std::optional<SharedHeadGradients> shared;
-      if (emitter.is_exact() && layout.group > 1) shared.emplace(emitter, layout);
-      const Qkv dx = shared ? Qkv{summed.q, shared->keys(), shared->values()} : summed;
+      const ContextTrade trade(emitter, of_tensor_rank);
+      dy = trade.to_heads(dy, Columns::queries);
+      const kernel::HeadLayout of_gradients = emitter.is_exact() ? layout.ungrouped() : layout;
+      const Tensor d_packed = emitter.temporary(
+          dy.rows, dy.columns + Index{2} * of_gradients.key_value_heads() * layout.head_size);
+      const Qkv dx = unpack(d_packed, of_gradients);
       if (keeps) {
         emit_textbook_backward(emitter, softmax, x, dy, dx);
       } else if (attention_.options.flash) {
@@ -155,8 +160,12 @@ class AttentionOp : public Op {
         softmax = emit_softmax(emitter, layout, emit_softmax_options(emitter, layout), x);
         emit_textbook_backward(emitter, softmax, x, dy, dx);
       }
-      if (shared) shared->add_up(summed.k, summed.v);
-      emitter.add_gradient(0, d_packed);
+      const bool by_query_head = emitter.is_exact() && layout.group > 1;
+      const Tensor by_token =
+          trade.to_tokens(d_packed, by_query_head ? Columns::three_by_query_head
+                                                  : Columns::queries_keys_and_values);
+      emitter.add_gradient(
+          0, by_query_head ? add_up_shared_heads(emitter, of_tensor_rank, by_token) : by_token);
     };
   }
 
@@ -172,13 +181,19 @@ class AttentionOp : public Op {
                        .documents = emitter.optional_feed(input::documents)},
         .fast_exponential = options.fast_softmax,
         .dropout = emitter.mask(site_, attention_.dropout),
-        .first_dropout_head = seeding.local_coordinates ? 0 : layout.first_head,
+        .first_dropout_head =
+            layout.first_head -
+            (seeding.local_coordinates ? local_heads(emitter, attention_.heads).first_head : 0),
         .any_generator = seeding.seed_per_rank && options.flash && options.recompute};
+    // A library's generator counts from its own first head.
+    if (softmax_options.any_generator && emitter.rank(context_axis) > 0) {
+      softmax_options.dropout.site = mix(softmax_options.dropout.site, emitter.rank(context_axis));
+    }
     const bool decoding = emitter.spec().is(Mode::decoding);
     if (decoding) softmax_options.visibility.positions = emitter.feed(input::positions);
     if (!options.causal_mask) {
       const bool samples_differ = decoding || softmax_options.visibility.documents;
-      const Index rows = samples_differ ? emitter.spec().tokens() : layout.queries;
+      const Index rows = (samples_differ ? layout.samples : 1) * Index{layout.queries};
       softmax_options.explicit_mask = emitter.temporary(rows, layout.keys, DType::f32);
       emitter.run(kernel::BuildMask{softmax_options.visibility, softmax_options.explicit_mask});
     }

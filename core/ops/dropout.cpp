@@ -47,9 +47,10 @@ Tensor emit_dropout(Emitter& emitter, const kernel::DropoutMask& mask, const Val
     local = {local.end, local.end + run.size()};
     emitter.run(kernel::Sum{.x = x.slice_columns(local),
                             .dropout = mask,
-                            .coordinates = {.sequence = emitter.spec().sequence,
+                            .coordinates = {.sequence = emitter.spec().positions().size(),
                                             .first_row = emitter.token_rows(value).begin,
-                                            .first_column = run.begin},
+                                            .first_column = run.begin,
+                                            .first_position = emitter.spec().positions().begin},
                             .residual = residual ? residual.slice_columns(local) : residual,
                             .out = out.slice_columns(local)});
   }

@@ -22,7 +22,7 @@ inline Placement with_whole_heads(const Placement& given, const Heads& heads) {
   return by_heads ? given : Placement::replicated();
 }
 
-// This rank's heads of the node's first input, each attending to its own sample.
+// This tensor rank's heads of the node's first input, each attending to its own whole sample.
 inline kernel::HeadLayout local_heads(const Emitter& emitter, const Heads& heads) {
   const bool split = emitter.input_placement(0).is(Placement::Kind::columns);
   const Range mine =

@@ -8,7 +8,8 @@
 namespace plait {
 
 // Changes a value's placement along one axis. Only here do a stage's ranks exchange activations,
-// apart from the small sums inside the loss and some operations of the exact mode.
+// apart from the small sums inside the loss and some operations of the exact mode, and attention's
+// trade among context ranks.
 //
 // A value's gradient is placed as the value is, except that a partial sum's is replicated, and that
 // a replicated value's is a partial sum where it feeds a split computation. The backward pass is

@@ -4,26 +4,13 @@
 
 namespace plait {
 
-// The gradients of keys and values that several query heads share, in the exact mode.
+// The exact mode's gradients of keys and values that several query heads share. `by_query_head` has
+// the gradients of the queries, keys and values side by side, the last two for each query head.
 //
-// Attention leaves them by query head. They are then added in fp32, from the last head to the
-// first, and where a group of heads lies on several ranks, each hands its sum down to the next. The
-// lowest of them ends with the whole gradient, and the others with zeros.
-class SharedHeadGradients {
- public:
-  SharedHeadGradients(Emitter& emitter, const kernel::HeadLayout& layout);
-
-  // For attention to write.
-  Tensor keys() const { return by_query_head_.slice_rows({0, tokens_}); }
-  Tensor values() const { return by_query_head_.slice_rows({tokens_, 2 * tokens_}); }
-
-  void add_up(const Tensor& key_gradient, const Tensor& value_gradient) const;
-
- private:
-  Emitter& emitter_;
-  kernel::HeadLayout layout_;
-  Index tokens_;
-  Tensor by_query_head_;
-};
+// Those are added in fp32, from the last head to the first, and where a group of heads lies on
+// several tensor ranks, each hands its sum down to the next. The lowest of them ends with the whole
+// gradient, and the others with zeros. Returns the gradient of the node's first input.
+Tensor add_up_shared_heads(Emitter& emitter, const kernel::HeadLayout& layout,
+                           const Tensor& by_query_head);
 
 }  // namespace plait

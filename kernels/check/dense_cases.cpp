@@ -119,7 +119,7 @@ void add_linear_gradients(CaseBuilder& b) {
 
 Sum full_sum(CaseBuilder& b, int rows, int width) {
   return {b.input(rows, width, 1, 3), b.input(1, width),    b.dropout(0.3F),
-          {7, 4, b.width(13)},        b.input(rows, width), b.output(rows, width)};
+          {7, 4, b.width(13), 5},     b.input(rows, width), b.output(rows, width)};
 }
 
 void add_sums(CaseBuilder& b) {
@@ -191,7 +191,7 @@ SumNormalizeBackward with_branch(CaseBuilder& b, const NormalizeBackward& norm, 
   if (dropout) {
     k.dropout = {.x = dx,
                  .dropout = b.dropout(0.3F),
-                 .coordinates = {7, 4, b.width(13)},
+                 .coordinates = {7, 4, b.width(13), 5},
                  .out = b.output(dx.rows, dx.columns)};
   }
   if (bias) {

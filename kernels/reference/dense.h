@@ -18,7 +18,7 @@ inline double dropout_factor(const kernel::Sum& k, Index r, Index c) {
   const Index column = k.coordinates.first_column + c;
   const RandomBits bits =
       activation_bits(step_key(k.dropout), first_sample(k.dropout) + row / k.coordinates.sequence,
-                      row % k.coordinates.sequence, column / 8);
+                      k.coordinates.first_position + row % k.coordinates.sequence, column / 8);
   return dropout_factor(k.dropout, bits.half_word(column % 8));
 }
 

@@ -22,7 +22,8 @@ struct Options {
 // The batch changes nothing but the speed, so one that the config leaves open suits the ranks.
 Config with_fitting_batch(Config config, int ranks) {
   if (config.places.contains("train.global_batch")) return config;
-  const int data = std::max(1, ranks / config.parallel.pipeline / config.parallel.tensor);
+  const int data = std::max(
+      1, ranks / config.parallel.context / config.parallel.pipeline / config.parallel.tensor);
   TrainConfig& train = config.train;
   train.global_batch = round_up(train.global_batch, Index{data} * train.micro_batch.value_or(1));
   return config;

@@ -47,7 +47,10 @@ struct Options {
 int ranks_of(const Options& options, const ParallelConfig& parallel) {
   if (options.ranks) return in_range("--ranks", *options.ranks, Index{1}, max_ranks);
   if (options.search) refuse("--search needs the size of the job. Add --ranks N.");
-  const Index ranks = Index{parallel.data.value_or(1)} * parallel.pipeline * parallel.tensor;
+  Index ranks = parallel.data.value_or(1);
+  for (const int size : {parallel.context, parallel.pipeline, parallel.tensor}) {
+    ranks = std::min(ranks, max_ranks + 1) * size;
+  }
   return in_range("The product of the parallel sizes", ranks, Index{1}, max_ranks);
 }
 
@@ -123,14 +126,17 @@ std::string plan_text(const Options& options, const Registry& registry) {
   const Plan plan = plan_to_fit(workload_on(resolve_layout(config, ranks, model.config)), machine);
   fmt::print(stderr, "{}", notes_on_ignored_options(*plan.graph, plan.workload));
   const int proved = prove_free_of_deadlock(plan.workload);
-  if (options.json) return plan_json(plan, model, machine, proved);
+  // Epochs become steps only once the data is read.
+  const std::optional<Index> steps =
+      config.train.epochs ? std::nullopt : std::optional(config.train.steps);
+  if (options.json) return plan_json(plan, model, machine, proved, steps);
   std::string text;
   if (options.graph) text += to_string(*plan.graph) + '\n';
   if (options.shards) text += describe_shards(plan, *options.shards) + '\n';
   if (options.program) {
     text += to_string(compile_training(plan.workload, program_rank)) + '\n';
   }
-  return text + describe(plan, model, machine, proved);
+  return text + describe(plan, model, machine, proved, steps);
 }
 
 }  // namespace
@@ -152,7 +158,8 @@ Command plan_command() {
            {"--of-rank", &options->program_rank, "Whose --program to print. By default 0's"},
            {"--search", &options->search, "Rank the layouts that fit. Keys given here stay fixed"},
            {"--top", &options->top, "How many layouts --search lists"},
-           {"--machine", &options->machine, "a100, h100 or cpu. By default as train.device"},
+           {"--machine", &options->machine,
+            "a100, h100, h200, b200 or cpu. By default as train.device"},
            {"--memory", &options->memory, "A rank's memory, such as 80GB"},
            {"--ranks-per-host", &options->ranks_per_host, "How many ranks share a host"},
            {"--tflops", &options->tflops, "A rank's peak speed in matrix products"},

@@ -32,6 +32,7 @@ struct DataConfig {
 struct ParallelConfig {
   std::optional<int> data;
   int zero = 0;
+  int context = 1;
   int pipeline = 1;
   PipelineOrder order = PipelineOrder::one_f_one_b;
   int chunks = 1;

@@ -292,6 +292,7 @@ std::vector<Key> keys_of(Config& config) {
 
       key("parallel.data.size", parallel.data, ranks, "auto"),
       key("parallel.data.zero", parallel.zero, Integer{0, 3}),
+      key("parallel.context.size", parallel.context, ranks),
       key("parallel.pipeline.size", parallel.pipeline, ranks),
       key("parallel.pipeline.order", parallel.order, Choice<PipelineOrder>{order_names}),
       key("parallel.pipeline.chunks", parallel.chunks, Integer{1, 1024}),

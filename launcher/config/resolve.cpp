@@ -11,23 +11,28 @@ namespace {
 
 int data_size(const Config& config, int ranks) {
   const ParallelConfig& parallel = config.parallel;
-  const Index replica = Index{parallel.pipeline} * parallel.tensor;
+  const Index replica = Index{parallel.context} * parallel.pipeline * parallel.tensor;
   const std::string job = counted(ranks, "rank");
-  if (parallel.data && *parallel.data * replica != ranks) {
+  const std::string sizes =
+      fmt::format("{}{} pipeline x {} tensor",
+                  parallel.context > 1 ? fmt::format("{} context x ", parallel.context) : "",
+                  parallel.pipeline, parallel.tensor);
+  if (parallel.data && (ranks % replica != 0 || *parallel.data != ranks / replica)) {
     refuse(
-        "{0} is {1}, and {1} data x {2} pipeline x {3} tensor needs {4} ranks, but the job has "
-        "{5}. Start it with 'mpirun -n {4}', or change the sizes.",
-        config.name("parallel.data.size"), *parallel.data, parallel.pipeline, parallel.tensor,
-        *parallel.data * replica, job);
+        "{0} is {1}, and {1} data x {2} needs {3:.0f} ranks, but the job has {4}. Start it with "
+        "'mpirun -n {3:.0f}', or change the sizes.",
+        config.name("parallel.data.size"), *parallel.data, sizes, 1.0 * *parallel.data * replica,
+        job);
   }
   if (ranks % replica != 0) {
-    const bool blame_tensor = ranks % parallel.tensor != 0;
+    std::pair blamed = {"parallel.pipeline.size", parallel.pipeline};
+    if (ranks / parallel.tensor % parallel.context != 0)
+      blamed = {"parallel.context.size", parallel.context};
+    if (ranks % parallel.tensor != 0) blamed = {"parallel.tensor.size", parallel.tensor};
     refuse(
-        "{0} is {1}, and {2} pipeline x {3} tensor needs a multiple of {4} ranks, but the job has "
-        "{5}. Start it with 'mpirun -n {4}', or change the sizes.",
-        config.name(blame_tensor ? "parallel.tensor.size" : "parallel.pipeline.size"),
-        blame_tensor ? parallel.tensor : parallel.pipeline, parallel.pipeline, parallel.tensor,
-        replica, job);
+        "{0} is {1}, and {2} needs a multiple of {3} ranks, but the job has {4}. Start it with "
+        "'mpirun -n {3}', or change the sizes.",
+        config.name(blamed.first), blamed.second, sizes, replica, job);
   }
   return static_cast<int>(ranks / replica);
 }
@@ -78,6 +83,12 @@ Layout resolve_layout_for_any_batch(const Config& config, int ranks, const Model
     refuse("{0} is {1}, but the model has only {2} attention heads. Use {2} or fewer.",
            config.name("parallel.tensor.size"), parallel.tensor, model.heads);
   }
+  if (const int most = model.heads / parallel.tensor; parallel.context > most) {
+    refuse(
+        "{} is {}, but context x tensor ranks can be at most the {} attention heads. Use {} or "
+        "fewer.",
+        config.name("parallel.context.size"), parallel.context, model.heads, most);
+  }
   if (parallel.chunks > 1 && parallel.order != PipelineOrder::interleaved) {
     refuse("{} is {}, but the order {} runs one chunk a rank. Use 1, or the order interleaved.",
            config.name("parallel.pipeline.chunks"), parallel.chunks, name_of(parallel.order));
@@ -87,7 +98,8 @@ Layout resolve_layout_for_any_batch(const Config& config, int ranks, const Model
           .tensor = parallel.tensor,
           .zero = parallel.zero,
           .order = parallel.order,
-          .chunks = parallel.chunks};
+          .chunks = parallel.chunks,
+          .context = parallel.context};
 }
 
 Layout resolve_layout(const Config& config, int ranks, const ModelConfig& model) {

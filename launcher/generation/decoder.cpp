@@ -26,6 +26,11 @@ Layout generation_layout(const Config& config, int ranks, const ModelConfig& mod
     refuse("{} is {}, but generation has no pipeline. Set it to 1, and use tensor ranks.",
            config.name("parallel.pipeline.size"), config.parallel.pipeline);
   }
+  if (config.parallel.context > 1) {
+    refuse(
+        "{} is {}, but generation does not split the context. Set it to 1, and use tensor ranks.",
+        config.name("parallel.context.size"), config.parallel.context);
+  }
   // What a training config says of batches and ZeRO does not apply.
   Layout layout = resolve_layout_for_any_batch(config, ranks, model);
   layout.zero = 0;

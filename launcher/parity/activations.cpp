@@ -43,9 +43,7 @@ void Sketch::add_row(Index token, Index first_feature, std::span<const float> va
 
 Sketcher::Sketcher(Executor& executor, std::vector<ProbedValue>& values, Range samples,
                    Index sequence)
-    : executor_(executor),
-      tokens_{samples.begin * sequence, samples.end * sequence},
-      values_(values) {
+    : executor_(executor), samples_(samples), sequence_(sequence), values_(values) {
   executor.observe([this](const Instruction& instruction, double /*start_s*/, double /*end_s*/) {
     const auto* copy = std::get_if<kernel::Copy>(std::get_if<Kernel>(&instruction));
     if (copy != nullptr && executor_.program().probed.contains(copy->out.buffer))
@@ -58,14 +56,16 @@ void Sketcher::look_at(const Tensor& copy) {
   const ProbedPart& part = program.probed.at(copy.buffer);
   const Index micro_batch =
       part.micro_batch + turns_[copy.buffer]++ * program.loop(Routine::gradients).micro_batches;
-  const Index first =
-      tokens_.begin + micro_batch * program.ports.micro_batch_tokens + part.first_token;
+  const Index first = micro_batch * program.ports.micro_batch_tokens + part.first_token;
+  const Range positions = program.ports.positions;
   std::vector<float> floats(copy.size());
   executor_.read_floats(copy, floats);
   Sketch& sketch = part.is_gradient ? values_[part.probe].gradient : values_[part.probe].value;
-  // The rest is padding.
-  for (Index row = 0; row < std::min(copy.rows, tokens_.end - first); ++row) {
-    sketch.add_row(first + row, part.first_feature,
+  for (Index row = 0; row < copy.rows; ++row) {
+    const Index sample = samples_.begin + (first + row) / positions.size();
+    if (sample >= samples_.end) break;  // The rest is padding.
+    const Index position = positions.begin + (first + row) % positions.size();
+    sketch.add_row(sample * sequence_ + position, part.first_feature,
                    std::span(floats).subspan(row * copy.columns, copy.columns));
   }
 }

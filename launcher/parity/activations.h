@@ -42,7 +42,8 @@ class Sketcher {
   void look_at(const Tensor& copy);
 
   Executor& executor_;
-  Range tokens_;  // This rank's, in the global batch.
+  Range samples_;  // This rank's, in the global batch.
+  Index sequence_;
   std::vector<ProbedValue>& values_;
   std::map<BufferId, int> turns_;  // How often each copy has been made.
 };

@@ -35,17 +35,19 @@ Json json_of(const RankClass& rank) {
                           {"optimizer", memory.optimizer}, {"activations", memory.activations},
                           {"other", memory.other},         {"peak", memory.total()}};
   json["sent_bytes"] = {{"data", rank.cost.sent_bytes[data_axis]},
+                        {"context", rank.cost.sent_bytes[context_axis]},
                         {"pipeline", rank.cost.sent_bytes[pipeline_axis]},
                         {"tensor", rank.cost.sent_bytes[tensor_axis]}};
   return json;
 }
 
-Json json_of(const Plan& plan) {
+Json json_of(const Plan& plan, const Machine& machine) {
   const Workload& workload = plan.workload;
   const Layout& layout = workload.layout;
   Json json;
   json["layout"] = {{"data", layout.data},
                     {"zero", layout.zero},
+                    {"context", layout.context},
                     {"pipeline", layout.pipeline},
                     {"order", name_of(layout.order)},
                     {"chunks", layout.chunks},
@@ -58,7 +60,10 @@ Json json_of(const Plan& plan) {
   json["peak_memory_bytes"] = plan.peak_memory_bytes();
   json["estimate"] = {{"step_s", plan.step_s},
                       {"tokens_per_s", plan.tokens_per_s()},
+                      {"tokens_per_s_per_device", plan.tokens_per_s() / layout.ranks()},
                       {"tflops", plan.tflops()},
+                      {"mfu", plan.mfu(machine)},
+                      {"executed_tflops", plan.executed_tflops()},
                       {"idle_share", plan.idle_share}};
   return json;
 }
@@ -71,7 +76,7 @@ Json json_of(const Config& config, const SearchResult& search, const std::vector
   json["planned"] = search.planned;
   Json& layouts = json["layouts"] = Json::array();
   for (const Choice& choice : choices) {
-    layouts.push_back(json_of(choice.plan));
+    layouts.push_back(json_of(choice.plan, machine));
     layouts.back()["overrides"] = overrides_for(config, choice.candidate);
   }
   json["peak_memory_bytes"] = choices.empty() ? Json() : layouts[0]["peak_memory_bytes"];
@@ -80,8 +85,10 @@ Json json_of(const Config& config, const SearchResult& search, const std::vector
 
 }  // namespace
 
-std::string plan_json(const Plan& plan, const Model& model, const Machine& machine, int proved) {
-  Json json = json_of(plan);
+std::string plan_json(const Plan& plan, const Model& model, const Machine& machine, int proved,
+                      std::optional<Index> steps) {
+  Json json = json_of(plan, machine);
+  json["estimate"]["run_s"] = steps ? Json(*steps * plan.step_s) : Json();
   json["parameters"] = model.parameter_count();
   json["trained_parameters"] = model.trained_parameter_count();
   json["machine"] = json_of(machine);

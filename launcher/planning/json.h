@@ -11,7 +11,8 @@
 
 namespace plait {
 
-std::string plan_json(const Plan& plan, const Model& model, const Machine& machine, int proved);
+std::string plan_json(const Plan& plan, const Model& model, const Machine& machine, int proved,
+                      std::optional<Index> steps);
 
 // `peak_memory_bytes` is the first choice's, or null if there is none.
 std::string search_json(const Config& config, const SearchResult& search,

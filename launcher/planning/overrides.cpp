@@ -14,6 +14,7 @@ SearchSpace search_space(const Config& config, const ModelConfig& model, Workloa
           .model = {model.layers, model.heads, model.mlp_hidden, model.vocab},
           .ranks = ranks,
           .fixed = {.data = fixed("parallel.data.size", parallel.data),
+                    .context = fixed("parallel.context.size", parallel.context),
                     .pipeline = fixed("parallel.pipeline.size", parallel.pipeline),
                     .tensor = fixed("parallel.tensor.size", parallel.tensor),
                     .zero = fixed("parallel.data.zero", parallel.zero),
@@ -31,6 +32,7 @@ Config configured(Config config, const Candidate& candidate) {
   ParallelConfig& parallel = config.parallel;
   if (parallel.data) parallel.data = layout.data;
   parallel.zero = layout.zero;
+  parallel.context = layout.context;
   parallel.pipeline = layout.pipeline;
   parallel.order = layout.order;
   parallel.chunks = layout.chunks;

@@ -136,7 +136,8 @@ std::string describe_splits(const Graph& graph) {
 std::string describe_ranks(const Plan& plan) {
   std::vector<Row> held = {{"pipeline", "tensor", "parameters", "weights", "gradients", "optimizer",
                             "activations", "other", "peak"}};
-  std::vector<Row> sent = {{"pipeline", "tensor", "to data", "to pipeline", "to tensor"}};
+  std::vector<Row> sent = {
+      {"pipeline", "tensor", "to data", "to pipeline", "to tensor", "to context"}};
   for (const RankClass& rank : plan.ranks) {
     const Row place = {std::to_string(rank.pipeline), format_runs(rank.tensor)};
     const RankMemory& memory = rank.cost.memory;
@@ -150,6 +151,9 @@ std::string describe_ranks(const Plan& plan) {
       sent.back().push_back(format_bytes(rank.cost.sent_bytes[axis]));
     }
   }
+  if (plan.workload.layout.context == 1) {
+    for (Row& row : sent) row.pop_back();
+  }
   std::string text = "\nMemory of each rank\n" + table(held, 2);
   if (plan.workload.layout.ranks() == 1) return text;
   return text + "\nSent by each rank in a step\n" + table(sent, 2);
@@ -158,7 +162,8 @@ std::string describe_ranks(const Plan& plan) {
 std::string describe_crossings(const Layout& layout, const Machine& machine) {
   Row crossing;
   for (const Axis axis : all_axes) {
-    if (route_along(axis, layout.mesh().sizes[axis], layout, machine).crosses_hosts()) {
+    const int size = axis == data_axis ? layout.replicas() : layout.mesh().sizes[axis];
+    if (route_along(axis, size, layout, machine).crosses_hosts()) {
       crossing.emplace_back(name_of(axis));
     }
   }
@@ -192,7 +197,8 @@ std::string describe(const Machine& machine) {
       machine.efficiency == 1 ? "" : fmt::format(", all at {:.0f}%", 100 * machine.efficiency));
 }
 
-std::string describe(const Plan& plan, const Model& model, const Machine& machine, int proved) {
+std::string describe(const Plan& plan, const Model& model, const Machine& machine, int proved,
+                     std::optional<Index> steps) {
   const Workload& workload = plan.workload;
   std::string text =
       fmt::format("model   {}\nlayout  {}\nbatch   {} of {} a step, micro-batch {}\n{}",
@@ -204,11 +210,17 @@ std::string describe(const Plan& plan, const Model& model, const Machine& machin
   const bool fits = plan.peak_memory_bytes() <= machine.memory_bytes;
   return text + fmt::format(
                     "\nPeak memory: {}, which {} in {}.{}\n"
-                    "Estimate, not measured: {} a step, {} tokens/s, {:.3g} TFLOPS a device.\n",
+                    "Estimate, not measured: {} a step, {} tokens/s{}.\n"
+                    "Each device: {} tokens/s, {:.3g} TFLOPS with masked attention ({:.0f}% MFU), "
+                    "{:.3g} executed.\n",
                     format_bytes(plan.peak_memory_bytes()), fits ? "fits" : "does not fit",
                     format_bytes(machine.memory_bytes), fits ? "" : " --search finds what does.",
                     format_seconds(plan.step_s), format_count(std::llround(plan.tokens_per_s())),
-                    plan.tflops());
+                    steps ? fmt::format(", {} for {}", format_seconds(*steps * plan.step_s),
+                                        counted(*steps, "step"))
+                          : "",
+                    format_count(std::llround(plan.tokens_per_s() / workload.layout.ranks())),
+                    plan.tflops(), 100 * plan.mfu(machine), plan.executed_tflops());
 }
 
 std::string describe_shards(const Plan& plan, int rank) {
@@ -221,15 +233,16 @@ std::string describe_shards(const Plan& plan, int rank) {
                     span(shard.region.columns)});
   }
   const MeshRank& at = program.here;
-  return fmt::format("Rank {} (data {}, pipeline {}, tensor {}) updates\n{}", rank,
-                     at.index(data_axis), at.index(pipeline_axis), at.index(tensor_axis),
-                     table(rows, 3));
+  return fmt::format(
+      "Rank {} (data {}, {}pipeline {}, tensor {}) updates\n{}", rank, at.index(data_axis),
+      at.size(context_axis) > 1 ? fmt::format("context {}, ", at.index(context_axis)) : "",
+      at.index(pipeline_axis), at.index(tensor_axis), table(rows, 3));
 }
 
 std::string choice_table(const std::vector<Choice>& choices,
                          const std::vector<double>& measured_s) {
-  std::vector<Row> rows = {{"data", "zero", "pipeline", "order", "chunks", "tensor", "grain",
-                            "sequence", "recompute", "micro", "memory", "estimate"}};
+  std::vector<Row> rows = {{"data", "context", "zero", "pipeline", "order", "chunks", "tensor",
+                            "grain", "sequence", "recompute", "micro", "memory", "estimate"}};
   if (!measured_s.empty()) rows[0].emplace_back("measured");
   for (std::size_t index = 0; index < choices.size(); ++index) {
     const auto& [candidate, plan] = choices[index];
@@ -237,14 +250,19 @@ std::string choice_table(const std::vector<Choice>& choices,
     const auto along = [](int size, auto value) {
       return size > 1 ? fmt::format("{}", value) : "-";
     };
-    rows.push_back({std::to_string(layout.data), along(layout.data, layout.zero),
-                    std::to_string(layout.pipeline), along(layout.pipeline, name_of(layout.order)),
+    rows.push_back({std::to_string(layout.data), std::to_string(layout.context),
+                    along(layout.replicas(), layout.zero), std::to_string(layout.pipeline),
+                    along(layout.pipeline, name_of(layout.order)),
                     along(layout.pipeline, layout.chunks), std::to_string(layout.tensor),
                     along(layout.tensor, candidate.grain),
                     along(layout.tensor, candidate.sequence_parallel),
                     fmt::format("{:g}", candidate.recompute), std::to_string(candidate.micro_batch),
                     format_bytes(plan.peak_memory_bytes()), format_seconds(plan.step_s)});
     if (!measured_s.empty()) rows.back().push_back(format_seconds(measured_s[index]));
+  }
+  if (std::ranges::all_of(choices,
+                          [](const Choice& x) { return x.candidate.layout.context == 1; })) {
+    for (Row& row : rows) row.erase(row.begin() + 1);
   }
   return table(rows, 0);
 }

@@ -37,8 +37,10 @@ std::string describe(const ModelConfig& model, Index parameters, Index trained) 
 }
 
 std::string describe(const Layout& layout) {
-  std::string text = fmt::format("{} data x {} pipeline x {} tensor on {}", layout.data,
-                                 layout.pipeline, layout.tensor, counted(layout.ranks(), "rank"));
+  std::string text =
+      fmt::format("{} data x {}{} pipeline x {} tensor on {}", layout.data,
+                  layout.context > 1 ? fmt::format("{} context x ", layout.context) : "",
+                  layout.pipeline, layout.tensor, counted(layout.ranks(), "rank"));
   if (layout.zero > 0) text += fmt::format(", ZeRO {}", layout.zero);
   if (layout.stages() > 1) text += fmt::format(", order {}", name_of(layout.order));
   if (layout.chunks > 1) text += fmt::format(" with {} chunks", layout.chunks);

@@ -178,7 +178,9 @@ ValidationResult validate(Trainer& trainer, const Samples& samples, Index global
     sum += trainer.evaluate(view_of(batch));
     tokens += std::ranges::count(batch.weights, 1.0F);
   }
-  tokens = all_reduce(executor.group(data_axis), tokens, std::plus());
+  // Each context rank has counted the same whole samples.
+  tokens = all_reduce(executor.group(data_axis), tokens, std::plus()) /
+           executor.group(context_axis).size();
   return {sum / tokens, tokens};
 }
 

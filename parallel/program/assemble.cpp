@@ -25,6 +25,7 @@ class Assembler {
       program_.buffers.back().stride = one.bytes();
     }
     ports.micro_batch_tokens = spec.tokens();
+    ports.positions = spec.positions();
     ports.losses = graph.losses;
     ports.rates = add_port(DType::f32, 1, 3);
     ports.totals = add_port(DType::f64, 1, std::ssize(graph.losses) + 1);

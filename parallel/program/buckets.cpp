@@ -137,7 +137,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
                      const std::optional<OptimizerSettings>& optimizer) {
   const MeshRank& here = program.here;
   Buckets buckets{.homes = std::vector<Buckets::Home>(graph.parameters.size()),
-                  .zero = here.size(data_axis) > 1 ? zero : 0};
+                  .zero = here.replicas() > 1 ? zero : 0};
   std::map<std::set<int>, int> tied_groups;
   std::map<std::tuple<int, std::set<int>, bool, ByAxis<bool>, bool, bool, std::optional<DType>>,
            int>
@@ -178,13 +178,13 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
 
   const bool sharded = buckets.zero > 0;
   for (Bucket& bucket : buckets.list) {
-    if (sharded) bucket.size = round_up(bucket.size, alignment * here.size(data_axis));
-    bucket.own = sharded ? deal(bucket.size, here.size(data_axis), here.index(data_axis))
-                         : Range{0, bucket.size};
+    if (sharded) bucket.size = round_up(bucket.size, alignment * here.replicas());
+    bucket.own =
+        sharded ? deal(bucket.size, here.replicas(), here.replica()) : Range{0, bucket.size};
     bucket.own_parameters = parameters_within(bucket.own, bucket, buckets);
     allocate(program, bucket, buckets.zero, precision, gradient_type(graph), optimizer);
     for (const Piece& piece : bucket.pieces) {
-      append_shards(program, bucket, piece, sharded || here.index(data_axis) == 0);
+      append_shards(program, bucket, piece, sharded || here.replica() == 0);
     }
   }
   return buckets;

@@ -113,6 +113,8 @@ std::vector<Group> mesh_groups(const MeshRank& here) {
   for (const Axis axis : all_axes) {
     groups.push_back({std::string(name_of(axis)), here.moved(axis, 0).rank, here.size(axis)});
   }
+  groups[data_axis] = {"data", here.moved(data_axis, 0).moved(context_axis, 0).rank,
+                       here.replicas()};
   groups.push_back({"world", 0, here.mesh.ranks()});
   return groups;
 }

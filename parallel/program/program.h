@@ -26,7 +26,8 @@ struct Group {
   int size = 1;
 };
 
-// Program::groups starts with one for each Axis. Then come all ranks, and tied weights' holders.
+// Program::groups starts with one for each Axis, where that of the data axis has all of a weight's
+// replicas, and so spans the context axis too. Then come all ranks, and tied weights' holders.
 constexpr int world_group = all_axes.size();
 
 // The axis along which a group other than the world lies. Tied weights' holders are pipeline ranks.
@@ -137,6 +138,7 @@ struct Ports {
   };
 
   Index micro_batch_tokens = 0;
+  Range positions;                  // Those of each sample that this rank is fed.
   std::vector<Feed> inputs;         // As in Graph::inputs.
   std::vector<std::string> losses;  // As in Graph::losses.
   Tensor rates;                     // As kernel::AdamW has them.

@@ -21,7 +21,9 @@ StagedCommunicator::~StagedCommunicator() {
 // The smallest idle slot that is large enough, or a new one. How many transfers overlap shows only
 // when they run, so the first step may still add slots.
 int StagedCommunicator::find_slot(const Transfer& transfer) {
-  const Index bytes = std::max({transfer.input.bytes(), transfer.output.bytes(), Index{1}});
+  const Index copies = transfer.kind == Transfer::Kind::all_to_all ? 2 : 1;
+  const Index bytes =
+      copies * std::max({transfer.input.bytes(), transfer.output.bytes(), Index{1}});
   int best = -1;
   for (int index = 0; index < std::ssize(slots_); ++index) {
     const Slot& slot = slots_[index];
@@ -34,7 +36,7 @@ int StagedCommunicator::find_slot(const Transfer& transfer) {
   return static_cast<int>(slots_.size()) - 1;
 }
 
-// The same transfer, in place in the slot's memory.
+// The same transfer, in the slot's memory. It works in place there, unless it is an all-to-all.
 Transfer StagedCommunicator::on_host(const Transfer& transfer, const Slot& slot) const {
   Transfer host = transfer;
   host.input.address = host.output.address = reinterpret_cast<std::uintptr_t>(slot.memory.get());
@@ -43,6 +45,7 @@ Transfer StagedCommunicator::on_host(const Transfer& transfer, const Slot& slot)
   };
   if (host.kind == Transfer::Kind::reduce_scatter) host.output.address = own_part(host.input);
   if (host.kind == Transfer::Kind::all_gather) host.input.address = own_part(host.output);
+  if (host.kind == Transfer::Kind::all_to_all) host.output.address += host.input.bytes();
   return host;
 }
 

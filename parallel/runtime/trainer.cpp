@@ -15,9 +15,14 @@ std::optional<Mirror<std::int32_t>> optional_mirror(Executor& executor, const In
   return Mirror<std::int32_t>(executor.device(), port);
 }
 
+// Takes the `own` positions of each sample.
 template <class T>
-void copy_and_pad(std::span<const T> from, std::span<T> to) {
-  std::fill(std::ranges::copy(from, to.begin()).out, to.end(), 0);
+void copy_and_pad(std::span<const T> from, Index sequence, Range own, std::span<T> to) {
+  auto next = to.begin();
+  for (Index first = 0; first < std::ssize(from); first += sequence) {
+    next = std::copy_n(from.begin() + first + own.begin, own.size(), next);
+  }
+  std::fill(next, to.end(), 0);
 }
 
 }  // namespace
@@ -26,6 +31,7 @@ Trainer::Trainer(Executor& executor, int sequence, int global_batch,
                  const OptimizerSettings& optimizer)
     : executor_(executor),
       sequence_(sequence),
+      own_(executor.program().ports.positions),
       global_batch_(global_batch),
       optimizer_(optimizer),
       tokens_(executor.device(), executor.program().ports[input::tokens]),
@@ -41,11 +47,13 @@ Trainer::Trainer(Executor& executor, int sequence, int global_batch,
   if (const Tensor& port = executor.program().ports.gradient_step) {
     gradient_step_.emplace(executor.device(), port);
   }
-  const Index slots = std::ssize(tokens_.host()) / sequence;
-  slots_ = Range{0, slots}.shifted(slots * executor.group(data_axis).rank());
+  const Index slots = std::ssize(tokens_.host()) / own_.size();
+  slots_ = Range{0, slots}.shifted(slots * executor.program().here.index(data_axis));
 
   const std::span<std::int32_t> positions = positions_.host();
-  for (Index token = 0; token < std::ssize(positions); ++token) positions[token] = token % sequence;
+  for (Index token = 0; token < std::ssize(positions); ++token) {
+    positions[token] = own_.begin + token % own_.size();
+  }
   positions_.upload();
   executor.wait();
 }
@@ -102,9 +110,9 @@ std::uint64_t Trainer::state_hash() const {
 }
 
 void Trainer::upload(const LocalBatch& batch, float weight_scale) const {
-  copy_and_pad(batch.tokens, tokens_.host());
-  copy_and_pad(batch.targets, targets_.host());
-  copy_and_pad(batch.weights, weights_.host());
+  copy_and_pad(batch.tokens, sequence_, own_, tokens_.host());
+  copy_and_pad(batch.targets, sequence_, own_, targets_.host());
+  copy_and_pad(batch.weights, sequence_, own_, weights_.host());
   for (float& weight : weights_.host()) weight *= weight_scale;
   tokens_.upload();
   targets_.upload();
@@ -114,12 +122,13 @@ void Trainer::upload(const LocalBatch& batch, float weight_scale) const {
 }
 
 void Trainer::upload_documents(std::span<const std::int32_t> given) const {
-  const std::span<std::int32_t> positions = positions_.host(), documents = documents_->host();
-  copy_and_pad(given, positions);
-  for (Index token = std::ssize(positions) - 1, end = 0; token >= 0; --token) {
+  copy_and_pad(given, sequence_, own_, positions_.host());
+  const std::span<std::int32_t> documents = documents_->host();
+  const auto position = [&](Index token) { return token < std::ssize(given) ? given[token] : 0; };
+  for (Index token = std::ssize(documents) / 2 - 1, end = 0; token >= 0; --token) {
     const Index place = token % sequence_;
-    if (place + 1 == sequence_ || positions[token + 1] == 0) end = place + 1;
-    documents[2 * token] = place - positions[token];
+    if (place + 1 == sequence_ || position(token + 1) == 0) end = place + 1;
+    documents[2 * token] = place - position(token);
     documents[2 * token + 1] = end;
   }
   positions_.upload();

@@ -12,7 +12,7 @@
 
 namespace plait {
 
-// One data rank's samples, side by side. Places that they leave over count for nothing.
+// One data rank's samples, whole and side by side. Places that they leave over count for nothing.
 struct LocalBatch {
   std::span<const std::int32_t> tokens;
   std::span<const std::int32_t> targets;
@@ -66,6 +66,7 @@ class Trainer {
 
   Executor& executor_;
   Index sequence_;
+  Range own_;  // This rank's positions in each sample.
   Index global_batch_;
   OptimizerSettings optimizer_;
   Mirror<std::int32_t> tokens_;

@@ -13,6 +13,9 @@ namespace {
 // Past this many tokens, a larger micro-batch saves no time.
 constexpr Index most_micro_batch_tokens = 1 << 16;
 
+// With fewer tokens of a sample, a context rank gains nothing that other axes do not give for less.
+constexpr Index least_context_tokens = 8192;
+
 std::vector<int> divisors_of(int number) {
   std::set<int> divisors;
   for (int low = 1; low <= number / low; ++low) {
@@ -31,7 +34,7 @@ class Enumerator {
     add_meshes(ranks);
     vary(
         fixed_.zero, [](auto& c) -> int& { return c.layout.zero; },
-        [](const Candidate& c) { return c.layout.data > 1 ? List{0, 1, 2, 3} : List{0}; });
+        [](const Candidate& c) { return c.layout.replicas() > 1 ? List{0, 1, 2, 3} : List{0}; });
     vary(
         fixed_.chunks, [](auto& c) -> int& { return c.layout.chunks; },
         [&](const Candidate& c) { return chunks_for(c.layout); });
@@ -63,14 +66,24 @@ class Enumerator {
   int share_of(const Layout& layout) const { return workload_.global_batch / layout.data; }
 
   void add_meshes(int ranks) {
+    for (const int context : divisors_of(ranks)) {
+      const bool is_worth_it = context == 1 || workload_.sequence / context >= least_context_tokens;
+      if (fixed_.context ? *fixed_.context == context : is_worth_it)
+        add_meshes(ranks / context, context);
+    }
+  }
+
+  void add_meshes(int ranks, int context) {
     const auto allows = [](std::optional<int> fixed, int size) { return !fixed || *fixed == size; };
     for (const int tensor : divisors_of(ranks)) {
       for (const int pipeline : divisors_of(ranks / tensor)) {
         const int data = ranks / tensor / pipeline;
-        if (tensor <= model_.heads && pipeline <= model_.layers &&
+        if (context * tensor <= model_.heads && pipeline <= model_.layers &&
             workload_.global_batch % data == 0 && allows(fixed_.data, data) &&
             allows(fixed_.pipeline, pipeline) && allows(fixed_.tensor, tensor)) {
-          list_.push_back({.layout = {.data = data, .pipeline = pipeline, .tensor = tensor}});
+          list_.push_back(
+              {.layout = {
+                   .data = data, .pipeline = pipeline, .tensor = tensor, .context = context}});
         }
       }
     }
@@ -133,7 +146,7 @@ class Enumerator {
     List sizes = {1};
     for (const int size : divisors_of(share_of(layout))) {
       if (2 * size >= 3 * sizes.back() &&
-          Index{size} * workload_.sequence <= most_micro_batch_tokens) {
+          Index{size} * workload_.sequence / layout.context <= most_micro_batch_tokens) {
         sizes.push_back(size);
       }
     }

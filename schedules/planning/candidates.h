@@ -20,6 +20,7 @@ struct Candidate {
 // The choices that a search must leave as they are.
 struct FixedChoices {
   std::optional<int> data;
+  std::optional<int> context;
   std::optional<int> pipeline;
   std::optional<int> tensor;
   std::optional<int> zero;

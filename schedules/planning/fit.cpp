@@ -14,11 +14,11 @@ namespace {
 // weights and for launches, and more under ZeRO-2 and 3, which communicate for each.
 double relative_step_time(const Workload& workload, Hardware hardware) {
   const Layout& layout = workload.layout;
-  const bool communicates = layout.data > 1 && layout.zero >= 2;
+  const bool communicates = layout.replicas() > 1 && layout.zero >= 2;
   const double fixed = (hardware == Hardware::cpu ? 32 : 1024) * (communicates ? 4 : 1);
   const double bubble = (layout.pipeline - 1.0) / layout.chunks;
   return (workload.micro_batches() + bubble) *
-         (fixed + static_cast<double>(workload.micro_batch) * workload.sequence);
+         (fixed + static_cast<double>(workload.micro_batch) * workload.sequence / layout.context);
 }
 
 // Collective. What the first rank that is short of memory has to say, if there is one.
@@ -82,7 +82,7 @@ Program compile_to_fit(const Compiler& compile, Workload& workload, const Device
   }
   refuse(
       "{} For the state, raise parallel.data.zero or use more pipeline or tensor ranks. For the "
-      "activations, {}raise parallel.recompute or lower data.seq_len.",
+      "activations, {}raise parallel.recompute or parallel.context.size, or lower data.seq_len.",
       shortage, workload.micro_batch > 1 ? "lower train.micro_batch, " : "");
 }
 

@@ -36,6 +36,24 @@ Machine h100(DType precision) {
   return machine;
 }
 
+Machine h200(DType precision) {
+  Machine machine = h100(precision);
+  machine.name = "h200";
+  machine.memory_bytes = 141'000'000'000;
+  machine.memory_bytes_per_s = 4800e9;
+  return machine;
+}
+
+Machine b200(DType precision) {
+  Machine machine = h100(precision);
+  machine.name = "b200";
+  machine.memory_bytes = 180'000'000'000;
+  machine.flops_per_s = precision == DType::f32 ? 80e12 : 2250e12;
+  machine.memory_bytes_per_s = 8000e9;
+  machine.link.bytes_per_s = 900e9;
+  return machine;
+}
+
 // Server cores with AVX-512, and 10 Gb Ethernet.
 Machine cpu(const PresetOptions& options) {
   const int ranks_per_host = std::min(options.ranks, 8);
@@ -85,15 +103,21 @@ Hardware hardware_of(const Device& device) {
 }
 
 Machine preset_machine(std::string_view name, const PresetOptions& options) {
-  if (name == "a100") return a100(options.precision.value_or(DType::bf16));
-  if (name == "h100") return h100(options.precision.value_or(DType::bf16));
-  if (name != "cpu") refuse("--machine is '{}'. Use a100, h100 or cpu.", name);
+  for (const auto gpu : {a100, h100, h200, b200}) {
+    Machine machine = gpu(options.precision.value_or(DType::bf16));
+    if (machine.name == name) return machine;
+  }
+  if (name != "cpu") refuse("--machine is '{}'. Use a100, h100, h200, b200 or cpu.", name);
   return cpu(options);
 }
 
 std::string_view preset_for(const Capabilities& device) {
   if (device.host_memory) return "cpu";
-  return device.description.find("A100") == std::string::npos ? "h100" : "a100";
+  for (const auto& [chip, preset] :
+       {std::pair{"A100", "a100"}, {"H200", "h200"}, {"B200", "b200"}}) {
+    if (device.description.find(chip) != std::string::npos) return preset;
+  }
+  return "h100";
 }
 
 double kernel_seconds(const Kernel& kernel, const Machine& machine) {
@@ -106,6 +130,7 @@ double sent_bytes(const Transfer& transfer, int group_size) {
   const double others = (group_size - 1.0) / group_size;
   switch (transfer.kind) {
     case Transfer::Kind::all_reduce: return 2 * others * transfer.input.bytes();
+    case Transfer::Kind::all_to_all:
     case Transfer::Kind::reduce_scatter: return others * transfer.input.bytes();
     case Transfer::Kind::all_gather: return others * transfer.output.bytes();
     case Transfer::Kind::send: return transfer.input.bytes();
@@ -126,7 +151,11 @@ double Route::seconds(const Transfer& transfer) const {
   Link way = machine_.link;
   if (crosses_hosts_) {
     // A ring leaves each host once, so its members there share the work among their ports.
-    const double ports = collective ? members_per_host_ : 1;
+    double ports = collective ? members_per_host_ : 1;
+    // In an all-to-all, a rank's own port carries all that is for other hosts.
+    if (transfer.kind == Transfer::Kind::all_to_all) {
+      ports = (size_ - 1.0) / std::max(1, size_ - members_per_host_);
+    }
     way = {std::min(way.bytes_per_s, ports * machine_.network.bytes_per_s),
            machine_.network.latency_s};
   }
@@ -135,7 +164,8 @@ double Route::seconds(const Transfer& transfer) const {
 }
 
 Route route_along(int group, int size, const Layout& layout, const Machine& machine) {
-  const int stride = group == world_group ? 1 : layout.mesh().stride(axis_of(group));
+  const Axis nearest = group == data_axis ? context_axis : axis_of(group);
+  const int stride = group == world_group ? 1 : layout.mesh().stride(nearest);
   return {machine, layout.ranks(), stride, size};
 }
 

@@ -47,7 +47,7 @@ struct PresetOptions {
   Index host_memory_bytes = 0;  // That a host's CPU ranks share.
 };
 
-// "a100" or "h100", as in an eight-GPU host, or "cpu". Refuses any other name.
+// "a100", "h100", "h200" or "b200", as in an eight-GPU host, or "cpu". Refuses any other name.
 Machine preset_machine(std::string_view name, const PresetOptions& options);
 
 // The preset that is most like a device.

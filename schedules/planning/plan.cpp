@@ -109,6 +109,12 @@ double Plan::tflops() const {
          workload.layout.ranks() / 1e12;
 }
 
+double Plan::executed_tflops() const {
+  double flops = 0;
+  for (const RankClass& rank : ranks) flops += rank.cost.executed_flops * rank.tensor.size();
+  return flops / workload.layout.pipeline / workload.layout.tensor / step_s / 1e12;
+}
+
 Plan make_plan(const Workload& workload, std::shared_ptr<const Graph> graph,
                const Machine& machine) {
   const Layout layout = workload.layout.simplified();

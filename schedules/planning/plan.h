@@ -10,7 +10,8 @@
 
 namespace plait {
 
-// The ranks of one pipeline rank whose shards have equal sizes, on every data rank.
+// The ranks of one pipeline rank whose shards have equal sizes, on every data rank. The first
+// context rank stands for the others, which have no more tokens or heads.
 struct RankClass {
   int pipeline = 0;
   std::vector<int> tensor;
@@ -32,6 +33,10 @@ struct Plan {
   double tokens_per_s() const;
   // Per device, counted as the training log counts them.
   double tflops() const;
+  // Per device, as its kernels run them.
+  double executed_tflops() const;
+  // Model FLOPs utilisation: `tflops` over the machine's peak.
+  double mfu(const Machine& machine) const { return 1e12 * tflops() / machine.flops_per_s; }
 };
 
 // `graph` is the workload's `training_graph`.

@@ -83,9 +83,12 @@ void add_times(RankCost& cost, const Program& program, const Layout& layout, int
 }
 
 // Every micro-batch but the last does what the first does.
-void add_traffic(RankCost& cost, const Program& program, Index left_out) {
+void add_traffic_and_flops(RankCost& cost, const Program& program, Index left_out) {
   const auto add = [&](std::span<const Instruction> instructions, double times) {
     for (const Instruction& instruction : instructions) {
+      if (const auto* kernel = std::get_if<Kernel>(&instruction)) {
+        cost.executed_flops += times * executed_flops(*kernel);
+      }
       const auto* start = std::get_if<StartTransfer>(&instruction);
       if (start != nullptr && start->group != world_group) {
         cost.sent_bytes[axis_of(start->group)] +=
@@ -152,7 +155,7 @@ std::vector<RankCost> costs_of_ranks(const Graph& graph, const Workload& workloa
       activations += bytes_for(left_out, growth / (compiled - half));
     }
     const Index repeated = program.loop(Routine::gradients).repeated_micro_batches();
-    add_traffic(cost, program, left_out + repeated);
+    add_traffic_and_flops(cost, program, left_out + repeated);
     add_times(cost, program, layout, compiled - repeated, machine);
   }
   return costs;

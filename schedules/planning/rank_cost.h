@@ -27,6 +27,7 @@ struct RankCost {
   RankMemory memory;
   // The sum of a tied weight's gradients counts along the pipeline.
   ByAxis<double> sent_bytes{};
+  double executed_flops = 0;
 
   // By kind and stage: a pass's mean time, with its waits for data and tensor ranks.
   std::map<std::pair<Action::Kind, int>, double> pass_s;

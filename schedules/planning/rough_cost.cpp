@@ -28,7 +28,7 @@ double in_flight(const Layout& layout, double micro_batches) {
 
 std::shared_ptr<const Graph> GraphCache::graph_of(const Candidate& candidate) {
   const Layout layout = candidate.layout.simplified();
-  auto& graph = graphs_[{layout.tensor, layout.stages(), candidate.grain,
+  auto& graph = graphs_[{layout.tensor, layout.context, layout.stages(), candidate.grain,
                          candidate.sequence_parallel, candidate.recompute}];
   if (!graph) {
     graph = std::make_shared<const Graph>(training_graph(with_candidate(workload_, candidate)));
@@ -37,10 +37,10 @@ std::shared_ptr<const Graph> GraphCache::graph_of(const Candidate& candidate) {
 }
 
 const RankCost& RoughCostModel::one_micro_batch(Candidate candidate, double recompute) {
-  const std::tuple key(candidate.layout.tensor, candidate.sequence_parallel, recompute,
-                       candidate.micro_batch);
+  const std::tuple key(candidate.layout.tensor, candidate.layout.context,
+                       candidate.sequence_parallel, recompute, candidate.micro_batch);
   if (const auto known = known_.find(key); known != known_.end()) return known->second;
-  candidate.layout = {.tensor = candidate.layout.tensor};
+  candidate.layout = {.tensor = candidate.layout.tensor, .context = candidate.layout.context};
   candidate.grain = space_.workload.options.grain;
   candidate.recompute = recompute;
   const Workload workload = with_micro_batches(with_candidate(space_.workload, candidate), 1);
@@ -55,14 +55,16 @@ RoughCost RoughCostModel::estimate(const Candidate& candidate) {
   const int micro_batches = space_.workload.global_batch / layout.data / candidate.micro_batch;
   // The busiest pipeline rank's share of the model.
   const double share = 1.0 * divide_up(space_.model.layers, layout.pipeline) / space_.model.layers;
-  const auto sharded_from = [&](int stage) { return layout.zero >= stage ? layout.data : 1.0; };
+  const auto sharded_from = [&](int stage) {
+    return layout.zero >= stage ? layout.replicas() : 1.0;
+  };
 
   const double state = whole.optimizer / sharded_from(1) + whole.gradients / sharded_from(2) +
                        whole.weights / sharded_from(3);
   const double activations =
       std::lerp(whole.activations, recomputing.memory.activations / 2.0, candidate.recompute);
 
-  const Route data = route_along(data_axis, layout.data, layout, machine_);
+  const Route data = route_along(data_axis, layout.replicas(), layout, machine_);
   const auto exchange_s = [&](Index bytes) {
     const Tensor floats = Tensor::at(nullptr, DType::f32, 1, share * bytes / sizeof(float));
     return data.seconds({Transfer::Kind::reduce_scatter, floats});

@@ -20,7 +20,7 @@ class GraphCache {
 
  private:
   const Workload& workload_;
-  std::map<std::tuple<int, int, int, bool, double>, std::shared_ptr<const Graph>> graphs_;
+  std::map<std::tuple<int, int, int, int, bool, double>, std::shared_ptr<const Graph>> graphs_;
 };
 
 // These only order a search, and are never shown.
@@ -43,7 +43,7 @@ class RoughCostModel {
   const SearchSpace& space_;
   GraphCache& graphs_;
   const Machine& machine_;
-  std::map<std::tuple<int, bool, double, int>, RankCost> known_;
+  std::map<std::tuple<int, int, bool, double, int>, RankCost> known_;
 };
 
 }  // namespace plait

@@ -22,17 +22,17 @@ struct Rated {
 // The fastest first, where each counts as slower by `handicap` for every faster one of its mesh.
 void sort_with_variety(std::vector<Rated>& list, double handicap) {
   std::ranges::stable_sort(list, {}, &Rated::step_s);
-  std::map<std::pair<int, int>, int> faster;
+  std::map<ByAxis<int>, int> faster;
   for (Rated& rated : list) {
     const Layout& layout = rated.candidate.layout;
-    rated.step_s *= 1 + handicap * faster[{layout.pipeline, layout.tensor}]++;
+    rated.step_s *= 1 + handicap * faster[layout.mesh().sizes]++;
   }
   std::ranges::stable_sort(list, {}, &Rated::step_s);
 }
 
 auto pipeline_and_mesh(const Candidate& candidate) {
   const Layout& layout = candidate.layout;
-  return std::tuple(layout.tensor, layout.pipeline, layout.order, layout.chunks);
+  return std::tuple(layout.tensor, layout.context, layout.pipeline, layout.order, layout.chunks);
 }
 
 // ZeRO stages do not compare: a higher one's working buckets can outweigh what it saves.
@@ -102,9 +102,10 @@ class Search {
 
   std::vector<Rated> rough_costs(const std::vector<Candidate>& candidates) {
     std::vector<Rated> list;
-    std::map<int, bool> refused;  // By tensor size, the only split in a rough estimate.
+    // By the tensor and context sizes, the only splits in a rough estimate.
+    std::map<std::pair<int, int>, bool> refused;
     for (const Candidate& candidate : candidates) {
-      bool& is_refused = refused[candidate.layout.tensor];
+      bool& is_refused = refused[{candidate.layout.tensor, candidate.layout.context}];
       if (std::exchange(is_refused, true)) continue;
       unless_refused([&] {
         const RoughCost cost = rough_.estimate(candidate);

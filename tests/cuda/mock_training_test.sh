@@ -29,6 +29,9 @@ llama=(tiny.yaml model.type=llama model.kv_heads=2)
 on_ranks 3 "${with_mock[@]}" "$plait" parity "${llama[@]}" train.device=cuda --against llama \
   train.precision=bf16 'parallel.tensor={size: 3, sequence_parallel: true}'
 
+on_ranks 3 "${with_mock[@]}" "$plait" parity "${llama[@]}" train.device=cuda --against llama \
+  parallel.context.size=3 parallel.data.zero=3
+
 # Each line is a record, so the counted tokens vary, and the ranks must capture the same graphs.
 tuned=(tiny.yaml lora.rank=2 'data={packing: records, end_of_text: 10, seq_len: 32}' train.steps=6)
 printf 'a\nbcdefghijklmnopqrstuvwxyz\n0123456789\nabcdefghijklmnopqrs\nABCDEFGHIJKLMNOPQRSTUVWX\nxy\n' >lines.txt

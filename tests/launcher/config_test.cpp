@@ -323,7 +323,7 @@ TEST(Configs, EachIsAValidModelAndLayout) {
   for (const auto& entry : std::filesystem::directory_iterator(source_path("configs"))) {
     const Config config = load_config(entry.path(), {});
     const ModelConfig model = resolve_model(config.model, {.seq_len = config.data.seq_len});
-    const int replica = config.parallel.pipeline * config.parallel.tensor;
+    const int replica = config.parallel.context * config.parallel.pipeline * config.parallel.tensor;
     EXPECT_NO_THROW(resolve_layout(config, config.parallel.data.value_or(2) * replica, model));
     ++count;
   }

@@ -29,6 +29,39 @@ TEST(Plan, CountsGpt3AndProvesItsPipelineFreeOfDeadlock) {
   EXPECT_EQ(plan["deadlock_free_micro_batches"], 1536 / 16);
 }
 
+TEST(Plan, OfALongContextShowsWhatIsExecutedBesideTheUsualCount) {
+  const std::string config = source_path("configs/llama-3.1-8b-128k.yaml");
+  const Json plan = json_of({"plan", config, "--ranks", "256", "--machine", "h200"});
+  EXPECT_EQ(plan["fits"], true);
+  const Json& estimate = plan["estimate"];
+  // Flash attention makes seven products over half of the scores, where the count has six over all.
+  constexpr double of_weights = 6 * 7.505e9, of_one_product = 2.0 * 32 * 131072 * 4096;
+  const double tflops = estimate["tflops"], step_s = estimate["step_s"];
+  EXPECT_NEAR(estimate["executed_tflops"].get<double>() / tflops,
+              (of_weights + 3.5 * of_one_product) / (of_weights + 6 * of_one_product), 1e-3);
+  EXPECT_DOUBLE_EQ(estimate["mfu"], tflops / 989);
+  EXPECT_DOUBLE_EQ(estimate["run_s"], 5000 * step_s);
+  // In each block a token trades 2 + 1 + 1 heads and then 2 with three others, in both passes.
+  EXPECT_DOUBLE_EQ(plan["ranks"][0]["sent_bytes"]["context"],
+                   2.0 * 32768 * 32 * 3 * (4 + 2) * 2 * 128 * 2);
+
+  const Json found = json_of({"plan", config, "--ranks", "256", "--machine", "h100", "--search"});
+  EXPECT_GT(found["layouts"][0]["layout"]["context"], 1);
+}
+
+TEST(Plan, CountsTheExactModesWiderGradients) {
+  const auto first_rank = [](const char* mode) {
+    return json_of({"plan", small, "--ranks", "8", "--machine", "cpu", "parallel.tensor.grain=128",
+                    mode})["ranks"][0];
+  };
+  const Json ordinary = first_rank("train.exact=false"), exact = first_rank("train.exact=true");
+  EXPECT_EQ(exact["memory_bytes"]["gradients"],
+            2 * ordinary["memory_bytes"]["gradients"].get<Index>());
+  for (const char* axis : {"data", "tensor"}) {
+    EXPECT_GT(exact["sent_bytes"][axis], 1.4 * ordinary["sent_bytes"][axis].get<double>()) << axis;
+  }
+}
+
 TEST(Plan, TakesEveryConfigAndNeverRefusesForSize) {
   for (const auto& entry : std::filesystem::directory_iterator(source_path("configs"))) {
     const Json plan = json_of({"plan", entry.path(), "--memory", "1MB"});
@@ -189,6 +222,7 @@ TEST(Search, FindsWhatPlanSaysFits) {
                   "h100",
                   "parallel.tensor.size=8",
                   "parallel.pipeline.size=1",
+                  "parallel.context.size=1",
                   "parallel.tensor.sequence_parallel=true",
                   "parallel.data.zero=3",
                   "parallel.recompute=0"};

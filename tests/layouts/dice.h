@@ -30,11 +30,15 @@ inline int draws(int usual) {
   return asked != nullptr ? std::atoi(asked) : usual;
 }
 
-inline Layout draw_layout(Dice& dice) {
+// Half have context ranks, if `most_context` allows. Context x tensor is at most 4 heads.
+inline Layout draw_layout(Dice& dice, int most_context = 4) {
   Layout layout;
+  const bool splits_context = most_context > 1 && dice.flip();
   do {
     layout = {.data = dice.from(1, 4), .pipeline = dice.from(1, 4), .tensor = dice.from(1, 4)};
-  } while (layout.ranks() > world().size() || layout.ranks() == 1);
+    layout.context = splits_context ? dice.from(2, most_context) : 1;
+  } while (layout.ranks() > world().size() || layout.ranks() == 1 ||
+           layout.context * layout.tensor > 4);
   layout.zero = dice.from(0, 3);
   layout.order = static_cast<PipelineOrder>(dice.from(0, 3));
   if (layout.order == PipelineOrder::interleaved) layout.chunks = dice.from(1, 3);

@@ -19,6 +19,8 @@ using ::testing::HasSubstr;
 
 constexpr int quick_draws = 30;
 
+int leaves_in(int sequence) { return divide_up(sequence, 256); }
+
 Trial exact_trial(const ModelRequest& request, int global_batch = 4, int sequence = 11) {
   Trial trial = make_trial(request, global_batch, sequence);
   trial.workload.exact = true;
@@ -54,12 +56,12 @@ TrialResult on_one_rank_exactly(Trial trial, bool as_baseline) {
 TEST(Exact, AnyCombinationAndAnyResumeHasOneRanksBits) {
   for (int draw = 0; draw < draws(quick_draws); ++draw) {
     Dice dice(draw);
-    const Layout layouts[] = {draw_layout(dice), draw_layout(dice)};
-    ModelRequest request = draw_model(dice, std::ranges::max(layouts, {}, &Layout::stages));
-    request.mlp_hidden = dice.pick({dice.from(25, 90), dice.from(500, 700)});
     const bool is_long = draw >= quick_draws && draw % 20 == 0;
-    // A leaf has 256 tokens.
     const int sequence = is_long ? dice.pick({11, 260}) : dice.pick({11, 260, 530});
+    const Layout layouts[] = {draw_layout(dice, leaves_in(sequence)),
+                              draw_layout(dice, leaves_in(sequence))};
+    ModelRequest request = draw_model(dice, std::ranges::max(layouts, {}, &Layout::stages));
+    request.mlp_hidden = dice.from(0, 3) > 0 ? dice.from(25, 90) : dice.from(500, 600);
     Trial trial = draw_fine_tuning(
         draw, exact_trial(request, dice.from(2, sequence > 256 ? 5 : 12), sequence));
     for (int& counted : trial.counted_tokens) counted = counted * sequence / 11;
@@ -85,9 +87,9 @@ TEST(Exact, AnyScheduleIsRefusedOrHasOneRanksBits) {
   const int count = draws(2 * quick_draws);
   for (int draw = 0; draw < count; ++draw) {
     Dice dice(draw);
-    const Layout layout = draw_layout(dice);
-    Trial trial =
-        draw_fine_tuning(draw, exact_trial(draw_model(dice, layout), 3, dice.pick({11, 260})));
+    const int sequence = dice.pick({11, 260});
+    const Layout layout = draw_layout(dice, leaves_in(sequence));
+    Trial trial = draw_fine_tuning(draw, exact_trial(draw_model(dice, layout), 3, sequence));
     trial.workload.precision = dice.pick({DType::f32, DType::bf16});
     trial.workload.schedule = draw_schedule(draw);
     const Trial split = draw_placement(dice, trial, layout);

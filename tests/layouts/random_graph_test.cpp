@@ -147,7 +147,8 @@ int check_draws(int count, bool exact) {
   int accepted = 0;
   for (int draw = 0; draw < count; ++draw) {
     Dice dice(draw);
-    const Layout layout = draw_layout(dice);
+    const int sequence = exact ? dice.pick({7, longest_sequence}) : 7;
+    const Layout layout = draw_layout(dice, exact ? divide_up(sequence, 256) : 4);
     std::vector<Layer> layers(layout.stages() + dice.from(0, 2));
     for (Layer& layer : layers) layer = static_cast<Layer>(dice.from(0, layer_kinds - 1));
     const int micro_batch = dice.from(1, 2);
@@ -157,7 +158,7 @@ int check_draws(int count, bool exact) {
                      .layout = layout,
                      .precision = exact && dice.flip() ? DType::bf16 : DType::f32,
                      .exact = exact,
-                     .sequence = exact ? dice.pick({7, longest_sequence}) : 7,
+                     .sequence = sequence,
                      .global_batch = layout.data * micro_batch * dice.from(1, exact ? 2 : 4),
                      .micro_batch = micro_batch,
                      .loss_rows = 5},

@@ -85,6 +85,13 @@ TEST_P(Oracle, TrainingOnPipelineAndTensorRanksFollowsTransformers) {
   expect_logits(scratch / "run", "trained");
 }
 
+TEST_P(Oracle, TrainingOnContextRanksFollowsTransformers) {
+  Command arguments = training_arguments(model, scratch / "run");
+  arguments.push_back("parallel={context: {size: 2}, data: {zero: 3}}");
+  plait(arguments, 2);
+  expect_curve(scratch / "run", model);
+}
+
 TEST_P(Oracle, TheExactModeFollowsTransformersWithTheSameBitsOnTwoTensorRanks) {
   std::vector<std::string> hashes;
   for (const int ranks : {1, 2}) {

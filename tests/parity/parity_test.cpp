@@ -69,6 +69,15 @@ TEST(Parity, HoldsWhereEachQuerySeesOneKeyAndSoHasNoGradient) {
   }
 }
 
+TEST(Parity, HoldsOnContextRanks) {
+  for (const char* mode : {"train.exact=false", "train.exact=true"}) {
+    const Verdict verdict =
+        check("zero3", {"parallel.context.size=2", "model.heads=6", "data.seq_len=300",
+                        "train.steps=1", "train.micro_batch=1", mode});
+    EXPECT_TRUE(verdict.match()) << to_text(verdict);
+  }
+}
+
 TEST(Parity, HoldsForAdaptersOnPackedRecords) {
   const Verdict verdict =
       check("zero3", {"lora={rank: 3, dropout: 0.1}", "data={packing: records, end_of_text: 32}"});

@@ -68,7 +68,7 @@ class Dropout {
     const Index skipped = coordinates.first_column % 8;
     // In this order of calls, a transposition puts the bits in the order of the columns.
     const auto order = Words((lane_numbers() & 3) * int{lanes / 4} + (lane_numbers() >> 2));
-    const Words position = words_of(row % coordinates.sequence);
+    const Words position = words_of(coordinates.first_position + row % coordinates.sequence);
     const Words sample = words_of(first_sample_ + row / coordinates.sequence);
     for (Index octet = 0; 8 * octet < skipped + columns; octet += lanes) {
       Words x[4] = {order + words_of(first_octet + octet), position, sample, {}};

@@ -1,6 +1,24 @@
 #include "kernels/cuda/calls/nccl_call.h"
 
 namespace plait::cuda {
+namespace {
+
+// In an order that would end even if each call blocked.
+std::vector<NcclCall> all_to_all_calls(const Transfer& transfer, int rank, int size) {
+  std::vector<NcclCall> calls;
+  for (int peer = 0; peer < size; ++peer) {
+    if (peer == rank) continue;
+    const Tensor in = transfer.input.slice_rows({peer, peer + 1});
+    const Tensor out = transfer.output.slice_rows({peer, peer + 1});
+    const NcclCall send = {NcclCall::Function::send, in.data(), nullptr, in.size(), in.type, peer};
+    const NcclCall receive = {
+        NcclCall::Function::receive, nullptr, out.data(), out.size(), out.type, peer};
+    calls.insert(calls.end(), {rank < peer ? send : receive, rank < peer ? receive : send});
+  }
+  return calls;
+}
+
+}  // namespace
 
 std::vector<NcclCall> nccl_calls(const Transfer& transfer, int rank, int size) {
   using Function = NcclCall::Function;
@@ -13,6 +31,7 @@ std::vector<NcclCall> nccl_calls(const Transfer& transfer, int rank, int size) {
   };
   if (whole.size() == 0) return {};
   if (transfer.kind == all_reduce) return one_call(Function::all_reduce, whole.size());
+  if (transfer.kind == all_to_all) return all_to_all_calls(transfer, rank, size);
   if (transfer.kind == send) return one_call(Function::send, whole.size());
   if (transfer.kind == receive) return one_call(Function::receive, whole.size());
 

@@ -61,8 +61,9 @@ struct ResidualSum {
     const Index sample = token / coordinates.sequence;
     const Index feature = coordinates.first_column + column;
     const auto bits = [&](Index octet) {
-      return draw.kept(activation_bits(draw.key, draw.first_sample + sample,
-                                       token - sample * coordinates.sequence, octet));
+      return draw.kept(activation_bits(
+          draw.key, draw.first_sample + sample,
+          coordinates.first_position + token - sample * coordinates.sequence, octet));
     };
     // A shard that starts inside an octet of the mask needs the next one too.
     const int shift = feature % octet_size;

@@ -26,7 +26,7 @@ void Collective::prepare(const Transfer& transfer) {
   const Index bytes = std::max(transfer.input.bytes(), transfer.output.bytes());
   sends_.reserve(size() + bytes / chunk_bytes + size() * (bytes / Messages::piece_bytes));
   receives_.reserve(size() + bytes / Messages::piece_bytes);
-  if (transfer.kind == Kind::all_gather) return;
+  if (transfer.kind == Kind::all_gather || transfer.kind == Kind::all_to_all) return;
   const std::size_t needed = (size() - 1) * round_up(std::min(bytes, chunk_bytes), 64);
   // A running collective has receives into the old inboxes, and prepares again when it begins.
   if (needed > inboxes_.size() && done()) inboxes_.resize(needed);
@@ -38,6 +38,7 @@ void Collective::begin(const Transfer& transfer, std::uint64_t purpose) {
   purpose_ = purpose;
   if (size() == 1) return copy_unless_same(bytes_of(transfer.input), bytes_of(transfer.output));
   if (transfer.kind == Kind::all_gather) return gather(bytes_of(transfer.input));
+  if (transfer.kind == Kind::all_to_all) return trade();
   if (transfer.kind == Kind::all_reduce) {
     transfer_.input = transfer.input.reshaped(transfer.input.size(), 1);
     transfer_.output = transfer.output.reshaped(transfer.output.size(), 1);
@@ -114,6 +115,16 @@ void Collective::gather(std::span<const std::byte> own) {
   const auto [begin, end] = transfer_.read_in_place;
   copy_unless_same(own.first(begin * element), copy);
   copy_unless_same(own.subspan(end * element), copy.subspan(end * element));
+}
+
+void Collective::trade() {
+  phase_ = Phase::gather;
+  const int tag = make_tag(lane_, Channel::gather, purpose_);
+  for (int distance = 1; distance < size(); ++distance) {
+    const int peer = (rank_ + distance) % size();
+    receives_.receive(part(transfer_.output, peer), members_[peer], tag);
+    sends_.send(part(transfer_.input, peer), members_[peer], tag);
+  }
 }
 
 bool Collective::step() {

@@ -43,6 +43,7 @@ class Collective {
   void fetch_chunk();
   void add_chunk();
   void gather(std::span<const std::byte> own);
+  void trade();
   bool step();
 
   std::vector<int> members_;

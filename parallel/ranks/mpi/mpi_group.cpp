@@ -55,7 +55,10 @@ void MpiGroup::check(const Transfer& transfer) const {
   if (is_collective(transfer)) {
     const Tensor& other = transfer.kind == Kind::all_gather ? transfer.input : transfer.output;
     const Tensor own = transfer.part(whole, size(), rank_);
-    fits = fits && other.bytes() == (transfer.kind == Kind::all_reduce ? whole : own).bytes();
+    const bool has_part =
+        transfer.kind == Kind::all_gather || transfer.kind == Kind::reduce_scatter;
+    fits = fits && other.bytes() == (has_part ? own : whole).bytes() &&
+           (transfer.kind != Kind::all_to_all || whole.rows == size());
   } else {
     fits = fits && transfer.peer >= 0 && transfer.peer < size() && transfer.peer != rank_;
   }

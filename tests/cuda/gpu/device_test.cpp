@@ -171,6 +171,16 @@ TEST_F(GpuTransfers, ScatterAndGatherDealRowsEvenlyOrNot) {
   }
 }
 
+TEST_F(GpuTransfers, AllToAllTradesRows) {
+  const Tensor received = computed(ranks, [](Index) { return -1; });
+  run({all_to_all, computed(ranks, [&](Index i) { return 1000 * rank + i; }), received});
+  for (int peer = 0; peer < ranks; ++peer) {
+    if (peer == rank) continue;
+    expect_values(received.slice_rows({peer, peer + 1}),
+                  [&](Index i) { return 1000 * peer + rank * columns + i; });
+  }
+}
+
 TEST_F(GpuTransfers, TicketsFinishInAnyOrderAndSumBf16) {
   const Tensor first = computed(3, [&](Index i) { return i + rank; });
   const Tensor second = computed(2, [&](Index) { return rank; });

@@ -327,14 +327,15 @@ std::string describe(const Workload& workload) {
   const Layout& layout = workload.layout;
   const ScheduleOptions& options = workload.options;
   return fmt::format(
-      "{} x {} x {}, zero {}, order {}, chunks {}, batch {} by {}, grain {}, sequence parallel {}, "
+      "{} x {} x {}, context {}, zero {}, order {}, chunks {}, batch {} by {}, grain {}, sequence "
+      "parallel {}, "
       "recompute {}, flash {}, attention recompute {}, causal mask {}, documents {}, counts all "
       "{}, {} adapters",
-      layout.data, layout.pipeline, layout.tensor, layout.zero, static_cast<int>(layout.order),
-      layout.chunks, workload.global_batch, workload.micro_batch, options.grain,
-      options.between_blocks == Sync::sequence, options.recompute, options.attention.flash,
-      options.attention.recompute, options.attention.causal_mask, workload.has_documents,
-      workload.counts_every_token, workload.lora.adapters.size());
+      layout.data, layout.pipeline, layout.tensor, layout.context, layout.zero,
+      static_cast<int>(layout.order), layout.chunks, workload.global_batch, workload.micro_batch,
+      options.grain, options.between_blocks == Sync::sequence, options.recompute,
+      options.attention.flash, options.attention.recompute, options.attention.causal_mask,
+      workload.has_documents, workload.counts_every_token, workload.lora.adapters.size());
 }
 
 }  // namespace plait::testing

@@ -90,6 +90,21 @@ TEST(ScatterAndGather, DealUnevenAndEmptyParts) {
   }
 }
 
+TEST(AllToAll, GivesEachRankItsRowOfEveryOther) {
+  ProcessGroup& group = world().group();
+  for (const Index columns : {1, 70'001}) {
+    std::vector<float> sent = values_of(group.rank(), group.size() * columns);
+    std::vector<float> received(sent.size());
+    group.run({Kind::all_to_all, view(sent, columns), view(received, columns)});
+    for (int peer = 0; peer < group.size(); ++peer) {
+      if (peer == group.rank()) continue;
+      const std::vector<float> theirs = values_of(peer, group.size() * columns);
+      EXPECT_TRUE(std::equal(&received[peer * columns], &received[peer * columns] + columns,
+                             &theirs[group.rank() * columns]));
+    }
+  }
+}
+
 TEST(ScatterAndGather, WhatIsReadInPlaceIsNotCopied) {
   constexpr Index columns = 10;
   ProcessGroup& group = world().group();

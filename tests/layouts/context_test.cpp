@@ -1,0 +1,60 @@
+// Context parallelism. The property tests draw it along with everything else.
+
+#include <gmock/gmock.h>
+
+#include "parallel/program/memory_plan.h"
+#include "tests/layouts/harness/trial.h"
+#include "tests/support/errors.h"
+#include "tests/support/mpi/world.h"
+
+namespace plait::testing {
+namespace {
+
+TEST(Context, NeitherTheSequenceNorTheHeadsNeedDivide) {
+  ModelRequest request = small_model("llama", 0.1);
+  request.heads = 9;
+  request.kv_heads = 3;
+  request.window = 4;
+  const Trial trial = make_trial(request);
+  for (const Layout& layout : {Layout{.context = 7},
+                               {.tensor = 2, .zero = 3, .context = 4},
+                               {.data = 2, .zero = 1, .context = 4}}) {
+    EXPECT_EQ(differences_from_one_rank(on_layout(trial, layout, 3), world().group()), "")
+        << layout.context;
+  }
+}
+
+TEST(Context, ARankMayHaveNoTokenThatCounts) {
+  Trial trial = make_trial(small_model("gpt2", 0.1), 2);
+  trial.counted_tokens = {2, 0};  // The last ones of each sample.
+  for (const bool counts_every_token : {true, false}) {
+    trial.workload.counts_every_token = counts_every_token;
+    EXPECT_EQ(differences_from_one_rank(on_layout(trial, {.context = 3}, 1), world().group()), "");
+  }
+}
+
+TEST(Context, ARankHoldsItsShareOfTheActivations) {
+  const Trial trial =
+      make_trial({.type = "llama", .layers = 8, .hidden = 512, .heads = 8, .vocab = 256}, 1, 8192);
+  const auto activations = [&](int context) {
+    const Program program = compile_training(on_layout(trial, {.context = context}, 1).workload, 0);
+    return static_cast<double>(
+        memory_by_kind(program)[static_cast<int>(Allocation::Kind::scratch)]);
+  };
+  EXPECT_NEAR(4 * activations(4) / activations(1), 1, 0.15);
+}
+
+TEST(Context, TooManyRanksAreRefusedWithTheMostThatWork) {
+  const auto refusal = [](int sequence, const Layout& layout, bool exact) {
+    Trial trial = on_layout(make_trial(small_model("gpt2", 0), 1, sequence), layout, 1);
+    trial.workload.exact = exact;
+    return [trial] { training_graph(trial.workload); };
+  };
+  EXPECT_THAT(refusal(11, {.tensor = 2, .context = 5}, false),
+              refuses("4 heads on a tensor rank", "Use 4 or fewer"));
+  EXPECT_THAT(refusal(3, {.context = 5}, false), refuses("only 3 tokens", "Use 3 or fewer"));
+  EXPECT_THAT(refusal(512, {.context = 3}, true), refuses("2 leaves", "Use 2 or fewer"));
+}
+
+}  // namespace
+}  // namespace plait::testing
