@@ -121,10 +121,12 @@ void Trainer::upload(const LocalBatch& batch, float weight_scale) const {
   if (counted_tokens_) upload_counted_tokens();
 }
 
-void Trainer::upload_documents(std::span<const std::int32_t> given) const {
-  copy_and_pad(given, sequence_, own_, positions_.host());
+void Trainer::upload_documents(std::span<const std::int32_t> positions) const {
+  copy_and_pad(positions, sequence_, own_, positions_.host());
   const std::span<std::int32_t> documents = documents_->host();
-  const auto position = [&](Index token) { return token < std::ssize(given) ? given[token] : 0; };
+  const auto position = [&](Index token) {
+    return token < std::ssize(positions) ? positions[token] : 0;
+  };
   for (Index token = std::ssize(documents) / 2 - 1, end = 0; token >= 0; --token) {
     const Index place = token % sequence_;
     if (place + 1 == sequence_ || position(token + 1) == 0) end = place + 1;

@@ -116,7 +116,7 @@ TEST(Parity, NamesATiedWeightLeftUnsummed) {
 // Changes each kernel of a kind in the second pipeline stage. Its first attention is that of
 // blocks.2.
 template <class K>
-Tamper in_last_stage(std::function<void(K&)> change) {
+Tamper in_last_stage(const std::function<void(K&)>& change) {
   return [=](Program& program) {
     if (program.here.index(pipeline_axis) == 0) return;
     for (Instruction& instruction : program[Routine::gradients]) {
