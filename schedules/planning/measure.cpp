@@ -65,7 +65,9 @@ class Bench {
 
  private:
   Program empty_program() const {
-    return {.groups = mesh_groups({{{world_.size(), 1, 1}}, world_.rank()})};
+    MeshRank here{.rank = world_.rank()};
+    here.mesh.sizes[data_axis] = world_.size();
+    return {.groups = mesh_groups(here)};
   }
 
   double seconds_of(int repeats, const std::function<void(RoutineWriter&)>& write) {
