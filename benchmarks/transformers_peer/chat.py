@@ -21,7 +21,7 @@ from common import Score, load, plait, plait_json, quiet_transformers
 
 ROOT = Path(__file__).parents[2]
 QUESTION = "Why should I preheat the oven?"
-MOST_NEW_TOKENS = 200
+MOST_NEW_TOKENS = 1000
 
 
 def ids_of(tokenizer: Any, messages: list[Any], prompt: bool = False) -> list[int]:
@@ -71,7 +71,7 @@ def check(settings: list[str], scratch: Path, score: Score) -> None:
         difference = (theirs - tuned(prompt).logits).abs().max() / theirs.abs().max()
     score.within("PEFT's logits and the merged ones, relative", float(difference), 1e-5)
 
-    flags = ["--chat", "--prompt", QUESTION, "--temperature", 0]
+    flags = ["--chat", "--prompt", QUESTION, "--temperature", 0, "--max-new-tokens", MOST_NEW_TOKENS]
     reply = plait_json("generate", f"model.pretrained={run / 'best'}", *flags)
     expected = tuned.generate(prompt, do_sample=False, max_new_tokens=MOST_NEW_TOKENS)
     score.equal("greedy reply", reply["ids"][0], expected[0, prompt.shape[1] :].tolist())
