@@ -71,7 +71,8 @@ def check(settings: list[str], scratch: Path, score: Score) -> None:
         difference = (theirs - tuned(prompt).logits).abs().max() / theirs.abs().max()
     score.within("PEFT's logits and the merged ones, relative", float(difference), 1e-5)
 
-    flags = ["--chat", "--prompt", QUESTION, "--temperature", 0, "--max-new-tokens", MOST_NEW_TOKENS]
+    flags = ["--chat", "--prompt", QUESTION, "--temperature", 0]
+    flags += ["--max-new-tokens", MOST_NEW_TOKENS]
     reply = plait_json("generate", f"model.pretrained={run / 'best'}", *flags)
     expected = tuned.generate(prompt, do_sample=False, max_new_tokens=MOST_NEW_TOKENS)
     score.equal("greedy reply", reply["ids"][0], expected[0, prompt.shape[1] :].tolist())
