@@ -325,6 +325,7 @@ std::vector<Key> keys_of(Config& config) {
       key("optimizer.warmup_steps", optimizer.warmup_steps, steps),
       key("optimizer.decay", optimizer.decay, Choice<Decay>{decay_names}),
       key("optimizer.decay_steps", config.decay_steps, steps),
+      key("optimizer.cooldown_steps", optimizer.cooldown_steps, steps),
       betas_key("optimizer.betas", optimizer),
       key("optimizer.eps", optimizer.eps, Number{above_zero}),
       key("optimizer.weight_decay", optimizer.weight_decay, Number{from_zero}),

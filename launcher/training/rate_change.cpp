@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "core/units.h"
+
 namespace plait {
 namespace {
 
@@ -15,11 +17,21 @@ std::string jump_warning(const OptimizerSettings& settings, Index step, double l
   };
   const double rate = learning_rate(settings, step);
   if (!is_far(learning_rate(settings, step - 1)) || !is_far(rate)) return "";
+  std::string advice =
+      "Unless it is set, optimizer.decay_steps follows train.steps. To avoid the jump, give it and "
+      "the other optimizer keys their earlier values; past that step, the rate is "
+      "optimizer.min_lr.";
+  if (settings.cooldown_steps && rate < last_rate && step <= settings.decay_steps &&
+      step - 1 > settings.decay_steps - *settings.cooldown_steps) {
+    advice = fmt::format(
+        "The cooldown began before this checkpoint. To start it here, set optimizer.decay_steps "
+        "and "
+        "train.steps to {}.",
+        step - 1 + *settings.cooldown_steps);
+  }
   return fmt::format(
-      "Warning: the learning rate jumps from {:.3g} at step {} to {:.3g} at step {}. Unless it is "
-      "set, optimizer.decay_steps follows train.steps. To avoid the jump, give it and the other "
-      "optimizer keys their earlier values; past that step, the rate is optimizer.min_lr.\n",
-      last_rate, step - 1, rate, step);
+      "Warning: the learning rate jumps from {:.3g} at step {} to {:.3g} at step {}. {}\n",
+      last_rate, step - 1, rate, step, advice);
 }
 
 // A decay that ends with the run reaches 0 in its last step by design.
@@ -42,6 +54,20 @@ std::string learning_rate_warnings(const OptimizerSettings& settings, Range step
                                    std::optional<double> last_rate) {
   return (last_rate ? jump_warning(settings, steps.begin, *last_rate) : "") +
          zero_warning(settings, steps);
+}
+
+std::string cooldown_warning(const OptimizerSettings& settings) {
+  const Index wanted = settings.cooldown_steps.value_or(0);
+  if (wanted > 0 && settings.decay == Decay::constant) {
+    return "Warning: optimizer.cooldown_steps does nothing while optimizer.decay is constant. Use "
+           "linear or cosine.\n";
+  }
+  const Index room = std::max<Index>(0, settings.decay_steps - settings.warmup_steps);
+  if (wanted <= room) return "";
+  return fmt::format(
+      "Warning: optimizer.cooldown_steps is {}, but the cooldown takes only the {} between the "
+      "warm-up and optimizer.decay_steps.\n",
+      wanted, counted(room, "step"));
 }
 
 }  // namespace plait

@@ -13,4 +13,7 @@ namespace plait {
 std::string learning_rate_warnings(const OptimizerSettings& settings, Range steps,
                                    std::optional<double> last_rate);
 
+// The same, if the other settings keep the cooldown from being as long as it was asked to be.
+std::string cooldown_warning(const OptimizerSettings& settings);
+
 }  // namespace plait

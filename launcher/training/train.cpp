@@ -179,6 +179,7 @@ class Run {
   void announce() const {
     tell_user(world_, model_.notes);
     warn_of_shared_seeds(config_.parallel.dropout_seeds, world_);
+    tell_user(world_, cooldown_warning(config_.optimizer));
     if (config_.train.eval_every > 0 && !data_.validation) {
       tell_user(world_, "Warning: train.eval_every does nothing without data.validation.");
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace plait {
 
@@ -13,6 +14,7 @@ struct OptimizerSettings {
   std::int64_t warmup_steps = 0;
   Decay decay = Decay::cosine;
   std::int64_t decay_steps = 0;
+  std::optional<std::int64_t> cooldown_steps = {};  // None: all the steps after the warm-up.
   double beta1 = 0.9;
   double beta2 = 0.95;
   double eps = 1e-8;
