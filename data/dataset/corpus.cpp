@@ -59,7 +59,7 @@ TokenFile open_tokens(const fs::path& path, const CorpusOptions& options, const 
 TokenStream checked_stream(std::vector<TokenFile> files, const CorpusOptions& options) {
   const Index vocabulary =
       options.vocabulary > 0 ? options.vocabulary : options.tokenizer->traits().vocabulary_size;
-  TokenStream stream(std::move(files), vocabulary);
+  TokenStream stream(std::move(files), vocabulary, options.open_files);
   // Reading checks the ids. Most wrong ones thus show now, on every rank, and not hours into a run.
   stream.fingerprint();
   return stream;
@@ -85,6 +85,35 @@ Index nearest_record(const TokenStream& tokens, Index offset, const CorpusOption
   });
 }
 
+PackingMode packing_for(std::optional<PackingMode> wanted, const TokenStream& tokens) {
+  return wanted.value_or(tokens.has_conversations() ? PackingMode::records : PackingMode::stream);
+}
+
+std::vector<SourceTokens> open_entries(const std::vector<DataEntry>& entries,
+                                       const DataSources& sources, CorpusOptions options) {
+  if (!sources.has_weights()) {
+    const TokenStream all =
+        entries.empty() ? open_built_in_corpus(options) : open_corpus(paths_of(entries), options);
+    return {{"", all, packing_for(sources.packing, all)}};
+  }
+  options.open_files = std::make_shared<OpenFiles>();
+  std::vector<SourceTokens> opened;
+  for (const auto& [path, name, weight] : entries) {
+    const TokenStream tokens = open_corpus({path}, options);
+    opened.push_back({name, tokens, packing_for(sources.packing, tokens), weight.value_or(1)});
+  }
+  return opened;
+}
+
+// Takes the end off `source`, and returns it.
+SourceTokens hold_out(SourceTokens& source, double fraction, const CorpusOptions& options) {
+  const TokenStream all = source.tokens;
+  Index split = all.size() - static_cast<Index>(fraction * static_cast<double>(all.size()));
+  if (source.packing == PackingMode::records) split = nearest_record(all, split, options);
+  source.tokens = all.slice({0, split});
+  return {source.name, all.slice({split, all.size()}), source.packing};
+}
+
 }  // namespace
 
 std::vector<fs::path> files_named(const std::vector<fs::path>& names) {
@@ -108,8 +137,15 @@ TokenStream open_corpus(const std::vector<fs::path>& paths, const CorpusOptions&
   return checked_stream(std::move(files), options);
 }
 
-PackingMode packing_for(std::optional<PackingMode> wanted, const TokenStream& tokens) {
-  return wanted.value_or(tokens.has_conversations() ? PackingMode::records : PackingMode::stream);
+std::vector<fs::path> paths_of(const std::vector<DataEntry>& entries) {
+  std::vector<fs::path> paths(entries.size());
+  std::ranges::transform(entries, paths.begin(), &DataEntry::path);
+  return paths;
+}
+
+bool DataSources::has_weights() const {
+  return std::ranges::any_of(train,
+                             [](const DataEntry& entry) { return entry.weight.has_value(); });
 }
 
 Corpus open_train_and_validation(const DataSources& sources, const CorpusOptions& options) {
@@ -117,14 +153,22 @@ Corpus open_train_and_validation(const DataSources& sources, const CorpusOptions
   if (std::isnan(fraction) || fraction < 0 || fraction >= 1) {
     refuse("data.validation is {}, but a fraction must be at least 0 and below 1.", fraction);
   }
-  const TokenStream all =
-      sources.train.empty() ? open_built_in_corpus(options) : open_corpus(sources.train, options);
-  const PackingMode packing = packing_for(sources.packing, all);
-  if (!sources.validation.empty()) return {all, open_corpus(sources.validation, options), packing};
-  if (fraction == 0) return {all, std::nullopt, packing};
-  Index split = all.size() - static_cast<Index>(fraction * static_cast<double>(all.size()));
-  if (packing == PackingMode::records) split = nearest_record(all, split, options);
-  return {all.slice({0, split}), all.slice({split, all.size()}), packing};
+  Corpus corpus{.train = open_entries(sources.train, sources, options)};
+  if (!sources.validation.empty()) {
+    corpus.validation = open_entries(sources.validation, sources, options);
+    if (!sources.has_weights()) corpus.validation.front().packing = corpus.train.front().packing;
+  } else if (fraction > 0) {
+    for (SourceTokens& source : corpus.train) {
+      corpus.validation.push_back(hold_out(source, fraction, options));
+    }
+  }
+  return corpus;
+}
+
+std::vector<SourceTokens> open_validation(const DataSources& sources,
+                                          const CorpusOptions& options) {
+  if (sources.validation.empty()) return open_train_and_validation(sources, options).validation;
+  return open_entries(sources.validation, sources, options);
 }
 
 }  // namespace plait

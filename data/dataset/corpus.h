@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -23,6 +24,7 @@ struct CorpusOptions {
   Progress progress;
   RecordOptions records;
   Notify notify;
+  std::shared_ptr<OpenFiles> open_files = {};  // default: each stream has its own
 
   std::optional<TokenId> end_of_text() const {
     return records.end_of_text ? records.end_of_text : tokenizer->traits().end_of_text;
@@ -37,25 +39,43 @@ std::vector<std::filesystem::path> files_named(const std::vector<std::filesystem
 TokenStream open_corpus(const std::vector<std::filesystem::path>& paths,
                         const CorpusOptions& options);
 
+// An entry of `data.train` or `data.validation`.
+struct DataEntry {
+  std::filesystem::path path;
+  std::string name = path.string();  // The path as the user wrote it, unless they gave a name.
+  std::optional<double> weight = {};
+};
+
+std::vector<std::filesystem::path> paths_of(const std::vector<DataEntry>& entries);
+
 // What the data section of a config names.
 struct DataSources {
-  std::vector<std::filesystem::path> train;  // none: the built-in corpus
-  std::vector<std::filesystem::path> validation;
-  double validation_fraction = 0;  // of train's tokens, from its end, if there are no such files
+  std::vector<DataEntry> train;  // none: the built-in corpus
+  std::vector<DataEntry> validation;
+  double validation_fraction = 0;  // of each source, from its end, if there are no such files
   std::optional<PackingMode> packing = {};  // default: records for conversations, else stream
+
+  // If so, every entry of both lists is a source. Otherwise each list is joined into one.
+  bool has_weights() const;
+};
+
+struct SourceTokens {
+  std::string name;  // Empty for a joined list.
+  TokenStream tokens;
+  PackingMode packing = PackingMode::stream;
+  double weight = 1;
 };
 
 struct Corpus {
-  TokenStream train;
-  std::optional<TokenStream> validation;
-  PackingMode packing = PackingMode::stream;
+  std::vector<SourceTokens> train;
+  std::vector<SourceTokens> validation;
 };
-
-// `wanted`, or else the default for these tokens.
-PackingMode packing_for(std::optional<PackingMode> wanted, const TokenStream& tokens);
 
 // Where they are packed as records, a validation fraction starts at the nearest one.
 Corpus open_train_and_validation(const DataSources& sources, const CorpusOptions& options);
+
+// Opens the training data only if the validation data is a fraction of it.
+std::vector<SourceTokens> open_validation(const DataSources& sources, const CorpusOptions& options);
 
 // The project's own text, as it was when the program was built.
 std::string_view built_in_corpus();

@@ -8,7 +8,6 @@
 #include "core/error.h"
 #include "core/random.h"
 #include "core/units.h"
-#include "data/dataset/token_file.h"
 
 namespace plait {
 namespace {
@@ -33,6 +32,13 @@ Index permute(Index index, Index count, std::uint64_t key) {
 }
 
 }  // namespace
+
+void Batch::reset(Index places) {
+  inputs.assign(places, 0);
+  targets.assign(places, 0);
+  weights.assign(places, 0.0F);
+  positions.assign(places, 0);
+}
 
 // Some adjacent places of a batch.
 struct Samples::Row {
@@ -75,7 +81,19 @@ Index Samples::tail() const {
 Index Samples::sample_at(Index position) const {
   if (!shuffle_seed_) return position % count_;
   const Index epoch = position / count_;
-  return permute(position % count_, count_, mix(site_key(*shuffle_seed_, "data.shuffle"), epoch));
+  const std::uint64_t key = salted(site_key(*shuffle_seed_, "data.shuffle"));
+  return permute(position % count_, count_, mix(key, epoch));
+}
+
+// The first source is drawn as it would be alone, so a run can gain sources and keep its order.
+std::uint64_t Samples::salted(std::uint64_t key) const {
+  return salt_ == 0 ? key : mix(site_key(key, "source"), salt_);
+}
+
+Masking Samples::salted_masking() const {
+  Masking masking = *masking_;
+  masking.key = salted(masking.key);
+  return masking;
 }
 
 void Samples::read(Range positions, Batch& batch) const {
@@ -87,28 +105,29 @@ void Samples::read_once(Range positions, Batch& batch) const {
 }
 
 void Samples::read_rows(Range positions, Index rows, Batch& batch) const {
-  batch.inputs.assign(rows * seq_len_, 0);
-  batch.targets.assign(rows * seq_len_, 0);
-  batch.weights.assign(rows * seq_len_, 0.0F);
-  batch.positions.assign(packing() == PackingMode::stream ? 0 : rows * seq_len_, 0);
+  batch.reset(rows * seq_len_);
   for (Index position = positions.begin; position < positions.end; ++position) {
-    const Row row = {batch, Range{0, seq_len_}.shifted((position - positions.begin) * seq_len_)};
-    const Index sample = sample_at(position);
-    const Index start = sample * spacing_.stride;
-    if (records_) {
-      read_records(sample, row);
-    } else if (masking_) {
-      const Row text = {batch, {row.places.begin + 1, row.places.end - 1}};
-      tokens_.read(start, text.of(&Batch::targets), text.of(&Batch::weights));
-      // The start token is not of the text, and so ends no document.
-      row.of(&Batch::targets).front() = -1;
-      number_documents(start - 1, row.of(&Batch::targets), row);
-      masking_->apply(position, row.of(&Batch::inputs), row.of(&Batch::targets),
-                      row.of(&Batch::weights));
-    } else {
-      read_run(start, row);
-      number_documents(start, row.of(&Batch::inputs), row);
-    }
+    read_row(position, batch, position - positions.begin);
+  }
+}
+
+void Samples::read_row(Index position, Batch& batch, Index row_number) const {
+  const Row row = {batch, Range{0, seq_len_}.shifted(row_number * seq_len_)};
+  const Index sample = sample_at(position);
+  const Index start = sample * spacing_.stride;
+  if (records_) {
+    read_records(sample, row);
+  } else if (masking_) {
+    const Row text = {batch, {row.places.begin + 1, row.places.end - 1}};
+    tokens_.read(start, text.of(&Batch::targets), text.of(&Batch::weights));
+    // The start token is not of the text, and so ends no document.
+    row.of(&Batch::targets).front() = -1;
+    number_documents(start - 1, row.of(&Batch::targets), row);
+    salted_masking().apply(position, row.of(&Batch::inputs), row.of(&Batch::targets),
+                           row.of(&Batch::weights));
+  } else {
+    read_run(start, row);
+    number_documents(start, row.of(&Batch::inputs), row);
   }
 }
 
@@ -133,9 +152,9 @@ void Samples::read_records(Index sample, const Row& row) const {
 
 // `text` has the stream's tokens from `start` on.
 void Samples::number_documents(Index start, std::span<const TokenId> text, const Row& row) const {
-  if (packing() != PackingMode::documents) return;
-  const std::vector<Index>& bounds = packing_->record_bounds;
   const std::span positions = row.of(&Batch::positions);
+  if (packing() == PackingMode::stream) return std::iota(positions.begin(), positions.end(), 0);
+  const std::vector<Index>& bounds = packing_->record_bounds;
   for (Index place = 1; place < seq_len_; ++place) {
     const bool starts = bounds.empty() ? text[place - 1] == packing_->end_of_text
                                        : std::ranges::binary_search(bounds, start + place);
@@ -152,47 +171,12 @@ Index Samples::counted_tokens(Range positions) const {
       read({position, position + 1}, row);
       sum += std::ranges::count(row.weights, 1.0F);
     } else if (masking_) {
-      sum += masking_->chosen_tokens(position, seq_len_);
+      sum += salted_masking().chosen_tokens(position, seq_len_);
     } else {
       for (const Range record : (*records_)[sample_at(position)]) sum += record.size() - 1;
     }
   }
   return sum;
-}
-
-BatchReader::BatchReader(Samples samples, Index global_batch, Range rows)
-    : samples_(std::move(samples)), global_batch_(global_batch), rows_(rows) {}
-
-const Batch& BatchReader::read(Index position) {
-  prefetch(position);
-  next_is_ready_.get();
-  std::swap(current_, next_);
-  prefetch(position + global_batch_);
-  return current_;
-}
-
-std::optional<std::string> BatchReader::find_fault(Index position) {
-  // Reading checks the files that it needs. The others take turns, to spare a shared file system.
-  constexpr Index files_at_a_time = 4;
-  prefetch(position);
-  try {
-    next_is_ready_.get();
-  } catch (const InputError& fault) {
-    return fault.what();
-  }
-  return samples_.tokens().find_change(files_at_a_time);
-}
-
-void BatchReader::prefetch(Index position) {
-  if (position == next_position_) return;
-  if (next_is_ready_.valid()) next_is_ready_.wait();
-  next_position_ = position;
-  next_is_ready_ = std::async(std::launch::async, [this, position] { fill(position, next_); });
-}
-
-void BatchReader::fill(Index position, Batch& batch) const {
-  samples_.read(rows_.shifted(position), batch);
-  batch.counted_in_step = samples_.counted_tokens({position, position + global_batch_});
 }
 
 }  // namespace plait

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <future>
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,8 +18,11 @@ struct Batch {
   std::vector<TokenId> inputs;
   std::vector<TokenId> targets;
   std::vector<float> weights;           // 1 where the target counts in the loss, else 0
-  std::vector<std::int32_t> positions;  // within each token's document; empty for a plain stream
+  std::vector<std::int32_t> positions;  // within each token's document, or a plain stream's sample
   Index counted_in_step = 0;  // from a BatchReader: the weights' sum over the whole global batch
+
+  // Makes it so many places of padding. It allocates only if it has to grow.
+  void reset(Index places);
 };
 
 // How a stream is cut into samples.
@@ -34,8 +36,8 @@ struct SampleSpacing {
   Index samples_in(Index tokens) const { return (tokens - overlap) / stride; }
 };
 
-// The endless sequence of samples that training reads, epoch after epoch. A position in it is a
-// count of samples since step 1, so any rank of any layout can read any sample. Cheap to copy.
+// The endless sequence of one stream's samples, epoch after epoch. A position in it is a count of
+// samples, and any of them can be read directly. Cheap to copy.
 class Samples {
  public:
   // Without a seed, the samples come in the stream's order. Without `masking`, each target is the
@@ -58,8 +60,14 @@ class Samples {
   // Which sample of the stream comes at a position.
   Index sample_at(Index position) const;
 
-  // Fills one row for each position. `batch` allocates only if it has to grow.
+  // Sources of one seed are shuffled and masked differently if their salts differ.
+  std::uint64_t salt() const { return salt_; }
+  void set_salt(std::uint64_t salt) { salt_ = salt; }
+
+  // Fills one row for each position.
   void read(Range positions, Batch& batch) const;
+  // Fills a row that is padding so far.
+  void read_row(Index position, Batch& batch, Index row_number) const;
   // The same for a single pass, as in validation: positions from count() on are rows of weight 0.
   void read_once(Range positions, Batch& batch) const;
   // The number of targets that count in the loss. It reads nothing unless there are prompts.
@@ -68,6 +76,8 @@ class Samples {
  private:
   struct Row;
 
+  std::uint64_t salted(std::uint64_t key) const;
+  Masking salted_masking() const;
   void read_rows(Range positions, Index rows, Batch& batch) const;
   void read_run(Index start, const Row& row) const;
   void read_records(Index sample, const Row& row) const;
@@ -81,35 +91,7 @@ class Samples {
   Index count_;
   std::optional<std::uint64_t> shuffle_seed_;
   std::optional<Masking> masking_;
-};
-
-// Reads one rank's rows of each step's batch, a step ahead of their use, on another thread.
-class BatchReader {
- public:
-  // `rows` lies within the global batch.
-  BatchReader(Samples samples, Index global_batch, Range rows);
-  BatchReader(const BatchReader&) = delete;
-  BatchReader& operator=(const BatchReader&) = delete;
-
-  // The rows of the global batch that starts at `position`. They stay valid until the next call.
-  // A fault in the data is thrown only when its batch is asked for.
-  const Batch& read(Index position);
-
-  // What to tell the user, if the corpus has changed under the run or the batch at `position`
-  // cannot be read. Otherwise that batch is in memory, and `read(position)` cannot fail.
-  std::optional<std::string> find_fault(Index position);
-
- private:
-  void prefetch(Index position);
-  void fill(Index position, Batch& batch) const;
-
-  Samples samples_;
-  Index global_batch_;
-  Range rows_;
-  Batch current_;
-  Batch next_;
-  Index next_position_ = -1;
-  std::shared_future<void> next_is_ready_;  // last, so that it is waited for before the rest goes
+  std::uint64_t salt_ = 0;
 };
 
 }  // namespace plait

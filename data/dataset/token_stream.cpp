@@ -14,15 +14,17 @@ struct TokenStream::Files {
   std::vector<Index> starts;  // of each file in the stream, and then the stream's end
   Index vocabulary = 0;
   bool has_prompts = false;
-  mutable OpenFiles open;
+  std::shared_ptr<OpenFiles> open;
   mutable std::atomic<std::size_t> turns = 0;  // of find_change
 };
 
-TokenStream::TokenStream(std::vector<TokenFile> files, Index vocabulary) {
+TokenStream::TokenStream(std::vector<TokenFile> files, Index vocabulary,
+                         std::shared_ptr<OpenFiles> open_files) {
   const auto all = std::make_shared<Files>();
   all->list = std::move(files);
   all->starts = {0};
   all->vocabulary = vocabulary;
+  all->open = open_files ? std::move(open_files) : std::make_shared<OpenFiles>();
   for (const TokenFile& file : all->list) {
     all->starts.push_back(all->starts.back() + file.layout().count);
     all->has_prompts |= file.layout().has_prompts;
@@ -59,7 +61,8 @@ std::vector<Index> TokenStream::record_bounds(std::optional<TokenId> end_of_text
     if (part.empty()) continue;
     if (files_->list[file].layout().records > 0) {
       Index end = whole.begin;
-      for (const Index length : files_->list[file].record_lengths(files_->open)) add(end += length);
+      for (const Index length : files_->list[file].record_lengths(*files_->open))
+        add(end += length);
     } else if (end_of_text) {
       for (Index first = part.begin; first < part.end; first += block_size) {
         ids.resize(std::min(block_size, part.end - first));
@@ -92,7 +95,7 @@ void TokenStream::read(Index offset, std::span<TokenId> ids, std::span<float> we
     const Index count = std::min(std::ssize(ids), starts[file + 1] - offset);
     files_->list[file].read(offset - starts[file], ids.first(count),
                             weights.first(weights.empty() ? 0 : count), files_->vocabulary,
-                            files_->open);
+                            *files_->open);
     offset += count;
     ids = ids.subspan(count);
     if (!weights.empty()) weights = weights.subspan(count);

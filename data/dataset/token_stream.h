@@ -14,13 +14,16 @@
 
 namespace plait {
 
+class OpenFiles;
 class TokenFile;
 
 // The tokens of some files, end to end, read by offset. Cheap to copy. Threads may share one.
 class TokenStream {
  public:
-  // Reading an id of `vocabulary` or more is refused, with its file and place.
-  TokenStream(std::vector<TokenFile> files, Index vocabulary);
+  // Reading an id of `vocabulary` or more is refused, with its file and place. Streams that are
+  // given the same `open_files` share its limit on descriptors.
+  TokenStream(std::vector<TokenFile> files, Index vocabulary,
+              std::shared_ptr<OpenFiles> open_files = {});
 
   Index size() const { return range_.size(); }
   // The first file's name, and how many follow it, for messages.

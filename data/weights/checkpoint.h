@@ -21,6 +21,16 @@ namespace plait {
 constexpr int checkpoint_version = 2;
 constexpr std::string_view checkpoint_index_name = "checkpoint.json";
 
+// Where a run is in one of its sources. The last three are those of Source and Samples.
+struct SavedSource {
+  std::string name;
+  std::uint64_t fingerprint = 0;
+  std::string order;  // As `data_order`.
+  double weight = 1;
+  Index start = 0;
+  Index salt = 0;
+};
+
 // What a checkpoint holds beside tensors.
 struct CheckpointInfo {
   std::string model = "{}";  // A JSON object that describes the model.
@@ -33,6 +43,8 @@ struct CheckpointInfo {
   // Of these weights, if it was measured. Losses compare only where the fingerprints are equal.
   std::optional<double> validation_loss;
   std::uint64_t validation_fingerprint = 0;
+  // Empty if there is one source, of which the fields above say all.
+  std::vector<SavedSource> sources = {};
 };
 
 // "step-000100".

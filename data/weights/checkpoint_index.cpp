@@ -104,6 +104,26 @@ void read_tensors(const JsonField& root, CheckpointIndex& index) {
                                             root["ranks"].count(max_ranks), index.block_count);
 }
 
+std::vector<SavedSource> read_sources(const JsonField& list, Index samples) {
+  constexpr double max_weight = 1e30;
+  std::vector<SavedSource> sources;
+  double total_weight = 0;
+  for (const JsonField& entry : list.items()) {
+    const SavedSource& source =
+        sources.emplace_back(SavedSource{.name = entry["name"].text(),
+                                         .fingerprint = read_checksums(entry["fingerprint"], 1)[0],
+                                         .order = entry["order"].text(),
+                                         .weight = entry["weight"].number(),
+                                         .start = entry["start"].count(samples),
+                                         .salt = entry["salt"].count()});
+    if (source.weight < 0 || source.weight > max_weight) entry["weight"].refuse_as_not("a weight");
+    samples -= source.start;
+    total_weight += source.weight;
+  }
+  if (total_weight == 0) list.refuse_as_not("a list with a weight above 0");
+  return sources;
+}
+
 // In a manifest, the tensor's name and the blocks follow this.
 struct ManifestEntry {
   Index rows = 0;
@@ -180,6 +200,9 @@ CheckpointIndex read_checkpoint_index(const fs::path& folder) {
     index.info.validation_loss = validation["loss"].number();
     index.info.validation_fingerprint = read_checksums(validation["fingerprint"], 1)[0];
   }
+  if (const JsonField sources = root["sources"]) {
+    index.info.sources = read_sources(sources, index.info.samples);
+  }
   version == 1 ? read_format_1_tensors(root, index) : read_tensors(root, index);
   return index;
 }
@@ -213,6 +236,14 @@ void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,
     index["validation"] = {{"loss", *info.validation_loss},
                            {"fingerprint", to_hex(info.validation_fingerprint)}};
   }
+  for (const SavedSource& source : info.sources) {
+    index["sources"].push_back({{"name", source.name},
+                                {"fingerprint", to_hex(source.fingerprint)},
+                                {"order", source.order},
+                                {"weight", source.weight},
+                                {"start", source.start},
+                                {"salt", source.salt}});
+  }
   OutputFile table(folder / block_table_name);
   for (const auto& [name, entry] : tensors) {
     const auto& [tensor, blocks] = entry;
@@ -228,7 +259,8 @@ void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,
   }
   table.commit();
 
-  std::string text = index.dump();
+  // A source's name is a path, which need not be UTF-8.
+  std::string text = index.dump(-1, ' ', false, Json::error_handler_t::replace);
   text.pop_back();
   text += seal_of(text);
   // An index past the reader's limits must be found now, while older checkpoints still exist.

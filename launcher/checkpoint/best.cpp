@@ -7,10 +7,17 @@
 
 namespace plait {
 
-BestCheckpoint::BestCheckpoint(const Config& config, const std::optional<Samples>& validation,
+BestCheckpoint::BestCheckpoint(const Config& config, const std::optional<Blend>& validation,
                                const CheckpointStore& store, ProcessGroup& ranks)
     : store_(store), is_kept_(config.checkpoint.keep_best) {
-  if (validation) fingerprint_ = validation->tokens().fingerprint();
+  if (validation) {
+    std::vector<std::uint64_t> fingerprints;
+    for (const Source& source : validation->sources()) {
+      fingerprints.push_back(source.samples.tokens().fingerprint());
+      ranks.make_progress();
+    }
+    fingerprint_ = joint_fingerprint(fingerprints);
+  }
   if (!is_kept_) return;
   const std::string key = config.name("checkpoint.keep_best");
   if (!validation) refuse("{} needs a validation loss. Set data.validation, such as to 0.05.", key);

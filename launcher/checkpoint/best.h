@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "data/dataset/samples.h"
+#include "data/dataset/blend.h"
 #include "launcher/checkpoint/store.h"
 #include "launcher/config/config.h"
 
@@ -14,7 +14,7 @@ namespace plait {
 class BestCheckpoint {
  public:
   // Collective. Refuses `keep_best` without validation data.
-  BestCheckpoint(const Config& config, const std::optional<Samples>& validation,
+  BestCheckpoint(const Config& config, const std::optional<Blend>& validation,
                  const CheckpointStore& store, ProcessGroup& ranks);
 
   // Takes each step's validation loss, if it has one. True if that step is now to be saved.

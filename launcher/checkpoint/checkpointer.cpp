@@ -4,67 +4,25 @@
 
 #include "core/error.h"
 #include "core/units.h"
-#include "data/dataset/samples.h"
-#include "data/words.h"
 #include "models/fields.h"
 #include "parallel/optimizer/slots.h"
 #include "parallel/ranks/agreement.h"
 #include "parallel/runtime/state.h"
 
 namespace plait {
-namespace {
-
-constexpr std::string_view order_start = "data.seq_len ";
-
-// With the tokens, this decides which sample comes at each position. Checkpoints store the text.
-std::string describe_order(const Config& config, bool is_masked, const Samples& samples,
-                           Index seq_len) {
-  return fmt::format(
-      "{}{}, {}{}{}", order_start, seq_len,
-      config.data.shuffle ? fmt::format("shuffled with train.seed {}", config.train.seed)
-                          : "data.shuffle false",
-      is_masked ? fmt::format(", train.objective masked with train.seed {}", config.train.seed)
-                : "",
-      samples.packing() == PackingMode::records ? ", data.packing records" : "");
-}
-
-// 0 if the text has none.
-Index seq_len_in(std::string_view order) {
-  if (!order.starts_with(order_start)) return 0;
-  order.remove_prefix(order_start.size());
-  return parse_integer(order.substr(0, order.find(','))).value_or(0);
-}
-
-// No weight of such a model belongs to a position.
-bool takes_any_length(const Model& model) { return model.max_sequence == 0; }
-
-// The position that is as many epochs and tokens into the data, once it is cut to another length.
-Index recut(Index position, Index tokens, const SampleSpacing& before, const SampleSpacing& after) {
-  const Index old_epoch = before.samples_in(tokens);
-  return position / old_epoch * after.samples_in(tokens) +
-         position % old_epoch * before.stride / after.stride;
-}
-
-}  // namespace
-
 Checkpointer::Checkpointer(const Config& config, const Registry& registry, const Model& model,
-                           const Samples& samples, ProcessGroup& world, CheckpointStore& store)
+                           const Blend& data, ProcessGroup& world, CheckpointStore& store)
     : description_(description_of(model)),
       base_weights_(model.weights),
-      identity_{.data_fingerprint = samples.tokens().fingerprint(),
-                .data_order = describe_order(config, model.objective == Objective::masked, samples,
-                                             config.data.seq_len)},
-      slots_(slots_of(config.optimizer)) {
+      slots_(slots_of(config.optimizer)),
+      position_(config, model, data, world) {
   require_agreement(world, "the model", checkpoint_json(description_));
-  require_agreement(world, "data.train",
-                    fmt::format("{} tokens with the hash {:016x}", samples.tokens().size(),
-                                identity_.data_fingerprint));
   newest_ = store.newest_intact();
   if (!newest_) return;
   const CheckpointInfo& info = newest_->info();
   newest_name_ = store.folder_of(info.step).string();
   const ModelDescription saved = parse_checkpoint_json(info.model, newest_name_, registry.families);
-  resumes_at_ = {info.step, samples_taken(config, model, samples)};
+  resumes_at_ = {info.step, position_.resume(config, model, info, newest_name_, notes_)};
   check_model(config, model, saved.config);
   check_lora(config, saved.lora);
   check_weights(model);
@@ -73,39 +31,6 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
   // What an earlier job has trained fits a narrow type no more.
   std::erase_if(description_.narrow_types,
                 [&](const auto& entry) { return !saved.narrow_types.contains(entry.first); });
-}
-
-Index Checkpointer::samples_taken(const Config& config, const Model& model,
-                                  const Samples& samples) {
-  const CheckpointInfo& info = newest_->info();
-  const Index tokens = samples.tokens().size();
-  const bool same_tokens = info.data_fingerprint == identity_.data_fingerprint;
-  if (same_tokens && info.data_order == identity_.data_order) return info.samples;
-  if (config.checkpoint.allow_changed_data) return 0;
-
-  const Index old_length = seq_len_in(info.data_order);
-  const bool is_masked = model.objective == Objective::masked;
-  const SampleSpacing old_spacing(old_length, is_masked);
-  if (same_tokens && takes_any_length(model) && samples.records() == nullptr &&
-      old_spacing.stride > 0 && old_spacing.samples_in(tokens) > 0 &&
-      info.data_order == describe_order(config, is_masked, samples, old_length)) {
-    notes_ += fmt::format(
-        "data.seq_len was {} and is now {}. The run goes on as many tokens into its epoch{}.\n",
-        old_length, config.data.seq_len,
-        config.data.shuffle ? ", whose samples are cut and shuffled anew" : "");
-    return recut(info.samples, tokens, old_spacing, {config.data.seq_len, is_masked});
-  }
-  const std::string change = same_tokens ? fmt::format("it had {}, and this run has {}",
-                                                       info.data_order, identity_.data_order)
-                                         : fmt::format(
-                                               "{} gives other tokens. Its files, data.tokenizer, "
-                                               "the chat template or a data.validation "
-                                               "fraction differ",
-                                               config.name("data.train"));
-  refuse(
-      "The data has changed since {} was saved: {}. Undo that, name another output, or set "
-      "checkpoint.allow_changed_data=true to go on from the new data's start.",
-      newest_name_, change);
 }
 
 void Checkpointer::check_model(const Config& config, const Model& model, ModelConfig saved) {
@@ -222,7 +147,8 @@ void Checkpointer::restore(Trainer& trainer) {
 }
 
 CheckpointInfo Checkpointer::info_at(const RunPosition& position, const Trainer& trainer) const {
-  CheckpointInfo info = identity_;
+  CheckpointInfo info;
+  position_.describe(info);
   info.model = checkpoint_json(description_);
   info.step = position.step;
   info.samples = position.samples;

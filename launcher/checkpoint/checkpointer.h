@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "data/dataset/samples.h"
+#include "launcher/checkpoint/data_position.h"
 #include "launcher/checkpoint/store.h"
 #include "launcher/config/config.h"
 #include "launcher/model/model.h"
@@ -25,10 +25,12 @@ class Checkpointer {
   // Collective. Finds that checkpoint. Refuses one of another model or other data, unless the
   // config allows it, and ranks whose models or data differ. Changes nothing.
   Checkpointer(const Config& config, const Registry& registry, const Model& model,
-               const Samples& samples, ProcessGroup& world, CheckpointStore& store);
+               const Blend& data, ProcessGroup& world, CheckpointStore& store);
 
   // Empty if there is no checkpoint.
   const std::optional<RunPosition>& resumes_at() const { return resumes_at_; }
+  // The data, with each source set to go on from there.
+  const Blend& data() const { return position_.data(); }
   // Of the weights that the run starts or goes on from.
   const ParameterTypes& narrow_types() const { return description_.narrow_types; }
   // Lines, each with its end, on what changes when the run goes on.
@@ -45,12 +47,11 @@ class Checkpointer {
   void check_lora(const Config& config, const std::optional<TrainedLora>& saved) const;
   void check_weights(const Model& model) const;
   void check_slots(const Model& model);
-  Index samples_taken(const Config& config, const Model& model, const Samples& samples);
 
   ModelDescription description_;
   ParameterReader base_weights_;  // Of those that no checkpoint holds.
-  CheckpointInfo identity_;       // This run's data.
   std::vector<StateKind> slots_;
+  DataPosition position_;
   std::optional<Checkpoint> newest_;
   std::string newest_name_;
   std::optional<RunPosition> resumes_at_;

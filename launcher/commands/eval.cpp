@@ -3,6 +3,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
+#include "data/json.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/config/resolve.h"
 #include "launcher/run/notices.h"
@@ -32,12 +33,15 @@ Config with_fitting_batch(Config config, int ranks) {
 void report(const ValidationResult& result, bool as_json) {
   const double perplexity = std::exp(result.loss);
   if (as_json) {
-    fmt::print("{{\"loss\":{},\"perplexity\":{},\"tokens\":{}}}\n", result.loss,
-               std::isfinite(perplexity) ? fmt::format("{}", perplexity) : "null", result.tokens);
-  } else {
-    fmt::print("loss {:.4f}, perplexity {:.2f}, over {} tokens\n", result.loss, perplexity,
-               format_count(result.tokens));
+    // A number that is not finite is written as null.
+    Json json = {{"loss", result.loss}, {"perplexity", perplexity}, {"tokens", result.tokens}};
+    for (const auto& [name, loss] : result.source_losses) json["losses"][name] = loss;
+    return fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
   }
+  fmt::print("loss {:.4f}, perplexity {:.2f}, over {} tokens\n", result.loss, perplexity,
+             format_count(result.tokens));
+  for (const auto& [name, loss] : result.source_losses)
+    fmt::print("loss {:.4f} on {}\n", loss, name);
 }
 
 int run(const Options& options, const Context& context) {
@@ -52,18 +56,18 @@ int run(const Options& options, const Context& context) {
   const Model model = load_model(model_spec(config), context.registry, world);
   tell_user(world, inference_notes(config, model));
   const Layout layout = resolve_layout(config, world.size(), model.config);
-  const Samples samples = open_validation_data(config, model, world);
+  const Blend data = open_validation_data(config, model, world);
 
   const Compute compute = open_compute(config, world);
   Device& device = *compute.device;
   Workload workload = make_workload(config, model, layout, compute.precision, hardware_of(device));
-  prepare_for(samples, workload);
+  prepare_for(data, workload);
   Executor executor(compile_to_fit(compile_evaluation, workload, device, world.group()), device,
                     world.group());
   load_state(executor, StateKind::weight, model.weights);
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
 
-  const ValidationResult result = validate(trainer, samples, workload.global_batch);
+  const ValidationResult result = validate(trainer, data, workload.global_batch);
   if (!std::isfinite(result.loss)) fail("The loss is not finite. The model's weights are damaged.");
   if (world.rank() == 0) report(result, options.json);
   return 0;

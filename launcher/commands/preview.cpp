@@ -1,13 +1,12 @@
 #include <memory>
-#include <numeric>
 
 #include "core/error.h"
 #include "core/units.h"
 #include "data/json.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
-#include "launcher/config/keys.h"
 #include "launcher/run/notices.h"
+#include "launcher/training/data_summary.h"
 #include "launcher/training/training_data.h"
 
 namespace plait {
@@ -58,22 +57,23 @@ std::vector<Range> documents_of(const Samples& samples, Index position, const Ba
   }
   std::vector<Range> documents = {{0, 1}};
   for (Index place = 1; place < end; ++place) {
-    if (!row.positions.empty() && row.positions[place] == 0) documents.push_back({place, place});
+    if (row.positions[place] == 0) documents.push_back({place, place});
     ++documents.back().end;
   }
   return documents;
 }
 
 // A causal target is marked where it stands in the text. A masked one is marked by what hides it.
-std::string sample_text(const Samples& samples, Index position, const Model& model) {
+std::string sample_text(const Blend& data, Index position, const Model& model) {
   Batch row;
-  samples.read({position, position + 1}, row);
-  const std::vector<Range> documents = documents_of(samples, position, row);
+  data.read({position, position + 1}, row);
+  const auto [source, own_position] = data.at(position);
+  const std::vector<Range> documents = documents_of(source.samples, own_position, row);
   const bool is_causal = model.objective == Objective::causal;
   std::string text;
   for (const Range& document : documents) {
-    text += fmt::format("--- sample {}, places {} to {}\n", position + 1, document.begin,
-                        document.end - 1);
+    text += fmt::format("--- sample {}, places {} to {}{}\n", position + 1, document.begin,
+                        document.end - 1, data.has_weights() ? ", from " + source.name : "");
     MarkedText marked(*model.tokenizer);
     if (is_causal) marked.add(row.inputs[document.begin], false);
     for (Index place = document.begin; place < document.end; ++place) {
@@ -81,43 +81,68 @@ std::string sample_text(const Samples& samples, Index position, const Model& mod
     }
     text += std::move(marked).finish();
   }
-  const Index padding = samples.seq_len() - documents.back().end;
+  const Index padding = source.samples.seq_len() - documents.back().end;
   if (padding > 0)
     text += fmt::format("--- sample {}, {} of padding\n", position + 1, counted(padding, "place"));
   return text + '\n';
 }
 
-Json sample_json(const Samples& samples, Index position) {
+Json sample_json(const Blend& data, Index position) {
   Batch row;
-  samples.read({position, position + 1}, row);
-  if (row.positions.empty()) {
-    row.positions.resize(row.inputs.size());
-    std::iota(row.positions.begin(), row.positions.end(), 0);
-  }
-  return {{"inputs", row.inputs},
-          {"targets", row.targets},
-          {"counted", std::vector<bool>(row.weights.begin(), row.weights.end())},
-          {"positions", row.positions}};
+  data.read({position, position + 1}, row);
+  Json sample = {{"inputs", row.inputs},
+                 {"targets", row.targets},
+                 {"counted", std::vector<bool>(row.weights.begin(), row.weights.end())},
+                 {"positions", row.positions}};
+  if (data.has_weights()) sample["source"] = data.at(position).source.name;
+  return sample;
 }
 
-Json totals_json(const Samples& samples) {
-  Json totals = {{"tokens", samples.tokens().size()},
-                 {"counted_tokens", samples.counted_tokens({0, samples.count()})},
-                 {"samples", samples.count()}};
-  if (const PackedRecords* records = samples.records()) {
-    totals["records"] = records->records();
-    totals["cut_records"] = records->cut_records();
-    totals["padding"] = samples.count() * samples.seq_len() - records->filled_places();
+// In one pass over each source.
+Index counted_tokens(const Blend& data) {
+  Index sum = 0;
+  for (const Source& source : data.sources()) {
+    sum += source.samples.counted_tokens({0, source.samples.count()});
+  }
+  return sum;
+}
+
+Json totals_json(const Blend& data) {
+  Json totals = {{"tokens", data.tokens()},
+                 {"counted_tokens", counted_tokens(data)},
+                 {"samples", data.count()}};
+  if (const RecordTotals packed = record_totals(data); packed.records > 0) {
+    totals["records"] = packed.records;
+    totals["cut_records"] = packed.cut_records;
+    totals["padding"] = packed.padding;
   }
   return totals;
 }
 
-std::string totals_text(std::string_view name, const Samples& samples) {
-  return fmt::format("{:<12}{}, of which {} count; {}\n", name,
-                     counted(samples.tokens().size(), "token"),
-                     format_count(samples.counted_tokens({0, samples.count()})),
-                     samples.records() != nullptr ? describe_packing(samples)
-                                                  : counted(samples.count(), "sample"));
+Json sources_json(const Blend& data, Index run_samples) {
+  const std::vector<double> epochs = epochs_by_source(data, run_samples);
+  Json sources;
+  for (std::size_t i = 0; i < epochs.size(); ++i) {
+    const Source& source = data.sources()[i];
+    sources.push_back({{"name", source.name},
+                       {"share", data.shares()[i]},
+                       {"tokens", source.samples.tokens().size()},
+                       {"samples", source.samples.count()},
+                       {"epochs", epochs[i]}});
+  }
+  return sources;
+}
+
+std::string totals_text(std::string_view name, const Blend& data) {
+  const Index packed = record_totals(data).samples;
+  std::string samples = describe_packing(data);
+  if (packed == 0) {
+    samples = counted(data.count(), "sample");
+  } else if (packed < data.count()) {
+    samples += ", and " + counted(data.count() - packed, "other sample");
+  }
+  return fmt::format("{:<12}{}, of which {} count; {}\n", name, counted(data.tokens(), "token"),
+                     format_count(counted_tokens(data)), samples);
 }
 
 int run(const Options& options, const Context& context) {
@@ -128,30 +153,31 @@ int run(const Options& options, const Context& context) {
   const Model model = load_model(spec, context.registry, progress_printer());
   const TrainingData data = open_training_data(given, model, context.world);
   const Config config = with_steps_for(given, data.train.count());
+  const Index run_samples = config.train.steps * config.train.global_batch;
   const Index shown = std::min(options.samples, data.train.count());
 
   if (options.json) {
-    Json json = {{"packing", name_of(data.train.packing())},
+    Json json = {{"packing", packing_names(data.train)},
                  {"steps", config.train.steps},
                  {"train", totals_json(data.train)},
                  {"validation", data.validation ? totals_json(*data.validation) : Json()},
                  {"samples", Json::array()}};
     for (Index position = 0; position < shown; ++position)
       json["samples"].push_back(sample_json(data.train, position));
-    fmt::print("{}\n", json.dump());
+    if (data.train.has_weights()) json["sources"] = sources_json(data.train, run_samples);
+    fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
     return 0;
   }
   for (Index position = 0; position < shown; ++position)
     fmt::print("{}", sample_text(data.train, position, model));
   if (shown > 0) fmt::print("The tokens between ⟦ and ⟧ count in the loss.\n");
-  fmt::print("{:<12}{}, in samples of {}\n", "packing", name_of(data.train.packing()),
+  fmt::print("{:<12}{}, in samples of {}\n", "packing", packing_names(data.train),
              counted(config.data.seq_len, "token"));
-  fmt::print("{}", totals_text("train", data.train));
+  fmt::print("{}{}", totals_text("train", data.train), source_table(data.train, run_samples));
   if (data.validation) fmt::print("{}", totals_text("validation", *data.validation));
-  fmt::print(
-      "{:<12}{} of {}, which is {:.2f} epochs\n", "run", counted(config.train.steps, "step"),
-      counted(config.train.global_batch, "sample"),
-      static_cast<double>(config.train.steps) * config.train.global_batch / data.train.count());
+  fmt::print("{:<12}{} of {}, which is {:.2f} epochs\n", "run", counted(config.train.steps, "step"),
+             counted(config.train.global_batch, "sample"),
+             static_cast<double>(run_samples) / data.train.count());
   return 0;
 }
 

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/suggestion.h"
 #include "data/environment.h"
+#include "launcher/config/data_entries.h"
 #include "launcher/config/deepspeed.h"
 #include "launcher/config/keys.h"
 #include "launcher/config/values.h"
@@ -187,6 +188,7 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   if (!file.empty()) reader.read_file(read_yaml(config.file));
   for (const std::string& text : overrides) reader.read_override(text);
   settle_length(config);
+  check_data_entries(config);
   config.optimizer.decay_steps = config.decay_steps.value_or(config.train.steps);
   return config;
 }

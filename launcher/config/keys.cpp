@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "data/environment.h"
 #include "data/words.h"
+#include "launcher/config/data_entries.h"
 #include "launcher/config/values.h"
 #include "launcher/config/yaml_schedule.h"
 
@@ -47,13 +48,7 @@ struct Number {
   double read(const Yaml& value, std::string_view subject) const {
     return read_number(value, subject, allowed);
   }
-  // Readers of YAML 1.1, such as Python's, take 1e-08 for a string and 1.0e-08 for a number.
-  static std::string write(double value) {
-    std::string text = fmt::format("{}", value);
-    const std::size_t exponent = text.find('e');
-    if (exponent < text.find('.')) text.insert(exponent, ".0");
-    return text;
-  }
+  static std::string write(double value) { return write_number(value); }
 };
 
 struct Bool {
@@ -88,26 +83,6 @@ struct Path {
 struct TokenizerSource : Path {
   static std::string read(const Yaml& value, std::string_view subject) {
     return Name::read(value, subject) == "bytes" ? "bytes" : Path::read(value, subject);
-  }
-};
-
-struct Paths {
-  using List = std::vector<std::filesystem::path>;
-
-  static List read(const Yaml& value, std::string_view subject) {
-    if (value.kind == Yaml::Kind::null) return {};
-    if (value.items.empty() || value.kind == Yaml::Kind::map) return {Path::read(value, subject)};
-    List paths;
-    for (const Yaml& item : value.items) {
-      paths.emplace_back(Path::read(item, fmt::format("{}'s item {}", subject, paths.size() + 1)));
-    }
-    return paths;
-  }
-  static std::string write(const List& paths) {
-    if (paths.empty()) return "~";
-    std::string line;
-    for (const auto& path : paths) line += (line.empty() ? "" : ", ") + Path::write(path.string());
-    return paths.size() == 1 ? line : "[" + line + "]";
   }
 };
 
@@ -172,16 +147,26 @@ Key key(const char* name, std::optional<T>& member, Kind kind, std::string_view 
           [&member, kind, unset] { return member ? kind.write(*member) : std::string(unset); }};
 }
 
+Key train_key(const char* name, DataSources& sources) {
+  return {name,
+          [&sources](const Yaml& value, std::string_view subject) {
+            sources.train = read_data_entries(value, subject);
+          },
+          [&sources] { return write_data_entries(sources.train, sources.has_weights()); }};
+}
+
 Key validation_key(const char* name, DataSources& sources) {
   return {name,
           [&sources](const Yaml& value, std::string_view subject) {
             const bool is_fraction = parse_number(trim(value.text)).has_value();
             sources.validation_fraction = is_fraction ? read_number(value, subject, below_one) : 0;
-            sources.validation = is_fraction ? Paths::List() : Paths::read(value, subject);
+            sources.validation =
+                is_fraction ? std::vector<DataEntry>() : read_data_entries(value, subject);
           },
           [&sources] {
-            return sources.validation_fraction > 0 ? Number::write(sources.validation_fraction)
-                                                   : Paths::write(sources.validation);
+            return sources.validation_fraction > 0
+                       ? Number::write(sources.validation_fraction)
+                       : write_data_entries(sources.validation, sources.has_weights());
           }};
 }
 
@@ -280,7 +265,7 @@ std::vector<Key> keys_of(Config& config) {
       key("attention.fast_softmax", config.attention.fast_softmax, Bool()),
       key("attention.causal_mask", config.attention.causal_mask, Bool()),
 
-      key("data.train", config.data.sources.train, Paths()),
+      train_key("data.train", config.data.sources),
       validation_key("data.validation", config.data.sources),
       key("data.tokenizer", config.data.tokenizer, TokenizerSource()),
       key("data.field", config.data.records.field, Word()),

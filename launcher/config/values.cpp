@@ -44,6 +44,14 @@ int read_choice(const Yaml& value, std::string_view subject,
   refuse("{} is {}. Use {}.", subject, shown(value), list);
 }
 
+// Readers of YAML 1.1, such as Python's, take 1e-08 for a string and 1.0e-08 for a number.
+std::string write_number(double value) {
+  std::string text = fmt::format("{}", value);
+  const std::size_t exponent = text.find('e');
+  if (exponent < text.find('.')) text.insert(exponent, ".0");
+  return text;
+}
+
 std::string shown(const Yaml& value) {
   if (value.kind == Yaml::Kind::list) return "a list";
   if (value.kind == Yaml::Kind::map) return "a map";

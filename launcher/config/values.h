@@ -35,6 +35,9 @@ std::string read_word(const Yaml& value, std::string_view subject);
 int read_choice(const Yaml& value, std::string_view subject,
                 std::span<const std::string_view> names);
 
+// As `read_number` and any other reader of YAML take it back.
+std::string write_number(double value);
+
 // A value as a message shows it: "'fast'", "a list", "empty".
 std::string shown(const Yaml& value);
 

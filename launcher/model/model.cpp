@@ -198,7 +198,7 @@ ModelSpec model_spec(const Config& config) {
           .schedule_options = schedule_options(config),
           .tokenizer = config.data.tokenizer,
           .token_rules = token_rules(config),
-          .texts = {config.data.sources.train, config.data.records.end_of_text},
+          .texts = {paths_of(config.data.sources.train), config.data.records.end_of_text},
           .seq_len = config.data.seq_len,
           .seed = static_cast<std::uint64_t>(config.train.seed),
           .notes = note_on_corrected_tokens(config),

@@ -17,6 +17,7 @@ std::string describe_data(const RunSetup& setup) {
   const auto& files = setup.train_files;
   std::string text = files.empty() ? "the built-in corpus" : files.front().string();
   if (files.size() > 1) text += fmt::format(" and {} more", files.size() - 1);
+  if (!setup.source_table.empty()) text = counted(std::ssize(files), "source");
   text += ", " + counted(setup.train_tokens, "token");
   if (setup.validation_tokens == 0) return text;
   return fmt::format("{}, and {} for validation", text, format_count(setup.validation_tokens));
@@ -56,6 +57,7 @@ std::string describe_run(const RunSetup& setup, const std::filesystem::path& fol
                         lora.alpha_or_default(), lora.dropout);
   }
   text += fmt::format("data    {}\n", describe_data(setup));
+  text += setup.source_table;
   if (!setup.packing.empty()) text += fmt::format("packing {}\n", setup.packing);
   text += fmt::format("layout  {}\n", describe(setup.layout));
   text += fmt::format("batch   {} of {} a step, micro-batch {}\n",

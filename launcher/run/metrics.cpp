@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "core/error.h"
+#include "data/json.h"
 #include "data/words.h"
 
 namespace plait {
@@ -12,6 +13,16 @@ namespace {
 // The shortest text that reads back as the same double.
 std::string json_number(double value) {
   return std::isfinite(value) ? fmt::format("{}", value) : "null";
+}
+
+std::string json_object(const std::vector<std::pair<std::string, double>>& numbers) {
+  std::string members;
+  for (const auto& [name, value] : numbers) {
+    members += fmt::format("{}{}: {}", members.empty() ? "" : ", ",
+                           Json(name).dump(-1, ' ', false, Json::error_handler_t::replace),
+                           json_number(value));
+  }
+  return "{" + members + "}";
 }
 
 // The text of a field's value. Empty if the line lacks the field, or its own end.
@@ -72,6 +83,7 @@ void MetricsFile::append(const StepMetrics& metrics) {
   }
   if (metrics.epoch) line += R"(, "epoch": )" + json_number(*metrics.epoch);
   if (metrics.val_loss) line += R"(, "val_loss": )" + json_number(*metrics.val_loss);
+  if (!metrics.val_losses.empty()) line += R"(, "val_losses": )" + json_object(metrics.val_losses);
   if (metrics.state_hash) line += fmt::format(R"(, "state_hash": "{:016x}")", *metrics.state_hash);
   if (metrics.skipped) line += R"(, "skipped": true)";
   file_.append(line + "}\n");

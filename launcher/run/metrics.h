@@ -30,6 +30,7 @@ struct StepMetrics {
   std::vector<std::pair<std::string, double>> loss_terms;  // The model's own, by name.
   std::optional<double> epoch = {};
   std::optional<std::uint64_t> state_hash = {};
+  std::vector<std::pair<std::string, double>> val_losses = {};  // Each source's, by name.
 };
 
 // Shows `visit` the step, loss, rate and skip of each of the first `completed_steps` steps that the

@@ -12,7 +12,6 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/weights/checkpoint.h"
-#include "launcher/config/keys.h"
 #include "launcher/run/metrics.h"
 #include "launcher/run/resolved_values.h"
 #include "launcher/version.h"
@@ -69,8 +68,8 @@ bool is_run_folder(const fs::path& folder) {
 // So that config.yaml runs from any working directory.
 void make_paths_absolute(Config& config) {
   // These need not exist: they may stand for numbered files, a Megatron-LM pair or a pattern.
-  for (fs::path& path : config.data.sources.train) path = fs::absolute(path);
-  for (fs::path& path : config.data.sources.validation) path = fs::absolute(path);
+  for (DataEntry& entry : config.data.sources.train) entry.path = absolute(entry.path);
+  for (DataEntry& entry : config.data.sources.validation) entry.path = absolute(entry.path);
   // A hub's name is no path, and stays.
   const auto unless_a_name = [](std::optional<std::string>& source) {
     if (source && is_there(*source)) source = fs::absolute(*source).string();
@@ -85,7 +84,7 @@ void make_paths_absolute(Config& config) {
 ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
   ResolvedValues outcomes = {
       {"data.train", fmt::format("{} in this folder", corpus_file_name)},
-      {"data.packing", std::string(name_of(setup.packing_mode))},
+      {"data.packing", setup.packing_mode},
       {"parallel.data.size", std::to_string(setup.layout.data)},
       {"train.micro_batch", std::to_string(setup.micro_batch)},
       {"train.objective", setup.objective == Objective::masked ? "masked" : "causal"},
@@ -159,7 +158,7 @@ void RunFolder::release() {
 }
 
 void RunFolder::start(Config config, const RunSetup& setup) {
-  const std::vector<fs::path> earlier_copy = data_sources(config).train;
+  const std::vector<fs::path> earlier_copy = paths_of(data_sources(config).train);
   make_paths_absolute(config);
   config.lora.rank = setup.lora.rank;
   config.lora.dropout = setup.lora.dropout;
@@ -195,7 +194,7 @@ DataSources data_sources(const Config& config) {
   DataSources sources = config.data.sources;
   const auto take_copy_in = [&](const fs::path& folder) {
     const fs::path copy = folder / corpus_file_name;
-    if (sources.train.empty() && is_there(copy)) sources.train = {copy};
+    if (sources.train.empty() && is_there(copy)) sources.train = {DataEntry{copy}};
   };
   if (config.output) take_copy_in(*config.output);
   if (config.file.filename() == config_file_name) take_copy_in(config.file.parent_path());

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "core/dtype.h"
-#include "data/dataset/packing.h"
 #include "models/lora/settings.h"
 #include "parallel/layout.h"
 #include "plait/model_type.h"
@@ -33,7 +32,8 @@ struct RunSetup {
   Objective objective = Objective::causal;
   LoraSettings lora;
   std::string packing;  // For people. Empty if there is nothing to say.
-  PackingMode packing_mode = PackingMode::stream;
+  std::string packing_mode = "stream";
+  std::string source_table = {};  // For people. Empty unless the data has weights.
 };
 
 }  // namespace plait

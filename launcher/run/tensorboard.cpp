@@ -96,6 +96,7 @@ void EventFile::append(const StepMetrics& metrics) {
   for (const auto& [name, value] : metrics.loss_terms) add(name, value);
   if (metrics.epoch) add("epoch", *metrics.epoch);
   if (metrics.val_loss) add("val_loss", *metrics.val_loss);
+  for (const auto& [name, value] : metrics.val_losses) add("val_losses/" + name, value);
   file_.append(
       record(integer_field(event_step, metrics.step) + bytes_field(event_summary, summary)));
 }

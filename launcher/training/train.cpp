@@ -17,6 +17,7 @@
 #include "launcher/run/run_folder.h"
 #include "launcher/run/run_log.h"
 #include "launcher/training/compute.h"
+#include "launcher/training/data_summary.h"
 #include "launcher/training/health.h"
 #include "launcher/training/profile.h"
 #include "launcher/training/rank_status.h"
@@ -85,7 +86,7 @@ class Run {
         executor_(compile_to_fit(compile_training, workload_, *compute_.device, world.group()),
                   *compute_.device, world.group()),
         trainer_(executor_, workload_.sequence, workload_.global_batch, workload_.optimizer),
-        batches_(data_.train, workload_.global_batch, trainer_.samples()),
+        batches_(checkpointer_.data(), workload_.global_batch, trainer_.samples()),
         position_(checkpointer_.resumes_at().value_or(RunPosition{})),
         first_step_(position_.step + 1),
         health_(model_.config.vocab),
@@ -153,13 +154,12 @@ class Run {
 
   RunSetup setup() const {
     const Capabilities& device = compute_.device->capabilities();
-    const std::optional<TokenStream>& validation = data_.corpus.validation;
     return {.model = model_.config,
             .parameters = model_.parameter_count(),
             .trained_parameters = model_.trained_parameter_count(),
-            .train_files = config_.data.sources.train,
-            .train_tokens = data_.corpus.train.size(),
-            .validation_tokens = validation ? validation->size() : 0,
+            .train_files = paths_of(config_.data.sources.train),
+            .train_tokens = data_.train.tokens(),
+            .validation_tokens = data_.validation ? data_.validation->tokens() : 0,
             .layout = layout_,
             .steps = config_.train.steps,
             .global_batch = workload_.global_batch,
@@ -173,7 +173,8 @@ class Run {
             .objective = model_.objective,
             .lora = model_.trained_lora.settings,
             .packing = describe_packing(data_.train),
-            .packing_mode = data_.train.packing()};
+            .packing_mode = packing_names(data_.train),
+            .source_table = source_table(checkpointer_.data(), samples_after(config_.train.steps))};
   }
 
   void announce() const {
@@ -230,9 +231,7 @@ class Run {
     const Index every = config_.checkpoint.every;
     for (Index step = first_step_; step <= config_.train.steps; ++step) {
       StepMetrics metrics = take_step(step);
-      if (validates_after(step) && (!stop_ || stop_->error.empty())) {
-        metrics.val_loss = validation_loss();
-      }
+      if (validates_after(step) && (!stop_ || stop_->error.empty())) add_validation(metrics);
       const bool is_best = best_.note(metrics.val_loss);
       const bool is_last = stop_ || step == config_.train.steps;
       const bool saves = is_last || is_best || (every > 0 && step % every == 0);
@@ -309,8 +308,8 @@ class Run {
   std::optional<Stop> own_stop(Index step) {
     std::optional<std::string> fault =
         step < config_.train.steps ? batches_.find_fault(position_.samples + workload_.global_batch)
-                                   : data_.corpus.train.find_change();
-    if (!fault && validates_after(step)) fault = data_.corpus.validation->find_change();
+                                   : data_.train.find_change();
+    if (!fault && validates_after(step)) fault = data_.validation->find_change();
     return fault ? Stop{"its data", *fault} : stop_from_outside();
   }
 
@@ -335,18 +334,22 @@ class Run {
   }
 
   // Collective. Data that cannot be read stops the run, which then saves.
-  std::optional<double> validation_loss() {
+  void add_validation(StepMetrics& metrics) {
     try {
-      return validate(trainer_, *data_.validation, workload_.global_batch).loss;
+      ValidationResult result = validate(trainer_, *data_.validation, workload_.global_batch);
+      metrics.val_loss = result.loss;
+      metrics.val_losses = std::move(result.source_losses);
     } catch (const InputError& fault) {
       stop_ = Stop{"its data", fault.what()};
-      return std::nullopt;
     }
   }
 
+  Index samples_after(Index step) const {
+    return position_.samples + (step - position_.step) * workload_.global_batch;
+  }
+
   double epochs_after(Index step) const {
-    const Index samples = position_.samples + (step - position_.step) * workload_.global_batch;
-    return static_cast<double>(samples) / data_.train.count();
+    return static_cast<double>(samples_after(step)) / data_.train.count();
   }
 
   // A run that is counted in epochs validates after each, unless it is told when.

@@ -27,6 +27,15 @@ RecordOptions record_options(const Config& config, const Model& model) {
   return options;
 }
 
+// A thousand sources could each have the same thing to say.
+Notify first_few_notes(World& world) {
+  return [&world, notes = std::make_shared<Index>(0)](const std::string& line) {
+    constexpr Index max_notes = 12;
+    if (++*notes <= max_notes) tell_user(world, line);
+    if (*notes == max_notes + 1) tell_user(world, "Further notes on the data are left out.");
+  };
+}
+
 class SampleMaker {
  public:
   SampleMaker(const Config& config, const Model& model, World& world)
@@ -36,51 +45,85 @@ class SampleMaker {
                  .vocabulary = model.config.vocab,
                  .progress = progress_reporter(world),
                  .records = record_options(config, model),
-                 .notify = [&world](const std::string& line) { tell_user(world, line); }} {}
+                 .notify = first_few_notes(world)} {}
 
   const CorpusOptions& options() const { return options_; }
 
-  Samples training(const TokenStream& tokens, PackingMode mode) const {
+  Blend training(const std::vector<SourceTokens>& streams) const {
     std::optional<std::uint64_t> shuffle_seed;
     if (config_.data.shuffle) shuffle_seed = config_.train.seed;
-    Samples samples = make(tokens, mode, "data.train", shuffle_seed);
-    if (mode == PackingMode::stream && !tokens.counts_every_token() &&
-        !config_.data.sources.packing) {
+    std::vector<Source> sources;
+    bool cuts_prompts = false;
+    for (const SourceTokens& stream : streams) {
+      Samples samples = make(stream, "data.train", shuffle_seed);
+      samples.set_salt(sources.size());
+      sources.push_back({stream.name, std::move(samples), stream.weight});
+      cuts_prompts |= stream.packing == PackingMode::stream && !stream.tokens.counts_every_token();
+    }
+    if (cuts_prompts && !config_.data.sources.packing) {
       options_.notify(
           "The records are cut wherever a sample ends, and see each other. For prompts and "
           "completions, data.packing=records is usually better.");
     }
-    return samples;
+    return Blend(std::move(sources));
   }
 
-  // A mean over no tokens would be logged as a perfect loss.
-  Samples validation(const TokenStream& tokens, PackingMode mode) const {
-    Samples samples = make(tokens, mode, "data.validation", std::nullopt);
-    if (100 * samples.tail() > tokens.size()) {
+  // A fraction that suits the large sources may leave a small one nothing to validate on.
+  Blend validation(const std::vector<SourceTokens>& streams) const {
+    std::vector<Source> sources;
+    for (const SourceTokens& stream : streams) {
+      if (std::optional<Samples> samples = validation_samples(stream)) {
+        sources.push_back({stream.name, std::move(*samples)});
+      } else if (streams.size() > 1) {
+        options_.notify(fmt::format(
+            "Warning: {} gets no validation loss, since its {} make no sample in which one counts. "
+            "Hold out more.",
+            stream.name, counted(stream.tokens.size(), "held-out token")));
+      }
+    }
+    if (!sources.empty()) return Blend(std::move(sources));
+    refuse("{} has no token that counts in the loss. Give more {}.",
+           config_.name("data.validation"),
+           streams.front().tokens.counts_every_token() ? "text" : "records with completions");
+  }
+
+ private:
+  // None if no token counts, since a mean over none would be logged as a perfect loss.
+  std::optional<Samples> validation_samples(const SourceTokens& stream) const {
+    const Index tokens = stream.tokens.size();
+    const SampleSpacing spacing(config_.data.seq_len,
+                                masking_of(config_, model_, "data.validation").has_value());
+    const Index least =
+        stream.packing == PackingMode::records ? 2 : spacing.stride + spacing.overlap;
+    if (!stream.name.empty() && tokens < least) return std::nullopt;
+    Samples samples = make(stream, "data.validation", std::nullopt);
+    if (100 * samples.tail() > tokens) {
       options_.notify(fmt::format(
-          "Validation leaves out the last {} of its {}, which do not fill a sample. With "
+          "Validation{} leaves out the last {} of its {}, which do not fill a sample. With "
           "data.packing=records it covers every record.",
-          format_count(samples.tail()), counted(tokens.size(), "token")));
+          stream.name.empty() ? "" : " on " + stream.name, format_count(samples.tail()),
+          counted(tokens, "token")));
     }
     for (Index sample = 0; sample < samples.count(); ++sample) {
       if (samples.counted_tokens({sample, sample + 1}) > 0) return samples;
     }
-    refuse("{} has no token that counts in the loss. Give more {}.",
-           config_.name("data.validation"),
-           tokens.counts_every_token() ? "text" : "records with completions");
+    return std::nullopt;
   }
 
- private:
-  Samples make(const TokenStream& tokens, PackingMode mode, std::string_view key,
+  Samples make(const SourceTokens& stream, std::string_view key,
                std::optional<std::uint64_t> shuffle_seed) const {
     const std::optional<Masking> masking = masking_of(config_, model_, key);
-    if (masking && mode == PackingMode::records) {
+    if (masking && stream.packing == PackingMode::records) {
       refuse("{} comes to records, which the masked objective does not have. Use documents.",
              config_.name("data.packing"));
     }
-    Samples samples(tokens, config_.data.seq_len, shuffle_seed, config_.name(key), masking,
-                    packing(tokens, mode));
-    if (samples.records() != nullptr) report_cuts(*samples.records(), tokens, key);
+    Samples samples(stream.tokens, config_.data.seq_len, shuffle_seed, config_.name(key), masking,
+                    packing(stream.tokens, stream.packing));
+    if (samples.records() != nullptr) {
+      report_cuts(
+          *samples.records(), stream.tokens,
+          stream.name.empty() ? std::string(key) : fmt::format("{} in {}", stream.name, key));
+    }
     return samples;
   }
 
@@ -117,11 +160,41 @@ class SampleMaker {
   CorpusOptions options_;
 };
 
+struct LossSum {
+  double loss = 0;
+  Index tokens = 0;
+};
+
+// Collective.
+LossSum sum_loss(Trainer& trainer, const Samples& samples, Index global_batch) {
+  const Executor& executor = trainer.executor();
+  LossSum sum;
+  Batch batch;
+  for (Index position = 0; position < samples.count(); position += global_batch) {
+    std::string fault;
+    try {
+      samples.read_once(trainer.samples().shifted(position), batch);
+    } catch (const InputError& error) {
+      fault = error.what();
+    }
+    fault = first_text(executor.group(world_group), fault);
+    if (!fault.empty()) refuse("{}", fault);
+    sum.loss += trainer.evaluate(view_of(batch));
+    sum.tokens += std::ranges::count(batch.weights, 1.0F);
+  }
+  // Each context rank has counted the same whole samples.
+  sum.tokens = all_reduce(executor.group(data_axis), sum.tokens, std::plus()) /
+               executor.group(context_axis).size();
+  return sum;
+}
+
 }  // namespace
 
-void prepare_for(const Samples& samples, Workload& workload) {
-  workload.has_documents |= samples.packing() != PackingMode::stream;
-  workload.counts_every_token &= samples.counts_every_token();
+void prepare_for(const Blend& data, Workload& workload) {
+  for (const Source& source : data.sources()) {
+    workload.has_documents |= source.samples.packing() != PackingMode::stream;
+    workload.counts_every_token &= source.samples.counts_every_token();
+  }
 }
 
 void prepare_for(const TrainingData& data, Workload& workload) {
@@ -133,55 +206,29 @@ TrainingData open_training_data(const Config& config, const Model& model, World&
   masking_of(config, model, "data.train");  // Its refusals come before the long work.
   const SampleMaker maker(config, model, world);
   const Corpus corpus = open_train_and_validation(data_sources(config), maker.options());
-  TrainingData data{.train = maker.training(corpus.train, corpus.packing), .corpus = corpus};
-  if (corpus.validation) data.validation = maker.validation(*corpus.validation, corpus.packing);
-  if (corpus.train.has_conversations()) {
+  TrainingData data{.train = maker.training(corpus.train)};
+  if (!corpus.validation.empty()) data.validation = maker.validation(corpus.validation);
+  if (std::ranges::any_of(corpus.train, &TokenStream::has_conversations, &SourceTokens::tokens)) {
     data.end_of_turn = maker.options().records.chat_template->end_of_turn(*model.tokenizer);
   }
   return data;
 }
 
-Samples open_validation_data(const Config& config, const Model& model, World& world) {
-  const DataSources sources = data_sources(config);
+Blend open_validation_data(const Config& config, const Model& model, World& world) {
   const SampleMaker maker(config, model, world);
-  if (sources.validation.empty()) {
-    const Corpus corpus = open_train_and_validation(sources, maker.options());
-    return maker.validation(*corpus.validation, corpus.packing);
-  }
-  const TokenStream tokens = open_corpus(sources.validation, maker.options());
-  return maker.validation(tokens, packing_for(sources.packing, tokens));
+  return maker.validation(open_validation(data_sources(config), maker.options()));
 }
 
-std::string describe_packing(const Samples& samples) {
-  const PackedRecords* records = samples.records();
-  if (records == nullptr) return "";
-  const double filled =
-      static_cast<double>(records->filled_places()) / (samples.count() * samples.seq_len());
-  return fmt::format("{} in {}, {:.1f}% padding", counted(records->records(), "record"),
-                     counted(samples.count(), "sample"), 100 * (1 - filled));
-}
-
-ValidationResult validate(Trainer& trainer, const Samples& samples, Index global_batch) {
-  const Executor& executor = trainer.executor();
-  double sum = 0;
-  Index tokens = 0;
-  Batch batch;
-  for (Index position = 0; position < samples.count(); position += global_batch) {
-    std::string fault;
-    try {
-      samples.read_once(trainer.samples().shifted(position), batch);
-    } catch (const InputError& error) {
-      fault = error.what();
-    }
-    fault = first_text(executor.group(world_group), fault);
-    if (!fault.empty()) refuse("{}", fault);
-    sum += trainer.evaluate(view_of(batch));
-    tokens += std::ranges::count(batch.weights, 1.0F);
+ValidationResult validate(Trainer& trainer, const Blend& data, Index global_batch) {
+  ValidationResult result;
+  for (const Source& source : data.sources()) {
+    const LossSum sum = sum_loss(trainer, source.samples, global_batch);
+    result.loss += sum.loss;
+    result.tokens += sum.tokens;
+    if (data.has_weights()) result.source_losses.emplace_back(source.name, sum.loss / sum.tokens);
   }
-  // Each context rank has counted the same whole samples.
-  tokens = all_reduce(executor.group(data_axis), tokens, std::plus()) /
-           executor.group(context_axis).size();
-  return {sum / tokens, tokens};
+  result.loss /= result.tokens;
+  return result;
 }
 
 StepResult train_step(Trainer& trainer, BatchReader& batches, Index step, Index position) {

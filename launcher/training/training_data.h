@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "data/dataset/samples.h"
+#include "data/dataset/batch_reader.h"
 #include "launcher/config/config.h"
 #include "launcher/model/model.h"
 #include "parallel/ranks/world.h"
@@ -14,15 +14,14 @@
 namespace plait {
 
 struct TrainingData {
-  Samples train;
-  std::optional<Samples> validation;
-  Corpus corpus;
+  Blend train;
+  std::optional<Blend> validation;
   std::optional<TokenId>
       end_of_turn;  // What ends the assistant's turns, if there are conversations.
 };
 
 // Makes the workload able to take these samples too.
-void prepare_for(const Samples& samples, Workload& workload);
+void prepare_for(const Blend& data, Workload& workload);
 void prepare_for(const TrainingData& data, Workload& workload);
 
 // Opens the config's data, and tokenizes what has not been yet.
@@ -30,19 +29,17 @@ TrainingData open_training_data(const Config& config, const Model& model, World&
 
 // The same for the validation data, which the config must name. The training data is opened only
 // if that is a fraction of it.
-Samples open_validation_data(const Config& config, const Model& model, World& world);
-
-// "1,200 records in 310 samples, 0.8% padding". Empty unless they are packed as records.
-std::string describe_packing(const Samples& samples);
+Blend open_validation_data(const Config& config, const Model& model, World& world);
 
 struct ValidationResult {
   double loss = 0;  // The mean over the tokens.
   Index tokens = 0;
+  std::vector<std::pair<std::string, double>> source_losses = {};  // If the data has weights.
 };
 
 // Collective. Runs every sample once through a training or evaluation program. If any rank cannot
 // read its data, all of them throw that InputError.
-ValidationResult validate(Trainer& trainer, const Samples& samples, Index global_batch);
+ValidationResult validate(Trainer& trainer, const Blend& data, Index global_batch);
 
 // Collective. Trains on the global batch that starts `position` samples into the data.
 StepResult train_step(Trainer& trainer, BatchReader& batches, Index step, Index position);

@@ -1,6 +1,6 @@
 // A corpus that changes while it is read, and one of more files than can stay open.
 
-#include "data/dataset/samples.h"
+#include "data/dataset/batch_reader.h"
 #include "data/dataset/token_file.h"
 #include "tests/data/dataset_fixture.h"
 
@@ -66,7 +66,7 @@ TEST_F(ChangedCorpus, AMovedFileGoesOnAndAReplacedOrTokenizedOneIsNoticed) {
 
 TEST_F(ChangedCorpus, ABatchThatWasFoundUnchangedCanBeReadWhateverHappensNext) {
   write_old("a.txt", "012345678");
-  BatchReader reader(Samples(open("a.txt"), 4, std::nullopt), 1, {0, 1});
+  BatchReader reader(Blend(Samples(open("a.txt"), 4, std::nullopt)), 1, {0, 1});
   ASSERT_EQ(reader.find_fault(0), std::nullopt);
   fs::resize_file(folder / "a.txt", 0);
   EXPECT_EQ(text_of(reader.read(0).inputs), "0123");

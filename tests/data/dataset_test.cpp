@@ -4,10 +4,10 @@
 #include <set>
 #include <thread>
 
+#include "data/dataset/batch_reader.h"
 #include "data/dataset/bin_files.h"
 #include "data/dataset/corpus.h"
 #include "data/dataset/encode_file.h"
-#include "data/dataset/samples.h"
 #include "data/make_once.h"
 #include "tests/data/dataset_fixture.h"
 #include "tests/support/program.h"
@@ -190,7 +190,7 @@ TEST_F(Dataset, OnlyCompletionsAndTheirEndCount) {
   samples.read({0, 3}, batch);
   EXPECT_EQ(text_of(batch.targets), "bc\0de\0fg\0"s);
   EXPECT_THAT(batch.weights, ElementsAre(0, 1, 1, 1, 1, 1, 0, 1, 1));
-  EXPECT_EQ(BatchReader(samples, 3, {1, 2}).read(0).counted_in_step, 7);
+  EXPECT_EQ(BatchReader(Blend(samples), 3, {1, 2}).read(0).counted_in_step, 7);
 }
 
 TEST_F(Dataset, JsonLinesAsPeopleSaveThemGiveTheCleanResult) {
@@ -297,14 +297,15 @@ TEST_F(Dataset, TheFingerprintFollowsTheTokensAndNotTheirPlace) {
 
 TEST_F(Dataset, AValidationFractionIsTheEndRoundedDown) {
   const Corpus corpus = open_train_and_validation(
-      {.train = {folder.write("a.txt", "0123456789")}, .validation_fraction = 0.39}, options);
-  EXPECT_EQ(text_of(ids_of(corpus.train)), "0123456");
-  EXPECT_EQ(text_of(ids_of(*corpus.validation)), "789");
+      {.train = {DataEntry{folder.write("a.txt", "0123456789")}}, .validation_fraction = 0.39},
+      options);
+  EXPECT_EQ(text_of(ids_of(corpus.train.at(0).tokens)), "0123456");
+  EXPECT_EQ(text_of(ids_of(corpus.validation.at(0).tokens)), "789");
 }
 
 TEST_F(Dataset, TheBuiltInCorpusIsTheSameAsItsCopyInAFile) {
   EXPECT_GT(built_in_corpus().size(), 100'000);
-  EXPECT_EQ(open_train_and_validation({}, options).train.fingerprint(),
+  EXPECT_EQ(open_train_and_validation({}, options).train.at(0).tokens.fingerprint(),
             open("copy.txt", built_in_corpus()).fingerprint());
 }
 
@@ -353,8 +354,8 @@ TEST_F(Dataset, TheShuffleSendsEachSampleEverywhereEquallyOften) {
 
 TEST_F(Dataset, RanksReadTheirRowsOfTheOneRankBatchInAnyOrderOfSteps) {
   const Samples samples(counting(100), 4, 3);
-  BatchReader first(samples, 6, {0, 2});
-  BatchReader second(samples, 6, {2, 6});
+  BatchReader first(Blend(samples), 6, {0, 2});
+  BatchReader second(Blend(samples), 6, {2, 6});
   for (const Index step : {0, 1, 2, 3, 4, 9, 10, 2}) {
     Batch whole;
     samples.read({6 * step, 6 * step + 6}, whole);

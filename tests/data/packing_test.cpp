@@ -96,8 +96,9 @@ TEST_F(Packing, MaskedDocumentsStartAgainAfterTheEndOfText) {
 TEST_F(Packing, AValidationFractionHoldsOutWholeRecords) {
   records({"abcd", "efgh", "ijkl", "mnop"});
   const auto held_out = [&](double fraction) {
-    const DataSources sources = {{folder / "records.jsonl"}, {}, fraction, PackingMode::records};
-    return shown(ids_of(*open_train_and_validation(sources, options).validation));
+    const DataSources sources = {
+        {DataEntry{folder / "records.jsonl"}}, {}, fraction, PackingMode::records};
+    return shown(ids_of(open_validation(sources, options).at(0).tokens));
   };
   EXPECT_EQ(held_out(0.01), "mnop.");
   EXPECT_EQ(held_out(0.4), "ijkl.mnop.");

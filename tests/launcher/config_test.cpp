@@ -107,9 +107,9 @@ TEST(Config, EachKeyReachesItsOwnMemberAndSurvivesWriting) {
                                          optimizer.clip_norm};
     EXPECT_EQ(numbers, (std::vector<double>{0.1, 0.2, 0.3, 0.4, 5e5, 1e-6, 0.25, 0.5, 1.5, 0.6, 0.7,
                                             0.8, 0.85, 1e-9, 0.9, 0}));
-    EXPECT_EQ((std::vector<std::string>{*model.type, *model.pretrained, *model.activation,
-                                        data.sources.train.at(0), data.sources.train.at(1),
-                                        *data.tokenizer, train.device, *config.output}),
+    EXPECT_EQ((std::vector<std::string>{
+                  *model.type, *model.pretrained, *model.activation, data.sources.train.at(0).path,
+                  data.sources.train.at(1).path, *data.tokenizer, train.device, *config.output}),
               (std::vector<std::string>{"llama", "a/b", "silu", "a \"b\", c.txt", "é: #1\\.bin",
                                         "no", "cuda", "123"}));
     EXPECT_FALSE(*model.tie_embeddings || attention.flash || attention.recompute ||
@@ -130,7 +130,7 @@ TEST(Config, OverridesWinAndAreReadAsYaml) {
   EXPECT_EQ(config.train.steps, 7);
   EXPECT_EQ(config.optimizer.decay_steps, 7);
   EXPECT_FALSE(config.train.micro_batch || config.data.tokenizer);
-  EXPECT_THAT(config.data.sources.validation, ElementsAre("a.txt", "b c.txt"));
+  EXPECT_THAT(paths_of(config.data.sources.validation), ElementsAre("a.txt", "b c.txt"));
   EXPECT_EQ(config.data.sources.validation_fraction, 0);
   EXPECT_EQ(config.parallel.tensor, 2);
   EXPECT_EQ(config.output, "runs/lr=1");
@@ -167,9 +167,34 @@ TEST(Config, FilesAsPeopleSaveThemGiveTheCleanResult) {
   EXPECT_EQ(config_text(load("# nothing\n")), config_text({}));
 }
 
+TEST(Config, DataEntriesKeepTheirWeightsAndNames) {
+  const Config given = load("data: {train: [{path: ~/a, weight: 1e-7}, b, {path: c, name: d}]}");
+  for (const Config& config : {given, load(config_text(given))}) {
+    const std::vector<DataEntry>& entries = config.data.sources.train;
+    ASSERT_EQ(entries.size(), 3);
+    EXPECT_EQ(entries[0].name + entries[1].name + entries[2].name, "~/abd");
+    EXPECT_EQ(entries[0].weight, 1e-7);
+    EXPECT_FALSE(entries[1].weight);
+    EXPECT_EQ(entries[2].path, "c");
+  }
+  EXPECT_TRUE(load("data: {train: {path: a, weight: 2}}").data.sources.has_weights());
+  EXPECT_FALSE(load("data: {train: [{path: a}, a]}").data.sources.has_weights());
+  for (const auto& [data, message] :
+       {std::pair{"train: [a, {weight: 2}]", "item 2 is a map without a path"},
+        {"train: [{path: a, wieght: 2}]", "wieght is not a key"},
+        {"train: [{path: a, weight: -1}]", "weight is -1"},
+        {"train: [{path: a, weight: .nan}]", "Use a number"},
+        {"train: [{path: [a, b], weight: 1}]", "path is a list"},
+        {"train: [{path: a, weight: 0}]", "only weights of 0"},
+        {"train: [{path: a, weight: 2}, a]", "the source a twice"},
+        {"validation: [{path: a, weight: 2}]", "gives a a weight"}}) {
+    EXPECT_THAT(loading("data: {"s + data + "}"), refuses("gpt.yaml:1: data.", message));
+  }
+}
+
 TEST(Config, ATildeIsTheHomeFolder) {
   setenv("HOME", "/home/é a", /*overwrite=*/0);
-  EXPECT_THAT(load("data: {train: ~/x.txt}").data.sources.train,
+  EXPECT_THAT(paths_of(load("data: {train: ~/x.txt}").data.sources.train),
               ElementsAre(std::getenv("HOME") + "/x.txt"s));
 }
 

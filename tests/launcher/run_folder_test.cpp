@@ -46,7 +46,7 @@ TEST_F(RunFolderTest, ItsConfigKeepsAutoAndRunsFromAnywhere) {
               AllOf(HasSubstr("size: auto  # 4\n"), HasSubstr("device: auto  # cpu\n"),
                     HasSubstr("layers: 4\n"), HasSubstr("mlp_hidden: ~  # 512\n")));
   const Config again = load_config("run/config.yaml", {});
-  EXPECT_EQ(again.data.sources.train.at(0), text);
+  EXPECT_EQ(again.data.sources.train.at(0).path, text);
   EXPECT_EQ(again.data.tokenizer, "org/name");
   EXPECT_EQ(again.output, "run");
   EXPECT_FALSE(fs::exists("run/built-in-corpus.txt"));
@@ -79,8 +79,8 @@ TEST_F(RunFolderTest, AReportOnAnOlderFolderTakesItFromTheComments) {
 TEST_F(RunFolderTest, ItsConfigFindsPatternsAndPrefixesFromAnywhereToo) {
   RunFolder(config).start(load_config("", {"data.train=a*.txt", "data.validation=prefix"}), setup);
   const DataSources sources = load_config("run/config.yaml", {}).data.sources;
-  EXPECT_EQ(sources.train.at(0), fs::current_path() / "a*.txt");
-  EXPECT_EQ(sources.validation.at(0), fs::current_path() / "prefix");
+  EXPECT_EQ(sources.train.at(0).path, fs::current_path() / "a*.txt");
+  EXPECT_EQ(sources.validation.at(0).path, fs::current_path() / "prefix");
 }
 
 TEST_F(RunFolderTest, ARunKeepsTheCorpusThatItStartedWithWhenMovedOrRepeated) {

@@ -1,0 +1,93 @@
+#include "launcher/config/data_entries.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/error.h"
+#include "data/environment.h"
+#include "launcher/config/values.h"
+
+namespace plait {
+namespace {
+
+DataEntry entry_of_path(const Yaml& value, std::string_view subject) {
+  const std::string written = read_word(value, subject);
+  return {expand_home(written), written};
+}
+
+DataEntry read_entry(const Yaml& value, std::string_view subject) {
+  if (value.kind != Yaml::Kind::map) return entry_of_path(value, subject);
+  const auto path = std::ranges::find(value.items, "path", &Yaml::key);
+  if (path == value.items.end()) {
+    refuse("{} is a map without a path. Write it as {{path: books.txt, weight: 2}}.", subject);
+  }
+  DataEntry entry = entry_of_path(*path, fmt::format("{}'s path", subject));
+  for (const Yaml& item : value.items) {
+    const std::string member = fmt::format("{}'s {:.80}", subject, item.key);
+    if (item.key == "weight") {
+      entry.weight = read_number(item, member, from_zero);
+    } else if (item.key == "name") {
+      entry.name = read_word(item, member);
+    } else if (item.key != "path") {
+      refuse("{} is not a key. Those that can stand there are path, weight and name.", member);
+    }
+  }
+  return entry;
+}
+
+std::string write_entry(const DataEntry& entry, bool is_source) {
+  std::string more;
+  if (entry.weight) more += ", weight: " + write_number(*entry.weight);
+  if (is_source && entry.name != entry.path.string()) more += ", name: " + yaml_string(entry.name);
+  const std::string path = yaml_string(entry.path.string());
+  return more.empty() ? path : fmt::format("{{path: {}{}}}", path, more);
+}
+
+void require_own_names(const std::vector<DataEntry>& entries, std::string_view subject) {
+  std::set<std::string_view> names;
+  for (const DataEntry& entry : entries) {
+    if (names.insert(entry.name).second) continue;
+    refuse("{} has the source {} twice. Keep one, or tell them apart as {{path: P, name: N}}.",
+           subject, entry.name);
+  }
+}
+
+}  // namespace
+
+std::vector<DataEntry> read_data_entries(const Yaml& value, std::string_view subject) {
+  if (value.kind == Yaml::Kind::null) return {};
+  if (value.items.empty() || value.kind == Yaml::Kind::map) return {read_entry(value, subject)};
+  std::vector<DataEntry> entries;
+  entries.reserve(value.items.size());
+  for (const Yaml& item : value.items) {
+    entries.push_back(read_entry(item, fmt::format("{}'s item {}", subject, entries.size() + 1)));
+  }
+  return entries;
+}
+
+std::string write_data_entries(const std::vector<DataEntry>& entries, bool are_sources) {
+  if (entries.empty()) return "~";
+  std::string line;
+  for (const DataEntry& entry : entries) {
+    line += (line.empty() ? "" : ", ") + write_entry(entry, are_sources);
+  }
+  return entries.size() == 1 && !are_sources ? line : "[" + line + "]";
+}
+
+void check_data_entries(const Config& config) {
+  const DataSources& sources = config.data.sources;
+  for (const DataEntry& entry : sources.validation) {
+    if (!entry.weight) continue;
+    refuse("{} gives {} a weight, but validation counts every token once. Leave it out.",
+           config.name("data.validation"), entry.name);
+  }
+  if (!sources.has_weights()) return;
+  if (std::ranges::all_of(sources.train,
+                          [](const DataEntry& entry) { return entry.weight == 0; })) {
+    refuse("{} has only weights of 0. Raise one.", config.name("data.train"));
+  }
+  require_own_names(sources.train, config.name("data.train"));
+  require_own_names(sources.validation, config.name("data.validation"));
+}
+
+}  // namespace plait
