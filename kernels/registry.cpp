@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <sstream>
 
@@ -108,6 +109,24 @@ std::unique_ptr<Device> open_device(std::string_view name, const DeviceRequest& 
     refuse("The device {} is not available: {} Use train.device={}, or see `plait devices`.", name,
            error.what(), name == "gpu" ? "cuda" : "cpu");
   }
+}
+
+bool has_nvidia_gpu(const fs::path& root) {
+  const auto first_word = [](const fs::path& file) {
+    std::string word;
+    std::ifstream(file) >> word;
+    return word;
+  };
+  // The bus shows a GPU that lacks its driver. A sandbox may show only the driver.
+  std::error_code absent;
+  for (const fs::path& device : fs::directory_iterator(root / "sys/bus/pci/devices", absent)) {
+    constexpr std::string_view nvidia = "0x10de", display_controller = "0x03";
+    if (first_word(device / "vendor") == nvidia &&
+        first_word(device / "class").starts_with(display_controller)) {
+      return true;
+    }
+  }
+  return fs::exists(root / "dev/nvidiactl", absent);
 }
 
 std::vector<std::string> device_names() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -17,6 +18,9 @@ namespace plait {
 // No other name loads any plug-in but its own.
 std::unique_ptr<Device> open_device(std::string_view name, const DeviceRequest& request,
                                     std::string* reason = nullptr);
+
+// Whether the host under `root` has an NVIDIA GPU, whether or not it can be used.
+bool has_nvidia_gpu(const std::filesystem::path& root = "/");
 
 // "cpu", "reference", and the name of every plug-in that is found. Loads none of them.
 std::vector<std::string> device_names();

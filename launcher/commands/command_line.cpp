@@ -8,10 +8,14 @@
 #include "core/suggestion.h"
 #include "data/environment.h"
 #include "data/words.h"
+#include "launcher/config/config.h"
 #include "launcher/version.h"
 
 namespace plait {
 namespace {
+
+constexpr std::string_view way_to_the_keys =
+    "'plait help config' lists the config's keys, and docs/config.md explains them.";
 
 void store(const std::string& text, std::string_view /*flag*/, std::string& target) {
   target = text;
@@ -79,8 +83,14 @@ std::string overview(std::span<const Command> commands) {
   return text + fmt::format(
                     "\nExample:\n  {}\n\n"
                     "'plait COMMAND --help' explains a command. 'plait --version' gives the "
-                    "version.\n",
-                    commands.front().example);
+                    "version.\n{}\n",
+                    commands.front().example, way_to_the_keys);
+}
+
+std::string config_help() {
+  return "# Every key with its default. docs/config.md says what each one means.\n"
+         "# Give them in a YAML file like this one, or as arguments: train.steps=500\n" +
+         config_text({});
 }
 
 const Command& find_command(const std::string& name, std::span<const Command> commands) {
@@ -140,7 +150,11 @@ void separate_empty_values(const Command& command, std::vector<std::string>& arg
 
 Request parse_flags(const Command& command, std::vector<std::string> arguments) {
   CLI::App app(command.summary + ".", "plait " + command.name);
-  app.footer("Example:\n  " + command.example)->allow_extras();
+  std::string footer = "Example:\n  " + command.example;
+  if (std::ranges::count(command.flags, "CONFIG", &Flag::name) > 0) {
+    footer.append("\n\n").append(way_to_the_keys);
+  }
+  app.footer(footer)->allow_extras();
   for (const Flag& flag : command.flags) {
     std::visit([&](auto* target) { return add(app, flag, target); }, flag.target)
         ->required(flag.need == Flag::Need::required);
@@ -166,6 +180,7 @@ Request parse_command_line(const std::vector<std::string>& arguments,
   if (arguments.empty()) refuse("No command was given.\n\n{}", overview(commands));
   const std::string& first = arguments.front();
   if (first == "help" && arguments.size() > 1) {
+    if (arguments[1] == "config") return {.text = config_help()};
     return parse_flags(find_command(arguments[1], commands), {"--help"});
   }
   if (first == "--help" || first == "-h" || first == "help") return {.text = overview(commands)};

@@ -1,7 +1,9 @@
 #include "launcher/run/console.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -10,8 +12,6 @@
 
 namespace plait {
 namespace {
-
-constexpr double longest_silence_s = 5;
 
 std::string describe_data(const RunSetup& setup) {
   const auto& files = setup.train_files;
@@ -48,60 +48,47 @@ std::string describe(const Layout& layout) {
   return text;
 }
 
-std::string describe_run(const RunSetup& setup, const std::filesystem::path& folder) {
-  std::string text;
-  text += fmt::format("model   {}\n",
-                      describe(setup.model, setup.parameters, setup.trained_parameters));
-  if (const LoraSettings& lora = setup.lora; lora.rank > 0) {
-    text += fmt::format("lora    rank {}, alpha {}, dropout {}\n", lora.rank,
-                        lora.alpha_or_default(), lora.dropout);
+std::string labelled(std::string_view label, std::string_view text) {
+  std::string lines;
+  std::string line = fmt::format("{:<{}}", label, label_width);
+  while (!text.empty()) {
+    const std::size_t end = std::min({text.find(", "), text.find(": "), text.find("; ")});
+    const std::string_view clause = text.substr(0, end == std::string_view::npos ? end : end + 1);
+    text.remove_prefix(std::min(clause.size() + 1, text.size()));
+    if (line.size() > label_width && line.size() + 1 + clause.size() > console_width) {
+      lines += std::exchange(line, std::string(label_width, ' ')) + '\n';
+    }
+    line.append(line.size() > label_width ? " " : "").append(clause);
   }
-  text += fmt::format("data    {}\n", describe_data(setup));
-  text += setup.source_table;
-  if (!setup.packing.empty()) text += fmt::format("packing {}\n", setup.packing);
-  text += fmt::format("layout  {}\n", describe(setup.layout));
-  text += fmt::format("batch   {} of {} a step, micro-batch {}\n",
-                      counted(setup.global_batch, "sample"), counted(setup.sequence, "token"),
-                      setup.micro_batch);
-  text += fmt::format("device  {}, {}, {} a rank: {}\n", setup.device, name_of(setup.precision),
-                      counted(setup.threads, "thread"), setup.device_description);
+  return lines + line + '\n';
+}
+
+std::string format_loss(double loss) {
+  return std::abs(loss) < 100 ? fmt::format("{:.4f}", loss) : fmt::format("{:.2e}", loss);
+}
+
+std::string describe_run(const RunSetup& setup, const std::filesystem::path& folder) {
+  std::string text =
+      labelled("model", describe(setup.model, setup.parameters, setup.trained_parameters));
+  if (const LoraSettings& lora = setup.lora; lora.rank > 0) {
+    text += labelled("lora", fmt::format("rank {}, alpha {}, dropout {}", lora.rank,
+                                         lora.alpha_or_default(), lora.dropout));
+  }
+  text += labelled("data", describe_data(setup)) + setup.source_table;
+  if (!setup.packing.empty()) text += labelled("packing", setup.packing);
+  text += labelled("layout", describe(setup.layout));
+  text += labelled(
+      "batch", fmt::format("{} of {} a step, micro-batch {}", counted(setup.global_batch, "sample"),
+                           counted(setup.sequence, "token"), setup.micro_batch));
+  text += labelled("device",
+                   fmt::format("{}, {}, {} a rank: {}", setup.device, name_of(setup.precision),
+                               counted(setup.threads, "thread"), setup.device_description));
   if (!setup.exact_kind.empty()) {
-    text += fmt::format("exact   the same bits on every layout, on devices of the kind \"{}\"\n",
-                        setup.exact_kind);
+    text += labelled("exact",
+                     fmt::format("the same bits on every layout, on devices of the kind \"{}\"",
+                                 setup.exact_kind));
   }
   return text + fmt::format("output  {}\n", folder.string());
-}
-
-ProgressLines::ProgressLines(Index steps, Index tokens_per_step)
-    : steps_(steps), tokens_per_step_(tokens_per_step) {
-  while (steps_ / stride_ > 300) stride_ *= 10;
-}
-
-std::string ProgressLines::line_for(const StepMetrics& metrics) {
-  const double seconds = metrics.tokens_per_s > 0 ? tokens_per_step_ / metrics.tokens_per_s : 0;
-  // The first step warms up, so the second replaces it in the mean.
-  step_seconds_ += (seconds - step_seconds_) / std::clamp<Index>(steps_seen_++, 1, 100);
-  silent_seconds_ += seconds;
-  const bool is_due = steps_seen_ == 1 || metrics.step == steps_ || metrics.step % stride_ == 0 ||
-                      metrics.val_loss || metrics.skipped || silent_seconds_ >= longest_silence_s;
-  if (!is_due) return "";
-  silent_seconds_ = 0;
-
-  std::string line =
-      fmt::format("step {:>{}}/{}", metrics.step, std::to_string(steps_).size(), steps_);
-  if (metrics.epoch) line += fmt::format("  epoch {:.2f}", *metrics.epoch);
-  if (!metrics.empty) {
-    line += fmt::format("  loss {:7.4f}  {:>9} tokens/s  {:>8.3g} TFLOPS  {:>7}  {:>6} left",
-                        metrics.loss, format_count(std::llround(metrics.tokens_per_s)),
-                        metrics.tflops, format_bytes(metrics.peak_memory_bytes),
-                        format_duration(step_seconds_ * (steps_ - metrics.step)));
-  }
-  if (metrics.val_loss) line += fmt::format("  validation loss {:.4f}", *metrics.val_loss);
-  if (metrics.skipped) {
-    line += metrics.empty ? "  skipped: no token of the batch counts in the loss"
-                          : "  skipped: the gradient is not finite";
-  }
-  return line + '\n';
 }
 
 }  // namespace plait

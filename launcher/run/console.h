@@ -6,10 +6,12 @@
 #include <string>
 #include <string_view>
 
-#include "launcher/run/metrics.h"
 #include "launcher/run/run_setup.h"
 
 namespace plait {
+
+constexpr std::size_t console_width = 80;
+constexpr std::size_t label_width = 8;
 
 // Returns whether standard output still works. It never throws: a run that has lost its console
 // must still save.
@@ -21,25 +23,13 @@ std::string describe(const ModelConfig& model, Index parameters, Index trained);
 // "2 data x 2 pipeline x 2 tensor on 8 ranks, ZeRO 1, order 1f1b"
 std::string describe(const Layout& layout);
 
+// `text` to the right of `label`. Where a line would be too wide, the next clause starts another.
+std::string labelled(std::string_view label, std::string_view text);
+
+// Four decimals, unless the run has blown up.
+std::string format_loss(double loss);
+
 // The lines that open a run: its model, data, layout, batch, device and folder.
 std::string describe_run(const RunSetup& setup, const std::filesystem::path& folder);
-
-// Chooses which steps get a line: round ones, at most 300 a run; the first and the last; those
-// that evaluate or are skipped; and any other after five seconds of silence.
-class ProgressLines {
- public:
-  ProgressLines(Index steps, Index tokens_per_step);
-
-  // Takes every step. The result is empty, or one line with its end.
-  std::string line_for(const StepMetrics& metrics);
-
- private:
-  Index steps_;
-  double tokens_per_step_;
-  Index stride_ = 1;
-  Index steps_seen_ = 0;
-  double step_seconds_ = 0;  // A moving mean.
-  double silent_seconds_ = 0;
-};
 
 }  // namespace plait

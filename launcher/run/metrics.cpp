@@ -49,6 +49,7 @@ void replay_metrics(const std::filesystem::path& path, Index completed_steps,
     visit({.step = *step,
            .loss = parse_number(value_in(line, R"("loss":)")).value_or(NAN),
            .lr = parse_number(value_in(line, R"("lr":)")).value_or(NAN),
+           .val_loss = parse_number(value_in(line, R"("val_loss":)")),
            .skipped = value_in(line, R"("skipped":)") == "true"});
   }
 }

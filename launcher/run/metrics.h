@@ -33,8 +33,9 @@ struct StepMetrics {
   std::vector<std::pair<std::string, double>> val_losses = {};  // Each source's, by name.
 };
 
-// Shows `visit` the step, loss, rate and skip of each of the first `completed_steps` steps that the
-// file has, if it exists. It passes over damaged lines, which must not keep a run from resuming.
+// Shows `visit` the step, losses, rate and skip of each of the first `completed_steps` steps that
+// the file has, if it exists. It passes over damaged lines, which must not keep a run from
+// resuming.
 void replay_metrics(const std::filesystem::path& path, Index completed_steps,
                     const std::function<void(const StepMetrics&)>& visit);
 

@@ -4,6 +4,7 @@
 
 #include "launcher/run/console.h"
 #include "launcher/run/metrics.h"
+#include "launcher/run/progress_lines.h"
 #include "launcher/run/tensorboard.h"
 
 namespace plait {
@@ -15,12 +16,15 @@ class RunLog {
   RunLog(const RunSetup& setup, const std::filesystem::path& folder, Index completed_steps)
       : metrics_(folder / metrics_file_name, completed_steps),
         events_(folder, completed_steps),
-        progress_(setup.steps, Index{setup.global_batch} * setup.sequence) {}
+        progress_(setup),
+        files_have_epochs_(setup.is_counted_in_epochs) {}
 
-  void record(const StepMetrics& metrics) {
+  void record(StepMetrics metrics) {
+    const std::string lines = progress_.lines_for(metrics);
+    if (!files_have_epochs_) metrics.epoch.reset();
     metrics_.append(metrics);
     events_.append(metrics);
-    print_to_console(progress_.line_for(metrics));
+    print_to_console(lines);
   }
 
   // Call between a step's `record` and its checkpoint, so that no checkpoint outlives its metrics.
@@ -31,6 +35,7 @@ class RunLog {
   MetricsFile metrics_;
   EventFile events_;
   ProgressLines progress_;
+  bool files_have_epochs_;
 };
 
 }  // namespace plait

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,13 +22,15 @@ struct RunSetup {
   Index validation_tokens = 0;
   Layout layout;
   Index steps = 0;
+  bool is_counted_in_epochs = false;
   int global_batch = 1;
   int sequence = 1;
   int micro_batch = 1;
   std::string device;              // As `train.device` spells it.
   std::string device_description;  // For people.
   DType precision = DType::f32;
-  std::string exact_kind;  // As in Capabilities.
+  std::optional<double> peak_tflops = {};  // Of one device, where it is known.
+  std::string exact_kind;                  // As in Capabilities.
   int threads = 1;
   Objective objective = Objective::causal;
   LoraSettings lora;

@@ -40,8 +40,8 @@ Compute open_compute(const Config& config, World& world, Use use) {
                                 .deterministic = config.train.deterministic,
                                 .exact = config.train.exact && use == Use::training},
                                &reason);
-  tell_user(world, reason);
   const Capabilities& device = compute.device->capabilities();
+  if (device.name == "cpu" && !reason.empty() && has_nvidia_gpu()) tell_user(world, reason);
   compute.precision = resolve_precision(config, world, device);
   const std::string kind = device.exact_kind.empty() ? "" : " (" + device.exact_kind + ")";
   require_agreement(world.group(), "the device",

@@ -1,5 +1,6 @@
 #include "launcher/training/train.h"
 
+#include <cerrno>
 #include <cmath>
 
 #include "core/clock.h"
@@ -16,9 +17,11 @@
 #include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/run/run_log.h"
+#include "launcher/run/summary.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/data_summary.h"
 #include "launcher/training/health.h"
+#include "launcher/training/peak_speed.h"
 #include "launcher/training/profile.h"
 #include "launcher/training/rank_status.h"
 #include "launcher/training/rate_change.h"
@@ -67,6 +70,15 @@ std::string recovery_advice(const CheckpointStore& store, const Health& health) 
       text, good ? "go back to the good one" : "start again at step 1");
 }
 
+Prompting prompting_of(const Config& config, const Model& model, const TrainingData& data) {
+  // Token files that come without their tokenizer leave no way to turn a prompt into ids.
+  const bool lacks_tokenizer = model.tokenizer->traits().is_bytes &&
+                               std::ranges::count(files_named(paths_of(config.data.sources.train)),
+                                                  DataFormat::tokens, data_format) > 0;
+  if (model.objective != Objective::causal || lacks_tokenizer) return Prompting::none;
+  return data.end_of_turn ? Prompting::chat : Prompting::text;
+}
+
 // The members are set up in their order, so that what is cheap to refuse comes first.
 class Run {
  public:
@@ -111,6 +123,7 @@ class Run {
     catch_all_stops();
     // An earlier job's log stays as it is until this one has a step to add.
     if (folder_ && !folder_->held_a_run()) open_log();
+    const double start = seconds_now();
     try {
       take_steps();
     } catch (const Divergence& divergence) {
@@ -120,6 +133,7 @@ class Run {
     }
     if (profile_) report(*profile_);
     if (stop_) report(*stop_);
+    if (folder_ && position_.step == config_.train.steps) sum_up(seconds_now() - start);
   }
 
  private:
@@ -162,12 +176,14 @@ class Run {
             .validation_tokens = data_.validation ? data_.validation->tokens() : 0,
             .layout = layout_,
             .steps = config_.train.steps,
+            .is_counted_in_epochs = config_.train.epochs.has_value(),
             .global_batch = workload_.global_batch,
             .sequence = workload_.sequence,
             .micro_batch = workload_.micro_batch,
             .device = device.name,
             .device_description = device.description,
             .precision = compute_.precision,
+            .peak_tflops = peak_tflops(device, compute_.precision),
             .exact_kind = device.exact_kind,
             .threads = compute_.threads,
             .objective = model_.objective,
@@ -205,6 +221,7 @@ class Run {
       std::optional<double> last_rate;
       replay_metrics(folder_->path() / metrics_file_name, position_.step, [&](const auto& step) {
         health_.recall(step.step, step.loss, step.skipped);
+        summary_.note(step);
         if (step.step == position_.step) last_rate = step.lr;
         world_.group().make_progress();
       });
@@ -241,6 +258,7 @@ class Run {
       }
       open_log();
       if (log_) log_->record(metrics);
+      summary_.note(metrics);
       require_health();
       if (is_last) break;
       // By now a step has touched all the memory that training needs, so what is free is spare.
@@ -289,7 +307,7 @@ class Run {
         .skipped = result.skipped,
         .empty = result.empty,
         .loss_terms = result.empty ? decltype(StepMetrics::loss_terms){} : trainer_.loss_terms(),
-        .epoch = config_.train.epochs ? std::optional(epochs_after(step)) : std::nullopt};
+        .epoch = epochs_after(step)};
   }
 
   void warn_of_range(const StepMetrics& metrics) const {
@@ -396,6 +414,12 @@ class Run {
     saver_.start(std::move(info), {.before = [this] { log_->sync(); }, .after = tidy_up});
   }
 
+  void sum_up(double seconds) const {
+    show(summary_.text(first_step_, Index{workload_.global_batch} * workload_.sequence, seconds));
+    show(next_commands(program_invocation_name, folder_->path(),
+                       prompting_of(config_, model_, data_)));
+  }
+
   void report(const Profile& profile) const {
     const std::string trace = profile.trace();
     if (!folder_) return;
@@ -408,7 +432,7 @@ class Run {
   void report(const Stop& stop) const {
     if (folder_ && position_.step < config_.train.steps) {
       const std::string line =
-          fmt::format("Stopped by {} after step {}. To go on, run again with output={}\n",
+          fmt::format("Stopped by {} after step {}.\nTo go on, run again with output={}\n",
                       stop.cause, position_.step, folder_->path().string());
       if (!print_to_console(line)) tell_user(world_, line);
     }
@@ -432,6 +456,7 @@ class Run {
   Trainer trainer_;
   BatchReader batches_;
   std::optional<RunLog> log_;
+  RunSummary summary_;
   std::optional<Profile> profile_;
   std::optional<KernelTimer> kernel_timer_;
 

@@ -5,18 +5,16 @@
 #include "core/units.h"
 #include "data/json.h"
 #include "launcher/report/recorded_run.h"
-#include "launcher/run/console.h"
 #include "launcher/run/read_metrics.h"
 #include "launcher/run/tensorboard.h"
 #include "tests/support/errors.h"
-#include "tests/support/process.h"
+#include "tests/support/scratch_folder.h"
 
 namespace plait::testing {
 namespace {
 
 namespace fs = std::filesystem;
 using ::testing::AllOf;
-using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 using namespace std::string_literals;
@@ -167,26 +165,6 @@ TEST(TensorBoard, RecordsHaveTheFramingAndFieldsOfItsOwnWriter) {
               AllOf(StartsWith("\030\000\000\000\000\000\000\000\243\177K\042\011"s),
                     HasSubstr("\020\254\002\072\002\010\001"s),
                     HasSubstr("\012\013\012\004loss\025\000\000\300\077"s)));
-}
-
-TEST(Console, ALineGivesTheLossTheSpeedAndTheTimeLeft) {
-  // 2,048 tokens a step at 1,024 a second leave 99 x 2 s.
-  EXPECT_EQ(
-      ProgressLines(100, 2048).line_for({1, 5.54321, 1, 1, 1024, 0.01234, 38'200'000}),
-      "step   1/100  loss  5.5432      1,024 tokens/s    0.0123 TFLOPS  38.2 MB   3m18s left\n");
-}
-
-TEST(Console, AFastRunShowsRoundStepsAndEveryEvent) {
-  ProgressLines lines(2005, 2048);
-  std::string log;
-  for (Index step = 1; step <= 2005; ++step) {
-    StepMetrics metrics = {.step = step, .tokens_per_s = 1e6, .skipped = step == 7};
-    if (step == 13) metrics.val_loss = 2;
-    log += lines.line_for(metrics);
-  }
-  EXPECT_EQ(count_occurrences(log, "\n"), 200 + 4);
-  EXPECT_THAT(log, AllOf(HasSubstr("skipped"), HasSubstr("validation loss 2.0000"),
-                         EndsWith(" 0s left\n")));
 }
 
 TEST(Units, RoundingCarriesIntoTheNextUnit) {

@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "data/json.h"
 #include "data/words.h"
+#include "kernels/registry.h"
 #include "launcher/run/read_metrics.h"
 #include "tests/support/program.h"
 
@@ -196,7 +197,7 @@ TEST_F(Train, ParityReadsTheRunsOwnLog) {
   EXPECT_EQ(run("parity", {"--against", "zero4"}).status, 2);
 }
 
-TEST_F(Train, OnCudaWithoutAGpuExitsWithTwoWhileAutoSaysWhyItTookTheCpu) {
+TEST_F(Train, OnCudaWithoutAGpuExitsWithTwoWhileAutoSpeaksOnlyOfAGpuThatIsThere) {
   const auto without_gpus = [&](const std::string& device) {
     return run_command({"env", "CUDA_VISIBLE_DEVICES=", plait_command({}).front(), "train",
                         folder() / "small.yaml", "output=" + run_folder().string(),
@@ -205,7 +206,7 @@ TEST_F(Train, OnCudaWithoutAGpuExitsWithTwoWhileAutoSaysWhyItTookTheCpu) {
   EXPECT_EQ(without_gpus("cuda").status, 2);
   const Outcome automatic = without_gpus("auto");
   EXPECT_EQ(automatic.status, 0);
-  EXPECT_THAT(automatic.err, HasSubstr("cuda is not available"));
+  EXPECT_EQ(count_occurrences(automatic.err, "cuda is not available"), has_nvidia_gpu() ? 1 : 0);
 }
 
 TEST(Devices, ListsTheCpuAndChecksItsKernels) {
