@@ -11,6 +11,7 @@ namespace {
 using ::testing::AllOf;
 using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 const std::string gpt3 = source_path("configs/gpt3-175b.yaml");
 const std::string small = source_path("configs/gpt-3d.yaml");
@@ -122,6 +123,25 @@ TEST(Plan, ShowsTheGraphTheShardsAndThePipeline) {
               AllOf(ContainsRegex("blocks.0.mlp.down +%[0-9]+ = .all-reduce, backward nothing"),
                     ContainsRegex("blocks.0.mlp.up.weight +256:512 +0:128"),
                     ContainsRegex("\n  1  \\.+F+B+f+b+"), HasSubstr("Estimate, not measured")));
+}
+
+TEST(Plan, PrintsTheProgramOfTheRankThatIsAskedFor) {
+  const auto program = [](const std::string& rank) {
+    return run_plait(
+        {"plan", "train.device=cpu", "parallel.pipeline.size=2", "--program", "--of-rank", rank});
+  };
+  EXPECT_THAT(program("0").out,
+              AllOf(HasSubstr("forward of stage 0"), Not(ContainsRegex("[0-9]  loss "))));
+  EXPECT_THAT(program("1").out,
+              AllOf(HasSubstr("forward of stage 1"), ContainsRegex("[0-9]  loss ")));
+  EXPECT_EQ(program("2").status, 2);
+}
+
+TEST(Plan, CountsOnlyTheAdaptersAsTrained) {
+  const Json plan =
+      json_of({"plan", "train.device=cpu", "model={type: llama, layers: 3, hidden: 32}",
+               "lora={rank: 2, targets: [q_proj]}"});
+  EXPECT_EQ(plan["trained_parameters"], 3 * 2 * (32 + 32));
 }
 
 // In units of 2 hidden² FLOPs a token, an attention costs 5, an MLP 8 and the head 4. So the best
@@ -240,6 +260,21 @@ TEST(Search, RefusesASizeWithoutAUnitAndRanksThatNoLayoutUses) {
   const Outcome prime = run_plait({"plan", small, "--ranks", "17", "--search"});
   EXPECT_EQ(prime.status, 2);
   EXPECT_THAT(prime.err, HasSubstr("no layout uses 17 ranks"));
+}
+
+TEST(Tune, NeedsNoFileAndKeepsWeightedSourcesAsParityThenReadsThem) {
+  const ScratchFolder folder;
+  const std::string tuned = folder / "tuned.yaml";
+  const Command keys = {"model={layers: 1, hidden: 16}", "data.seq_len=8",
+                        "train={steps: 2, device: cpu}",
+                        fmt::format("data.train=[{{path: {}, weight: 3}}, {}]", small, gpt3)};
+  const auto with_keys = [&](Command command) {
+    command.insert(command.end(), keys.begin(), keys.end());
+    return command;
+  };
+  json_of(with_keys({"tune", "--out", tuned, "--top", "1", "--seconds", "0.01"}));
+  ASSERT_EQ(run_plait({"train", tuned, "output=" + (folder / "run").string()}).status, 0);
+  EXPECT_EQ(json_of(with_keys({"parity", "--against", folder / "run"}))["match"], true);
 }
 
 TEST(Tune, WritesAConfigThatLearnsTheSameAndOverwritesNothing) {

@@ -91,7 +91,7 @@ TEST_F(RunFolderTest, ARunKeepsTheCorpusThatItStartedWithWhenMovedOrRepeated) {
     RunFolder run(again);
     EXPECT_EQ(run.held_a_run(), output == "moved");
     run.start(again, setup);
-    EXPECT_EQ(data_sources(again).train.at(0), output + "/built-in-corpus.txt");
+    EXPECT_EQ(data_sources(again).train.at(0).path, output + "/built-in-corpus.txt");
     EXPECT_EQ(folder.read(output + "/built-in-corpus.txt"), "an older version's");
   }
 }

@@ -127,6 +127,13 @@ TEST_F(Train, RefusesValidationDataInWhichNoTokenCounts) {
   }
 }
 
+TEST_F(Train, ReadsTheFieldThatTheConfigNamesFromATable) {
+  const std::string table = folder().write("a.tsv", "text\tBody\nnot this\ta, b\n");
+  const Outcome outcome =
+      run("preview", {"data={field: Body, seq_len: 4}", "data.train=" + table, "--json"});
+  EXPECT_EQ(parse_json(outcome.out, "preview")["samples"][0]["inputs"], Json({'a', ',', ' ', 'b'}));
+}
+
 TEST_F(Train, TakesNamesInAnyCaseAndWarnsOfValidationWithoutData) {
   const Outcome outcome =
       run("train", {"data.tokenizer=Bytes", "schedule=GPT2", "train.eval_every=2"});
