@@ -45,10 +45,11 @@ Interleaving::Turn Interleaving::at(Index position) const {
 std::vector<Index> Interleaving::counts(Index samples) const {
   std::vector<Index> by_node(shares_.size() + forks_.size());
   by_node.back() = samples;
-  for (auto fork = forks_.rbegin(); fork != forks_.rend(); ++fork) {
-    by_node[fork->light] = fork->light_count(by_node.back());
-    by_node[fork->heavy] = by_node.back() - by_node[fork->light];
-    by_node.pop_back();
+  // A fork comes after both its sides, so the last node is always one whose count is known.
+  for (; by_node.size() > shares_.size(); by_node.pop_back()) {
+    const Fork& fork = forks_[by_node.size() - 1 - shares_.size()];
+    by_node[fork.light] = fork.light_count(by_node.back());
+    by_node[fork.heavy] = by_node.back() - by_node[fork.light];
   }
   return by_node;
 }
