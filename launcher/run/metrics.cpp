@@ -67,6 +67,9 @@ void MetricsFile::append(const StepMetrics& metrics) {
       metrics.step, json_number(metrics.loss), json_number(metrics.grad_norm),
       json_number(metrics.lr), json_number(metrics.tokens_per_s), json_number(metrics.tflops),
       metrics.peak_memory_bytes);
+  if (metrics.batch_tokens > 0) {
+    line += fmt::format(R"(, "batch_tokens": {})", metrics.batch_tokens);
+  }
   for (const auto& [name, value] : metrics.loss_terms) {
     line += fmt::format(R"(, "{}": {})", name, json_number(value));
   }

@@ -26,10 +26,13 @@ struct StepMetrics {
   Index peak_memory_bytes = 0;
   std::optional<double> val_loss;
   bool skipped = false;
-  bool empty = false;  // It was skipped because no token counted.
+  bool empty = false;      // It was skipped because no token counted.
+  Index batch_tokens = 0;  // 0 in the logs of older versions.
   std::vector<std::pair<std::string, double>> loss_terms;  // The model's own, by name.
   std::optional<double> epoch = {};
   std::optional<std::uint64_t> state_hash = {};
+  std::optional<double> expert_load = {};
+  std::vector<std::pair<std::string, double>> val_losses = {};  // By the source's path.
 };
 
 // Shows `visit` the step, loss, rate and skip of each of the first `completed_steps` steps that the

@@ -288,6 +288,7 @@ class Run {
         .peak_memory_bytes = status.peak_memory,
         .skipped = result.skipped,
         .empty = result.empty,
+        .batch_tokens = Index{workload_.global_batch} * workload_.sequence,
         .loss_terms = result.empty ? decltype(StepMetrics::loss_terms){} : trainer_.loss_terms(),
         .epoch = config_.train.epochs ? std::optional(epochs_after(step)) : std::nullopt};
   }
