@@ -22,9 +22,7 @@ int write_report(const Options& options) {
   if (!is_page && std::filesystem::exists(out, ignored)) {
     refuse("--out is {}, which exists and is no .html file. Name another.", out.string());
   }
-  std::vector<RecordedRun> runs;
-  runs.reserve(options.runs.size());
-  for (const auto& path : options.runs) runs.push_back(read_recorded_run(path));
+  const Runs runs = read_recorded_runs(options.runs);
 
   std::filesystem::create_directories(out.parent_path(), ignored);
   require_writable("--out", out);

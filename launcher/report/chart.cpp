@@ -2,91 +2,47 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <map>
 
 #include <fmt/core.h>
 
 #include "core/units.h"
+#include "launcher/report/axis.h"
 #include "launcher/report/html.h"
 
 namespace plait {
 namespace {
 
-constexpr double width = 560;
-constexpr double height = 290;
+// The plot's edges. The axis of tokens lies above 0.
 constexpr double left = 66;
-constexpr double right = width - 26;
+constexpr double right = 540;
 constexpr double top = 10;
-constexpr double bottom = height - 36;
+constexpr double bottom = 254;
+constexpr double width = right + 20;
+constexpr double height = bottom + 26;
+constexpr double token_axis_height = 16;
 constexpr int line_buckets = 240;
 constexpr int tooltip_buckets = 60;
 constexpr std::size_t most_dots = 30;
 
-// Maps values to pixels.
-struct Scale {
-  double first_pixel;
-  double last_pixel;
-  bool logarithmic = false;
-  double least = std::numeric_limits<double>::max();
-  double most = std::numeric_limits<double>::lowest();
-
-  double scaled(double value) const { return logarithmic ? std::log10(value) : value; }
-
-  void include(double value) {
-    least = std::min(least, scaled(value));
-    most = std::max(most, scaled(value));
-  }
-
-  // Gives a constant curve some room.
-  void open_up(double room) {
-    if (most - least > 1e-12 * std::abs(most)) return;
-    least -= room;
-    most += room;
-  }
-
-  double fraction(double value) const { return (scaled(value) - least) / (most - least); }
-  double pixel(double value) const { return std::lerp(first_pixel, last_pixel, fraction(value)); }
-
-  // Round values, at least `closest` apart.
-  std::vector<double> ticks(double closest = 0) const {
-    const bool by_decades = logarithmic && most - least >= 2;
-    const bool undo_scale = logarithmic && !by_decades;
-    const double from = undo_scale ? std::pow(10, least) : least;
-    const double to = undo_scale ? std::pow(10, most) : most;
-    const double rough = std::max((to - from) / 7, by_decades ? 1 : closest);
-    const double unit = std::pow(10, std::floor(std::log10(rough)));
-    const double gap = unit * (rough <= unit       ? 1
-                               : rough <= 2 * unit ? 2
-                               : rough <= 5 * unit ? 5
-                                                   : 10);
-    std::vector<double> values;
-    for (int i = 0; i < 8; ++i) {
-      const double tick = (std::ceil(from / gap) + i) * gap;
-      if (tick <= to) values.push_back(by_decades ? std::pow(10, tick) : tick + 0.0);
-    }
-    return values;
-  }
-};
-
 // Adjacent points.
 struct Bucket {
-  Index first_step = 0;
-  Index last_step = 0;
+  double first_x = 0;
+  double last_x = 0;
   Index count = 0;
   double mean = 0;
   double least = 0;
   double most = 0;
 
-  double middle() const { return static_cast<double>(first_step + last_step) / 2; }
+  double middle() const { return (first_x + last_x) / 2; }
 };
 
-std::map<int, Bucket> buckets_of(const Curve& curve, const Scale& x, int count) {
+std::map<int, Bucket> buckets_of(const Curve& curve, const Axis& x, int count) {
   std::map<int, Bucket> buckets;
-  for (const auto [step, value] : curve.points) {
-    Bucket& bucket = buckets[std::min(count - 1, static_cast<int>(x.fraction(step) * count))];
-    if (bucket.count == 0) bucket = {.first_step = step, .least = value, .most = value};
-    bucket.last_step = step;
+  for (const auto [at, value] : curve.points) {
+    Bucket& bucket = buckets[std::min(count - 1, static_cast<int>(x.fraction(at) * count))];
+    if (bucket.count == 0) bucket = {.first_x = at, .least = value, .most = value};
+    bucket.last_x = at;
     bucket.mean += (value - bucket.mean) / ++bucket.count;
     bucket.least = std::min(bucket.least, value);
     bucket.most = std::max(bucket.most, value);
@@ -94,69 +50,135 @@ std::map<int, Bucket> buckets_of(const Curve& curve, const Scale& x, int count) 
   return buckets;
 }
 
-std::string label(double value) {
-  const bool is_large = std::abs(value) >= 1000 && std::abs(value) < 1e9;
-  return is_large ? format_count(std::llround(value)) : fmt::format("{:.6g}", value);
+Axis horizontal_axis(const Chart& chart) {
+  Axis x = {.first_pixel = left, .last_pixel = right};
+  for (const Curve& curve : chart.curves) {
+    for (const Point& point : curve.points) x.include(point.x);
+  }
+  x.open_up(1);
+  return x;
 }
 
-std::string draw_axes(const Scale& x, const Scale& y) {
+Axis vertical_axis(const Chart& chart) {
+  Axis y = {.first_pixel = bottom, .last_pixel = top};
+  for (const Curve& curve : chart.curves) {
+    for (const Point& point : curve.points) y.include(std::min(point.value, curve.ceiling));
+  }
+  if (chart.scale == Chart::Scale::from_zero) y.include(0);
+  const bool starts_at_zero = chart.scale == Chart::Scale::from_zero && y.least == 0 && y.most > 0;
+  if (chart.scale == Chart::Scale::logarithmic && y.least > 0) {
+    y = {bottom, top, true, std::log10(y.least), std::log10(y.most)};
+  }
+  y.open_up(y.most == 0 ? 1 : std::abs(y.most) / 10);
+  const double margin = (y.most - y.least) / 25;
+  y.most += margin;
+  if (!starts_at_zero) y.least -= margin;
+  return y;
+}
+
+std::string text_at(double x, double y, std::string_view anchor, std::string_view text) {
+  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>)", x, y, anchor,
+                     text);
+}
+
+std::string draw_axes(const Chart& chart, const Axis& x, const Axis& y) {
+  constexpr double unit_end = left - 26;
   std::string svg;
-  for (const double tick : y.ticks()) {
-    svg += fmt::format(R"(<path class="grid" d="M{0} {1:.1f}H{2}"/>)"
-                       R"(<text x="{3}" y="{1:.1f}" dy="4" text-anchor="end">{4}</text>)",
-                       left, y.pixel(tick), right, left - 6, label(tick));
+  for (const auto& [row, label] : y.ticks()) {
+    svg += fmt::format(R"(<path class="grid" d="M{} {:.1f}H{}"/>)", left, row, right);
+    svg += text_at(left - 6, row + 4, "end", label);
   }
-  for (const double tick : x.ticks(/*closest=*/1)) {
-    svg += fmt::format(R"(<path class="grid" d="M{0:.1f} {1}V{2}"/>)"
-                       R"(<text x="{0:.1f}" y="{3}" text-anchor="middle">{4}</text>)",
-                       x.pixel(tick), top, bottom, bottom + 16, label(tick));
+  for (const auto& [column, label] : x.ticks(/*closest=*/1)) {
+    svg += fmt::format(R"(<path class="grid" d="M{:.1f} {}V{}"/>)", column, top, bottom);
+    svg += text_at(column, bottom + 19, "middle", label);
   }
-  return svg + fmt::format(R"(<text x="{}" y="{}" text-anchor="middle">step</text>)",
-                           (left + right) / 2, height - 4);
+  svg += text_at(unit_end, bottom + 19, "end", chart.x_unit + "s");
+  if (chart.tokens_per_step == 0) return svg;
+
+  Axis tokens = x;
+  tokens.least *= chart.tokens_per_step;
+  tokens.most *= chart.tokens_per_step;
+  for (const auto& [column, label] : tokens.ticks(/*closest=*/1)) {
+    svg += fmt::format(R"(<path class="tick" d="M{:.1f} {}v-4"/>)", column, top);
+    svg += text_at(column, top - 9, "middle", label);
+  }
+  return svg + text_at(unit_end, top - 9, "end", "tokens");
 }
 
-struct CurveLayers {
+// From the back to the front.
+struct Layers {
   std::string bands;
   std::string lines;
+  std::string validation;
 };
 
-void draw_curve(const Curve& curve, const Scale& x, const Scale& y, CurveLayers& layers) {
+void draw_curve(const Curve& curve, const Axis& x, const Axis& y, Layers& layers) {
+  const auto position = [&](double at, double value) {
+    // Browsers are slow to dash a line that runs far beyond the picture.
+    const double row = std::clamp(y.pixel(value), -4 * height, 5 * height);
+    return fmt::format("{:.1f},{:.1f} ", x.pixel(at), row);
+  };
   std::string line;
   std::string upper;
   std::string lower;
   std::string dots;
   const std::map<int, Bucket> buckets = buckets_of(curve, x, line_buckets);
-  for (const auto& entry : buckets) {
-    const Bucket& bucket = entry.second;
-    const auto at = [&](double value) {
-      return fmt::format("{:.1f},{:.1f} ", x.pixel(bucket.middle()), y.pixel(value));
-    };
-    line += at(bucket.mean);
-    upper += at(bucket.most);
-    lower.insert(0, at(bucket.least));
-    dots += "M" + at(bucket.mean) + "h0";
+  for (const auto& [column, bucket] : buckets) {
+    line += position(bucket.middle(), bucket.mean);
+    upper += position(bucket.middle(), bucket.most);
+    lower.insert(0, position(bucket.middle(), bucket.least));
+    dots += "M" + position(bucket.middle(), bucket.mean) + "h0";
   }
-  const std::string style = run_style(curve.run);
-  if (buckets.size() < curve.points.size()) {
-    layers.bands += fmt::format(R"(<polygon class="band" {} points="{}{}"/>)", style, upper, lower);
-  }
-  layers.lines += fmt::format(R"(<polyline class="line" {} points="{}"/>)", style, line);
-  if (buckets.size() <= most_dots) {
-    layers.lines += fmt::format(R"(<path class="dots" {} d="{}"/>)", style, dots);
+  const bool is_faint = curve.look == Curve::Look::faint;
+  const bool is_validation = curve.look == Curve::Look::validation;
+  const auto element = [&](std::string_view tag, std::string_view kind, const std::string& shape) {
+    return fmt::format(R"(<{} class="{}{}" {} {}="{}"/>)", tag, kind, is_faint ? " faint" : "",
+                       run_style(curve.run), tag == "path" ? "d" : "points", shape);
+  };
+  if (buckets.size() < curve.points.size())
+    layers.bands += element("polygon", "band", upper + lower);
+  std::string& layer = is_validation ? layers.validation : layers.lines;
+  layer += element("polyline", "line", line);
+  if (buckets.size() <= (is_faint ? 1 : most_dots)) layer += element("path", "dots", dots);
+  if (is_validation) {
+    const Point best = *lowest_point(curve.points);
+    layer += fmt::format(R"(<circle class="ring" {} cx="{:.1f}" cy="{:.1f}" r="5.5"/>)",
+                         run_style(curve.run), x.pixel(best.x), y.pixel(best.value));
   }
 }
 
+// An inner SVG hides what leaves the plot at the top or the bottom.
+std::string draw_curves(const Chart& chart, const Axis& x, const Axis& y) {
+  Layers layers;
+  for (const Curve& curve : chart.curves) {
+    if (!curve.points.empty()) draw_curve(curve, x, y, layers);
+  }
+  return fmt::format(R"(<svg y="{0}" width="{1}" height="{2}" viewBox="0 {0} {1} {2}">)"
+                     "\n{3}\n{4}\n{5}</svg>",
+                     top, width, bottom - top + 2, layers.bands, layers.lines, layers.validation);
+}
+
+std::string describe(const Bucket& bucket, std::string_view x_unit) {
+  const auto label = [](double value) {
+    const bool is_large = std::abs(value) >= 1000 && std::abs(value) < 1e15;
+    return is_large ? format_count(std::llround(value)) : fmt::format("{:.6g}", value);
+  };
+  if (bucket.count == 1) {
+    return fmt::format("{} {}: {}", x_unit, label(bucket.first_x), label(bucket.mean));
+  }
+  return fmt::format("{}s {} to {}: mean {}, from {} to {}", x_unit, label(bucket.first_x),
+                     label(bucket.last_x), label(bucket.mean), label(bucket.least),
+                     label(bucket.most));
+}
+
 // Invisible strips, whose titles a browser shows under the pointer.
-std::string draw_tooltips(const std::vector<Curve>& curves, const Scale& x) {
+std::string draw_tooltips(const Chart& chart, const Axis& x) {
   std::map<int, std::string> texts;
-  for (const Curve& curve : curves) {
+  for (const Curve& curve : chart.curves) {
+    const std::string name =
+        escape_html(curve.name) + (curve.look == Curve::Look::validation ? ", validation" : "");
     for (const auto& [strip, bucket] : buckets_of(curve, x, tooltip_buckets)) {
-      const std::string values =
-          bucket.count == 1 ? fmt::format("step {}: {}", bucket.first_step, label(bucket.mean))
-                            : fmt::format("steps {} to {}: mean {}, from {} to {}",
-                                          bucket.first_step, bucket.last_step, label(bucket.mean),
-                                          label(bucket.least), label(bucket.most));
-      texts[strip] += fmt::format("{}, {}\n", escape_html(curve.name), values);
+      texts[strip] += fmt::format("{}, {}\n", name, describe(bucket, chart.x_unit));
     }
   }
   constexpr double strip_width = (right - left) / tooltip_buckets;
@@ -172,31 +194,20 @@ std::string draw_tooltips(const std::vector<Curve>& curves, const Scale& x) {
 }  // namespace
 
 std::string draw_chart(const Chart& chart) {
-  Scale x = {.first_pixel = left, .last_pixel = right};
-  Scale y = {.first_pixel = bottom, .last_pixel = top};
-  for (const Curve& curve : chart.curves) {
-    for (const auto [step, value] : curve.points) {
-      x.include(step);
-      y.include(value);
-    }
+  if (std::ranges::all_of(chart.curves, [](const Curve& curve) { return curve.points.empty(); })) {
+    return "";
   }
-  if (x.least > x.most) return "";
-  if (chart.scale == Chart::Scale::from_zero) y.include(0);
-  if (chart.scale == Chart::Scale::logarithmic && y.least > 0) {
-    y = {bottom, top, true, std::log10(y.least), std::log10(y.most)};
-  }
-  x.open_up(1);
-  y.open_up(y.most == 0 ? 1 : std::abs(y.most) / 10);
-  y.most += (y.most - y.least) / 20;
-
-  CurveLayers layers;
-  for (const Curve& curve : chart.curves) draw_curve(curve, x, y, layers);
+  const Axis x = horizontal_axis(chart);
+  const Axis y = vertical_axis(chart);
+  const std::string note =
+      chart.note.empty() ? "" : " <small>" + escape_html(chart.note) + "</small>";
+  const double first_row = chart.tokens_per_step == 0 ? 0 : -token_axis_height;
   return fmt::format(
-      "<figure><figcaption>{0}</figcaption>\n"
-      "<svg viewBox=\"0 0 {1} {2}\" role=\"img\" aria-label=\"{0}\">\n{3}\n{4}\n{5}\n{6}</svg>"
+      "<figure><figcaption>{0}{1}</figcaption>\n"
+      "<svg viewBox=\"0 {2} {3} {4}\" role=\"img\" aria-label=\"{0}\">\n{5}\n{6}\n{7}</svg>"
       "</figure>\n",
-      escape_html(chart.title), width, height, draw_axes(x, y), layers.bands, layers.lines,
-      draw_tooltips(chart.curves, x));
+      escape_html(chart.title), note, first_row, width, height - first_row, draw_axes(chart, x, y),
+      draw_curves(chart, x, y), draw_tooltips(chart, x));
 }
 
 // Okabe and Ito's colours, which the colour-blind can tell apart. Dashes let one curve show

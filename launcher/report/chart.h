@@ -3,29 +3,33 @@
 #include <string>
 #include <vector>
 
-#include "core/range.h"
+#include "launcher/report/series.h"
 
 namespace plait {
 
-struct Point {
-  Index step = 0;
-  double value = 0;
-};
-
-// False for NaN, and for a value so large that no axis could be laid out.
-constexpr bool is_drawable(double value) { return value > -1e100 && value < 1e100; }
-
 struct Curve {
+  enum class Look {
+    plain,
+    faint,      // It lies behind a validation curve.
+    validation  // With dots, and a ring at its lowest point.
+  };
+
   std::string name;
-  int run = 0;                // Chooses its colour and dashes.
-  std::vector<Point> points;  // By step. All values are finite.
+  int run = 0;  // Chooses its colour and dashes.
+  Series points;
+  Look look = Look::plain;
+  // Values above it leave the chart, where showing them would flatten the rest.
+  double ceiling = INFINITY;
 };
 
 struct Chart {
   enum class Scale { tight, from_zero, logarithmic };
 
   std::string title;
+  std::string note;  // Follows the title.
   Scale scale = Scale::tight;
+  std::string x_unit = "step";
+  double tokens_per_step = 0;  // If it is not 0, the top edge is an axis of tokens.
   std::vector<Curve> curves;
 };
 

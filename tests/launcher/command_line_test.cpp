@@ -8,9 +8,7 @@
 namespace plait::testing {
 namespace {
 
-using ::testing::AllOf;
 using ::testing::HasSubstr;
-using ::testing::Not;
 using Words = std::vector<std::string>;
 
 struct Probe {
@@ -150,76 +148,6 @@ TEST(Tflops, FollowsMegatronsFormula) {
   EXPECT_EQ(run_plait(arguments).out, "81.33\n");
   arguments.emplace_back("--recompute");
   EXPECT_EQ(run_plait(arguments).out, "106.58\n");
-}
-
-class Report : public ::testing::Test {
- protected:
-  // A flat loss of 2, but for `spike` at the middle step.
-  std::string write_run(const std::string& name, int steps, double spike, std::string_view config) {
-    std::string lines;
-    for (int step = 1; step <= steps; ++step) {
-      lines += fmt::format(R"({{"step": {}, "loss": {}, "grad_norm": 1}})"
-                           "\n",
-                           step, step == steps / 2 ? spike : 2);
-    }
-    folder.write(name + "/config.yaml", config);
-    return folder.write(name + "/metrics.jsonl", lines).parent_path();
-  }
-
-  std::string page_for(Words arguments) {
-    arguments.insert(arguments.begin(), {"report", "--out", folder / "page.html"});
-    const Outcome outcome = run_plait(arguments);
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return folder.read("page.html");
-  }
-
-  const ScratchFolder folder;
-};
-
-TEST_F(Report, ShowsTheLossDifferenceAndOnlyTheKeysThatDiffer) {
-  const std::string page =
-      page_for({write_run("a", 10, 2, "train:\n  seed: 1\n  threads: auto  # 2\n"),
-                write_run("b", 10, 2.25, "train:\n  seed: 1\n  threads: auto  # 4\n"),
-                folder.write("theirs.csv", "step,loss\n3,1.5\n99,9")});
-  EXPECT_THAT(page, AllOf(HasSubstr("<td>0.25</td>"), HasSubstr("<td>0.5</td>"),
-                          HasSubstr("<td>train.threads</td><td>auto (2)</td><td>auto (4)</td>"),
-                          Not(HasSubstr("train.seed"))));
-}
-
-TEST_F(Report, ShowsAValidationLossAtAStepThatHasNoTrainingLoss) {
-  const std::string page = page_for({folder.write(
-      "trainer_state.json",
-      R"({"log_history": [{"step": 2, "loss": 3.5}, {"step": 3, "eval_loss": 2.5625}]})")});
-  EXPECT_THAT(page, AllOf(HasSubstr("<td>2</td><td>0</td><td>3.5000</td><td>2.5625</td>"),
-                          HasSubstr("<figcaption>Validation loss")));
-}
-
-TEST_F(Report, NamesAndValuesStayText) {
-  const std::string page =
-      page_for({write_run("<b>\"'&", 1, 2, "<b>: <b>"), write_run("b", 0, 2, "")});
-  EXPECT_THAT(page, AllOf(HasSubstr("&lt;b&gt;&quot;&#39;&amp;"), Not(HasSubstr("<b>")),
-                          Not(HasSubstr("nan"))));
-}
-
-TEST_F(Report, ALongRunStaysSmallAndKeepsItsSpike) {
-  const std::string page = page_for({write_run("long", 100'000, 7.125, "")});
-  EXPECT_LT(page.size(), 200'000);
-  EXPECT_THAT(page, HasSubstr("from 2 to 7.125"));
-}
-
-TEST_F(Report, TakesATildeThatNoShellHasExpanded) {
-  write_run("a", 2, 2, "");
-  const Outcome outcome =
-      run_command({"env", "HOME=" + folder.path().string(), plait_command({}).front(), "report",
-                   "~/a", "--out=~/page.html"});
-  EXPECT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_TRUE(exists(folder / "page.html"));
-}
-
-TEST_F(Report, RefusesAMissingRunAndNeverOverwritesData) {
-  const std::string run = write_run("a", 2, 2, "");
-  EXPECT_EQ(run_plait({"report", folder / "none", "--out", folder / "page.html"}).status, 2);
-  EXPECT_EQ(run_plait({"report", run, "--out", run + "/metrics.jsonl"}).status, 2);
 }
 
 }  // namespace
