@@ -63,7 +63,7 @@ std::string source_charts(const Runs& runs, std::span<const Source> sources) {
 std::string last_and_best(const Series& losses) {
   const std::optional<Point> best = lowest_point(losses);
   if (!best) return no_value;
-  const std::string last = loss_cell(last_value(losses));
+  std::string last = loss_cell(last_value(losses));
   if (best->value == last_value(losses)) return last;
   return fmt::format("{} <small>best {} at step {}</small>", last, loss_cell(best->value),
                      format_count(std::llround(best->x)));
