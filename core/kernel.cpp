@@ -144,7 +144,15 @@ std::string_view name_of(const Kernel& kernel) {
 const Matmul* matmul_in(const Kernel& kernel) {
   const Matmul* found = nullptr;
   for_each_unfused(kernel, [&]<class K>(const K& k) {
-    if constexpr (std::is_same_v<K, Matmul>) found = &k;
+    if constexpr (std::is_base_of_v<Matmul, K>) found = &k;
+  });
+  return found;
+}
+
+const Routing* routing_in(const Kernel& kernel) {
+  const Routing* found = nullptr;
+  for_each_unfused(kernel, [&]<class K>(const K& k) {
+    if constexpr (requires { k.routing; } && !std::is_same_v<K, RouteTokens>) found = &k.routing;
   });
   return found;
 }

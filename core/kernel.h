@@ -11,6 +11,7 @@
 #include "core/kernels/elementwise.h"
 #include "core/kernels/embeddings.h"
 #include "core/kernels/exact.h"
+#include "core/kernels/experts.h"
 #include "core/kernels/loss.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/moves.h"
@@ -23,7 +24,7 @@ using Kernel =
     decltype(kernel::MoveKernels{} + kernel::MatmulKernels{} + kernel::ElementwiseKernels{} +
              kernel::NormKernels{} + kernel::ActivationKernels{} + kernel::EmbeddingKernels{} +
              kernel::AttentionKernels{} + kernel::LossKernels{} + kernel::OptimizerKernels{} +
-             kernel::ExactKernels{})::Variant;
+             kernel::ExactKernels{} + kernel::ExpertKernels{})::Variant;
 
 // `update` both reads and writes.
 enum class Access { read, write, update };
@@ -38,14 +39,17 @@ void stop_accumulating(Kernel& kernel);
 // Gives each of the kernel's grids its `out_of_range`.
 void report_range_to(Kernel& kernel, const Tensor& out_of_range);
 
-// Cuts the kernel down to the first `count` of its tokens. Only those of the head and the loss can
-// be.
+// Cuts the kernel down to the first `count` of its tokens. Only those of the head, the loss and
+// the experts can be.
 void keep_tokens(Kernel& kernel, Index count);
 
 std::string_view name_of(const Kernel& kernel);
 
 // The Matmul that the kernel is, or has as a part. Null if there is none.
 const kernel::Matmul* matmul_in(const Kernel& kernel);
+
+// Null unless the kernel works on routed rows.
+const kernel::Routing* routing_in(const Kernel& kernel);
 
 // The floating-point operations in the kernel's matrix products, less those that it skips.
 double executed_flops(const Kernel& kernel);

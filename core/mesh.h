@@ -1,43 +1,48 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <initializer_list>
 #include <string_view>
 
 namespace plait {
 
-// A direction along which the ranks of a job divide the work.
-enum Axis : int { data_axis, pipeline_axis, tensor_axis, context_axis };
+// A direction along which the ranks of a job divide the work. The expert axis adds no ranks: it
+// takes runs of the data and context ranks, whose number it divides.
+enum Axis : int { data_axis, pipeline_axis, tensor_axis, context_axis, expert_axis };
 
-constexpr std::array all_axes = {data_axis, pipeline_axis, tensor_axis, context_axis};
+constexpr std::array all_axes = {data_axis, pipeline_axis, tensor_axis, context_axis, expert_axis};
 
 // A T for each axis, indexed by it.
 template <class T>
 using ByAxis = std::array<T, all_axes.size()>;
 
 constexpr std::string_view name_of(Axis axis) {
-  return ByAxis<std::string_view>{"data", "pipeline", "tensor", "context"}[axis];
+  return ByAxis<std::string_view>{"data", "pipeline", "tensor", "context", "expert"}[axis];
 }
 
 // The ranks of a job as a grid.
 struct Mesh {
-  ByAxis<int> sizes = {1, 1, 1, 1};
+  ByAxis<int> sizes{};
+
+  // The axes that are left out have one rank.
+  constexpr Mesh(std::initializer_list<int> first_sizes = {}) {
+    std::fill(std::ranges::copy(first_sizes, sizes.begin()).out, sizes.end(), 1);
+  }
 
   // How far apart neighbours along `axis` are. Those who talk the most are nearest, and so most
   // often on one host.
   constexpr int stride(Axis axis) const {
+    if (axis == expert_axis) return sizes[tensor_axis];
     int stride = 1;
-    for (const Axis nearer : ByAxis<Axis>{tensor_axis, context_axis, data_axis, pipeline_axis}) {
+    for (const Axis nearer : {tensor_axis, context_axis, data_axis, pipeline_axis}) {
       if (nearer == axis) break;
       stride *= sizes[nearer];
     }
     return stride;
   }
 
-  constexpr int ranks() const {
-    int ranks = 1;
-    for (const int size : sizes) ranks *= size;
-    return ranks;
-  }
+  constexpr int ranks() const { return stride(pipeline_axis) * sizes[pipeline_axis]; }
 };
 
 // One rank's place in a mesh.

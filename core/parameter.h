@@ -17,7 +17,7 @@ namespace plait {
 
 // A run of a parameter's output features with a meaning of its own, such as the keys in a QKV.
 struct ParameterPart {
-  std::string name;  // "q", "k" and "v"; "gate" and "value"; or empty for the only part.
+  std::string name;  // "q", "k" and "v"; "gate" and "value"; an expert's "3.gate"; or empty.
   Range features;
 };
 
@@ -37,8 +37,13 @@ struct Parameter {
   std::optional<Heads> heads;  // Set in a QkvProjection.
   // The 16-bit type in which a matrix that is not trained stays, while the kernels work in fp32.
   std::optional<DType> narrow_type;
+  // If set, it has so many experts' matrices one below the other, each with its own parts.
+  int experts = 0;
+  int active_experts = 0;  // Those that one token uses.
+  bool is_table = false;   // Its rows stand for ids or experts, and not for features.
 
   Index size() const { return rows * columns; }
+  Index active_size() const { return experts > 0 ? size() / experts * active_experts : size(); }
   Region whole() const { return {{0, rows}, {0, columns}}; }
   Region region_of(const ParameterPart& part) const {
     return is_vector ? Region{{0, 1}, part.features} : Region{part.features, {0, columns}};

@@ -14,16 +14,20 @@ DecoderBlock make_block(const ModelConfig& config, const Norm& norm, int layer) 
   const bool local = std::ranges::count(config.local_layers, layer) > 0;
   const double divisor = (config.scale_by_head_size ? std::sqrt(config.head_size) : 1) *
                          (config.scale_by_layer ? layer + 1 : 1);
+  const auto deviation = static_cast<float>(config.init_std);
   // Each block adds twice to the residual stream, whose variance should not grow with depth.
   const auto into_residual = [&](bool bias) {
-    return Linear{.outputs = config.hidden,
-                  .bias = bias,
-                  .deviation = static_cast<float>(0.02 / std::sqrt(2.0 * config.layers))};
+    return Linear{
+        .outputs = config.hidden,
+        .bias = bias,
+        .deviation = static_cast<float>(config.init_std / std::sqrt(2.0 * config.layers))};
   };
-  return {
+  DecoderBlock block = {
       .attention_norm = norm,
       .attention =
-          SelfAttention{.qkv = QkvProjection{.heads = heads, .bias = config.attention_bias},
+          SelfAttention{.qkv = QkvProjection{.heads = heads,
+                                             .bias = config.attention_bias,
+                                             .deviation = deviation},
                         .rotary = config.rotary,
                         .core = Attention{.heads = heads,
                                           .scale = static_cast<float>(1 / divisor),
@@ -32,10 +36,23 @@ DecoderBlock make_block(const ModelConfig& config, const Norm& norm, int layer) 
                         .out = into_residual(config.attention_bias),
                         .dropout = dropout},
       .mlp_norm = norm,
-      .mlp = Mlp{.up = Linear{.outputs = config.mlp_hidden, .bias = config.mlp_bias},
-                 .activation = config.activation,
-                 .down = into_residual(config.mlp_bias),
-                 .dropout = dropout}};
+      .mlp = Mlp{
+          .up =
+              Linear{.outputs = config.mlp_hidden, .bias = config.mlp_bias, .deviation = deviation},
+          .activation = config.activation,
+          .down = into_residual(config.mlp_bias),
+          .dropout = dropout}};
+  if (config.experts > 0) {
+    block.sparse_mlp = SparseMlp{.router = Router{.experts = config.experts,
+                                                  .per_token = config.experts_per_token,
+                                                  .deviation = deviation},
+                                 .experts = {.hidden = config.expert_hidden,
+                                             .activation = config.activation,
+                                             .up_deviation = deviation,
+                                             .down_deviation = block.mlp.down.deviation},
+                                 .dropout = dropout};
+  }
+  return block;
 }
 
 }  // namespace
@@ -53,17 +70,33 @@ Value Mlp::operator()(const Scope& scope, Value x) const {
   return dropout.call(scope, "dropout", down.call(scope, "down", x));
 }
 
+Value SparseMlp::operator()(const Scope& scope, Value x) const {
+  Value y = scope.call_multi("experts", experts, {x, router.call(scope, "router", x)})[0];
+  if (shared) {
+    Value common = shared->call(scope, "shared", x);
+    if (shared_gate) {
+      const Value share = activate(shared_gate->call(scope, "shared_gate", x), Activation::sigmoid);
+      common = common * broadcast(share, common.features());
+    }
+    y = y + common;
+  }
+  return dropout.call(scope, "dropout", y);
+}
+
 Value DecoderBlock::operator()(const Scope& scope, Value x) const {
+  const auto call_mlp = [&](Value input) {
+    return sparse_mlp ? sparse_mlp->call(scope, "mlp", input) : mlp.call(scope, "mlp", input);
+  };
   if (wiring == Wiring::post_norm) {
     x = attention_norm.call(scope, "attention_norm", x + attention.call(scope, "attention", x));
-    return mlp_norm.call(scope, "mlp_norm", x + mlp.call(scope, "mlp", x));
+    return mlp_norm.call(scope, "mlp_norm", x + call_mlp(x));
   }
   Value normal = attention_norm.call(scope, "attention_norm", x);
   const Value attended = x + attention.call(scope, "attention", normal);
   if (wiring != Wiring::parallel_on_one_norm) {
     normal = mlp_norm.call(scope, "mlp_norm", wiring == Wiring::parallel ? x : attended);
   }
-  return attended + mlp.call(scope, "mlp", normal);
+  return attended + call_mlp(normal);
 }
 
 Decoder::Decoder(const ModelConfig& config, Norm each_norm)
@@ -72,13 +105,15 @@ Decoder::Decoder(const ModelConfig& config, Norm each_norm)
       head(Linear{.outputs = config.vocab,
                   .bias = false,
                   .tied_to = config.tie_embeddings ? "tokens.weight" : ""}) {
+  tokens.deviation = head.deviation = static_cast<float>(config.init_std);
   each_norm.epsilon = static_cast<float>(config.norm_eps);
   norm = each_norm;
   if (const std::optional<int> id = config.padding_id) {
     tokens.padding_id = *id < 0 ? config.vocab + *id : *id;
   }
   if (config.rotary.features == 0) {
-    positions = Embedding{.count = config.max_positions, .features = config.hidden};
+    positions = Embedding{
+        .count = config.max_positions, .features = config.hidden, .deviation = tokens.deviation};
   }
   for (int layer = 0; layer < config.layers; ++layer) {
     blocks.emplace_back(make_block(config, each_norm, layer));

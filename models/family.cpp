@@ -11,6 +11,7 @@ namespace plait {
 namespace {
 
 constexpr int max_features = 1 << 24;
+constexpr int max_experts = 4096;
 
 // A model that no key describes.
 ModelConfig smallest(const ModelType& family, const ModelContext& context) {
@@ -63,6 +64,9 @@ ModelConfig overridden(ModelConfig config, const ModelRequest& request, const Ke
   set_size(config.kv_heads, request.kv_heads, "kv_heads");
   set_size(config.head_size, request.head_size, "head_size");
   set_size(config.mlp_hidden, request.mlp_hidden, "mlp_hidden");
+  set_size(config.experts, request.experts, "experts");
+  set_size(config.experts_per_token, request.experts_per_token, "experts_per_token");
+  set_size(config.expert_hidden, request.expert_hidden, "expert_hidden");
   set_size(config.vocab, request.vocab, "vocab");
   set_size(config.max_positions, request.max_positions, "max_positions");
   set_size(config.window, request.window, "window");
@@ -76,6 +80,7 @@ ModelConfig overridden(ModelConfig config, const ModelRequest& request, const Ke
   set(config.embedding_dropout, request.embedding_dropout);
   set(config.rotary.theta, request.rope_theta);
   set(config.norm_eps, request.norm_eps);
+  set(config.init_std, request.init_std);
   set(config.tie_embeddings, request.tie_embeddings);
   if (request.activation) {
     config.activation = activation_named(*request.activation, name_key("activation"));
@@ -117,6 +122,24 @@ void check_heads(const ModelConfig& config, const KeyNamer& name_key) {
   }
 }
 
+void complete_experts(ModelConfig& config, const ModelType& family, const KeyNamer& name_key) {
+  if (family.defaults.experts == 0) {
+    for (const auto& [key, size] : {std::pair{"experts", config.experts},
+                                    {"experts_per_token", config.experts_per_token},
+                                    {"expert_hidden", config.expert_hidden}}) {
+      if (size == 0) continue;
+      refuse("{} is set, but {} has no experts. Use a sparse model.type, such as mixtral.",
+             name_key(key), family.name);
+    }
+    return;
+  }
+  if (config.expert_hidden == 0) config.expert_hidden = config.mlp_hidden;
+  if (family.only_experts) config.mlp_hidden = config.expert_hidden;
+  check_size(config.experts, "experts", name_key, max_experts);
+  check_size(config.experts_per_token, "experts_per_token", name_key, config.experts);
+  check_size(config.expert_hidden, "expert_hidden", name_key);
+}
+
 void check_numbers(const ModelConfig& config, const KeyNamer& name_key) {
   for_each_field(config, [&]<class T>(std::string_view key, const T& value) {
     if constexpr (std::is_same_v<T, double>) {
@@ -155,6 +178,7 @@ ModelConfig complete(ModelConfig config, const ModelType& family, const KeyNamer
   if (config.kv_heads == 0) config.kv_heads = config.heads;
   if (config.mlp_hidden == 0) config.mlp_hidden = 4 * config.hidden;
   check_size(config.mlp_hidden, "mlp_hidden", name_key);
+  complete_experts(config, family, name_key);
 
   if (family.positions == Positions::learned && config.rotary.features != 0) {
     refuse("{} is set, but {} learns its positions. Remove it.", name_key("rotary_dim"),
@@ -199,6 +223,7 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
   ModelConfig config = overridden(start, request, name_key);
   if (pretrained && !context.has_weights) {
     config.vocab = request.vocab.value_or(std::max(config.vocab, context.tokenizer_vocab));
+    if (family.only_experts && !request.expert_hidden) config.expert_hidden = config.mlp_hidden;
     if (config.layers != start.layers) repeat_local_layers(config, start.layers);
     if (config.head_size != start.head_size && !request.rotary_dim) config.rotary.features = 0;
   } else if (pretrained) {

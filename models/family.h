@@ -24,6 +24,9 @@ struct ModelRequest {
   std::optional<int> kv_heads;
   std::optional<int> head_size;
   std::optional<int> mlp_hidden;
+  std::optional<int> experts;
+  std::optional<int> experts_per_token;
+  std::optional<int> expert_hidden;
   std::optional<int> vocab;
   std::optional<int> max_positions;
   std::optional<double> dropout;
@@ -34,6 +37,7 @@ struct ModelRequest {
   std::optional<int> rotary_dim;
   std::optional<double> rope_theta;
   std::optional<double> norm_eps;
+  std::optional<double> init_std;
   std::optional<std::string> activation;
   std::optional<bool> tie_embeddings;
   std::optional<int> qkv_groups;

@@ -68,7 +68,8 @@ std::optional<ModelDifference> first_difference(const ModelConfig& first,
   for (const auto& [name, value] : shown_fields(first)) {
     const auto other =
         std::ranges::find(seconds, name, [](const auto& field) { return field.first; });
-    const bool only_trains = name.ends_with("_dropout") || name == "padding_id";
+    const bool only_trains =
+        name.ends_with("_dropout") || name == "padding_id" || name == "init_std";
     if (other != seconds.end() && value != other->second && !only_trains) {
       return ModelDifference{name, value, other->second};
     }

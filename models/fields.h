@@ -54,6 +54,10 @@ void for_each_field(Config& config, Visit&& visit) {
   visit("rope_short_factors", config.rotary.short_factors);
   visit("rope_long_factors", config.rotary.long_factors);
   visit("padding_id", config.padding_id);
+  visit("experts", config.experts);
+  visit("experts_per_token", config.experts_per_token);
+  visit("expert_hidden", config.expert_hidden);
+  visit("init_std", config.init_std);
   for (auto& [option, value] : config.options) {
     const std::string name = std::string(options_prefix) + option;
     std::visit([&](auto& held) { visit(name.c_str(), held); }, value);

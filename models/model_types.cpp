@@ -28,8 +28,9 @@ void check_options(const ModelType& family) {
 
 std::vector<ModelType> built_in_families() {
   using namespace families;
-  return {gpt2(),    gpt_neo(),     gptj(), codegen(), gpt_bigcode(), llama(), qwen2(),     qwen3(),
-          mistral(), gemma3_text(), phi3(), smollm3(), gpt_neox(),    opt(),   starcoder2()};
+  return {gpt2(),     gpt_neo(), gptj(),       codegen(),     gpt_bigcode(), llama(),
+          qwen2(),    qwen3(),   mistral(),    gemma3_text(), phi3(),        smollm3(),
+          gpt_neox(), opt(),     starcoder2(), mixtral(),     qwen2_moe(),   qwen3_moe()};
 }
 
 void add_family(std::vector<ModelType>& families, ModelType family) {

@@ -15,8 +15,9 @@ struct Layout {
   PipelineOrder order = PipelineOrder::one_f_one_b;
   int chunks = 1;  // Stages per pipeline rank.
   int context = 1;
+  int expert = 1;  // It divides data x context.
 
-  Mesh mesh() const { return {{data, pipeline, tensor, context}}; }
+  Mesh mesh() const { return {data, pipeline, tensor, context, expert}; }
   MeshRank at(int rank) const { return {mesh(), rank}; }
   int ranks() const { return mesh().ranks(); }
   int replicas() const { return at(0).replicas(); }
@@ -25,7 +26,11 @@ struct Layout {
   // Without a pipeline there is no bubble for chunks or split backward passes to fill.
   Layout simplified() const {
     return pipeline > 1 ? *this
-                        : Layout{.data = data, .tensor = tensor, .zero = zero, .context = context};
+                        : Layout{.data = data,
+                                 .tensor = tensor,
+                                 .zero = zero,
+                                 .context = context,
+                                 .expert = expert};
   }
 };
 

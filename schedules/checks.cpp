@@ -65,6 +65,16 @@ std::vector<std::string> ignored_options(const Graph& graph, const Workload& wor
                     "checkpoint the blocks.",
                     options.recompute));
   }
+  const auto is_dealt = [](const ValueInfo& value) {
+    return !value.placement[expert_axis].extents.empty();
+  };
+  if (workload.layout.expert > 1 && std::ranges::none_of(graph.values, is_dealt)) {
+    notes.push_back(fmt::format(
+        "parallel.expert.size is {}, but {}", workload.layout.expert,
+        graph.routers.empty()
+            ? "the model has no experts."
+            : "the schedule leaves all experts on every rank. Have it shard them by experts."));
+  }
   if (workload.layout.tensor == 1) return notes;
 
   for (const auto& [asked, rounded] : graph.rounded_grains) {
@@ -131,10 +141,11 @@ void require_enough_for_context(const Graph& graph, Index sequence) {
     const std::vector<Extents>& shards = out.placement[tensor_axis].extents;
     const Index heads =
         (shards.empty() ? out.type.features : total_size(shards.back())) / node.op->head_size();
-    if (heads >= most) continue;
-    most = heads;
-    cause = fmt::format("{} has only {} heads{}", node.path, heads,
-                        shards.size() > 1 ? " on a tensor rank" : "");
+    if (divide_up(heads, node.context_grain) >= most) continue;
+    most = divide_up(heads, node.context_grain);
+    cause = fmt::format("{} has only {} heads{}{}", node.path, heads,
+                        shards.size() > 1 ? " on a tensor rank" : "",
+                        most < heads ? fmt::format(", in grains of {}", node.context_grain) : "");
   }
   if (ranks > most)
     refuse("parallel.context.size is {}, but {}. Use {} or fewer.", ranks, cause, most);

@@ -7,6 +7,7 @@
 #include "core/ops/adapted_matmul.h"
 #include "core/ops/loss.h"
 #include "core/ops/probe.h"
+#include "core/ops/router.h"
 #include "parallel/program/assemble.h"
 #include "schedules/checks.h"
 #include "schedules/passes/apply.h"
@@ -178,7 +179,9 @@ ScheduledModel scheduled_model(const Workload& workload) {
 Graph training_graph(const Workload& workload) {
   ScheduledGraph scheduled = scheduled_graph(workload, workload.sequence);
   if (workload.has_probes) attach_probes(scheduled.graph, scheduled.calls);
-  append_loss(scheduled.graph);
+  append_loss(scheduled.graph, workload.z_loss);
+  add_balance_loss(scheduled.graph, workload.balance_loss);
+  add_choice_log(scheduled.graph, workload.choice_log);
   if (workload.has_documents) scheduled.graph.declare(input::documents);
   if (!workload.counts_every_token) {
     scheduled.graph.declare(input::counted_tokens);

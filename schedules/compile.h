@@ -44,7 +44,10 @@ struct Workload {
   bool has_documents = false;             // A sample may hold several, which do not see each other.
   bool counts_every_token = true;  // Otherwise the head and the loss skip those that do not count.
   bool has_probes = false;         // As in core/ops/probe.h.
+  ChoiceLog choice_log = ChoiceLog::none;
   std::uint64_t seed = 0;
+  float z_loss = 0;  // These two are coefficients of terms in the loss.
+  float balance_loss = 0;
   OptimizerSettings optimizer;
 
   int micro_batches() const { return divide_up(global_batch, Index{layout.data} * micro_batch); }

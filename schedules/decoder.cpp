@@ -8,10 +8,16 @@ void schedule_decoder(Schedule& s, const ScheduleOptions& options) {
   // Each pair splits its first product's outputs and its second's inputs, so that the ranks meet
   // once per pair.
   s["blocks.*.attention.qkv"].shard(Split::heads);
-  s["blocks.*.attention.core"].fork_rng(options.dropout_seeds);
+  s["blocks.*.attention.core"].shard(Split::context).fork_rng(options.dropout_seeds);
   s["blocks.*.attention.out"].shard(Split::input).sync(options.between_blocks);
-  s["blocks.*.mlp.up"].shard(Split::output, options.grain);
-  s["blocks.*.mlp.down"].shard(Split::input, options.grain).sync(options.between_blocks);
+  s.if_any("blocks.*.mlp.{up,shared.up}").shard(Split::output, options.grain);
+  s.if_any("blocks.*.mlp.{down,shared.down}")
+      .shard(Split::input, options.grain)
+      .sync(options.between_blocks);
+  s.if_any("blocks.*.mlp.experts")
+      .shard(Split::experts)
+      .shard(Split::hidden, options.grain)
+      .sync(options.between_blocks);
 
   s["{tokens,head}"].shard(Split::vocabulary, options.grain);
   s["tokens"].sync(options.between_blocks);

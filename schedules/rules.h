@@ -31,6 +31,7 @@ struct Rule {
   std::string pattern;
   std::string origin;
   std::variant<Replace, Shard, Sync, DropoutSeeds, Checkpoint, Cut, Freeze, ZeroUnit> primitive;
+  bool optional = false;  // The pattern may match nothing.
 
   template <class Primitive>
   bool is() const {

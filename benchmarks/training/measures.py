@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from benchmarks.training.contenders import Bench, Peer, Plait, time_kernel
 from benchmarks.training.table import Figures, Row, alternate
-from benchmarks.training.workload import QWEN3_SHAPES, SHAPES, Workload
+from benchmarks.training.workload import QWEN3_SHAPES, SHAPES, SPARSE, Workload
 
 PEERS = {
     "eager": "PyTorch eager",
@@ -25,6 +25,10 @@ class Choice:
 def speeds(bench: Bench, *contenders: Plait | Peer) -> list[Figures]:
     times = alternate(bench.rounds, *(contender.turn for contender in contenders))
     return [t.rates(c.w.tokens) for t, c in zip(times, contenders, strict=True)]
+
+
+def twice(speed: Figures) -> Figures:
+    return Figures([[2 * rate for rate in rates] for rates in speed.rounds])
 
 
 def against_pytorch(bench: Bench, shape: str, w: Workload, peers: Sequence[str]) -> Iterator[Row]:
@@ -56,6 +60,25 @@ def qwen3(bench: Bench, choice: Choice) -> Iterator[Row]:
     for shape, w in QWEN3_SHAPES.items():
         for row in against_pytorch(bench, shape, w, choice.peers):
             yield replace(row, target=1.25) if row.target else row
+
+
+def sparse(bench: Bench, _: Choice) -> Iterator[Row]:
+    setups = {"eager": "looping", "grouped": "grouped", "ddp-grouped": "grouped, DDP on 2 ranks"}
+    for setup, name in setups.items():
+        with Peer(bench, SPARSE, setup) as peer:
+            ours, theirs = speeds(bench, Plait(bench, SPARSE), peer)
+        yield Row("Mixtral, 16 experts", ours, f"Transformers, {name}", theirs, "tokens/s", 1.4)
+
+    split = Plait(bench, SPARSE, "parallel.expert.size=2", ranks=2, threads=1)
+    one, two = speeds(bench, Plait(bench, SPARSE, threads=1), split)
+    yield Row("2 ranks of 1 thread, expert", two, "Twice 1 rank", twice(one), "tokens/s", 0.85)
+
+
+def muon(bench: Bench, _: Choice) -> Iterator[Row]:
+    w = replace(SHAPES["small"], batch=32)
+    pair = [Plait(bench, w, f"optimizer.type={name}") for name in ("muon", "adamw")]
+    times = alternate(bench.rounds, *(contender.turn for contender in pair))
+    yield Row("A step of 16,384 tokens with Muon, small", times[0], "AdamW", times[1], "s", 1.1, True)
 
 
 def zero3(bench: Bench, choice: Choice) -> Iterator[Row]:
@@ -112,9 +135,9 @@ def scaling(bench: Bench, _: Choice) -> Iterator[Row]:
     }
     pairs = [Plait(bench, w, *keys, ranks=2, threads=1) for _, keys in layouts.values()]
     one, *two = speeds(bench, Plait(bench, w, threads=1), *pairs)
-    twice = Figures([[2 * rate for rate in rates] for rates in one.rounds])
     for (name, (target, _keys)), rates in zip(layouts.items(), two, strict=True):
-        yield Row(f"2 ranks of 1 thread, {name}", rates, "Twice 1 rank", twice, "tokens/s", target)
+        measure = f"2 ranks of 1 thread, {name}"
+        yield Row(measure, rates, "Twice 1 rank", twice(one), "tokens/s", target)
 
 
 def exact(bench: Bench, choice: Choice) -> Iterator[Row]:
@@ -165,5 +188,8 @@ def start(bench: Bench, _: Choice) -> Iterator[Row]:
 
 MEASURES = {
     measure.__name__: measure
-    for measure in (training, qwen3, zero3, efficiency, dropout, scaling, exact, attention, start)
+    for measure in (
+        *(training, qwen3, sparse, muon, zero3, efficiency),
+        *(dropout, scaling, exact, attention, start),
+    )
 }

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from benchmarks.training.contenders import Bench, Plait
-from benchmarks.training.workload import SHAPES, Workload
+from benchmarks.training.workload import SHAPES, SPARSE, Workload
 
 BENCH = Bench(sorted(os.sched_getaffinity(0)), rounds=1, seconds=0, overrides=[])
 RANKS = 4
@@ -78,7 +78,11 @@ def plans() -> Iterator[Row]:
         (w, 2, f"parallel.pipeline.size=2 {interleaved}"),
         (w, 4, "parallel.pipeline.size=2 parallel.tensor.size=2 parallel.recompute=0.5"),
         (w, 4, "model.type=llama parallel.tensor.size=2 parallel.data.zero=3"),
+        (w, 2, "optimizer.type=muon parallel.data.zero=1"),
         (long, 1, "attention.flash=false"),
+        (replace(long, sequence=8192, batch=1), 4, "parallel.context.size=4"),
+        (SPARSE, 1, "model.type=mixtral"),
+        (SPARSE, 4, "model.type=mixtral parallel.expert.size=4"),
     ]
     for workload, ranks, keys in layouts:
         plait = Plait(BENCH, workload, *keys.split(), ranks=ranks)

@@ -60,35 +60,38 @@ class Gpt(nn.Module):
         return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
-class Qwen3(nn.Module):
-    """Transformers' own."""
-
-    def __init__(self, w: Workload) -> None:
+class FromTransformers(nn.Module):
+    def __init__(self, w: Workload, experts_implementation: str) -> None:
         import transformers  # Takes seconds, which the other peers must not pay.
 
         super().__init__()
-        config = transformers.Qwen3Config(
-            num_hidden_layers=w.layers,
-            hidden_size=w.hidden,
-            num_attention_heads=w.heads,
-            num_key_value_heads=w.sizes["kv_heads"],
-            head_dim=w.sizes["head_size"],
-            intermediate_size=w.sizes["mlp_hidden"],
-            vocab_size=w.vocab,
-            tie_word_embeddings=True,
-            use_cache=False,
+        names = {
+            "layers": "num_hidden_layers",
+            "hidden": "hidden_size",
+            "heads": "num_attention_heads",
+            "kv_heads": "num_key_value_heads",
+            "head_size": "head_dim",
+            "mlp_hidden": "intermediate_size",
+            "expert_hidden": "intermediate_size",
+            "experts": "num_local_experts",
+            "experts_per_token": "num_experts_per_tok",
+            "vocab": "vocab_size",
+        }
+        sizes = {names[key]: size for key, size in ({"kv_heads": w.heads} | w.sizes).items()}
+        config = transformers.AutoConfig.for_model(
+            w.family, **sizes, tie_word_embeddings=True, use_cache=False
         )
         self.model = transformers.AutoModelForCausalLM.from_config(
-            config, attn_implementation="sdpa"
+            config, attn_implementation="sdpa", experts_implementation=experts_implementation
         )
 
     def forward(self, ids: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(self.model(ids).logits.flatten(0, 1), targets.flatten())
 
 
-def fresh_model(w: Workload) -> nn.Module:
-    if w.family == "qwen3":
-        return Qwen3(w)
+def fresh_model(w: Workload, grouped: bool = False) -> nn.Module:
+    if w.family != "gpt2":
+        return FromTransformers(w, "grouped_mm" if grouped else "eager")
     # Built without memory first, so that no weight is drawn twice.
     with torch.device("meta"):
         model = Gpt(w)
@@ -115,8 +118,8 @@ def next_batch(w: Workload, ranks: int) -> tuple[Tensor, Tensor]:
     return tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
 
 
-def pytorch_step(w: Workload, ranks: int, compiled: bool) -> Work:
-    model = fresh_model(w)
+def pytorch_step(w: Workload, ranks: int, compiled: bool, grouped: bool) -> Work:
+    model = fresh_model(w, grouped)
     optimizer = adamw(model)
     if ranks > 1:
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
@@ -171,7 +174,7 @@ def work_for(setup: str, w: Workload, ranks: int) -> Work:
         return square_product(w.hidden)
     if setup == "zero3":
         return deepspeed_step(w, ranks)
-    return pytorch_step(w, ranks, compiled=setup.endswith("compile"))
+    return pytorch_step(w, ranks, compiled=setup.endswith("compile"), grouped="grouped" in setup)
 
 
 def peak_memory() -> int:

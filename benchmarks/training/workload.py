@@ -13,6 +13,8 @@ class Workload:
     batch: int
     dropout: float = 0.0
     family: str = "gpt2"
+    experts: int = 0
+    experts_per_token: int = 0
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -20,6 +22,9 @@ class Workload:
         sizes = {key: getattr(self, key) for key in ("layers", "hidden", "heads", "vocab")}
         if self.family == "qwen3":
             sizes |= {"kv_heads": self.heads // 2, "head_size": 128, "mlp_hidden": 3 * self.hidden}
+        if self.family == "mixtral":
+            sizes |= {"experts": self.experts, "experts_per_token": self.experts_per_token}
+            sizes |= {"expert_hidden": self.hidden}
         return sizes
 
     @property
@@ -44,3 +49,4 @@ QWEN3_SHAPES = {
     "Qwen3, short": Workload(4, 1024, 16, vocab=21705, sequence=512, batch=2, family="qwen3"),
     "Qwen3, long": Workload(2, 1024, 16, vocab=10853, sequence=2048, batch=2, family="qwen3"),
 }
+SPARSE = Workload(4, 512, 8, 8192, 512, 8, family="mixtral", experts=16, experts_per_token=2)

@@ -127,7 +127,7 @@ class Case:
         options = {"vocab_size": 101, "bos_token_id": 1, "eos_token_id": 2}
         options |= copy.deepcopy(self.options)  # Transformers fills its rope parameters in.
         config = transformers.AutoConfig.for_model(self.family, **{**options, **overrides})
-        model = self.auto_class.from_config(config)
+        model = self.auto_class.from_config(config, experts_implementation="eager")
         for name, parameter in model.named_parameters():
             is_gain = parameter.dim() == 1 and name.endswith("weight")
             is_gain &= not self.family.startswith("gemma")  # Its gains are 1 + the weight.
@@ -181,6 +181,10 @@ SMOLLM_WINDOW = {"use_sliding_window": True, "sliding_window": 5, "no_rope_layer
 NEOX_ROPE = {"rope_type": "default", "rope_theta": 70.0, "partial_rotary_factor": 0.5}
 OPT_350M = {"do_layer_norm_before": False, "word_embed_proj_dim": 14}
 PADDED = {"pad_token_id": 5}
+MIXTRAL = {"num_local_experts": 5, "num_experts_per_tok": 2}
+QWEN_MOE = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 19}
+QWEN2_MOE = QWEN_MOE | QWEN_WINDOW | {"shared_expert_intermediate_size": 22}
+QWEN3_MOE = QWEN_MOE | {"norm_topk_prob": True, "head_dim": 6, "mlp_only_layers": [0]}
 
 
 def longrope(pairs: int, fraction: float, original: int) -> dict[str, Any]:
@@ -228,4 +232,7 @@ CASES = [
     Case("OPT", "opt", opt(7, 6)),
     Case("OPT, as the 350M", "opt", opt(5, 10, **OPT_350M)),
     Case("StarCoder2", "starcoder2", llama(6, 2, sliding_window=5, **PADDED)),
+    Case("Mixtral", "mixtral", llama(6, 3, **MIXTRAL, sliding_window=5)),
+    Case("Qwen2-MoE", "qwen2_moe", llama(6, 2, **QWEN2_MOE, decoder_sparse_step=2)),
+    Case("Qwen3-MoE", "qwen3_moe", llama(6, 2, **QWEN3_MOE)),
 ]

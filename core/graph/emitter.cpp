@@ -100,18 +100,19 @@ Tensor Emitter::declare(Role role, int index, DType type, Index rows, Index colu
   return {type, buffer, rows, columns, columns};
 }
 
-Index Emitter::local_size(const ValueInfo& value, Placement::Kind split, Index whole) const {
-  for (const Axis axis : all_axes) {
-    const Placement& placement = value.placement[axis];
-    if (placement.is(split)) return total_size(placement.extents[rank(axis)]);
-  }
-  return whole;
+Index Emitter::own_columns(const ValueInfo& value) const {
+  const Placement& placement = value.placement[tensor_axis];
+  return placement.is(Placement::Kind::columns) ? total_size(placement.extents[rank()])
+                                                : value.type.features;
 }
 
 Tensor Emitter::declare_parameter(Role role, const ValueInfo& value, DType type) {
-  const Parameter& parameter = graph_.parameters[value.index];
-  return declare(role, value.index, type, local_size(value, Placement::Kind::rows, parameter.rows),
-                 local_size(value, Placement::Kind::columns, parameter.columns));
+  const bool by_rows = value.placement[tensor_axis].is(Placement::Kind::rows);
+  Index rows = 0;
+  for (const Region& region : regions_of(graph_, value, here_)) {
+    rows = region.rows.size() + (by_rows ? rows : 0);
+  }
+  return declare(role, value.index, type, rows, own_columns(value));
 }
 
 Tensor Emitter::input(int index) {
@@ -132,8 +133,7 @@ Tensor Emitter::temporary(Index rows, Index columns, DType type) {
 }
 
 Tensor Emitter::activation(const ValueInfo& value) {
-  return temporary(token_rows(value).size(),
-                   local_size(value, Placement::Kind::columns, value.type.features),
+  return temporary(token_rows(value).size(), own_columns(value),
                    value.type.element.value_or(spec_.precision));
 }
 
@@ -151,8 +151,9 @@ Leaves Emitter::dealt_tokens() const {
 }
 
 Tensor Emitter::feed(const Input& input) {
-  const Tensor shape = shape_of(input, spec_);
-  return declare(Role::input, graph_.index_of(input), shape.type, shape.rows, shape.columns);
+  const int index = graph_.index_of(input);
+  const Tensor shape = shape_of(graph_.inputs[index], spec_);
+  return declare(Role::input, index, shape.type, shape.rows, shape.columns);
 }
 
 Tensor Emitter::constant(const Constant& constant) {
@@ -166,11 +167,20 @@ Tensor Emitter::loss_total(int loss) {
   return declare(Role::loss, loss, is_exact() ? DType::i64 : DType::f64, 1, 1);
 }
 
+Tensor Emitter::loss_total(std::string_view name) {
+  return loss_total(std::ranges::find(graph_.losses, name) - graph_.losses.begin());
+}
+
+Tensor Emitter::choice_counts(int router) {
+  return declare(Role::choices, router, DType::i64, 1, graph_.routers[router]);
+}
+
 SumGrid Emitter::loss_grid() const {
   if (!is_exact()) return {};
   // Several nodes may add to one loss.
   const auto adds_to_loss = [](const Node& node) { return node.op->name() == "loss_term"; };
-  const Index terms = std::max<Index>(1, std::ranges::count_if(graph_.nodes, adds_to_loss));
+  const Index terms =
+      std::max<Index>(1, std::ranges::count_if(graph_.nodes, adds_to_loss) + graph_.routers.size());
   return spec_.loss_range().grid(terms * spec_.global_batch * spec_.sequence);
 }
 

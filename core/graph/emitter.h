@@ -69,6 +69,8 @@ class Emitter {
   Range positions_of(int context_rank) const {
     return plait::positions_of(graph_, spec_.sequence, context_rank);
   }
+  const Graph& graph() const { return graph_; }
+  const Node& node() const { return *node_; }
   bool is_exact() const { return graph_.exact; }
   bool may_share_roundings() const { return plait::may_share_roundings(graph_, spec_); }
   int rank(Axis axis = tensor_axis) const { return here_.index(axis); }
@@ -102,6 +104,9 @@ class Emitter {
   Tensor constant(const Constant& constant);
   // By index in Graph::losses.
   Tensor loss_total(int loss);
+  Tensor loss_total(std::string_view name);
+  // One row of int64: how often each of a router's experts has been chosen in this step.
+  Tensor choice_counts(int router);
   // Left out, like every grid, except in the exact mode.
   SumGrid loss_grid() const;
   // State that lasts from one decoding pass to the next, with a row per sample and position.
@@ -139,7 +144,7 @@ class Emitter {
   Tensor declare(Buffer::Role role, int index, DType type, Index rows, Index columns);
   Tensor declare_parameter(Buffer::Role role, const ValueInfo& value, DType type);
   Tensor gradient_or_zero(ValueId value);
-  Index local_size(const ValueInfo& value, Placement::Kind split, Index whole) const;
+  Index own_columns(const ValueInfo& value) const;
 
   const Graph& graph_;
   MeshRank here_;

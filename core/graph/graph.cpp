@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <functional>
 
 #include "core/error.h"
 
@@ -20,6 +21,25 @@ int Graph::index_of(const Input& input) const {
   const auto found = std::ranges::find(inputs, input.name, &Input::name);
   if (found == inputs.end()) fail("the graph has no input '{}'.", input.name);
   return static_cast<int>(found - inputs.begin());
+}
+
+int Graph::declare_loss(std::string_view name) {
+  const auto index = static_cast<int>(std::ranges::find(losses, name) - losses.begin());
+  if (index == std::ssize(losses)) losses.emplace_back(name);
+  return index;
+}
+
+std::vector<Region> regions_of(const Graph& graph, const ValueInfo& parameter,
+                               const MeshRank& here) {
+  const auto along = [&, &whole = graph.parameters[parameter.index]](Axis axis) {
+    return parameter.placement[axis].regions(whole.rows, whole.columns, here.index(axis));
+  };
+  std::vector<Region> regions = along(tensor_axis);
+  if (parameter.placement[expert_axis].extents.empty()) return regions;
+  const Region of_experts = along(expert_axis).front();
+  for (Region& region : regions) region = intersect(region, of_experts);
+  std::erase_if(regions, std::mem_fn(&Region::empty));
+  return regions;
 }
 
 void index_stages(Graph& graph) {

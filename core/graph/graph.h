@@ -58,6 +58,7 @@ struct Node {
 
   // Set by the schedule.
   MaskSeeding seeding;
+  Index context_grain = 1;  // Of attention: context ranks get multiples of so many heads.
   int checkpoint = -1;  // Nodes that share a number are run again together in the backward pass.
   int unit = 0;         // Those that share this have their weights gathered together by ZeRO.
   int stage = 0;
@@ -87,6 +88,13 @@ struct Probe {
   std::string first_user;   // A module's path.
 };
 
+// What routers do with input::choices, which lets one run settle near ties as another did.
+enum class ChoiceLog {
+  none,
+  record,  // They write 1 for each chosen expert, and else 0.
+  follow,  // They choose as if each probability were larger by that share of itself.
+};
+
 // A model's forward pass, in an order in which it can run.
 struct Graph {
   std::vector<ValueInfo> values;
@@ -95,6 +103,10 @@ struct Graph {
   std::vector<GraphInput> inputs;
   std::vector<std::string> losses = {"loss"};  // The cross-entropy, then the model's own terms.
   std::vector<Attention> attentions;           // As they are computed.
+  std::vector<int> routers;                    // The experts of each.
+  float z_loss = 0;                            // These two are coefficients.
+  float balance_loss = 0;
+  ChoiceLog choice_log = ChoiceLog::none;
   ValueId logits = 0;
   Mesh mesh;
   std::vector<Probe> probes;  // In the order in which their values are computed.
@@ -116,7 +128,13 @@ struct Graph {
   bool has(const Input& input) const;
   // It must have been declared.
   int index_of(const Input& input) const;
+  // Returns its index in `losses`, where it is added unless it is there.
+  int declare_loss(std::string_view name);
 };
+
+// What a rank holds of a parameter, in the order in which it stores it.
+std::vector<Region> regions_of(const Graph& graph, const ValueInfo& parameter,
+                               const MeshRank& here);
 
 // Of parameters' gradients.
 inline DType gradient_type(const Graph& graph) { return graph.exact ? DType::i64 : DType::f32; }

@@ -40,6 +40,7 @@ std::string name_of(const Graph& graph, const StageCode& code, BufferId id) {
     case Buffer::Role::constant: return fmt::format("constant{}", buffer.index);
     case Buffer::Role::cache: return fmt::format("cache{}", buffer.index);
     case Buffer::Role::loss: return graph.losses[buffer.index];
+    case Buffer::Role::choices: return fmt::format("choices{}", buffer.index);
     case Buffer::Role::temporary: break;
   }
   return fmt::format("t{}", id);

@@ -42,6 +42,7 @@ Trace Tracer::run(const Module& model) && {
   positions_ = add_input(input::positions);
   const Value logits = model(Scope(this, ""), tokens);
   require(info(logits).is(ValueInfo::Source::node), "it returns ids, but must return logits");
+  require_activation(logits);
   trace_.graph.logits = logits.id_;
   mark_gradients(trace_.graph);
   return std::move(trace_);
@@ -87,6 +88,13 @@ std::vector<Value> Tracer::record_call(
 Value Tracer::apply(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
                     Index features) {
   return apply_multi(std::move(op), inputs, {features})[0];
+}
+
+Value Tracer::apply(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
+                    const ValueType& type) {
+  const Value output = apply(std::move(op), inputs, type.features);
+  trace_.graph.values[output.id_].type = type;
+  return output;
 }
 
 std::vector<Value> Tracer::apply_multi(std::shared_ptr<const Op> op,
@@ -154,6 +162,7 @@ void Tracer::require(bool condition, std::string_view problem) const {
 
 void Tracer::require_activation(Value value) const {
   require(info(value).type.element != DType::i32, "it is given ids, which only an Embedding takes");
+  require(info(value).type.chosen == 0, "it is given a Router's gates, which only Experts take");
 }
 
 void Tracer::claim(const std::string& name) {

@@ -43,6 +43,8 @@ class Tracer {
 
   // Records `op` in the module that is running, with an output of `features` per token.
   Value apply(std::shared_ptr<const Op> op, const std::vector<Value>& inputs, Index features);
+  Value apply(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
+              const ValueType& type);
   // The same with any number of outputs.
   std::vector<Value> apply_multi(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
                                  const std::vector<Index>& features);

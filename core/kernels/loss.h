@@ -55,14 +55,18 @@ struct Loss {
   Tensor gradient;      // Optional: weight * (softmax - one-hot). May be `logits` itself.
   SumGrid grid;         // Of `total`. With it, the denominator is summed as in ExponentialSums.
   Tensor denominators;  // With a grid and `statistics`: the sum of all ranks' ExponentialSums.
+  // The gradient is that of the cross-entropy plus this times the square of the logarithm of the
+  // softmax's denominator.
+  float z_loss = 0;
+  Tensor z_terms;  // Optional, fp32 [rows, 1]: that product, before its weight.
 
   static constexpr std::string_view name = "loss";
   constexpr void list_operands(auto& list) {
     list.reads(logits, targets, statistics, weights, denominators);
-    list.updates(total, grid.out_of_range).writes(gradient);
+    list.updates(total, grid.out_of_range).writes(gradient, z_terms);
   }
   void keep_tokens(Index count) {
-    for (Tensor* x : {&logits, &targets, &weights, &gradient, &denominators}) {
+    for (Tensor* x : {&logits, &targets, &weights, &gradient, &denominators, &z_terms}) {
       *x = x->first_rows(count);
     }
   }
@@ -80,6 +84,9 @@ struct WeightedSum {
   static constexpr std::string_view name = "weighted_sum";
   constexpr void list_operands(auto& list) {
     list.reads(x, weights).updates(total, grid.out_of_range).writes(gradient);
+  }
+  void keep_tokens(Index count) {
+    for (Tensor* by_token : {&x, &weights, &gradient}) *by_token = by_token->first_rows(count);
   }
 };
 

@@ -5,7 +5,7 @@
 namespace plait::kernel {
 
 // total += the sum of the squares of x, a single row. If x is fp32, `total` is one fp64, and if it
-// is int64, a WideSum.
+// is int64, a WideSum. In the exact mode, the order of the sum depends on x's size alone.
 struct SquareSum {
   Tensor x;
   Tensor total;
@@ -39,6 +39,50 @@ struct AdamW {
   }
 };
 
-using OptimizerKernels = Group<SquareSum, AdamW>;
+// Muon's first step, on single fp32 rows: Nesterov's momentum. With the gradient clipped as in
+// AdamW, momentum = (1 - beta) gradient + beta momentum. Does nothing if the norm is not finite.
+struct NesterovMomentum {
+  double beta = 0;
+  float clip_norm = 0;
+  Tensor squared_norm;
+  Tensor gradient;
+  Tensor momentum;
+  Tensor direction;  // The same sum, with the new momentum.
+  Tensor gradient_step;
+
+  static constexpr std::string_view name = "nesterov_momentum";
+  constexpr void list_operands(auto& list) {
+    list.reads(squared_norm, gradient, gradient_step).updates(momentum).writes(direction);
+  }
+};
+
+// out = x / max(sqrt(squared_norm), least_norm).
+struct DivideByNorm {
+  Tensor x;             // fp32.
+  Tensor squared_norm;  // One fp64.
+  float least_norm = 0;
+  Tensor out;
+
+  static constexpr std::string_view name = "divide_by_norm";
+  constexpr void list_operands(auto& list) { list.reads(x, squared_norm).writes(out); }
+};
+
+// Muon's last step: weight = (1 - rate * weight_decay) weight - rate * direction. Its operands are
+// as in AdamW, and it too does nothing if the norm is not finite.
+struct Descend {
+  float weight_decay = 0;
+  Tensor rates;
+  Tensor squared_norm;
+  Tensor direction;
+  Tensor weight;
+  Tensor rounded_weight;
+
+  static constexpr std::string_view name = "descend";
+  constexpr void list_operands(auto& list) {
+    list.reads(rates, squared_norm, direction).updates(weight, rounded_weight);
+  }
+};
+
+using OptimizerKernels = Group<SquareSum, AdamW, NesterovMomentum, DivideByNorm, Descend>;
 
 }  // namespace plait::kernel

@@ -26,7 +26,7 @@ ContextTrade::ContextTrade(Emitter& emitter, const kernel::HeadLayout& heads)
     : emitter_(emitter), heads_(heads), ranks_(emitter.ranks(context_axis)) {}
 
 kernel::HeadLayout ContextTrade::heads_of(int rank) const {
-  const Range dealt = deal(heads_.heads, ranks_, rank);
+  const Range dealt = query_heads_of(rank);
   kernel::HeadLayout own = heads_;
   own.first_head += dealt.begin;
   own.heads = dealt.size();
@@ -36,7 +36,7 @@ kernel::HeadLayout ContextTrade::heads_of(int rank) const {
 Extents ContextTrade::runs_of(int rank, Columns columns) const {
   const kernel::HeadLayout all =
       columns == Columns::three_by_query_head ? heads_.ungrouped() : heads_;
-  const Range queries = deal(all.heads, ranks_, rank);
+  const Range queries = query_heads_of(rank);
   const Range keys =
       Range{all.key_value_head(queries.begin), all.key_value_head(queries.end - 1) + 1}.shifted(
           all.heads);

@@ -30,6 +30,9 @@ class ContextTrade {
   Tensor to_tokens(const Tensor& x, Columns columns) const;
 
  private:
+  Range query_heads_of(int rank) const {
+    return Leaves{emitter_.node().context_grain}.deal(heads_.heads, ranks_, rank);
+  }
   kernel::HeadLayout heads_of(int rank) const;
   // A rank's columns among those of all the heads.
   Extents runs_of(int rank, Columns columns) const;

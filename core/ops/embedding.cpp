@@ -52,7 +52,8 @@ Value Embedding::operator()(const Scope& scope, Value ids) const {
                                                         .rows = count,
                                                         .columns = features,
                                                         .deviation = deviation,
-                                                        .frozen = frozen})
+                                                        .frozen = frozen,
+                                                        .is_table = true})
                                       : tracer.find_parameter(tied_to, count, features);
   tracer.require(offset >= 0 && offset < count,
                  "its offset must be at least 0 and below its count");

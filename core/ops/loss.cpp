@@ -9,6 +9,8 @@
 namespace plait {
 namespace {
 
+constexpr std::string_view z_loss_name = "z_loss";
+
 // The tokens that a loss works on: all, or only those that count, gathered in their order.
 class ScoredTokens {
  public:
@@ -56,8 +58,15 @@ class ScoredTokens {
       run(rows, kernel::ExponentialSums{logits, statistics, own, kernel::exponential_grid()});
       emitter_.run(tensor_axis, Transfer{Transfer::Kind::all_reduce, own, denominators});
     }
-    run(rows, kernel::Loss{logits, targets, first_id, statistics, weights_.slice_rows(rows),
-                           emitter_.loss_total(0), gradient, emitter_.loss_grid(), denominators});
+    const Tensor weights = weights_.slice_rows(rows);
+    const float z_loss = gradient ? emitter_.graph().z_loss : 0;
+    const Tensor z_terms = z_loss > 0 ? emitter_.like(weights) : Tensor{};
+    const SumGrid grid = emitter_.loss_grid();
+    run(rows, kernel::Loss{logits, targets, first_id, statistics, weights, emitter_.loss_total(0),
+                           gradient, grid, denominators, z_loss, z_terms});
+    if (z_terms) {
+      run(rows, kernel::WeightedSum{z_terms, weights, emitter_.loss_total(z_loss_name), {}, grid});
+    }
   }
 
  private:
@@ -184,7 +193,9 @@ bool only_feeds(const Graph& graph, const Node& node, const Node& next) {
 
 }  // namespace
 
-void append_loss(Graph& graph) {
+void append_loss(Graph& graph, float z_loss) {
+  graph.z_loss = z_loss;
+  if (z_loss > 0) graph.declare_loss(z_loss_name);
   graph.declare(input::targets);
   graph.declare(input::loss_weights);
   const Node& last = graph.nodes.back();

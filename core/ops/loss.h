@@ -5,7 +5,8 @@
 namespace plait {
 
 // Ends a graph of logits with their cross-entropy against the targets.
-void append_loss(Graph& graph);
+// `z_loss` is the coefficient of the squared logarithm of the softmax's denominator.
+void append_loss(Graph& graph, float z_loss = 0);
 
 // Folds the Linear that gives the logits into the loss of a placed graph, if nothing stands between
 // them. The loss then makes, scores and drops the logits a few tokens at a time. If the graph has

@@ -1,7 +1,5 @@
 // A model's own terms in the loss.
 
-#include <algorithm>
-
 #include <fmt/core.h>
 
 #include "core/graph/emitter.h"
@@ -50,9 +48,7 @@ void Scope::add_loss(std::string_view name, Value terms) const {
                    fmt::format("it calls a loss '{}'. Use lower-case letters, digits and _, end "
                                "with _loss, and leave val_loss to the validation",
                                name));
-  std::vector<std::string>& losses = tracer_->graph().losses;
-  const auto loss = std::ranges::find(losses, name) - losses.begin();
-  if (loss == std::ssize(losses)) losses.emplace_back(name);
+  const int loss = tracer_->graph().declare_loss(name);
   tracer_->apply_multi(std::make_shared<LossTermOp>(loss), {terms}, {});
 }
 

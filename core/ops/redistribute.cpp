@@ -62,7 +62,8 @@ Tensor change(Emitter& emitter, Axis axis, Tensor x, const Placement& from, cons
     if (out.type == DType::i64) {
       return rounded(
           emitter, out,
-          direction == Direction::forward ? exact::activations : exact::activation_gradients);
+          direction == Direction::forward ? exact::activations : exact::activation_gradients,
+          emitter.info(0).type.element);
     }
   } else {
     // Columns padded with zeros are a partial sum, if a shared column's value is given only once.

@@ -30,7 +30,8 @@ class SoftmaxOp : public Op {
 Value softmax(Value x) {
   Tracer& tracer = Tracer::of(x);
   tracer.require_activation(x);
-  return tracer.apply(std::make_shared<SoftmaxOp>(), {x}, x.features());
+  const ValueType type = tracer.info(x).type;
+  return tracer.apply(std::make_shared<SoftmaxOp>(), {x}, type);
 }
 
 }  // namespace plait

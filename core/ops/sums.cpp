@@ -22,8 +22,10 @@ kernel::ColumnSum vector_gradient(Emitter& emitter, int vector, const Tensor& dy
           .grid = emitter.gradient_grid(vector, emitter.spec().sequence)};
 }
 
-Tensor rounded(Emitter& emitter, const Tensor& sums, exact::SumRange range) {
-  const Tensor out = emitter.temporary(sums.rows, sums.columns);
+Tensor rounded(Emitter& emitter, const Tensor& sums, exact::SumRange range,
+               std::optional<DType> type) {
+  const Tensor out =
+      emitter.temporary(sums.rows, sums.columns, type.value_or(emitter.spec().precision));
   emitter.run(kernel::RoundSums{sums, range.steps_per_unit(), out});
   return out;
 }

@@ -16,8 +16,10 @@ kernel::Matmul weight_gradient(Emitter& emitter, int weight, const Tensor& dy, c
 // Adds the rows of dy to the gradient of the input `vector`.
 kernel::ColumnSum vector_gradient(Emitter& emitter, int vector, const Tensor& dy);
 
-// Turns sums on the grid of `range` into an activation.
-Tensor rounded(Emitter& emitter, const Tensor& sums, exact::SumRange range);
+// Turns sums on the grid of `range` into an activation, of the spec's precision unless a type is
+// given.
+Tensor rounded(Emitter& emitter, const Tensor& sums, exact::SumRange range,
+               std::optional<DType> type = {});
 
 // A sum of products over a weight's inputs, in the forward pass, or over its outputs, in the
 // backward pass. Unless it is on a grid, all of this leaves products and tensors as they are.

@@ -115,8 +115,10 @@ void Samples::read_row(Index position, Batch& batch, Index row_number) const {
   const Row row = {batch, Range{0, seq_len_}.shifted(row_number * seq_len_)};
   const Index sample = sample_at(position);
   const Index start = sample * spacing_.stride;
+  batch.lengths.resize(batch.inputs.size() / seq_len_);
+  batch.lengths[row_number] = seq_len_;
   if (records_) {
-    read_records(sample, row);
+    batch.lengths[row_number] = read_records(sample, row);
   } else if (masking_) {
     const Row text = {batch, {row.places.begin + 1, row.places.end - 1}};
     tokens_.read(start, text.of(&Batch::targets), text.of(&Batch::weights));
@@ -140,7 +142,7 @@ void Samples::read_run(Index start, const Row& row) const {
 }
 
 // Each place of the padding stays a document of its own, which costs attention the least.
-void Samples::read_records(Index sample, const Row& row) const {
+Index Samples::read_records(Index sample, const Row& row) const {
   Row part = {row.batch, {row.places.begin, row.places.begin}};
   for (const Range record : (*records_)[sample]) {
     part.places = Range{0, record.size() - 1}.shifted(part.places.end);
@@ -148,6 +150,7 @@ void Samples::read_records(Index sample, const Row& row) const {
     const std::span positions = part.of(&Batch::positions);
     std::iota(positions.begin(), positions.end(), 0);
   }
+  return part.places.end - row.places.begin;
 }
 
 // `text` has the stream's tokens from `start` on.

@@ -19,6 +19,7 @@ struct Batch {
   std::vector<TokenId> targets;
   std::vector<float> weights;           // 1 where the target counts in the loss, else 0
   std::vector<std::int32_t> positions;  // within each token's document, or a plain stream's sample
+  std::vector<std::int32_t> lengths;    // by row: its places before the padding
   Index counted_in_step = 0;  // from a BatchReader: the weights' sum over the whole global batch
 
   // Makes it so many places of padding. It allocates only if it has to grow.
@@ -80,7 +81,8 @@ class Samples {
   Masking salted_masking() const;
   void read_rows(Range positions, Index rows, Batch& batch) const;
   void read_run(Index start, const Row& row) const;
-  void read_records(Index sample, const Row& row) const;
+  // Returns how many places they fill.
+  Index read_records(Index sample, const Row& row) const;
   void number_documents(Index start, std::span<const TokenId> text, const Row& row) const;
 
   TokenStream tokens_;

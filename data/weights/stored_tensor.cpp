@@ -42,6 +42,14 @@ StoredTensor StoredTensor::transposed() const {
   return swapped;
 }
 
+StoredTensor StoredTensor::at(Index index) const {
+  StoredTensor inner = *this;
+  inner.offset += index * strides[0] * size_of(type.value());
+  inner.shape.erase(inner.shape.begin());
+  inner.strides.erase(inner.strides.begin());
+  return inner;
+}
+
 void StoredTensor::read(const Region& region, std::span<float> out) const {
   if (region.empty()) return;
   Axis outer{region.rows, shape.size() == 2 ? strides[0] : 0, region.columns.size()};

@@ -30,6 +30,8 @@ struct StoredTensor {
 
   // The same matrix with rows and columns swapped.
   StoredTensor transposed() const;
+  // What it has at `index` of its first dimension.
+  StoredTensor at(Index index) const;
   // Fills `out` row by row with a region of a matrix, or of a vector as one row.
   void read(const Region& region, std::span<float> out) const;
 };

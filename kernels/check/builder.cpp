@@ -107,6 +107,7 @@ std::vector<KernelCase> kernel_cases(std::uint64_t seed) {
       add_attention_cases(builder);
       add_training_cases(builder);
       add_exact_cases(builder);
+      add_expert_cases(builder);
     }
   }
   return cases;

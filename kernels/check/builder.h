@@ -66,5 +66,6 @@ void add_dense_cases(CaseBuilder& b);
 void add_attention_cases(CaseBuilder& b);
 void add_training_cases(CaseBuilder& b);
 void add_exact_cases(CaseBuilder& b);
+void add_expert_cases(CaseBuilder& b);
 
 }  // namespace plait::check

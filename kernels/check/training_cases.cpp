@@ -49,6 +49,11 @@ void add_losses(CaseBuilder& b, const char* name, int rows, int width, int ranks
   k = loss();
   k.gradient = k.logits;
   b.add(fmt::format("{},in_place", name), k);
+  k = loss();
+  k.gradient = b.output(rows, width);
+  k.z_loss = 0.05F;
+  k.z_terms = b.matrix(DType::f32, rows, 1);
+  b.add(fmt::format("{},z_loss", name), k);
 }
 
 void add_weighted_sums(CaseBuilder& b, int rows, int width) {
@@ -79,6 +84,21 @@ void add_adamw(CaseBuilder& b, const char* name, int count, float clip_norm, dou
   b.add(name, k).tolerance = std::isfinite(squared_norm) ? 2e-6 : 0;
 }
 
+void add_muon(CaseBuilder& b, const char* name, int count, double squared_norm) {
+  const auto number = [&](double value) {
+    return b.contiguous(DType::f32, 1, 3, [=](Index, Index) { return value; });
+  };
+  b.add(name, NesterovMomentum{0.95, 1, b.scalar(squared_norm), b.gradient(1, count),
+                               b.gradient(1, count), b.gradient(1, count)});
+  b.add(fmt::format("{},grid", name),
+        NesterovMomentum{0.95, 1, b.scalar(squared_norm),
+                         b.matrix(DType::i64, 1, count, b.uniform(0x1p40)), b.gradient(1, count),
+                         b.gradient(1, count), number(0x1p-40).slice_columns({0, 1})});
+  b.add(name,
+        Descend{0.2F, number(0.1), b.scalar(squared_norm), b.gradient(1, count),
+                b.gradient(1, count), b.type() == DType::bf16 ? b.input(1, count) : Tensor{}});
+}
+
 }  // namespace
 
 void add_training_cases(CaseBuilder& b) {
@@ -96,6 +116,13 @@ void add_training_cases(CaseBuilder& b) {
   add_adamw(b, "below_the_clip", 3, 5, 16);
   add_adamw(b, "infinite_norm", b.width(101), 1, HUGE_VAL);
   add_adamw(b, "nan_norm", b.width(101), 0, std::nan(""));
+  add_muon(b, "clipped", b.width(40003), 16);
+  add_muon(b, "infinite_norm", b.width(101), HUGE_VAL);
+  for (const double squared_norm : {0, 7}) {
+    const int width = b.width(53);
+    b.add(fmt::format("{}", squared_norm),
+          DivideByNorm{b.gradient(19, width), b.scalar(squared_norm), 0.5, b.output(19, width)});
+  }
 }
 
 }  // namespace plait::check

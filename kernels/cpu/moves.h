@@ -17,6 +17,10 @@ void move(const kernel::RoundTotals& k, const Team& team);
 void move(const kernel::StoreCache& k, const Team& team);
 void move(const kernel::BuildMask& k, const Team& team);
 void move(const kernel::DrawDropout& k, const Team& team);
+void move(const kernel::ChooseExperts& k, const Team& team);
+void move(const kernel::ChooseExpertsBackward& k, const Team& team);
+void move(const kernel::RouteTokens& k, const Team& team);
+void move(const kernel::GatherRouted& k, const Team& team);
 
 template <class K>
 concept Move = requires(const K& k, const Team& team) { move(k, team); };

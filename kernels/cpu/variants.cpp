@@ -18,7 +18,8 @@ Index scratch_floats(const Kernel& kernel) {
   // The optimizer's rows are whole buckets, but it needs no scratch. Nor do moves.
   if (std::holds_alternative<AdamW>(kernel) || std::holds_alternative<SquareSum>(kernel) ||
       std::holds_alternative<Copy>(kernel) || std::holds_alternative<Zero>(kernel) ||
-      std::holds_alternative<DrawDropout>(kernel)) {
+      std::holds_alternative<NesterovMomentum>(kernel) || std::holds_alternative<Descend>(kernel) ||
+      std::holds_alternative<DrawDropout>(kernel) || std::holds_alternative<RouteTokens>(kernel)) {
     return packed_blocks;
   }
   Index widest = 0;

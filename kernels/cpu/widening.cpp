@@ -12,7 +12,9 @@ Index floats_for(const Tensor& x) { return x.type == DType::bf16 ? round_up(x.si
 
 Index floats_for(const Kernel& kernel) {
   // The optimizer rounds its one bf16 output itself.
-  if (std::holds_alternative<kernel::AdamW>(kernel)) return 0;
+  if (std::holds_alternative<kernel::AdamW>(kernel) ||
+      std::holds_alternative<kernel::Descend>(kernel))
+    return 0;
   // An fp32 product widens narrow weights as it reads them.
   const kernel::Matmul* product = matmul_in(kernel);
   if (product != nullptr && product->a.type == DType::f32) return 0;

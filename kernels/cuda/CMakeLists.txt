@@ -53,8 +53,8 @@ target_compile_options(plait_cuda_kernels PRIVATE
 
 # These wait for memory. Without fused multiply-adds of the compiler's choosing, an element's result
 # depends neither on its place in an octet, nor on what its kernel is fused with.
-set_source_files_properties(own/activations.cu own/grid_sums.cu own/norms.cu own/training.cu
-                            PROPERTIES COMPILE_OPTIONS --fmad=false)
+set_source_files_properties(own/activations.cu own/experts.cu own/grid_sums.cu own/loss.cu
+                            own/norms.cu own/optimizer.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 # The choice of kernels and of the libraries' arguments, which needs no CUDA header.
 file(GLOB calls CONFIGURE_DEPENDS *.cpp calls/*.cpp)

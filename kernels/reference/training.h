@@ -64,9 +64,12 @@ inline void run(const kernel::Loss& k) {
     const double target_logit = sum_over(ranks, [&](Index rank) { return of(rank, 2); });
     const double weight = get(k.weights, r, 0);
     add_leaf(k.total, 0, 0, k.grid, weight * (normalizer - target_logit));
+    if (k.z_terms) set(k.z_terms, r, 0, k.z_loss * normalizer * normalizer);
     for (Index c = 0; c < k.gradient.columns; ++c) {
       const double wanted = k.first_id + c == id_at(k.targets, r) ? 1 : 0;
-      set(k.gradient, r, c, weight * (std::exp(get(k.logits, r, c) - normalizer) - wanted));
+      const double probability = std::exp(get(k.logits, r, c) - normalizer);
+      set(k.gradient, r, c,
+          weight * (probability - wanted + 2 * k.z_loss * normalizer * probability));
     }
   }
 }
@@ -92,14 +95,17 @@ inline void run(const kernel::SquareSum& k) {
   add(k.total, 0, 0, sum_over(k.x.columns, [&](Index c) { return std::pow(get(k.x, 0, c), 2); }));
 }
 
-inline void run(const kernel::AdamW& k) {
+inline double clipped_gradient(const auto& k, Index c) {
   const double norm = std::sqrt(get(k.squared_norm, 0, 0));
-  if (!std::isfinite(norm)) return;
   const double clip = k.clip_norm == 0 ? 1 : std::min(1.0, k.clip_norm / (norm + 1e-6));
+  return clip * (k.gradient_step ? get(k.gradient_step, 0, 0) : 1) * get(k.gradient, 0, c);
+}
+
+inline void run(const kernel::AdamW& k) {
+  if (!std::isfinite(get(k.squared_norm, 0, 0))) return;
   const float* rates = k.rates.data<float>();
-  const double step = k.gradient_step ? get(k.gradient_step, 0, 0) : 1;
   for (Index c = 0; c < k.weight.columns; ++c) {
-    const double gradient = clip * step * get(k.gradient, 0, c);
+    const double gradient = clipped_gradient(k, c);
     const double first = k.beta1 * get(k.first_moment, 0, c) + (1 - k.beta1) * gradient;
     const double second =
         k.beta2 * get(k.second_moment, 0, c) + (1 - k.beta2) * gradient * gradient;
@@ -110,6 +116,29 @@ inline void run(const kernel::AdamW& k) {
     set(k.weight, 0, c, weight - rates[0] * (direction + k.weight_decay * weight));
     if (k.rounded_weight) set(k.rounded_weight, 0, c, get(k.weight, 0, c));
   }
+}
+
+inline void run(const kernel::NesterovMomentum& k) {
+  if (!std::isfinite(get(k.squared_norm, 0, 0))) return;
+  const auto blend = [&](Index, Index c) {
+    return (1 - k.beta) * clipped_gradient(k, c) + k.beta * get(k.momentum, 0, c);
+  };
+  fill(k.momentum, blend);
+  fill(k.direction, blend);
+}
+
+inline void run(const kernel::DivideByNorm& k) {
+  const double norm = std::max<double>(std::sqrt(get(k.squared_norm, 0, 0)), k.least_norm);
+  fill(k.out, [&](Index r, Index c) { return get(k.x, r, c) / norm; });
+}
+
+inline void run(const kernel::Descend& k) {
+  if (!std::isfinite(get(k.squared_norm, 0, 0))) return;
+  const double rate = get(k.rates, 0, 0);
+  fill(k.weight, [&](Index, Index c) {
+    return (1 - rate * k.weight_decay) * get(k.weight, 0, c) - rate * get(k.direction, 0, c);
+  });
+  fill(k.rounded_weight, [&](Index, Index c) { return get(k.weight, 0, c); });
 }
 
 }  // namespace plait::reference

@@ -1,5 +1,6 @@
 #include "launcher/checkpoint/checkpointer.h"
 
+#include <map>
 #include <set>
 
 #include "core/error.h"
@@ -14,7 +15,7 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
                            const Blend& data, ProcessGroup& world, CheckpointStore& store)
     : description_(description_of(model)),
       base_weights_(model.weights),
-      slots_(slots_of(config.optimizer)),
+      optimizer_(config.optimizer),
       position_(config, model, data, world) {
   require_agreement(world, "the model", checkpoint_json(description_));
   newest_ = store.newest_intact();
@@ -105,15 +106,26 @@ void Checkpointer::check_replacement(const Config& config, const Model& model,
 
 // What is frozen may change between two jobs, as when layers are thawed one after another.
 void Checkpointer::check_slots(const Model& model) {
-  std::vector<Parameter> still_trained;
+  std::map<std::string_view, std::vector<Parameter>> kept;  // By slot.
   Index thawed = 0;
   Index frozen = 0;
+  Index moved = 0;
   for (const Parameter& parameter : model.parameters) {
-    const bool was_trained = newest_->holds(parameter, slots_.front());
-    if (was_trained && !parameter.frozen) still_trained.push_back(parameter);
+    const bool had_muon = newest_->holds(parameter, slot::momentum);
+    const bool was_trained = had_muon || newest_->holds(parameter, slot::first_moment);
     if (was_trained == parameter.frozen) (parameter.frozen ? frozen : thawed) += parameter.size();
+    if (!was_trained || parameter.frozen) continue;
+    if (had_muon != uses_muon(optimizer_, parameter)) {
+      moved += parameter.size();
+      continue;
+    }
+    for (const StateKind kind : slots_of(had_muon)) kept[kind.name].push_back(parameter);
   }
-  for (const StateKind kind : slots_) newest_->require(still_trained, kind);
+  for (const StateKind kind : slot::all) newest_->require(kept[kind.name], kind);
+  if (moved > 0) {
+    notes_ += fmt::format("optimizer.type has changed, so the optimizer state of {} starts at 0.\n",
+                          counted(moved, "parameter"));
+  }
   if (thawed > 0) {
     notes_ +=
         fmt::format("{} that were frozen are now trained. Their optimizer state starts at 0.\n",
@@ -132,7 +144,7 @@ void Checkpointer::restore(Trainer& trainer) {
                  const Parameter& parameter, const Region& region, std::span<float> out) {
                (parameter.in_base ? base_weights_ : read)(parameter, region, out);
              });
-  for (const StateKind kind : slots_) {
+  for (const StateKind kind : slot::all) {
     const auto read_or_zero = [&, read = saved.reader(kind)](const Parameter& parameter,
                                                              const Region& region,
                                                              std::span<float> out) {

@@ -50,7 +50,7 @@ class Checkpointer {
 
   ModelDescription description_;
   ParameterReader base_weights_;  // Of those that no checkpoint holds.
-  std::vector<StateKind> slots_;
+  OptimizerSettings optimizer_;
   DataPosition position_;
   std::optional<Checkpoint> newest_;
   std::string newest_name_;

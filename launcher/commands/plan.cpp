@@ -1,6 +1,7 @@
 #include "schedules/planning/plan.h"
 
 #include <memory>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/graph/print.h"
@@ -47,7 +48,8 @@ struct Options {
 int ranks_of(const Options& options, const ParallelConfig& parallel) {
   if (options.ranks) return in_range("--ranks", *options.ranks, Index{1}, max_ranks);
   if (options.search) refuse("--search needs the size of the job. Add --ranks N.");
-  Index ranks = parallel.data.value_or(1);
+  Index ranks =
+      parallel.data.value_or(parallel.expert / std::gcd(parallel.expert, parallel.context));
   for (const int size : {parallel.context, parallel.pipeline, parallel.tensor}) {
     ranks = std::min(ranks, max_ranks + 1) * size;
   }

@@ -33,6 +33,7 @@ struct ParallelConfig {
   std::optional<int> data;
   int zero = 0;
   int context = 1;
+  int expert = 1;
   int pipeline = 1;
   PipelineOrder order = PipelineOrder::one_f_one_b;
   int chunks = 1;
@@ -58,6 +59,8 @@ struct TrainConfig {
   Index eval_every = 0;
   bool profile = false;
   std::optional<Objective> objective;
+  double z_loss = 0;
+  std::optional<double> balance_loss;
 };
 
 struct CheckpointConfig {

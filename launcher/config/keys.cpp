@@ -14,6 +14,7 @@ namespace {
 
 // Each in the order of its enumeration.
 constexpr std::string_view order_names[] = {"gpipe", "1f1b", "interleaved", "zero_bubble"};
+constexpr std::string_view optimizer_names[] = {"adamw", "muon"};
 constexpr std::string_view decay_names[] = {"constant", "linear", "cosine"};
 constexpr std::string_view packing_names[] = {"stream", "documents", "records"};
 constexpr std::string_view objective_names[] = {"causal", "masked"};
@@ -238,6 +239,9 @@ std::vector<Key> keys_of(Config& config) {
       key("model.kv_heads", model.kv_heads, size),
       key("model.head_size", model.head_size, size),
       key("model.mlp_hidden", model.mlp_hidden, size),
+      key("model.experts", model.experts, size),
+      key("model.experts_per_token", model.experts_per_token, size),
+      key("model.expert_hidden", model.expert_hidden, size),
       key("model.vocab", model.vocab, size),
       key("model.max_positions", model.max_positions, size),
       key("model.dropout", model.dropout, probability),
@@ -248,6 +252,7 @@ std::vector<Key> keys_of(Config& config) {
       key("model.rotary_dim", model.rotary_dim, size),
       key("model.rope_theta", model.rope_theta, Number{above_zero}),
       key("model.norm_eps", model.norm_eps, Number{above_zero}),
+      key("model.init_std", model.init_std, Number{above_zero}),
       key("model.activation", model.activation, Name()),
       key("model.tie_embeddings", model.tie_embeddings, Bool()),
       key("model.qkv_groups", model.qkv_groups, size),
@@ -278,6 +283,7 @@ std::vector<Key> keys_of(Config& config) {
       key("parallel.data.size", parallel.data, ranks, "auto"),
       key("parallel.data.zero", parallel.zero, Integer{0, 3}),
       key("parallel.context.size", parallel.context, ranks),
+      key("parallel.expert.size", parallel.expert, ranks),
       key("parallel.pipeline.size", parallel.pipeline, ranks),
       key("parallel.pipeline.order", parallel.order, Choice<PipelineOrder>{order_names}),
       key("parallel.pipeline.chunks", parallel.chunks, Integer{1, 1024}),
@@ -296,6 +302,8 @@ std::vector<Key> keys_of(Config& config) {
       key("train.global_batch", train.global_batch, size),
       key("train.micro_batch", train.micro_batch, size, "auto"),
       key("train.objective", train.objective, Choice<Objective>{objective_names}),
+      key("train.z_loss", train.z_loss, Number{from_zero}),
+      key("train.balance_loss", train.balance_loss, Number{from_zero}),
       key("train.seed", train.seed, Integer{0, std::numeric_limits<Index>::max()}),
       key("train.device", train.device, Name()),
       key("train.precision", train.precision, Choice<DType>{precision_names}, "auto"),
@@ -305,6 +313,7 @@ std::vector<Key> keys_of(Config& config) {
       key("train.eval_every", train.eval_every, steps),
       key("train.profile", train.profile, Bool()),
 
+      key("optimizer.type", optimizer.type, Choice<OptimizerType>{optimizer_names}),
       key("optimizer.lr", optimizer.lr, Number{from_zero}),
       key("optimizer.min_lr", optimizer.min_lr, Number{from_zero}),
       key("optimizer.warmup_steps", optimizer.warmup_steps, steps),

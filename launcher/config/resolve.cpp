@@ -1,5 +1,7 @@
 #include "launcher/config/resolve.h"
 
+#include <numeric>
+
 #include "core/error.h"
 #include "core/units.h"
 #include "data/words.h"
@@ -53,6 +55,21 @@ void check_batch(const Config& config, int data) {
   }
 }
 
+void check_experts(const Config& config, int data, const ModelConfig& model) {
+  const ParallelConfig& parallel = config.parallel;
+  const std::string key = config.name("parallel.expert.size");
+  if (model.experts > 0 && parallel.expert > model.experts) {
+    refuse("{0} is {1}, but the model has only {2} experts. Use {2} or fewer.", key,
+           parallel.expert, model.experts);
+  }
+  if (data * parallel.context % parallel.expert == 0) return;
+  refuse(
+      "{} is {}, which must divide data x context, {} x {}. Start it with 'mpirun -n {}', or "
+      "change the sizes.",
+      key, parallel.expert, data, parallel.context,
+      std::lcm(Index{parallel.expert}, parallel.context) * parallel.pipeline * parallel.tensor);
+}
+
 // Empty if none is registered under that name.
 ScheduleFunction schedule_named(const Registry& registry, std::string_view name) {
   for (const auto& [known, schedule] : registry.schedules) {
@@ -93,13 +110,16 @@ Layout resolve_layout_for_any_batch(const Config& config, int ranks, const Model
     refuse("{} is {}, but the order {} runs one chunk a rank. Use 1, or the order interleaved.",
            config.name("parallel.pipeline.chunks"), parallel.chunks, name_of(parallel.order));
   }
-  return {.data = data_size(config, ranks),
+  const int data = data_size(config, ranks);
+  check_experts(config, data, model);
+  return {.data = data,
           .pipeline = parallel.pipeline,
           .tensor = parallel.tensor,
           .zero = parallel.zero,
           .order = parallel.order,
           .chunks = parallel.chunks,
-          .context = parallel.context};
+          .context = parallel.context,
+          .expert = parallel.expert};
 }
 
 Layout resolve_layout(const Config& config, int ranks, const ModelConfig& model) {

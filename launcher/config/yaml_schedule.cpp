@@ -12,7 +12,8 @@
 namespace plait {
 namespace {
 
-constexpr std::string_view split_names[] = {"output", "input", "heads", "vocabulary"};
+constexpr std::string_view split_names[] = {"output", "input",   "heads",  "vocabulary",
+                                            "hidden", "experts", "context"};
 constexpr std::string_view sync_names[] = {"replicated", "sequence"};
 constexpr std::string_view kernel_names[] = {"attention_kernel", "flash_attention"};
 
@@ -83,9 +84,11 @@ Action shard(Arguments& arguments) {
   const auto split = arguments.choice<Split>("split", split_names);
   const auto grain = arguments.count("grain");
   if (!split) {
-    refuse("{} is missing. Add output, input, heads or vocabulary.", arguments.subject("split"));
+    refuse("{} is missing. Add one of {}.", arguments.subject("split"),
+           fmt::join(split_names, ", "));
   }
-  const bool has_own_grain = split == Split::output || split == Split::vocabulary;
+  const bool has_own_grain =
+      split == Split::output || split == Split::vocabulary || split == Split::hidden;
   return [=](const Selection& modules, const ScheduleOptions& options) {
     modules.shard(*split, grain.value_or(has_own_grain ? options.grain : 0));
   };

@@ -31,10 +31,11 @@ Layout generation_layout(const Config& config, int ranks, const ModelConfig& mod
         "{} is {}, but generation does not split the context. Set it to 1, and use tensor ranks.",
         config.name("parallel.context.size"), config.parallel.context);
   }
-  // What a training config says of batches and ZeRO does not apply.
-  Layout layout = resolve_layout_for_any_batch(config, ranks, model);
-  layout.zero = 0;
-  return layout;
+  // Data ranks continue their own prompts at their own pace, so they cannot share weights.
+  Config apart = config;
+  apart.parallel.zero = 0;
+  apart.parallel.expert = 1;
+  return resolve_layout_for_any_batch(apart, ranks, model);
 }
 
 LoadedDecoder::LoadedDecoder(const Config& config, const Model& model, const DecodingShape& shape,

@@ -211,6 +211,12 @@ Index Model::parameter_count() const {
   return count;
 }
 
+Index Model::active_parameter_count() const {
+  Index count = 0;
+  for (const Parameter& parameter : parameters) count += parameter.active_size();
+  return count;
+}
+
 Index Model::trained_parameter_count() const {
   Index count = 0;
   for (const Parameter& parameter : parameters) count += parameter.frozen ? 0 : parameter.size();

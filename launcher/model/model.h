@@ -70,6 +70,8 @@ struct Model {
 
   bool has_adapters() const { return !lora.adapters.empty(); }
   Index parameter_count() const;
+  // Those that one token uses: of the experts, only as many as it chooses.
+  Index active_parameter_count() const;
   Index trained_parameter_count() const;
 };
 

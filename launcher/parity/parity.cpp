@@ -199,7 +199,7 @@ class Checker {
 
   void compare_in_full(const Model& model, const Layout& layout) {
     const Variant run = run_of(model);
-    const Variant baseline = baseline_of(model, layout);
+    Variant baseline = baseline_of(model, layout);
     const auto [ours, theirs] = compare_gradients_at(1, run, baseline, config_.train.steps);
     for (Index step = 1; step <= config_.train.steps; ++step) {
       const StepResult& a = ours[step - 1];
@@ -214,10 +214,24 @@ class Checker {
     }
   }
 
-  std::pair<Curve, Curve> compare_gradients_at(Index step, const Variant& run,
-                                               const Variant& baseline, Index steps) {
-    const VariantResult ours = variants_.train(run, steps, step);
-    const VariantResult theirs = variants_.train(baseline, steps, step);
+  // Trains both. `baseline` is left following the run's choices of experts, if it makes any.
+  std::pair<VariantResult, VariantResult> train_both(Variant run, Variant& baseline, Index steps,
+                                                     Index step) {
+    const bool has_ties =
+        !is_exact() && std::ranges::any_of(model_.parameters, &Parameter::experts);
+    if (has_ties) {
+      run.workload.choice_log = ChoiceLog::record;
+      baseline.workload.choice_log = ChoiceLog::follow;
+      baseline.tie_margin = [this](Index at) { return tolerance_.tie(at); };
+    }
+    VariantResult ours = variants_.train(std::move(run), steps, step);
+    baseline.choices = std::move(ours.choices);
+    return {std::move(ours), variants_.train(baseline, steps, step)};
+  }
+
+  std::pair<Curve, Curve> compare_gradients_at(Index step, const Variant& run, Variant& baseline,
+                                               Index steps) {
+    const auto [ours, theirs] = train_both(run, baseline, steps, step);
     verdict_.gradient_step = step;
     verdict_.gradient_tolerance = tolerance_.gradient(step);
     verdict_.gradients =
@@ -229,9 +243,8 @@ class Checker {
   // In runs of their own, since probes keep kernels from being fused.
   void compare_activations_at(Index step, Variant run, Variant baseline) {
     run.workload.has_probes = baseline.workload.has_probes = true;
-    const std::vector<ProbedValue> ours = variants_.train(run, step, step).activations;
-    const std::vector<ProbedValue> theirs = variants_.train(baseline, step, step).activations;
-    verdict_.activations = compare_activations(ours, theirs, is_exact());
+    const auto [ours, theirs] = train_both(std::move(run), baseline, step, step);
+    verdict_.activations = compare_activations(ours.activations, theirs.activations, is_exact());
     verdict_.head = training_graph(baseline.workload).nodes.back().path;
   }
 

@@ -26,6 +26,8 @@ class Tolerance {
   double loss(Index step) const { return loss_ * growth(step); }
   // Relative to a gradient's largest entry, or to the norm.
   double gradient(Index step) const { return gradient_ * growth(step); }
+  // The ratio below which two experts' probabilities are a near tie.
+  double tie(Index step) const { return 1 + std::min(10 * gradient(step), 0.25); }
 
  private:
   Tolerance() = default;

@@ -40,6 +40,8 @@ VariantResult VariantRunner::train(Variant variant, Index steps, Index gradient_
   }
   if (takes_part) train_on(variant, *ranks, steps, gradient_step, result);
   if (!result.activations.empty()) sum_over_ranks(result.activations, world_.group());
+  result.choices.resize(variant.workload.choice_log == ChoiceLog::record ? steps : 0);
+  for (Choices& choices : result.choices) choices = gather_choices(choices, world_.group());
   result.steps = from_first_rank(result.steps, world_.group());
   return result;
 }
@@ -65,7 +67,13 @@ void VariantRunner::train_on(Variant& variant, ProcessGroup& ranks, Index steps,
     if (step == gradient_step && workload.has_probes) {
       sketcher.emplace(executor, result.activations, trainer.samples(), workload.sequence);
     }
+    if (workload.choice_log == ChoiceLog::follow) {
+      follow_choices(trainer, workload.sequence, variant.choices.at(step - 1),
+                     variant.tie_margin(step));
+    }
     result.steps.push_back(train_step(trainer, batches, step, (step - 1) * workload.global_batch));
+    if (workload.choice_log == ChoiceLog::record)
+      result.choices.push_back(read_choices(trainer, workload.sequence));
     if (step == gradient_step && !sketcher) result.gradients = GradientCopy(executor);
     sketcher.reset();
     validate_after(step);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "launcher/parity/activations.h"
+#include "launcher/parity/choices.h"
 #include "launcher/parity/gradients.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/training_data.h"
@@ -20,6 +21,9 @@ struct Variant {
   ParameterReader weights;
   Compiler compile = compile_training;
   std::set<Index> validate_after;  // Steps, or 0. Ignored without validation data.
+  // For ChoiceLog::follow, by step: another variant's choices, and the margin for following them.
+  std::vector<Choices> choices;
+  std::function<float(Index step)> tie_margin;
 };
 
 struct VariantResult {
@@ -27,6 +31,7 @@ struct VariantResult {
   GradientCopy gradients;
   std::vector<ProbedValue> activations;  // If the workload has probes.
   std::map<Index, double> validation;    // Losses by step, on the ranks that took part.
+  std::vector<Choices> choices;          // By step, with ChoiceLog::record.
 };
 
 // Trains variants one after another, so that only one is in memory, and writes no files.

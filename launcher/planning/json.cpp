@@ -36,6 +36,7 @@ Json json_of(const RankClass& rank) {
                           {"other", memory.other},         {"peak", memory.total()}};
   json["sent_bytes"] = {{"data", rank.cost.sent_bytes[data_axis]},
                         {"context", rank.cost.sent_bytes[context_axis]},
+                        {"expert", rank.cost.sent_bytes[expert_axis]},
                         {"pipeline", rank.cost.sent_bytes[pipeline_axis]},
                         {"tensor", rank.cost.sent_bytes[tensor_axis]}};
   return json;
@@ -48,6 +49,7 @@ Json json_of(const Plan& plan, const Machine& machine) {
   json["layout"] = {{"data", layout.data},
                     {"zero", layout.zero},
                     {"context", layout.context},
+                    {"expert", layout.expert},
                     {"pipeline", layout.pipeline},
                     {"order", name_of(layout.order)},
                     {"chunks", layout.chunks},
@@ -90,6 +92,7 @@ std::string plan_json(const Plan& plan, const Model& model, const Machine& machi
   Json json = json_of(plan, machine);
   json["estimate"]["run_s"] = steps ? Json(*steps * plan.step_s) : Json();
   json["parameters"] = model.parameter_count();
+  json["active_parameters"] = model.active_parameter_count();
   json["trained_parameters"] = model.trained_parameter_count();
   json["machine"] = json_of(machine);
   json["fits"] = plan.peak_memory_bytes() <= machine.memory_bytes;
@@ -103,6 +106,7 @@ std::string search_json(const Config& config, const SearchResult& search,
                         const Machine& machine) {
   Json json = json_of(config, search, listed, machine);
   json["parameters"] = model.parameter_count();
+  json["active_parameters"] = model.active_parameter_count();
   json["trained_parameters"] = model.trained_parameter_count();
   return line_of(json);
 }

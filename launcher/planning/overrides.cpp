@@ -11,10 +11,11 @@ SearchSpace search_space(const Config& config, const ModelConfig& model, Workloa
   };
   const ParallelConfig& parallel = config.parallel;
   return {.workload = std::move(workload),
-          .model = {model.layers, model.heads, model.mlp_hidden, model.vocab},
+          .model = {model.layers, model.heads, model.mlp_hidden, model.vocab, model.experts},
           .ranks = ranks,
           .fixed = {.data = fixed("parallel.data.size", parallel.data),
                     .context = fixed("parallel.context.size", parallel.context),
+                    .expert = fixed("parallel.expert.size", parallel.expert),
                     .pipeline = fixed("parallel.pipeline.size", parallel.pipeline),
                     .tensor = fixed("parallel.tensor.size", parallel.tensor),
                     .zero = fixed("parallel.data.zero", parallel.zero),
@@ -33,6 +34,7 @@ Config configured(Config config, const Candidate& candidate) {
   if (parallel.data) parallel.data = layout.data;
   parallel.zero = layout.zero;
   parallel.context = layout.context;
+  parallel.expert = layout.expert;
   parallel.pipeline = layout.pipeline;
   parallel.order = layout.order;
   parallel.chunks = layout.chunks;

@@ -57,6 +57,10 @@ std::pair<std::string, int> without_number(const std::string& path) {
           std::atoi(block.c_str() + number)};
 }
 
+void erase_column(std::vector<Row>& rows, int column) {
+  for (Row& row : rows) row.erase(row.begin() + column);
+}
+
 // The paths of the modules with parameters on one pipeline rank. A block that it shares with
 // another rank is given by its largest parts that it does not.
 Row paths_on(const Graph& graph, int pipeline_rank, int pipeline) {
@@ -137,7 +141,7 @@ std::string describe_ranks(const Plan& plan) {
   std::vector<Row> held = {{"pipeline", "tensor", "parameters", "weights", "gradients", "optimizer",
                             "activations", "other", "peak"}};
   std::vector<Row> sent = {
-      {"pipeline", "tensor", "to data", "to pipeline", "to tensor", "to context"}};
+      {"pipeline", "tensor", "to data", "to pipeline", "to tensor", "to context", "to expert"}};
   for (const RankClass& rank : plan.ranks) {
     const Row place = {std::to_string(rank.pipeline), format_runs(rank.tensor)};
     const RankMemory& memory = rank.cost.memory;
@@ -151,8 +155,8 @@ std::string describe_ranks(const Plan& plan) {
       sent.back().push_back(format_bytes(rank.cost.sent_bytes[axis]));
     }
   }
-  if (plan.workload.layout.context == 1) {
-    for (Row& row : sent) row.pop_back();
+  for (const Axis axis : {expert_axis, context_axis}) {
+    if (plan.workload.layout.mesh().sizes[axis] == 1) erase_column(sent, 2 + axis);
   }
   std::string text = "\nMemory of each rank\n" + table(held, 2);
   if (plan.workload.layout.ranks() == 1) return text;
@@ -241,8 +245,9 @@ std::string describe_shards(const Plan& plan, int rank) {
 
 std::string choice_table(const std::vector<Choice>& choices,
                          const std::vector<double>& measured_s) {
-  std::vector<Row> rows = {{"data", "context", "zero", "pipeline", "order", "chunks", "tensor",
-                            "grain", "sequence", "recompute", "micro", "memory", "estimate"}};
+  std::vector<Row> rows = {{"data", "context", "expert", "zero", "pipeline", "order", "chunks",
+                            "tensor", "grain", "sequence", "recompute", "micro", "memory",
+                            "estimate"}};
   if (!measured_s.empty()) rows[0].emplace_back("measured");
   for (std::size_t index = 0; index < choices.size(); ++index) {
     const auto& [candidate, plan] = choices[index];
@@ -251,8 +256,8 @@ std::string choice_table(const std::vector<Choice>& choices,
       return size > 1 ? fmt::format("{}", value) : "-";
     };
     rows.push_back({std::to_string(layout.data), std::to_string(layout.context),
-                    along(layout.replicas(), layout.zero), std::to_string(layout.pipeline),
-                    along(layout.pipeline, name_of(layout.order)),
+                    std::to_string(layout.expert), along(layout.replicas(), layout.zero),
+                    std::to_string(layout.pipeline), along(layout.pipeline, name_of(layout.order)),
                     along(layout.pipeline, layout.chunks), std::to_string(layout.tensor),
                     along(layout.tensor, candidate.grain),
                     along(layout.tensor, candidate.sequence_parallel),
@@ -260,9 +265,11 @@ std::string choice_table(const std::vector<Choice>& choices,
                     format_bytes(plan.peak_memory_bytes()), format_seconds(plan.step_s)});
     if (!measured_s.empty()) rows.back().push_back(format_seconds(measured_s[index]));
   }
-  if (std::ranges::all_of(choices,
-                          [](const Choice& x) { return x.candidate.layout.context == 1; })) {
-    for (Row& row : rows) row.erase(row.begin() + 1);
+  for (const auto& [axis, column] : {std::pair{expert_axis, 2}, {context_axis, 1}}) {
+    const auto is_unused = [axis = axis](const Choice& x) {
+      return x.candidate.layout.mesh().sizes[axis] == 1;
+    };
+    if (std::ranges::all_of(choices, is_unused)) erase_column(rows, column);
   }
   return table(rows, 0);
 }

@@ -32,8 +32,12 @@ bool print_to_console(std::string_view text) {
 
 std::string describe(const ModelConfig& model, Index parameters, Index trained) {
   return fmt::format(
-      "{}, {}, hidden {}, {}, vocabulary {}: {}{}", model.type, counted(model.layers, "layer"),
-      model.hidden, counted(model.heads, "head"), model.vocab, counted(parameters, "parameter"),
+      "{}, {}, hidden {}, {}, {}vocabulary {}: {}{}", model.type, counted(model.layers, "layer"),
+      model.hidden, counted(model.heads, "head"),
+      model.experts > 0
+          ? fmt::format("{} of {}, ", model.experts_per_token, counted(model.experts, "expert"))
+          : "",
+      model.vocab, counted(parameters, "parameter"),
       trained == parameters ? "" : fmt::format(", {} trained", format_count(trained)));
 }
 
@@ -42,6 +46,7 @@ std::string describe(const Layout& layout) {
       fmt::format("{} data x {}{} pipeline x {} tensor on {}", layout.data,
                   layout.context > 1 ? fmt::format("{} context x ", layout.context) : "",
                   layout.pipeline, layout.tensor, counted(layout.ranks(), "rank"));
+  if (layout.expert > 1) text += fmt::format(", {} expert ranks", layout.expert);
   if (layout.zero > 0) text += fmt::format(", ZeRO {}", layout.zero);
   if (layout.stages() > 1) text += fmt::format(", order {}", name_of(layout.order));
   if (layout.chunks > 1) text += fmt::format(" with {} chunks", layout.chunks);

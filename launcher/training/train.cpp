@@ -308,7 +308,8 @@ class Run {
         .empty = result.empty,
         .batch_tokens = Index{workload_.global_batch} * workload_.sequence,
         .loss_terms = result.empty ? decltype(StepMetrics::loss_terms){} : trainer_.loss_terms(),
-        .epoch = epochs_after(step)};
+        .epoch = epochs_after(step),
+        .expert_load = result.empty ? std::nullopt : trainer_.expert_load()};
   }
 
   void warn_of_range(const StepMetrics& metrics) const {

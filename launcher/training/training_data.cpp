@@ -12,7 +12,7 @@ namespace plait {
 namespace {
 
 LocalBatch view_of(const Batch& batch) {
-  return {batch.inputs, batch.targets, batch.weights, batch.positions};
+  return {batch.inputs, batch.targets, batch.weights, batch.positions, batch.lengths};
 }
 
 // A tokenizer's template that is missing or unreadable matters only once a conversation comes.

@@ -8,6 +8,7 @@ Workload make_workload(const Config& config, const Model& model, const Layout& l
                        DType precision, Hardware hardware) {
   // A head that is trained passes over its gradient for each chunk, so it needs larger ones.
   const Index cpu_loss_rows = model.has_adapters() ? 256 : 512;
+  const bool is_pretrained = config.model.pretrained || config.adapter;
   Workload workload{
       .model = model.module,
       .schedule = model.schedule,
@@ -28,6 +29,9 @@ Workload make_workload(const Config& config, const Model& model, const Layout& l
           config.data.sources.packing.value_or(PackingMode::stream) != PackingMode::stream,
       .counts_every_token = config.data.sources.packing != PackingMode::records,
       .seed = static_cast<std::uint64_t>(config.train.seed),
+      .z_loss = static_cast<float>(config.train.z_loss),
+      .balance_loss =
+          static_cast<float>(config.train.balance_loss.value_or(is_pretrained ? 0 : 0.01)),
       .optimizer = config.optimizer};
   workload.micro_batch = micro_batch_choices(workload, hardware)[0];
   return workload;

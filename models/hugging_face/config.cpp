@@ -22,7 +22,9 @@ JsonField given_value(const JsonField& root, const ConfigKey& key) {
   for (const auto& [field, alias] : {std::pair{"layers", "num_hidden_layers"},
                                      {"hidden", "hidden_size"},
                                      {"heads", "num_attention_heads"},
-                                     {"max_positions", "max_position_embeddings"}}) {
+                                     {"max_positions", "max_position_embeddings"},
+                                     {"experts", "num_experts"},
+                                     {"experts", "num_local_experts"}}) {
     if (key.field == field && root[alias]) return root[alias];
   }
   return root[key.key];

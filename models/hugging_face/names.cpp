@@ -45,13 +45,28 @@ StoredModule row_for(const HuggingFaceForm& form, std::string_view parameter) {
     const auto stars = match(row.path, is_whole ? parameter : parameter.substr(0, dot));
     if (!stars) continue;
     StoredModule filled = row;
-    for (std::string& name : filled.names) {
+    const auto fill = [&](std::string& name) {
       for (const std::string_view star : *stars) name.replace(name.find('*'), 1, star);
       if (!is_whole) name += parameter.substr(dot);
-    }
+    };
+    std::ranges::for_each(filled.names, fill);
+    if (!filled.other_name.empty()) fill(filled.other_name);
     return filled;
   }
   return {};
+}
+
+// Each expert's names in turn.
+std::vector<std::string> for_each_expert(const std::vector<std::string>& names, int experts) {
+  std::vector<std::string> all;
+  for (int expert = 0; expert < experts; ++expert) {
+    for (std::string name : names) {
+      const std::size_t mark = name.find('#');
+      if (mark == std::string::npos) return names;
+      all.push_back(name.replace(mark, 1, std::to_string(expert)));
+    }
+  }
+  return all;
 }
 
 // The runs of a QKV stored as `groups` runs of heads, each with its three parts in `order`.
@@ -116,8 +131,9 @@ void check_fit(const StoredModule& row, const Parameter& parameter, const Huggin
 
 std::vector<StoredPart> stored_parts(const HuggingFaceForm& form, const Parameter& parameter,
                                      int qkv_groups) {
-  const StoredModule row = row_for(form, parameter.name);
+  StoredModule row = row_for(form, parameter.name);
   if (row.names.empty()) return {};
+  if (parameter.experts > 0) row.names = for_each_expert(row.names, parameter.experts);
   check_fit(row, parameter, form);
   const Range all{0, parameter.is_vector ? parameter.columns : parameter.rows};
   std::vector<StoredPart> parts;
@@ -126,6 +142,18 @@ std::vector<StoredPart> stored_parts(const HuggingFaceForm& form, const Paramete
     parts.push_back(stored_part(name, parameter, row.packing, features, qkv_groups));
   }
   return parts;
+}
+
+std::optional<StoredPart> other_stored_form(const HuggingFaceForm& form,
+                                            const Parameter& parameter) {
+  const StoredModule row = row_for(form, parameter.name);
+  if (row.other_name.empty()) return std::nullopt;
+  const Range all{0, parameter.is_vector ? parameter.columns : parameter.rows};
+  StoredPart whole = stored_part(row.other_name, parameter, Packing::plain, all, 1);
+  if (parameter.experts > 0) {
+    whole.shape = {parameter.experts, parameter.rows / parameter.experts, parameter.columns};
+  }
+  return whole;
 }
 
 std::optional<std::string> stored_name(const HuggingFaceForm& form, const std::string& parameter) {
@@ -153,7 +181,9 @@ bool has_qkv_groups(const HuggingFaceForm& form) {
 
 void check_stored_modules(const ModelType& family) {
   for (const StoredModule& row : family.hugging_face.modules) {
-    for (const std::string& name : row.names) {
+    std::vector<std::string> names = row.names;
+    if (!row.other_name.empty()) names.push_back(row.other_name);
+    for (const std::string& name : names) {
       if (std::ranges::count(name, '*') == std::ranges::count(row.path, '*')) continue;
       refuse("The model '{}' stores '{}' as '{}'. Give both as many stars.", family.name, row.path,
              name);

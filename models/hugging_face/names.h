@@ -32,6 +32,10 @@ struct StoredPart {
 std::vector<StoredPart> stored_parts(const HuggingFaceForm& form, const Parameter& parameter,
                                      int qkv_groups = standard_qkv_groups);
 
+// The one tensor that some folders have in their place, if the table names one.
+std::optional<StoredPart> other_stored_form(const HuggingFaceForm& form,
+                                            const Parameter& parameter);
+
 // The name of the first tensor that holds the parameter with this name.
 std::optional<std::string> stored_name(const HuggingFaceForm& form, const std::string& parameter);
 

@@ -33,6 +33,27 @@ StoredTensor take(StoredTensors& tensors, const StoredPart& part,
                  : "Fetch the model again.");
 }
 
+// The tensors that hold the parameter in this folder.
+std::vector<StoredPart> parts_in(const StoredTensors& tensors, const HuggingFaceForm& names,
+                                 const Parameter& parameter, int qkv_groups) {
+  const std::optional<StoredPart> other = other_stored_form(names, parameter);
+  if (other &&
+      (tensors.contains(other->name) || tensors.contains(without_prefix(names, other->name)))) {
+    return {*other};
+  }
+  return stored_parts(names, parameter, qkv_groups);
+}
+
+// A stack of experts is read as a matrix for each.
+void add_rows(StoredRows& rows, const Parameter& parameter, const StoredTensor& tensor,
+              const StoredPart& part) {
+  if (tensor.shape.size() < 3) return rows.add(parameter.name, tensor, part.runs);
+  for (int expert = 0; expert < parameter.experts; ++expert) {
+    rows.add(parameter.name, tensor.at(expert),
+             {{deal(parameter.rows, parameter.experts, expert), 0}});
+  }
+}
+
 // Old files also hold attention masks and rotary tables, which are neither weights nor biases.
 std::string note_on_unused(const StoredTensors& unused, const HuggingFaceForm& names,
                            const std::filesystem::path& folder) {
@@ -84,7 +105,7 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Hugg
   if (model.config.tie_embeddings) tied_head = stored_name(names, head);
   const auto rows = std::make_shared<StoredRows>();
   for (const Parameter& parameter : parameters) {
-    for (const StoredPart& part : stored_parts(names, parameter, model.qkv_groups)) {
+    for (const StoredPart& part : parts_in(tensors, names, parameter, model.qkv_groups)) {
       std::vector<std::string> spellings = {part.name, without_prefix(names, part.name)};
       if (tied_head && parameter.name == names.embedding + ".weight")
         spellings.push_back(*tied_head);
@@ -92,7 +113,7 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Hugg
           take(tensors, part, spellings, pretrained.folder, parameter.name == head);
       DType& type = weights.types.try_emplace(parameter.name, *tensor.type).first->second;
       if (type != *tensor.type) type = DType::f32;  // It alone holds all the parts.
-      rows->add(parameter.name, tensor, part.runs);
+      add_rows(*rows, parameter, tensor, part);
     }
   }
   if (tied_head) tensors.erase(*tied_head);

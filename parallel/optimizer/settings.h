@@ -7,7 +7,9 @@ namespace plait {
 
 enum class Decay { constant, linear, cosine };
 
-// AdamW with global-norm clipping, and the course of its learning rate.
+enum class OptimizerType { adamw, muon };
+
+// An optimizer with global-norm clipping, and the course of its learning rate.
 struct OptimizerSettings {
   double lr = 3e-4;
   double min_lr = 0;
@@ -20,6 +22,7 @@ struct OptimizerSettings {
   double eps = 1e-8;
   double weight_decay = 0.1;
   double clip_norm = 1;  // 0: off.
+  OptimizerType type = OptimizerType::adamw;
 };
 
 // The learning rate of `step`, counted from 1.

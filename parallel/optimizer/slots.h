@@ -3,9 +3,11 @@
 // What an optimizer keeps for each weight that it trains. Buckets and checkpoints carry whatever
 // is declared here.
 
+#include <algorithm>
+#include <array>
 #include <vector>
 
-#include "core/parameter.h"
+#include "core/graph/graph.h"
 #include "parallel/optimizer/settings.h"
 
 namespace plait {
@@ -14,12 +16,29 @@ namespace slot {
 
 inline constexpr StateKind first_moment{"first_moment"};
 inline constexpr StateKind second_moment{"second_moment"};
+inline constexpr StateKind momentum{"momentum"};
+
+inline constexpr std::array all = {first_moment, second_moment, momentum};
 
 }  // namespace slot
 
+// Muon takes the blocks' matrices, and leaves all else to AdamW. A single row is a vector to it.
+inline bool uses_muon(const OptimizerSettings& optimizer, const Parameter& parameter) {
+  const bool is_in_block = block_of(parameter.name).find('.') != std::string::npos;
+  return optimizer.type == OptimizerType::muon && is_in_block && !parameter.frozen &&
+         parameter.rows > 1 && !parameter.is_table;
+}
+
 // Each is an fp32 tensor of the weight's shape, and starts as zeros.
-inline std::vector<StateKind> slots_of(const OptimizerSettings& /*optimizer*/) {
+inline std::vector<StateKind> slots_of(bool uses_muon) {
+  if (uses_muon) return {slot::momentum};
   return {slot::first_moment, slot::second_moment};
+}
+
+inline bool has_slot(const OptimizerSettings& optimizer, const Parameter& parameter,
+                     StateKind kind) {
+  return !parameter.frozen &&
+         std::ranges::count(slots_of(uses_muon(optimizer, parameter)), kind) > 0;
 }
 
 }  // namespace plait

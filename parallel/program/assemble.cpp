@@ -27,6 +27,11 @@ class Assembler {
     ports.micro_batch_tokens = spec.tokens();
     ports.positions = spec.positions();
     ports.losses = graph.losses;
+    ports.routers = graph.routers;
+    if (!graph.routers.empty()) {
+      ports.choices =
+          add_port(DType::i64, std::ssize(graph.routers), std::ranges::max(graph.routers));
+    }
     ports.rates = add_port(DType::f32, 1, 3);
     ports.totals = add_port(DType::f64, 1, std::ssize(graph.losses) + 1);
     ports.sums = ports.totals;
@@ -43,14 +48,16 @@ class Assembler {
     const Ports& ports = program_.ports;
     const Index losses = std::ssize(ports.losses);
     RoutineWriter writer(program_, Routine::gradients);
+    if (ports.choices) writer.run(kernel::Zero{ports.choices});
     program_.actions = write_batch(writer, order, code.training);
+    if (ports.choices) writer.sum(world_group, ports.choices);
     write_shared_gradient_sums(writer, buckets_, graph_);
     const Index norm_columns = ports.is_exact() ? kernel::WideSum::digits : 1;
     write_squared_norm(writer, ports.sums.slice_columns({losses, losses + norm_columns}));
     write_totals(writer, code.spec);
 
     RoutineWriter update(program_, Routine::update);
-    write_update(update, buckets_, code.optimizer,
+    write_update(update, buckets_, graph_, code.optimizer,
                  ports.totals.slice_columns({losses, losses + 1}));
   }
 

@@ -46,6 +46,8 @@ void BucketTraffic::begin(std::span<const Step> steps, const StageCode& code) {
   if (buckets_.zero >= 2) finish();
   gathers_.clear();
   if (buckets_.zero == 3) weight_visits_ = visits_of(steps, code, buckets_, Buffer::Role::weight);
+  std::erase_if(weight_visits_,
+                [&](const Visit& visit) { return buckets_.list[visit.bucket].zero < 3; });
   gradient_visits_ = visits_of(steps, code, buckets_, Buffer::Role::gradient);
 }
 
@@ -59,8 +61,8 @@ void BucketTraffic::before_step(int step) {
     weights_[gathers_[visit].bucket] = gathers_[visit].whole;
   }
   for (const Visit& visit : gradient_visits_) {
-    if (buckets_.zero < 2 || visit.first_step != step) continue;
     const Bucket& bucket = buckets_.list[visit.bucket];
+    if (bucket.zero < 2 || visit.first_step != step) continue;
     gradients_[visit.bucket] = writer_.program().allocate(Allocation::Kind::scratch,
                                                           bucket.gradients.type, 1, bucket.size);
     for (const Piece& piece : bucket.pieces) started_[piece.parameter] = false;
@@ -106,19 +108,19 @@ BucketTraffic::InFlight BucketTraffic::start_gather(int bucket) {
   const Bucket& source = buckets_.list[bucket];
   const Tensor whole =
       writer_.program().allocate(Allocation::Kind::scratch, source.weights.type, 1, source.size);
-  return {bucket, whole, writer_.start(data_axis, source.gather(whole))};
+  return {bucket, whole, writer_.start(source.group, source.gather(whole))};
 }
 
 // From stage 2 the whole gradient exists only during a visit, and one is reduced at a time.
 // Below it, the gradient adds up in place and is reduced once.
 void BucketTraffic::close_gradient_visit(int bucket) {
   const bool last = --gradient_visits_left_[bucket] == 0;
-  if (buckets_.zero >= 2) {
+  const Bucket& target = buckets_.list[bucket];
+  if (target.zero >= 2) {
     finish();
   } else if (!last) {
     return;
   }
-  const Bucket& target = buckets_.list[bucket];
   for (const Piece& piece : target.pieces) {
     if (starts_gradient(piece.parameter)) writer_.run(kernel::Zero{gradient(piece.parameter)});
   }
@@ -126,9 +128,9 @@ void BucketTraffic::close_gradient_visit(int bucket) {
   Transfer reduction = target.reduce(whole);
   // The first goes straight into the rank's shard, and later ones are added to it.
   const bool adds = reduced_[bucket];
-  if (buckets_.zero >= 2 && !adds) reduction.output = target.gradients;
+  if (target.zero >= 2 && !adds) reduction.output = target.gradients;
   reduced_[bucket] = true;
-  reductions_.push_back({bucket, whole, writer_.start(data_axis, reduction), adds});
+  reductions_.push_back({bucket, whole, writer_.start(target.group, reduction), adds});
 }
 
 }  // namespace plait

@@ -24,25 +24,28 @@ std::map<ValueId, std::set<int>> stages_by_parameter(const Graph& graph, const M
   return stages;
 }
 
-// Appends a tensor rank's part of a parameter, split where the rank before stops sharing it.
-void append_pieces(Bucket& bucket, const Parameter& parameter, const ValueInfo& value, int rank,
+// Appends a rank's part of a parameter, split where the tensor rank before stops sharing it.
+void append_pieces(Bucket& bucket, const Graph& graph, const ValueInfo& value, const MeshRank& here,
                    bool first_pipeline_holder) {
-  const auto regions_of = [&](int holder) {
-    return value.placement[tensor_axis].regions(parameter.rows, parameter.columns, holder);
-  };
-  const auto append = [&](const Region& region, bool primary) {
+  const Parameter& parameter = graph.parameters[value.index];
+  const auto append = [&](const Region& region, bool copy) {
     if (region.empty()) return;
-    bucket.pieces.push_back({value.index, region, bucket.size, primary && first_pipeline_holder});
+    bucket.pieces.push_back(
+        {value.index, region, bucket.size, copy, !copy && first_pipeline_holder});
     bucket.size += region.size();
   };
-  const std::vector<Region> mine = regions_of(rank);
+  const int rank = here.index(tensor_axis);
+  const std::vector<Region> mine = regions_of(graph, value, here);
+  const std::vector<Region> before =
+      rank == 0 ? std::vector<Region>(mine.size())
+                : regions_of(graph, value, here.moved(tensor_axis, rank - 1));
   for (std::size_t run = 0; run < mine.size(); ++run) {
-    const Region shared = rank == 0 ? Region{} : intersect(mine[run], regions_of(rank - 1)[run]);
+    const Region shared = intersect(mine[run], before[run]);
     Region rest = mine[run];
     if (!shared.empty() && parameter.is_vector) rest.columns.begin = shared.columns.end;
     if (!shared.empty() && !parameter.is_vector) rest.rows.begin = shared.rows.end;
-    append(shared, false);
-    append(rest, true);
+    append(shared, /*copy=*/true);
+    append(rest, /*copy=*/false);
   }
   bucket.size = round_up(bucket.size, alignment);
 }
@@ -57,19 +60,19 @@ Range parameters_within(Range shard, const Bucket& bucket, const Buckets& bucket
   return within;
 }
 
-void allocate(Program& program, Bucket& bucket, int zero, DType precision, DType of_gradients,
+void allocate(Program& program, Bucket& bucket, DType precision, DType of_gradients,
               const std::optional<OptimizerSettings>& optimizer) {
   using Kind = Allocation::Kind;
   const Index own = bucket.own.size();
   bucket.weights = program.allocate(Kind::weights, bucket.narrow_type.value_or(precision), 1,
-                                    zero < 3 ? bucket.size : own);
+                                    bucket.zero < 3 ? bucket.size : own);
   bucket.master = optimizer && precision != DType::f32 && !bucket.in_base
                       ? program.allocate(Kind::optimizer, DType::f32, 1, own)
                       : bucket.own_part(bucket.weights);
   if (!optimizer || !bucket.trained) return;
   bucket.gradients =
-      program.allocate(Kind::gradients, of_gradients, 1, zero < 2 ? bucket.size : own);
-  for (const StateKind kind : slots_of(*optimizer)) {
+      program.allocate(Kind::gradients, of_gradients, 1, bucket.zero < 2 ? bucket.size : own);
+  for (const StateKind kind : slots_of(bucket.uses_muon)) {
     bucket.slots.push_back({kind, program.allocate(Kind::optimizer, DType::f32, 1, own)});
   }
 }
@@ -139,7 +142,8 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
   Buckets buckets{.homes = std::vector<Buckets::Home>(graph.parameters.size()),
                   .zero = here.replicas() > 1 ? zero : 0};
   std::map<std::set<int>, int> tied_groups;
-  std::map<std::tuple<int, std::set<int>, bool, ByAxis<bool>, bool, bool, std::optional<DType>>,
+  std::map<std::tuple<int, std::set<int>, bool, ByAxis<bool>, bool, bool, std::optional<DType>,
+                      bool, int>,
            int>
       by_key;
 
@@ -151,8 +155,14 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
 
     Bucket like{.vectors = parameter.is_vector,
                 .trained = optimizer && !parameter.frozen,
+                .uses_muon = optimizer && uses_muon(*optimizer, parameter),
                 .in_base = parameter.in_base,
-                .narrow_type = parameter.narrow_type};
+                .narrow_type = parameter.narrow_type,
+                .replica = here.replica()};
+    if (!value.placement[expert_axis].extents.empty()) {
+      like.group = expert_replicas_group;
+      like.replica /= here.size(expert_axis);
+    }
     for (const Axis axis : all_axes) {
       if (value.partial_gradient[axis]) like.summed_in.push_back(axis);
     }
@@ -165,26 +175,26 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
     const bool split = !value.placement[tensor_axis].extents.empty() && here.size(tensor_axis) > 1;
     const auto [found, is_new] = by_key.emplace(
         std::tuple(like.vectors ? -1 : value.unit, stages, split, value.partial_gradient,
-                   like.trained, like.in_base, like.narrow_type),
+                   like.trained, like.in_base, like.narrow_type, like.uses_muon, like.group),
         buckets.list.size());
     if (is_new) buckets.list.push_back(std::move(like));
     buckets.values.push_back(id);
     Bucket& bucket = buckets.list[found->second];
     const Index offset = bucket.size;
-    append_pieces(bucket, parameter, value, here.index(tensor_axis),
-                  *holders.begin() == here.index(pipeline_axis));
+    append_pieces(bucket, graph, value, here, *holders.begin() == here.index(pipeline_axis));
     buckets.homes[value.index] = {found->second, {offset, bucket.size}};
   }
 
-  const bool sharded = buckets.zero > 0;
   for (Bucket& bucket : buckets.list) {
-    if (sharded) bucket.size = round_up(bucket.size, alignment * here.replicas());
-    bucket.own =
-        sharded ? deal(bucket.size, here.replicas(), here.replica()) : Range{0, bucket.size};
+    const int replicas = program.groups[bucket.group].size;
+    bucket.zero = replicas > 1 ? zero : 0;
+    const bool sharded = bucket.zero > 0;
+    if (sharded) bucket.size = round_up(bucket.size, alignment * replicas);
+    bucket.own = sharded ? deal(bucket.size, replicas, bucket.replica) : Range{0, bucket.size};
     bucket.own_parameters = parameters_within(bucket.own, bucket, buckets);
-    allocate(program, bucket, buckets.zero, precision, gradient_type(graph), optimizer);
+    allocate(program, bucket, precision, gradient_type(graph), optimizer);
     for (const Piece& piece : bucket.pieces) {
-      append_shards(program, bucket, piece, sharded || here.replica() == 0);
+      append_shards(program, bucket, piece, sharded || bucket.replica == 0);
     }
   }
   return buckets;

@@ -14,7 +14,8 @@ struct Piece {
   int parameter = 0;
   Region region;
   Index offset = 0;      // In elements.
-  bool primary = false;  // No lower tensor or pipeline rank holds it.
+  bool copy = false;     // A lower tensor rank holds it too.
+  bool primary = false;  // It is no copy, and no lower pipeline rank holds it.
 
   Range elements() const { return {offset, offset + region.size()}; }
 };
@@ -30,9 +31,13 @@ struct Bucket {
   Range own_parameters;  // Those of the parameters that lie wholly within `own`.
   bool vectors = false;  // Biases and gains: small, and not decayed.
   bool trained = false;
+  bool uses_muon = false;
   bool in_base = false;  // These two are as in a Parameter.
   std::optional<DType> narrow_type;
-  std::vector<int> summed_in;  // The groups besides data's in which its gradient is partial.
+  int group = data_axis;       // That of its replicas: experts have fewer than other weights.
+  int replica = 0;             // This rank's place there.
+  int zero = 0;                // The ZeRO stage in effect: 0 with one replica.
+  std::vector<int> summed_in;  // The other groups in which its gradient is partial.
 
   // Single rows. ZeRO stages differ only in which of these hold just the own elements.
   Tensor weights;    // What kernels read. Whole below stage 3.
@@ -42,6 +47,10 @@ struct Bucket {
 
   Tensor own_part(const Tensor& flat) const {
     return flat.columns == size ? flat.slice_columns(own) : flat;
+  }
+  // The own weights that kernels read. Left out if those are the master.
+  Tensor rounded_weights() const {
+    return weights.type != master.type ? own_part(weights) : Tensor{};
   }
   // Transfers between a whole bucket and the data ranks' shards.
   Transfer gather(const Tensor& whole) const;
@@ -58,7 +67,7 @@ struct Buckets {
   std::vector<Bucket> list;
   std::vector<Home> homes;      // By parameter.
   std::vector<ValueId> values;  // Of the parameters that have a home here.
-  int zero = 0;                 // The ZeRO stage in effect.
+  int zero = 0;                 // The highest of the buckets'.
 };
 
 // Lays the buckets out, and adds their buffers, shards and groups to `program`. Without an

@@ -115,6 +115,9 @@ std::vector<Group> mesh_groups(const MeshRank& here) {
   }
   groups[data_axis] = {"data", here.moved(data_axis, 0).moved(context_axis, 0).rank,
                        here.replicas()};
+  const int first_holder =
+      groups[data_axis].color + here.index(expert_axis) * here.mesh.stride(expert_axis);
+  groups.push_back({"expert replicas", first_holder, here.replicas() / here.size(expert_axis)});
   groups.push_back({"world", 0, here.mesh.ranks()});
   return groups;
 }

@@ -27,11 +27,16 @@ struct Group {
 };
 
 // Program::groups starts with one for each Axis, where that of the data axis has all of a weight's
-// replicas, and so spans the context axis too. Then come all ranks, and tied weights' holders.
-constexpr int world_group = all_axes.size();
+// replicas, and so spans the context axis too. Then come those of the replicas that hold the same
+// experts, all ranks, and tied weights' holders.
+constexpr int expert_replicas_group = all_axes.size();
+constexpr int world_group = expert_replicas_group + 1;
 
 // The axis along which a group other than the world lies. Tied weights' holders are pipeline ranks.
-constexpr Axis axis_of(int group) { return group < world_group ? all_axes[group] : pipeline_axis; }
+constexpr Axis axis_of(int group) {
+  if (group == expert_replicas_group) return data_axis;
+  return group < world_group ? all_axes[group] : pipeline_axis;
+}
 
 struct StartTransfer {
   int group = 0;
@@ -63,7 +68,7 @@ bool has_rows(const Kernel& kernel);
 enum class Routine {
   publish,    // Spreads weights that have been loaded to the data ranks that hold copies.
   gradients,  // Forward and backward over the batch. Leaves the gradients, their norm and the loss.
-  update,     // One AdamW step.
+  update,     // One step of the optimizer.
   evaluate,   // Forward over the batch. Leaves the loss.
   prefill,    // Reads a run of prompt tokens into the caches.
   decode,     // Reads one token per sample, and leaves the next one's logits.
@@ -145,7 +150,9 @@ struct Ports {
   Tensor totals;                    // fp64: each of the losses, and then the squared gradient norm.
   // What kernels add those up in: `totals` itself, or in the exact mode as in kernel::RoundTotals.
   Tensor sums;
-  Tensor logits;  // fp32 [samples, vocabulary], after `decode`.
+  std::vector<int> routers;  // As in Graph::routers.
+  Tensor choices;            // int64, with a row for each router: how often each expert was chosen.
+  Tensor logits;             // fp32 [samples, vocabulary], after `decode`.
 
   // Only in the exact mode, whose losses and gradients are sums over the tokens, and not means.
   Tensor gradient_step;  // As in kernel::AdamW.
@@ -223,7 +230,7 @@ class RoutineWriter {
   Loop& loop_;
 };
 
-// The groups that every program has: one along each axis, and the world.
+// The groups that every program has, up to the world.
 std::vector<Group> mesh_groups(const MeshRank& here);
 
 }  // namespace plait

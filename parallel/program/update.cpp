@@ -1,6 +1,7 @@
 #include "parallel/program/update.h"
 
 #include "parallel/optimizer/slots.h"
+#include "parallel/program/muon.h"
 
 namespace plait {
 namespace {
@@ -27,10 +28,9 @@ void write_overlap_sum(RoutineWriter& writer, const Buckets& buckets, int index,
   for (const kernel::Copy& copy : copies) writer.run(kernel::Copy{copy.out, copy.x});
 }
 
-RoutineWriter::Pending start_weight_gather(RoutineWriter& writer, const Buckets& buckets,
-                                           const Bucket& bucket) {
-  if (buckets.zero == 0 || buckets.zero == 3) return {};
-  return writer.start(data_axis, bucket.gather(bucket.weights));
+RoutineWriter::Pending start_weight_gather(RoutineWriter& writer, const Bucket& bucket) {
+  if (bucket.zero == 0 || bucket.zero == 3) return {};
+  return writer.start(bucket.group, bucket.gather(bucket.weights));
 }
 
 }  // namespace
@@ -65,12 +65,11 @@ void write_squared_norm(RoutineWriter& writer, const Tensor& total) {
   if (run) writer.run(kernel::SquareSum{run, total});
 }
 
-void write_update(RoutineWriter& writer, const Buckets& buckets, const OptimizerSettings& settings,
-                  const Tensor& squared_norm) {
+void write_update(RoutineWriter& writer, const Buckets& buckets, const Graph& graph,
+                  const OptimizerSettings& settings, const Tensor& squared_norm) {
   std::vector<RoutineWriter::Pending> gathers;
   for (const Bucket& bucket : buckets.list) {
-    if (!bucket.trained) continue;
-    const bool rounded = bucket.weights.type != bucket.master.type;
+    if (!bucket.trained || bucket.uses_muon) continue;
     writer.run(kernel::AdamW{
         .beta1 = settings.beta1,
         .beta2 = settings.beta2,
@@ -83,16 +82,19 @@ void write_update(RoutineWriter& writer, const Buckets& buckets, const Optimizer
         .weight = bucket.master,
         .first_moment = slot_in(bucket.slots, slot::first_moment),
         .second_moment = slot_in(bucket.slots, slot::second_moment),
-        .rounded_weight = rounded ? bucket.own_part(bucket.weights) : Tensor{},
+        .rounded_weight = bucket.rounded_weights(),
         .gradient_step = writer.program().ports.gradient_step});
-    gathers.push_back(start_weight_gather(writer, buckets, bucket));
+    gathers.push_back(start_weight_gather(writer, bucket));
+  }
+  write_muon(writer, buckets, graph, settings, squared_norm);
+  for (const Bucket& bucket : buckets.list) {
+    if (bucket.uses_muon) gathers.push_back(start_weight_gather(writer, bucket));
   }
   for (const RoutineWriter::Pending& gather : gathers) writer.finish(gather);
 }
 
 void write_publish(RoutineWriter& writer, const Buckets& buckets) {
-  for (const Bucket& bucket : buckets.list)
-    writer.finish(start_weight_gather(writer, buckets, bucket));
+  for (const Bucket& bucket : buckets.list) writer.finish(start_weight_gather(writer, bucket));
 }
 
 }  // namespace plait

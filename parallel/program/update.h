@@ -14,9 +14,10 @@ void write_shared_gradient_sums(RoutineWriter& writer, const Buckets& buckets, c
 // Adds the squares of this rank's share of the distinct gradients to `total`.
 void write_squared_norm(RoutineWriter& writer, const Tensor& total);
 
-// AdamW on the own elements of each bucket. Their copies on other data ranks are then renewed.
-void write_update(RoutineWriter& writer, const Buckets& buckets, const OptimizerSettings& settings,
-                  const Tensor& squared_norm);
+// The optimizer on the own elements of each bucket. Their copies on other data ranks are then
+// renewed.
+void write_update(RoutineWriter& writer, const Buckets& buckets, const Graph& graph,
+                  const OptimizerSettings& settings, const Tensor& squared_norm);
 
 // Only renews the copies.
 void write_publish(RoutineWriter& writer, const Buckets& buckets);

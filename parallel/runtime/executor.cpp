@@ -39,8 +39,8 @@ void Executor::load() {
   };
   Ports& ports = program_.ports;
   for (Ports::Feed& feed : ports.inputs) locate(feed.tensor);
-  for (Tensor* port :
-       {&ports.rates, &ports.totals, &ports.sums, &ports.logits, &ports.gradient_step}) {
+  for (Tensor* port : {&ports.rates, &ports.totals, &ports.sums, &ports.choices, &ports.logits,
+                       &ports.gradient_step}) {
     locate(*port);
   }
   for (Shard& shard : program_.shards) {

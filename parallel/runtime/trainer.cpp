@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "parallel/optimizer/slots.h"
 #include "parallel/runtime/state.h"
@@ -9,10 +10,10 @@
 namespace plait {
 namespace {
 
-std::optional<Mirror<std::int32_t>> optional_mirror(Executor& executor, const Input& input) {
-  const Tensor port = executor.program().ports[input];
+template <class T = std::int32_t>
+std::optional<Mirror<T>> optional_mirror(Executor& executor, const Tensor& port) {
   if (!port) return std::nullopt;
-  return Mirror<std::int32_t>(executor.device(), port);
+  return Mirror<T>(executor.device(), port);
 }
 
 // Takes the `own` positions of each sample.
@@ -31,22 +32,23 @@ Trainer::Trainer(Executor& executor, int sequence, int global_batch,
                  const OptimizerSettings& optimizer)
     : executor_(executor),
       sequence_(sequence),
-      own_(executor.program().ports.positions),
+      own_(ports().positions),
       global_batch_(global_batch),
       optimizer_(optimizer),
-      tokens_(executor.device(), executor.program().ports[input::tokens]),
-      targets_(executor.device(), executor.program().ports[input::targets]),
-      weights_(executor.device(), executor.program().ports[input::loss_weights]),
-      positions_(executor.device(), executor.program().ports[input::positions]),
-      documents_(optional_mirror(executor, input::documents)),
-      counted_tokens_(optional_mirror(executor, input::counted_tokens)),
-      counted_numbers_(optional_mirror(executor, input::counted_numbers)),
-      dropout_origins_(optional_mirror(executor, input::dropout_origin)),
-      rates_(executor.device(), executor.program().ports.rates),
-      totals_(executor.device(), executor.program().ports.totals) {
-  if (const Tensor& port = executor.program().ports.gradient_step) {
-    gradient_step_.emplace(executor.device(), port);
-  }
+      tokens_(executor.device(), ports()[input::tokens]),
+      targets_(executor.device(), ports()[input::targets]),
+      weights_(executor.device(), ports()[input::loss_weights]),
+      positions_(executor.device(), ports()[input::positions]),
+      documents_(optional_mirror(executor, ports()[input::documents])),
+      counted_tokens_(optional_mirror(executor, ports()[input::counted_tokens])),
+      counted_numbers_(optional_mirror(executor, ports()[input::counted_numbers])),
+      dropout_origins_(optional_mirror(executor, ports()[input::dropout_origin])),
+      samples_(optional_mirror(executor, ports()[input::samples])),
+      balance_weights_(optional_mirror<float>(executor, ports()[input::balance_weights])),
+      choices_(optional_mirror<std::int64_t>(executor, ports().choices)),
+      rates_(executor.device(), ports().rates),
+      totals_(executor.device(), ports().totals),
+      gradient_step_(optional_mirror<float>(executor, ports().gradient_step)) {
   const Index slots = std::ssize(tokens_.host()) / own_.size();
   slots_ = Range{0, slots}.shifted(slots * executor.program().here.index(data_axis));
 
@@ -68,9 +70,10 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
   upload(batch, gradient_step_ ? 1 : 1.0 / counted);
   if (gradient_step_) {
     loss_scale_ = 1.0 / counted;
-    gradient_step_->host()[0] = loss_scale_ / executor_.program().ports.gradient_steps_per_unit;
+    gradient_step_->host()[0] = loss_scale_ / ports().gradient_steps_per_unit;
     gradient_step_->upload();
   }
+  upload_samples(batch, (gradient_step_ ? counted : 1.0) / global_batch_);
   upload_dropout_origins(step);
 
   rates_.host()[0] = rate;
@@ -80,6 +83,7 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
 
   executor_.run(Routine::gradients);
   executor_.run(Routine::update);
+  if (choices_) choices_->download();
   totals_.download();
   executor_.wait();
 
@@ -90,11 +94,24 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
 
 std::vector<std::pair<std::string, double>> Trainer::loss_terms() const {
   std::vector<std::pair<std::string, double>> terms;
-  const std::vector<std::string>& losses = executor_.program().ports.losses;
+  const std::vector<std::string>& losses = ports().losses;
   for (std::size_t term = 1; term < losses.size(); ++term) {
     terms.emplace_back(losses[term], totals_.host()[term] * loss_scale_);
   }
   return terms;
+}
+
+std::optional<double> Trainer::expert_load() const {
+  if (!choices_) return std::nullopt;
+  double load = 0;
+  std::span<const std::int64_t> rows = choices_->host();
+  for (const int experts : ports().routers) {
+    const std::span counts = rows.first(experts);
+    load = std::max(
+        load, 1.0 * experts * std::ranges::max(counts) / std::reduce(counts.begin(), counts.end()));
+    rows = rows.subspan(ports().choices.columns);
+  }
+  return load;
 }
 
 double Trainer::evaluate(const LocalBatch& batch) {
@@ -105,9 +122,7 @@ double Trainer::evaluate(const LocalBatch& batch) {
   return totals_.host()[0];
 }
 
-std::uint64_t Trainer::state_hash() const {
-  return hash_state(executor_, slots_of(optimizer_), updates_);
-}
+std::uint64_t Trainer::state_hash() const { return hash_state(executor_, slot::all, updates_); }
 
 void Trainer::upload(const LocalBatch& batch, float weight_scale) const {
   copy_and_pad(batch.tokens, sequence_, own_, tokens_.host());
@@ -138,7 +153,7 @@ void Trainer::upload_documents(std::span<const std::int32_t> positions) const {
 }
 
 void Trainer::upload_counted_tokens() const {
-  const Index size = executor_.program().ports.micro_batch_tokens;
+  const Index size = ports().micro_batch_tokens;
   const std::span<std::int32_t> tokens = counted_tokens_->host(),
                                 numbers = counted_numbers_->host();
   std::ranges::fill(tokens, -1);
@@ -152,6 +167,23 @@ void Trainer::upload_counted_tokens() const {
   counted_tokens_->upload();
   counted_numbers_->upload();
   executor_.set_counted_tokens(std::move(counts), size);
+}
+
+void Trainer::upload_samples(const LocalBatch& batch, double sample_weight) const {
+  if (!samples_ || !balance_weights_) return;
+  const Index per_micro_batch = ports().micro_batch_tokens / own_.size();
+  for (Index sample = 0, token = 0; sample < slots_.size(); ++sample) {
+    Index length = 0;
+    if (sample * sequence_ < std::ssize(batch.tokens)) {
+      length = batch.lengths.empty() ? sequence_ : batch.lengths[sample];
+    }
+    for (Index position = own_.begin; position < own_.end; ++position, ++token) {
+      samples_->host()[token] = position < length ? sample % per_micro_batch : -1;
+      balance_weights_->host()[token] = position < length ? sample_weight / length / length : 0;
+    }
+  }
+  samples_->upload();
+  balance_weights_->upload();
 }
 
 void Trainer::upload_dropout_origins(Index step) const {

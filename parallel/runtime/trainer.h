@@ -19,6 +19,8 @@ struct LocalBatch {
   std::span<const float> weights;  // 1 where a token counts in the loss, and else 0.
   // Within each token's document, so that 0 starts one. For a program that has input::documents.
   std::span<const std::int32_t> positions;
+  // By sample: the tokens before its padding. Empty: none has any.
+  std::span<const std::int32_t> lengths;
 };
 
 // In the exact mode, a leaf that is out of range makes both the loss and the norm NaN.
@@ -41,6 +43,9 @@ class Trainer {
   StepResult step(Index step, const LocalBatch& batch, Index counted);
   // The model's own terms in the loss, by name. Ask right after a step that was not empty.
   std::vector<std::pair<std::string, double>> loss_terms() const;
+  // Likewise: the most often that any expert was chosen, over the mean of its router's experts.
+  // Even routing gives 1. Empty without a router.
+  std::optional<double> expert_load() const;
   // The loss without dropout, summed over the tokens of the global batch.
   double evaluate(const LocalBatch& batch);
 
@@ -59,9 +64,11 @@ class Trainer {
   void set_updates(Index updates) { updates_ = updates; }
 
  private:
+  const Ports& ports() const { return executor_.program().ports; }
   void upload(const LocalBatch& batch, float weight_scale) const;
   void upload_documents(std::span<const std::int32_t> positions) const;
   void upload_counted_tokens() const;
+  void upload_samples(const LocalBatch& batch, double sample_weight) const;
   void upload_dropout_origins(Index step) const;
 
   Executor& executor_;
@@ -78,6 +85,9 @@ class Trainer {
   std::optional<Mirror<std::int32_t>> counted_tokens_;
   std::optional<Mirror<std::int32_t>> counted_numbers_;
   std::optional<Mirror<std::int32_t>> dropout_origins_;
+  std::optional<Mirror<std::int32_t>> samples_;
+  std::optional<Mirror<float>> balance_weights_;
+  std::optional<Mirror<std::int64_t>> choices_;
   Mirror<float> rates_;
   Mirror<double> totals_;
   std::optional<Mirror<float>> gradient_step_;  // In the exact mode.

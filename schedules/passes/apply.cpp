@@ -7,17 +7,13 @@
 #include <span>
 
 #include "core/error.h"
-#include "core/exact.h"
-#include "core/kernels/matmul.h"
 #include "core/ops/adapted_matmul.h"
 #include "schedules/passes/balance.h"
-#include "schedules/passes/leaves.h"
+#include "schedules/passes/shard.h"
 #include "schedules/pattern.h"
 
 namespace plait {
 namespace {
-
-constexpr Index default_grain = 64;
 
 Module with_replacements(const ScheduleRules& rules, const std::string& path, Module module) {
   for (const Rule& rule : rules.list) {
@@ -38,9 +34,8 @@ class Applier {
       : calls_(std::move(trace.calls)),
         graph_(std::move(trace.graph)),
         plans_(graph_.values.size()),
-        head_sizes_(input_head_sizes(graph_)),
-        sequence_(sequence),
-        tensor_ranks_(mesh.sizes[tensor_axis]) {
+        sharder_(graph_),
+        sequence_(sequence) {
     graph_.mesh = mesh;
     graph_.exact = exact;
     for (Node& node : graph_.nodes) node.unit = unit_named(block_of(node.path));
@@ -53,11 +48,11 @@ class Applier {
   void apply(const Rule& rule) {
     rule_ = &rule;
     select();
-    std::visit(*this, rule.primitive);
+    if (!selected_.empty()) std::visit(*this, rule.primitive);
   }
 
   ScheduledGraph finish(int stages) && {
-    if (!too_few_.empty()) refuse("{}", too_few_.begin()->second);
+    sharder_.require_enough_to_split();
     if (stages > 1) number_stages(stages);
     mark_gradients(graph_);
     return {std::move(graph_), std::move(plans_), std::move(calls_)};
@@ -73,16 +68,8 @@ class Applier {
     }
   }
 
-  void operator()(const Rule::Shard& shard) {
-    if (shard.grain < 0) refuse("{}: the grain must be at least 1.", rule_->where());
-    for (const ModuleCall* call : selected_) {
-      const std::vector<ValueId> parameters = parameters_of(*call);
-      for (const ValueId id : parameters) shard_parameter(id, shard, call->path);
-      if (parameters.empty()) {
-        refuse("{}: {} has no parameters to shard. Shard the module that computes its input.",
-               rule_->where(), call->path);
-      }
-    }
+  void operator()(const Rule::Shard& /*in the rule*/) {
+    for (const ModuleCall* call : selected_) sharder_.shard(*rule_, *call, plans_);
   }
 
   void operator()(Sync to) {
@@ -150,7 +137,7 @@ class Applier {
   void operator()(Rule::Freeze /*unused*/) {
     bool any = false;
     for (const ModuleCall* call : selected_) {
-      for (const ValueId id : parameters_of(*call)) {
+      for (const ValueId id : parameters_used_by(graph_, *call)) {
         any = graph_.parameters[graph_.values[id].index].frozen = true;
       }
     }
@@ -162,7 +149,7 @@ class Applier {
     for (const ModuleCall* call : selected_) {
       const int unit = unit_named(call->path);
       for (Node& node : nodes_of(*call)) node.unit = unit;
-      for (const ValueId id : parameters_of(*call)) {
+      for (const ValueId id : parameters_used_by(graph_, *call)) {
         ValueInfo& value = graph_.values[id];
         if (graph_.parameters[value.index].name.starts_with(call->path + '.')) value.unit = unit;
       }
@@ -179,7 +166,7 @@ class Applier {
     for (const ModuleCall& call : calls_) {
       if (matches(rule_->pattern, call.path)) selected_.push_back(&call);
     }
-    if (!selected_.empty()) return;
+    if (!selected_.empty() || rule_->optional) return;
     std::vector<std::string> paths;
     paths.reserve(calls_.size());
     for (const ModuleCall& call : calls_) paths.push_back(call.path);
@@ -191,92 +178,6 @@ class Applier {
 
   std::span<Node> nodes_of(const ModuleCall& call) {
     return std::span(graph_.nodes).subspan(call.nodes.begin, call.nodes.size());
-  }
-
-  std::vector<ValueId> parameters_of(const ModuleCall& call) {
-    std::vector<ValueId> parameters;
-    for (const Node& node : nodes_of(call)) {
-      for (const ValueId id : node.inputs) {
-        if (graph_.values[id].is(ValueInfo::Source::parameter)) parameters.push_back(id);
-      }
-    }
-    return parameters;
-  }
-
-  void shard_parameter(ValueId id, const Rule::Shard& shard, const std::string& path) {
-    Placement& present = graph_.values[id].placement[tensor_axis];
-    const Parameter& parameter = graph_.parameters[graph_.values[id].index];
-    if (graph_.values[id].placed_by_use) return;
-    if (shard.split == Split::input && parameter.is_vector) return;
-
-    const bool by_input = shard.split == Split::input;
-    const Index leaf = graph_.exact ? leaf_of(id, shard.split, path) : 0;
-    (by_input ? graph_.values[id].column_leaf : graph_.values[id].row_leaf) = leaf;
-    std::vector<Extents> extents = shard.split == Split::heads
-                                       ? by_heads(parameter, path)
-                                       : by_grain(parameter, shard, std::max<Index>(leaf, 1), path);
-    const Placement placement = by_input || parameter.is_vector
-                                    ? Placement::columns(std::move(extents))
-                                    : Placement::rows(std::move(extents));
-    if (present != Placement::replicated() && present != placement) {
-      refuse("{}: {} asks for {} {}, but it is already {}. Shard it one way.", rule_->where(), path,
-             parameter.name, to_string(placement), to_string(present));
-    }
-    present = placement;
-    plans_[id].follows_input = by_input && shard.grain == 0;
-  }
-
-  Index leaf_of(ValueId id, Split split, const std::string& path) const {
-    const Parameter& parameter = graph_.parameters[graph_.values[id].index];
-    Index head = split == Split::input ? head_sizes_[id] : 0;
-    if (split == Split::heads && parameter.heads) head = parameter.heads->size;
-    if (head > kernel::Matmul::largest_leaf) {
-      refuse("{}: {} has heads of {} features, and train.exact shards none above {}.",
-             rule_->where(), path, head, kernel::Matmul::largest_leaf);
-    }
-    if (head > 0) return head;
-    return exact::feature_leaf(split == Split::input ? parameter.columns
-                                                     : parameter.parts.back().features.size());
-  }
-
-  std::vector<Extents> by_heads(const Parameter& parameter, const std::string& path) {
-    if (!parameter.heads) {
-      refuse("{}: {} has no heads to split. Only a QkvProjection has.", rule_->where(), path);
-    }
-    require_enough(parameter.heads->queries, "attention heads", path);
-    return split_by_heads(*parameter.heads, tensor_ranks_);
-  }
-
-  std::vector<Extents> by_grain(const Parameter& parameter, const Rule::Shard& shard, Index leaf,
-                                const std::string& path) {
-    const Index grain = round_up(shard.grain > 0 ? shard.grain : default_grain, leaf);
-    if (shard.grain > 0 && grain != shard.grain) {
-      graph_.rounded_grains[shard.grain] = std::max(graph_.rounded_grains[shard.grain], grain);
-    }
-    const std::string units =
-        leaf == 1
-            ? "features to split"
-            : fmt::format("leaves of up to {} features, which train.exact does not split", leaf);
-    const std::vector<ParameterPart> all_inputs = {{"", {0, parameter.columns}}};
-    std::vector<Extents> extents(tensor_ranks_);
-    for (const ParameterPart& part : shard.split == Split::input ? all_inputs : parameter.parts) {
-      require_enough(divide_up(part.features.size(), leaf), units, path);
-      const std::vector<Range> shards =
-          split_by_grain(part.features.size(), tensor_ranks_, grain, leaf);
-      for (int rank = 0; rank < tensor_ranks_; ++rank) {
-        extents[rank].push_back(shards[rank].shifted(part.features.begin));
-      }
-    }
-    return extents;
-  }
-
-  // The refusal waits for all the rules, so that it names a size that suits them all.
-  void require_enough(Index count, std::string_view what, const std::string& path) {
-    if (count >= tensor_ranks_) return;
-    too_few_.emplace(
-        count,
-        fmt::format("{}: parallel.tensor.size is {}, but {} has only {} {}. Use {} or fewer.",
-                    rule_->where(), tensor_ranks_, path, count, what, count));
   }
 
   // A branch's residual sum stays on its stage, so that one value crosses the cut and not two.
@@ -306,12 +207,10 @@ class Applier {
   std::vector<ModuleCall> calls_;
   Graph graph_;
   std::vector<ValuePlan> plans_;
-  std::vector<Index> head_sizes_;  // As `input_head_sizes` gives them.
+  Sharder sharder_;
   Index sequence_;
-  int tensor_ranks_;
   std::map<std::string, int> units_;
-  std::set<Index> cuts_;                  // The nodes that start a stage.
-  std::map<Index, std::string> too_few_;  // Refusals, by the most tensor ranks that they allow.
+  std::set<Index> cuts_;  // The nodes that start a stage.
   int checkpoints_ = 0;
   const Rule* rule_ = nullptr;
   std::vector<const ModuleCall*> selected_;

@@ -7,7 +7,8 @@ namespace plait {
 namespace {
 
 // Removes and returns the steps that are not urgent and that no `wanted` buffer depends on.
-std::vector<Step> remove_unneeded(std::vector<Step>& steps, std::vector<bool> wanted) {
+std::vector<Step> remove_unneeded(const StageCode& code, std::vector<Step>& steps,
+                                  std::vector<bool> wanted) {
   std::vector<Step> needed;
   std::vector<Step> others;
   for (; !steps.empty(); steps.pop_back()) {
@@ -18,7 +19,10 @@ std::vector<Step> remove_unneeded(std::vector<Step>& steps, std::vector<bool> wa
     });
     (is_needed ? needed : others).push_back(step);
     for_each_tensor(step, [&](const Tensor& tensor, Access access) {
-      if (is_needed && access == Access::read) wanted[tensor.buffer] = true;
+      // Terms may reach a gradient or a loss in any order, but a temporary must be started first.
+      const bool goes_on =
+          access == Access::update && code.has_role(tensor, Buffer::Role::temporary);
+      if (is_needed && (access == Access::read || goes_on)) wanted[tensor.buffer] = true;
     });
   }
   steps.assign(needed.rbegin(), needed.rend());
@@ -30,14 +34,14 @@ std::vector<Step> remove_unneeded(std::vector<Step>& steps, std::vector<bool> wa
 void split_backward(StageCode& code) {
   std::vector<bool> wanted(code.buffers.size());
   for (const Tensor& gradient : code.input_gradients) wanted[gradient.buffer] = true;
-  code.weight_backward = remove_unneeded(code.backward, std::move(wanted));
+  code.weight_backward = remove_unneeded(code, code.backward, std::move(wanted));
 }
 
 void keep_cache_writes(StageCode& code) {
   std::vector<bool> wanted;
   wanted.reserve(code.buffers.size());
   for (const Buffer& buffer : code.buffers) wanted.push_back(buffer.role == Buffer::Role::cache);
-  remove_unneeded(code.forward, std::move(wanted));
+  remove_unneeded(code, code.forward, std::move(wanted));
   code.outputs.clear();
 }
 

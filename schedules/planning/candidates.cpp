@@ -33,6 +33,9 @@ class Enumerator {
   std::vector<Candidate> run(int ranks) && {
     add_meshes(ranks);
     vary(
+        fixed_.expert, [](auto& c) -> int& { return c.layout.expert; },
+        [&](const Candidate& c) { return expert_sizes_for(c.layout); });
+    vary(
         fixed_.zero, [](auto& c) -> int& { return c.layout.zero; },
         [](const Candidate& c) { return c.layout.replicas() > 1 ? List{0, 1, 2, 3} : List{0}; });
     vary(
@@ -55,6 +58,7 @@ class Enumerator {
         [&](const Candidate& c) { return micro_batches_for(c.layout); });
     std::erase_if(list_, [&](const Candidate& c) {
       return share_of(c.layout) % c.micro_batch != 0 ||
+             c.layout.replicas() % c.layout.expert != 0 ||
              (c.layout.chunks > 1 && c.layout.order != PipelineOrder::interleaved);
     });
     return std::move(list_);
@@ -102,6 +106,12 @@ class Enumerator {
         for (const T value : choices(candidate)) add(value);
       }
     }
+  }
+
+  List expert_sizes_for(const Layout& layout) const {
+    List sizes = divisors_of(layout.replicas());
+    std::erase_if(sizes, [&](int size) { return size > std::max(1, model_.experts); });
+    return sizes;
   }
 
   // Only chunks of equally many blocks.

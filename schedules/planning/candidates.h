@@ -21,6 +21,7 @@ struct Candidate {
 struct FixedChoices {
   std::optional<int> data;
   std::optional<int> context;
+  std::optional<int> expert;
   std::optional<int> pipeline;
   std::optional<int> tensor;
   std::optional<int> zero;
@@ -38,6 +39,7 @@ struct ModelShape {
   int heads = 1;
   int mlp_hidden = 1;
   int vocabulary = 1;
+  int experts = 0;
 };
 
 struct SearchSpace {

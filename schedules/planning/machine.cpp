@@ -78,12 +78,15 @@ double touched_bytes(const Kernel& kernel) {
     return embed->out_gradient.bytes() + 2.0 * sizeof(float) * embed->out_gradient.size() +
            (embed->accumulate ? 0 : embed->table_gradient.bytes());
   }
+  // Routed rows count as updated only because those to spare are left as they are.
+  const bool is_routed = routing_in(kernel) != nullptr;
   double bytes = 0;
   std::vector<Tensor> seen;  // The parts of a fused kernel pass over what they share only once.
   for_each_tensor(kernel, [&](const Tensor& tensor, Access access) {
     if (access == Access::read && std::ranges::count(seen, tensor) > 0) return;
     seen.push_back(tensor);
-    bytes += (access == Access::update ? 2.0 : 1.0) * tensor.size() * size_of(tensor.type);
+    const bool reads_too = access == Access::update && !is_routed;
+    bytes += (reads_too ? 2.0 : 1.0) * tensor.size() * size_of(tensor.type);
   });
   return bytes;
 }
@@ -91,6 +94,10 @@ double touched_bytes(const Kernel& kernel) {
 double tiled_flops(const Kernel& kernel, Index tile) {
   const kernel::Matmul* product = matmul_in(kernel);
   if (product == nullptr) return executed_flops(kernel);
+  // Each expert's last tile is half empty.
+  if (const kernel::Routing* routing = routing_in(kernel)) {
+    return executed_flops(kernel) * (1 + 0.5 * tile * routing->experts / routing->expected);
+  }
   const Tensor& out = product->out;
   return executed_flops(kernel) / out.size() * round_up(out.rows, tile) *
          round_up(out.columns, tile);
@@ -120,7 +127,13 @@ std::string_view preset_for(const Capabilities& device) {
   return "h100";
 }
 
-double kernel_seconds(const Kernel& kernel, const Machine& machine) {
+// Routing is taken to be even.
+double kernel_seconds(const Kernel& whole, const Machine& machine) {
+  Kernel kernel = whole;
+  if (const kernel::Routing* routing = routing_in(whole)) {
+    if (routing->expected == 0) return machine.launch_s;
+    keep_tokens(kernel, routing->expected);
+  }
   const double at_peak = tiled_flops(kernel, machine.tile) / machine.flops_per_s +
                          touched_bytes(kernel) / machine.memory_bytes_per_s;
   return machine.launch_s + at_peak / machine.efficiency;
@@ -165,7 +178,8 @@ double Route::seconds(const Transfer& transfer) const {
 
 Route route_along(int group, int size, const Layout& layout, const Machine& machine) {
   const Axis nearest = group == data_axis ? context_axis : axis_of(group);
-  const int stride = group == world_group ? 1 : layout.mesh().stride(nearest);
+  int stride = group == world_group ? 1 : layout.mesh().stride(nearest);
+  if (group == expert_replicas_group) stride = layout.tensor * layout.expert;
   return {machine, layout.ranks(), stride, size};
 }
 

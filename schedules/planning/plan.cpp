@@ -21,16 +21,11 @@ int affordable_micro_batches(const Layout& layout, int passes) {
 
 // The elements that a rank holds of each of its parameters.
 std::vector<Index> shard_sizes(const Graph& graph, const std::set<ValueId>& parameters,
-                               int tensor_rank) {
+                               const MeshRank& here) {
   std::vector<Index> sizes;
   for (const ValueId id : parameters) {
-    const ValueInfo& value = graph.values[id];
-    const Parameter& parameter = graph.parameters[value.index];
     Index& size = sizes.emplace_back();
-    for (const Region& region :
-         value.placement[tensor_axis].regions(parameter.rows, parameter.columns, tensor_rank)) {
-      size += region.size();
-    }
+    for (const Region& region : regions_of(graph, graph.values[id], here)) size += region.size();
   }
   return sizes;
 }
@@ -47,7 +42,8 @@ std::vector<RankClass> classes_of(const Graph& graph, const Layout& layout) {
   for (int pipeline = 0; pipeline < layout.pipeline; ++pipeline) {
     std::map<std::vector<Index>, std::size_t> by_sizes;
     for (int tensor = 0; tensor < layout.tensor; ++tensor) {
-      const std::vector<Index> sizes = shard_sizes(graph, parameters[pipeline], tensor);
+      const std::vector<Index> sizes =
+          shard_sizes(graph, parameters[pipeline], layout.at(0).moved(tensor_axis, tensor));
       const auto [found, is_new] = by_sizes.emplace(sizes, classes.size());
       if (is_new) classes.push_back({pipeline, {}, std::reduce(sizes.begin(), sizes.end())});
       classes[found->second].tensor.push_back(tensor);

@@ -11,7 +11,7 @@
 namespace plait {
 
 // The ranks of one pipeline rank whose shards have equal sizes, on every data rank. The first
-// context rank stands for the others, which have no more tokens or heads.
+// context and expert rank stands for the others, which have no more tokens, heads or experts.
 struct RankClass {
   int pipeline = 0;
   std::vector<int> tensor;

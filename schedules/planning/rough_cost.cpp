@@ -28,8 +28,8 @@ double in_flight(const Layout& layout, double micro_batches) {
 
 std::shared_ptr<const Graph> GraphCache::graph_of(const Candidate& candidate) {
   const Layout layout = candidate.layout.simplified();
-  auto& graph = graphs_[{layout.tensor, layout.context, layout.stages(), candidate.grain,
-                         candidate.sequence_parallel, candidate.recompute}];
+  auto& graph = graphs_[{layout.tensor, layout.context, layout.expert, layout.stages(),
+                         candidate.grain, candidate.sequence_parallel, candidate.recompute}];
   if (!graph) {
     graph = std::make_shared<const Graph>(training_graph(with_candidate(workload_, candidate)));
   }
@@ -44,7 +44,33 @@ const RankCost& RoughCostModel::one_micro_batch(Candidate candidate, double reco
   candidate.grain = space_.workload.options.grain;
   candidate.recompute = recompute;
   const Workload workload = with_micro_batches(with_candidate(space_.workload, candidate), 1);
+  if (known_.empty()) weigh_experts(*graphs_.graph_of(candidate));
   return known_[key] = costs_of_ranks(*graphs_.graph_of(candidate), workload, {0}, 1, machine_)[0];
+}
+
+void RoughCostModel::weigh_experts(const Graph& graph) {
+  double all = 0;
+  double of_experts = 0;
+  for (const Parameter& parameter : graph.parameters) {
+    all += parameter.size();
+    of_experts += parameter.experts > 0 ? parameter.size() : 0;
+  }
+  experts_share_ = of_experts / all;
+  routed_features_ = 0;
+  for (const Node& node : graph.nodes) {
+    if (node.op->name() == "experts")
+      routed_features_ += graph.values[node.outputs[0]].type.features;
+  }
+}
+
+// A gather and a sum in each pass.
+double RoughCostModel::expert_exchange_s(const Candidate& candidate) const {
+  const Layout& layout = candidate.layout;
+  const Index tokens = Index{candidate.micro_batch} * space_.workload.sequence / layout.context;
+  const Tensor all =
+      Tensor::at(nullptr, machine_.precision, layout.expert * tokens, routed_features_);
+  return 4 * route_along(expert_axis, layout.expert, layout, machine_)
+                 .seconds({Transfer::Kind::reduce_scatter, all});
 }
 
 RoughCost RoughCostModel::estimate(const Candidate& candidate) {
@@ -55,24 +81,28 @@ RoughCost RoughCostModel::estimate(const Candidate& candidate) {
   const int micro_batches = space_.workload.global_batch / layout.data / candidate.micro_batch;
   // The busiest pipeline rank's share of the model.
   const double share = 1.0 * divide_up(space_.model.layers, layout.pipeline) / space_.model.layers;
-  const auto sharded_from = [&](int stage) {
-    return layout.zero >= stage ? layout.replicas() : 1.0;
+  // What a rank computes with, and what it keeps of a part of the state that ZeRO shards from
+  // `stage`.
+  const double used = 1 - experts_share_ + experts_share_ / layout.expert;
+  const auto kept = [&](int stage) {
+    return layout.zero >= stage ? 1.0 / layout.replicas() : used;
   };
 
-  const double state = whole.optimizer / sharded_from(1) + whole.gradients / sharded_from(2) +
-                       whole.weights / sharded_from(3);
+  const double state =
+      whole.optimizer * kept(1) + whole.gradients * kept(2) + whole.weights * kept(3);
   const double activations =
       std::lerp(whole.activations, recomputing.memory.activations / 2.0, candidate.recompute);
 
   const Route data = route_along(data_axis, layout.replicas(), layout, machine_);
   const auto exchange_s = [&](Index bytes) {
-    const Tensor floats = Tensor::at(nullptr, DType::f32, 1, share * bytes / sizeof(float));
+    const Tensor floats = Tensor::at(nullptr, DType::f32, 1, share * used * bytes / sizeof(float));
     return data.seconds({Transfer::Kind::reduce_scatter, floats});
   };
   const double reduce_s = exchange_s(whole.gradients);
   const double gather_s = exchange_s(whole.weights);
-  const double computing_s =
-      share * std::lerp(passes_seconds(keeping), passes_seconds(recomputing), candidate.recompute);
+  const double computing_s = share * (std::lerp(passes_seconds(keeping),
+                                                passes_seconds(recomputing), candidate.recompute) +
+                                      expert_exchange_s(candidate));
   const double sending_s =
       (layout.zero >= 2 ? reduce_s : 0) + (layout.zero == 3 ? 2 * gather_s : 0);
   const double micro_batch_s = machine_.hardware == Hardware::cpu
@@ -82,7 +112,7 @@ RoughCost RoughCostModel::estimate(const Candidate& candidate) {
 
   return {
       .step_s = (micro_batches + bubble_of(layout)) * micro_batch_s + once_s[layout.zero] +
-                share * keeping.update_s / sharded_from(1),
+                share * keeping.update_s * kept(1),
       .memory_bytes = (state + in_flight(layout, micro_batches) * activations) / layout.pipeline};
 }
 

@@ -20,7 +20,7 @@ class GraphCache {
 
  private:
   const Workload& workload_;
-  std::map<std::tuple<int, int, int, int, bool, double>, std::shared_ptr<const Graph>> graphs_;
+  std::map<std::tuple<int, int, int, int, int, bool, double>, std::shared_ptr<const Graph>> graphs_;
 };
 
 // These only order a search, and are never shown.
@@ -29,7 +29,8 @@ struct RoughCost {
   double memory_bytes = 0;
 };
 
-// Compiles one micro-batch of the model with no data or pipeline ranks, and scales its cost.
+// Compiles one micro-batch of the model with no data, expert or pipeline ranks, and scales its
+// cost.
 class RoughCostModel {
  public:
   RoughCostModel(const SearchSpace& space, GraphCache& graphs, const Machine& machine)
@@ -40,10 +41,15 @@ class RoughCostModel {
  private:
   const RankCost& one_micro_batch(Candidate candidate, double recompute);
 
+  void weigh_experts(const Graph& graph);
+  double expert_exchange_s(const Candidate& candidate) const;
+
   const SearchSpace& space_;
   GraphCache& graphs_;
   const Machine& machine_;
   std::map<std::tuple<int, int, bool, double, int>, RankCost> known_;
+  double experts_share_ = 0;   // Of the parameters.
+  Index routed_features_ = 0;  // Of a token, over all the modules that have experts.
 };
 
 }  // namespace plait

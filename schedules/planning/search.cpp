@@ -32,7 +32,8 @@ void sort_with_variety(std::vector<Rated>& list, double handicap) {
 
 auto pipeline_and_mesh(const Candidate& candidate) {
   const Layout& layout = candidate.layout;
-  return std::tuple(layout.tensor, layout.context, layout.pipeline, layout.order, layout.chunks);
+  return std::tuple(layout.tensor, layout.context, layout.expert, layout.pipeline, layout.order,
+                    layout.chunks);
 }
 
 // ZeRO stages do not compare: a higher one's working buckets can outweigh what it saves.

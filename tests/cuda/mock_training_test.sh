@@ -32,6 +32,14 @@ on_ranks 3 "${with_mock[@]}" "$plait" parity "${llama[@]}" train.device=cuda --a
 on_ranks 3 "${with_mock[@]}" "$plait" parity "${llama[@]}" train.device=cuda --against llama \
   parallel.context.size=3 parallel.data.zero=3
 
+sparse=("${llama[@]}" model.type=qwen2_moe model.experts=5 model.mlp_hidden=16 optimizer.type=muon
+  train.z_loss=0.01)
+"$plait" train "${sparse[@]}" train.device=cpu output=sparse
+on_ranks 2 "${with_mock[@]}" "$plait" parity "${sparse[@]}" train.device=cuda --against sparse \
+  parallel.expert.size=2 parallel.data.zero=3
+on_ranks 4 "${with_mock[@]}" "$plait" parity "${sparse[@]}" train.device=cuda --against single \
+  train.exact=true train.steps=2 train.precision=bf16 parallel.expert.size=2 parallel.tensor.size=2
+
 # Each line is a record, so the counted tokens vary, and the ranks must capture the same graphs.
 tuned=(tiny.yaml lora.rank=2 'data={packing: records, end_of_text: 10, seq_len: 32}' train.steps=6)
 printf 'a\nbcdefghijklmnopqrstuvwxyz\n0123456789\nabcdefghijklmnopqrs\nABCDEFGHIJKLMNOPQRSTUVWX\nxy\n' >lines.txt

@@ -46,6 +46,7 @@ TEST_F(Packing, RecordsStayWholeAndNoTargetCrossesThem) {
   EXPECT_EQ(shown(batch.targets), "b.j...defg..");
   EXPECT_THAT(batch.positions, ElementsAre(0, 1, 0, 1, 0, 0, 0, 1, 2, 3, 4, 0));
   EXPECT_THAT(batch.weights, ElementsAre(1, 1, 1, 1, 0, 0, 1, 1, 1, 1, 1, 1));
+  EXPECT_THAT(batch.lengths, ElementsAre(4, 6));
 }
 
 TEST_F(Packing, ARecordOfOneTokenMoreThanTheLengthFitsAndALongerOneIsCut) {

@@ -349,7 +349,8 @@ TEST(Configs, EachIsAValidModelAndLayout) {
     const Config config = load_config(entry.path(), {});
     const ModelConfig model = resolve_model(config.model, {.seq_len = config.data.seq_len});
     const int replica = config.parallel.context * config.parallel.pipeline * config.parallel.tensor;
-    EXPECT_NO_THROW(resolve_layout(config, config.parallel.data.value_or(2) * replica, model));
+    EXPECT_NO_THROW(resolve_layout(
+        config, config.parallel.data.value_or(2 * config.parallel.expert) * replica, model));
     ++count;
   }
   EXPECT_GE(count, 5);

@@ -30,6 +30,26 @@ TEST(Plan, CountsGpt3AndProvesItsPipelineFreeOfDeadlock) {
   EXPECT_EQ(plan["deadlock_free_micro_batches"], 1536 / 16);
 }
 
+TEST(Plan, OfASparseModelCountsTheActiveExperts) {
+  const std::string config = source_path("configs/mixtral-8x7b.yaml");
+  const Json plan = json_of({"plan", config, "--ranks", "128", "--machine", "h100"});
+  constexpr Index expert = Index{3} * 4096 * 14336;
+  EXPECT_EQ(plan["parameters"], 46'702'792'704);
+  EXPECT_EQ(plan["active_parameters"], 46'702'792'704 - 32 * 6 * expert);
+  EXPECT_EQ(plan["fits"], true);
+  // The embedding and the norms make no product.
+  const double multiplied = plan["active_parameters"].get<double>() - (32000 + 65) * 4096;
+  const Json& estimate = plan["estimate"];
+  EXPECT_NEAR(
+      1e12 * estimate["tflops"].get<double>() / estimate["tokens_per_s_per_device"].get<double>(),
+      6 * multiplied + 12.0 * 32 * 4096 * 4096, 1e3);
+
+  const Json found =
+      json_of({"plan", config, "--ranks", "16", "--machine", "h200", "--search",
+               "parallel={data: {zero: 0}, pipeline: {size: 1}, tensor: {size: 2}}"});
+  EXPECT_GE(found["layouts"][0]["layout"]["expert"], 4);
+}
+
 TEST(Plan, OfALongContextShowsWhatIsExecutedBesideTheUsualCount) {
   const std::string config = source_path("configs/llama-3.1-8b-128k.yaml");
   const Json plan = json_of({"plan", config, "--ranks", "256", "--machine", "h200"});

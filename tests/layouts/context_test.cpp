@@ -24,6 +24,27 @@ TEST(Context, NeitherTheSequenceNorTheHeadsNeedDivide) {
   }
 }
 
+TEST(Context, AGrainKeepsAKeyValueHeadOnOneRank) {
+  ModelRequest request = small_model("llama", 0.1);
+  request.kv_heads = 3;
+  Trial trial = on_layout(make_trial(request), {.context = 2}, 3);
+  trial.workload.schedule = [](Schedule& s, const ScheduleOptions& options) {
+    schedule_decoder(s, options);
+    s["blocks.*.attention.core"].shard(Split::context, /*grain=*/3);
+  };
+  EXPECT_EQ(differences_from_one_rank(trial, world().group()), "");
+
+  const Program program = compile_training(trial.workload, 1);
+  std::vector<int> heads;
+  for (const Instruction& instruction : program[Routine::evaluate]) {
+    const auto* attention = std::get_if<kernel::FlashAttention>(std::get_if<Kernel>(&instruction));
+    if (attention != nullptr) heads.push_back(attention->layout.heads);
+  }
+  EXPECT_THAT(heads, ::testing::AllOf(::testing::Contains(3), ::testing::Each(3)));
+  trial.workload.layout.context = 4;
+  EXPECT_THAT([&] { training_graph(trial.workload); }, refuses("grains of 3", "Use 3 or fewer"));
+}
+
 TEST(Context, ARankMayHaveNoTokenThatCounts) {
   Trial trial = make_trial(small_model("gpt2", 0.1), 2);
   trial.counted_tokens = {2, 0};  // The last ones of each sample.

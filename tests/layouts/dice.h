@@ -45,4 +45,14 @@ inline Layout draw_layout(Dice& dice, int most_context = 4) {
   return layout;
 }
 
+// The same, with expert ranks.
+inline Layout draw_sparse_layout(Dice& dice, int most_context = 4) {
+  Layout layout;
+  do {
+    layout = draw_layout(dice, most_context);
+    layout.expert = dice.from(2, 4);
+  } while (layout.replicas() % layout.expert != 0);
+  return layout;
+}
+
 }  // namespace plait::testing

@@ -3,7 +3,10 @@
 namespace plait::testing {
 
 ModelRequest draw_model(Dice& dice, const Layout& layout) {
-  const std::vector<ModelType> families = built_in_families();
+  std::vector<ModelType> families = built_in_families();
+  if (layout.expert > 1) {
+    std::erase_if(families, [](const ModelType& family) { return family.defaults.experts == 0; });
+  }
   const ModelType& family = families[dice.from(0, std::ssize(families) - 1)];
   ModelRequest request = small_model(family.name, 0.1);
   request.layers = std::max(2, dice.from(layout.stages() / 2, layout.stages() + 1));
@@ -20,6 +23,12 @@ ModelRequest draw_model(Dice& dice, const Layout& layout) {
   if (request.type == "opt" && dice.flip()) {
     request.options = {{"pre_norm", "false"}, {"embedding_size", "14"}};
   }
+  if (family.defaults.experts > 0) {
+    request.experts = dice.from(std::max(2, layout.expert), 9);
+    request.experts_per_token = dice.from(2, std::min(4, *request.experts));
+    if (dice.flip()) request.expert_hidden = dice.from(32, 50);
+    if (!family.only_experts && dice.flip()) request.options = {{"decoder_sparse_step", "2"}};
+  }
   return request;
 }
 
@@ -30,6 +39,23 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
   trial.steps = 2;
   trial.workload.loss_rows = dice.pick({7, 100});
   trial.workload.stores_attention_dropout = micro_batch > 1;
+  return trial;
+}
+
+Trial draw_recipe(int seed, Trial trial) {
+  Dice dice(seed + 1'000'000);
+  Workload& workload = trial.workload;
+  workload.z_loss = dice.pick({0.0F, 0.01F});
+  workload.balance_loss = dice.pick({0.0F, 0.01F, 1.0F});
+  if (dice.flip()) workload.optimizer.type = OptimizerType::muon;
+  if (dice.flip()) {
+    workload.optimizer.warmup_steps = 0;
+    workload.optimizer.decay_steps = 3;
+    workload.optimizer.cooldown_steps = 2;
+  }
+  for (const bool pads = dice.flip(); pads && std::ssize(trial.lengths) < workload.global_batch;) {
+    trial.lengths.push_back(dice.from(1, workload.sequence));
+  }
   return trial;
 }
 
@@ -59,14 +85,18 @@ ScheduleFunction draw_schedule(int seed) {
     Dice dice(seed);
     for (int rule = dice.from(1, 6); rule > 0; --rule) {
       const Selection some =
-          s[dice.pick({"tokens", "head", "blocks.*.attention.qkv", "blocks.0.attention.out",
-                       "blocks.*.mlp.up", "blocks.1.mlp.down", "blocks.0.mlp", "norm"})];
+          s.if_any(dice.pick({"tokens", "head", "blocks.*.attention.qkv", "blocks.0.attention.out",
+                              "blocks.*.mlp.up", "blocks.1.mlp.down", "blocks.0.mlp", "norm"}));
       const Sync sync = dice.pick({Sync::replicated, Sync::sequence});
       const Split split = dice.pick({Split::output, Split::output, Split::input, Split::heads});
       if (dice.from(0, 3) > 0) some.shard(split, dice.pick({0, 4}));
       if (dice.from(0, 3) > 0) some.sync(sync);
       if (dice.flip()) some.checkpoint();
     }
+    const Selection experts = s.if_any("blocks.*.mlp.experts");
+    if (dice.flip()) experts.shard(Split::experts);
+    if (dice.flip())
+      experts.shard(Split::hidden, 4).sync(dice.pick({Sync::replicated, Sync::sequence}));
     s[dice.pick({"blocks.*", "blocks.*.*", "**"})].cut_balanced(options.stages);
   };
 }

@@ -15,4 +15,7 @@ Trial draw_fine_tuning(int seed, Trial trial);
 // Primitives thrown at modules without thought.
 ScheduleFunction draw_schedule(int seed);
 
+// The optimizer, the rate's course, the terms of the loss, and padding.
+Trial draw_recipe(int seed, Trial trial);
+
 }  // namespace plait::testing

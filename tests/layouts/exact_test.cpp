@@ -58,12 +58,16 @@ TEST(Exact, AnyCombinationAndAnyResumeHasOneRanksBits) {
     Dice dice(draw);
     const bool is_long = draw >= quick_draws && draw % 20 == 0;
     const int sequence = is_long ? dice.pick({11, 260}) : dice.pick({11, 260, 530});
-    const Layout layouts[] = {draw_layout(dice, leaves_in(sequence)),
-                              draw_layout(dice, leaves_in(sequence))};
-    ModelRequest request = draw_model(dice, std::ranges::max(layouts, {}, &Layout::stages));
+    const auto draw_one = draw % 3 == 1 ? draw_sparse_layout : draw_layout;
+    const Layout layouts[] = {draw_one(dice, leaves_in(sequence)),
+                              draw_one(dice, leaves_in(sequence))};
+    Layout demanding = std::ranges::max(layouts, {}, &Layout::stages);
+    demanding.expert = std::max(layouts[0].expert, layouts[1].expert);
+    ModelRequest request = draw_model(dice, demanding);
     request.mlp_hidden = dice.from(0, 3) > 0 ? dice.from(25, 90) : dice.from(500, 600);
     Trial trial = draw_fine_tuning(
         draw, exact_trial(request, dice.from(2, sequence > 256 ? 5 : 12), sequence));
+    trial = draw_recipe(draw, trial);
     for (int& counted : trial.counted_tokens) counted = counted * sequence / 11;
     trial.document_length *= divide_up(sequence, 44);
     trial.steps = is_long ? 100 : 2;
@@ -88,7 +92,8 @@ TEST(Exact, AnyScheduleIsRefusedOrHasOneRanksBits) {
   for (int draw = 0; draw < count; ++draw) {
     Dice dice(draw);
     const int sequence = dice.pick({11, 260});
-    const Layout layout = draw_layout(dice, leaves_in(sequence));
+    const Layout layout =
+        (draw % 3 == 1 ? draw_sparse_layout : draw_layout)(dice, leaves_in(sequence));
     Trial trial = draw_fine_tuning(draw, exact_trial(draw_model(dice, layout), 3, sequence));
     trial.workload.precision = dice.pick({DType::f32, DType::bf16});
     trial.workload.schedule = draw_schedule(draw);

@@ -14,9 +14,9 @@ namespace {
 TEST(Property, AnyCombinationMatchesOneRank) {
   for (int draw = 0; draw < draws(90); ++draw) {
     Dice dice(draw);
-    const Layout layout = draw_layout(dice);
+    const Layout layout = draw % 3 == 2 ? draw_sparse_layout(dice) : draw_layout(dice);
     const ModelRequest request = draw_model(dice, layout);
-    Trial trial = draw_fine_tuning(draw, draw_trial(dice, layout, request));
+    Trial trial = draw_recipe(draw, draw_fine_tuning(draw, draw_trial(dice, layout, request)));
     trial.workload.options = {
         .attention = {.flash = dice.flip(), .recompute = dice.flip(), .causal_mask = dice.flip()},
         .grain = dice.pick({1, 5, 8, 64}),
@@ -31,9 +31,9 @@ TEST(Property, AnyScheduleIsRefusedOrRight) {
   int accepted = 0;
   for (int draw = 0; draw < draws(150); ++draw) {
     Dice dice(draw);
-    const Layout layout = draw_layout(dice);
+    const Layout layout = draw % 3 == 2 ? draw_sparse_layout(dice) : draw_layout(dice);
     const ModelRequest request = draw_model(dice, layout);
-    Trial trial = draw_fine_tuning(draw, draw_trial(dice, layout, request));
+    Trial trial = draw_recipe(draw, draw_fine_tuning(draw, draw_trial(dice, layout, request)));
     trial.workload.schedule = draw_schedule(draw);
     try {
       training_graph(trial.workload);

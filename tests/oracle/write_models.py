@@ -22,11 +22,14 @@ from small_models import (  # noqa: E402
     GPT2_OPTIONS,
     LINEAR_ROPE,
     LLAMA_3_ROPE,
+    MIXTRAL,
     NEO,
     NEOX_ROPE,
     OPT_350M,
     OTHER_YARN,
     PADDED,
+    QWEN2_MOE,
+    QWEN3_MOE,
     QWEN_WINDOW,
     SMOLLM_WINDOW,
     YARN,
@@ -99,7 +102,12 @@ CASES = [
     Case("opt", "opt", opt(3, 6, **SMALL_OPT)),
     Case("opt_350m", "opt", opt(3, 6, **SMALL_OPT, **OPT_350M)),
     Case("starcoder2", "starcoder2", llama(2, 1, **LLAMA, sliding_window=5, norm_epsilon=1e-2)),
+    Case("mixtral", "mixtral", llama(2, 1, **LLAMA, **MIXTRAL, sliding_window=5)),
+    Case("qwen2_moe", "qwen2_moe", llama(2, 1, **LLAMA, **QWEN2_MOE)),
+    Case("qwen3_moe", "qwen3_moe", llama(2, 1, **LLAMA, **QWEN3_MOE)),
 ]
+# These are also written as Transformers holds them in memory, with the experts stacked.
+STACKED = ["mixtral", "qwen3_moe"]
 
 TRAINING_CONFIG = f"""# Written by write_models.py: how Transformers trained each model.
 model: {{dropout: 0}}
@@ -150,6 +158,9 @@ def write_case(case: Case, tokens: Any) -> None:
     model = case.make(vocab_size=VOCAB)
     model.save_pretrained(folder)
     (folder / "generation_config.json").unlink()
+    if case.name in STACKED:
+        model.save_pretrained(FOLDER / "stacked" / case.name, save_original_format=False)
+        (FOLDER / "stacked" / case.name / "generation_config.json").unlink()
 
     ids, logits = continuations(model, prompts_for(case))
     batches = tokens.unfold(0, SEQUENCE + 1, SEQUENCE).split(BATCH)

@@ -41,7 +41,7 @@ TEST(MemoryPlan, AChainNeedsRoomForTwo) {
 }
 
 TEST(MemoryPlan, ATransferHoldsItsBufferUntilItIsFinished) {
-  Program program{.groups = mesh_groups({{{2, 1, 1, 1}}})};
+  Program program{.groups = mesh_groups({.mesh = {2}})};
   RoutineWriter writer(program, Routine::gradients);
   const Tensor sent = scratch(program, 64);
   const Tensor other = scratch(program, 64);

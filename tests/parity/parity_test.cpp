@@ -16,6 +16,7 @@ namespace plait::testing {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 using ::testing::Not;
 using Tamper = std::function<void(Program&)>;
@@ -78,6 +79,24 @@ TEST(Parity, HoldsOnContextRanks) {
   }
 }
 
+std::vector<std::string> sparse(std::vector<std::string> more) {
+  more.insert(more.begin(), {"model.type=mixtral", "model.experts=13", "parallel.expert.size=2"});
+  return more;
+}
+
+TEST(Parity, HoldsOnExpertRanks) {
+  for (const char* mode : {"train.exact=false", "train.exact=true"}) {
+    const Verdict verdict = check("zero3", sparse({mode}));
+    EXPECT_TRUE(verdict.match()) << to_text(verdict);
+  }
+}
+
+// In bf16 a few tokens of every step are a rounding away from another expert.
+TEST(Parity, TakesNoNearTieForAFault) {
+  const Verdict verdict = check("zero3", sparse({"train.precision=bf16", "data.seq_len=32"}));
+  EXPECT_TRUE(verdict.match()) << to_text(verdict);
+}
+
 TEST(Parity, HoldsForAdaptersOnPackedRecords) {
   const Verdict verdict =
       check("zero3", {"lora={rank: 3, dropout: 0.1}", "data={packing: records, end_of_text: 32}"});
@@ -123,6 +142,16 @@ Tamper in_last_stage(const std::function<void(K&)>& change) {
       if (auto* kernel = std::get_if<K>(std::get_if<Kernel>(&instruction))) change(*kernel);
     }
   };
+}
+
+TEST(Parity, DoesNotFollowAChoiceThatIsNoNearTie) {
+  // Each token's experts are those that the first token would choose.
+  const Verdict verdict =
+      check("zero3", sparse({}), in_last_stage<kernel::ChooseExperts>([](auto& k) {
+              k.ranked = k.probabilities;
+              k.ranked.stride = 0;
+            }));
+  EXPECT_THAT(to_text(verdict), ContainsRegex("forward pass first differs at blocks...mlp.router"));
 }
 
 TEST(Parity, BlamesEachFaultOnItsOwnModuleInBothModes) {

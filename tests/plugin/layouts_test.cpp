@@ -57,6 +57,14 @@ TEST(DeferredDevice, GivesItWithEveryOrderAndZeroStageAndWithRecomputation) {
   }
 }
 
+TEST(DeferredDevice, GivesItOnContextAndExpertRanksWithMuon) {
+  Trial trial =
+      narrow_trial("qwen2_moe", {.data = 2, .tensor = 2, .zero = 3, .context = 2, .expert = 2});
+  trial.workload.balance_loss = 0.1;
+  trial.workload.optimizer.type = OptimizerType::muon;
+  expect_the_cpus_result(trial, 1);
+}
+
 TEST(DeferredDevice, ShowsAMissingEvent) {
   const Trial trial = narrow_trial("gpt2", {.data = 2, .zero = 1});
   const TrialResult expected = run_trial(on_one_rank(trial), world().group());

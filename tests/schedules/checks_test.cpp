@@ -31,6 +31,25 @@ TEST(Checks, TablesAndTheHeadNeedRoomForEveryId) {
   EXPECT_THAT([] { training_graph(model_with(10, 8, 9)); }, refuses("9 logits", "10 ids"));
 }
 
+TEST(Checks, GatesGoFromARouterToExpertsAndNowhereElse) {
+  using Use = std::function<Value(const Scope&, Value x, Value gates)>;
+  const auto tracing = [](int per_token, const Use& use) {
+    return [=] {
+      parameters_of([&](const Scope& scope, Value ids) {
+        const Value x = scope.call("tokens", Embedding{10, 4}, ids);
+        return use(scope, x, scope.call("router", Router{4, per_token}, x));
+      });
+    };
+  };
+  const Use add = [](const Scope&, Value x, Value gates) { return x + gates; };
+  const Use swap = [](const Scope& scope, Value x, Value gates) {
+    return scope.call_multi("experts", Experts{8}, {gates, x})[0];
+  };
+  EXPECT_THAT(tracing(2, add), refuses("only Experts take"));
+  EXPECT_THAT(tracing(2, swap), refuses("experts", "a Router's gates"));
+  EXPECT_THAT(tracing(5, add), refuses("router", "5 of 4 experts"));
+}
+
 TEST(Checks, AModelWithoutATableOfPositionsTakesAnyLength) {
   ModelRequest request = small_model("llama", 0);
   EXPECT_EQ(scheduled_model(make_trial(request).workload).max_sequence, 0);

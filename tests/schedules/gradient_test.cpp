@@ -188,6 +188,19 @@ TEST(Gradient, OfATiedEmbeddingAndAnExtraTermInTheLoss) {
   });
 }
 
+// With all experts chosen, no small step changes the choice.
+TEST(Gradient, OfExpertsTheirRouterAndABroadcast) {
+  for (const bool gated : {false, true}) {
+    expect_true_gradients(around({[=](const Scope& scope, Value x) {
+      const Value gates =
+          scope.call("router", Router{.experts = 3, .per_token = 3, .normalized = gated}, x);
+      const Value y =
+          scope.call_multi("experts", Experts{.hidden = 5, .gated = gated}, {x, gates})[0];
+      return y * broadcast(scope.call("share", Linear{.outputs = 1}, x), y.features());
+    }}));
+  }
+}
+
 TEST(Gradient, OfRotaryEmbedding) {
   for (const bool interleaved : {false, true}) {
     const Module turn = [=](const Scope&, Value x) {

@@ -205,8 +205,37 @@ Value activate(Value x, Activation activation);
 // activation(gate) * value, for the output of a gated Linear.
 Value gate(Value x, Activation activation);
 
+// Chooses experts for each token, with the parameter `weight` [experts, inputs]. It works in fp32.
+// The result has a gate for each expert, which is zero for those not chosen. Only Experts take it.
+struct Router {
+  int experts = 0;
+  int per_token = 0;
+  bool normalized = true;  // A token's gates add up to 1. Otherwise they are its probabilities.
+  float deviation = 0.02F;
+  bool frozen = false;
+
+  Value operator()(const Scope& scope, Value x) const;
+};
+
+// An MLP without biases for each of a Router's experts. It takes {x, gates}, and gives the sum of
+// each token's experts, times their gates. No token is dropped. The parameters `up.weight` and
+// `down.weight` have the experts' matrices one below the other.
+struct Experts {
+  std::int64_t hidden = 0;
+  Activation activation = Activation::silu;
+  bool gated = true;  // As in a Linear.
+  float up_deviation = 0.02F;
+  float down_deviation = 0.02F;
+  bool frozen = false;
+
+  std::vector<Value> operator()(const Scope& scope, const std::vector<Value>& inputs) const;
+};
+
 // Over each token's features.
 Value softmax(Value x);
+
+// A value of one feature, repeated so that it has `features`.
+Value broadcast(Value x, std::int64_t features);
 
 // Element by element, between values with as many features.
 Value operator+(Value a, Value b);

@@ -1,12 +1,14 @@
 #pragma once
 
+#include "kernels/cpu/simd/experts.h"
 #include "kernels/cpu/simd/flash_backward.h"
 #include "kernels/cpu/simd/flash_forward.h"
 #include "kernels/cpu/simd/grid.h"
+#include "kernels/cpu/simd/loss.h"
 #include "kernels/cpu/simd/matmul.h"
+#include "kernels/cpu/simd/optimizer.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/textbook.h"
-#include "kernels/cpu/simd/training.h"
 
 namespace plait::cpu {
 namespace {

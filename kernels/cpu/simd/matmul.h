@@ -25,6 +25,16 @@ struct FusedMatmul {
   kernel::Activate activate;
   kernel::ActivateBackward activate_backward;
   kernel::ColumnSum bias;
+  // If there are any, these take the place of the product's leaves. Its terms count from
+  // `first_term`.
+  std::span<const std::int32_t> leaf_starts;
+  Index first_term = 0;
+
+  Index end_of_leaf(Index term) const {
+    if (leaf_starts.empty()) return matmul.leaves.end_of(term);
+    return *std::upper_bound(leaf_starts.begin(), leaf_starts.end(), first_term + term) -
+           first_term;
+  }
 };
 
 inline Index depth_of(const kernel::Matmul& k) { return k.transpose_a ? k.a.rows : k.a.columns; }
@@ -162,11 +172,12 @@ void activate_block(const FusedMatmul& k, const Region& block) {
 // The depths that are packed and multiplied together. On a grid they are whole leaves.
 class DepthBlock {
  public:
-  DepthBlock(const kernel::Matmul& k, Index first) : depths_{first, first} {
+  DepthBlock(const FusedMatmul& fused, Index first) : depths_{first, first} {
+    const kernel::Matmul& k = fused.matmul;
     const Index total = depth_of(k);
     if (!k.grid) depths_.end = std::min(total, first + piece_size(total, depth_block, cache_line));
     while (k.grid && depths_.end < total) {
-      const Index end = std::min(total, k.leaves.end_of(depths_.end));
+      const Index end = std::min(total, fused.end_of_leaf(depths_.end));
       if (end - first > depth_block) break;
       leaves_[count_++] = end - std::exchange(depths_.end, end);
     }
@@ -237,7 +248,7 @@ void multiply_packed(const FusedMatmul& fused, const Region& block, Worker worke
     Worker scratch = worker;
     const BiasSums bias(fused.bias, {rows, block.columns}, scratch);
     for (Index d = 0; d < depth_of(k);) {
-      const DepthBlock terms(k, d);
+      const DepthBlock terms(fused, d);
       const Range depths = terms.depths();
       d = depths.end;
       if (k.transpose_a) pack_a(matrix_of(k.a), rows, depths, packed_a, bias);

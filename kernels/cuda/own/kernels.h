@@ -33,8 +33,21 @@ void run(Queue& queue, const kernel::LossStatistics& k);
 void run(Queue& queue, const kernel::ExponentialSums& k);
 void run(Queue& queue, const kernel::Loss& k);
 void run(Queue& queue, const kernel::WeightedSum& k);
+
 void run(Queue& queue, const kernel::SquareSum& k);
 void run(Queue& queue, const kernel::AdamW& k);
+void run(Queue& queue, const kernel::NesterovMomentum& k);
+void run(Queue& queue, const kernel::DivideByNorm& k);
+void run(Queue& queue, const kernel::Descend& k);
+
+void run(Queue& queue, const kernel::ChooseExperts& k);
+void run(Queue& queue, const kernel::ChooseExpertsBackward& k);
+void run(Queue& queue, const kernel::RouteTokens& k);
+void run(Queue& queue, const kernel::GatherRouted& k);
+void run(Queue& queue, const kernel::CombineRouted& k);
+void run(Queue& queue, const kernel::GroupedMatmul& k);
+void run(Queue& queue, const kernel::ActivateRouted& k);
+void run(Queue& queue, const kernel::ActivateRoutedBackward& k);
 
 void run(Queue& queue, const kernel::AddLeaves& k);
 void run(Queue& queue, const kernel::RoundSums& k);

@@ -67,6 +67,17 @@ struct Mlp {
   Value operator()(const Scope& scope, Value x) const;
 };
 
+// A mixture of experts.
+struct SparseMlp {
+  Part<Router> router;
+  Experts experts;
+  std::optional<Part<Mlp>> shared;          // An expert that every token uses.
+  std::optional<Part<Linear>> shared_gate;  // Of one output, whose sigmoid multiplies that.
+  Part<Dropout> dropout;
+
+  Value operator()(const Scope& scope, Value x) const;
+};
+
 // How a block's attention and MLP meet the residual stream.
 enum class Wiring {
   pre_norm,             // In turn, each through its norm.
@@ -81,13 +92,15 @@ struct DecoderBlock {
   Part<Norm> mlp_norm;
   Part<Mlp> mlp;
   Wiring wiring = Wiring::pre_norm;
+  std::optional<Part<SparseMlp>> sparse_mlp;  // If set, it runs as `mlp`, in its place.
 
   Value operator()(const Scope& scope, Value x) const;
 };
 
 // A transformer, from token ids to logits. `schedule_decoder` is its schedule.
 struct Decoder {
-  // Every norm is like `each_norm`, but for the config's epsilon.
+  // Every norm is like `each_norm`, but for the config's epsilon. If the config has experts, every
+  // block is sparse.
   explicit Decoder(const ModelConfig& config, Norm each_norm = {});
 
   Part<Embedding> tokens;
@@ -118,6 +131,9 @@ ModelType smollm3();
 ModelType gpt_neox();
 ModelType opt();
 ModelType starcoder2();
+ModelType mixtral();
+ModelType qwen2_moe();
+ModelType qwen3_moe();
 
 }  // namespace families
 

@@ -54,6 +54,10 @@ struct ModelConfig {
   std::optional<int> padding_id = {};
   // The model's own keys. Its ModelType's `defaults` declare them, and give each its type.
   std::map<std::string, OptionValue> options = {};
+  int experts = 0;  // Of each sparse MLP. A family is sparse if its `defaults` have some.
+  int experts_per_token = 0;
+  int expert_hidden = 0;
+  double init_std = 0.02;  // The deviation of fresh weights.
 
   // An option's value. Each refuses a name that was not declared with that type.
   bool flag(const std::string& option) const;
@@ -132,9 +136,13 @@ struct StoredModule {
   // A module's path, or a parameter's full name, such as "head.bias". A * stands for one part of a
   // path, such as a block's number.
   std::string path;
-  // Transformers' full names for it, with the same stars. None: folders do not hold it.
+  // Transformers' full names for it, with the same stars. None: folders do not hold it. Experts
+  // have a tensor each, and # stands for their number.
   std::vector<std::string> names;
   Packing packing = Packing::plain;
+  // For a row that names one parameter: a tensor that some folders have in place of all the names.
+  // It stacks experts along a first dimension.
+  std::string other_name = {};
 };
 
 // How Transformers names and lays out a model. The same tables drive loading and export.
@@ -196,6 +204,7 @@ struct ModelType {
   std::string base = {};
   double rotary_fraction = 1;   // With Positions::rotary, the share of a fresh head that turns.
   int global_layer_period = 0;  // If set, every n-th block of a fresh model is not local.
+  bool only_experts = false;    // It has no dense MLP, so `mlp_hidden` is `expert_hidden`.
 };
 
 }  // namespace plait

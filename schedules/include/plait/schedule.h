@@ -14,12 +14,15 @@
 
 namespace plait {
 
-// Along what a module's parameters are divided among the tensor ranks.
+// Along what a module is divided: among the tensor ranks, but for the last two.
 enum class Split {
   output,      // A Linear's output features. The result is split the same way.
   input,       // A Linear's input features. The result is a partial sum.
   heads,       // A QkvProjection's heads. Key-value heads are copied where ranks share one.
   vocabulary,  // An Embedding's ids, or the outputs of the Linear that gives the logits.
+  hidden,      // The hidden features of each of the Experts. The result is a partial sum.
+  experts,     // Whole Experts, among the expert ranks.
+  context,     // An Attention's heads, among the context ranks. Without a rule, the grain is 1.
 };
 
 // How the tensor ranks hold a module's result.
@@ -62,7 +65,8 @@ class Selection {
   // Parameters that only the new modules have start fresh.
   const Selection& replace(Replacement replacement) const&;
   // Divides the modules' parameters in multiples of `grain` features. Without a grain,
-  // Split::input follows how its input is divided, and the others use 64.
+  // Split::input follows how its input is divided, and the others use 64. The grain of
+  // Split::context counts heads, and Split::heads and Split::experts have none.
   const Selection& shard(Split split, std::int64_t grain = 0) const&;
   // Sums or gathers the modules' results.
   const Selection& sync(Sync to = Sync::replicated) const&;
@@ -97,12 +101,17 @@ class Selection {
 
  private:
   friend class Schedule;
-  Selection(std::shared_ptr<ScheduleRules> rules, std::string pattern, std::string origin)
-      : rules_(std::move(rules)), pattern_(std::move(pattern)), origin_(std::move(origin)) {}
+  Selection(std::shared_ptr<ScheduleRules> rules, std::string pattern, std::string origin,
+            bool optional = false)
+      : rules_(std::move(rules)),
+        pattern_(std::move(pattern)),
+        origin_(std::move(origin)),
+        optional_(optional) {}
 
   std::shared_ptr<ScheduleRules> rules_;
   std::string pattern_;
   std::string origin_;
+  bool optional_;
 };
 
 class Schedule {
@@ -112,7 +121,9 @@ class Schedule {
   // In a pattern, `*` stands for any run of characters but the dot, `**` for any run at all, and
   // `{a,b}` for either. It is an error if no module's path matches.
   Selection operator[](std::string_view pattern) { return select(pattern, ""); }
-  // The same, where errors start with `origin`, such as "run.yaml:12".
+  // The same, but it may match nothing, as in a part that only some models have.
+  Selection if_any(std::string_view pattern);
+  // As operator[], where errors start with `origin`, such as "run.yaml:12".
   Selection select(std::string_view pattern, std::string_view origin);
 
   const ScheduleRules& rules() const { return *rules_; }

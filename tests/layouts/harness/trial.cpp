@@ -34,6 +34,8 @@ class Batch {
     };
     for (Index sample = 0; sample < trial.workload.global_batch; ++sample) {
       counted_ += counted(sample);
+      if (samples.contains(sample) && !trial.lengths.empty())
+        lengths_.push_back(trial.lengths[sample]);
       for (int position = 0; samples.contains(sample) && position < length; ++position) {
         const std::uint64_t key = mix(step, sample);
         tokens_.push_back(mix(key, position) % trial.vocabulary);
@@ -46,7 +48,7 @@ class Batch {
     }
   }
 
-  LocalBatch view() const { return {tokens_, targets_, weights_, positions_}; }
+  LocalBatch view() const { return {tokens_, targets_, weights_, positions_, lengths_}; }
   Index counted() const { return counted_; }
 
  private:
@@ -54,6 +56,7 @@ class Batch {
   std::vector<std::int32_t> targets_;
   std::vector<float> weights_;
   std::vector<std::int32_t> positions_;
+  std::vector<std::int32_t> lengths_;
   Index counted_ = 0;
 };
 
@@ -69,13 +72,17 @@ void for_each_element(const Parameter& parameter, const Region& region, Visit vi
 }
 
 // Assembles the primary copies on every rank, and checks all other copies against them.
-Tensors gather(Executor& executor, StateKind kind, std::string& faults) {
+Tensors gather(Executor& executor, StateKind kind, std::string& faults,
+               const OptimizerSettings& optimizer = {}) {
+  const bool is_slot = std::ranges::count(slot::all, kind) > 0;
   std::map<std::string, Index> starts;
   Index total = 0;
   for (const Parameter& parameter : executor.program().parameters) {
     if (kind != StateKind::weight && parameter.frozen) continue;
+    if (is_slot && !has_slot(optimizer, parameter, kind)) continue;
     starts[parameter.name] = std::exchange(total, total + parameter.size());
   }
+  if (total == 0) return {};
   std::vector<float> all(2 * total);  // The values, then how many ranks gave each.
   visit_state(executor, kind, [&](const Parameter& parameter, const Region& region, auto values) {
     float* whole = &all[starts.at(parameter.name)];
@@ -127,7 +134,6 @@ TrialResult run_on(const Trial& trial, ProcessGroup& ranks, const TrialResult& e
   if (trial.tamper) trial.tamper(program);
   Executor executor(std::move(program), *device, ranks);
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
-  const std::vector<StateKind> slots = slots_of(workload.optimizer);
 
   TrialResult result = earlier;
   result.parameters = executor.program().parameters;
@@ -137,8 +143,8 @@ TrialResult run_on(const Trial& trial, ProcessGroup& ranks, const TrialResult& e
     result.initial_weights = gather(executor, StateKind::weight, faults);
   } else {
     load_state(executor, StateKind::weight, reader_of(earlier.final_weights));
-    for (const StateKind slot : slots)
-      load_state(executor, slot, reader_of(earlier.final_slots.at(slot.name)));
+    for (const StateKind slot : slot::all)
+      load_state(executor, slot, reader_of(result.final_slots[slot.name]));
     trainer.set_updates(std::ranges::count(earlier.steps, false, &StepResult::skipped));
   }
   for (Index step = std::ssize(earlier.steps) + 1; step <= trial.steps; ++step) {
@@ -147,10 +153,13 @@ TrialResult run_on(const Trial& trial, ProcessGroup& ranks, const TrialResult& e
     if (workload.exact) result.state_hashes.push_back(trainer.state_hash());
     if (step == 1) result.gradients = gather(executor, StateKind::gradient, faults);
   }
-  for (const StateKind slot : slots) {
-    if (workload.exact) result.final_slots[slot.name] = gather(executor, slot, faults);
+  for (const StateKind slot : slot::all) {
+    if (workload.exact)
+      result.final_slots[slot.name] = gather(executor, slot, faults, workload.optimizer);
   }
   for (const auto& [name, value] : trainer.loss_terms()) result.loss_terms[name] = value;
+  if (const std::optional<double> load = trainer.expert_load())
+    result.loss_terms["expert_load"] = *load;
   result.final_weights = gather(executor, StateKind::weight, faults);
   const Batch unseen(trial, 0, trainer.samples());
   result.validation_loss = trainer.evaluate(unseen.view()) / unseen.counted();
@@ -172,9 +181,10 @@ void share_state(TrialResult& result, const Workload& workload, ProcessGroup& wo
   share(result.steps, world);
   for (const Parameter& parameter : scheduled_model(workload).parameters) {
     share(result.final_weights[parameter.name], world);
-    if (parameter.frozen) continue;
-    for (const StateKind slot : slots_of(workload.optimizer))
-      share(result.final_slots[slot.name][parameter.name], world);
+    for (const StateKind slot : slot::all) {
+      if (has_slot(workload.optimizer, parameter, slot))
+        share(result.final_slots[slot.name][parameter.name], world);
+    }
   }
 }
 
@@ -327,15 +337,17 @@ std::string describe(const Workload& workload) {
   const Layout& layout = workload.layout;
   const ScheduleOptions& options = workload.options;
   return fmt::format(
-      "{} x {} x {}, context {}, zero {}, order {}, chunks {}, batch {} by {}, grain {}, sequence "
+      "{} x {} x {}, context {}, expert {}, zero {}, order {}, chunks {}, batch {} by {}, grain "
+      "{}, sequence "
       "parallel {}, "
       "recompute {}, flash {}, attention recompute {}, causal mask {}, documents {}, counts all "
-      "{}, {} adapters",
-      layout.data, layout.pipeline, layout.tensor, layout.context, layout.zero,
+      "{}, {} adapters, optimizer {}",
+      layout.data, layout.pipeline, layout.tensor, layout.context, layout.expert, layout.zero,
       static_cast<int>(layout.order), layout.chunks, workload.global_batch, workload.micro_batch,
       options.grain, options.between_blocks == Sync::sequence, options.recompute,
       options.attention.flash, options.attention.recompute, options.attention.causal_mask,
-      workload.has_documents, workload.counts_every_token, workload.lora.adapters.size());
+      workload.has_documents, workload.counts_every_token, workload.lora.adapters.size(),
+      static_cast<int>(workload.optimizer.type));
 }
 
 }  // namespace plait::testing

@@ -23,6 +23,8 @@ struct Trial {
   int threads = 1;
   // By sample of the batch: how many of its tokens count in the loss. Empty: all.
   std::vector<int> counted_tokens;
+  // By sample: the tokens that are no padding to a router. Empty: all.
+  std::vector<int> lengths;
   // If set, about one token in so many starts a document. The workload must have documents.
   int document_length = 0;
   // Default: fresh ones with noise on biases and gains, since zeros and ones would hide faults.

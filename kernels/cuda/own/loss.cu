@@ -1,34 +1,12 @@
-// The vocabulary-parallel loss, the gradient norm and AdamW.
+// The vocabulary-parallel loss, and a model's own terms.
 
+#include "kernels/cuda/own/add_terms.h"
 #include "kernels/cuda/own/exponential_sum.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 
 namespace plait::cuda::own {
 namespace {
-
-template <class Term>
-struct AddTerms {
-  Index count;
-  Term term;
-  double* total;
-
-  PLAIT_DEVICE void operator()() const {
-    double sum = 0;
-    for (Index i = thread_index(); i < count; i += thread_count()) sum += term(i);
-    sum = reduce_block(sum, Add{});
-    if (thread_index() == 0) *total += sum;
-  }
-};
-
-// total += term(0) + ... + term(count - 1), in one block.
-template <class Term>
-void add_terms(Queue& queue, const Tensor& total, Index count, const Term& term) {
-  constexpr int threads = 1024;
-  const auto needed = static_cast<int>(std::min<Index>(threads, round_up(count, warp_size)));
-  launch<threads>(queue, {1, needed, reduction_bytes},
-                  AddTerms<Term>{count, term, total.data<double>()});
-}
 
 // Where the rows' terms of a loss go: onto the grid if there is one, or else aside until `finish`.
 struct LossTotal {
@@ -137,6 +115,8 @@ void loss(Queue& queue, const kernel::Loss& k) {
   const auto weights = Matrix<float>::of(k.weights);
   const auto gradient = Matrix<T>::of(k.gradient);
   const auto* denominators = k.denominators.data<const std::int64_t>();
+  const float z_loss = k.z_loss;
+  const auto z_terms = Matrix<float>::of(k.z_terms);
   const SumGrid exponentials = kernel::exponential_grid(k.grid.out_of_range);
   const LossTotal total = LossTotal::of(queue, k.total, k.grid, logits.rows);
   launch<most_row_threads>(queue, block_per_row(k.logits), [=] PLAIT_LAMBDA() {
@@ -151,10 +131,12 @@ void loss(Queue& queue, const kernel::Loss& k) {
       whole.sum = static_cast<float>(steps) / exponentials.steps_per_unit;
     }
     const float weight = weights.at(row, 0);
+    const float normalizer = whole.largest + logf(whole.sum);
     if (thread_index() == 0) {
       total.add(row, double{weight} * (whole.largest - whole.target_logit + logf(whole.sum)));
+      if (z_terms) z_terms.at(row, 0) = z_loss * normalizer * normalizer;
     }
-    const float share = weight / whole.sum;
+    const float share = weight * (1 + 2 * z_loss * normalizer) / whole.sum;
     for_own_octets(gradient.columns, [&](Index c) {
       const Octet<T> logit = logits.load(row, c);
       gradient.fill(row, c, [&](int i) {
@@ -201,68 +183,6 @@ void run(Queue& queue, const kernel::Loss& k) {
 
 void run(Queue& queue, const kernel::WeightedSum& k) {
   with_element(k.x.type, [&]<class T>(T) { weighted_sum<T>(queue, k); });
-}
-
-void run(Queue& queue, const kernel::SquareSum& k) {
-  if (k.x.type == DType::i64) return sum_on_grid(queue, k);
-  constexpr int threads = 256;
-  const auto x = Matrix<float>::of(k.x);
-  const Index blocks =
-      std::min(divide_up(octets_in(x.columns), threads), queue.chip().multiprocessors * Index{8});
-  auto* const by_block = queue.scratch(DType::f64, 1, blocks).data<double>();
-  launch<threads>(queue, {blocks, threads, reduction_bytes}, [=] PLAIT_LAMBDA() {
-    double sum = 0;
-    const Index step = block_count() * threads * octet_size;
-    for (Index c = thread_in_grid() * octet_size; c < x.columns; c += step) {
-      const Octet<float> value = x.load(0, c);
-      for_octet([&](int i) { sum += double{value[i]} * value[i]; });
-    }
-    sum = reduce_block(sum, Add{});
-    if (thread_index() == 0) by_block[block_index()] = sum;
-  });
-  add_terms(queue, k.total, blocks, [=] PLAIT_LAMBDA(Index block) { return by_block[block]; });
-}
-
-void run(Queue& queue, const kernel::AdamW& k) {
-  const auto beta1 = static_cast<float>(k.beta1), rest1 = static_cast<float>(1 - k.beta1);
-  const auto beta2 = static_cast<float>(k.beta2), rest2 = static_cast<float>(1 - k.beta2);
-  const float epsilon = k.epsilon, decay = k.weight_decay, clip_norm = k.clip_norm;
-  const auto* rates = k.rates.data<const float>();
-  const auto* squared_norm = k.squared_norm.data<const double>();
-  const auto gradients = Matrix<float>::of(k.gradient), weights = Matrix<float>::of(k.weight);
-  const auto steps = Matrix<std::int64_t>::of(k.gradient);
-  const auto* gradient_step = k.gradient_step ? k.gradient_step.data<const float>() : nullptr;
-  const auto firsts = Matrix<float>::of(k.first_moment);
-  const auto seconds = Matrix<float>::of(k.second_moment);
-  const auto rounded = Matrix<Bf16>::of(k.rounded_weight);
-
-  for_each_octet(queue, k.weight, [=] PLAIT_LAMBDA(Index /*row*/, Index c) {
-    using Floats = Octet<float>;
-    const auto off_grid = [&](int i) {
-      return c + i < steps.columns ? static_cast<float>(steps.at(0, c + i)) * *gradient_step : 0;
-    };
-    const Floats g = gradient_step != nullptr ? Floats::of(off_grid) : gradients.load(0, c);
-    const Floats w = weights.load(0, c);
-    const Floats m = firsts.load(0, c), v = seconds.load(0, c);
-    const double norm = sqrt(*squared_norm);
-    if (!std::isfinite(norm)) return;
-    const float clip =
-        clip_norm == 0 ? 1 : fminf(1, clip_norm / (static_cast<float>(norm) + 1e-6F));
-    const float rate = rates[0], unbias1 = 1 / rates[1], unbias2 = 1 / sqrtf(rates[2]);
-
-    // Each sum is an explicit fma, so the compiler cannot round one slot unlike another.
-    const auto first = Floats::of([&](int i) { return fmaf(beta1, m[i], rest1 * (clip * g[i])); });
-    const auto second =
-        Floats::of([&](int i) { return fmaf(beta2, v[i], rest2 * (clip * g[i]) * (clip * g[i])); });
-    const auto weight = Floats::of([&](int i) {
-      const float direction = first[i] * unbias1 / fmaf(sqrtf(second[i]), unbias2, epsilon);
-      return fmaf(-rate, fmaf(decay, w[i], direction), w[i]);
-    });
-    firsts.store(0, c, first);
-    seconds.store(0, c, second);
-    weights.store(0, c, weight);
-    rounded.fill(0, c, [&](int i) { return weight[i]; });
-  });
 }
 
 }  // namespace plait::cuda::own

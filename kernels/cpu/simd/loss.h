@@ -1,7 +1,5 @@
 #pragma once
 
-// The loss and the optimizer.
-
 #include "kernels/cpu/simd/functions.h"
 #include "kernels/cpu/simd/grid.h"
 
@@ -107,8 +105,10 @@ double row_loss(const kernel::Loss& k, Index r) {
   const SumGrid grid = k.grid ? kernel::exponential_grid(k.grid.out_of_range) : SumGrid{};
   const RowStatistics row =
       whole ? row_statistics(logits, width, target, gradient, grid) : join_ranks(k, r);
+  const double normalizer = row.largest + std::log(row.sum);
+  if (k.z_terms) *k.z_terms.row<float>(r) = k.z_loss * normalizer * normalizer;
   if (gradient != nullptr) {
-    const float scale = weight / row.sum;
+    const float scale = weight * (1 + 2 * k.z_loss * normalizer) / row.sum;
     for_vectors(width, [=, largest = row.largest](auto part) {
       const Floats term =
           whole ? part.read(gradient) : exponential_below(part.read(logits), largest);
@@ -164,75 +164,6 @@ void run(const kernel::WeightedSum& k, const Context& context) {
     if (k.gradient) std::fill_n(k.gradient.row<float>(r), k.x.columns, weight);
     if (weight == 0) return 0.0;
     return double{weight} * sum_of(k.x.columns, [=](auto part) { return part.read(x); });
-  });
-}
-
-void add_squares_exactly(const std::int64_t* x, Range own, std::int64_t* digits) {
-  kernel::WideSum sum;
-  for (Index i = own.begin; i < own.end; ++i) sum.add_square(x[i]);
-  for (int i = 0; i < kernel::WideSum::digits; ++i) add_atomically(digits[i], sum.digit(i));
-}
-
-void run(const kernel::SquareSum& k, const Context& context) {
-  constexpr Index chunk = 1024;  // Summed in fp32.
-  const int workers = context.team.workers_for(k.x.columns / 4);
-  if (k.x.type == DType::i64) {
-    return context.team.run(workers, [&](const Worker& worker) {
-      add_squares_exactly(k.x.data<std::int64_t>(), worker.share(k.x.columns),
-                          k.total.data<std::int64_t>());
-    });
-  }
-  add_up(context.team, workers, k.total, [&](const Worker& worker) {
-    const Range own = worker.share(k.x.columns, chunk);
-    double sum = 0;
-    for (Index first = own.begin; first < own.end; first += chunk) {
-      const float* x = k.x.data<float>() + first;
-      sum += sum_of(std::min(chunk, own.end - first),
-                    [=](auto part) { return part.read(x) * part.read(x); });
-    }
-    return sum;
-  });
-}
-
-// `scale` takes a stored gradient to a clipped one.
-template <class Gradient>
-void update_weights(const kernel::AdamW& k, float scale, Range own) {
-  const float* rates = k.rates.data<float>();
-  const Floats beta1 = splat(k.beta1);
-  const Floats beta2 = splat(k.beta2);
-  const float first_share = 1 - k.beta1;
-  const float second_share = 1 - k.beta2;
-  const Floats kept = splat(1 - double{rates[0]} * k.weight_decay);
-  const float step = -rates[0] / rates[1];
-  const Floats unbias = splat(1 / std::sqrt(rates[2]));
-  const Floats epsilon = splat(k.epsilon);
-  const Gradient* gradients = k.gradient.data<Gradient>() + own.begin;
-  float* weights = k.weight.data<float>() + own.begin;
-  float* firsts = k.first_moment.data<float>() + own.begin;
-  float* seconds = k.second_moment.data<float>() + own.begin;
-  for_vectors(own.size(), [=](auto part) {
-    const Floats gradient = read_as_floats(part, gradients) * scale;
-    const Floats first = multiply_add(part.read(firsts), beta1, gradient * first_share);
-    const Floats second =
-        multiply_add(part.read(seconds), beta2, gradient * second_share * gradient);
-    const Floats change = first * step / multiply_add(square_root(second), unbias, epsilon);
-    part.write(firsts, first);
-    part.write(seconds, second);
-    part.write(weights, multiply_add(part.read(weights), kept, change));
-  });
-  if (k.rounded_weight) {
-    round_row(weights, k.rounded_weight.data<std::uint16_t>() + own.begin, own.size());
-  }
-}
-
-void run(const kernel::AdamW& k, const Context& context) {
-  const double norm = std::sqrt(*k.squared_norm.data<double>());
-  if (!std::isfinite(norm)) return;
-  const float clip = k.clip_norm == 0 ? 1 : std::min(1.0, k.clip_norm / (norm + 1e-6));
-  context.team.run(context.team.workers_for(2 * k.weight.columns), [&](const Worker& worker) {
-    const Range own = worker.share(k.weight.columns, cache_line);
-    if (!k.gradient_step) return update_weights<float>(k, clip, own);
-    update_weights<std::int64_t>(k, clip * *k.gradient_step.data<float>(), own);
   });
 }
 

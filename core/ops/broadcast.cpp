@@ -1,0 +1,41 @@
+#include "core/graph/emitter.h"
+#include "core/graph/tracer.h"
+
+namespace plait {
+namespace {
+
+// A product with a row of ones.
+class BroadcastOp : public Op {
+ public:
+  std::string_view name() const override { return "broadcast"; }
+
+  Signature place(const std::vector<Placement>& given) const override {
+    const Placement whole = with_whole_rows(given[0]);
+    return {{whole}, {whole}, /*regroups_features=*/true};
+  }
+
+  Backward emit(Emitter& emitter) const override {
+    const Tensor x = emitter.input(0);
+    const Tensor y = emitter.new_output();
+    const Tensor ones = emitter.constant({y.type, std::vector<float>(y.columns, 1)});
+    emitter.run(kernel::Matmul{.a = x, .b = ones, .out = y}).repeatable = true;
+
+    return [=](Emitter& emitter, Tensor dy) {
+      const Tensor dx = emitter.like(x);
+      emitter.run(kernel::Matmul{.a = dy, .b = ones, .transpose_b = true, .out = dx});
+      emitter.add_gradient(0, dx);
+    };
+  }
+};
+
+}  // namespace
+
+Value broadcast(Value x, std::int64_t features) {
+  Tracer& tracer = Tracer::of(x);
+  tracer.require_activation(x);
+  tracer.require(x.features() == 1 && features >= 1,
+                 "broadcast takes a value of one feature, and gives at least one");
+  return tracer.apply(std::make_shared<BroadcastOp>(), {x}, features);
+}
+
+}  // namespace plait

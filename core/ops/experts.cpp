@@ -1,0 +1,242 @@
+// The experts of a sparse MLP.
+//
+// A rank may get far more than its share of the routed rows, and none is dropped. So it works in
+// rounds. The first has room for an ordinary routing, and keeps its activations. The later ones
+// take whatever is left, which is usually nothing, and are run again in the backward pass.
+//
+// A gate multiplies the hidden features, and not the result. Then the result is a plain sum over
+// features, experts and ranks, which the exact mode can put on one grid.
+
+#include <algorithm>
+#include <limits>
+
+#include <fmt/core.h>
+
+#include "core/error.h"
+#include "core/graph/tracer.h"
+#include "core/ops/expert_exchange.h"
+#include "core/ops/sums.h"
+
+namespace plait {
+namespace {
+
+enum ExpertsInput : int { x_input, gates_input, up_input, down_input };
+
+// The first round's room, in even shares.
+constexpr double first_round_shares = 1.5;
+
+// One rank's kernels, forward and backward.
+class ExpertsPass {
+ public:
+  ExpertsPass(Emitter& emitter, const Experts& experts)
+      : emitter_(emitter),
+        experts_(experts),
+        exchange_(emitter, !emitter.info(up_input).placement[expert_axis].extents.empty()),
+        count_(emitter.parameter(up_input).experts),
+        per_token_(emitter.parameter(up_input).active_experts),
+        own_(
+            deal(count_, exchange_.ranks(), exchange_.ranks() > 1 ? emitter.rank(expert_axis) : 0)),
+        up_(emitter.input(up_input)),
+        down_(emitter.input(down_input)) {}
+
+  Tensor forward() {
+    // Keeping all ranks' tokens costs little only while they are fewer than the routed rows.
+    const Tensor x = exchange_.gather(emitter_.input(x_input), exchange_.ranks() > per_token_);
+    gates_ = exchange_.gather(emitter_.input(gates_input)).slice_columns(own_);
+    route();
+    const Tensor y = new_sums(x.rows, x.columns);
+    for (Round& round : rounds_) {
+      const auto run = [&](const Kernel& k) { emitter_.run(k).repeatable = round.is_later(); };
+      round.x = emitter_.temporary(round.rows, x.columns);
+      round.projected = emitter_.temporary(round.rows, up_.rows / own_.size());
+      round.hidden = emitter_.temporary(round.rows, down_.columns);
+      const Tensor out = new_sums(round.rows, x.columns);
+      emitter_.run(kernel::GatherRouted{round.routing, x, round.x}).repeatable = true;
+      run(kernel::GroupedMatmul{
+          {.a = round.x, .b = up_, .transpose_b = true, .out = round.projected}, round.routing});
+      run(kernel::ActivateRouted{round.routing, experts_.activation, experts_.gated,
+                                 round.projected, gates_, round.hidden});
+      run(over_hidden({.a = round.hidden, .b = down_, .transpose_b = true, .out = out}, round,
+                      exact::activations));
+      emitter_.run(kernel::CombineRouted{round.routing, out, y, round.is_later()});
+    }
+    return result(y, exact::activations);
+  }
+
+  void backward(const Tensor& own_gradient) {
+    const Tensor dy = exchange_.gather(own_gradient);
+    const Tensor dx = emitter_.needs_gradient(x_input) ? new_sums(dy.rows, dy.columns) : Tensor{};
+    const Tensor d_gates = emitter_.temporary(dy.rows, count_, gradient_type(emitter_.graph()));
+    emitter_.run(kernel::Zero{d_gates});
+    for (const Round& round : rounds_) backward(round, dy, dx, d_gates.slice_columns(own_));
+    if (emitter_.needs_gradient(gates_input)) {
+      emitter_.add_gradient(gates_input, result(d_gates, exact::activation_gradients, DType::f32));
+    }
+    if (dx) emitter_.add_gradient(x_input, result(dx, exact::activation_gradients));
+  }
+
+ private:
+  struct Round {
+    kernel::Routing routing;
+    Index rows = 0;
+    Tensor x;
+    Tensor projected;
+    Tensor hidden;
+
+    bool is_later() const { return routing.first > 0; }
+  };
+
+  // All expert ranks have the same rounds, so that they run their transfers again alike.
+  void route() {
+    const Index tokens = exchange_.tokens();
+    const Index most_experts = divide_up(count_, exchange_.ranks());
+    const Index most_per_token = std::min(per_token_, most_experts);
+    const Index most = tokens * most_per_token;
+    if (most > std::numeric_limits<std::int32_t>::max()) {
+      refuse("{}: a rank could get {} routed rows, which is too many. Lower train.micro_batch.",
+             emitter_.node().path, most);
+    }
+    const Leaves leaves = exchange_.token_leaves();
+    kernel::Routing routing{
+        static_cast<int>(own_.size()),
+        emitter_.temporary(1, own_.size() * leaves.count(tokens) + 1, DType::i32),
+        emitter_.temporary(most, 2, DType::i32),
+        emitter_.temporary(tokens, most_per_token, DType::i32)};
+    emitter_.run(kernel::RouteTokens{gates_, leaves, routing});
+
+    const auto even_share = [&](Index experts) {
+      return divide_up(tokens * per_token_ * experts, count_);
+    };
+    // The end of a round would cut a leaf of the weights' gradients.
+    const Index room = emitter_.is_exact() ? most : first_round_shares * even_share(most_experts);
+    for (; routing.first < most; routing.first += room) {
+      routing.expected = routing.first == 0 ? even_share(own_.size()) : 0;
+      rounds_.push_back({routing, std::min(room, most - routing.first)});
+    }
+  }
+
+  void backward(const Round& round, const Tensor& dy, const Tensor& dx, const Tensor& d_gates) {
+    const auto run = [&](const Kernel& k) { emitter_.run(k).urgent = round.is_later(); };
+    const auto add_to_gradient = [&](int weight, const Tensor& d_out, const Tensor& in) {
+      if (!emitter_.needs_gradient(weight)) return;
+      run(kernel::GroupedMatmul{weight_gradient(emitter_, weight, d_out, in, 0), round.routing});
+    };
+    const Tensor d_out = emitter_.like(round.x);
+    const Tensor d_hidden = emitter_.like(round.hidden);
+    const Tensor d_projected = emitter_.like(round.projected);
+    const Index gate_leaves =
+        std::max(experts_.hidden, kernel::ActivateRoutedBackward::least_leaves);
+    run(kernel::GatherRouted{round.routing, dy, d_out});
+    run(kernel::GroupedMatmul{{.a = d_out, .b = down_, .out = d_hidden}, round.routing});
+    add_to_gradient(down_input, d_out, round.hidden);
+    run(kernel::ActivateRoutedBackward{
+        round.routing, experts_.activation, experts_.gated, d_hidden, round.projected, gates_,
+        d_projected, d_gates,
+        emitter_.is_exact() ? exact::activation_gradients.grid(gate_leaves) : SumGrid{}});
+    if (dx) {
+      const Tensor d_in = new_sums(round.rows, dx.columns);
+      run(over_hidden({.a = d_projected, .b = up_, .out = d_in}, round,
+                      exact::activation_gradients));
+      run(kernel::CombineRouted{round.routing, d_in, dx, round.is_later()});
+    }
+    add_to_gradient(up_input, d_projected, round.x);
+  }
+
+  Tensor new_sums(Index rows, Index columns) const {
+    return emitter_.temporary(rows, columns,
+                              emitter_.is_exact() ? DType::i64 : emitter_.spec().precision);
+  }
+
+  // A product that sums over hidden features. Those of a gate and of a value each start a leaf.
+  kernel::GroupedMatmul over_hidden(kernel::Matmul product, const Round& round,
+                                    exact::SumRange range) const {
+    if (emitter_.is_exact()) {
+      product.leaves = {.size = exact::feature_leaf(experts_.hidden), .period = down_.columns};
+      product.grid = range.grid(2 * per_token_ * divide_up(experts_.hidden, product.leaves.size));
+    }
+    return {product, round.routing};
+  }
+
+  // It stays on the grid if a reduction among the tensor ranks is to follow.
+  Tensor result(const Tensor& terms, exact::SumRange range, std::optional<DType> type = {}) const {
+    const Tensor sums = exchange_.sum(terms);
+    const bool is_partial =
+        emitter_.ranks() > 1 && !emitter_.input_placement(up_input).extents.empty();
+    return emitter_.is_exact() && !is_partial ? rounded(emitter_, sums, range, type) : sums;
+  }
+
+  Emitter& emitter_;
+  Experts experts_;
+  ExpertExchange exchange_;
+  Index count_;
+  Index per_token_;
+  Range own_;  // This rank's experts.
+  Tensor up_;
+  Tensor down_;
+  Tensor gates_;
+  std::vector<Round> rounds_;
+};
+
+class ExpertsOp : public Op {
+ public:
+  ExpertsOp(const Experts& experts, Index active_weights)
+      : experts_(experts), active_weights_(active_weights) {}
+
+  std::string_view name() const override { return "experts"; }
+  std::string formula() const override {
+    return fmt::format("experts {} {}", static_cast<int>(experts_.activation), experts_.gated);
+  }
+  double flops_per_token(Index /*sequence*/) const override { return 2.0 * active_weights_; }
+
+  Signature place(const std::vector<Placement>& given) const override {
+    const Placement whole = Placement::replicated();
+    return {{whole, whole, given[up_input], given[down_input]},
+            {given[up_input] == whole ? whole : Placement::partial()}};
+  }
+
+  Backward emit(Emitter& emitter) const override {
+    ExpertsPass pass(emitter, experts_);
+    emitter.set_output(pass.forward());
+    return [pass](Emitter& /*the same*/, Tensor dy) mutable { pass.backward(dy); };
+  }
+
+ private:
+  Experts experts_;
+  Index active_weights_;
+};
+
+}  // namespace
+
+std::vector<Value> Experts::operator()(const Scope& scope, const std::vector<Value>& inputs) const {
+  Tracer& tracer = Tracer::of(scope);
+  tracer.require(inputs.size() == 2 && tracer.info(inputs[gates_input]).type.chosen > 0,
+                 "Experts take two inputs: a value, and a Router's gates");
+  const Value x = inputs[x_input];
+  tracer.require_activation(x);
+  const ValueType gates = tracer.info(inputs[gates_input]).type;
+  const auto declare = [&](const char* name, Index rows, Index columns, float deviation,
+                           const std::vector<std::string>& parts) {
+    Parameter stack{.name = name,
+                    .columns = columns,
+                    .deviation = deviation,
+                    .frozen = frozen,
+                    .experts = static_cast<int>(gates.features),
+                    .active_experts = gates.chosen};
+    for (int expert = 0; expert < stack.experts; ++expert) {
+      for (const std::string& part : parts) {
+        stack.parts.push_back({std::to_string(expert) + part, {stack.rows, stack.rows + rows}});
+        stack.rows += rows;
+      }
+    }
+    return tracer.declare(std::move(stack));
+  };
+  using Names = std::vector<std::string>;
+  const Value up = declare("up.weight", hidden, x.features(), up_deviation,
+                           gated ? Names{".gate", ".value"} : Names{""});
+  const Value down = declare("down.weight", x.features(), hidden, down_deviation, {""});
+  const Index active_weights = gates.chosen * (gated ? 3 : 2) * hidden * x.features();
+  return {tracer.apply(std::make_shared<ExpertsOp>(*this, active_weights),
+                       {x, inputs[gates_input], up, down}, x.features())};
+}
+
+}  // namespace plait

@@ -1,0 +1,168 @@
+// A mixture of experts. Of a case's five experts, the second has no token and the third has most.
+
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "kernels/check/builder.h"
+
+namespace plait::check {
+namespace {
+
+using namespace kernel;
+
+constexpr int experts = 5;
+constexpr int tokens = 150;
+constexpr int most_per_token = 3;
+constexpr int most_rows = most_per_token * tokens;
+
+void add_choices(CaseBuilder& b) {
+  using enum ChooseExperts::Gate;
+  const int count = b.width(13);
+  // With ties, and with rows whose chosen probabilities are 0 or NaN.
+  const auto draw = [&](Index r, Index c) -> double {
+    if (r == 1) return c == 4 ? 1 : 0;
+    return r == 2 ? NAN : std::round(8 * b.draw() + 9) / 64;
+  };
+  for (const auto& [name, gate] :
+       {std::pair{"probability", probability}, {"normalized", normalized}, {"one", one}}) {
+    const auto choice = [&, gate = gate] {
+      return ChooseExperts{b.matrix(DType::f32, 67, count, draw), 3, gate,
+                           b.matrix(DType::f32, 67, count)};
+    };
+    b.add(name, choice()).exact_zeros = true;
+    ChooseExperts reranked = choice();
+    reranked.ranked = b.matrix(DType::f32, 67, count, b.uniform(1, 2));
+    b.add(fmt::format("{},ranked", name), reranked).exact_zeros = true;
+    if (gate == one) continue;
+    const ChooseExperts forward = choice();
+    b.run_before(forward);
+    b.add(name,
+          ChooseExpertsBackward{forward, b.gradient(67, count), b.matrix(DType::f32, 67, count)});
+  }
+}
+
+// Some tokens have no expert here, and some three.
+RouteTokens unsorted(CaseBuilder& b) {
+  const auto gate = [&](Index token, Index expert) {
+    const bool chosen = expert == 2 ? token % 11 > 0 : expert != 1 && token % (expert + 3) == 1;
+    return chosen && (expert != 4 || token % 3 != 1) ? 0.6 + b.draw() / 2 : 0;
+  };
+  const Leaves leaves = {.size = 20, .period = 50};
+  return {
+      b.matrix(DType::f32, tokens, experts, gate),
+      leaves,
+      {experts, b.contiguous(DType::i32, 1, experts * leaves.count(tokens) + 1),
+       b.contiguous(DType::i32, most_rows, 2), b.contiguous(DType::i32, tokens, most_per_token)}};
+}
+
+// The routed rows that a case's matrices have.
+struct Round {
+  const char* name;
+  Range rows;
+};
+
+RouteTokens sorted(CaseBuilder& b, const Round& round) {
+  RouteTokens k = unsorted(b);
+  b.run_before(k);
+  k.routing.first = round.rows.begin;
+  return k;
+}
+
+Tensor sums(CaseBuilder& b, Index rows, Index columns) {
+  return b.matrix(DType::i64, rows, columns, b.uniform(100));
+}
+
+SumGrid grid(CaseBuilder& b, float steps_per_unit) {
+  return {steps_per_unit, 1024, b.contiguous(DType::i64, 1, 1, [](Index, Index) { return 0; })};
+}
+
+void add_moves(CaseBuilder& b, const Round& round) {
+  const Index rows = round.rows.size();
+  const int width = b.width(21);
+  b.add(round.name,
+        GatherRouted{sorted(b, round).routing, b.input(tokens, width), b.input(rows, width)})
+      .tolerance = 0;
+  for (const bool accumulate : {false, true}) {
+    const std::string name = fmt::format("{}{}", round.name, accumulate ? ",accumulate" : "");
+    b.add(name, CombineRouted{sorted(b, round).routing, b.input(rows, width),
+                              b.input(tokens, width), accumulate});
+    b.add(name + ",int64", CombineRouted{sorted(b, round).routing, sums(b, rows, width),
+                                         sums(b, tokens, width), accumulate})
+        .tolerance = 0;
+  }
+}
+
+void add_activations(CaseBuilder& b, const Round& round, bool gated, bool on_grid) {
+  const std::string name =
+      fmt::format("{}{}{}", round.name, gated ? ",gated" : "", on_grid ? ",grid" : "");
+  const Index rows = round.rows.size();
+  const int width = b.width(19);
+  const int inputs = gated ? 2 * width : width;
+  RouteTokens routed = sorted(b, round);
+  b.add(name, ActivateRouted{routed.routing, Activation::silu, gated, b.input(rows, inputs, 3),
+                             routed.gates, b.input(rows, width)});
+  routed = sorted(b, round);
+  b.add(name,
+        ActivateRoutedBackward{routed.routing, Activation::silu, gated, b.input(rows, width),
+                               b.input(rows, inputs, 3), routed.gates, b.input(rows, inputs),
+                               on_grid ? sums(b, tokens, experts) : b.gradient(tokens, experts),
+                               on_grid ? grid(b, 0x1p40F) : SumGrid{}});
+}
+
+// On a grid the numbers are eighths, so that every bit of the result is known.
+void add_products(CaseBuilder& b, const Round& round, bool on_grid) {
+  const Index rows = round.rows.size();
+  const int inputs = b.width(21);
+  const int outputs = b.width(13);
+  const auto input = [&](Index height, Index width) {
+    return b.matrix(b.type(), height, width, [&](Index, Index) {
+      return on_grid ? std::round(8 * b.draw()) / 8 : b.draw();
+    });
+  };
+  const auto add = [&](const char* form, Matmul k) {
+    if (on_grid) {
+      k.out = sums(b, k.out.rows, k.out.columns);
+      k.grid = grid(b, 4);
+      k.leaves = {.size = 6};
+    }
+    KernelCase& added = b.add(fmt::format("{},{}{}", round.name, form, on_grid ? ",grid" : ""),
+                              GroupedMatmul{k, sorted(b, round).routing});
+    if (on_grid) added.tolerance = 0;
+  };
+  add("forward", {.a = input(rows, inputs),
+                  .b = input(experts * outputs, inputs),
+                  .transpose_b = true,
+                  .out = b.input(rows, outputs)});
+  add("input_gradient", {.a = input(rows, outputs),
+                         .b = input(experts * outputs, inputs),
+                         .out = b.input(rows, inputs)});
+  for (const bool accumulate : {false, true}) {
+    add(accumulate ? "weight_gradient,accumulate" : "weight_gradient",
+        {.a = input(rows, outputs),
+         .transpose_a = true,
+         .b = input(rows, inputs),
+         .out = b.sum(experts * outputs, inputs, accumulate),
+         .accumulate = accumulate});
+  }
+}
+
+}  // namespace
+
+void add_expert_cases(CaseBuilder& b) {
+  add_choices(b);
+  b.add("uneven", unsorted(b)).tolerance = 0;
+  // Each storage takes another round.
+  constexpr Round rounds[] = {
+      {"middle_rows", {31, 202}}, {"no_rows", {400, 450}}, {"all_rows", {0, 300}}};
+  const Round& round = rounds[static_cast<int>(b.storage())];
+  add_moves(b, round);
+  for (const bool on_grid : {false, true}) {
+    add_activations(b, round, /*gated=*/true, on_grid);
+    add_products(b, round, on_grid);
+  }
+  add_activations(b, round, /*gated=*/false, /*on_grid=*/false);
+  if (b.storage() == Storage::strided) add_products(b, {"last_rows", {170, 260}}, false);
+}
+
+}  // namespace plait::check

@@ -1,0 +1,52 @@
+// The moves that send tokens to their experts.
+
+#include <cstring>
+#include <numeric>
+
+#include "kernels/cpu/moves.h"
+#include "kernels/routing_steps.h"
+
+namespace plait::cpu {
+namespace {
+
+// Calls step(index) for each index below `count`. Each takes about so many cycles.
+template <class Step>
+void for_each(const Team& team, Index count, Index cycles, const Step& step) {
+  team.run(team.workers_for(count * cycles), [&](const Worker& worker) {
+    const Range own = worker.share(count);
+    for (Index index = own.begin; index < own.end; ++index) step(index);
+  });
+}
+
+}  // namespace
+
+void move(const kernel::ChooseExperts& k, const Team& team) {
+  for_each(team, k.gates.rows, k.count * k.gates.columns,
+           [&](Index token) { routing_steps::choose(k, token); });
+}
+
+void move(const kernel::ChooseExpertsBackward& k, const Team& team) {
+  for_each(team, k.gate_gradient.rows, 2 * k.gate_gradient.columns,
+           [&](Index token) { routing_steps::choose_backward(k, token); });
+}
+
+void move(const kernel::RouteTokens& k, const Team& team) {
+  const Index cells = k.routing.offsets.columns - 1;
+  const Index cycles = k.gates.size() / cells;
+  for_each(team, k.gates.rows, 1, [&](Index token) { routing_steps::clear_token(k, token); });
+  for_each(team, cells, cycles, [&](Index cell) { routing_steps::count_cell(k, cell); });
+  auto* offsets = k.routing.offsets.data<std::int32_t>();
+  offsets[cells] = 0;
+  std::exclusive_scan(offsets, offsets + cells + 1, offsets, 0);
+  for_each(team, cells, 2 * cycles, [&](Index cell) { routing_steps::fill_cell(k, cell); });
+}
+
+void move(const kernel::GatherRouted& k, const Team& team) {
+  for_each(team, k.routing.filled(k.out.rows), k.out.columns / 2, [&](Index row) {
+    const Tensor to = k.out.slice_rows({row, row + 1});
+    const Index token = k.routing.token_of(row);
+    std::memcpy(to.data(), k.x.slice_rows({token, token + 1}).data(), to.bytes());
+  });
+}
+
+}  // namespace plait::cpu

@@ -1,0 +1,205 @@
+// A mixture of experts, apart from its products.
+
+#include "kernels/cuda/own/activation_functions.h"
+#include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/simt/launch.h"
+#include "kernels/routing_steps.h"
+
+namespace plait::cuda::own {
+namespace {
+
+using routing_steps::row_in;
+
+// A thread calls visit(index) for each index below `count`.
+template <class Visit>
+struct EachIndex {
+  Index count;
+  Visit visit;
+
+  PLAIT_DEVICE void operator()() const {
+    if (thread_in_grid() < count) visit(thread_in_grid());
+  }
+};
+
+template <class Visit>
+void for_each_index(Queue& queue, Index count, const Visit& visit) {
+  constexpr int threads = 64;
+  launch<threads, 1>(queue, {divide_up(count, threads), threads}, EachIndex<Visit>{count, visit});
+}
+
+// Blocks take the rows in turn, so that a launch with nothing to do ends at once.
+Grid blocks_for_rows(const Queue& queue, const Tensor& shape) {
+  Grid grid = block_per_row(shape);
+  grid.blocks = std::min(grid.blocks, queue.chip().multiprocessors * Index{16});
+  return grid;
+}
+
+template <class Visit>
+PLAIT_DEVICE void for_own_rows(Index rows, Visit visit) {
+  for (Index row = block_index(); row < rows; row += block_count()) visit(row);
+}
+
+template <class T = float>
+PLAIT_DEVICE T& element_of(const Tensor& by_gate, const kernel::Routing& routing, Index row) {
+  return row_in<T>(by_gate, routing.token_of(row))[routing.expert_of(row)];
+}
+
+// Turns the cells' counts into their offsets. Each thread of one block takes a run of them.
+void sum_up_counts(Queue& queue, const Tensor& offsets) {
+  constexpr int threads = 256;
+  auto* const cells = offsets.data<std::int32_t>();
+  const Index count = offsets.columns - 1;
+  launch<threads>(queue, {1, threads, threads * sizeof(int)}, [=] PLAIT_LAMBDA() {
+    auto* by_thread = reinterpret_cast<int*>(shared_memory());
+    const Range own = deal(count, threads, thread_index());
+    int sum = 0;
+    for (Index cell = own.begin; cell < own.end; ++cell) sum += cells[cell];
+    by_thread[thread_index()] = sum;
+    sync_block();
+    int offset = 0;
+    for (int earlier = 0; earlier < thread_index(); ++earlier) offset += by_thread[earlier];
+    for (Index cell = own.begin; cell < own.end; ++cell) {
+      const int rows = cells[cell];
+      cells[cell] = offset;
+      offset += rows;
+    }
+    if (thread_index() == threads - 1) cells[count] = offset;
+  });
+}
+
+template <class T>
+void gather(Queue& queue, const kernel::GatherRouted& k) {
+  const kernel::Routing routing = k.routing;
+  const auto x = Matrix<T>::of(k.x), out = Matrix<T>::of(k.out);
+  launch<most_row_threads>(queue, blocks_for_rows(queue, k.out), [=] PLAIT_LAMBDA() {
+    for_own_rows(routing.filled(out.rows), [&](Index row) {
+      const Index token = routing.token_of(row);
+      for_own_octets(out.columns, [&](Index c) { out.store(row, c, x.load(token, c)); });
+    });
+  });
+}
+
+template <class T>
+void combine(Queue& queue, const kernel::CombineRouted& k) {
+  const kernel::Routing routing = k.routing;
+  const bool accumulate = k.accumulate;
+  const auto x = Matrix<T>::of(k.x), out = Matrix<T>::of(k.out);
+  launch<most_row_threads>(queue, blocks_for_rows(queue, k.out), [=] PLAIT_LAMBDA() {
+    if (accumulate && routing.filled(x.rows) == 0) return;
+    for_own_rows(out.rows, [&](Index token) {
+      const auto for_each_row = [&](auto visit) {
+        for (Index choice = 0; choice < routing.of_tokens.columns; ++choice) {
+          const Index row = routing.row_of(token, choice);
+          if (row >= 0 && row < x.rows) visit(row);
+        }
+      };
+      if constexpr (std::is_same_v<T, std::int64_t>) {
+        for (Index c = thread_index(); c < out.columns; c += thread_count()) {
+          T sum = accumulate ? out.at(token, c) : 0;
+          for_each_row([&](Index row) { sum += x.at(row, c); });
+          out.at(token, c) = sum;
+        }
+      } else {
+        for_own_octets(out.columns, [&](Index c) {
+          float sums[octet_size] = {};
+          const auto add = [&](const Octet<T>& term) {
+            for_octet([&](int i) { sums[i] += term[i]; });
+          };
+          if (accumulate) add(out.load(token, c));
+          for_each_row([&](Index row) { add(x.load(row, c)); });
+          out.fill(token, c, [&](int i) { return sums[i]; });
+        });
+      }
+    });
+  });
+}
+
+template <class T>
+void activate(Queue& queue, const kernel::ActivateRouted& k) {
+  const auto x = Halves<T>::of(k.x, k.gated);
+  const auto out = Matrix<T>::of(k.out);
+  launch<most_row_threads>(queue, blocks_for_rows(queue, k.out), [=] PLAIT_LAMBDA() {
+    for_own_rows(k.routing.filled(out.rows), [&](Index row) {
+      const float gate = element_of(k.gates, k.routing, row);
+      for_own_octets(out.columns, [&](Index c) {
+        const Octet<T> input = x.gate.load(row, c), value = x.value.load(row, c);
+        const Activated f = evaluate(k.function, input);
+        out.fill(row, c, [&](int i) { return f.value[i] * (x.value ? value[i] : 1) * gate; });
+      });
+    });
+  });
+}
+
+template <class T>
+void activate_backward(Queue& queue, const kernel::ActivateRoutedBackward& k) {
+  const auto gradient = Matrix<T>::of(k.out_gradient);
+  const auto x = Halves<T>::of(k.x, k.gated), out = Halves<T>::of(k.x_gradient, k.gated);
+  launch<most_row_threads>(queue, blocks_for_rows(queue, k.out_gradient), [=] PLAIT_LAMBDA() {
+    for_own_rows(k.routing.filled(gradient.rows), [&](Index row) {
+      const float gate = element_of(k.gates, k.routing, row);
+      float sum = 0;
+      std::int64_t steps = 0;
+      for_own_octets(gradient.columns, [&](Index c) {
+        const Octet<T> input = x.gate.load(row, c), loaded = x.value.load(row, c);
+        const Octet<T> dy = gradient.load(row, c);
+        const Activated f = evaluate(k.function, input);
+        const auto value = [&](int i) { return x.value ? loaded[i] : 1; };
+        for_octet([&](int i) {
+          const float term = dy[i] * (f.value[i] * value(i));
+          sum += term;
+          if (k.grid) steps += k.grid.steps(term);
+        });
+        out.gate.fill(row, c, [&](int i) { return dy[i] * gate * f.derivative[i] * value(i); });
+        out.value.fill(row, c, [&](int i) { return dy[i] * gate * f.value[i]; });
+      });
+      if (k.grid) {
+        steps = reduce_block(steps, Add{});
+        if (thread_index() == 0) element_of<std::int64_t>(k.gate_gradient, k.routing, row) = steps;
+      } else {
+        sum = reduce_block(sum, Add{});
+        if (thread_index() == 0) element_of(k.gate_gradient, k.routing, row) = sum;
+      }
+    });
+  });
+}
+
+}  // namespace
+
+void run(Queue& queue, const kernel::ChooseExperts& k) {
+  for_each_index(queue, k.gates.rows,
+                 [=] PLAIT_LAMBDA(Index token) { routing_steps::choose(k, token); });
+}
+
+void run(Queue& queue, const kernel::ChooseExpertsBackward& k) {
+  for_each_index(queue, k.gate_gradient.rows,
+                 [=] PLAIT_LAMBDA(Index token) { routing_steps::choose_backward(k, token); });
+}
+
+void run(Queue& queue, const kernel::RouteTokens& k) {
+  const Index cells = k.routing.offsets.columns - 1;
+  for_each_index(queue, std::max(cells, k.gates.rows), [=] PLAIT_LAMBDA(Index index) {
+    if (index < cells) routing_steps::count_cell(k, index);
+    if (index < k.gates.rows) routing_steps::clear_token(k, index);
+  });
+  sum_up_counts(queue, k.routing.offsets);
+  for_each_index(queue, cells, [=] PLAIT_LAMBDA(Index cell) { routing_steps::fill_cell(k, cell); });
+}
+
+void run(Queue& queue, const kernel::GatherRouted& k) {
+  with_element(k.x.type, [&]<class T>(T) { gather<T>(queue, k); });
+}
+
+void run(Queue& queue, const kernel::CombineRouted& k) {
+  if (k.x.type == DType::i64) return combine<std::int64_t>(queue, k);
+  with_element(k.x.type, [&]<class T>(T) { combine<T>(queue, k); });
+}
+
+void run(Queue& queue, const kernel::ActivateRouted& k) {
+  with_element(k.x.type, [&]<class T>(T) { activate<T>(queue, k); });
+}
+
+void run(Queue& queue, const kernel::ActivateRoutedBackward& k) {
+  with_element(k.x.type, [&]<class T>(T) { activate_backward<T>(queue, k); });
+}
+
+}  // namespace plait::cuda::own

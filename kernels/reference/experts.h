@@ -1,0 +1,145 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <vector>
+
+#include "kernels/reference/dense.h"
+
+namespace plait::reference {
+
+inline void run(const kernel::ChooseExperts& k) {
+  using enum kernel::ChooseExperts::Gate;
+  run(kernel::Zero{k.gates});
+  for (Index r = 0; r < k.gates.rows; ++r) {
+    std::vector<Index> chosen(k.gates.columns);
+    std::iota(chosen.begin(), chosen.end(), 0);
+    // Probabilities have the order of their bits, which NaN has a place in too.
+    std::ranges::stable_sort(chosen, std::greater(), [&](Index e) {
+      return (k.ranked ? k.ranked : k.probabilities).row<std::uint32_t>(r)[e];
+    });
+    const auto chosen_probability = [&](Index i) { return get(k.probabilities, r, chosen[i]); };
+    const double divisor = k.gate == normalized ? sum_over(k.count, chosen_probability) : 1;
+    for (Index i = 0; i < k.count; ++i) {
+      const double gate = k.gate == one ? 1 : chosen_probability(i) / divisor;
+      set(k.gates, r, chosen[i], std::max<double>(gate, k.least_gate));
+    }
+  }
+}
+
+inline void run(const kernel::ChooseExpertsBackward& k) {
+  const kernel::ChooseExperts& forward = k.forward;
+  fill(k.probability_gradient, [&](Index r, Index c) -> double {
+    const auto if_chosen = [&](const Tensor& x, Index e) {
+      return get(forward.gates, r, e) == 0 ? 0 : get(x, r, e);
+    };
+    if (get(forward.gates, r, c) == 0 || forward.gate != kernel::ChooseExperts::Gate::normalized) {
+      return if_chosen(k.gate_gradient, c);
+    }
+    const Index experts = forward.gates.columns;
+    const double mean = sum_over(
+        experts, [&](Index e) { return if_chosen(k.gate_gradient, e) * get(forward.gates, r, e); });
+    return (get(k.gate_gradient, r, c) - mean) /
+           sum_over(experts, [&](Index e) { return if_chosen(forward.probabilities, e); });
+  });
+}
+
+inline void run(const kernel::RouteTokens& k) {
+  const kernel::Routing& routing = k.routing;
+  fill(routing.of_tokens, [](Index, Index) { return -1; });
+  Index row = 0;
+  Index offset = 0;
+  for (Index expert = 0; expert < routing.experts; ++expert) {
+    for (Index token = 0, leaf_end = 0; token < k.gates.rows; ++token) {
+      if (token == leaf_end) {
+        set(routing.offsets, 0, offset++, row);
+        leaf_end = k.leaves.end_of(token);
+      }
+      if (get(k.gates, token, expert) == 0) continue;
+      set(routing.choices, row, 0, token);
+      set(routing.choices, row, 1, expert);
+      Index choice = 0;
+      while (get(routing.of_tokens, token, choice) >= 0) ++choice;
+      set(routing.of_tokens, token, choice, row++);
+    }
+  }
+  set(routing.offsets, 0, offset, row);
+}
+
+inline Tensor one_row(const Tensor& x, Index row) { return x.slice_rows({row, row + 1}); }
+
+inline void run(const kernel::GatherRouted& k) {
+  for (Index r = 0; r < k.routing.filled(k.out.rows); ++r) {
+    run(kernel::Copy{one_row(k.x, k.routing.token_of(r)), one_row(k.out, r)});
+  }
+}
+
+inline void run(const kernel::CombineRouted& k) {
+  if (!k.accumulate) run(kernel::Zero{k.out});
+  const bool on_grid = k.out.type == DType::i64;
+  std::vector<double> sums(k.out.size());
+  const Tensor to =
+      on_grid ? k.out : Tensor::at(sums.data(), DType::f64, k.out.rows, k.out.columns);
+  for (Index r = 0; r < k.routing.filled(k.x.rows); ++r) {
+    run(kernel::Copy{one_row(k.x, r), one_row(to, k.routing.token_of(r)), true});
+  }
+  if (!on_grid) run(kernel::Copy{to, k.out, true});
+}
+
+inline void run(const kernel::GroupedMatmul& k) {
+  for (Index expert = 0; expert < k.routing.experts; ++expert) {
+    const kernel::Matmul own = k.of_expert(expert);
+    if (!k.grid || !k.transpose_a) {
+      run(own);
+      continue;
+    }
+    if (!k.accumulate) run(kernel::Zero{own.out});
+    for (Index leaf = 0; leaf < k.routing.leaves(); ++leaf) {
+      const Range rows =
+          intersect(Range{k.routing.start_of(expert, leaf), k.routing.start_of(expert, leaf + 1)},
+                    {0, k.a.rows});
+      run(kernel::Matmul{k.a.slice_rows(rows),
+                         true,
+                         k.b.slice_rows(rows),
+                         false,
+                         {},
+                         own.out,
+                         true,
+                         k.grid,
+                         {.size = kernel::Matmul::largest_leaf}});
+    }
+  }
+}
+
+inline void run(const kernel::ActivateRouted& k) {
+  const Index width = k.out.columns;
+  for (Index r = 0; r < k.routing.filled(k.x.rows); ++r) {
+    const double gate = get(k.gates, k.routing.token_of(r), k.routing.expert_of(r));
+    for (Index c = 0; c < width; ++c) {
+      const double value = k.gated ? get(k.x, r, width + c) : 1;
+      set(k.out, r, c, gate * evaluate(k.function, get(k.x, r, c)).value * value);
+    }
+  }
+}
+
+inline void run(const kernel::ActivateRoutedBackward& k) {
+  const Index width = k.out_gradient.columns;
+  for (Index r = 0; r < k.routing.filled(k.x.rows); ++r) {
+    const Index token = k.routing.token_of(r);
+    const Index expert = k.routing.expert_of(r);
+    const auto value = [&](Index c) { return k.gated ? get(k.x, r, width + c) : 1; };
+    set(k.gate_gradient, token, expert, 0);
+    add_leaves(k.gate_gradient, token, expert, k.grid, width, [&](Index c) {
+      return get(k.out_gradient, r, c) * evaluate(k.function, get(k.x, r, c)).value * value(c);
+    });
+    for (Index c = 0; c < width; ++c) {
+      const double gradient = get(k.gates, token, expert) * get(k.out_gradient, r, c);
+      const Activated activated = evaluate(k.function, get(k.x, r, c));
+      set(k.x_gradient, r, c, gradient * activated.derivative * value(c));
+      if (k.gated) set(k.x_gradient, r, width + c, gradient * activated.value);
+    }
+  }
+}
+
+}  // namespace plait::reference

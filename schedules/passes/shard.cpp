@@ -1,0 +1,168 @@
+#include "schedules/passes/shard.h"
+
+#include <algorithm>
+#include <span>
+
+#include "core/error.h"
+#include "core/exact.h"
+#include "core/kernels/matmul.h"
+#include "schedules/passes/leaves.h"
+
+namespace plait {
+namespace {
+
+constexpr Index default_grain = 64;
+
+}  // namespace
+
+std::vector<ValueId> parameters_used_by(const Graph& graph, const ModuleCall& call) {
+  std::vector<ValueId> parameters;
+  for (const Node& node : std::span(graph.nodes).subspan(call.nodes.begin, call.nodes.size())) {
+    for (const ValueId id : node.inputs) {
+      if (graph.values[id].is(ValueInfo::Source::parameter)) parameters.push_back(id);
+    }
+  }
+  return parameters;
+}
+
+Sharder::Sharder(Graph& graph) : graph_(graph), head_sizes_(input_head_sizes(graph)) {}
+
+void Sharder::shard(const Rule& rule, const ModuleCall& call, std::vector<ValuePlan>& plans) {
+  rule_ = &rule;
+  const auto& shard = std::get<Rule::Shard>(rule.primitive);
+  if (shard.grain < 0) refuse("{}: the grain must be at least 1.", rule.where());
+  if (shard.split == Split::context) return shard_attention(call, std::max<Index>(shard.grain, 1));
+  if (shard.split == Split::hidden || shard.split == Split::experts)
+    return shard_experts(call, shard);
+
+  const std::vector<ValueId> parameters = parameters_used_by(graph_, call);
+  if (parameters.empty()) {
+    refuse("{}: {} has no parameters to shard. Shard the module that computes its input.",
+           rule.where(), call.path);
+  }
+  for (const ValueId id : parameters) {
+    const Parameter& parameter = graph_.parameters[graph_.values[id].index];
+    if (parameter.experts > 0) {
+      refuse("{}: {} has experts. Split them by hidden, or by experts.", rule.where(), call.path);
+    }
+    if (graph_.values[id].placed_by_use || (shard.split == Split::input && parameter.is_vector))
+      continue;
+    shard_parameter(id, shard, call.path);
+    plans[id].follows_input = shard.split == Split::input && shard.grain == 0;
+  }
+}
+
+void Sharder::require_enough_to_split() const {
+  if (!too_few_.empty()) refuse("{}", too_few_.begin()->second);
+}
+
+void Sharder::shard_attention(const ModuleCall& call, Index grain) {
+  const std::span nodes = std::span(graph_.nodes).subspan(call.nodes.begin, call.nodes.size());
+  if (std::ranges::none_of(nodes, [](const Node& node) { return node.op->head_size() > 0; })) {
+    refuse("{}: {} has no attention to split among context ranks.", rule_->where(), call.path);
+  }
+  for (Node& node : nodes) node.context_grain = grain;
+}
+
+// They come in pairs: up, and then down.
+void Sharder::shard_experts(const ModuleCall& call, const Rule::Shard& shard) {
+  std::vector<ValueId> stacks = parameters_used_by(graph_, call);
+  std::erase_if(
+      stacks, [&](ValueId id) { return graph_.parameters[graph_.values[id].index].experts == 0; });
+  if (stacks.empty()) refuse("{}: {} has no experts to split.", rule_->where(), call.path);
+  for (std::size_t index = 0; index < stacks.size(); ++index) {
+    if (shard.split == Split::experts) {
+      deal_experts(stacks[index], call.path);
+    } else {
+      shard_parameter(stacks[index], {index % 2 == 0 ? Split::output : Split::input, shard.grain},
+                      call.path);
+    }
+  }
+}
+
+void Sharder::deal_experts(ValueId id, const std::string& path) {
+  const Parameter& stack = graph_.parameters[graph_.values[id].index];
+  const int ranks = graph_.mesh.sizes[expert_axis];
+  if (ranks > stack.experts) {
+    refuse("{}: parallel.expert.size is {}, but {} has only {} experts. Use {} or fewer.",
+           rule_->where(), ranks, path, stack.experts, stack.experts);
+  }
+  std::vector<Extents> extents(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    extents[rank] = {Leaves{stack.rows / stack.experts}.deal(stack.rows, ranks, rank)};
+  }
+  if (ranks > 1) graph_.values[id].placement[expert_axis] = Placement::rows(std::move(extents));
+}
+
+void Sharder::shard_parameter(ValueId id, const Rule::Shard& shard, const std::string& path) {
+  Placement& present = graph_.values[id].placement[tensor_axis];
+  const Parameter& parameter = graph_.parameters[graph_.values[id].index];
+
+  const bool by_input = shard.split == Split::input;
+  const Index leaf = graph_.exact ? leaf_of(id, shard.split, path) : 0;
+  (by_input ? graph_.values[id].column_leaf : graph_.values[id].row_leaf) = leaf;
+  std::vector<Extents> extents = shard.split == Split::heads
+                                     ? by_heads(parameter, path)
+                                     : by_grain(parameter, shard, std::max<Index>(leaf, 1), path);
+  const Placement placement = by_input || parameter.is_vector
+                                  ? Placement::columns(std::move(extents))
+                                  : Placement::rows(std::move(extents));
+  if (present != Placement::replicated() && present != placement) {
+    refuse("{}: {} asks for {} {}, but it is already {}. Shard it one way.", rule_->where(), path,
+           parameter.name, to_string(placement), to_string(present));
+  }
+  present = placement;
+}
+
+Index Sharder::leaf_of(ValueId id, Split split, const std::string& path) const {
+  const Parameter& parameter = graph_.parameters[graph_.values[id].index];
+  Index head = split == Split::input ? head_sizes_[id] : 0;
+  if (split == Split::heads && parameter.heads) head = parameter.heads->size;
+  if (head > kernel::Matmul::largest_leaf) {
+    refuse("{}: {} has heads of {} features, and train.exact shards none above {}.", rule_->where(),
+           path, head, kernel::Matmul::largest_leaf);
+  }
+  if (head > 0) return head;
+  return exact::feature_leaf(split == Split::input ? parameter.columns
+                                                   : parameter.parts.back().features.size());
+}
+
+std::vector<Extents> Sharder::by_heads(const Parameter& parameter, const std::string& path) {
+  if (!parameter.heads) {
+    refuse("{}: {} has no heads to split. Only a QkvProjection has.", rule_->where(), path);
+  }
+  require_enough(parameter.heads->queries, "attention heads", path);
+  return split_by_heads(*parameter.heads, tensor_ranks());
+}
+
+std::vector<Extents> Sharder::by_grain(const Parameter& parameter, const Rule::Shard& shard,
+                                       Index leaf, const std::string& path) {
+  const Index grain = round_up(shard.grain > 0 ? shard.grain : default_grain, leaf);
+  if (shard.grain > 0 && grain != shard.grain) {
+    graph_.rounded_grains[shard.grain] = std::max(graph_.rounded_grains[shard.grain], grain);
+  }
+  const std::string units =
+      leaf == 1
+          ? "features to split"
+          : fmt::format("leaves of up to {} features, which train.exact does not split", leaf);
+  const std::vector<ParameterPart> all_inputs = {{"", {0, parameter.columns}}};
+  std::vector<Extents> extents(tensor_ranks());
+  for (const ParameterPart& part : shard.split == Split::input ? all_inputs : parameter.parts) {
+    require_enough(divide_up(part.features.size(), leaf), units, path);
+    const std::vector<Range> shards =
+        split_by_grain(part.features.size(), tensor_ranks(), grain, leaf);
+    for (int rank = 0; rank < tensor_ranks(); ++rank) {
+      extents[rank].push_back(shards[rank].shifted(part.features.begin));
+    }
+  }
+  return extents;
+}
+
+void Sharder::require_enough(Index count, std::string_view what, const std::string& path) {
+  if (count >= tensor_ranks()) return;
+  too_few_.emplace(
+      count, fmt::format("{}: parallel.tensor.size is {}, but {} has only {} {}. Use {} or fewer.",
+                         rule_->where(), tensor_ranks(), path, count, what, count));
+}
+
+}  // namespace plait
