@@ -78,7 +78,9 @@ def muon(bench: Bench, _: Choice) -> Iterator[Row]:
     w = replace(SHAPES["small"], batch=32)
     pair = [Plait(bench, w, f"optimizer.type={name}") for name in ("muon", "adamw")]
     times = alternate(bench.rounds, *(contender.turn for contender in pair))
-    yield Row("A step of 16,384 tokens with Muon, small", times[0], "AdamW", times[1], "s", 1.1, True)
+    yield Row(
+        "A step of 16,384 tokens with Muon, small", times[0], "AdamW", times[1], "s", 1.1, True
+    )
 
 
 def zero3(bench: Bench, choice: Choice) -> Iterator[Row]:

@@ -44,12 +44,11 @@ std::optional<std::string> meant_name(std::string_view name,
   std::vector<std::string> siblings;
   std::vector<std::string> leaves;
   for (const std::string& key : names) {
-    if (edit_distance(name.substr(0, 100), key) == 1 && section_of(key) != section_of(name))
-      return key;
+    if (edit_distance(name.substr(0, 100), key) == 1) return key;
     if (section_of(key) == section_of(name)) siblings.emplace_back(leaf_of(key));
     leaves.emplace_back(leaf_of(key));
   }
-  // The right name in the wrong section is likelier than a slip of the finger.
+  // The right name in the wrong section is likelier than a slip of several letters.
   if (std::ranges::count(leaves, leaf_of(name)) > 0) return with_leaf(leaf_of(name));
   if (const auto leaf = near_miss(leaf_of(name), siblings))
     return std::string(section_of(name)) + *leaf;

@@ -18,6 +18,7 @@
 #include "launcher/run/run_folder.h"
 #include "launcher/run/run_log.h"
 #include "launcher/run/summary.h"
+#include "launcher/training/advice.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/data_summary.h"
 #include "launcher/training/health.h"
@@ -52,31 +53,6 @@ SideFiles side_files_of(const Config& config, const Model& model) {
         read_text(config.data.chat_template.value_or(own), max_uncut_bytes);
   }
   return files;
-}
-
-// Sets aside the checkpoints that no healthy step has followed, and says what the user can do.
-std::string recovery_advice(const CheckpointStore& store, const Health& health) {
-  const std::optional<fs::path> good = store.newest_before(health.last_healthy_step());
-  const std::vector<fs::path> aside = store.set_diverged_aside(health.last_healthy_step());
-  std::string text = good ? fmt::format("{} was still good.", good->string())
-                          : "No checkpoint is known to be good.";
-  if (!aside.empty()) {
-    text += fmt::format(" Those in doubt are kept as {}{}.", aside.front().filename().string(),
-                        aside.size() > 1 ? " and the like" : "");
-  }
-  return fmt::format(
-      "{} To {}, run again with the same output, and a lower optimizer.lr or more "
-      "optimizer.warmup_steps.",
-      text, good ? "go back to the good one" : "start again at step 1");
-}
-
-Prompting prompting_of(const Config& config, const Model& model, const TrainingData& data) {
-  // Token files that come without their tokenizer leave no way to turn a prompt into ids.
-  const bool lacks_tokenizer = model.tokenizer->traits().is_bytes &&
-                               std::ranges::count(files_named(paths_of(config.data.sources.train)),
-                                                  DataFormat::tokens, data_format) > 0;
-  if (model.objective != Objective::causal || lacks_tokenizer) return Prompting::none;
-  return data.end_of_turn ? Prompting::chat : Prompting::text;
 }
 
 // The members are set up in their order, so that what is cheap to refuse comes first.
@@ -196,16 +172,7 @@ class Run {
   void announce() const {
     tell_user(world_, model_.notes);
     warn_of_shared_seeds(config_.parallel.dropout_seeds, world_);
-    tell_user(world_, cooldown_warning(config_.optimizer));
-    if (config_.train.eval_every > 0 && !data_.validation) {
-      tell_user(world_, "Warning: train.eval_every does nothing without data.validation.");
-    }
-    if (constexpr Index few_steps = 10; config_.train.epochs && config_.train.steps < few_steps) {
-      tell_user(world_, fmt::format("Warning: train.epochs makes only {}, since the data has {}. "
-                                    "To learn more, lower train.global_batch or data.seq_len.",
-                                    counted(config_.train.steps, "step"),
-                                    counted(data_.train.count(), "sample")));
-    }
+    tell_user(world_, start_warnings(config_, model_, data_));
     if (!folder_) return;
     show(describe_run(setup(), folder_->path()));
     if (resumes()) {
@@ -253,7 +220,7 @@ class Run {
       const bool is_last = stop_ || step == config_.train.steps;
       const bool saves = is_last || is_best || (every > 0 && step % every == 0);
       if (workload_.exact) {
-        warn_of_range(metrics);
+        tell_user(world_, range_warnings(metrics));
         if (saves) metrics.state_hash = trainer_.state_hash();
       }
       open_log();
@@ -310,18 +277,6 @@ class Run {
         .loss_terms = result.empty ? decltype(StepMetrics::loss_terms){} : trainer_.loss_terms(),
         .epoch = epochs_after(step),
         .expert_load = result.empty ? std::nullopt : trainer_.expert_load()};
-  }
-
-  void warn_of_range(const StepMetrics& metrics) const {
-    constexpr std::string_view cause =
-        "a value was not finite, or beyond the range of train.exact (see docs/exact.md)";
-    if (metrics.skipped && !metrics.empty) {
-      tell_user(world_, fmt::format("Warning: step {} is skipped, since {}.", metrics.step, cause));
-    }
-    if (metrics.val_loss && std::isnan(*metrics.val_loss)) {
-      tell_user(world_, fmt::format("Warning: step {} has no validation loss, since {}.",
-                                    metrics.step, cause));
-    }
   }
 
   // Why this rank wants the run to stop after the present step.

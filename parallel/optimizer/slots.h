@@ -3,7 +3,6 @@
 // What an optimizer keeps for each weight that it trains. Buckets and checkpoints carry whatever
 // is declared here.
 
-#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -33,12 +32,6 @@ inline bool uses_muon(const OptimizerSettings& optimizer, const Parameter& param
 inline std::vector<StateKind> slots_of(bool uses_muon) {
   if (uses_muon) return {slot::momentum};
   return {slot::first_moment, slot::second_moment};
-}
-
-inline bool has_slot(const OptimizerSettings& optimizer, const Parameter& parameter,
-                     StateKind kind) {
-  return !parameter.frozen &&
-         std::ranges::count(slots_of(uses_muon(optimizer, parameter)), kind) > 0;
 }
 
 }  // namespace plait

@@ -81,6 +81,13 @@ TEST(Experts, SizesThatCannotWorkAreRefusedByTheirKeys) {
                {"parallel.expert.size", "only 5 experts"});
 }
 
+TEST(Experts, TheirKeysAreSaidToDoNothingInADenseModel) {
+  const Outcome outcome =
+      TinyRun().train(1, {2, {"train.balance_loss=0.1", "parallel.expert.size=2"}});
+  EXPECT_THAT(outcome.err, HasSubstr("train.balance_loss does nothing"));
+  EXPECT_THAT(outcome.err, HasSubstr("parallel.expert.size is 2, but the model has no experts"));
+}
+
 TEST(FreshWeights, HaveTheDeviationThatIsAskedFor) {
   const TinyRun run;
   run.train(1, {1, sparse({"model.init_std=0.1", "optimizer.lr=0"})});

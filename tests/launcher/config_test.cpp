@@ -202,6 +202,7 @@ TEST(Config, ASuggestionIsOfferedOnlyWhenItIsNear) {
   for (const auto& [typed, meant] : {std::pair{"trian.steps", "train.steps"},
                                      {"train_steps", "train.steps"},
                                      {"model.n_layers", "model.layers"},
+                                     {"model.expert", "model.experts"},
                                      {"optimizer.warmup", "optimizer.warmup_steps"},
                                      {"train.weight_decya", "optimizer.weight_decay"},
                                      {"parallel.tensor.szie", "parallel.tensor.size"}}) {

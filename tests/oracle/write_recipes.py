@@ -38,7 +38,8 @@ class Recipe:
         return keys
 
     def rate(self, step: int) -> float:
-        return ADAMW["lr"] * (min(step / 2, 1, (STEPS - step) / 5) if self.cooldown else 1)
+        share = min(step / 2, 1, (STEPS - step) / 5) if self.cooldown else 1
+        return float(ADAMW["lr"] * share)
 
 
 RECIPES = {

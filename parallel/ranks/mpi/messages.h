@@ -59,8 +59,4 @@ void for_each_piece(std::span<Byte> bytes, std::size_t limit, const Visit& visit
   } while (!bytes.empty());
 }
 
-constexpr Index count_pieces(Index bytes, Index limit) {
-  return std::max<Index>(1, divide_up(bytes, limit));
-}
-
 }  // namespace plait

@@ -71,6 +71,11 @@ void for_each_element(const Parameter& parameter, const Region& region, Visit vi
   }
 }
 
+bool has_slot(const OptimizerSettings& optimizer, const Parameter& parameter, StateKind kind) {
+  return !parameter.frozen &&
+         std::ranges::count(slots_of(uses_muon(optimizer, parameter)), kind) > 0;
+}
+
 // Assembles the primary copies on every rank, and checks all other copies against them.
 Tensors gather(Executor& executor, StateKind kind, std::string& faults,
                const OptimizerSettings& optimizer = {}) {
