@@ -13,14 +13,14 @@ data:
   validation: 0.1
   seq_len: 64
 train:
-  steps: 1000
+  steps: 500
   global_batch: 12
   eval_every: 100
   z_loss: 1.0e-4
 optimizer:
   type: muon
-  lr: 3.0e-3
+  lr: 4.0e-3
   warmup_steps: 50
   decay: linear
-  cooldown_steps: 400
+  cooldown_steps: 200
   betas: [0.9, 0.99]

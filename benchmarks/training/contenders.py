@@ -7,8 +7,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +118,21 @@ class Plait:
             seen = len(lines)
             time.sleep(0.05 if seen else 0.01)
         sys.exit(f"Plait ended early:\n{(folder / 'log').read_text()}")
+
+
+class SideBySide:
+    """Two separate jobs of one thread, each on half of the batch, at the pace of the slower.
+
+    They exchange nothing, so this is what the machine itself leaves of twice one rank's speed.
+    """
+
+    def __init__(self, bench: Bench, w: Workload) -> None:
+        self.w = w
+        self.jobs = [Plait(bench, replace(w, batch=w.batch // 2), threads=1) for _ in range(2)]
+
+    def turn(self) -> list[float]:
+        with ThreadPoolExecutor(len(self.jobs)) as pool:
+            return [max(pair) for pair in zip(*pool.map(Plait.turn, self.jobs), strict=False)]
 
 
 class Peer(ExitStack):

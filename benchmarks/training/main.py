@@ -50,7 +50,15 @@ def parse_options() -> argparse.Namespace:
         parser.error("--rounds, --seconds and --cores must be above 0")
     options.cores = physical_cores()[: options.cores]
     chosen = {*options.rows, *options.peers}
-    on_two_ranks = chosen & {"zero3", "sparse", "scaling", "exact", "ddp", "ddp-compile"}
+    on_two_ranks = chosen & {
+        "zero3",
+        "sparse",
+        "scaling",
+        "expert_scaling",
+        "exact",
+        "ddp",
+        "ddp-compile",
+    }
     if on_two_ranks and len(options.cores) < 2:
         parser.error(f"two cores are needed for {', '.join(sorted(on_two_ranks))}")
     return options

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from benchmarks.training.contenders import Bench, Peer, Plait, time_kernel
+from benchmarks.training.contenders import Bench, Peer, Plait, SideBySide, time_kernel
 from benchmarks.training.table import Figures, Row, alternate
 from benchmarks.training.workload import QWEN3_SHAPES, SHAPES, SPARSE, Workload
 
@@ -22,13 +22,9 @@ class Choice:
     dropouts: Sequence[float]
 
 
-def speeds(bench: Bench, *contenders: Plait | Peer) -> list[Figures]:
+def speeds(bench: Bench, *contenders: Plait | Peer | SideBySide) -> list[Figures]:
     times = alternate(bench.rounds, *(contender.turn for contender in contenders))
     return [t.rates(c.w.tokens) for t, c in zip(times, contenders, strict=True)]
-
-
-def twice(speed: Figures) -> Figures:
-    return Figures([[2 * rate for rate in rates] for rates in speed.rounds])
 
 
 def against_pytorch(bench: Bench, shape: str, w: Workload, peers: Sequence[str]) -> Iterator[Row]:
@@ -68,10 +64,6 @@ def sparse(bench: Bench, _: Choice) -> Iterator[Row]:
         with Peer(bench, SPARSE, setup) as peer:
             ours, theirs = speeds(bench, Plait(bench, SPARSE), peer)
         yield Row("Mixtral, 16 experts", ours, f"Transformers, {name}", theirs, "tokens/s", 1.4)
-
-    split = Plait(bench, SPARSE, "parallel.expert.size=2", ranks=2, threads=1)
-    one, two = speeds(bench, Plait(bench, SPARSE, threads=1), split)
-    yield Row("2 ranks of 1 thread, expert", two, "Twice 1 rank", twice(one), "tokens/s", 0.85)
 
 
 def muon(bench: Bench, _: Choice) -> Iterator[Row]:
@@ -124,8 +116,19 @@ def dropout(bench: Bench, choice: Choice) -> Iterator[Row]:
         yield Row(f"Dropout 0.1, {shape}", dropping, "Dropout 0", plain, "tokens/s", 0.95)
 
 
+def on_two_ranks(
+    bench: Bench, w: Workload, layouts: dict[str, tuple[float, list[str]]]
+) -> Iterator[Row]:
+    """`layouts` has a target and the keys for each."""
+    pairs = [Plait(bench, w, *keys, ranks=2, threads=1) for _, keys in layouts.values()]
+    one, apart, *two = speeds(bench, Plait(bench, w, threads=1), SideBySide(bench, w), *pairs)
+    twice = Figures([[2 * rate for rate in rates] for rates in one.rounds])
+    yield Row("2 separate jobs of 1 thread", apart, "Twice 1 rank", twice, "tokens/s")
+    for (name, (target, _keys)), rates in zip(layouts.items(), two, strict=True):
+        yield Row(f"2 ranks of 1 thread, {name}", rates, "Twice 1 rank", twice, "tokens/s", target)
+
+
 def scaling(bench: Bench, _: Choice) -> Iterator[Row]:
-    w = replace(SHAPES["small"], batch=8)
     pipeline = ["parallel.pipeline.size=2", "train.micro_batch=1"]
     interleaved = ["parallel.pipeline.order=interleaved", "parallel.pipeline.chunks=2"]
     layouts = {
@@ -135,11 +138,11 @@ def scaling(bench: Bench, _: Choice) -> Iterator[Row]:
         "pipeline, 8 micro-batches, 1f1b": (0.8, pipeline),
         "pipeline, 8 micro-batches, interleaved": (0.8, [*pipeline, *interleaved]),
     }
-    pairs = [Plait(bench, w, *keys, ranks=2, threads=1) for _, keys in layouts.values()]
-    one, *two = speeds(bench, Plait(bench, w, threads=1), *pairs)
-    for (name, (target, _keys)), rates in zip(layouts.items(), two, strict=True):
-        measure = f"2 ranks of 1 thread, {name}"
-        yield Row(measure, rates, "Twice 1 rank", twice(one), "tokens/s", target)
+    return on_two_ranks(bench, replace(SHAPES["small"], batch=8), layouts)
+
+
+def expert_scaling(bench: Bench, _: Choice) -> Iterator[Row]:
+    return on_two_ranks(bench, SPARSE, {"expert": (0.85, ["parallel.expert.size=2"])})
 
 
 def exact(bench: Bench, choice: Choice) -> Iterator[Row]:
@@ -192,6 +195,6 @@ MEASURES = {
     measure.__name__: measure
     for measure in (
         *(training, qwen3, sparse, muon, zero3, efficiency),
-        *(dropout, scaling, exact, attention, start),
+        *(dropout, scaling, expert_scaling, exact, attention, start),
     )
 }
