@@ -8,7 +8,8 @@ void schedule_decoder(Schedule& s, const ScheduleOptions& options) {
   // Each pair splits its first product's outputs and its second's inputs, so that the ranks meet
   // once per pair.
   s["blocks.*.attention.qkv"].shard(Split::heads);
-  s["blocks.*.attention.core"].shard(Split::context).fork_rng(options.dropout_seeds);
+  s["blocks.*.attention.core"].fork_rng(options.dropout_seeds);
+  s.if_any("blocks.*.attention.core").shard(Split::context);
   s["blocks.*.attention.out"].shard(Split::input).sync(options.between_blocks);
   s.if_any("blocks.*.mlp.{up,shared.up}").shard(Split::output, options.grain);
   s.if_any("blocks.*.mlp.{down,shared.down}")

@@ -31,7 +31,7 @@ struct Rule {
   std::string pattern;
   std::string origin;
   std::variant<Replace, Shard, Sync, DropoutSeeds, Checkpoint, Cut, Freeze, ZeroUnit> primitive;
-  bool optional = false;  // The pattern may match nothing.
+  bool optional = false;  // It may match nothing, or find no attention or experts to split.
 
   template <class Primitive>
   bool is() const {

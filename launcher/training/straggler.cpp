@@ -38,7 +38,8 @@ void KernelTimer::begin_step() {
   work_ = {};
   executor_.observe([this](const Instruction& instruction, double start, double end) {
     const auto* kernel = std::get_if<Kernel>(&instruction);
-    if (kernel == nullptr) return;
+    // The routing gives expert ranks unequal work, which is no fault of theirs.
+    if (kernel == nullptr || routing_in(*kernel) != nullptr) return;
     work_.seconds += end - start;
     work_.flops += executed_flops(*kernel);
   });

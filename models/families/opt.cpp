@@ -18,8 +18,10 @@ std::int64_t embedding_size(const ModelConfig& config) {
 
 Module build(const ModelConfig& config) {
   Decoder decoder(config);
+  const float deviation = decoder.tokens.deviation;
   decoder.positions = Embedding{.count = config.max_positions + first_position,
                                 .features = config.hidden,
+                                .deviation = deviation,
                                 .offset = first_position};
   if (!config.flag("pre_norm")) {
     for (DecoderBlock& block : decoder.blocks) block.wiring = Wiring::post_norm;
@@ -27,8 +29,10 @@ Module build(const ModelConfig& config) {
   if (!config.flag("pre_norm") || config.flag("no_final_norm")) decoder.norm.reset();
   if (embedding_size(config) != config.hidden) {
     decoder.tokens.features = embedding_size(config);
-    decoder.tokens.then("project_in", Linear{.outputs = config.hidden, .bias = false});
-    decoder.project_out = Linear{.outputs = embedding_size(config), .bias = false};
+    decoder.tokens.then("project_in",
+                        Linear{.outputs = config.hidden, .bias = false, .deviation = deviation});
+    decoder.project_out =
+        Linear{.outputs = embedding_size(config), .bias = false, .deviation = deviation};
   }
   return decoder;
 }

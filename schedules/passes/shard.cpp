@@ -58,7 +58,8 @@ void Sharder::require_enough_to_split() const {
 
 void Sharder::shard_attention(const ModuleCall& call, Index grain) {
   const std::span nodes = std::span(graph_.nodes).subspan(call.nodes.begin, call.nodes.size());
-  if (std::ranges::none_of(nodes, [](const Node& node) { return node.op->head_size() > 0; })) {
+  if (!rule_->optional &&
+      std::ranges::none_of(nodes, [](const Node& node) { return node.op->head_size() > 0; })) {
     refuse("{}: {} has no attention to split among context ranks.", rule_->where(), call.path);
   }
   for (Node& node : nodes) node.context_grain = grain;
@@ -69,7 +70,9 @@ void Sharder::shard_experts(const ModuleCall& call, const Rule::Shard& shard) {
   std::vector<ValueId> stacks = parameters_used_by(graph_, call);
   std::erase_if(
       stacks, [&](ValueId id) { return graph_.parameters[graph_.values[id].index].experts == 0; });
-  if (stacks.empty()) refuse("{}: {} has no experts to split.", rule_->where(), call.path);
+  if (stacks.empty() && !rule_->optional) {
+    refuse("{}: {} has no experts to split.", rule_->where(), call.path);
+  }
   for (std::size_t index = 0; index < stacks.size(); ++index) {
     if (shard.split == Split::experts) {
       deal_experts(stacks[index], call.path);

@@ -81,7 +81,8 @@ Program compile_to_fit(const Compiler& compile, Workload& workload, const Device
     if (shortage.empty()) return program;
   }
   refuse(
-      "{} For the state, raise parallel.data.zero or use more pipeline or tensor ranks. For the "
+      "{} For the state, raise parallel.data.zero or use more pipeline, tensor or expert ranks. "
+      "For the "
       "activations, {}raise parallel.recompute or parallel.context.size, or lower data.seq_len.",
       shortage, workload.micro_batch > 1 ? "lower train.micro_batch, " : "");
 }

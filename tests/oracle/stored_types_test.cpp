@@ -93,6 +93,16 @@ TEST_P(NarrowFolder, TrainsAsItsWideCopyThroughResumesThatFreezeOtherLayers) {
   EXPECT_EQ(index["model"]["narrow"], Json({{GetParam(), {"tokens.weight"}}}));
 }
 
+TEST_F(Folder, NarrowExpertsGenerateAndAreAdaptedAsTheirWideCopies) {
+  const fs::path narrow = converted(source_path("tests/oracle/models/qwen2_moe"), "bf16");
+  const fs::path wide = converted(narrow, "fp32");
+  EXPECT_EQ(logits_of(narrow), logits_of(wide));
+  plait(training_arguments(narrow, scratch / "a"), {"lora.rank=2", "parallel.expert.size=2"}, 2);
+  plait(training_arguments(wide, scratch / "b"), {"lora.rank=2"});
+  ASSERT_EQ(losses_of("a").size(), 6);
+  EXPECT_THAT(losses_of("a"), ::testing::Pointwise(::testing::DoubleNear(2e-6), losses_of("b")));
+}
+
 INSTANTIATE_TEST_SUITE_P(Types, NarrowFolder, ::testing::Values("bf16", "fp16"),
                          [](const auto& type) { return type.param; });
 

@@ -50,6 +50,21 @@ TEST(Checks, GatesGoFromARouterToExpertsAndNowhereElse) {
   EXPECT_THAT(tracing(5, add), refuses("router", "5 of 4 experts"));
 }
 
+TEST(Checks, OnlyWhatHasAttentionOrExpertsIsSplitByThem) {
+  for (const auto& [split, lacking] :
+       {std::pair{Split::context, "no attention"}, {Split::experts, "no experts"}}) {
+    Workload workload = model_with(10, 8, 10);
+    workload.schedule = [split = split](Schedule& s, const ScheduleOptions&) {
+      s["head"].shard(split);
+    };
+    EXPECT_THAT([&] { training_graph(workload); }, refuses("head", lacking));
+    workload.schedule = [split = split](Schedule& s, const ScheduleOptions&) {
+      s.if_any("head").shard(split);
+    };
+    EXPECT_NO_THROW(training_graph(workload));
+  }
+}
+
 TEST(Checks, AModelWithoutATableOfPositionsTakesAnyLength) {
   ModelRequest request = small_model("llama", 0);
   EXPECT_EQ(scheduled_model(make_trial(request).workload).max_sequence, 0);
