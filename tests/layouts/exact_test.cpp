@@ -136,7 +136,11 @@ TEST(Exact, OneOrdinarySumIsNoticed) {
 TEST(Exact, AgreesWithTheOrdinaryModeInEveryFamily) {
   for (int draw = 0; draw < quick_draws; ++draw) {
     Dice dice(draw);
-    const Trial exact = draw_fine_tuning(draw, exact_trial(draw_model(dice, {})));
+    ModelRequest request = draw_model(dice, {});
+    // At the usual 0.02, a post-norm OPT's first queries have gradients of only some thousand steps
+    // of the grid, which cannot be right to a ten-thousandth.
+    request.init_std = 0.05;
+    const Trial exact = draw_fine_tuning(draw, exact_trial(request));
     Trial ordinary = exact;
     ordinary.workload.exact = false;
     EXPECT_EQ(differences(run_trial(ordinary, world().group()), run_trial(exact, world().group())),
