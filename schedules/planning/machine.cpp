@@ -128,14 +128,14 @@ std::string_view preset_for(const Capabilities& device) {
 }
 
 // Routing is taken to be even.
-double kernel_seconds(const Kernel& whole, const Machine& machine) {
-  Kernel kernel = whole;
-  if (const kernel::Routing* routing = routing_in(whole)) {
+double kernel_seconds(const Kernel& kernel, const Machine& machine) {
+  Kernel filled = kernel;
+  if (const kernel::Routing* routing = routing_in(kernel)) {
     if (routing->expected == 0) return machine.launch_s;
-    keep_tokens(kernel, routing->expected);
+    keep_tokens(filled, routing->expected);
   }
-  const double at_peak = tiled_flops(kernel, machine.tile) / machine.flops_per_s +
-                         touched_bytes(kernel) / machine.memory_bytes_per_s;
+  const double at_peak = tiled_flops(filled, machine.tile) / machine.flops_per_s +
+                         touched_bytes(filled) / machine.memory_bytes_per_s;
   return machine.launch_s + at_peak / machine.efficiency;
 }
 
