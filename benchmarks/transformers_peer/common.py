@@ -44,7 +44,7 @@ def prompt_flags(prompts: list[list[int]]) -> list[str]:
 def load(folder: Path | str, auto_class: Any = transformers.AutoModelForCausalLM) -> Any:
     """Loads a folder in fp32, and insists that its weights are exactly the model's."""
     model, report = auto_class.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
+        folder, dtype=torch.float32, output_loading_info=True, experts_implementation="eager"
     )
     # Old files hold attention masks, which are no weights.
     masks = (".attention.bias", ".attention.masked_bias")
