@@ -96,7 +96,9 @@ TEST(Straggler, ThatIsHeldBackIsNamedAndTheJobGoesOn) {
 TEST(StartUp, RefusesALauncherWhoseProcessesWouldEachRunAlone) {
   const TinyRun run;
   const auto under = [&](const Command& variables) {
-    return run_command(joined(joined({"env"}, variables), run.command(1)));
+    // These start Open MPI, which leaks by design.
+    const Command env = {"env", "ASAN_OPTIONS=detect_leaks=0"};
+    return run_command(joined(joined(env, variables), run.command(1)));
   };
   expect_error(under({"OMPI_COMM_WORLD_SIZE=4"}), 2, {"mpirun has started 4", "Open MPI v"});
   expect_error(under({"PMI_SIZE=2"}), 2, {"Hydra", "run alone"});
