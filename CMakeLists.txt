@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(Plait VERSION 0.1.0 LANGUAGES C CXX
-        DESCRIPTION "Trains language models with data, pipeline and tensor parallelism")
+project(Plait VERSION 0.2.0 LANGUAGES C CXX
+        DESCRIPTION "Trains language models with the same result on every parallel layout")
 
 option(PLAIT_TESTS "Build the tests" ON)
 option(PLAIT_WERROR "Treat compiler warnings as errors" OFF)

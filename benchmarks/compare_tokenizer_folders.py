@@ -44,7 +44,9 @@ FAMILY_CLASSES = {
     "marks": {"gemma3_text": "GemmaTokenizer", "gemma3": "GemmaTokenizerFast"},
     "bytes": {
         "qwen2": "Qwen2Tokenizer",
+        "qwen2_moe": "Qwen2Tokenizer",
         "qwen3": "Qwen2Tokenizer",
+        "qwen3_moe": "Qwen2Tokenizer",
         "gpt_neox": "GPTNeoXTokenizer",
         "smollm3": "PreTrainedTokenizerFast",
         "opt": "GPT2Tokenizer",

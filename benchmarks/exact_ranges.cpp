@@ -9,6 +9,7 @@
 #include "launcher/config/resolve.h"
 #include "launcher/registry.h"
 #include "launcher/training/compute.h"
+#include "launcher/training/steps.h"
 #include "launcher/training/training_data.h"
 #include "launcher/training/workload.h"
 #include "parallel/runtime/state.h"

@@ -11,7 +11,7 @@
 namespace plait {
 
 // Element types. f16 is only for weights that are read as they are stored, f64 only in the scalars
-// that sum a whole step, and i64 only for the exact mode's sums.
+// that sum a whole step, and i64 for counts and the exact mode's sums.
 enum class DType : std::uint8_t { f32, bf16, f16, f64, i32, i64 };
 
 constexpr Index size_of(DType type) {

@@ -34,7 +34,4 @@ template <class... Args>
   throw RunError(fmt::format(format, std::forward<Args>(args)...));
 }
 
-// The candidate that the fewest edits turn into `word`, for "did you mean". Empty if there is none.
-std::string nearest(std::string_view word, const std::vector<std::string>& candidates);
-
 }  // namespace plait

@@ -43,6 +43,16 @@ std::optional<FileStamp> stamp_of(const std::filesystem::path& path) {
   return stamp_from(status);
 }
 
+bool is_there(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return exists(path, ignored);
+}
+
+bool is_taken(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return exists(symlink_status(path, ignored));
+}
+
 InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
   struct stat status{};
   if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {

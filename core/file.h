@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstring>
 #include <filesystem>
 #include <optional>
 #include <span>
@@ -22,6 +23,11 @@ struct FileStamp {
 // Empty if there is no such file.
 std::optional<FileStamp> stamp_of(const std::filesystem::path& path);
 
+// As std::filesystem::exists, but false for a path that cannot be looked at.
+bool is_there(const std::filesystem::path& path);
+// The same, but a link that leads nowhere counts too.
+bool is_taken(const std::filesystem::path& path);
+
 // A file that is read by offset and never mapped, so that its pages do not count as our memory.
 // Every fault is an InputError that names the file. Threads may share one.
 class InputFile {
@@ -38,6 +44,13 @@ class InputFile {
 
   void read(Index offset, std::span<std::byte> out) const;
   std::string read(Index offset, Index bytes) const;
+  // In the host's byte order.
+  template <class T>
+  T read_value(Index offset) const {
+    T value;
+    std::memcpy(static_cast<void*>(&value), read(offset, sizeof value).data(), sizeof value);
+    return value;
+  }
 
  private:
   std::filesystem::path path_;

@@ -43,6 +43,7 @@ struct Parameter {
   bool is_table = false;   // Its rows stand for ids or experts, and not for features.
 
   Index size() const { return rows * columns; }
+  Index output_features() const { return is_vector ? columns : rows; }
   Index active_size() const { return experts > 0 ? size() / experts * active_experts : size(); }
   Region whole() const { return {{0, rows}, {0, columns}}; }
   Region region_of(const ParameterPart& part) const {

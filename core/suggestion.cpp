@@ -1,9 +1,9 @@
 #include "core/suggestion.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
-
-#include "core/error.h"
+#include <utility>
 
 namespace plait {
 
@@ -24,6 +24,18 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
+}
+
+std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
+  std::string best;
+  std::size_t fewest = std::numeric_limits<std::size_t>::max();
+  for (const std::string& candidate : candidates) {
+    if (const std::size_t edits = edit_distance(word, candidate); edits < fewest) {
+      fewest = edits;
+      best = candidate;
+    }
+  }
+  return best;
 }
 
 std::optional<std::string> near_miss(std::string_view word,

@@ -50,6 +50,7 @@ struct Tensor {
     return {type, buffer, region.rows.size(), region.columns.size(), stride, address + offset};
   }
   Tensor slice_rows(Range range) const { return slice({range, {0, columns}}); }
+  Tensor slice_row(Index row) const { return slice_rows({row, row + 1}); }
   Tensor first_rows(Index count) const { return *this ? slice_rows({0, count}) : *this; }
   Tensor slice_columns(Range range) const { return slice({{0, rows}, range}); }
   // The same elements in another shape. The tensor must be contiguous.

@@ -161,7 +161,8 @@ std::string with_null_for_non_finite(std::string_view text) {
     }
     if (text[0] == '"') quoted = !quoted;
     const std::string_view next = text.substr(0, word_size ? word_size : text[0] == '\\' ? 2 : 1);
-    out += word_size ? "null" : next;
+    // Padded, so that errors keep their columns as far as they can.
+    out += word_size ? fmt::format("{:{}}", "null", word_size) : std::string(next);
     text.remove_prefix(next.size());
   }
   return out;

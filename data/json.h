@@ -24,6 +24,11 @@ constexpr Index max_json_depth = 64;
 Json parse_json(std::string_view text, std::string_view source, Index first_line = 1,
                 Index first_column = 1);
 
+// On one line unless `indent` is given. Bytes that are no UTF-8, as a path may have, become U+FFFD.
+inline std::string json_text(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
 // Hears a text's values in their order, which `Json` does not keep for an object's keys.
 class JsonVisitor {
  public:

@@ -1,6 +1,5 @@
 #include "data/make_once.h"
 
-#include <array>
 #include <cerrno>
 #include <thread>
 
@@ -12,7 +11,13 @@ namespace plait {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Amount = std::array<Index, 2>;  // done and total
+
+// What the lock's holder has last said.
+struct Report {
+  Index number = 0;  // It shows that a holder lives, even while it waits for a server.
+  Index done = 0;
+  Index total = 0;
+};
 
 // The lock, whose holder also writes its progress there. The system frees it if the holder dies.
 class LockFile {
@@ -30,20 +35,21 @@ class LockFile {
 
   // Returns whether an earlier holder had started too, and so may have left a draft.
   bool mark_started() const {
-    const Amount none{};
+    const Report none;
     const bool had_started = lseek(descriptor_, 0, SEEK_END) > 0;
-    return pwrite(descriptor_, none.data(), sizeof none, 0) < 0 || had_started;
+    return pwrite(descriptor_, &none, sizeof none, 0) < 0 || had_started;
   }
 
-  Amount read() const {
-    Amount amount{};
-    return pread(descriptor_, amount.data(), sizeof amount, 0) == sizeof amount ? amount : Amount{};
+  Report read() const {
+    Report report;
+    return pread(descriptor_, &report, sizeof report, 0) == sizeof report ? report : Report{};
   }
 
-  void publish(Amount amount) {
+  void publish(Index done, Index total) {
     if (!is_ours_ || Clock::now() < next_publication_) return;
+    const Report report = {++reports_, done, total};
     // Other hosts see only what is synced.
-    if (pwrite(descriptor_, amount.data(), sizeof amount, 0) > 0) fdatasync(descriptor_);
+    if (pwrite(descriptor_, &report, sizeof report, 0) > 0) fdatasync(descriptor_);
     next_publication_ = Clock::now() + std::chrono::milliseconds(500);
   }
 
@@ -51,6 +57,7 @@ class LockFile {
   int descriptor_;
   bool is_ours_;
   bool is_taken_;
+  Index reports_ = 0;
   Clock::time_point next_publication_;
 };
 
@@ -68,7 +75,7 @@ void remove_drafts(const std::filesystem::path& file) {
 }  // namespace
 
 void make_once(const SharedWork& work, const Progress& progress) {
-  Amount heard{};
+  Report heard;
   Clock::time_point heard_at = Clock::now();
   while (!work.is_done()) {
     LockFile lock(work.lock);
@@ -76,16 +83,17 @@ void make_once(const SharedWork& work, const Progress& progress) {
       if (work.is_done()) return;
       if (lock.is_ours() && lock.mark_started()) remove_drafts(work.file);
       work.make([&](std::string_view task, Index done, Index total) {
-        lock.publish({done, total});
+        lock.publish(done, total);
         if (progress) progress(task, done, total);
       });
       return;
     }
-    if (const Amount amount = lock.read(); amount != heard) {
-      heard = amount;
-      heard_at = Clock::now();
-      if (progress) progress(work.task, amount[0], amount[1]);
+    const Report report = lock.read();
+    if (report.number != heard.number) heard_at = Clock::now();
+    if (progress && (report.done != heard.done || report.total != heard.total)) {
+      progress(work.task, report.done, report.total);
     }
+    heard = report;
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
 }

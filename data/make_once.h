@@ -20,7 +20,7 @@ struct SharedWork {
 };
 
 // One process makes the file while the others wait and hear its progress. They take over if it
-// dies, or shows no progress for `patience`. Without locks each makes its own, which is still safe.
+// dies, or is silent for `patience`. Without locks each makes its own, which is still safe.
 void make_once(const SharedWork& work, const Progress& progress);
 
 }  // namespace plait

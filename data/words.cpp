@@ -32,6 +32,11 @@ std::optional<double> parse_number(std::string_view text) {
   return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
+std::optional<double> parse_logged_number(std::string_view text) {
+  const std::string name = lower_case(text.substr(text.starts_with('-') ? 1 : 0));
+  return name == "nan" || name == "inf" || name == "infinity" ? NAN : parse_number(text);
+}
+
 std::optional<Index> parse_integer(std::string_view text) {
   if (const std::optional<Index> value = parse<Index>(text)) return value;
   constexpr double largest_exact = 0x1p53;

@@ -13,7 +13,10 @@ namespace plait {
 // A finite decimal number as people type it: 0.5, .5, +2, 1e-4, 10_000. None for anything else.
 std::optional<double> parse_number(std::string_view text);
 
-// The same, if it is whole: 100, 100.0 and 1e2 agree.
+// The same, and NaN for what programs print for a number that is not finite.
+std::optional<double> parse_logged_number(std::string_view text);
+
+// As `parse_number`, if it is whole: 100, 100.0 and 1e2 agree.
 std::optional<Index> parse_integer(std::string_view text);
 
 // true, yes, on or 1, or their opposites, in any case.

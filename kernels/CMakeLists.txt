@@ -3,10 +3,10 @@ option(PLAIT_CUDA "Build the CUDA plug-in if the CUDA Toolkit is found" ON)
 # Plug-ins link plait_plugin. Their version is a hash of the headers that they share with the
 # program, so that a stale plug-in is refused and not run with another layout of the same structs.
 set(interface "")
-set(shared_headers communicator.h device.h dtype.h kernel.h kernels/*.h leaves.h random.h range.h tensor.h
-                   include/plait/model.h)
+set(shared_headers communicator.h device.h dtype.h error.h kernel.h kernels/*.h leaves.h random.h
+                   range.h tensor.h include/plait/model.h)
 list(TRANSFORM shared_headers PREPEND ${PROJECT_SOURCE_DIR}/core/)
-file(GLOB shared_headers CONFIGURE_DEPENDS ${shared_headers})
+file(GLOB shared_headers CONFIGURE_DEPENDS ${shared_headers} ${CMAKE_CURRENT_SOURCE_DIR}/plugin.h)
 foreach(path ${shared_headers})
   file(SHA1 ${path} hash)
   string(APPEND interface ${hash})
@@ -35,6 +35,6 @@ set_source_files_properties(cpu/moves.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-m
 set_source_files_properties(cpu/variants/avx512.cpp cpu/variants/avx2.cpp cpu/variants/portable.cpp
                             PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-math-errno")
 
-if(PLAIT_CUDA AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
+if(PLAIT_CUDA)
   add_subdirectory(cuda)
 endif()

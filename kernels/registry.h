@@ -11,8 +11,8 @@
 namespace plait {
 
 // Opens "cpu", "reference", "auto", or the plug-in libplait_NAME.so. That is looked for in the
-// folders of PLAIT_PLUGIN_PATH, beside the program, and in ../lib/plait from there. A device that
-// cannot be opened is refused with the cause.
+// folders of PLAIT_PLUGIN_PATH, beside the program, in ../lib/plait from there, and in plait/
+// beside an installed libplait.so. A device that cannot be opened is refused with the cause.
 //
 // "auto" is "cuda" if that opens, and else "cpu"; `reason` then receives a sentence that says why.
 // No other name loads any plug-in but its own.

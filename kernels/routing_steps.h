@@ -14,6 +14,12 @@ PLAIT_PORTABLE T* row_in(const Tensor& x, Index row) {
   return reinterpret_cast<T*>(x.address) + row * x.stride;  // NOLINT(performance-no-int-to-ptr)
 }
 
+// A routed row's element in a matrix of the gates' shape.
+template <class T = float>
+PLAIT_PORTABLE T& element_of(const Tensor& by_gate, const kernel::Routing& routing, Index row) {
+  return row_in<T>(by_gate, routing.token_of(row))[routing.expert_of(row)];
+}
+
 PLAIT_PORTABLE void choose(const kernel::ChooseExperts& k, Index token) {
   using Gate = kernel::ChooseExperts::Gate;
   const Index experts = k.gates.columns;

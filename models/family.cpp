@@ -99,6 +99,15 @@ void repeat_local_layers(ModelConfig& config, int period) {
   }
 }
 
+// Sizes that follow from others in an architecture go on following them, unless they are given.
+void rederive_sizes(ModelConfig& config, const ModelConfig& start, const ModelRequest& request) {
+  if (!request.kv_heads && start.kv_heads == start.heads) config.kv_heads = config.heads;
+  if (!request.head_size && start.head_size * start.heads == start.hidden) {
+    config.head_size = config.hidden % config.heads == 0 ? config.hidden / config.heads : 0;
+  }
+  if (!request.mlp_hidden && start.mlp_hidden == 4 * start.hidden) config.mlp_hidden = 0;
+}
+
 void check_size(std::int64_t size, std::string_view key, const KeyNamer& name_key,
                 int limit = max_features) {
   if (size < 1 || size > limit) refuse("{} is {}. Use 1 to {}.", name_key(key), size, limit);
@@ -223,6 +232,7 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
   ModelConfig config = overridden(start, request, name_key);
   if (pretrained && !context.has_weights) {
     config.vocab = request.vocab.value_or(std::max(config.vocab, context.tokenizer_vocab));
+    rederive_sizes(config, start, request);
     if (family.only_experts && !request.expert_hidden) config.expert_hidden = config.mlp_hidden;
     if (config.layers != start.layers) repeat_local_layers(config, start.layers);
     if (config.head_size != start.head_size && !request.rotary_dim) config.rotary.features = 0;
@@ -245,7 +255,8 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
            family.name);
   }
   config = complete(config, family, name_key);
-  if (!pretrained && config.window > 0 && config.local_layers.empty()) {
+  const bool may_choose_layers = !pretrained || (!context.has_weights && request.window);
+  if (may_choose_layers && config.window > 0 && config.local_layers.empty()) {
     const int period = family.local_layer_period;
     for (int layer = period - 1; layer < config.layers; layer += period) {
       const int global_period = family.global_layer_period;

@@ -31,7 +31,7 @@ class GrownParameter {
  private:
   // Summed over the whole parameter in one order, so that every layout gets the same bits.
   std::vector<float> mean_feature() const {
-    const Index features = stored_.is_vector ? stored_.columns : stored_.rows;
+    const Index features = stored_.output_features();
     const Index width = stored_.size() / features;
     const Index step = divide_up(Index{1} << 20, width);
     std::vector<double> sums(width);

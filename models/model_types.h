@@ -9,7 +9,7 @@
 
 namespace plait {
 
-// GPT-2, GPT-Neo, GPT-J, CodeGen, GPT-BigCode and Llama.
+// Every family of plait/decoder.h.
 std::vector<ModelType> built_in_families();
 
 // Adds a user's, with its `base` filled in. Refuses one whose tables contradict themselves.

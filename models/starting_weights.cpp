@@ -64,13 +64,9 @@ std::vector<const Parameter*> missing_from(const ByName& others,
   return missing;
 }
 
-Index features_of(const Parameter& parameter) {
-  return parameter.is_vector ? parameter.columns : parameter.rows;
-}
-
 // Whether `wanted` is `stored` with `ids` more output features.
 bool has_grown(const Parameter& stored, const Parameter& wanted, Index ids) {
-  return ids > 0 && features_of(wanted) == features_of(stored) + ids &&
+  return ids > 0 && wanted.output_features() == stored.output_features() + ids &&
          wanted.is_vector == stored.is_vector &&
          (wanted.is_vector || wanted.columns == stored.columns);
 }

@@ -20,7 +20,7 @@ struct TextEnds {
   std::optional<TokenId> document_end;  // The id that ends a document in training.
 };
 
-// Also adds the end of these texts to `tokens`, so that checkpoints record it.
+// Also adds the id that ends these texts' documents to `tokens`, so that checkpoints record it.
 TextEnds settle_text_ends(const TrainingTexts& texts, const std::optional<Pretrained>& pretrained,
                           const Tokenizer& tokenizer, SpecialTokens& tokens);
 

@@ -65,10 +65,8 @@ std::vector<std::string> ignored_options(const Graph& graph, const Workload& wor
                     "checkpoint the blocks.",
                     options.recompute));
   }
-  const auto is_dealt = [](const ValueInfo& value) {
-    return !value.placement[expert_axis].extents.empty();
-  };
-  if (workload.layout.expert > 1 && std::ranges::none_of(graph.values, is_dealt)) {
+  if (workload.layout.expert > 1 &&
+      std::ranges::none_of(graph.values, &ValueInfo::has_dealt_experts)) {
     notes.push_back(fmt::format(
         "parallel.expert.size is {}, but {}", workload.layout.expert,
         graph.routers.empty()

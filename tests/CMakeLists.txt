@@ -1,4 +1,4 @@
-find_package(GTest REQUIRED)
+find_package(GTest 1.12 REQUIRED)
 
 # The tests' own code is not what takes their time, and compiles several times faster unoptimised.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)

@@ -41,6 +41,8 @@ struct ValueInfo {
   Index column_leaf = 0;
 
   bool is(Source other) const { return source == other; }
+  // Whether it is a stack of experts of which each expert rank holds only some.
+  bool has_dealt_experts() const { return !placement[expert_axis].extents.empty(); }
 };
 
 // How a rank draws its dropout mask for a value whose columns are split.

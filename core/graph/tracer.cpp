@@ -119,7 +119,7 @@ Value Tracer::declare(Parameter parameter) {
   parameter.name = join(path_, parameter.name);
   claim(fmt::format("the parameter '{}'", parameter.name));
   if (parameter.parts.empty()) {
-    parameter.parts = {{"", {0, parameter.is_vector ? parameter.columns : parameter.rows}}};
+    parameter.parts = {{"", {0, parameter.output_features()}}};
   }
   Graph& graph = trace_.graph;
   const ValueId id =

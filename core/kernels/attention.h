@@ -25,6 +25,10 @@ struct HeadLayout {
     return (first_head + head) / group - first_head / group;
   }
   PLAIT_PORTABLE int key_value_heads() const { return key_value_head(heads - 1) + 1; }
+  // Whether it is the first of the local heads that share its key-value head.
+  PLAIT_PORTABLE bool starts_group(int head) const {
+    return head == 0 || key_value_head(head) != key_value_head(head - 1);
+  }
   // The same query heads, each with keys and values of its own.
   PLAIT_PORTABLE HeadLayout ungrouped() const {
     return {samples, queries, keys, heads, head_size, first_head, /*group=*/1};

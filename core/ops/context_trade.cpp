@@ -62,8 +62,7 @@ std::vector<Tensor> ContextTrade::trade(const Tensor& sent) const {
   std::vector<Tensor> parts;
   parts.reserve(ranks_);
   for (int rank = 0; rank < ranks_; ++rank) {
-    parts.push_back(
-        (rank == emitter_.rank(context_axis) ? sent : received).slice_rows({rank, rank + 1}));
+    parts.push_back((rank == emitter_.rank(context_axis) ? sent : received).slice_row(rank));
   }
   return parts;
 }
@@ -80,7 +79,7 @@ Tensor ContextTrade::to_heads(const Tensor& x, Columns columns) const {
   const Tensor sent = new_parts(columns, x.type);
   for (int rank = 0; rank < ranks_; ++rank) {
     const Extents runs = runs_of(rank, columns);
-    const Tensor part = shaped(sent.slice_rows({rank, rank + 1}), x.rows, total_size(runs));
+    const Tensor part = shaped(sent.slice_row(rank), x.rows, total_size(runs));
     for_each_run(runs, [&](Range run, Range packed) {
       emitter_.run(kernel::Copy{x.slice_columns(run), part.slice_columns(packed)});
     });
@@ -102,8 +101,7 @@ Tensor ContextTrade::to_tokens(const Tensor& x, Columns columns) const {
   Index terms = 0;
   for (int rank = 0; rank < ranks_; ++rank) {
     const Tensor place = positions_in(x, rank);
-    emitter_.run(
-        kernel::Copy{place, shaped(sent.slice_rows({rank, rank + 1}), place.rows, place.columns)});
+    emitter_.run(kernel::Copy{place, shaped(sent.slice_row(rank), place.rows, place.columns)});
     terms += total_size(runs_of(rank, columns));
   }
   const std::vector<Tensor> parts = trade(sent);

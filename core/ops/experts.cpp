@@ -31,7 +31,7 @@ class ExpertsPass {
   ExpertsPass(Emitter& emitter, const Experts& experts)
       : emitter_(emitter),
         experts_(experts),
-        exchange_(emitter, !emitter.info(up_input).placement[expert_axis].extents.empty()),
+        exchange_(emitter, emitter.info(up_input).has_dealt_experts()),
         count_(emitter.parameter(up_input).experts),
         per_token_(emitter.parameter(up_input).active_experts),
         own_(

@@ -1,4 +1,4 @@
-// A model's own terms in the loss.
+#include "core/ops/loss_term.h"
 
 #include <fmt/core.h>
 
@@ -34,17 +34,16 @@ class LossTermOp : public Op {
   int loss_;
 };
 
-// So that it cannot be taken for another of a run's metrics, now or later.
-bool is_term_name(std::string_view name) {
+}  // namespace
+
+bool is_loss_term_name(std::string_view name) {
   return name.ends_with("_loss") && name != "val_loss" &&
          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == name.npos;
 }
 
-}  // namespace
-
 void Scope::add_loss(std::string_view name, Value terms) const {
   tracer_->require_activation(terms);
-  tracer_->require(is_term_name(name),
+  tracer_->require(is_loss_term_name(name),
                    fmt::format("it calls a loss '{}'. Use lower-case letters, digits and _, end "
                                "with _loss, and leave val_loss to the validation",
                                name));

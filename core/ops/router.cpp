@@ -104,7 +104,8 @@ class ChooseExpertsOp : public Op {
 };
 
 // Counts a router's choices in training, and adds its part of the balance loss. Input: the
-// probabilities. The counts are by sample, so that no layout changes them.
+// probabilities. The counts are by sample, so that no layout changes them. It chooses again, with
+// gates of 1, which costs less than another kind of kernel that would count the router's own.
 class BalanceOp : public Op {
  public:
   BalanceOp(int router, int per_token) : router_(router), per_token_(per_token) {}

@@ -6,9 +6,9 @@ namespace plait {
 namespace {
 
 // Gives every token the same row. Input: the row, a parameter.
-class BroadcastOp : public Op {
+class VectorOp : public Op {
  public:
-  std::string_view name() const override { return "broadcast"; }
+  std::string_view name() const override { return "vector"; }
 
   Signature place(const std::vector<Placement>& given) const override { return {given, given}; }
 
@@ -37,7 +37,7 @@ Value Vector::operator()(const Scope& scope) const {
                                     .mean = mean,
                                     .deviation = deviation,
                                     .frozen = frozen});
-  return tracer.apply(std::make_shared<BroadcastOp>(), {row}, features);
+  return tracer.apply(std::make_shared<VectorOp>(), {row}, features);
 }
 
 }  // namespace plait

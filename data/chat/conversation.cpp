@@ -1,7 +1,7 @@
 #include "data/chat/conversation.h"
 
 #include <algorithm>
-#include <array>
+#include <map>
 
 #include "core/error.h"
 #include "data/json.h"

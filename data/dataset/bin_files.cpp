@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "data/tokenizer/spec.h"
 #include "data/words.h"
 
@@ -30,22 +31,15 @@ struct LlmcFormat {
 constexpr LlmcFormat llmc_narrow = {20240520, 1, 2};
 constexpr LlmcFormat llmc_wide = {20240801, 7, 4};
 
-template <class Value>
-Value read_value(const InputFile& file, Index offset) {
-  Value value;
-  std::memcpy(static_cast<void*>(&value), file.read(offset, sizeof value).data(), sizeof value);
-  return value;
-}
-
 std::optional<LlmcFormat> llmc_format(const InputFile& file) {
-  const std::int32_t magic = file.size() < 4 ? 0 : read_value<std::int32_t>(file, 0);
+  const std::int32_t magic = file.size() < 4 ? 0 : file.read_value<std::int32_t>(0);
   if (magic == llmc_narrow.magic) return llmc_narrow;
   if (magic == llmc_wide.magic) return llmc_wide;
   return std::nullopt;
 }
 
 TokenLayout llmc_layout(const InputFile& file, LlmcFormat format) {
-  const auto header = read_value<LlmcHeader>(file, 0);
+  const auto header = file.read_value<LlmcHeader>(0);
   if (header.version != format.version) {
     refuse("{}: is an llm.c token file of version {}, but only {} is known. Tokenize it again.",
            file.path().string(), header.version, format.version);
@@ -82,9 +76,9 @@ TokenLayout megatron_layout(const InputFile& file, const InputFile& index) {
     refuse("{}: is not a Megatron-LM index of version 1. Remove it if {} is plain uint16.",
            index.path().string(), file.path().filename().string());
   }
-  const int width = megatron_width(index, read_value<std::uint8_t>(index, 17));
-  const auto sequences = read_value<Index>(index, 18);
-  const auto documents = read_value<Index>(index, 26);
+  const int width = megatron_width(index, index.read_value<std::uint8_t>(17));
+  const auto sequences = index.read_value<Index>(18);
+  const auto documents = index.read_value<Index>(26);
   const Range possible = {0, index.size()};
   if (!possible.contains(sequences) || !possible.contains(documents) ||
       header_size + 12 * sequences + 8 * documents > index.size()) {
@@ -94,8 +88,8 @@ TokenLayout megatron_layout(const InputFile& file, const InputFile& index) {
   Index last_length = 0;
   Index last_offset = 0;
   if (sequences > 0) {
-    last_length = read_value<std::int32_t>(index, header_size + 4 * sequences - 4);
-    last_offset = read_value<Index>(index, header_size + 12 * sequences - 8);
+    last_length = index.read_value<std::int32_t>(header_size + 4 * sequences - 4);
+    last_offset = index.read_value<Index>(header_size + 12 * sequences - 8);
   }
   if (last_offset != file.size() - last_length * width || file.size() % width != 0) {
     refuse(
@@ -107,7 +101,7 @@ TokenLayout megatron_layout(const InputFile& file, const InputFile& index) {
   return {.count = file.size() / width, .width = width};
 }
 
-// Samples from end to end of the file.
+// A few runs of values, spread evenly over the file.
 template <class Wide>
 std::vector<Wide> spread_values(const InputFile& file) {
   constexpr Index windows = 16;
@@ -166,7 +160,7 @@ TokenLayout find_layout(const InputFile& file, TokenRules rules, const Notify& n
            file.path().string());
   }
   const fs::path index = fs::path(file.path()).replace_extension(".idx");
-  if (std::error_code ignored; fs::exists(index, ignored)) {
+  if (is_there(index)) {
     return megatron_layout(file, InputFile(index));
   }
   if (const std::optional<LlmcFormat> format = llmc_format(file)) return llmc_layout(file, *format);
@@ -187,13 +181,12 @@ TokenFile open_bin_file(const fs::path& path, TokenRules rules, const Notify& no
 }
 
 std::vector<fs::path> find_numbered_files(const fs::path& path) {
-  std::error_code ignored;
-  const auto has = [&](Index number) { return fs::exists(numbered(path, number), ignored); };
+  const auto has = [&](Index number) { return is_there(numbered(path, number)); };
   // llm.c's own training files start at 1.
   const Index first = has(0) ? 0 : 1;
   if (!has(first)) return {};
   const InputFile file(numbered(path, first));
-  const Index expected = llmc_format(file) ? read_value<LlmcHeader>(file, 0).numbered_files : 0;
+  const Index expected = llmc_format(file) ? file.read_value<LlmcHeader>(0).numbered_files : 0;
   std::vector<fs::path> paths;
   for (Index n = expected > 0 ? 0 : first; expected > 0 ? n < expected : has(n); ++n) {
     if (!has(n)) {

@@ -1,5 +1,6 @@
 #include "data/dataset/blend.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "data/hasher.h"
@@ -46,7 +47,7 @@ std::vector<Index> Blend::given_before(Index position) const {
 }
 
 void Blend::read(Range positions, Batch& batch) const {
-  batch.reset(positions.size() * sources_.front().samples.seq_len());
+  batch.reset(positions.size(), sources_.front().samples.seq_len());
   for (Index row = 0; row < positions.size(); ++row) {
     const auto [source, position] = at(positions.begin + row);
     source.samples.read_row(position, batch, row);
@@ -54,6 +55,9 @@ void Blend::read(Range positions, Batch& batch) const {
 }
 
 Index Blend::counted_tokens(Range positions) const {
+  if (std::ranges::all_of(sources_, &Samples::counts_every_token, &Source::samples)) {
+    return positions.size() * sources_.front().samples.seq_len();
+  }
   Index sum = 0;
   for (Index i = positions.begin; i < positions.end; ++i) {
     const auto [source, position] = at(i);

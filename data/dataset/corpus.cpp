@@ -6,6 +6,7 @@
 #include <glob.h>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "data/dataset/bin_files.h"
 #include "data/dataset/encode_file.h"
 #include "data/dataset/text_reader.h"
@@ -27,10 +28,9 @@ std::vector<fs::path> matches(const fs::path& pattern) {
 }
 
 std::vector<fs::path> files_of(const fs::path& path) {
-  std::error_code ignored;
   if (path.extension() == ".idx") return {fs::path(path).replace_extension(".bin")};
-  if (fs::exists(path, ignored)) return {path};
-  if (fs::exists(path.string() + ".idx", ignored)) return {path.string() + ".bin"};
+  if (is_there(path)) return {path};
+  if (is_there(path.string() + ".idx")) return {path.string() + ".bin"};
   std::vector<fs::path> files = find_numbered_files(path);
   if (files.empty()) files = matches(path);
   std::erase_if(files, [](const fs::path& file) { return file.extension() == ".idx"; });
@@ -156,7 +156,6 @@ Corpus open_train_and_validation(const DataSources& sources, const CorpusOptions
   Corpus corpus{.train = open_entries(sources.train, sources, options)};
   if (!sources.validation.empty()) {
     corpus.validation = open_entries(sources.validation, sources, options);
-    if (!sources.has_weights()) corpus.validation.front().packing = corpus.train.front().packing;
   } else if (fraction > 0) {
     for (SourceTokens& source : corpus.train) {
       corpus.validation.push_back(hold_out(source, fraction, options));

@@ -89,7 +89,7 @@ std::unique_ptr<RecordReader> open_records(const fs::path& path, const EncodeOpt
   return open_table_records(path, *dialect, options.records, options.part_bytes);
 }
 
-// The same for records.
+// Groups records into parts that can be tokenized on any thread.
 class RecordParts {
  public:
   using Part = std::vector<Record>;

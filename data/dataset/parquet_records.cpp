@@ -206,7 +206,7 @@ class ParquetRecords final : public RecordReader {
       const std::string field = *field_of_column(schema.GetColumnRoot(leaf)->name(), options_);
       return is_unused(field, fields, has_lists, options_);
     });
-    if (make_a_record(fields, options_)) return leaves;
+    if (has_record_fields(fields, options_)) return leaves;
     refuse(R"({}: needs the column "{}", or "prompt" and "completion", but has {:.200}. Name the )"
            "one with the text as data.field.",
            name_, options_.field, names);

@@ -129,7 +129,7 @@ bool is_unused(const std::string& field, const std::vector<std::string>& fields,
   return shape != Shape::conversation && !(shape == Shape::pair && has_lists);
 }
 
-bool make_a_record(const std::vector<std::string>& fields, const RecordOptions& options) {
+bool has_record_fields(const std::vector<std::string>& fields, const RecordOptions& options) {
   return shape_of_table(fields, options).has_value();
 }
 

@@ -59,6 +59,6 @@ bool is_unused(const std::string& field, const std::vector<std::string>& fields,
                const RecordOptions& options);
 
 // Whether a table with these fields holds records.
-bool make_a_record(const std::vector<std::string>& fields, const RecordOptions& options);
+bool has_record_fields(const std::vector<std::string>& fields, const RecordOptions& options);
 
 }  // namespace plait

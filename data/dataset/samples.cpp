@@ -33,7 +33,9 @@ Index permute(Index index, Index count, std::uint64_t key) {
 
 }  // namespace
 
-void Batch::reset(Index places) {
+void Batch::reset(Index rows, Index seq_len) {
+  const Index places = rows * seq_len;
+  lengths.assign(rows, 0);
   inputs.assign(places, 0);
   targets.assign(places, 0);
   weights.assign(places, 0.0F);
@@ -105,7 +107,7 @@ void Samples::read_once(Range positions, Batch& batch) const {
 }
 
 void Samples::read_rows(Range positions, Index rows, Batch& batch) const {
-  batch.reset(rows * seq_len_);
+  batch.reset(rows, seq_len_);
   for (Index position = positions.begin; position < positions.end; ++position) {
     read_row(position, batch, position - positions.begin);
   }
@@ -115,7 +117,6 @@ void Samples::read_row(Index position, Batch& batch, Index row_number) const {
   const Row row = {batch, Range{0, seq_len_}.shifted(row_number * seq_len_)};
   const Index sample = sample_at(position);
   const Index start = sample * spacing_.stride;
-  batch.lengths.resize(batch.inputs.size() / seq_len_);
   batch.lengths[row_number] = seq_len_;
   if (records_) {
     batch.lengths[row_number] = read_records(sample, row);

@@ -22,8 +22,8 @@ struct Batch {
   std::vector<std::int32_t> lengths;    // by row: its places before the padding
   Index counted_in_step = 0;  // from a BatchReader: the weights' sum over the whole global batch
 
-  // Makes it so many places of padding. It allocates only if it has to grow.
-  void reset(Index places);
+  // Makes it so many rows of padding. It allocates only if it has to grow.
+  void reset(Index rows, Index seq_len);
 };
 
 // How a stream is cut into samples.
@@ -67,10 +67,10 @@ class Samples {
 
   // Fills one row for each position.
   void read(Range positions, Batch& batch) const;
-  // Fills a row that is padding so far.
-  void read_row(Index position, Batch& batch, Index row_number) const;
   // The same for a single pass, as in validation: positions from count() on are rows of weight 0.
   void read_once(Range positions, Batch& batch) const;
+  // Fills a row that is padding so far.
+  void read_row(Index position, Batch& batch, Index row_number) const;
   // The number of targets that count in the loss. It reads nothing unless there are prompts.
   Index counted_tokens(Range positions) const;
 

@@ -123,7 +123,7 @@ std::vector<Column> record_columns(const Row& header, const RecordOptions& optio
 }
 
 bool is_header(const Row& row, const RecordOptions& options) {
-  return make_a_record(fields_of(record_columns(row, options)), options);
+  return has_record_fields(fields_of(record_columns(row, options)), options);
 }
 
 // Titles and notes may stand above the header, but no row as full as it is: that would be data.

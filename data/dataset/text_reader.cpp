@@ -26,7 +26,6 @@ constexpr std::array byte_order_marks = {
 constexpr std::array other_formats = {Signature{"\x1f\x8b\x08", "twice compressed"},
                                       Signature{"\x28\xb5\x2f\xfd", "twice compressed"},
                                       Signature{"\xfd\x37zXZ", "xz"},
-                                      Signature{"BZh91AY&SY", "bzip2"},
                                       Signature{"PK\x03\x04", "zip"},
                                       Signature{"PAR1\x15", "Parquet"},
                                       Signature{"ARROW1\0"sv, "Arrow"},
@@ -39,6 +38,8 @@ std::string_view other_format(std::string_view head) {
   for (const auto& [bytes, name] : other_formats) {
     if (head.starts_with(bytes)) return name;
   }
+  // The level of compression lies between the two.
+  if (head.size() > 4 && head.starts_with("BZh") && head.substr(4, 6) == "1AY&SY") return "bzip2";
   constexpr std::size_t tar_magic_offset = 257;
   const std::string_view magic = head.substr(std::min(tar_magic_offset, head.size()));
   return magic.starts_with("ustar\0"sv) || magic.starts_with("ustar  \0"sv) ? "tar" : "";

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "data/chat/chat_template.h"
 #include "data/dataset/encode_file.h"
 #include "data/environment.h"
@@ -75,8 +76,7 @@ bool is_intact(const InputFile& file, const CacheHeader& header) {
   for (Index i = 0; i < checked; ++i) {
     const Index block = i * (blocks - 1) / std::max<Index>(checked - 1, 1);
     const Index begin = ids.begin + block * checked_block_bytes;
-    std::uint64_t expected = 0;
-    file.read(ids.end + block * sizeof expected, std::as_writable_bytes(std::span(&expected, 1)));
+    const auto expected = file.read_value<std::uint64_t>(ids.end + block * sizeof(std::uint64_t));
     if (checksum(file.read(begin, std::min(checked_block_bytes, ids.end - begin))) != expected) {
       return false;
     }
@@ -104,11 +104,10 @@ class CacheEntry {
 
   // Empty if it is missing or damaged.
   std::optional<TokenFile> open() const {
-    if (std::error_code ignored; !fs::exists(path_, ignored)) return std::nullopt;
+    if (!is_there(path_)) return std::nullopt;
     const InputFile file(path_);
-    CacheHeader header;
-    if (file.size() < Index{sizeof header}) return std::nullopt;
-    file.read(0, std::as_writable_bytes(std::span(&header, 1)));
+    if (file.size() < Index{sizeof(CacheHeader)}) return std::nullopt;
+    const auto header = file.read_value<CacheHeader>(0);
     if (header.key != key_ || !is_intact(file, header)) return std::nullopt;
     return TokenFile(source_.path(), stamp_,
                      {.offset = sizeof header,

@@ -70,7 +70,9 @@ std::vector<Index> TokenStream::record_bounds(std::optional<TokenId> end_of_text
         for (Index i = 0; i < std::ssize(ids); ++i) {
           if (ids[i] == *end_of_text) add(first + i + 1);
         }
-        if (progress) progress("Finding the records", first + std::ssize(ids), size());
+        const Index width = files_->list[file].layout().width;
+        if (progress)
+          progress("Finding the records", (first + std::ssize(ids)) * width, size() * width);
       }
     }
     add(part.end);

@@ -12,6 +12,7 @@
 #include "data/hub/settings.h"
 #include "data/make_once.h"
 #include "data/tokenizer/load.h"
+#include "data/weights/weight_folder.h"
 
 namespace plait {
 namespace {
@@ -253,7 +254,7 @@ class Fetcher {
 }  // namespace
 
 fs::path local_folder(const std::string& source, HubFiles files, const Progress& progress) {
-  if (std::error_code ignored; fs::exists(source, ignored)) return source;
+  if (is_there(source)) return source;
   if (!is_hub_name(source)) {
     refuse("{}: there is no such folder, and it is no hub name such as openai-community/gpt2.",
            source);

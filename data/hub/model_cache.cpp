@@ -8,6 +8,7 @@
 #include "data/hub/file_check.h"
 #include "data/hub/settings.h"
 #include "data/json.h"
+#include "data/weights/weight_folder.h"
 #include "data/words.h"
 
 namespace plait {
@@ -16,11 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 const fs::file_time_type process_start = fs::file_time_type::clock::now();
-
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
 
 bool is_of_this_job(const fs::path& note) {
   std::error_code missing;

@@ -62,11 +62,4 @@ class ModelCache {
   mutable std::set<std::string, std::less<>> sound_files_;
 };
 
-// Best first. Each may instead be sharded, with an index.
-constexpr std::string_view weight_file_names[] = {"model.safetensors", "pytorch_model.bin"};
-
-inline std::string index_of(std::string_view weight_file) {
-  return std::string(weight_file) + ".index.json";
-}
-
 }  // namespace plait

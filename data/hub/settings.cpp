@@ -49,8 +49,7 @@ std::string hub_token() {
   const fs::path saved = environment_folder("HF_TOKEN_PATH").value_or(hub_home() / "token");
   const char* name = name_in_use("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
   const std::optional<std::string> given = environment(name);
-  std::error_code ignored;
-  std::string token(trim(given ? *given : exists(saved, ignored) ? read_text(saved, 4096) : ""));
+  std::string token(trim(given ? *given : is_there(saved) ? read_text(saved, 4096) : ""));
   if (!std::ranges::all_of(token, [](unsigned char c) { return std::isgraph(c) != 0; })) {
     refuse("{} has spaces or control characters, which no access token has. Copy it again.",
            given ? name : saved.string());

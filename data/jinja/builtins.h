@@ -15,7 +15,7 @@ namespace plait::jinja {
 struct Arguments {
   Items positional;
   std::vector<std::pair<std::string_view, Value>> named;
-  Items unpacked;  // The dicts that ** took names from.
+  Items unpacked;  // Keeps alive the dicts that ** took the names in `named` from.
 
   // The value of each parameter, if it was given. Refuses any other argument.
   template <class... Names>

@@ -78,7 +78,7 @@ class Scope {
       }
       if (statement.type == Type::assign || statement.type == Type::macro)
         set(parts[0], is_conditional);
-      if (statement.type == Type::choice) {
+      if (statement.type == Type::if_block) {
         for (Block& branch : statement.blocks) visit(branch, /*is_conditional=*/true);
       } else if (!statement.blocks.empty()) {
         with_scopes_.push_back(&statement);

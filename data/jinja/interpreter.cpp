@@ -51,7 +51,7 @@ struct Macro {
   Index scope;
 };
 
-enum class Flow { next, stop, skip };
+enum class Flow { next, break_loop, continue_loop };
 
 // After a fault it is only asked for the line.
 class Interpreter {
@@ -105,7 +105,7 @@ class Interpreter {
     const std::vector<Expression>& parts = statement.expressions;
     switch (statement.type) {
       case Type::print: print(evaluate(parts[0], scope), out); break;
-      case Type::choice:
+      case Type::if_block:
         for (std::size_t i = 0; i < statement.blocks.size(); ++i) {
           if (i == parts.size() || evaluate(parts[i], scope).is_true()) {
             return run(statement.blocks[i], scope, out);
@@ -126,8 +126,8 @@ class Interpreter {
         assign(parts[0], Value::handle(Kind::macro, std::ssize(macros_) - 1), scope);
         break;
       case Type::scope: append(out, render(statement.blocks[0], &scope)); break;
-      case Type::stop: return Flow::stop;
-      case Type::skip: return Flow::skip;
+      case Type::break_loop: return Flow::break_loop;
+      case Type::continue_loop: return Flow::continue_loop;
     }
     return Flow::next;
   }
@@ -163,7 +163,8 @@ class Interpreter {
       holder.loop = &loop;
       holder.set("loop", Value::handle(Kind::loop, holder.number));
       bool completed = false;
-      for (Flow flow = Flow::next; flow != Flow::stop && item_at(loop, loop.index); ++loop.index) {
+      for (Flow flow = Flow::next; flow != Flow::break_loop && item_at(loop, loop.index);
+           ++loop.index) {
         flow = in_scope(&holder, [&](Scope& turn) {
           assign(statement.expressions[0], *item_at(loop, loop.index), turn);
           return run(statement.blocks[0], turn, out);
@@ -271,8 +272,8 @@ class Interpreter {
         if (!first.is_number()) first.refuse_as("a number");
         return compute("*", first, Index{node.value.text() == "-" ? -1 : 1});
       case Type::negation: return !first.is_true();
-      case Type::both: return first.is_true() ? operand(1) : first;
-      case Type::either: return first.is_true() ? first : operand(1);
+      case Type::logical_and: return first.is_true() ? operand(1) : first;
+      case Type::logical_or: return first.is_true() ? first : operand(1);
       case Type::arithmetic: return compute(node.value.text(), first, operand(1));
       case Type::comparison: return compare_all(first, node, scope);
       default: return operand(first.is_true() ? 0 : 2);

@@ -1,7 +1,6 @@
 #include "data/jinja/operators.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/error.h"
 #include "data/jinja/budget.h"

@@ -26,8 +26,8 @@ struct Expression {
     test,         // input, arguments...
     sign,         // number
     negation,     // condition
-    both,         // left, right
-    either,       // left, right
+    logical_and,  // left, right
+    logical_or,   // left, right
     arithmetic,   // left, right
     comparison,   // two or more, as in a < b < c
     conditional,  // value, condition, other value
@@ -48,15 +48,15 @@ using Block = std::vector<Statement>;
 struct Statement {
   // The comments list the expressions, and then the blocks.
   enum class Type {
-    print,    // value
-    choice,   // conditions; one block for each, and perhaps one more for `else`
-    loop,     // target, items, perhaps a condition; body, perhaps `else`
-    assign,   // target, value
-    capture,  // filters, and a target unless it is printed; body
-    macro,    // name, the parameters' defaults; body
-    scope,    // none; body
-    stop,
-    skip,
+    print,     // value
+    if_block,  // conditions; one block for each, and perhaps one more for `else`
+    loop,      // target, items, perhaps a condition; body, perhaps `else`
+    assign,    // target, value
+    capture,   // filters, and a target unless it is printed; body
+    macro,     // name, the parameters' defaults; body
+    scope,     // none; body
+    break_loop,
+    continue_loop,
   };
 
   Type type;

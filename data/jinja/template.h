@@ -17,8 +17,6 @@ class Template {
   Template(std::string_view source, std::string name)
       : name_(std::move(name)), body_(parse(source, name_)) {}
 
-  const std::string& name() const { return name_; }
-
   // Within the limits of budget.h.
   std::string render(const Dict& variables) const;
 

@@ -26,7 +26,8 @@ double number_in(const Json& record, const std::string& field, const std::string
   const auto value = record.find(field);
   if (value == record.end() || value->is_null()) return NAN;
   if (value->is_number()) return value->get<double>();
-  const auto quoted = value->is_string() ? parse_number(value->get<std::string>()) : std::nullopt;
+  const auto quoted =
+      value->is_string() ? parse_logged_number(value->get<std::string>()) : std::nullopt;
   if (!quoted) refuse("{}: {} is {:.40}. It must be a number.", place, field, value->dump());
   return *quoted;
 }

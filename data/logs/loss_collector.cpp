@@ -22,7 +22,7 @@ double rounding_of(const std::vector<LoggedLoss>& losses) {
 }  // namespace
 
 void LossCollector::add(const LoggedLoss& entry, std::string_view place) {
-  if (entry.step < 0) refuse("{}: the step is {}. Steps count from 1.", place, entry.step);
+  if (entry.step < 0) refuse("{}: the step is {}. A step cannot be negative.", place, entry.step);
   const double known = losses_.emplace(entry.step, entry).first->second.loss;
   if (known != entry.loss && !(std::isnan(known) && std::isnan(entry.loss))) {
     refuse("{}: step {} has the loss {} here, and {} earlier. Keep one run's rows.", place,

@@ -107,12 +107,6 @@ std::string uncoloured(std::string_view line) {
   return plain += line;
 }
 
-// As printf and Python write a number. NaN for one that is not finite.
-std::optional<double> printed_number(std::string_view word) {
-  const std::string name = lower_case(word.substr(word.starts_with('-') ? 1 : 0));
-  return name == "nan" || name == "inf" ? NAN : parse_number(word);
-}
-
 // How many characters a number has from its decimal point on.
 std::size_t fraction_length(std::string_view number) {
   return number.size() - std::min(number.size(), number.find('.'));
@@ -164,7 +158,7 @@ class ConsoleReader {
 
  private:
   void add(const LineMatcher& line, const std::string& place) {
-    const std::optional<double> loss = printed_number(line.group("loss"));
+    const std::optional<double> loss = parse_logged_number(line.group("loss"));
     const std::optional<Index> step =
         line.group("step").empty() ? last_step_ : parse_integer(line.group("step"));
     // Ranks that share a file can garble each other's lines.
@@ -179,7 +173,7 @@ class ConsoleReader {
     source_ = line.form().source;
     last_step_ = *step + (line.form().meaning == Meaning::training_from_0 ? 1 : 0);
     collector_.add(
-        {.step = last_step_, .loss = *loss, .grad_norm = printed_number(line.group("norm"))},
+        {.step = last_step_, .loss = *loss, .grad_norm = parse_logged_number(line.group("norm"))},
         place);
   }
 

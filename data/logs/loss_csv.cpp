@@ -87,14 +87,14 @@ std::optional<Index> parse_step(std::string cell, bool has_decimal_commas) {
 // Losses are too small for a comma to be anything but a decimal one.
 std::optional<double> parse_decimal(std::string cell) {
   std::replace(cell.begin(), cell.end(), ',', '.');
-  return parse_number(cell);
+  return parse_logged_number(cell);
 }
 
 // Empty if the cell is.
 std::optional<double> parse_cell(const std::string& cell, std::string_view what, const Rows& rows) {
   const std::string word = lower_case(cell);
   if (word.empty() || word == "na" || word == "n/a" || word == "#n/a") return std::nullopt;
-  if (word == "nan" || word == "inf" || word == "infinity" || word == "null") return NAN;
+  if (word == "null") return NAN;
   const std::optional<double> number = parse_decimal(cell);
   if (!number) refuse("{}: the {} is '{:.40}'. It must be a number.", rows.place(), what, word);
   return number;

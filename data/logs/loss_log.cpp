@@ -18,7 +18,7 @@ fs::path log_file(const fs::path& path) {
   if (!fs::is_directory(path, ignored)) return path;
   for (const char* name :
        {"trainer_state.json", "metrics.jsonl", "trainer_log.jsonl", "main.log"}) {
-    if (fs::exists(path / name, ignored)) return path / name;
+    if (is_there(path / name)) return path / name;
   }
   refuse("{}: has no metrics.jsonl, and no other log that Plait knows. Name the log's file.",
          path.string());

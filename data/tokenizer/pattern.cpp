@@ -38,7 +38,7 @@ Pattern::Pattern(std::string_view expression, TokenRules rules) : code_(nullptr,
   int error = 0;
   code_.reset(compile(oniguruma_to_pcre2(expression, rules), error));
   if (!code_) refuse("the pattern `{:.200}` is not supported: {}.", expression, describe(error));
-  is_compiled_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
+  has_jit_code_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
 }
 
 Pattern::Matches::Matches(const Pattern& pattern, std::string_view text)
@@ -50,7 +50,7 @@ Pattern::Matches::Matches(const Pattern& pattern, std::string_view text)
 
 std::optional<Range> Pattern::Matches::next() {
   if (position_ >= text_.size()) return std::nullopt;
-  const auto match = pattern_.is_compiled_ ? pcre2_jit_match : pcre2_match;
+  const auto match = pattern_.has_jit_code_ ? pcre2_jit_match : pcre2_match;
   const int result = match(pattern_.code_.get(), reinterpret_cast<PCRE2_SPTR>(text_.data()),
                            text_.size(), position_, PCRE2_NO_UTF_CHECK, data_.get(), nullptr);
   if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;

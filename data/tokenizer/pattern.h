@@ -36,7 +36,7 @@ class Pattern {
 
  private:
   std::unique_ptr<pcre2_real_code_8, void (*)(pcre2_real_code_8*)> code_;
-  bool is_compiled_ = false;
+  bool has_jit_code_ = false;
 };
 
 bool is_valid_pcre2(std::string_view expression);

@@ -8,7 +8,6 @@
 namespace plait {
 
 void read_normalizer(const Json& normalizer, TokenizerSpec& spec);
-// Call it after the other.
 void read_pre_tokenizer(const Json& pre_tokenizer, TokenizerSpec& spec);
 
 }  // namespace plait

@@ -35,7 +35,9 @@ constexpr auto believed_types = std::to_array<ModelType>({
     {"gptj", "GPT2Tokenizer"},
     {"opt", "GPT2Tokenizer"},
     {"qwen2", "Qwen2Tokenizer", /*ignores_named_class=*/true},
+    {"qwen2_moe", "Qwen2Tokenizer"},
     {"qwen3", "Qwen2Tokenizer"},
+    {"qwen3_moe", "Qwen2Tokenizer"},
     {"roberta", "RobertaTokenizer"},
     {"starcoder2", "GPT2Tokenizer"},
 });

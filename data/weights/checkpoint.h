@@ -21,7 +21,8 @@ namespace plait {
 constexpr int checkpoint_version = 2;
 constexpr std::string_view checkpoint_index_name = "checkpoint.json";
 
-// Where a run is in one of its sources. The last three are those of Source and Samples.
+// Where a run is in one of its sources. `weight` and `start` are as in a Source, and `salt`
+// as in Samples.
 struct SavedSource {
   std::string name;
   std::uint64_t fingerprint = 0;

@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include "core/file.h"
+#include "data/json.h"
 #include "data/json_fields.h"
 #include "data/weights/checkpoint_format_1.h"
 #include "data/weights/stored_tensor.h"
@@ -259,8 +260,7 @@ void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,
   }
   table.commit();
 
-  // A source's name is a path, which need not be UTF-8.
-  std::string text = index.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text = json_text(index);
   text.pop_back();
   text += seal_of(text);
   // An index past the reader's limits must be found now, while older checkpoints still exist.

@@ -15,8 +15,7 @@ constexpr std::array<std::pair<DType, std::string_view>, 3> type_names{
     {{DType::f32, "F32"}, {DType::f16, "F16"}, {DType::bf16, "BF16"}}};
 
 std::string read_header(const InputFile& file) {
-  std::uint64_t length = 0;
-  file.read(0, std::as_writable_bytes(std::span(&length, 1)));
+  const auto length = file.read_value<std::uint64_t>(0);
   if (length > max_safetensors_header_bytes) {
     refuse_if_lfs_pointer(file);
     refuse("{}: is not a safetensors file: its header would have {} bytes, and the limit is {}.",

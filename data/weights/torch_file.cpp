@@ -212,8 +212,7 @@ StoredTensors open_legacy(const SharedFile& file) {
   for (const PickleObject* key : keys.items) {
     const auto width = widths.find(key->text);
     if (width == widths.end()) refuse("{}: holds more than a state dict. Save that alone.", name);
-    Index elements = 0;
-    file->read(start, std::as_writable_bytes(std::span(&elements, 1)));
+    const auto elements = file->read_value<Index>(start);
     start += sizeof elements;
     if (elements < 0 || elements > (file->size() - start) / width->second) {
       damaged(name, fmt::format("the data at byte {} runs past the end", start));

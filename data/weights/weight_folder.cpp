@@ -29,12 +29,10 @@ StoredTensors open_shards(const std::filesystem::path& index_path, Opener open) 
 }  // namespace
 
 StoredTensors open_weight_folder(const std::filesystem::path& folder) {
-  for (const auto& [name, open] :
-       {std::pair<std::string, Opener>{"model.safetensors", open_safetensors},
-        {"pytorch_model.bin", open_torch_file}}) {
+  for (const std::string_view name : weight_file_names) {
+    const Opener open = name.ends_with(".safetensors") ? open_safetensors : open_torch_file;
     if (exists(folder / name)) return open(folder / name);
-    const auto index = folder / (name + ".index.json");
-    if (exists(index)) return open_shards(index, open);
+    if (const auto index = folder / index_of(name); exists(index)) return open_shards(index, open);
   }
   refuse(
       "{}: has no weights. It needs model.safetensors, pytorch_model.bin or an index of shards. To "

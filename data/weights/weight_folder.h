@@ -6,6 +6,13 @@
 
 namespace plait {
 
+// Best first. Each may instead be sharded, with an index.
+constexpr std::string_view weight_file_names[] = {"model.safetensors", "pytorch_model.bin"};
+
+inline std::string index_of(std::string_view weight_file) {
+  return std::string(weight_file) + ".index.json";
+}
+
 // The tensors of a Hugging Face folder: model.safetensors or else pytorch_model.bin, as one file or
 // as the shards that an index lists.
 StoredTensors open_weight_folder(const std::filesystem::path& folder);

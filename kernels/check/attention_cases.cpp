@@ -176,17 +176,17 @@ BuildMask mask_of(CaseBuilder& b, const Setting& s, const Visibility& visibility
 }
 
 SoftmaxOptions softmax_options_of(CaseBuilder& b, const Setting& s) {
-  SoftmaxOptions w{.scale = 1 / std::sqrt(static_cast<float>(s.layout.head_size)),
-                   .visibility = visibility_of(b, s),
-                   .fast_exponential = s.fast_exponential,
-                   .dropout = b.dropout(s.dropout),
-                   .first_dropout_head = 7};
+  SoftmaxOptions options{.scale = 1 / std::sqrt(static_cast<float>(s.layout.head_size)),
+                         .visibility = visibility_of(b, s),
+                         .fast_exponential = s.fast_exponential,
+                         .dropout = b.dropout(s.dropout),
+                         .first_dropout_head = 7};
   if (s.explicit_mask) {
-    const BuildMask mask = mask_of(b, s, w.visibility);
+    const BuildMask mask = mask_of(b, s, options.visibility);
     b.run_before(mask);
-    w.explicit_mask = mask.out;
+    options.explicit_mask = mask.out;
   }
-  return w;
+  return options;
 }
 
 DrawDropout draw_of(CaseBuilder& b, const HeadLayout& layout,

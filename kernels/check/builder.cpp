@@ -63,6 +63,18 @@ Tensor CaseBuilder::sum(Index rows, Index columns, bool accumulate) {
   return accumulate ? gradient(rows, columns) : matrix(DType::f32, rows, columns);
 }
 
+Tensor CaseBuilder::eighths(Index rows, Index columns) {
+  return matrix(type_, rows, columns, [&](Index, Index) { return std::round(8 * draw()) / 8; });
+}
+
+Tensor CaseBuilder::steps(Index rows, Index columns, double radius) {
+  return matrix(DType::i64, rows, columns, uniform(radius));
+}
+
+Tensor CaseBuilder::flag() {
+  return contiguous(DType::i64, 1, 1, [](Index, Index) { return 0; });
+}
+
 Tensor CaseBuilder::ids(Index rows, const std::function<Index(Index)>& id) {
   return contiguous(DType::i32, rows, 1, [&](Index r, Index) { return id(r); });
 }
@@ -97,12 +109,12 @@ KernelCase& CaseBuilder::add_rounding(std::string_view options, const Kernel& ke
 
 namespace plait {
 
-std::vector<KernelCase> kernel_cases(std::uint64_t seed) {
+std::vector<KernelCase> kernel_cases() {
   using enum check::Storage;
   std::vector<KernelCase> cases;
   for (const DType type : {DType::f32, DType::bf16}) {
     for (const check::Storage storage : {dense, strided, round}) {
-      check::CaseBuilder builder(cases, type, storage, mix(seed, cases.size()));
+      check::CaseBuilder builder(cases, type, storage, mix(0, cases.size()));
       add_dense_cases(builder);
       add_attention_cases(builder);
       add_training_cases(builder);

@@ -40,6 +40,12 @@ class CaseBuilder {
   Tensor gradient(Index rows, Index columns);
   // The same if a kernel is to `accumulate` into it, and else NaN.
   Tensor sum(Index rows, Index columns, bool accumulate);
+  // Eighths from -1 to 1, whose products and sums fp32 holds exactly.
+  Tensor eighths(Index rows, Index columns);
+  // For a grid: int64 sums that already hold something, and its `out_of_range`.
+  Tensor steps(Index rows, Index columns, double radius = 100);
+  Tensor flag();
+  SumGrid grid(float steps_per_unit) { return {steps_per_unit, 1024, flag()}; }
   Tensor ids(Index rows, const std::function<Index(Index)>& id);
   Tensor scalar(double value);
   kernel::DropoutMask dropout(float probability);

@@ -66,7 +66,12 @@ void compare_output(const KernelCase& test, int output, const Tensor& got, const
     for (Index c = 0; c < got.columns; ++c) {
       const double x = reference::get(got, r, c);
       const double y = reference::get(wanted, r, c);
-      const double error = error_of(x, y, allowed + last_place * std::abs(y), test.exact_zeros);
+      double error = error_of(x, y, allowed + last_place * std::abs(y), test.exact_zeros);
+      // A double has too few bits to tell large sums apart.
+      if (got.type == DType::i64 && test.tolerance == 0 &&
+          got.row<std::int64_t>(r)[c] != wanted.row<std::int64_t>(r)[c]) {
+        error = HUGE_VAL;
+      }
       if (error > 1 && error > result.error) {
         result.failure = fmt::format("{}: output {} at [{}, {}] of [{}, {}] is {:.8g}, not {:.8g}",
                                      test.name, output, r, c, got.rows, got.columns, x, y);
@@ -78,8 +83,8 @@ void compare_output(const KernelCase& test, int output, const Tensor& got, const
 
 void copy_bytes(const Tensor& from, const Tensor& to) {
   for (Index r = 0; r < from.rows; ++r) {
-    const Tensor row = from.slice_rows({r, r + 1});
-    std::memcpy(to.slice_rows({r, r + 1}).data(), row.data(), row.bytes());
+    const Tensor row = from.slice_row(r);
+    std::memcpy(to.slice_row(r).data(), row.data(), row.bytes());
   }
 }
 

@@ -32,7 +32,7 @@ struct KernelCase {
 //  - dense: sizes that no vector or tile divides, in buffers with no byte to spare;
 //  - strided: the same sizes, in views with gaps that are aligned only to their element;
 //  - round: widths, strides and addresses that are multiples of 8 elements, as fast paths want.
-std::vector<KernelCase> kernel_cases(std::uint64_t seed = 0);
+std::vector<KernelCase> kernel_cases();
 
 struct CheckResult {
   double error = 0;     // The largest error, as a share of the one allowed.

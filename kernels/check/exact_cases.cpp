@@ -12,30 +12,16 @@ namespace {
 
 using namespace kernel;
 
-Tensor flag(CaseBuilder& b) {
-  return b.contiguous(DType::i64, 1, 1, [](Index, Index) { return 0; });
-}
-
-SumGrid coarse_grid(CaseBuilder& b) { return {4, 1024, flag(b)}; }
-SumGrid fine_grid(CaseBuilder& b) { return {0x1p40F, 1024, flag(b)}; }
-
-// Eighths from -1 to 1.
-Tensor eighths(CaseBuilder& b, Index rows, Index columns) {
-  return b.matrix(b.type(), rows, columns,
-                  [&](Index, Index) { return std::round(8 * b.draw()) / 8; });
-}
-
-Tensor sums(CaseBuilder& b, Index rows, Index columns, double radius = 100) {
-  return b.matrix(DType::i64, rows, columns, b.uniform(radius));
-}
+SumGrid coarse_grid(CaseBuilder& b) { return b.grid(4); }
+SumGrid fine_grid(CaseBuilder& b) { return b.grid(0x1p40F); }
 
 void add_products(CaseBuilder& b, const char* form, bool transpose_a, bool transpose_b) {
   const auto product = [&](int rows, int columns, int depth, Leaves leaves, bool accumulate) {
-    return Matmul{.a = transpose_a ? eighths(b, depth, rows) : eighths(b, rows, depth),
+    return Matmul{.a = transpose_a ? b.eighths(depth, rows) : b.eighths(rows, depth),
                   .transpose_a = transpose_a,
-                  .b = transpose_b ? eighths(b, columns, depth) : eighths(b, depth, columns),
+                  .b = transpose_b ? b.eighths(columns, depth) : b.eighths(depth, columns),
                   .transpose_b = transpose_b,
-                  .out = sums(b, rows, columns),
+                  .out = b.steps(rows, columns),
                   .accumulate = accumulate,
                   .grid = coarse_grid(b),
                   .leaves = leaves};
@@ -68,22 +54,22 @@ void add_row_sums(CaseBuilder& b) {
   const int width = b.width(139);
   for (const bool accumulate : {false, true}) {
     const char* options = accumulate ? "grid,accumulate" : "grid,overwrite";
-    b.add(options, ColumnSum{eighths(b, 531, width), sums(b, 1, width), accumulate, coarse_grid(b)})
+    b.add(options, ColumnSum{b.eighths(531, width), b.steps(1, width), accumulate, coarse_grid(b)})
         .tolerance = 0;
     const Tensor ids = b.ids(301, [](Index r) { return r * r % 23 % 19; });
-    b.add(options, EmbedBackward{ids, 4, eighths(b, 301, width), sums(b, 13, width), accumulate, 6,
+    b.add(options, EmbedBackward{ids, 4, b.eighths(301, width), b.steps(13, width), accumulate, 6,
                                  coarse_grid(b)})
         .tolerance = 0;
   }
-  b.add("grid", AddLeaves{eighths(b, 5, width), sums(b, 5, width), coarse_grid(b)}).tolerance = 0;
+  b.add("grid", AddLeaves{b.eighths(5, width), b.steps(5, width), coarse_grid(b)}).tolerance = 0;
   for (const double bad : {double{NAN}, -HUGE_VAL, 1024.0}) {
     const auto one_bad = [=](Index r, Index c) { return r == 3 && c == 17 ? bad : 1.0; };
     b.add(fmt::format("grid,{}", bad),
-          ColumnSum{b.matrix(b.type(), 5, width, one_bad), sums(b, 1, width), true, coarse_grid(b)})
+          ColumnSum{b.matrix(b.type(), 5, width, one_bad), b.steps(1, width), true, coarse_grid(b)})
         .tolerance = 0;
   }
-  b.add("int64", Copy{sums(b, 5, width, 0x1p50), sums(b, 5, width, 0x1p50), true}).tolerance = 0;
-  b.add("wide", RoundSums{sums(b, 67, width, 0x1p62), 0x1p40F, b.output(67, width)}).tolerance = 0;
+  b.add("int64", Copy{b.steps(5, width, 0x1p50), b.steps(5, width, 0x1p50), true}).tolerance = 0;
+  b.add("wide", RoundSums{b.steps(67, width, 0x1p62), 0x1p40F, b.output(67, width)}).tolerance = 0;
 }
 
 void add_norms(CaseBuilder& b) {
@@ -98,7 +84,7 @@ void add_norms(CaseBuilder& b) {
                             b.output(rows, width),
                             b.matrix(DType::f32, rows, 2)};
     b.run_before(forward);
-    const auto gradient = [&] { return sums(b, 1, width, 0x1p40); };
+    const auto gradient = [&] { return b.steps(1, width, 0x1p40); };
     const NormalizeBackward norm{
         forward.kind, b.input(rows, width),  forward.x,  forward.weight, forward.statistics,
         {},           b.output(rows, width), gradient(), gradient(),     accumulate,
@@ -122,7 +108,7 @@ void add_losses(CaseBuilder& b, bool split) {
            .targets = b.ids(rows, [&](Index r) { return r * 7919 % (split ? 2 * width : width); }),
            .weights =
                b.contiguous(DType::f32, rows, 1, [](Index r, Index) { return r % 5 == 4 ? 0 : 1; }),
-           .total = sums(b, 1, 1),
+           .total = b.steps(1, 1),
            .gradient = logits,
            .grid = fine_grid(b)};
     if (!split) return k;
@@ -138,14 +124,14 @@ void add_losses(CaseBuilder& b, bool split) {
   if (!split) return;
   const Loss k = loss();
   b.add("two_ranks",
-        ExponentialSums{k.logits, k.statistics, k.denominators, exponential_grid(flag(b))});
+        ExponentialSums{k.logits, k.statistics, k.denominators, exponential_grid(b.flag())});
 }
 
 void add_totals(CaseBuilder& b) {
   const auto weight = [](Index r, Index) { return r % 5 == 1 ? 0 : 1; };
-  b.add("grid", WeightedSum{eighths(b, 67, b.width(139)),
+  b.add("grid", WeightedSum{b.eighths(67, b.width(139)),
                             b.matrix(DType::f32, 67, 1, weight),
-                            sums(b, 1, 1),
+                            b.steps(1, 1),
                             {},
                             coarse_grid(b)})
       .tolerance = 0;
@@ -164,7 +150,7 @@ void add_totals(CaseBuilder& b) {
   }
   // How a device's parts carry is its own affair, so only the lowest digit gets anything here.
   b.add("int64",
-        SquareSum{sums(b, 1, b.width(70001)),
+        SquareSum{b.steps(1, b.width(70001)),
                   b.contiguous(DType::i64, 1, WideSum::digits, [](Index, Index c) { return c; })})
       .tolerance = 0;
 
@@ -177,7 +163,7 @@ void add_totals(CaseBuilder& b) {
               .clip_norm = 1,
               .rates = b.contiguous(DType::f32, 1, 3, [&](Index, Index c) { return rates[c]; }),
               .squared_norm = b.scalar(16),
-              .gradient = sums(b, 1, count, 0x1p60),
+              .gradient = b.steps(1, count, 0x1p60),
               .weight = b.gradient(1, count),
               .first_moment = b.matrix(DType::f32, 1, count, b.uniform(0.1)),
               .second_moment = b.matrix(DType::f32, 1, count, b.uniform(1e-4, 1e-4)),

@@ -69,14 +69,6 @@ RouteTokens sorted(CaseBuilder& b, const Round& round) {
   return k;
 }
 
-Tensor sums(CaseBuilder& b, Index rows, Index columns) {
-  return b.matrix(DType::i64, rows, columns, b.uniform(100));
-}
-
-SumGrid grid(CaseBuilder& b, float steps_per_unit) {
-  return {steps_per_unit, 1024, b.contiguous(DType::i64, 1, 1, [](Index, Index) { return 0; })};
-}
-
 void add_moves(CaseBuilder& b, const Round& round) {
   const Index rows = round.rows.size();
   const int width = b.width(21);
@@ -87,8 +79,8 @@ void add_moves(CaseBuilder& b, const Round& round) {
     const std::string name = fmt::format("{}{}", round.name, accumulate ? ",accumulate" : "");
     b.add(name, CombineRouted{sorted(b, round).routing, b.input(rows, width),
                               b.input(tokens, width), accumulate});
-    b.add(name + ",int64", CombineRouted{sorted(b, round).routing, sums(b, rows, width),
-                                         sums(b, tokens, width), accumulate})
+    b.add(name + ",int64", CombineRouted{sorted(b, round).routing, b.steps(rows, width),
+                                         b.steps(tokens, width), accumulate})
         .tolerance = 0;
   }
 }
@@ -106,8 +98,8 @@ void add_activations(CaseBuilder& b, const Round& round, bool gated, bool on_gri
   b.add(name,
         ActivateRoutedBackward{routed.routing, Activation::silu, gated, b.input(rows, width),
                                b.input(rows, inputs, 3), routed.gates, b.input(rows, inputs),
-                               on_grid ? sums(b, tokens, experts) : b.gradient(tokens, experts),
-                               on_grid ? grid(b, 0x1p40F) : SumGrid{}});
+                               on_grid ? b.steps(tokens, experts) : b.gradient(tokens, experts),
+                               on_grid ? b.grid(0x1p40F) : SumGrid{}});
 }
 
 // On a grid the numbers are eighths, so that every bit of the result is known.
@@ -116,14 +108,12 @@ void add_products(CaseBuilder& b, const Round& round, bool on_grid) {
   const int inputs = b.width(21);
   const int outputs = b.width(13);
   const auto input = [&](Index height, Index width) {
-    return b.matrix(b.type(), height, width, [&](Index, Index) {
-      return on_grid ? std::round(8 * b.draw()) / 8 : b.draw();
-    });
+    return on_grid ? b.eighths(height, width) : b.input(height, width);
   };
   const auto add = [&](const char* form, Matmul k) {
     if (on_grid) {
-      k.out = sums(b, k.out.rows, k.out.columns);
-      k.grid = grid(b, 4);
+      k.out = b.steps(k.out.rows, k.out.columns);
+      k.grid = b.grid(4);
       k.leaves = {.size = 6};
     }
     KernelCase& added = b.add(fmt::format("{},{}{}", round.name, form, on_grid ? ",grid" : ""),

@@ -12,8 +12,6 @@ namespace {
 
 using namespace kernel;
 
-Tensor row_of(const Tensor& x, Index row) { return x.slice_rows({row, row + 1}); }
-
 // Gives each worker a region of x: some rows, or some columns where there are few rows.
 template <class Job>
 void split(const Team& team, const Tensor& x, const Job& job) {
@@ -73,7 +71,7 @@ void clear_row(const Tensor& row) { std::memset(row.data(), 0, row.bytes()); }
 void move(const Zero& k, const Team& team) {
   split(team, k.out, [&](const Region& region) {
     const Tensor out = k.out.slice(region);
-    for (Index r = 0; r < out.rows; ++r) clear_row(row_of(out, r));
+    for (Index r = 0; r < out.rows; ++r) clear_row(out.slice_row(r));
   });
 }
 
@@ -81,7 +79,7 @@ void move(const Copy& k, const Team& team) {
   split(team, k.out, [&](const Region& region) {
     const Tensor x = k.x.slice(region);
     const Tensor out = k.out.slice(region);
-    for (Index r = 0; r < out.rows; ++r) copy_row(row_of(x, r), row_of(out, r), k.accumulate);
+    for (Index r = 0; r < out.rows; ++r) copy_row(x.slice_row(r), out.slice_row(r), k.accumulate);
   });
 }
 
@@ -91,9 +89,9 @@ void move(const Embed& k, const Team& team) {
     for (Index r = rows.begin; r < rows.end; ++r) {
       const Index id = k.ids.data<std::int32_t>()[r] - k.first_id;
       if (Range{0, k.table.rows}.contains(id)) {
-        copy_row(row_of(k.table, id), row_of(k.out, r));
+        copy_row(k.table.slice_row(id), k.out.slice_row(r));
       } else {
-        clear_row(row_of(k.out, r));
+        clear_row(k.out.slice_row(r));
       }
     }
   });
@@ -107,13 +105,13 @@ void move(const EmbedBackward& k, const Team& team) {
       if (k.ids.data<std::int32_t>()[r] == k.padding_id) continue;
       const Index id = k.ids.data<std::int32_t>()[r] - k.first_id;
       if (Range{0, k.table_gradient.rows}.contains(id) && id % worker.count() == worker.index()) {
-        add_row(row_of(k.out_gradient, r), row_of(k.table_gradient, id), k.grid);
+        add_row(k.out_gradient.slice_row(r), k.table_gradient.slice_row(id), k.grid);
       }
     }
   });
 }
 
-// A few numbers.
+// It writes only a few numbers, so the reference is fast enough.
 void move(const RoundTotals& k, const Team& /*team*/) { run_reference(k); }
 
 void move(const StoreCache& k, const Team& /*team*/) {
@@ -121,7 +119,7 @@ void move(const StoreCache& k, const Team& /*team*/) {
   const Index per_sample = k.x.rows / k.samples;
   for (Index r = 0; r < k.x.rows; ++r) {
     const Index slot = r / per_sample * capacity + k.positions.data<std::int32_t>()[r];
-    copy_row(row_of(k.x, r), row_of(k.cache, slot));
+    copy_row(k.x.slice_row(r), k.cache.slice_row(slot));
   }
 }
 

@@ -8,7 +8,7 @@
 
 namespace plait::cpu {
 
-// They take operands of any type.
+// They read bf16 operands as they are, so none is widened first.
 void move(const kernel::Zero& k, const Team& team);
 void move(const kernel::Copy& k, const Team& team);
 void move(const kernel::Embed& k, const Team& team);

@@ -43,9 +43,9 @@ void move(const kernel::RouteTokens& k, const Team& team) {
 
 void move(const kernel::GatherRouted& k, const Team& team) {
   for_each(team, k.routing.filled(k.out.rows), k.out.columns / 2, [&](Index row) {
-    const Tensor to = k.out.slice_rows({row, row + 1});
+    const Tensor to = k.out.slice_row(row);
     const Index token = k.routing.token_of(row);
-    std::memcpy(to.data(), k.x.slice_rows({token, token + 1}).data(), to.bytes());
+    std::memcpy(to.data(), k.x.slice_row(token).data(), to.bytes());
   });
 }
 

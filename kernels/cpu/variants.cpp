@@ -1,13 +1,16 @@
 #include "kernels/cpu/variants.h"
 
+#include "kernels/cpu/moves.h"
+
 namespace plait::cpu {
 
 Index scratch_floats(const Kernel& kernel) {
   using namespace kernel;
+  // Room for the three buffers of `multiply_packed`.
   constexpr Index packed_blocks = Index{1} << 20;
   const auto for_attention = [](const HeadLayout& layout, Index matrices) {
-    constexpr Index tile_rows = 768;
-    return (matrices * layout.keys + tile_rows) * round_up(layout.head_size, 16);
+    constexpr Index rows_for_queries = 768;
+    return (matrices * layout.keys + rows_for_queries) * round_up(layout.head_size, 16);
   };
   if (const auto* k = std::get_if<FlashAttention>(&kernel)) {
     return packed_blocks / 8 + for_attention(k->layout, 2);
@@ -16,10 +19,9 @@ Index scratch_floats(const Kernel& kernel) {
     return packed_blocks / 8 + for_attention(k->forward.layout, 6);
   }
   // The optimizer's rows are whole buckets, but it needs no scratch. Nor do moves.
-  if (std::holds_alternative<AdamW>(kernel) || std::holds_alternative<SquareSum>(kernel) ||
-      std::holds_alternative<Copy>(kernel) || std::holds_alternative<Zero>(kernel) ||
-      std::holds_alternative<NesterovMomentum>(kernel) || std::holds_alternative<Descend>(kernel) ||
-      std::holds_alternative<DrawDropout>(kernel) || std::holds_alternative<RouteTokens>(kernel)) {
+  if (is_move(kernel) || std::holds_alternative<AdamW>(kernel) ||
+      std::holds_alternative<SquareSum>(kernel) ||
+      std::holds_alternative<NesterovMomentum>(kernel) || std::holds_alternative<Descend>(kernel)) {
     return packed_blocks;
   }
   Index widest = 0;

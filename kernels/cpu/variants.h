@@ -19,7 +19,7 @@ struct Context {
 struct Variant {
   std::string_view name;
   std::string_view exact_kind;  // As in Capabilities.
-  // Runs any kernel. Unless it is a move, no operand may be bf16.
+  // Runs any kernel that is no move. No operand may be bf16, except narrow weights.
   void (*launch)(const Kernel& kernel, const Context& context);
 };
 

@@ -34,10 +34,6 @@ endfunction()
 plait_find_nvidia(nccl nccl.h)
 plait_find_nvidia(cudnn cudnn_graph.h)
 # What is found is not cached, so that a build folder follows the version that scripts/setup fetches.
-# Older build folders did cache it.
-if(CUDNN_FRONTEND_INCLUDE_DIR MATCHES "/plait/cudnn-frontend/include$")
-  unset(CUDNN_FRONTEND_INCLUDE_DIR CACHE)
-endif()
 find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h NO_CACHE
           HINTS $ENV{XDG_CACHE_HOME}/plait/cudnn-frontend-1.23.0/include
                 $ENV{HOME}/.cache/plait/cudnn-frontend-1.23.0/include)

@@ -26,8 +26,8 @@ struct HostEntry {
   int most_threads;
 };
 
-// Where the work of one Kernel goes: a GPU's compute stream, or the tests' emulator. All choices of
-// algorithm are made above this line, and so are tested without a GPU.
+// Where the work of one Kernel goes: a GPU's compute stream, or the tests' emulator. Its callers
+// choose the algorithms, which therefore are tested without a GPU.
 class Queue {
  public:
   virtual ~Queue() = default;

@@ -60,24 +60,26 @@ inline double mask_value(const kernel::Visibility& visibility, Index token, Inde
   return seen ? 0 : -infinity;
 }
 
-inline double masked_score(const SoftmaxOptions& w, const ScoreRow& at, Index key, double score) {
-  return w.scale * score + (w.explicit_mask
-                                ? get(w.explicit_mask, at.token % w.explicit_mask.rows, key)
-                                : mask_value(w.visibility, at.token, at.query, key));
+inline double masked_score(const SoftmaxOptions& options, const ScoreRow& at, Index key,
+                           double score) {
+  return options.scale * score +
+         (options.explicit_mask
+              ? get(options.explicit_mask, at.token % options.explicit_mask.rows, key)
+              : mask_value(options.visibility, at.token, at.query, key));
 }
 
-inline double dropout_factor(const SoftmaxOptions& w, const ScoreRow& at, int key) {
-  if (w.dropout.probability == 0) return 1;
-  const RandomBits bits = attention_bits(step_key(w.dropout), first_sample(w.dropout) + at.sample,
-                                         w.first_dropout_head + at.head, at.query / 16, key / 16,
-                                         attention_lane(at.query, key));
-  return dropout_factor(w.dropout, bits.half_word(attention_slot(at.query, key)));
+inline double dropout_factor(const SoftmaxOptions& options, const ScoreRow& at, int key) {
+  if (options.dropout.probability == 0) return 1;
+  const RandomBits bits = attention_bits(
+      step_key(options.dropout), first_sample(options.dropout) + at.sample,
+      options.first_dropout_head + at.head, at.query / 16, key / 16, attention_lane(at.query, key));
+  return dropout_factor(options.dropout, bits.half_word(attention_slot(at.query, key)));
 }
 
-inline double log_sum_exp(const HeadLayout& layout, const SoftmaxOptions& w, const Tensor& scores,
-                          Index r) {
+inline double log_sum_exp(const HeadLayout& layout, const SoftmaxOptions& options,
+                          const Tensor& scores, Index r) {
   const auto score = [&](Index key) {
-    return masked_score(w, {layout, r}, key, get(scores, r, key));
+    return masked_score(options, {layout, r}, key, get(scores, r, key));
   };
   double largest = -infinity;
   for (Index key = 0; key < layout.keys; ++key) largest = std::max(largest, score(key));
@@ -221,7 +223,7 @@ inline void run(const kernel::StoreCache& k) {
   const Index per_sample = k.x.rows / k.samples;
   for (Index r = 0; r < k.x.rows; ++r) {
     const Index slot = r / per_sample * capacity + id_at(k.positions, r);
-    run(kernel::Copy{k.x.slice_rows({r, r + 1}), k.cache.slice_rows({slot, slot + 1})});
+    run(kernel::Copy{k.x.slice_row(r), k.cache.slice_row(slot)});
   }
 }
 

@@ -53,7 +53,7 @@ inline Activated evaluate(Activation function, double x) {
 
 inline void run(const kernel::Zero& k) {
   for (Index r = 0; r < k.out.rows; ++r) {
-    const Tensor row = k.out.slice_rows({r, r + 1});
+    const Tensor row = k.out.slice_row(r);
     std::memset(row.data(), 0, row.bytes());
   }
 }
@@ -222,7 +222,7 @@ inline void run(const kernel::Embed& k) {
   for (Index r = 0; r < k.out.rows; ++r) {
     const Index id = id_at(k.ids, r) - k.first_id;
     if (!Range{0, k.table.rows}.contains(id)) continue;
-    run(kernel::Copy{k.table.slice_rows({id, id + 1}), k.out.slice_rows({r, r + 1})});
+    run(kernel::Copy{k.table.slice_row(id), k.out.slice_row(r)});
   }
 }
 

@@ -67,11 +67,9 @@ inline void run(const kernel::RouteTokens& k) {
   set(routing.offsets, 0, offset, row);
 }
 
-inline Tensor one_row(const Tensor& x, Index row) { return x.slice_rows({row, row + 1}); }
-
 inline void run(const kernel::GatherRouted& k) {
   for (Index r = 0; r < k.routing.filled(k.out.rows); ++r) {
-    run(kernel::Copy{one_row(k.x, k.routing.token_of(r)), one_row(k.out, r)});
+    run(kernel::Copy{k.x.slice_row(k.routing.token_of(r)), k.out.slice_row(r)});
   }
 }
 
@@ -82,7 +80,7 @@ inline void run(const kernel::CombineRouted& k) {
   const Tensor to =
       on_grid ? k.out : Tensor::at(sums.data(), DType::f64, k.out.rows, k.out.columns);
   for (Index r = 0; r < k.routing.filled(k.x.rows); ++r) {
-    run(kernel::Copy{one_row(k.x, r), one_row(to, k.routing.token_of(r)), true});
+    run(kernel::Copy{k.x.slice_row(r), to.slice_row(k.routing.token_of(r)), true});
   }
   if (!on_grid) run(kernel::Copy{to, k.out, true});
 }

@@ -29,7 +29,7 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
   check_weights(model);
   check_replacement(config, model, saved.replaced_module);
   check_slots(model);
-  // What an earlier job has trained fits a narrow type no more.
+  // A weight that an earlier job has trained needs fp32, even if it is frozen now.
   std::erase_if(description_.narrow_types,
                 [&](const auto& entry) { return !saved.narrow_types.contains(entry.first); });
 }

@@ -141,21 +141,27 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
     const std::optional<std::size_t> match = earlier.claim(fingerprints_[i]);
     const bool is_same = match && earlier[*match].order == orders_[i];
     is_unchanged &= is_same && match == i;
-    if (!is_same && may_change) {
+    std::optional<Index> start;
+    if (match) {
+      start = earlier.given_by(*match);
+      if (!is_same) {
+        start =
+            position_at_new_length(config, model, source.samples, earlier[*match].order, *start);
+      }
+    }
+    // Data without weights is one whole, which any allowed change starts again.
+    if (may_change && (!start || (!is_same && !data_.has_weights()))) {
       ++restarted;
       continue;
     }
     if (!match) refuse_change(describe_other_tokens(config, source));
     const SavedSource& before = earlier[*match];
-    source.samples.set_salt(before.salt);
-    source.start = earlier.given_by(*match);
-    if (is_same) continue;
-    const std::optional<Index> start =
-        position_at_new_length(config, model, source.samples, before.order, source.start);
-    if (!start)
+    if (!start) {
       refuse_change(fmt::format("it had {}, and this run has {}", before.order, orders_[i]));
+    }
+    source.samples.set_salt(before.salt);
     source.start = *start;
-    old_length = seq_len_in(before.order);
+    if (!is_same) old_length = seq_len_in(before.order);
   }
   if (const SavedSource* dropped = earlier.any_unclaimed(); dropped != nullptr && !may_change) {
     refuse_change(fmt::format("{} lacks the source {:.200}, which could stay with a weight of 0",
@@ -172,12 +178,14 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
         "data.seq_len was {} and is now {}. The run goes on as many tokens into its epoch{}.\n",
         old_length, config.data.seq_len,
         config.data.shuffle ? ", whose samples are cut and shuffled anew" : "");
-  } else if (!is_unchanged && data_.has_weights()) {
-    notes +=
-        restarted == 0
-            ? "The weights or their order have changed. Each source goes on from where it was.\n"
-            : fmt::format("Read from the start: {}. Any others go on from where they were.\n",
-                          counted(restarted, "new source"));
+  }
+  if (restarted > 0) {
+    notes += data_.has_weights()
+                 ? fmt::format("Read from the start: {}. Any others go on from where they were.\n",
+                               counted(restarted, "new source"))
+                 : "The data has changed, and is read from its start.\n";
+  } else if (!is_unchanged && old_length == 0 && data_.has_weights()) {
+    notes += "The weights or their order have changed. Each source goes on from where it was.\n";
   }
   return is_unchanged ? saved.samples : data_.first_position();
 }

@@ -8,6 +8,7 @@
 #include "launcher/config/resolve.h"
 #include "launcher/run/notices.h"
 #include "launcher/training/compute.h"
+#include "launcher/training/steps.h"
 #include "launcher/training/training_data.h"
 #include "launcher/training/workload.h"
 #include "parallel/runtime/state.h"
@@ -36,7 +37,7 @@ void report(const ValidationResult& result, bool as_json) {
     // A number that is not finite is written as null.
     Json json = {{"loss", result.loss}, {"perplexity", perplexity}, {"tokens", result.tokens}};
     for (const auto& [name, loss] : result.source_losses) json["losses"][name] = loss;
-    return fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
+    return fmt::print("{}\n", json_text(json));
   }
   fmt::print("loss {:.4f}, perplexity {:.2f}, over {} tokens\n", result.loss, perplexity,
              format_count(result.tokens));

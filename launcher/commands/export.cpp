@@ -87,7 +87,7 @@ StoredWeights open_merged_weights(const AdaptedSource& source, const ModelType& 
   const std::vector<Parameter> parameters = parameters_of(build_module(family, config));
   const std::uint64_t seed = source.lora ? source.lora->base.seed : 0;
   StoredWeights weights{.read = fresh_weights(seed)};
-  // A checkpoint that does not name its replacement still shows one by weights of its own.
+  // This refuses a checkpoint with weights that the family lacks, as a `replace` may have left.
   if (const std::optional<Pretrained> base = find_base(source, families, progress_printer())) {
     weights = open_starting_weights(*base, families, parameters, config.vocab, seed);
   }
@@ -107,10 +107,10 @@ void export_adapter(const Options& options, const AdaptedSource& source, const M
   AdapterWeights weights = open_adapters(source, family);
   weights.read = fitting(std::move(weights.read), type);
   make_empty_folder(options.out);
-  copy_side_files(side_files_in(source.model->folder), options.out);
-  add_stop_tokens(options.out, source.model->model.tokens.trained_ends);
   write_peft_folder(options.out, source.lora->settings, source.base,
                     family.objective == Objective::causal, weights, type);
+  copy_side_files(side_files_in(source.model->folder), options.out);
+  add_stop_tokens(options.out, source.model->model.tokens.trained_ends);
   fmt::print("Exported the adapters of {} to {}.\n", source.lora->folder.string(),
              options.out.string());
   if (source.base.empty() || find_checkpoint(source.base)) {

@@ -2,17 +2,13 @@
 
 #include <memory>
 
-#include <unistd.h>
-
 #include "core/error.h"
-#include "core/file.h"
 #include "core/units.h"
 #include "data/json.h"
-#include "data/weights/safetensors.h"
-#include "data/words.h"
 #include "launcher/commands/all_commands.h"
-#include "launcher/commands/flag_values.h"
-#include "launcher/generation/chat.h"
+#include "launcher/generation/chat_console.h"
+#include "launcher/generation/logits_file.h"
+#include "launcher/generation/prompts.h"
 #include "launcher/generation/text_printer.h"
 #include "launcher/model/chat.h"
 #include "launcher/run/notices.h"
@@ -63,39 +59,10 @@ void check(const Options& options) {
   }
 }
 
-TokenIds parse_ids(std::string_view list) {
-  TokenIds ids;
-  constexpr std::string_view separators = "[], \t\r\n";
-  for (auto start = list.find_first_not_of(separators); start != std::string_view::npos;) {
-    const std::size_t end = list.find_first_of(separators, start);
-    const std::string_view word = list.substr(start, end - start);
-    const Index id = parse_integer(word).value_or(-1);
-    if (id < 0 || !std::in_range<TokenId>(id)) {
-      refuse("--prompt-ids has '{:.40}', which is not a token id. Write them as 1,2,3.", word);
-    }
-    ids.push_back(static_cast<TokenId>(id));
-    start = list.find_first_not_of(separators, end);
-  }
-  if (ids.empty()) refuse("--prompt-ids is empty. Write them as 1,2,3.");
-  return ids;
-}
-
 Conversation opening_of(const Options& options) {
   Conversation conversation;
   for (const std::string& text : options.system) conversation.add("system", text);
   return conversation;
-}
-
-std::vector<TokenIds> chat_prompts_of(const Options& options, const Config& config,
-                                      const Model& model) {
-  const std::shared_ptr<const ChatTemplate> chat_template = chat_template_of(config, model);
-  std::vector<TokenIds> prompts;
-  for (const std::string& text : options.prompts) {
-    Conversation conversation = opening_of(options);
-    conversation.add("user", text);
-    prompts.push_back(prompt_of(conversation, *chat_template, model));
-  }
-  return prompts;
 }
 
 std::vector<TokenId> stop_tokens_of(const Options& options, const Config& config,
@@ -109,24 +76,9 @@ std::vector<TokenId> stop_tokens_of(const Options& options, const Config& config
 }
 
 std::vector<TokenIds> prompts_of(const Options& options, const Config& config, const Model& model) {
-  if (options.chat) return chat_prompts_of(options, config, model);
-  std::vector<TokenIds> prompts(options.prompt_ids.size());
-  std::ranges::transform(options.prompt_ids, prompts.begin(), parse_ids);
-  for (const std::string& text : options.prompts) {
-    TokenIds& ids = prompts.emplace_back(model.tokenizer->encode_prompt(text));
-    // An empty prompt stands for the start of a document.
-    if (ids.empty() && model.tokens.start) ids = {*model.tokens.start};
-    if (ids.empty() && !model.stop_tokens.empty()) ids = {model.stop_tokens.front()};
-    if (ids.empty() && model.document_end) ids = {*model.document_end};
-    if (ids.empty()) refuse("--prompt is empty, and the model has no start token. Give some text.");
-  }
-  for (std::size_t number = 0; number < prompts.size(); ++number) {
-    if (const TokenId id = std::ranges::max(prompts[number]); id >= model.config.vocab) {
-      refuse("Prompt {} has the token id {}, but the model's vocabulary has only {} ids.",
-             number + 1, id, model.config.vocab);
-    }
-  }
-  return prompts;
+  if (!options.chat) return plain_prompts(options.prompts, options.prompt_ids, model);
+  return chat_prompts(options.prompts, opening_of(options), *chat_template_of(config, model),
+                      model);
 }
 
 // Fresh weights do not depend on how many positions there are, so a model whose config leaves
@@ -162,33 +114,6 @@ Index new_tokens_for(const Options& options, const std::vector<TokenIds>& prompt
            room > 0 ? fmt::format("Use --max-new-tokens {} or fewer.", room) : "Shorten it.");
   }
   return options.max_new_tokens.value_or(std::min(options.usual_new_tokens(), room));
-}
-
-// An earlier run's logits may be replaced, but no other file of the user's.
-void require_room_for_logits(const std::filesystem::path& path) {
-  require_writable("--logits", path);
-  if (std::error_code ignored; !is_regular_file(path, ignored)) return;
-  const InputFile file(path);
-  constexpr Index length_bytes = 8;
-  constexpr std::string_view opening = R"({"0":)";
-  const bool holds_logits = file.size() >= length_bytes + std::ssize(opening) &&
-                            file.read(length_bytes, opening.size()) == opening;
-  if (file.size() > 0 && !holds_logits) {
-    refuse("--logits is {}, which exists and holds no logits. Name another file.", path.string());
-  }
-}
-
-void write_logits(const std::filesystem::path& path, const std::vector<std::vector<float>>& logits,
-                  Index vocabulary) {
-  std::vector<SafetensorsWriter::Entry> entries;
-  entries.reserve(logits.size());
-  for (const std::vector<float>& rows : logits) {
-    entries.push_back(
-        {std::to_string(entries.size()), DType::f32, {std::ssize(rows) / vocabulary, vocabulary}});
-  }
-  SafetensorsWriter file(path, std::move(entries));
-  for (const std::vector<float>& rows : logits) file.append(rows);
-  file.commit();
 }
 
 // `unshown` ids are left out of the texts.
@@ -227,8 +152,7 @@ Index conversation_capacity(const Config& config, const Model& model) {
   return model.max_sequence > 0 ? std::min(wanted, model.max_sequence) : wanted;
 }
 
-// Each line of standard input is a turn of the user's.
-void converse(const Options& options, const Config& config, const Model& model,
+void run_chat(const Options& options, const Config& config, const Model& model,
               const Sampling& sampling, World& world) {
   const std::shared_ptr<const ChatTemplate> chat_template = chat_template_of(config, model);
   Chat chat(config, model, *chat_template,
@@ -236,25 +160,7 @@ void converse(const Options& options, const Config& config, const Model& model,
              options.max_new_tokens.value_or(default_reply_tokens), sampling,
              stop_tokens_of(options, config, model)},
             world);
-  const auto show = [&](const std::string& text) {
-    if (world.rank() != 0) return;
-    fmt::print("{}", text);
-    std::fflush(stdout);
-  };
-  const auto next_line = [&] {
-    if (isatty(STDIN_FILENO) != 0 && !options.json) show("> ");
-    return read_user_line(world);
-  };
-  while (const std::optional<std::string> line = next_line()) {
-    if (trim(*line).empty()) continue;
-    const Reply reply =
-        chat.answer(*line, [&](const std::string& piece) { show(options.json ? "" : piece); });
-    const Json json = {{"ids", reply.ids},
-                       {"text", reply.text},
-                       {"prompt_tokens", reply.prompt_tokens},
-                       {"cached_tokens", reply.cached_tokens}};
-    show((options.json ? json.dump() : "") + '\n');
-  }
+  converse(chat, options.json, world);
 }
 
 int run(const Options& options, const Context& context) {
@@ -274,7 +180,7 @@ int run(const Options& options, const Context& context) {
   Sampling sampling = options.sampling;
   sampling.seed = options.seed.value_or(config.train.seed);
   if (options.is_interactive()) {
-    converse(options, config, model, sampling, world);
+    run_chat(options, config, model, sampling, world);
     return 0;
   }
 
@@ -318,16 +224,16 @@ Command generate_command() {
       .flags =
           {{"CONFIG", &options->arguments, "An optional YAML file, then any section.key=value"},
            {"--prompt", &options->prompts, "A text to continue. Repeat it for a batch"},
-           {"--prompt-ids", &options->prompt_ids, "The same as token ids: 1,2,3"},
+           {"--prompt-ids", &options->prompt_ids, "A prompt as token ids, such as 1,2,3"},
            {"--chat", &options->chat,
-            "Answer each prompt through the chat template, or without one, each line of input"},
+            "Answer each --prompt through the chat template. With no --prompt, chat"},
            {"--system", &options->system, "With --chat: the system prompt"},
            {"--max-new-tokens", &options->max_new_tokens,
             "For each prompt. Default: 64, or 1,024 with --chat, if there are positions for them"},
            {"--temperature", &sampling.temperature, "0 takes the likeliest token"},
            {"--top-k", &sampling.top_k, "Draw among so many likeliest tokens. 0: all"},
            {"--top-p", &sampling.top_p, "Draw among the fewest with this total probability"},
-           {"--seed", &options->seed, "Of the draws. Default: train.seed"},
+           {"--seed", &options->seed, "The seed for sampling. Default: train.seed"},
            {"--ignore-eos", &options->ignore_eos, "Go on after end-of-text"},
            {"--logits", &options->logits_file,
             "Save each new token's logits as safetensors, or with no new tokens the prompts'"},

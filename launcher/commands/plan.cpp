@@ -69,6 +69,9 @@ Machine machine_of(const Options& options, const Config& config, int ranks) {
       {config.train.precision, ranks, config.train.threads.value_or(1), available_host_memory()});
   const auto take_speed = [](std::string_view flag, std::string_view text, double& speed) {
     if (text.ends_with("/s")) text.remove_suffix(2);
+    if (text.ends_with("Mb") || text.ends_with("Gb") || text.ends_with("Tb")) {
+      refuse("{} is '{}', which is in bits. Give bytes, such as 50GB/s for 400 Gb/s.", flag, text);
+    }
     if (!text.empty()) speed = read_bytes(flag, text);
   };
   if (!options.memory.empty()) machine.memory_bytes = read_bytes("--memory", options.memory);
@@ -101,7 +104,8 @@ std::string search_text(const Options& options, const Config& config, const Mode
   return fmt::format(
       "{}The fastest by estimated step time, which is not measured:\n{}\n{}{}\n", opening,
       choice_table(listed),
-      overrides.empty() ? "The config is the first already." : "For the first, add: ", overrides);
+      overrides.empty() ? "The config already has the first of them." : "For the first, add: ",
+      overrides);
 }
 
 std::string plan_text(const Options& options, const Registry& registry) {

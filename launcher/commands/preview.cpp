@@ -151,6 +151,7 @@ int run(const Options& options, const Context& context) {
   ModelSpec spec = model_spec(given);
   spec.needs_weights = false;
   const Model model = load_model(spec, context.registry, progress_printer());
+  tell_user(context.world, model.notes);
   const TrainingData data = open_training_data(given, model, context.world);
   const Config config = with_steps_for(given, data.train.count());
   const Index run_samples = config.train.steps * config.train.global_batch;
@@ -165,7 +166,7 @@ int run(const Options& options, const Context& context) {
     for (Index position = 0; position < shown; ++position)
       json["samples"].push_back(sample_json(data.train, position));
     if (data.train.has_weights()) json["sources"] = sources_json(data.train, run_samples);
-    fmt::print("{}\n", json.dump(-1, ' ', false, Json::error_handler_t::replace));
+    fmt::print("{}\n", json_text(json));
     return 0;
   }
   for (Index position = 0; position < shown; ++position)

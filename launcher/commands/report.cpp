@@ -19,7 +19,7 @@ int write_report(const Options& options) {
   const std::filesystem::path& out = options.out;
   std::error_code ignored;
   const bool is_page = lower_case(out.extension().string()).starts_with(".htm");
-  if (!is_page && std::filesystem::exists(out, ignored)) {
+  if (!is_page && is_there(out)) {
     refuse("--out is {}, which exists and is no .html file. Name another.", out.string());
   }
   const Runs runs = read_recorded_runs(options.runs);

@@ -31,11 +31,6 @@ struct Options {
   bool json = false;
 };
 
-bool is_taken(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 // --out, or else the first free one of NAME-tuned.yaml, NAME-tuned-2.yaml and so on.
 fs::path free_path(const Options& options, const Config& config) {
   if (!options.out.empty()) {

@@ -237,7 +237,7 @@ std::string config_text(const Config& config, const std::map<std::string, std::s
       indent += "  ";
     }
     text += fmt::format("{}{}: {}", indent, leaf_of(key), value);
-    if ((value == "auto" || value == "~") && outcomes.contains(key)) {
+    if (is_left_open(value) && outcomes.contains(key)) {
       text += "  # " + outcomes.at(key);
     }
     text += '\n';

@@ -118,4 +118,7 @@ std::vector<Setting> settings_of(Config config);
 std::string config_text(const Config& config,
                         const std::map<std::string, std::string>& outcomes = {});
 
+// Whether a setting leaves its value for the run to choose.
+inline bool is_left_open(std::string_view value) { return value == "auto" || value == "~"; }
+
 }  // namespace plait

@@ -32,8 +32,9 @@ constexpr Counterpart counterparts[] = {
     {"fp16.enabled=true", "train.precision=bf16", "Plait has no fp16, and needs no loss scale"},
     {"bf16.enabled", "", "see train.precision"},
     {"fp16.enabled", "", "see train.precision"},
-    {"optimizer.type=adam", "", "Plait's optimizer is AdamW"},
-    {"optimizer.type=adamw", "", "Plait's optimizer is AdamW"},
+    {"optimizer.type=adam", "", "AdamW is Plait's default"},
+    {"optimizer.type=adamw", "", "AdamW is Plait's default"},
+    {"optimizer.type=muon", "optimizer.type=muon"},
     {"optimizer.params.lr", "optimizer.lr"},
     {"optimizer.params.betas", "optimizer.betas"},
     {"optimizer.params.eps", "optimizer.eps"},
@@ -107,8 +108,7 @@ void refuse_if_deepspeed(const Yaml& root) {
   }
   refuse(
       "{}: is a DeepSpeed config. Write a YAML file with Plait's keys:\n{}It also needs `model` "
-      "and "
-      "`data`. See docs/migrating.md.",
+      "and `data`. See docs/migrating.md.",
       root.place, answer.lines);
 }
 

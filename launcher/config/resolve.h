@@ -9,8 +9,8 @@
 
 namespace plait {
 
-// The layout of a job of `ranks` ranks. Refuses sizes that do not multiply to that, and more tensor
-// ranks than the model has heads.
+// The layout of a job of `ranks` ranks. Refuses sizes that do not multiply to that, or that the
+// model's heads or experts are too few for.
 Layout resolve_layout_for_any_batch(const Config& config, int ranks, const ModelConfig& model);
 
 // Also refuses a batch that the data size and micro-batch do not divide.

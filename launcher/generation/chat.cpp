@@ -1,12 +1,9 @@
 #include "launcher/generation/chat.h"
 
 #include <algorithm>
-#include <chrono>
-#include <future>
-#include <iostream>
 
 #include "core/error.h"
-#include "parallel/ranks/tree.h"
+#include "launcher/generation/prompts.h"
 
 namespace plait {
 namespace {
@@ -20,18 +17,6 @@ DecodingShape shape_for(Index capacity) {
 }
 
 }  // namespace
-
-TokenIds prompt_of(const Conversation& conversation, const ChatTemplate& chat_template,
-                   const Model& model) {
-  const TokenIds ids =
-      model.tokenizer->encode(chat_template.render(conversation, /*add_generation_prompt=*/true));
-  if (ids.empty()) refuse("The chat template turns this conversation into no text at all.");
-  if (const TokenId id = std::ranges::max(ids); id >= model.config.vocab) {
-    refuse("The conversation has the token id {}, but the model's vocabulary has only {} ids.", id,
-           model.config.vocab);
-  }
-  return ids;
-}
 
 Chat::Chat(const Config& config, const Model& model, const ChatTemplate& chat_template,
            ChatOptions options, World& world)
@@ -49,10 +34,9 @@ Reply Chat::answer(const std::string& message,
   // The last new token is never fed back, and so needs no position.
   const Index room = options_.capacity - std::ssize(prompt) + 1;
   if (room < 1) {
-    refuse(
-        "The conversation has grown to {} tokens, and there is room for {}. Start another, or "
-        "raise data.seq_len.",
-        prompt.size(), options_.capacity);
+    refuse("The conversation has grown to {} tokens, and there is room for {}. Start another{}.",
+           prompt.size(), options_.capacity,
+           options_.capacity == model_.max_sequence ? "" : ", or raise data.seq_len");
   }
   // A template may rewrite earlier turns, so the cache holds only as far as the tokens agree.
   Reply reply{.prompt_tokens = std::ssize(prompt),
@@ -81,25 +65,6 @@ Reply Chat::answer(const std::string& message,
   conversation_.add("assistant", reply.text);
   ++turns_;
   return reply;
-}
-
-std::optional<std::string> read_user_line(World& world) {
-  using namespace std::chrono_literals;
-  // With its end, so that only the end of the input is empty.
-  const auto read_line = [] {
-    std::string line;
-    return std::getline(std::cin, line) ? line + '\n' : "";
-  };
-  std::future<std::string> reading;
-  if (world.rank() == 0) reading = std::async(std::launch::async, read_line);
-  const auto has_arrived = [&] {
-    return world.rank() == 0 && reading.wait_for(200ms) == std::future_status::ready;
-  };
-  while (!broadcast(world.group(), has_arrived())) world.group().make_progress();
-  std::string line = first_text(world.group(), world.rank() == 0 ? reading.get() : "");
-  if (line.empty()) return std::nullopt;
-  line.resize(line.size() - (line.ends_with("\r\n") ? 2 : 1));
-  return line;
 }
 
 }  // namespace plait

@@ -24,10 +24,6 @@ struct Reply {
   Index cached_tokens = 0;  // Those of the prompt that did not have to be read again.
 };
 
-// The ids of a conversation, up to where the assistant's next turn begins.
-TokenIds prompt_of(const Conversation& conversation, const ChatTemplate& chat_template,
-                   const Model& model);
-
 // One conversation, which all ranks follow alike. Every call is collective.
 class Chat {
  public:
@@ -46,9 +42,5 @@ class Chat {
   TokenIds cached_;
   Index turns_ = 0;
 };
-
-// Collective. The next line of the first rank's standard input, or none at its end. Waiting for it
-// is no hang.
-std::optional<std::string> read_user_line(World& world);
 
 }  // namespace plait

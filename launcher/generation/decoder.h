@@ -7,7 +7,8 @@
 
 namespace plait {
 
-// Tensor ranks share the model, and each data rank has all of it. Refuses a pipeline.
+// Tensor ranks share the model, and each data rank has all of it. Refuses pipeline and context
+// ranks.
 Layout generation_layout(const Config& config, int ranks, const ModelConfig& model);
 
 // A model with its weights on the device, and room for texts of one shape.

@@ -9,8 +9,7 @@ std::shared_ptr<const ChatTemplate> chat_template_of(const Config& config, const
     return found;
   refuse(
       "a conversation needs a chat template, and the tokenizer has none. Use a chat model, whose "
-      "name "
-      "often ends in Instruct, or name a Jinja file as data.chat_template.");
+      "name often ends in Instruct, or name a Jinja file as data.chat_template.");
 }
 
 }  // namespace plait

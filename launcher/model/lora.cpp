@@ -59,8 +59,9 @@ std::vector<Adapter> adapters_of(const std::vector<AdapterSite>& sites) {
 }
 
 // Stored adapters fix all but their dropout. The config may repeat what they say.
-void require_agreement(const ModelSpec& spec, const StoredLora& stored,
-                       const std::vector<AdapterSite>& all, const std::vector<AdapterSite>& found) {
+void require_same_settings(const ModelSpec& spec, const StoredLora& stored,
+                           const std::vector<AdapterSite>& all,
+                           const std::vector<AdapterSite>& found) {
   const LoraSettings& given = spec.lora;
   const auto require = [&](bool agrees, std::string_view key, const std::string& theirs) {
     if (agrees) return;
@@ -79,7 +80,7 @@ void require_agreement(const ModelSpec& spec, const StoredLora& stored,
           "lora.targets", "others: " + short_names(found));
 }
 
-void require_rank(const ModelSpec& spec) {
+void refuse_keys_without_rank(const ModelSpec& spec) {
   const LoraSettings& given = spec.lora;
   for (const auto& [key, is_set] : {std::pair{"lora.alpha", given.alpha.has_value()},
                                     {"lora.dropout", given.dropout > 0},
@@ -94,7 +95,7 @@ void require_rank(const ModelSpec& spec) {
 ChosenLora choose_lora(const ModelSpec& spec, const AdaptedSource& source,
                        const HuggingFaceForm& form, const ScheduledModel& model) {
   if (!source.lora && spec.lora.rank == 0) {
-    require_rank(spec);
+    refuse_keys_without_rank(spec);
     return {};
   }
   const std::vector<AdapterSite> all =
@@ -104,7 +105,7 @@ ChosenLora choose_lora(const ModelSpec& spec, const AdaptedSource& source,
   AdapterWeights weights;
   if (source.lora) {
     weights = open_adapters(*source.lora, form, all);
-    require_agreement(spec, *source.lora, all, weights.sites);
+    require_same_settings(spec, *source.lora, all, weights.sites);
     settings = source.lora->settings;
     if (spec.sets_lora_dropout) settings.dropout = spec.lora.dropout;
   } else {

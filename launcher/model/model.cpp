@@ -7,14 +7,13 @@
 #include "launcher/config/resolve.h"
 #include "launcher/model/lora.h"
 #include "launcher/model/token_rules.h"
+#include "launcher/model/weights.h"
 #include "launcher/run/notices.h"
 #include "models/grown_vocabulary.h"
 #include "models/lora/base.h"
 #include "models/pretrained.h"
 #include "models/side_files.h"
-#include "models/starting_weights.h"
 #include "models/text_ends.h"
-#include "parallel/ranks/tree.h"
 #include "schedules/compile.h"
 
 namespace plait {
@@ -34,8 +33,6 @@ AdaptedSource source_of(const ModelSpec& spec, const Registry& registry, HubFile
   return source;
 }
 
-bool has_weights(const ModelSpec& spec) { return spec.request.pretrained || spec.adapter; }
-
 std::string tokenizer_source(const ModelSpec& spec, const std::optional<Pretrained>& pretrained) {
   const bool has_own = pretrained && has_tokenizer(pretrained->folder);
   return spec.tokenizer.value_or(has_own ? absolute(pretrained->folder).string() : "bytes");
@@ -51,7 +48,14 @@ std::vector<std::filesystem::path> tokenizer_files(const std::string& source) {
   return side_files_in(local_folder(source, HubFiles::tokenizer));
 }
 
-// `tokenizer_vocab` is 0 if it need not be checked. Of the weights, only the adapters' are right.
+// The special ids of an architecture say nothing of a tokenizer that comes from elsewhere.
+bool has_other_tokenizer(const ModelSpec& spec, const Pretrained& pretrained) {
+  if (spec.has_weights() || !spec.tokenizer) return false;
+  const std::vector<std::filesystem::path> files = tokenizer_files(*spec.tokenizer);
+  return files.empty() || !equivalent(files.front().parent_path(), absolute(pretrained.folder));
+}
+
+// `tokenizer_vocab` is 0 if it need not be checked. Model::weights has only the adapters' so far.
 Model build(const ModelSpec& spec, const Registry& registry, const AdaptedSource& source,
             Index tokenizer_vocab) {
   const std::optional<Pretrained>& pretrained = source.model;
@@ -60,7 +64,7 @@ Model build(const ModelSpec& spec, const Registry& registry, const AdaptedSource
                        .name_key = spec.name_key};
   if (pretrained) {
     context.pretrained = pretrained->model.config;
-    context.has_weights = has_weights(spec);
+    context.has_weights = spec.has_weights();
     const Index vocab = context.pretrained->vocab;
     context.has_added_tokens =
         context.has_weights && vocab < tokenizer_vocab &&
@@ -94,85 +98,6 @@ void check_before_download(ModelSpec spec, const Registry& registry, const Progr
   spec.request.tie_embeddings.reset();
   spec.request.vocab.reset();
   build(spec, registry, source_of(spec, registry, HubFiles::config, progress), 0);
-}
-
-std::vector<Parameter> without_adapters(const Model& model) {
-  std::vector<Parameter> parameters = model.parameters;
-  if (model.has_adapters()) std::erase_if(parameters, std::not_fn(&Parameter::in_base));
-  return parameters;
-}
-
-// Returns the weights apart from adapters.
-ParameterReader take_weights(Model& model, const Pretrained& source, const Registry& registry,
-                             std::uint64_t seed) {
-  StoredWeights weights = open_starting_weights(source, registry.families, without_adapters(model),
-                                                model.config.vocab, seed);
-  model.notes = std::move(weights.notes);
-
-  // A checkpoint has all its weights in fp32, but knows those that were only widened.
-  const bool knows_narrow = source.is_checkpoint && source.model.config.vocab == model.config.vocab;
-  const ParameterTypes& types = knows_narrow ? source.model.narrow_types : weights.types;
-  for (const Parameter& parameter : model.parameters) {
-    const auto stored = types.find(parameter.name);
-    if (parameter.is_vector || stored == types.end() || stored->second == DType::f32) continue;
-    model.narrow_types.insert(*stored);
-  }
-  return std::move(weights.read);
-}
-
-std::uint64_t hash_of_base(const Model& model, const ParameterReader& weights,
-                           ProcessGroup* ranks) {
-  if (ranks == nullptr) return base_hash(without_adapters(model), weights);
-  const std::uint64_t share = base_hash(without_adapters(model), weights, ranks->rank(),
-                                        ranks->size(), [&] { ranks->make_progress(); });
-  return all_reduce(*ranks, share, std::plus());
-}
-
-void open_weights(Model& model, const ModelSpec& spec, const AdaptedSource& source,
-                  const Registry& registry, const Progress& progress) {
-  BaseModel base = {source.base, spec.request.qkv_groups, spec.seed};
-  if (source.lora && source.lora->is_checkpoint) {
-    base = source.lora->base;
-    base.source = source.base;
-  }
-  ParameterReader weights = fresh_weights(base.seed);
-  if (const auto stored =
-          has_weights(spec) ? find_base(source, registry.families, progress) : std::nullopt) {
-    weights = take_weights(model, *stored, registry, base.seed);
-  }
-  const std::string replaced = source.model ? source.model->model.replaced_module : "";
-  if (!replaced.empty() && replaced != model.replaced_module) {
-    model.notes += fmt::format(
-        "Warning: {} was trained with a schedule that replaces {:.200}, and this one does not.\n",
-        source.model->folder.string(), replaced);
-  }
-  if (!model.has_adapters()) {
-    model.weights = std::move(weights);
-    return;
-  }
-  base.hash = hash_of_base(model, weights, spec.ranks);
-  require_base(source, *base.hash);
-  model.trained_lora.base = base;
-  model.weights = [base = std::move(weights), adapters = std::move(model.weights)](
-                      const Parameter& parameter, const Region& region, std::span<float> out) {
-    (parameter.in_base ? base : adapters)(parameter, region, out);
-  };
-}
-
-// A plan needs no weights, but where they are at hand it counts frozen ones as they are stored.
-void note_narrow_types(Model& model, const AdaptedSource& source, const Registry& registry) {
-  const auto is_trained = [](const Parameter& parameter) { return !parameter.frozen; };
-  if (!source.model || source.base.empty() || std::ranges::all_of(model.parameters, is_trained))
-    return;
-  if (source.model->model.lora) {
-    model.narrow_types = source.model->model.narrow_types;
-    return;
-  }
-  try {
-    take_weights(model, *source.model, registry, /*seed=*/0);
-  } catch (const InputError&) {
-    model.narrow_types.clear();
-  }
 }
 
 // 0 for bytes, and for a tokenizer that cannot be read, which a pretrained model's plan does
@@ -225,13 +150,15 @@ Index Model::trained_parameter_count() const {
 
 Model load_model(const ModelSpec& spec, const Registry& registry, const Progress& progress) {
   check_before_download(spec, registry, progress);
-  const AdaptedSource adapted = source_of(
+  AdaptedSource adapted = source_of(
       spec, registry, spec.needs_weights ? HubFiles::model : HubFiles::tokenizer, progress);
   const std::optional<Pretrained>& pretrained = adapted.model;
   const std::string source = tokenizer_source(spec, pretrained);
   const std::shared_ptr<const Tokenizer> tokenizer =
       load_tokenizer(source, progress, spec.token_rules);
   const Tokenizer::Traits& traits = tokenizer->traits();
+  const bool keeps_ids = pretrained && !has_other_tokenizer(spec, *pretrained);
+  if (pretrained && !keeps_ids) adapted.model->model.config.padding_id.reset();
 
   // A model that has no tokenizer of its own may well have fewer than 256 ids: it is given ids.
   const bool may_be_smaller = traits.is_bytes && (pretrained || spec.request.vocab);
@@ -245,8 +172,8 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
   } else if (pretrained && !spec.tokenizer) {
     model.tokenizer_folder = pretrained->folder;
   }
-  if (spec.needs_weights) open_weights(model, spec, adapted, registry, progress);
-  if (pretrained) {
+  if (spec.needs_weights) attach_weights(model, spec, adapted, registry, progress);
+  if (keeps_ids) {
     if (traits.is_bytes && !spec.tokenizer && !pretrained->is_checkpoint &&
         model.config.vocab > traits.vocabulary_size) {
       model.notes += fmt::format(
@@ -265,16 +192,13 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
     refuse("{} is {}, but the model's vocabulary has only {} ids. Give the id of a token.",
            spec.name_key("data.end_of_text"), *texts.end_of_text, model.config.vocab);
   }
-  TextEnds ends = settle_text_ends(texts, pretrained, *tokenizer, model.tokens);
+  TextEnds ends =
+      settle_text_ends(texts, keeps_ids ? pretrained : std::nullopt, *tokenizer, model.tokens);
   model.stop_tokens = std::move(ends.stop_tokens);
   model.document_end = ends.document_end;
   model.tokens.rules = traits.rules;
   model.notes += spec.notes;
   return model;
-}
-
-Model load_model(const Config& config, const Registry& registry, const Progress& progress) {
-  return load_model(model_spec(config), registry, progress);
 }
 
 Model load_model(ModelSpec spec, const Registry& registry, World& world) {

@@ -41,6 +41,8 @@ struct ModelSpec {
   bool needs_weights = true;  // Otherwise they are neither fetched nor opened, and stay fresh.
   // If set, loading is collective, and these ranks divide the reading of the adapters' base.
   ProcessGroup* ranks = nullptr;
+
+  bool has_weights() const { return request.pretrained || adapter; }
 };
 
 ModelSpec model_spec(const Config& config);
@@ -78,7 +80,6 @@ struct Model {
 // Downloads what a hub name lacks and checks the weights' names and shapes, but reads no values,
 // except to hash the base of adapters.
 Model load_model(const ModelSpec& spec, const Registry& registry, const Progress& progress = {});
-Model load_model(const Config& config, const Registry& registry, const Progress& progress = {});
 // Collective.
 Model load_model(ModelSpec spec, const Registry& registry, World& world);
 

@@ -100,6 +100,7 @@ class Checker {
         config_(with_steps_for(config, variants_.data().train.count())),
         tolerance_(variants_.compute().precision, config.attention.fast_softmax),
         verdict_{.run = describe(layout_)} {
+    tell_user(world, model_.notes);
     warn_of_shared_seeds(config.parallel.dropout_seeds, world);
   }
 
@@ -109,8 +110,7 @@ class Checker {
       tolerance_ = Tolerance::none();
       verdict_.notes.emplace_back(
           "With train.exact no bit may differ. So the baseline must use the run's attention "
-          "kernel, "
-          "which only a check without train.exact compares with another.");
+          "kernel, which only a check without train.exact compares with another.");
     }
     if (config_.parallel.dropout_seeds != DropoutSeeds::per_rank ||
         model_.config.attention_dropout == 0) {
@@ -201,6 +201,10 @@ class Checker {
     const Variant run = run_of(model);
     Variant baseline = baseline_of(model, layout);
     const auto [ours, theirs] = compare_gradients_at(1, run, baseline, config_.train.steps);
+    // A step in which no token counts has no gradients.
+    const Index first = std::ranges::find(ours, false, &StepResult::empty) - ours.begin() + 1;
+    if (first > 1 && first <= config_.train.steps)
+      compare_gradients_at(first, run, baseline, first);
     for (Index step = 1; step <= config_.train.steps; ++step) {
       const StepResult& a = ours[step - 1];
       const StepResult& b = theirs[step - 1];
@@ -305,6 +309,7 @@ class Checker {
 
 Verdict check_parity(const Config& config, const Registry& registry, World& world,
                      const std::string& against, const Compiler& compile) {
+  world.set_timeout(config.parallel.timeout_s);
   if (config.train.steps < 1 && !config.train.epochs) {
     refuse("{} is 0, which leaves nothing to compare.", config.name("train.steps"));
   }

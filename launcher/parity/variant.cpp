@@ -1,26 +1,18 @@
 #include "launcher/parity/variant.h"
 
-#include <cstring>
 #include <optional>
 
 #include "core/clock.h"
 #include "core/error.h"
 #include "launcher/run/notices.h"
+#include "launcher/training/steps.h"
+#include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 
 namespace plait {
 namespace {
 
 constexpr double longest_silence_s = 10;
-
-// Collective.
-std::vector<StepResult> from_first_rank(const std::vector<StepResult>& steps, ProcessGroup& world) {
-  const std::size_t bytes = world.rank() == 0 ? steps.size() * sizeof(StepResult) : 0;
-  const std::string first = world.exchange({reinterpret_cast<const char*>(steps.data()), bytes})[0];
-  std::vector<StepResult> result(first.size() / sizeof(StepResult));
-  std::memcpy(result.data(), first.data(), first.size());
-  return result;
-}
 
 }  // namespace
 
@@ -42,7 +34,7 @@ VariantResult VariantRunner::train(Variant variant, Index steps, Index gradient_
   if (!result.activations.empty()) sum_over_ranks(result.activations, world_.group());
   result.choices.resize(variant.workload.choice_log == ChoiceLog::record ? steps : 0);
   for (Choices& choices : result.choices) choices = gather_choices(choices, world_.group());
-  result.steps = from_first_rank(result.steps, world_.group());
+  result.steps = broadcast(world_.group(), std::move(result.steps));
   return result;
 }
 

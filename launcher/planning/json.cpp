@@ -7,9 +7,7 @@
 namespace plait {
 namespace {
 
-std::string line_of(const Json& object) {
-  return object.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
-}
+std::string line_of(const Json& object) { return json_text(object) + '\n'; }
 
 Json json_of(const Machine& machine) {
   Json json;
@@ -85,15 +83,19 @@ Json json_of(const Config& config, const SearchResult& search, const std::vector
   return json;
 }
 
+void add_parameter_counts(Json& json, const Model& model) {
+  json["parameters"] = model.parameter_count();
+  json["active_parameters"] = model.active_parameter_count();
+  json["trained_parameters"] = model.trained_parameter_count();
+}
+
 }  // namespace
 
 std::string plan_json(const Plan& plan, const Model& model, const Machine& machine, int proved,
                       std::optional<Index> steps) {
   Json json = json_of(plan, machine);
   json["estimate"]["run_s"] = steps ? Json(*steps * plan.step_s) : Json();
-  json["parameters"] = model.parameter_count();
-  json["active_parameters"] = model.active_parameter_count();
-  json["trained_parameters"] = model.trained_parameter_count();
+  add_parameter_counts(json, model);
   json["machine"] = json_of(machine);
   json["fits"] = plan.peak_memory_bytes() <= machine.memory_bytes;
   json["deadlock_free_micro_batches"] = proved;
@@ -105,9 +107,7 @@ std::string search_json(const Config& config, const SearchResult& search,
                         const std::vector<Choice>& listed, const Model& model,
                         const Machine& machine) {
   Json json = json_of(config, search, listed, machine);
-  json["parameters"] = model.parameter_count();
-  json["active_parameters"] = model.active_parameter_count();
-  json["trained_parameters"] = model.trained_parameter_count();
+  add_parameter_counts(json, model);
   return line_of(json);
 }
 

@@ -8,6 +8,7 @@
 #include "core/units.h"
 #include "launcher/config/keys.h"
 #include "launcher/run/console.h"
+#include "schedules/planning/costs.h"
 
 namespace plait {
 namespace {

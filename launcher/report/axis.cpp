@@ -21,7 +21,7 @@ double round_gap(double rough) {
   return 10 * unit;
 }
 
-std::vector<double> round_values(const Axis& axis, double closest) {
+std::vector<double> round_values(const ChartAxis& axis, double closest) {
   const double decades = axis.most - axis.least;
   const bool by_decades = axis.logarithmic && decades >= 2;
   const bool undo_scale = axis.logarithmic && !by_decades;
@@ -65,18 +65,18 @@ std::string label_of(double value, double largest) {
 
 }  // namespace
 
-void Axis::include(double value) {
+void ChartAxis::include(double value) {
   least = std::min(least, scaled(value));
   most = std::max(most, scaled(value));
 }
 
-void Axis::open_up(double room) {
+void ChartAxis::open_up(double room) {
   if (most - least > 1e-12 * std::abs(most)) return;
   least -= room;
   most += room;
 }
 
-std::vector<Tick> Axis::ticks(double closest) const {
+std::vector<Tick> ChartAxis::ticks(double closest) const {
   const std::vector<double> values = round_values(*this, closest);
   std::vector<Tick> ticks;
   ticks.reserve(values.size());

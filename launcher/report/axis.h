@@ -13,7 +13,7 @@ struct Tick {
 };
 
 // Maps values to pixels.
-struct Axis {
+struct ChartAxis {
   double first_pixel;
   double last_pixel;
   bool logarithmic = false;

@@ -37,7 +37,7 @@ struct Bucket {
   double middle() const { return (first_x + last_x) / 2; }
 };
 
-std::map<int, Bucket> buckets_of(const Curve& curve, const Axis& x, int count) {
+std::map<int, Bucket> buckets_of(const Curve& curve, const ChartAxis& x, int count) {
   std::map<int, Bucket> buckets;
   for (const auto [at, value] : curve.points) {
     Bucket& bucket = buckets[std::min(count - 1, static_cast<int>(x.fraction(at) * count))];
@@ -50,8 +50,8 @@ std::map<int, Bucket> buckets_of(const Curve& curve, const Axis& x, int count) {
   return buckets;
 }
 
-Axis horizontal_axis(const Chart& chart) {
-  Axis x = {.first_pixel = left, .last_pixel = right};
+ChartAxis horizontal_axis(const Chart& chart) {
+  ChartAxis x = {.first_pixel = left, .last_pixel = right};
   for (const Curve& curve : chart.curves) {
     for (const Point& point : curve.points) x.include(point.x);
   }
@@ -59,8 +59,8 @@ Axis horizontal_axis(const Chart& chart) {
   return x;
 }
 
-Axis vertical_axis(const Chart& chart) {
-  Axis y = {.first_pixel = bottom, .last_pixel = top};
+ChartAxis vertical_axis(const Chart& chart) {
+  ChartAxis y = {.first_pixel = bottom, .last_pixel = top};
   for (const Curve& curve : chart.curves) {
     for (const Point& point : curve.points) y.include(std::min(point.value, curve.ceiling));
   }
@@ -81,7 +81,7 @@ std::string text_at(double x, double y, std::string_view anchor, std::string_vie
                      text);
 }
 
-std::string draw_axes(const Chart& chart, const Axis& x, const Axis& y) {
+std::string draw_axes(const Chart& chart, const ChartAxis& x, const ChartAxis& y) {
   constexpr double unit_end = left - 26;
   std::string svg;
   for (const auto& [row, label] : y.ticks()) {
@@ -95,7 +95,7 @@ std::string draw_axes(const Chart& chart, const Axis& x, const Axis& y) {
   svg += text_at(unit_end, bottom + 19, "end", chart.x_unit + "s");
   if (chart.tokens_per_step == 0) return svg;
 
-  Axis tokens = x;
+  ChartAxis tokens = x;
   tokens.least *= chart.tokens_per_step;
   tokens.most *= chart.tokens_per_step;
   for (const auto& [column, label] : tokens.ticks(/*closest=*/1)) {
@@ -112,7 +112,7 @@ struct Layers {
   std::string validation;
 };
 
-void draw_curve(const Curve& curve, const Axis& x, const Axis& y, Layers& layers) {
+void draw_curve(const Curve& curve, const ChartAxis& x, const ChartAxis& y, Layers& layers) {
   const auto position = [&](double at, double value) {
     // Browsers are slow to dash a line that runs far beyond the picture.
     const double row = std::clamp(y.pixel(value), -4 * height, 5 * height);
@@ -148,7 +148,7 @@ void draw_curve(const Curve& curve, const Axis& x, const Axis& y, Layers& layers
 }
 
 // An inner SVG hides what leaves the plot at the top or the bottom.
-std::string draw_curves(const Chart& chart, const Axis& x, const Axis& y) {
+std::string draw_curves(const Chart& chart, const ChartAxis& x, const ChartAxis& y) {
   Layers layers;
   for (const Curve& curve : chart.curves) {
     if (!curve.points.empty()) draw_curve(curve, x, y, layers);
@@ -172,7 +172,7 @@ std::string describe(const Bucket& bucket, std::string_view x_unit) {
 }
 
 // Invisible strips, whose titles a browser shows under the pointer.
-std::string draw_tooltips(const Chart& chart, const Axis& x) {
+std::string draw_tooltips(const Chart& chart, const ChartAxis& x) {
   std::map<int, std::string> texts;
   for (const Curve& curve : chart.curves) {
     const std::string name =
@@ -197,8 +197,8 @@ std::string draw_chart(const Chart& chart) {
   if (std::ranges::all_of(chart.curves, [](const Curve& curve) { return curve.points.empty(); })) {
     return "";
   }
-  const Axis x = horizontal_axis(chart);
-  const Axis y = vertical_axis(chart);
+  const ChartAxis x = horizontal_axis(chart);
+  const ChartAxis y = vertical_axis(chart);
   const std::string note =
       chart.note.empty() ? "" : " <small>" + escape_html(chart.note) + "</small>";
   const double first_row = chart.tokens_per_step == 0 ? 0 : -token_axis_height;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "data/logs/loss_log.h"
 #include "data/words.h"
 #include "launcher/report/short_names.h"
@@ -26,7 +27,7 @@ void flatten(const Yaml& section, const std::string& prefix, const ResolvedValue
       continue;
     }
     std::string value = item.kind == Yaml::Kind::scalar ? item.text : yaml_line(item);
-    if ((value == "auto" || value == "~") && resolved.contains(key)) {
+    if (is_left_open(value) && resolved.contains(key)) {
       value += fmt::format(" ({})", resolved.at(key));
     }
     settings.push_back({key, value});
@@ -81,10 +82,9 @@ RecordedRun losses_alone(const fs::path& path) {
 }  // namespace
 
 RecordedRun read_recorded_run(const fs::path& path) {
-  std::error_code ignored;
   const fs::path folder = folder_of(path);
   const fs::path metrics = folder / metrics_file_name;
-  if (!fs::exists(metrics, ignored)) return losses_alone(path);
+  if (!is_there(metrics)) return losses_alone(path);
 
   RecordedRun run = {.path = path.string(), .steps = read_metrics(metrics)};
   std::sort(run.steps.begin(), run.steps.end(),
@@ -96,7 +96,7 @@ RecordedRun read_recorded_run(const fs::path& path) {
       add_point(run.sources[source], step.step, loss);
     }
   }
-  if (const fs::path config = folder / config_file_name; fs::exists(config, ignored)) {
+  if (const fs::path config = folder / config_file_name; is_there(config)) {
     flatten(read_yaml(config), "", read_resolved_values(folder), run.settings);
   }
   run.tokens = tokens_so_far(run);

@@ -18,9 +18,8 @@ std::string json_number(double value) {
 std::string json_object(const std::vector<std::pair<std::string, double>>& numbers) {
   std::string members;
   for (const auto& [name, value] : numbers) {
-    members += fmt::format("{}{}: {}", members.empty() ? "" : ", ",
-                           Json(name).dump(-1, ' ', false, Json::error_handler_t::replace),
-                           json_number(value));
+    members +=
+        fmt::format("{}{}: {}", members.empty() ? "" : ", ", json_text(name), json_number(value));
   }
   return "{" + members + "}";
 }

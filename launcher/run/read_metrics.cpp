@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/ops/loss_term.h"
 #include "data/logs/json_records.h"
 #include "data/logs/loss_log.h"
 
@@ -15,8 +16,7 @@ using NamedLosses = std::vector<std::pair<std::string, double>>;
 NamedLosses loss_terms_in(const Json& record, const std::string& place) {
   NamedLosses terms;
   for (const auto& [name, value] : record.items()) {
-    const bool is_term = name.ends_with("_loss") && name != "val_loss";
-    if (is_term && (value.is_number() || value.is_null())) {
+    if (is_loss_term_name(name) && (value.is_number() || value.is_null())) {
       terms.emplace_back(name, number_in(record, name, place));
     }
   }

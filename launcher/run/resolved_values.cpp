@@ -46,16 +46,14 @@ ResolvedValues from_comments(const fs::path& config) {
 }  // namespace
 
 void write_resolved_values(const fs::path& run_folder, const ResolvedValues& values) {
-  write_file(run_folder / resolved_file_name,
-             Json(values).dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+  write_file(run_folder / resolved_file_name, json_text(values, 2) + '\n');
 }
 
 ResolvedValues read_resolved_values(const fs::path& run_folder) {
-  std::error_code ignored;
   const fs::path file = run_folder / resolved_file_name;
-  if (!fs::exists(file, ignored)) {
+  if (!is_there(file)) {
     const fs::path config = run_folder / config_file_name;
-    return fs::exists(config, ignored) ? from_comments(config) : ResolvedValues{};
+    return is_there(config) ? from_comments(config) : ResolvedValues{};
   }
   const Json json = read_json(file, max_resolved_bytes);
   if (!json.is_object() ||

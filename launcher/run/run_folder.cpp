@@ -27,11 +27,6 @@ constexpr const char* lock_file_name = "plait.lock";
 constexpr const char* corpus_file_name = "built-in-corpus.txt";
 constexpr std::string_view signature = "# Written by Plait";
 
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 // Whether the folder was missing.
 bool make_folder(const fs::path& path, const Config& config) {
   std::error_code error;
@@ -55,12 +50,12 @@ fs::path make_new_folder(const Config& config) {
 }
 
 bool is_run_folder(const fs::path& folder) {
-  if (!is_there(folder / config_file_name)) {
+  if (!is_taken(folder / config_file_name)) {
     return std::ranges::any_of(checkpoints_in(folder), [](const fs::path& checkpoint) {
-      return is_there(checkpoint / checkpoint_index_name);
+      return is_taken(checkpoint / checkpoint_index_name);
     });
   }
-  if (is_there(folder / lock_file_name)) return true;
+  if (is_taken(folder / lock_file_name)) return true;
   const InputFile file(folder / config_file_name);
   return file.size() >= std::ssize(signature) && file.read(0, signature.size()) == signature;
 }
@@ -72,7 +67,7 @@ void make_paths_absolute(Config& config) {
   for (DataEntry& entry : config.data.sources.validation) entry.path = absolute(entry.path);
   // A hub's name is no path, and stays.
   const auto unless_a_name = [](std::optional<std::string>& source) {
-    if (source && is_there(*source)) source = fs::absolute(*source).string();
+    if (source && is_taken(*source)) source = fs::absolute(*source).string();
   };
   unless_a_name(config.model.pretrained);
   unless_a_name(config.model.architecture);
@@ -97,7 +92,7 @@ ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
   for (const auto& [name, value] : shown_fields(setup.model)) outcomes["model." + name] = value;
   ResolvedValues open;
   for (const auto& [key, value] : settings_of(config)) {
-    if ((value == "auto" || value == "~") && outcomes.contains(key)) open[key] = outcomes[key];
+    if (is_left_open(value) && outcomes.contains(key)) open[key] = outcomes[key];
   }
   return open;
 }
@@ -113,7 +108,7 @@ RunFolder::RunFolder(const Config& config)
                                     corpus_file_name};
   if (config.train.profile) names.push_back(trace_file_name);
   for (const char* name : names) {
-    if (!held_a_run_ && is_there(path_ / name)) {
+    if (!held_a_run_ && is_taken(path_ / name)) {
       refuse("{}: {} is not from a run of Plait, and would be overwritten. Name another folder.",
              subject, (path_ / name).string());
     }
@@ -170,6 +165,8 @@ void RunFolder::start(Config config, const RunSetup& setup) {
   }
   config.model.options = option_texts(setup.model);
   config.output = path_.string();
+  // They allow one change, and not whatever else may have changed by a later resume.
+  config.checkpoint.allow_changed_data = config.checkpoint.allow_changed_model = false;
 
   started_ = true;
   const ResolvedValues resolved = resolved_values(config, setup);
@@ -178,7 +175,7 @@ void RunFolder::start(Config config, const RunSetup& setup) {
                          version(), config_text(config, resolved)));
   write_resolved_values(path_, resolved);
   const fs::path copy = path_ / corpus_file_name;
-  if (config.data.sources.train.empty() && !is_there(copy)) {
+  if (config.data.sources.train.empty() && !is_taken(copy)) {
     OutputFile file(copy);
     if (earlier_copy.empty()) {
       file.append(built_in_corpus());
@@ -194,7 +191,7 @@ DataSources data_sources(const Config& config) {
   DataSources sources = config.data.sources;
   const auto take_copy_in = [&](const fs::path& folder) {
     const fs::path copy = folder / corpus_file_name;
-    if (sources.train.empty() && is_there(copy)) sources.train = {DataEntry{copy}};
+    if (sources.train.empty() && is_taken(copy)) sources.train = {DataEntry{copy}};
   };
   if (config.output) take_copy_in(*config.output);
   if (config.file.filename() == config_file_name) take_copy_in(config.file.parent_path());

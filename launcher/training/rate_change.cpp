@@ -25,8 +25,7 @@ std::string jump_warning(const OptimizerSettings& settings, Index step, double l
       step - 1 > settings.decay_steps - *settings.cooldown_steps) {
     advice = fmt::format(
         "The cooldown began before this checkpoint. To start it here, set optimizer.decay_steps "
-        "and "
-        "train.steps to {}.",
+        "and train.steps to {}.",
         step - 1 + *settings.cooldown_steps);
   }
   return fmt::format(

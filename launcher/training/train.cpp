@@ -7,191 +7,97 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/units.h"
-#include "data/tokenizer/load.h"
 #include "kernels/host/memory.h"
-#include "launcher/checkpoint/best.h"
-#include "launcher/checkpoint/checkpointer.h"
-#include "launcher/checkpoint/own_sources.h"
 #include "launcher/checkpoint/saver.h"
-#include "launcher/config/resolve.h"
 #include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/run/run_log.h"
 #include "launcher/run/summary.h"
 #include "launcher/training/advice.h"
-#include "launcher/training/compute.h"
-#include "launcher/training/data_summary.h"
 #include "launcher/training/health.h"
-#include "launcher/training/peak_speed.h"
 #include "launcher/training/profile.h"
-#include "launcher/training/rank_status.h"
 #include "launcher/training/rate_change.h"
+#include "launcher/training/step_status.h"
+#include "launcher/training/steps.h"
 #include "launcher/training/stop.h"
-#include "launcher/training/training_data.h"
-#include "launcher/training/workload.h"
+#include "launcher/training/training_job.h"
 #include "launcher/version.h"
 #include "parallel/ranks/agreement.h"
 #include "parallel/runtime/state.h"
-#include "schedules/checks.h"
 
 namespace plait {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::optional<RunFolder> take_folder(const Config& config, const World& world) {
-  if (world.rank() != 0) return std::nullopt;
-  return std::optional<RunFolder>(std::in_place, config);
-}
-
-// A template that is given takes the place of the tokenizer's, so that it goes with the weights.
-SideFiles side_files_of(const Config& config, const Model& model) {
-  SideFiles files = read_side_files(model.side_files);
-  const std::filesystem::path own = model.tokenizer_folder / chat_template_name;
-  if (config.data.chat_template || (!model.tokenizer_folder.empty() && exists(own))) {
-    files[std::string(chat_template_name)] =
-        read_text(config.data.chat_template.value_or(own), max_uncut_bytes);
-  }
-  return files;
-}
-
-// The members are set up in their order, so that what is cheap to refuse comes first.
 class Run {
  public:
-  Run(const Config& config, const Registry& registry, World& world)
-      : world_(world),
-        model_(load_model(model_spec_of_run(config), registry, world)),
-        side_files_(world.rank() == 0 ? side_files_of(config, model_) : SideFiles{}),
-        layout_(resolve_layout(config, world.size(), model_.config)),
-        folder_(take_folder(config, world)),
-        data_(open_data(config)),
-        config_(with_steps_for(config, data_.train.count())),
-        store_(world.group(), first_text(world.group(), folder_ ? folder_->path().string() : "")),
-        checkpointer_(config, registry, model_, data_.train, world.group(), store_),
-        best_(config, data_.validation, store_, world.group()),
-        compute_(open_compute(config, world)),
-        workload_(training_workload()),
-        executor_(compile_to_fit(compile_training, workload_, *compute_.device, world.group()),
-                  *compute_.device, world.group()),
-        trainer_(executor_, workload_.sequence, workload_.global_batch, workload_.optimizer),
-        batches_(checkpointer_.data(), workload_.global_batch, trainer_.samples()),
-        position_(checkpointer_.resumes_at().value_or(RunPosition{})),
+  Run(TrainingJob& job, World& world)
+      : job_(job),
+        config_(job.config),
+        world_(world),
+        position_(job.start),
         first_step_(position_.step + 1),
-        health_(model_.config.vocab),
-        saver_(executor_, world.group(), store_, std::move(side_files_)) {
-    const Graph graph = training_graph(workload_);
-    flops_per_token_ = training_flops_per_token(graph, workload_.sequence);
-    model_.notes += notes_on_ignored_options(graph, workload_);
-  }
+        health_(job.model.config.vocab),
+        saver_(job.executor, world.group(), job.store, std::move(job.side_files)) {}
 
   void train() {
-    if (resumes() && position_.step >= config_.train.steps) {
+    if (job_.resumes() && position_.step >= config_.train.steps) {
       return show(fmt::format("The run has completed step {} already. Raise train.{} to go on.\n",
                               position_.step, config_.train.epochs ? "epochs" : "steps"));
     }
-    if (resumes()) {
-      checkpointer_.restore(trainer_);
+    if (job_.resumes()) {
+      job_.checkpointer.restore(job_.trainer);
     } else {
-      load_state(executor_, StateKind::weight, first_weights());
+      load_state(job_.executor, StateKind::weight, job_.first_weights());
     }
     announce();
-    if (resumes()) recall_earlier_steps();
+    if (job_.resumes()) recall_earlier_steps();
     catch_all_stops();
     // An earlier job's log stays as it is until this one has a step to add.
-    if (folder_ && !folder_->held_a_run()) open_log();
+    if (job_.folder && !job_.folder->held_a_run()) open_log();
     const double start = seconds_now();
     try {
       take_steps();
     } catch (const Divergence& divergence) {
-      const std::string advice = folder_ ? recovery_advice(store_, health_) : "";
-      if (folder_) best_.link();
+      const std::string advice = job_.folder ? recovery_advice(job_.store, health_) : "";
+      if (job_.folder) job_.best.link();
       fail("{} The run has diverged. {}", divergence.what(), first_text(world_.group(), advice));
     }
     if (profile_) report(*profile_);
     if (stop_) report(*stop_);
-    if (folder_ && position_.step == config_.train.steps) sum_up(seconds_now() - start);
+    if (job_.folder && position_.step == config_.train.steps) sum_up(seconds_now() - start);
   }
 
  private:
-  bool resumes() const { return checkpointer_.resumes_at().has_value(); }
-
-  // The token that ends the assistant's turns must end generation too.
-  TrainingData open_data(const Config& config) {
-    TrainingData data = open_training_data(config, model_, world_);
-    std::vector<TokenId>& ends = model_.tokens.trained_ends;
-    if (data.end_of_turn && std::ranges::count(ends, *data.end_of_turn) == 0)
-      ends.push_back(*data.end_of_turn);
-    return data;
-  }
-
-  Workload training_workload() {
-    model_.narrow_types = checkpointer_.narrow_types();
-    Workload workload =
-        make_workload(config_, model_, layout_, compute_.precision, hardware_of(*compute_.device));
-    prepare_for(data_, workload);
-    return workload;
-  }
-
   void show(std::string_view text) const {
     if (world_.rank() == 0) print_to_console(text);
   }
 
-  // The model was loaded before the threads were known.
-  ParameterReader first_weights() const {
-    if (config_.model.pretrained || config_.adapter) return model_.weights;
-    return fresh_weights(config_.train.seed, compute_.threads);
-  }
-
-  RunSetup setup() const {
-    const Capabilities& device = compute_.device->capabilities();
-    return {.model = model_.config,
-            .parameters = model_.parameter_count(),
-            .trained_parameters = model_.trained_parameter_count(),
-            .train_files = paths_of(config_.data.sources.train),
-            .train_tokens = data_.train.tokens(),
-            .validation_tokens = data_.validation ? data_.validation->tokens() : 0,
-            .layout = layout_,
-            .steps = config_.train.steps,
-            .is_counted_in_epochs = config_.train.epochs.has_value(),
-            .global_batch = workload_.global_batch,
-            .sequence = workload_.sequence,
-            .micro_batch = workload_.micro_batch,
-            .device = device.name,
-            .device_description = device.description,
-            .precision = compute_.precision,
-            .peak_tflops = peak_tflops(device, compute_.precision),
-            .exact_kind = device.exact_kind,
-            .threads = compute_.threads,
-            .objective = model_.objective,
-            .lora = model_.trained_lora.settings,
-            .packing = describe_packing(data_.train),
-            .packing_mode = packing_names(data_.train),
-            .source_table = source_table(checkpointer_.data(), samples_after(config_.train.steps))};
-  }
-
   void announce() const {
-    tell_user(world_, model_.notes);
+    tell_user(world_, job_.model.notes);
     warn_of_shared_seeds(config_.parallel.dropout_seeds, world_);
-    tell_user(world_, start_warnings(config_, model_, data_));
-    if (!folder_) return;
-    show(describe_run(setup(), folder_->path()));
-    if (resumes()) {
+    tell_user(world_, start_warnings(config_, job_.model, job_.data));
+    if (!job_.folder) return;
+    show(describe_run(job_.setup(), job_.folder->path()));
+    if (job_.resumes()) {
       show(fmt::format("Resuming from {}, at step {}.\n{}", checkpoint_name(position_.step),
-                       first_step_, checkpointer_.notes()));
-    } else if (folder_->held_a_run()) {
+                       first_step_, job_.checkpointer.notes()));
+    } else if (job_.folder->held_a_run()) {
       show("The folder has no checkpoint yet, so the run starts again at step 1.\n");
     }
   }
 
   void recall_earlier_steps() {
-    if (folder_) {
+    if (job_.folder) {
       std::optional<double> last_rate;
-      replay_metrics(folder_->path() / metrics_file_name, position_.step, [&](const auto& step) {
-        health_.recall(step.step, step.loss, step.skipped);
-        summary_.note(step);
-        if (step.step == position_.step) last_rate = step.lr;
-        world_.group().make_progress();
-      });
+      replay_metrics(job_.folder->path() / metrics_file_name, position_.step,
+                     [&](const auto& step) {
+                       health_.recall(step.step, step.loss, step.skipped);
+                       summary_.note(step);
+                       if (step.step == position_.step) last_rate = step.lr;
+                       world_.group().make_progress();
+                     });
       health_.resume_at(position_.step, last_rate.has_value());
       tell_user(world_, learning_rate_warnings(config_.optimizer,
                                                {first_step_, config_.train.steps + 1}, last_rate));
@@ -200,28 +106,28 @@ class Run {
   }
 
   void open_log() {
-    if (!folder_ || log_) return;
-    store_.set_damaged_aside();
-    folder_->start(config_, setup());
-    log_.emplace(setup(), folder_->path(), first_step_ - 1);
+    if (!job_.folder || log_) return;
+    job_.store.set_damaged_aside();
+    job_.folder->start(config_, job_.setup());
+    log_.emplace(job_.setup(), job_.folder->path(), first_step_ - 1);
   }
 
   void take_steps() {
     if (config_.train.profile) {
-      profile_.emplace(executor_);
+      profile_.emplace(job_.executor);
     } else if (world_.size() > 1) {
-      kernel_timer_.emplace(executor_);
+      kernel_timer_.emplace(job_.executor);
     }
     const Index every = config_.checkpoint.every;
     for (Index step = first_step_; step <= config_.train.steps; ++step) {
       StepMetrics metrics = take_step(step);
       if (validates_after(step) && (!stop_ || stop_->error.empty())) add_validation(metrics);
-      const bool is_best = best_.note(metrics.val_loss);
+      const bool is_best = job_.best.note(metrics.val_loss);
       const bool is_last = stop_ || step == config_.train.steps;
       const bool saves = is_last || is_best || (every > 0 && step % every == 0);
-      if (workload_.exact) {
+      if (job_.workload.exact) {
         tell_user(world_, range_warnings(metrics));
-        if (saves) metrics.state_hash = trainer_.state_hash();
+        if (saves) metrics.state_hash = job_.trainer.state_hash();
       }
       open_log();
       if (log_) log_->record(metrics);
@@ -236,7 +142,7 @@ class Run {
     }
     // No later step will check the last update, so its loss is measured here.
     if (!stop_ && healthy_batch_)
-      health_.note_final(batch_loss(trainer_, batches_, *healthy_batch_));
+      health_.note_final(batch_loss(job_.trainer, job_.batches, *healthy_batch_));
     open_log();
     start_save();
     saver_.finish();
@@ -250,8 +156,8 @@ class Run {
     if (is_profiled) profile_->begin_step();
     if (kernel_timer_) kernel_timer_->begin_step();
     const double start = seconds_now();
-    const StepResult result = train_step(trainer_, batches_, step, position_.samples);
-    const RankStatus status = exchange_status(step);
+    const StepResult result = train_step(job_.trainer, job_.batches, step, position_.samples);
+    const StepStatus status = exchange_status(step);
     const double seconds = seconds_now() - start;
     if (is_profiled) profile_->end_step(seconds);
     if (!status.is_saving) saver_.advance();
@@ -260,40 +166,42 @@ class Run {
       health_.note(step, result.loss, result.skipped);
       if (health_.is_well() || !healthy_batch_) healthy_batch_ = position_.samples;
     }
-    position_ = {step, position_.samples + workload_.global_batch};
+    position_ = {step, position_.samples + job_.workload.global_batch};
     const auto unless_empty = [&](double value) { return result.empty ? NAN : value; };
-    const double tokens_per_s = Index{workload_.global_batch} * workload_.sequence / seconds;
-    return {
-        .step = step,
-        .loss = unless_empty(result.loss),
-        .grad_norm = unless_empty(result.gradient_norm),
-        .lr = result.learning_rate,
-        .tokens_per_s = unless_empty(tokens_per_s),
-        .tflops = unless_empty(tokens_per_s * flops_per_token_ / world_.size() / 1e12),
-        .peak_memory_bytes = status.peak_memory,
-        .skipped = result.skipped,
-        .empty = result.empty,
-        .batch_tokens = Index{workload_.global_batch} * workload_.sequence,
-        .loss_terms = result.empty ? decltype(StepMetrics::loss_terms){} : trainer_.loss_terms(),
-        .epoch = epochs_after(step),
-        .expert_load = result.empty ? std::nullopt : trainer_.expert_load()};
+    const double tokens_per_s =
+        Index{job_.workload.global_batch} * job_.workload.sequence / seconds;
+    return {.step = step,
+            .loss = unless_empty(result.loss),
+            .grad_norm = unless_empty(result.gradient_norm),
+            .lr = result.learning_rate,
+            .tokens_per_s = unless_empty(tokens_per_s),
+            .tflops = unless_empty(tokens_per_s * job_.flops_per_token / world_.size() / 1e12),
+            .peak_memory_bytes = status.peak_memory,
+            .skipped = result.skipped,
+            .empty = result.empty,
+            .batch_tokens = Index{job_.workload.global_batch} * job_.workload.sequence,
+            .loss_terms =
+                result.empty ? decltype(StepMetrics::loss_terms){} : job_.trainer.loss_terms(),
+            .epoch = epochs_after(step),
+            .expert_load = result.empty ? std::nullopt : job_.trainer.expert_load()};
   }
 
   // Why this rank wants the run to stop after the present step.
   std::optional<Stop> own_stop(Index step) {
     std::optional<std::string> fault =
-        step < config_.train.steps ? batches_.find_fault(position_.samples + workload_.global_batch)
-                                   : data_.train.find_change();
-    if (!fault && validates_after(step)) fault = data_.validation->find_change();
+        step < config_.train.steps
+            ? job_.batches.find_fault(position_.samples + job_.workload.global_batch)
+            : job_.data.train.find_change();
+    if (!fault && validates_after(step)) fault = job_.data.validation->find_change();
     return fault ? Stop{"its data", *fault} : stop_from_outside();
   }
 
   // Collective.
-  RankStatus exchange_status(Index step) {
+  StepStatus exchange_status(Index step) {
     const std::optional<Stop> stop = own_stop(step);
-    const RankStatus status = all_reduce_status(
+    const StepStatus status = all_reduce_status(
         world_.group(),
-        {.peak_memory = compute_.device->peak_memory(),
+        {.peak_memory = job_.compute.device->peak_memory(),
          .wants_to_stop = stop.has_value(),
          .is_saving = saver_.busy(),
          .kernel_times = kernel_timer_ ? kernel_timer_->end_step() : KernelTimes{}});
@@ -311,7 +219,8 @@ class Run {
   // Collective. Data that cannot be read stops the run, which then saves.
   void add_validation(StepMetrics& metrics) {
     try {
-      ValidationResult result = validate(trainer_, *data_.validation, workload_.global_batch);
+      ValidationResult result =
+          validate(job_.trainer, *job_.data.validation, job_.workload.global_batch);
       metrics.val_loss = result.loss;
       metrics.val_losses = std::move(result.source_losses);
     } catch (const InputError& fault) {
@@ -319,12 +228,8 @@ class Run {
     }
   }
 
-  Index samples_after(Index step) const {
-    return position_.samples + (step - position_.step) * workload_.global_batch;
-  }
-
   double epochs_after(Index step) const {
-    return static_cast<double>(samples_after(step)) / data_.train.count();
+    return static_cast<double>(job_.samples_after(step)) / job_.data.train.count();
   }
 
   // A run that is counted in epochs validates after each, unless it is told when.
@@ -333,7 +238,7 @@ class Run {
     const bool is_due = every > 0 ? step % every == 0
                                   : config_.train.epochs && std::floor(epochs_after(step)) >
                                                                 std::floor(epochs_after(step - 1));
-    return data_.validation && (is_due || step == config_.train.steps);
+    return job_.data.validation && (is_due || step == config_.train.steps);
   }
 
   void require_health() {
@@ -359,60 +264,48 @@ class Run {
 
   void start_save() {
     const auto tidy_up = [this, step = position_.step, health = health_] {
-      show(fmt::format("Saved {}\n", store_.folder_of(step).string()));
-      best_.link();
+      show(fmt::format("Saved {}\n", job_.store.folder_of(step).string()));
+      job_.best.link();
       // Weights that may have diverged must not push out the last good ones.
-      store_.prune(config_.checkpoint.keep, health.is_well()
-                                                ? std::nullopt
-                                                : store_.newest_before(health.last_healthy_step()));
+      job_.store.prune(
+          config_.checkpoint.keep,
+          health.is_well() ? std::nullopt : job_.store.newest_before(health.last_healthy_step()));
     };
-    CheckpointInfo info = checkpointer_.info_at(position_, trainer_);
-    best_.describe(info);
+    CheckpointInfo info = job_.checkpointer.info_at(position_, job_.trainer);
+    job_.best.describe(info);
     saver_.start(std::move(info), {.before = [this] { log_->sync(); }, .after = tidy_up});
   }
 
   void sum_up(double seconds) const {
-    show(summary_.text(first_step_, Index{workload_.global_batch} * workload_.sequence, seconds));
-    show(next_commands(program_invocation_name, folder_->path(),
-                       prompting_of(config_, model_, data_)));
+    show(summary_.text(first_step_, Index{job_.workload.global_batch} * job_.workload.sequence,
+                       seconds));
+    show(next_commands(program_invocation_name, job_.folder->path(),
+                       prompting_of(config_, job_.model, job_.data)));
   }
 
   void report(const Profile& profile) const {
     const std::string trace = profile.trace();
-    if (!folder_) return;
-    const fs::path file = folder_->path() / trace_file_name;
+    if (!job_.folder) return;
+    const fs::path file = job_.folder->path() / trace_file_name;
     write_file(file, trace);
     show(fmt::format("\n{}All ranks' first steps are in {}, which Perfetto opens.\n",
                      profile.table(), file.string()));
   }
 
   void report(const Stop& stop) const {
-    if (folder_ && position_.step < config_.train.steps) {
+    if (job_.folder && position_.step < config_.train.steps) {
       const std::string line =
           fmt::format("Stopped by {} after step {}.\nTo go on, run again with output={}\n",
-                      stop.cause, position_.step, folder_->path().string());
+                      stop.cause, position_.step, job_.folder->path().string());
       if (!print_to_console(line)) tell_user(world_, line);
     }
     if (!stop.error.empty()) refuse("{}", stop.error);
   }
 
+  TrainingJob& job_;
+  const Config& config_;
   World& world_;
-  Model model_;
-  SideFiles side_files_;  // Read at once, since their folder may be gone before the first save.
-  Layout layout_;
-  std::optional<RunFolder> folder_;  // The first rank has this and the log.
-  TrainingData data_;
-  Config config_;
-  CheckpointStore store_;
-  Checkpointer checkpointer_;
-  BestCheckpoint best_;
-  Compute compute_;
-  Workload workload_;
-  double flops_per_token_ = 0;
-  Executor executor_;
-  Trainer trainer_;
-  BatchReader batches_;
-  std::optional<RunLog> log_;
+  std::optional<RunLog> log_;  // The first rank has it.
   RunSummary summary_;
   std::optional<Profile> profile_;
   std::optional<KernelTimer> kernel_timer_;
@@ -436,7 +329,8 @@ void train(const Config& config, const Registry& registry, World& world) {
   world.set_timeout(config.parallel.timeout_s);
   require_agreement(world.group(), "Plait's version", version());
   require_agreement(world.group(), "the config", config_text(config));
-  Run(config, registry, world).train();
+  TrainingJob job(config, registry, world);
+  Run(job, world).train();
   // The result is the run folder, so a console that could not be written is no failure.
   std::fflush(stdout);
   std::clearerr(stdout);

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
+#include "core/suggestion.h"
 #include "models/fields.h"
 #include "models/json.h"
 #include "models/side_files.h"

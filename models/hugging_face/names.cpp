@@ -135,7 +135,7 @@ std::vector<StoredPart> stored_parts(const HuggingFaceForm& form, const Paramete
   if (row.names.empty()) return {};
   if (parameter.experts > 0) row.names = for_each_expert(row.names, parameter.experts);
   check_fit(row, parameter, form);
-  const Range all{0, parameter.is_vector ? parameter.columns : parameter.rows};
+  const Range all{0, parameter.output_features()};
   std::vector<StoredPart> parts;
   for (const std::string& name : row.names) {
     const Range features = row.names.size() > 1 ? parameter.parts[parts.size()].features : all;
@@ -148,7 +148,7 @@ std::optional<StoredPart> other_stored_form(const HuggingFaceForm& form,
                                             const Parameter& parameter) {
   const StoredModule row = row_for(form, parameter.name);
   if (row.other_name.empty()) return std::nullopt;
-  const Range all{0, parameter.is_vector ? parameter.columns : parameter.rows};
+  const Range all{0, parameter.output_features()};
   StoredPart whole = stored_part(row.other_name, parameter, Packing::plain, all, 1);
   if (parameter.experts > 0) {
     whole.shape = {parameter.experts, parameter.rows / parameter.experts, parameter.columns};

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "data/json.h"
 #include "data/json_fields.h"
 #include "data/weights/safetensors.h"
 #include "data/weights/torch_file.h"
@@ -108,15 +109,12 @@ std::string config_text(const LoraSettings& settings, const std::string& base, b
                        {"fan_in_fan_out", sites.front().transposed},
                        {"inference_mode", true},
                        {"target_modules", modules}};
-  return config.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  return json_text(config, 2) + '\n';
 }
 
 }  // namespace
 
-bool is_peft_folder(const fs::path& folder) {
-  std::error_code ignored;
-  return exists(folder / peft_config_name, ignored);
-}
+bool is_peft_folder(const fs::path& folder) { return is_there(folder / peft_config_name); }
 
 StoredLora read_peft_config(const fs::path& folder) {
   const fs::path path = folder / peft_config_name;

@@ -108,7 +108,7 @@ BucketTraffic::InFlight BucketTraffic::start_gather(int bucket) {
   const Bucket& source = buckets_.list[bucket];
   const Tensor whole =
       writer_.program().allocate(Allocation::Kind::scratch, source.weights.type, 1, source.size);
-  return {bucket, whole, writer_.start(source.group, source.gather(whole))};
+  return {bucket, whole, writer_.start(source.group, source.gather_weights(whole))};
 }
 
 // From stage 2 the whole gradient exists only during a visit, and one is reduced at a time.

@@ -5,6 +5,7 @@
 
 #include "core/graph/stage_code.h"
 #include "parallel/program/buckets.h"
+#include "parallel/program/routine_writer.h"
 
 namespace plait {
 

@@ -122,18 +122,19 @@ int tied_group(Program& program, std::map<std::set<int>, int>& known,
 
 }  // namespace
 
-Transfer Bucket::gather(const Tensor& whole) const {
-  const Tensor by_rank = whole.reshaped(size / own.size(), own.size());
-  return {.kind = Transfer::Kind::all_gather,
-          .input = own_part(weights),
-          .output = by_rank,
-          .read_in_place = own_parameters.shifted(-own.begin)};
+Transfer Bucket::gather(const Tensor& flat, const Tensor& whole) const {
+  return {Transfer::Kind::all_gather, own_part(flat), by_replica(whole)};
+}
+
+Transfer Bucket::gather_weights(const Tensor& whole) const {
+  Transfer transfer = gather(weights, whole);
+  transfer.read_in_place = own_parameters.shifted(-own.begin);
+  return transfer;
 }
 
 Transfer Bucket::reduce(const Tensor& whole) const {
   if (own.size() == size) return {Transfer::Kind::all_reduce, whole, whole};
-  const Tensor by_rank = whole.reshaped(size / own.size(), own.size());
-  return {Transfer::Kind::reduce_scatter, by_rank, own_part(whole)};
+  return {Transfer::Kind::reduce_scatter, by_replica(whole), own_part(whole)};
 }
 
 Buckets make_buckets(Program& program, const Graph& graph, int zero, DType precision,
@@ -159,7 +160,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
                 .in_base = parameter.in_base,
                 .narrow_type = parameter.narrow_type,
                 .replica = here.replica()};
-    if (!value.placement[expert_axis].extents.empty()) {
+    if (value.has_dealt_experts()) {
       like.group = expert_replicas_group;
       like.replica /= here.size(expert_axis);
     }

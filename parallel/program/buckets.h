@@ -52,8 +52,13 @@ struct Bucket {
   Tensor rounded_weights() const {
     return weights.type != master.type ? own_part(weights) : Tensor{};
   }
-  // Transfers between a whole bucket and the data ranks' shards.
-  Transfer gather(const Tensor& whole) const;
+  // With a row for each replica's shard.
+  Tensor by_replica(const Tensor& whole) const {
+    return whole.reshaped(size / own.size(), own.size());
+  }
+  // Transfers between a whole bucket and the replicas' shards.
+  Transfer gather(const Tensor& flat, const Tensor& whole) const;
+  Transfer gather_weights(const Tensor& whole) const;
   Transfer reduce(const Tensor& whole) const;
 };
 

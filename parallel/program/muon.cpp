@@ -146,11 +146,7 @@ class MuonWriter {
         momentum_beta, static_cast<float>(settings_.clip_norm), squared_norm_,
         bucket.own_part(bucket.gradients), slot_in(bucket.slots, slot::momentum),
         bucket.own_part(directions), program_.ports.gradient_step});
-    if (bucket.zero > 0) {
-      writer_.run(bucket.group,
-                  {Transfer::Kind::all_gather, bucket.own_part(directions),
-                   directions.reshaped(bucket.size / bucket.own.size(), bucket.own.size())});
-    }
+    if (bucket.zero > 0) writer_.run(bucket.group, bucket.gather(directions, directions));
     for_each_strip(bucket, [&](WholeMatrix::Strip& strip) {
       strip.held = scratch(strip.region.rows.size(), strip.region.columns.size());
       writer_.run(kernel::Copy{strip.in_bucket(directions), strip.held});
@@ -167,12 +163,12 @@ class MuonWriter {
     Index largest = 0;
     for (const WholeMatrix& matrix : matrices) largest = std::max(largest, matrix.region.size());
     const Tensor meeting = scratch(ranks, round_up(largest, 64));
-    const auto row = [&](Index index) { return meeting.slice_rows({index, index + 1}); };
     const auto for_each_place = [&](const auto& visit) {
       for (Index index = 0; index < std::ssize(matrices); ++index) {
         const WholeMatrix& matrix = matrices[index];
         for (const WholeMatrix::Strip& strip : matrix.strips) {
-          visit(strip, matrix.shaped(row(index)).slice(strip.region.within(matrix.region)));
+          visit(strip,
+                matrix.shaped(meeting.slice_row(index)).slice(strip.region.within(matrix.region)));
         }
       }
     };
@@ -180,11 +176,12 @@ class MuonWriter {
     for_each_place([&](const WholeMatrix::Strip& strip, const Tensor& place) {
       if (!strip.piece->copy) writer_.run(kernel::Copy{strip.held, place});
     });
-    writer_.run(tensor_axis, {Transfer::Kind::reduce_scatter, meeting, row(rank)});
+    writer_.run(tensor_axis, {Transfer::Kind::reduce_scatter, meeting, meeting.slice_row(rank)});
     if (rank < std::ssize(matrices)) {
-      orthogonalize(matrices[rank].shaped(row(rank)), matrices[rank].bucket->weights.type);
+      orthogonalize(matrices[rank].shaped(meeting.slice_row(rank)),
+                    matrices[rank].bucket->weights.type);
     }
-    writer_.run(tensor_axis, {Transfer::Kind::all_gather, row(rank), meeting});
+    writer_.run(tensor_axis, {Transfer::Kind::all_gather, meeting.slice_row(rank), meeting});
     for_each_place([&](const WholeMatrix::Strip& strip, const Tensor& place) {
       writer_.run(kernel::Copy{place, strip.held});
     });

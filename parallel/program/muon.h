@@ -2,6 +2,7 @@
 
 #include "parallel/optimizer/settings.h"
 #include "parallel/program/buckets.h"
+#include "parallel/program/routine_writer.h"
 
 namespace plait {
 

@@ -30,7 +30,7 @@ void write_overlap_sum(RoutineWriter& writer, const Buckets& buckets, int index,
 
 RoutineWriter::Pending start_weight_gather(RoutineWriter& writer, const Bucket& bucket) {
   if (bucket.zero == 0 || bucket.zero == 3) return {};
-  return writer.start(bucket.group, bucket.gather(bucket.weights));
+  return writer.start(bucket.group, bucket.gather_weights(bucket.weights));
 }
 
 }  // namespace

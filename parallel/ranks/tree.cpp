@@ -52,6 +52,12 @@ void receive_bytes(Communicator& group, std::span<std::byte> bytes, int peer) {
   std::copy_n(reinterpret_cast<const std::byte*>(words.data()), bytes.size(), bytes.data());
 }
 
+void broadcast_bytes(Communicator& group, std::span<std::byte> bytes) {
+  const TreeNode node(group.rank(), group.size());
+  if (node.parent >= 0) receive_bytes(group, bytes, node.parent);
+  for (const int child : node.children) send_bytes(group, bytes, child);
+}
+
 std::string first_text(Communicator& group, std::string own) {
   const TreeNode node(group.rank(), group.size());
   for (const int child : node.children) {

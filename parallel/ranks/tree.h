@@ -23,15 +23,13 @@ struct TreeNode {
 
 void send_bytes(Communicator& group, std::span<const std::byte> bytes, int peer);
 void receive_bytes(Communicator& group, std::span<std::byte> bytes, int peer);
+void broadcast_bytes(Communicator& group, std::span<std::byte> bytes);
 
 // Collective. Gives every rank the first rank's `value`.
 template <class T>
   requires std::is_trivially_copyable_v<T>
 T broadcast(Communicator& group, T value) {
-  const TreeNode node(group.rank(), group.size());
-  const std::span bytes = std::as_writable_bytes(std::span(&value, 1));
-  if (node.parent >= 0) receive_bytes(group, bytes, node.parent);
-  for (const int child : node.children) send_bytes(group, bytes, child);
+  broadcast_bytes(group, std::as_writable_bytes(std::span(&value, 1)));
   return value;
 }
 
@@ -48,6 +46,15 @@ T all_reduce(Communicator& group, T value, const Merge& merge) {
   }
   if (node.parent >= 0) send_bytes(group, std::as_bytes(std::span(&value, 1)), node.parent);
   return broadcast(group, value);
+}
+
+// Collective. Gives every rank the first rank's `values`, however many they are.
+template <class T>
+  requires std::is_trivially_copyable_v<T>
+std::vector<T> broadcast(Communicator& group, std::vector<T> values) {
+  values.resize(broadcast(group, values.size()));
+  broadcast_bytes(group, std::as_writable_bytes(std::span(values)));
+  return values;
 }
 
 // Collective. Gives every rank the text of the lowest rank whose own is not empty.

@@ -101,4 +101,11 @@ class Mirror {
   std::shared_ptr<void> host_;
 };
 
+// None if the program lacks the port.
+template <class T = std::int32_t>
+std::optional<Mirror<T>> optional_mirror(Executor& executor, const Tensor& port) {
+  if (!port) return std::nullopt;
+  return Mirror<T>(executor.device(), port);
+}
+
 }  // namespace plait

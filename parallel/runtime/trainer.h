@@ -2,26 +2,14 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "parallel/optimizer/settings.h"
-#include "parallel/runtime/executor.h"
+#include "parallel/runtime/feeder.h"
 
 namespace plait {
-
-// One data rank's samples, whole and side by side. Places that they leave over count for nothing.
-struct LocalBatch {
-  std::span<const std::int32_t> tokens;
-  std::span<const std::int32_t> targets;
-  std::span<const float> weights;  // 1 where a token counts in the loss, and else 0.
-  // Within each token's document, so that 0 starts one. For a program that has input::documents.
-  std::span<const std::int32_t> positions;
-  // By sample: the tokens before its padding. Empty: none has any.
-  std::span<const std::int32_t> lengths;
-};
 
 // In the exact mode, a leaf that is out of range makes both the loss and the norm NaN.
 struct StepResult {
@@ -32,7 +20,7 @@ struct StepResult {
   bool empty = false;  // No token counted, so nothing ran, and the loss and the norm are left at 0.
 };
 
-// Feeds a training or evaluation program. Every call is collective, and every rank gets the result.
+// Runs a training or evaluation program. Every call is collective, and every rank gets the result.
 class Trainer {
  public:
   Trainer(Executor& executor, int sequence, int global_batch, const OptimizerSettings& optimizer);
@@ -51,7 +39,8 @@ class Trainer {
 
   // The samples of a global batch that this rank is fed.
   Range samples() const {
-    return {std::min(slots_.begin, global_batch_), std::min(slots_.end, global_batch_)};
+    const Range places = feeder_.places();
+    return {std::min(places.begin, global_batch_), std::min(places.end, global_batch_)};
   }
 
   Executor& executor() const { return executor_; }
@@ -65,34 +54,16 @@ class Trainer {
 
  private:
   const Ports& ports() const { return executor_.program().ports; }
-  void upload(const LocalBatch& batch, float weight_scale) const;
-  void upload_documents(std::span<const std::int32_t> positions) const;
-  void upload_counted_tokens() const;
-  void upload_samples(const LocalBatch& batch, double sample_weight) const;
-  void upload_dropout_origins(Index step) const;
 
   Executor& executor_;
-  Index sequence_;
-  Range own_;  // This rank's positions in each sample.
+  Feeder feeder_;
   Index global_batch_;
   OptimizerSettings optimizer_;
-  Mirror<std::int32_t> tokens_;
-  Mirror<std::int32_t> targets_;
-  Mirror<float> weights_;
-  Mirror<std::int32_t> positions_;
-  // These are for inputs that not every program has.
-  std::optional<Mirror<std::int32_t>> documents_;
-  std::optional<Mirror<std::int32_t>> counted_tokens_;
-  std::optional<Mirror<std::int32_t>> counted_numbers_;
-  std::optional<Mirror<std::int32_t>> dropout_origins_;
-  std::optional<Mirror<std::int32_t>> samples_;
-  std::optional<Mirror<float>> balance_weights_;
   std::optional<Mirror<std::int64_t>> choices_;
   Mirror<float> rates_;
   Mirror<double> totals_;
   std::optional<Mirror<float>> gradient_step_;  // In the exact mode.
   double loss_scale_ = 1;                       // What makes the last step's totals means.
-  Range slots_;  // This rank's places in the global batch, padding included.
   Index updates_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include "core/units.h"
 #include "parallel/pipeline/orders.h"
 #include "parallel/program/memory_plan.h"
+#include "parallel/ranks/tree.h"
 
 namespace plait {
 namespace {
@@ -37,10 +38,7 @@ std::string find_shortage(const Program& program, const Device& device, ProcessG
         format_bytes(program.memory_bytes - state), device.capabilities().name,
         format_bytes(available));
   }
-  for (const std::string& shortage : world.exchange(mine)) {
-    if (!shortage.empty()) return shortage;
-  }
-  return "";
+  return first_text(world, std::move(mine));
 }
 
 }  // namespace
@@ -82,8 +80,8 @@ Program compile_to_fit(const Compiler& compile, Workload& workload, const Device
   }
   refuse(
       "{} For the state, raise parallel.data.zero or use more pipeline, tensor or expert ranks. "
-      "For the "
-      "activations, {}raise parallel.recompute or parallel.context.size, or lower data.seq_len.",
+      "For the activations, {}raise parallel.recompute or parallel.context.size, or lower "
+      "data.seq_len.",
       shortage, workload.micro_batch > 1 ? "lower train.micro_batch, " : "");
 }
 

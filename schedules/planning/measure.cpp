@@ -3,21 +3,19 @@
 #include <cmath>
 #include <random>
 
-#include <fmt/core.h>
-
 #include "core/clock.h"
 #include "parallel/program/memory_plan.h"
+#include "parallel/program/routine_writer.h"
+#include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 #include "parallel/runtime/trainer.h"
+#include "schedules/planning/costs.h"
 
 namespace plait {
 namespace {
 
 double largest(double mine, ProcessGroup& world) {
-  for (const std::string& text : world.exchange(fmt::format("{}", mine))) {
-    mine = std::max(mine, std::stod(text));
-  }
-  return mine;
+  return all_reduce(world, mine, [](double a, double b) { return std::max(a, b); });
 }
 
 double smallest(double mine, ProcessGroup& world) { return -largest(-mine, world); }

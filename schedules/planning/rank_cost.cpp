@@ -4,6 +4,7 @@
 
 #include "core/byte_count.h"
 #include "parallel/program/memory_plan.h"
+#include "schedules/planning/costs.h"
 
 namespace plait {
 namespace {

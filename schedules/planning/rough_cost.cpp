@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "schedules/planning/costs.h"
+
 namespace plait {
 namespace {
 

@@ -53,6 +53,11 @@ TEST(Experts, FreshOnesAreBalancedAndPretrainedOnesOnlyIfAsked) {
   tuned.train(1, {1, sparse({"model.pretrained=" + fresh.folder().string(), "lora.rank=2"})});
   EXPECT_THAT(tuned.metrics().at(0).loss_terms, ::testing::IsEmpty());
   EXPECT_THAT(read_state(tuned.checkpoint(1)), Contains(Key("blocks.0.attention.qkv.lora.q.b")));
+
+  const TinyRun asked;
+  asked.train(
+      1, {1, sparse({"model.pretrained=" + fresh.folder().string(), "train.balance_loss=0.1"})});
+  EXPECT_NEAR(asked.metrics().at(0).loss_terms.at(0).second, 0.1, 1e-2);
 }
 
 TEST(Experts, AYamlScheduleSplitsThemAndTheContext) {

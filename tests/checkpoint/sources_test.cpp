@@ -8,6 +8,7 @@
 #include <gmock/gmock.h>
 
 #include "data/json.h"
+#include "data/weights/checkpoint.h"
 #include "data/words.h"
 #include "tests/checkpoint/tiny_run.h"
 
@@ -63,6 +64,20 @@ class Sources : public ::testing::Test {
 
 constexpr const char* three_to_one = "data.train=[{path: a.txt, weight: 3}, b.txt]";
 
+TEST_F(Sources, ValidationIsPackedByItsOwnKindInTrainingAsInEval) {
+  folder.write("template.jinja",
+               "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}"
+               "{% if add_generation_prompt %}assistant:{% endif %}");
+  folder.write("chats.jsonl", R"({"messages": [{"role": "user", "content": "a"},)"
+                              R"( {"role": "assistant", "content": "b"}]})");
+  const Command data = {"data={train: chats.jsonl, validation: a.txt, seq_len: 24}",
+                        "data.chat_template=template.jinja"};
+  const TinyRun run;
+  run.train(1, {1, data});
+  const Json result = json_of("eval", joined(data, {"model.pretrained=" + run.folder().string()}));
+  EXPECT_NEAR(run.metrics().at(0).val_loss.value_or(0), result["loss"], 1e-6);
+}
+
 // With a rate of 0, a step of one sample has that sample's loss, whenever it comes. So the losses
 // show which samples the program has read.
 class ObservedSources : public Sources {
@@ -108,6 +123,17 @@ TEST_F(ObservedSources, GoOnFromWhereTheyWereAsWeightsAndTheListChange) {
   go_on(24, {"data.train=a.txt", allowed});
   // At 3 to 1, the lighter source has the second of every four samples.
   expect_turns(run, std::string("aaa") + "abaaabaa" + "babb" + "bbbbbbb" + "aa");
+}
+
+TEST_F(ObservedSources, KeepTheirPlaceWhenOneIsAddedAsTheSequenceGrows) {
+  const TinyRun run;
+  run.train(6, observing({"model.type=llama", "data.train=a.txt"}));
+  run.train(7, observing({"model.type=llama", three_to_one, "data.seq_len=16",
+                          "checkpoint.allow_changed_data=true"}));
+  // Six samples of 8 tokens are three of 16.
+  const std::vector<SavedSource> sources = Checkpoint(run.checkpoint(7)).info().sources;
+  EXPECT_EQ(sources.at(0).start, 3);
+  EXPECT_EQ(sources.at(1).start, 0);
 }
 
 TEST_F(ObservedSources, KeepTheirShuffledOrderWhenTheyChangePlaces) {

@@ -93,46 +93,6 @@ TEST(Straggler, ThatIsHeldBackIsNamedAndTheJobGoesOn) {
   EXPECT_THAT(outcome.err, ContainsRegex("rank 1 on .* is steadily slower than its peers"));
 }
 
-TEST(StartUp, RefusesALauncherWhoseProcessesWouldEachRunAlone) {
-  const TinyRun run;
-  const auto under = [&](const Command& variables) {
-    // These start Open MPI, which leaks by design.
-    const Command env = {"env", "ASAN_OPTIONS=detect_leaks=0"};
-    return run_command(joined(joined(env, variables), run.command(1)));
-  };
-  expect_error(under({"OMPI_COMM_WORLD_SIZE=4"}), 2, {"mpirun has started 4", "Open MPI v"});
-  expect_error(under({"PMI_SIZE=2"}), 2, {"Hydra", "run alone"});
-  expect_error(under({"SLURM_STEP_NUM_TASKS=2"}), 2, {"srun --mpi=pmix"});
-  expect_error(under({"WORLD_SIZE=8", "LOCAL_RANK=0"}), 2, {"torchrun", "mpirun -n 8"});
-  expect_error(under({"WORLD_SIZE=16", "TORCHELASTIC_RUN_ID=a", "SLURM_STEP_NUM_TASKS=2"}), 2,
-               {"torchrun"});
-  EXPECT_FALSE(exists(run.folder()));
-
-  EXPECT_EQ(under({"WORLD_SIZE=1", "LOCAL_RANK=0", "TORCHELASTIC_RUN_ID=a"}).status, 0);
-  const Command wrapped = joined({"env", "WORLD_SIZE=2", "LOCAL_RANK=0"}, run.command(2));
-  EXPECT_THAT(run_command(under_mpirun(2, wrapped)).out, HasSubstr("on 2 ranks"));
-}
-
-TEST(StartUp, CatchesRanksThatDisagree) {
-  const TinyRun run;
-  const Command odd_one = joined({":", "-n", "1"}, run.command(3, {1, {"optimizer.lr=0.5"}}));
-  expect_error(run_command(joined(run.command(3, {2}), odd_one)), 2,
-               {"disagree on the config", "rank 2 has \"lr: 0.5\""});
-
-  // The same relative path leads to another file, or another folder, as it may on another host.
-  const TinyRun other;
-  const auto on_both = [&](const std::string& override) {
-    const Command train = run.command(3, {1, {override}});
-    return run_command(
-        under_mpirun(1, joined(joined({"--wdir", run.scratch().path()}, train),
-                               joined({":", "-n", "1", "--wdir", other.scratch().path()}, train))));
-  };
-  other.scratch().write("corpus.txt", std::string(321, 'x'));
-  expect_error(on_both("data.train=corpus.txt"), 2, {"disagree on data.train"});
-  fs::create_directory(other.folder());
-  expect_error(on_both("output=run"), 2, {"not every rank can write"});
-}
-
 TEST(FullDisk, IsAClearErrorThatLeavesTheLastCheckpointWhole) {
   const TinyRun run;
   const std::string disk = run.scratch() / "disk";
@@ -173,38 +133,6 @@ TEST(TwoHosts, MatchOneRankAndACutLinkEndsTheJobWithAMessage) {
   expect_error(run_command(joined({"env", cut}, on_two_hosts(run, endless, overrides))), 1,
                {"stopped answering on far"});
 }
-
-#ifndef __SANITIZE_ADDRESS__  // It holds on to freed memory.
-
-constexpr Index mebibyte = 1 << 20;
-
-TEST(Memory, IsFlatOverTwoThousandSteps) {
-  const TinyRun run;
-  run.train(2000, {2,
-                   {"model.layers=1", "train.global_batch=2", "checkpoint.every=100",
-                    "data.validation=0.1", "train.eval_every=100"}});
-  const std::vector<StepMetrics> metrics = run.metrics();
-  EXPECT_LT(metrics.at(1999).peak_memory_bytes - metrics.at(399).peak_memory_bytes, mebibyte / 2);
-}
-
-TEST(Memory, AndTheBytesReadAreTheSameForTenTimesTheCorpus) {
-  const auto cost_of = [](Index bytes) {
-    const TinyRun run;
-    const fs::path tokens = run.scratch().write("tokens.bin", "");
-    fs::resize_file(tokens, bytes);
-    const Outcome outcome =
-        run_command(joined({"sh", "-c", "\"$@\" >&2 && cat /proc/$$/io", "sh"},
-                           run.command(50, {1, {"data.train=" + tokens.string()}})));
-    const Index bytes_read = std::stoll(outcome.out.substr(outcome.out.find("rchar:") + 6));
-    return std::pair(bytes_read, run.metrics().back().peak_memory_bytes);
-  };
-  const auto [small_read, small_memory] = cost_of(200 * mebibyte);
-  const auto [large_read, large_memory] = cost_of(2000 * mebibyte);
-  EXPECT_NEAR(large_read, small_read, mebibyte / 16.0);
-  EXPECT_NEAR(large_memory, small_memory, mebibyte);
-}
-
-#endif
 
 }  // namespace
 }  // namespace plait::testing

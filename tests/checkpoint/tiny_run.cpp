@@ -20,11 +20,6 @@ Job layout(int data, int pipeline, int tensor, const Command& more) {
   return job;
 }
 
-Command joined(Command first, const Command& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 State read_state(const fs::path& checkpoint) {
   State state;
   const Checkpoint source(checkpoint);

@@ -20,8 +20,6 @@ struct Job {
 
 Job layout(int data, int pipeline, int tensor, const Command& more = {});
 
-Command joined(Command first, const Command& second);
-
 // Every tensor of a checkpoint, moments included, by name.
 using State = std::map<std::string, std::vector<float>>;
 State read_state(const std::filesystem::path& checkpoint);

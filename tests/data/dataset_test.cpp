@@ -176,6 +176,7 @@ TEST_F(Dataset, TextKeepsItsLineEndsButNotItsEncoding) {
 
 TEST_F(Dataset, WhatIsNotTextIsNamed) {
   EXPECT_THAT(opening("a.jsonl.xz", "\xfd\x37zXZ and so on"), refuses("a.jsonl.xz", "xz file"));
+  EXPECT_THAT(opening("a.txt.bz2", "BZh11AY&SY and so on"), refuses("bzip2 file"));
   EXPECT_THAT(opening("a.txt", "t\0e\0x\0t\0"s), refuses("UTF-16 without"));
   EXPECT_THAT(opening("a.txt", "\xff\xfet\0e"s), refuses("UTF-16LE", "byte 4"));
   EXPECT_THAT([&] { open("absent.txt"); }, refuses("absent.txt", "No such file"));
@@ -268,6 +269,23 @@ TEST_F(Dataset, SharedWorkLooksThroughItsFolderOnlyAfterAnEarlierStart) {
   EXPECT_TRUE(fs::exists(draft));
   make_once(work, {});
   EXPECT_FALSE(fs::exists(draft));
+}
+
+TEST_F(Dataset, SharedWorkIsLeftToAProcessThatSaysItIsWaiting) {
+  using namespace std::chrono_literals;
+  SharedWork work{.file = folder / "file",
+                  .lock = folder / "lock",
+                  .is_done = [&] { return fs::exists(folder / "file"); },
+                  .make = [](const Progress&) { ADD_FAILURE() << "It was taken over."; },
+                  .patience = 2s};
+  std::jthread other;
+  SharedWork waiting = work;
+  waiting.make = [&](const Progress& progress) {
+    other = std::jthread([&] { make_once(work, {}); });
+    for (int tenth = 0; tenth < 30; ++tenth, std::this_thread::sleep_for(100ms)) progress("", 0, 0);
+    write_file(folder / "file", "");
+  };
+  make_once(waiting, {});
 }
 
 TEST_F(Dataset, SharedWorkIsTakenOverFromAFrozenProcess) {

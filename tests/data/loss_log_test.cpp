@@ -192,8 +192,9 @@ TEST(LossLog, TransformersLossesAreRoundedMeansAndItsSummaryIsNoStep) {
 
 TEST(LossLog, ALossThatIsNotFiniteStaysInTheLog) {
   for (const char* text :
-       {"step,loss\n1,NaN", R"({"step": 1, "loss": null})", "s:0 trl:-nan\n",
-        "step: 1  loss: inf\n", R"({"current_steps": 1, "loss": NaN, "lr": 0.1})"}) {
+       {"step,loss\n1,NaN", "step,loss\n1,-nan", R"({"step": 1, "loss": "-Infinity"})",
+        R"({"step": 1, "loss": null})", "s:0 trl:-nan\n", "step: 1  loss: inf\n",
+        R"({"current_steps": 1, "loss": NaN, "lr": 0.1})"}) {
     EXPECT_TRUE(std::isnan(read(text).losses.at(0).loss)) << text;
   }
 }

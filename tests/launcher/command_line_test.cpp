@@ -105,7 +105,6 @@ TEST(Program, AnOutputThatCannotBeWrittenIsABadArgument) {
   }
 }
 
-// 72 r S L H^2 (1 + S / 6H + V / 12LH) / devices, and with 96 and 16 for 72 and 12.
 const Command tiny_generation = {"generate",         "model.layers=1",
                                  "model.hidden=16",  "train.device=cpu",
                                  "--prompt",         "a",
@@ -138,6 +137,7 @@ TEST(Program, ANumberOutOfRangeIsToldTheWholeRange) {
   EXPECT_THAT(run_plait({"plan", config, "optimizer.eps=1e-50"}).err, HasSubstr("from 1e-45"));
 }
 
+// 72 r S L H^2 (1 + S / 6H + V / 12LH) / devices, and with 96 and 16 for 72 and 12.
 TEST(Tflops, FollowsMegatronsFormula) {
   Words arguments = {"tflops",      "--samples-per-s=35", "--seq-len=2048",
                      "--layers=24", "--hidden=2048",      "--vocab=50528"};

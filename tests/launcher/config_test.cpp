@@ -1,6 +1,8 @@
 #include "launcher/config/config.h"
 
 #include <cstdlib>
+#include <map>
+#include <set>
 
 #include "core/file.h"
 #include "launcher/config/resolve.h"
@@ -29,7 +31,7 @@ std::string repeated(std::string_view text, int times) {
   return whole;
 }
 
-// Every key, with a value that is not its default.
+// With `further_keys`, every key, with a value that is not its default.
 constexpr std::string_view everything = R"(
 model: {type: llama, pretrained: a/b, layers: 2, hidden: 3, heads: 5, kv_heads: 6, head_size: 7,
         mlp_hidden: 8, vocab: 9, max_positions: 10, dropout: 0.1, attention_dropout: 0.2,
@@ -120,6 +122,62 @@ TEST(Config, EachKeyReachesItsOwnMemberAndSurvivesWriting) {
                 optimizer.decay == Decay::linear);
     EXPECT_EQ(config.schedule.items.at(0).items.at(0).text, "{tokens,head}");
   }
+}
+
+const std::map<std::string, std::string> further_keys = {
+    {"model.architecture", "a"},
+    {"model.experts", "2"},
+    {"model.experts_per_token", "2"},
+    {"model.expert_hidden", "2"},
+    {"model.init_std", "0.5"},
+    {"model.freeze", "[a]"},
+    {"model.adapter", "a"},
+    {"model.options", "{a: b}"},
+    {"lora.rank", "2"},
+    {"lora.alpha", "2"},
+    {"lora.dropout", "0.5"},
+    {"lora.targets", "[a]"},
+    {"data.field", "a"},
+    {"data.end_of_text", "2"},
+    {"data.chat_template", "a"},
+    {"data.packing", "records"},
+    {"parallel.context.size", "2"},
+    {"parallel.expert.size", "2"},
+    {"train.epochs", "2"},
+    {"train.objective", "masked"},
+    {"train.z_loss", "0.5"},
+    {"train.balance_loss", "0.5"},
+    {"train.exact", "true"},
+    {"optimizer.type", "muon"},
+    {"optimizer.cooldown_steps", "2"},
+    {"checkpoint.keep_best", "true"},
+    {"checkpoint.background", "false"},
+    {"checkpoint.allow_changed_data", "true"},
+    {"checkpoint.allow_changed_model", "true"}};
+
+std::set<std::string> changed_keys(const Config& config) {
+  const std::vector<Setting> defaults = settings_of({});
+  std::set<std::string> keys;
+  for (const auto& [key, value] : settings_of(config)) {
+    const auto is_it = [&](const Setting& other) {
+      return other.key == key && other.value == value;
+    };
+    if (std::ranges::none_of(defaults, is_it)) keys.insert(key);
+  }
+  return keys;
+}
+
+TEST(Config, EachFurtherKeyChangesOnlyItselfAndNoneIsLeftUntried) {
+  std::set<std::string> tried = changed_keys(load(everything));
+  for (const auto& [key, value] : further_keys) {
+    const Config config = load(fmt::format("{}: {}", key, value));
+    std::set<std::string> changed = changed_keys(load(config_text(config)));
+    if (key == "train.epochs") changed.erase("train.steps");  // They exclude each other.
+    EXPECT_THAT(changed, ElementsAre(key));
+    tried.insert(key);
+  }
+  EXPECT_EQ(tried.size(), settings_of({}).size());
+  EXPECT_THAT(load("lora.targets: ~").lora.targets, ElementsAre());
 }
 
 TEST(Config, OverridesWinAndAreReadAsYaml) {
@@ -250,6 +308,8 @@ TEST(Config, ADeepSpeedConfigIsAnsweredWithKeysThatLoad) {
               ElementsAre(3e-4, 0.8, 0.5));
   EXPECT_THAT((std::vector<Index>{adam.warmup_steps, adam.decay_steps}), ElementsAre(7, 70));
 
+  EXPECT_THAT(loading(R"({"train_batch_size": 4, "optimizer": {"type": "Muon"}})"),
+              refuses("optimizer.type=muon"));
   EXPECT_THAT(loading("train: {steps: 1}\ntrain_batch_size: 4"),
               refuses("gpt.yaml:2: train_batch_size is not a key"));
 }

@@ -91,6 +91,12 @@ TEST(Plan, TakesEveryConfigAndNeverRefusesForSize) {
   }
 }
 
+TEST(Plan, TakesNoBitsForBytes) {
+  const Outcome outcome = run_plait({"plan", small, "--ranks", "8", "--network-speed", "400Gb/s"});
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, HasSubstr("in bits"));
+}
+
 TEST(Plan, RefusesASizeThatWouldOverflowInsteadOfCallingItSmall) {
   const auto refusal = [](Command keys) {
     keys.insert(keys.begin(), {"plan", small, "--machine", "cpu", "parallel.pipeline.size=1",
@@ -288,13 +294,17 @@ TEST(Tune, NeedsNoFileAndKeepsWeightedSourcesAsParityThenReadsThem) {
   const Command keys = {"model={layers: 1, hidden: 16}", "data.seq_len=8",
                         "train={steps: 2, device: cpu}",
                         fmt::format("data.train=[{{path: {}, weight: 3}}, {}]", small, gpt3)};
-  const auto with_keys = [&](Command command) {
-    command.insert(command.end(), keys.begin(), keys.end());
-    return command;
-  };
-  json_of(with_keys({"tune", "--out", tuned, "--top", "1", "--seconds", "0.01"}));
+  json_of(joined({"tune", "--out", tuned, "--top", "1", "--seconds", "0.01"}, keys));
   ASSERT_EQ(run_plait({"train", tuned, "output=" + (folder / "run").string()}).status, 0);
-  EXPECT_EQ(json_of(with_keys({"parity", "--against", folder / "run"}))["match"], true);
+  EXPECT_EQ(json_of(joined({"parity", "--against", folder / "run"}, keys))["match"], true);
+}
+
+TEST(Tune, TimesEveryCandidateIfAsked) {
+  const ScratchFolder folder;
+  const Json result =
+      json_of({"tune", "model={layers: 1, hidden: 16}", "data.seq_len=8", "train.device=cpu",
+               "--out", folder / "tuned.yaml", "--top", "1", "--all", "--seconds", "0.01"});
+  EXPECT_GT(result["layouts"].size(), 1);
 }
 
 TEST(Tune, WritesAConfigThatLearnsTheSameAndOverwritesNothing) {

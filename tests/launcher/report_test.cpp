@@ -239,8 +239,8 @@ TEST(ShortNames, KeepWhatTellsThePathsApart) {
               ElementsAre("a", "x/b", "y/b", "a (2)", "c", "z/c", "/"));
 }
 
-TEST(Axis, LabelsRoundValuesInOneStyle) {
-  const auto labels = [](const Axis& axis) {
+TEST(ChartAxis, LabelsRoundValuesInOneStyle) {
+  const auto labels = [](const ChartAxis& axis) {
     Words words;
     for (const Tick& tick : axis.ticks()) words.push_back(tick.label);
     return words;

@@ -20,6 +20,15 @@ TEST(Tokenize, JoinsItsFilesUnderAnLlmcHeader) {
             "\x88\xd8\x34\x01\1\0\0\0\3\0\0\0"s + std::string(1012, '\0') + "a\0b\0\0\0"s);
 }
 
+TEST(Tokenize, TakesTheFieldAndTheEndThatItIsGiven) {
+  const ScratchFolder folder;
+  const Outcome outcome = run_plait(
+      {"tokenize", folder.write("a.jsonl", R"({"text":"a","body":"b"})"), "--tokenizer", "bytes",
+       "--field", "body", "--end-of-text", "7", "--threads", "2", "--out", folder / "ids.bin"});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(folder.read("ids.bin").substr(1024), "b\0\7\0"s);
+}
+
 TEST(Tokenize, RefusesPromptsAndEmptyInputAndKeepsTheOldFile) {
   const ScratchFolder folder;
   const auto out = folder.write("ids.bin", "old");

@@ -99,7 +99,7 @@ TEST_F(Train, SaysWhenAnExactStepIsBeyondItsRange) {
   EXPECT_THAT(outcome.err,
               AllOf(HasSubstr("step 2 is skipped"), HasSubstr("beyond the range of train.exact"),
                     HasSubstr("diverged")));
-  EXPECT_NE(outcome.status, 0);
+  EXPECT_EQ(outcome.status, 1);
 }
 
 TEST_F(Train, FollowsEachCourseOfTheLearningRate) {

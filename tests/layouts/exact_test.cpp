@@ -2,12 +2,14 @@
 // twentieth draw has 100 steps.
 
 #include <cmath>
+#include <set>
 
 #include <gmock/gmock.h>
 
 #include "core/error.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/registry.h"
+#include "models/model_types.h"
 #include "schedules/checks.h"
 #include "tests/layouts/draws.h"
 #include "tests/support/errors.h"
@@ -36,8 +38,8 @@ Trial draw_placement(Dice& dice, Trial trial, const Layout& layout) {
   options.between_blocks = dice.pick({Sync::replicated, Sync::sequence});
   options.recompute = dice.pick({0.0, 0.5, 1.0});
   trial.workload.loss_rows = dice.pick({7, 100, 1000});
-  trial.threads = dice.pick({1, 1, 2, 3});
-  trial.open_device = [threads = trial.threads, seed = dice.from(0, 1)] {
+  const int threads = dice.pick({1, 1, 2, 3});
+  trial.open_device = [threads, seed = dice.from(0, 1)] {
     // Those that come before the portable one are of one kind.
     const std::vector<std::string> usable = usable_cpu_instructions();
     const std::string& instructions = usable[usable.size() > 2 ? seed : 0];
@@ -134,9 +136,11 @@ TEST(Exact, OneOrdinarySumIsNoticed) {
 }
 
 TEST(Exact, AgreesWithTheOrdinaryModeInEveryFamily) {
-  for (int draw = 0; draw < quick_draws; ++draw) {
+  std::set<std::string> seen;
+  for (int draw = 0; draw < quick_draws || seen.size() < built_in_families().size(); ++draw) {
     Dice dice(draw);
     ModelRequest request = draw_model(dice, {});
+    if (!seen.insert(*request.type).second && draw >= quick_draws) continue;
     // At the usual 0.02, a post-norm OPT's first queries have gradients of only some thousand steps
     // of the grid, which cannot be right to a ten-thousandth.
     request.init_std = 0.05;

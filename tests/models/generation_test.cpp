@@ -54,7 +54,7 @@ TEST(Sampling, EqualLogitsRankByIdAndNanIsAFailure) {
 
 // Fresh weights are too small for attention to matter, and their biases are zero.
 Model lively_model(const Config& config) {
-  Model model = load_model(config, make_registry());
+  Model model = load_model(model_spec(config), make_registry());
   model.weights = [](Parameter parameter, const Region& region, std::span<float> out) {
     parameter.deviation = 0.15F;
     fresh_weights(1)(parameter, region, out);
@@ -67,10 +67,17 @@ Config small_config(const std::string& model_keys, const std::string& attention 
                           "attention=" + attention, "data.seq_len=24", "train.global_batch=1"});
 }
 
+// One for each kind of position, attention and MLP.
 const std::vector<std::string> families = {
-    "type: gpt2, heads: 9",        "type: gpt_neo, heads: 9, window: 5",
-    "type: gptj, heads: 9",        "type: codegen, heads: 12, rotary_dim: 4",
-    "type: gpt_bigcode, heads: 9", "type: llama, heads: 6, kv_heads: 2"};
+    "type: gpt2, heads: 9",
+    "type: gpt_neo, heads: 9, window: 5",
+    "type: gptj, heads: 9",
+    "type: codegen, heads: 12, rotary_dim: 4",
+    "type: gpt_bigcode, heads: 9",
+    "type: llama, heads: 6, kv_heads: 2",
+    "type: qwen3, heads: 6, kv_heads: 2",
+    "type: gemma3_text, window: 5, heads: 6, kv_heads: 2",
+    "type: qwen2_moe, heads: 6, kv_heads: 2, experts: 5, experts_per_token: 2, expert_hidden: 24"};
 
 // One rank, in this process.
 class OneRank {
@@ -126,7 +133,7 @@ class OneRank {
   Workload workload_;
 };
 
-TEST(Decoding, TheCacheChangesNothingForAnyFamilyOrAttentionOption) {
+TEST(Decoding, TheCacheChangesNothingForAnyKindOfModelOrAttentionOption) {
   constexpr Index count = 5;
   std::vector<TokenIds> texts;
   for (const int length : {9, 25, 6}) {
@@ -187,7 +194,7 @@ class Commands : public ::testing::Test {
   std::vector<TokenId> end_of_text = {100};
 };
 
-TEST_F(Commands, EveryFamilyDrawsTheSameTokensOnUnevenTensorRanks) {
+TEST_F(Commands, EveryKindOfModelDrawsTheSameTokensOnUnevenTensorRanks) {
   for (const std::string& family : families) {
     save(family);
     const int ranks = family.ends_with("heads: 9") ? 2 : family.ends_with("kv_heads: 2") ? 3 : 5;

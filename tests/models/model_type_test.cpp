@@ -67,7 +67,7 @@ Values values_of(const Model& model, const std::string& name) {
 class OwnModel : public ::testing::Test {
  protected:
   Model load(const Overrides& overrides) const {
-    return load_model(load_config("", overrides), registry);
+    return load_model(model_spec(load_config("", overrides)), registry);
   }
   auto loading(const Overrides& overrides) const {
     return [this, overrides] { load(overrides); };
@@ -107,7 +107,7 @@ TEST_F(OwnModel, OptionsTakeTheirDeclaredTypesAndSurviveWriting) {
       {"model.options.depth=-1", "model.options={fancy: yes, skipped: [4, 1]}"});
   for (const Config& config :
        {given, load_config(folder.write("b.yaml", config_text(given)), {})}) {
-    const Model model = load_model(config, registry);
+    const Model model = load_model(model_spec(config), registry);
     const ModelConfig stored =
         parse_checkpoint_json(checkpoint_json(description_of(model)), "", registry.families).config;
     for (const ModelConfig& resolved : {model.config, stored}) {

@@ -15,7 +15,7 @@ using ::testing::HasSubstr;
 using Overrides = std::vector<std::string>;
 
 Model model_of(const Overrides& overrides) {
-  return load_model(load_config("", overrides), make_registry());
+  return load_model(model_spec(load_config("", overrides)), make_registry());
 }
 
 ModelDescription parse(const std::string& json) {
@@ -81,6 +81,39 @@ TEST(Resolving, WhatIsLeftOutIsTheFamilysOwn) {
   EXPECT_EQ(resolve_model({.type = "llama", .hidden = 512}).rotary.features, 128);
   EXPECT_THAT(resolve_model({.type = "gpt_neo", .layers = 5}).local_layers, ElementsAre(1, 3));
   EXPECT_THAT(resolve_model({.layers = 2, .window = 9}).local_layers, ElementsAre(0, 1));
+}
+
+Model of_architecture(const std::string& json, const Overrides& overrides) {
+  const ScratchFolder folder;
+  const std::string file = folder.write("config.json", json);
+  return model_of(joined({"model.architecture=" + file, "model.layers=2"}, overrides));
+}
+
+TEST(Architecture, SizesThatFollowedFromOthersGoOnFollowingThem) {
+  const Overrides smaller = {"model.hidden=256", "model.heads=8"};
+  const auto sizes = [&](const std::string& json) {
+    const ModelConfig config = of_architecture(json, smaller).config;
+    return std::vector{config.kv_heads, config.head_size, config.mlp_hidden};
+  };
+  EXPECT_THAT(sizes(R"({"model_type": "gpt2"})"), ElementsAre(8, 32, 1024));
+  EXPECT_THAT(sizes(R"({"model_type": "llama", "num_key_value_heads": 4, "head_dim": 48})"),
+              ElementsAre(4, 48, 11008));
+}
+
+TEST(Architecture, GainsAWindow) {
+  EXPECT_THAT(
+      of_architecture(R"({"model_type": "llama"})", {"model.window=64"}).config.local_layers,
+      ElementsAre(0, 1));
+}
+
+TEST(Architecture, LeavesItsSpecialIdsBehindForAnotherTokenizer) {
+  const std::string opt = R"({"model_type": "opt", "eos_token_id": 2, "pad_token_id": 1})";
+  const Model own = of_architecture(opt, {});
+  EXPECT_THAT(own.stop_tokens, ElementsAre(2));
+  EXPECT_EQ(own.config.padding_id, 1);
+  const Model other = of_architecture(opt, {"data.tokenizer=bytes"});
+  EXPECT_EQ(other.stop_tokens, model_of({}).stop_tokens);
+  EXPECT_EQ(other.config.padding_id, std::nullopt);
 }
 
 TEST(Resolving, ImpossibleSizesAreRefusedByKey) {

@@ -63,7 +63,8 @@ class SavedModel : public ::testing::Test {
   // Exports a fresh model to `source`, and returns its weights.
   Weights save(const std::string& keys) const {
     const Model model = load_model(
-        load_config("", {"model={layers: 2, hidden: 16, heads: 4, " + keys + "}"}), registry);
+        model_spec(load_config("", {"model={layers: 2, hidden: 16, heads: 4, " + keys + "}"})),
+        registry);
     StoredWeights weights{.read = model.weights};
     for (const Parameter& parameter : model.parameters) weights.types[parameter.name] = DType::f32;
     fs::remove_all(source);
@@ -84,7 +85,7 @@ class SavedModel : public ::testing::Test {
     return load_config("", overrides);
   }
   Model load(const std::vector<std::string>& overrides = {}) const {
-    return load_model(config_with(overrides), registry);
+    return load_model(model_spec(config_with(overrides)), registry);
   }
 
   const Registry registry = make_registry();

@@ -22,11 +22,6 @@ using ::testing::Not;
 
 const Command two_by_two_by_two = {"parallel={pipeline: {size: 2}, tensor: {size: 2, grain: 8}}"};
 
-Command joined(Command first, const Command& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 class OwnProgram : public ::testing::Test {
  protected:
   explicit OwnProgram(const std::string& name) : program_(fs::path(PLAIT_OWN_PROGRAMS) / name) {}

@@ -4,6 +4,7 @@
 
 #include "parallel/optimizer/settings.h"
 #include "parallel/program/memory_plan.h"
+#include "parallel/program/routine_writer.h"
 
 namespace plait {
 namespace {

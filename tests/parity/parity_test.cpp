@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "parallel/ranks/tree.h"
 #include "tests/layouts/harness/faults.h"
 #include "tests/support/errors.h"
 #include "tests/support/mpi/world.h"
@@ -123,6 +124,18 @@ TEST(Parity, NamesAGradientScaledByTheDataSize) {
   EXPECT_THAT(to_json(verdict), AllOf(HasSubstr(R"("match":false)"), HasSubstr(R"("first_step":1)"),
                                       HasSubstr(R"("module":"blocks.1.mlp.down")"),
                                       HasSubstr(R"("parameters":["blocks.1.mlp.down.weight"])")));
+}
+
+TEST(Parity, ComparesTheFirstGradientsThatThereAre) {
+  // A step takes 66 tokens, so the first lies within the prompt.
+  const ScratchFolder folder;
+  const std::string pairs =
+      folder.write("pairs.jsonl", fmt::format(R"({{"prompt": "{}", "completion": "{}"}})",
+                                              std::string(80, 'p'), std::string(200, 'c')));
+  const Verdict verdict =
+      check("single", {"data.train=" + first_text(world().group(), pairs), "data.shuffle=false"});
+  EXPECT_TRUE(verdict.match()) << to_text(verdict);
+  EXPECT_EQ(verdict.gradient_step, 2);
 }
 
 TEST(Parity, NamesATiedWeightLeftUnsummed) {

@@ -12,6 +12,11 @@ namespace plait::testing {
 
 using Command = std::vector<std::string>;
 
+inline Command joined(Command first, const Command& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 struct Outcome {
   int status = 0;  // 128 + the signal, if one ended it.
   std::string out;

@@ -7,6 +7,8 @@
 namespace plait::cpu {
 namespace {
 
+using routing_steps::element_of;
+
 // All workers share each expert's product, so no routing leaves one of them idle.
 void run(const kernel::GroupedMatmul& k, const Context& context) {
   const kernel::Routing& routing = k.routing;
@@ -25,7 +27,7 @@ void run(const kernel::GroupedMatmul& k, const Context& context) {
       } else if (k.transpose_a && !k.accumulate) {
         const Range rows = worker.share(own.matmul.out.rows);
         for (Index r = rows.begin; r < rows.end; ++r) {
-          const Tensor row = own.matmul.out.slice_rows({r, r + 1});
+          const Tensor row = own.matmul.out.slice_row(r);
           std::memset(row.data(), 0, row.bytes());
         }
       }
@@ -52,15 +54,6 @@ void combine(const kernel::CombineRouted& k, const Context& context) {
 void run(const kernel::CombineRouted& k, const Context& context) {
   if (k.accumulate && k.routing.filled(k.x.rows) == 0) return;
   k.out.type == DType::i64 ? combine<std::int64_t>(k, context) : combine<float>(k, context);
-}
-
-template <class T = float>
-T& element_of(const Tensor& by_gate, const kernel::Routing& routing, Index row) {
-  return by_gate.row<T>(routing.token_of(row))[routing.expert_of(row)];
-}
-
-inline void scale_row(const float* x, float factor, float* out, Index width) {
-  for_vectors(width, [=](auto part) { part.write(out, part.read(x) * factor); });
 }
 
 void run(const kernel::ActivateRouted& k, const Context& context) {

@@ -55,7 +55,7 @@ class QueryBlock {
   const Index first;
   const Index count;
 
-  bool starts_key_value_head() const { return first == 0 && starts_group(k_.layout, head); }
+  bool starts_key_value_head() const { return first == 0 && k_.layout.starts_group(head); }
   Range panel(Index q) const { return {q, std::min(q + query_panel, count)}; }
 
   Matrix rows_of(const Tensor& x) const {
@@ -204,7 +204,7 @@ void for_stealable_blocks(const kernel::FlashAttention& k, const Worker& worker,
   if (run.empty()) return;
   const Index per_head = QueryBlock::per_head(k.layout);
   const Range heads{run.begin / per_head, divide_up(run.end, per_head)};
-  const auto follows = [&](Index head) { return !starts_group(k.layout, head % k.layout.heads); };
+  const auto follows = [&](Index head) { return !k.layout.starts_group(head % k.layout.heads); };
   worker.run_stealable(heads.size(), [&](Index piece, Worker runner) {
     const Index first = heads.begin + piece;
     if (piece > 0 && follows(first)) return;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cpu/simd/decode.h"
 #include "kernels/cpu/simd/flash_blocks.h"
 
 namespace plait::cpu {

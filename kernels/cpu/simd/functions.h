@@ -52,7 +52,7 @@ inline float softmax(const float* x, float* out, Index count, bool fast) {
     part.write(out, weight);
     return weight;
   });
-  for_vectors(count, [=, scale = 1 / sum](auto part) { part.write(out, part.read(out) * scale); });
+  scale_row(out, 1 / sum, out, count);
   return largest + std::log(sum);
 }
 

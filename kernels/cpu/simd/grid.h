@@ -1,6 +1,6 @@
 #pragma once
 
-// Leaves onto a SumGrid, a vector at a time, and sums off it.
+// Rounds floats onto a SumGrid, a vector at a time, and turns its sums back into floats.
 
 #include "kernels/cpu/simd/vectors.h"
 
@@ -35,7 +35,7 @@ class VectorGrid {
     return !any_sign_bit(Floats(Ints(splat(quick_limit_)) - 1 - largest));
   }
 
-  // sums[lane] += leaves[lane]. Their magnitudes must be quick.
+  // sums[lane] += leaves[lane]. Their magnitudes must pass `is_quick`.
   void add_quickly(Floats leaves, std::int64_t* sums) const {
     Longs steps[2];
     round_to_longs(leaves * steps_per_unit_, steps);
@@ -56,7 +56,8 @@ class VectorGrid {
     if (quick < count) add_one_by_one(leaves + quick, sums + quick, count - quick);
   }
 
-  // The sum of leaf(part) over a row. Each leaf in range must be quick.
+  // The sum of leaf(part) over a row. The grid's limit must be at most `roundable` steps, or a leaf
+  // that is in range could be reported as out of it.
   template <class Leaf>
   [[gnu::always_inline]] std::int64_t sum_of(Index count, Leaf leaf) const {
     Ints largest = {};

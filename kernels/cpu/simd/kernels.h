@@ -20,11 +20,7 @@ void launch(const Kernel& kernel, const Context& context) {
     using K = std::variant_alternative_t<Kind, Kernel>;
     const K* k = std::get_if<K>(&kernel);
     if (k == nullptr) return launch<Kind + 1>(kernel, context);
-    if constexpr (Move<K>) {
-      move(*k, context.team);
-    } else {
-      run(*k, context);
-    }
+    if constexpr (!Move<K>) run(*k, context);
   }
 }
 

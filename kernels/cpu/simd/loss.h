@@ -30,7 +30,7 @@ std::int64_t exponential_steps(const float* logits, Index width, float largest, 
   });
 }
 
-// Stores the terms in the same way. `grid` may be left out.
+// Also stores each exp(logit - largest), unless `exponentials` is null. `grid` may be left out.
 RowStatistics row_statistics(const float* logits, Index width, Index target, float* exponentials,
                              const SumGrid& grid = {}) {
   constexpr Index chunk = 2048;  // Summed in fp32.
@@ -117,18 +117,6 @@ double row_loss(const kernel::Loss& k, Index r) {
     if (Range{0, width}.contains(target)) gradient[target] -= weight;
   }
   return weight * row.cross_entropy();
-}
-
-// Adds what job(worker) returns for each of `workers` to `total`, in a fixed order.
-template <class Job>
-void add_up(const Team& team, int workers, const Tensor& total, Job job) {
-  team.run(workers, [&](Worker& worker) {
-    const double sum = job(worker);
-    std::memcpy(worker.take(2), &sum, sizeof sum);
-  });
-  for (int index = 0; index < workers; ++index) {
-    *total.data<double>() += load<double>(team.worker(index, workers).take(2));
-  }
 }
 
 // Adds row(r) for each of the `rows` to `total`, on the grid if there is one.

@@ -290,7 +290,7 @@ void multiply_block(const FusedMatmul& fused, const Region& block, const Context
   const Range rows = block.rows;
   const Range columns = block.columns;
   if (block.empty()) return;
-  // Only this way's order of sums depends on the depth alone.
+  // Only the packed product sums in an order that depends on the depth alone.
   if (context.exact || k.grid) return multiply_packed(fused, block, worker);
   if (k.transpose_b && k.out.rows <= few_rows) {
     with_weights(k.b, [&]<class Weight>(MatrixOf<Weight> b) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/simd/loss.h"
+#include "kernels/cpu/simd/grid.h"
 
 namespace plait::cpu {
 namespace {
@@ -102,9 +102,7 @@ void run(const kernel::DivideByNorm& k, const Context& context) {
   const float factor =
       1 / std::max<double>(std::sqrt(*k.squared_norm.data<double>()), k.least_norm);
   for_rows(context.team, k.x.rows, k.x.columns / 4, [&](Index r, const Worker&) {
-    const float* x = k.x.row<float>(r);
-    float* out = k.out.row<float>(r);
-    for_vectors(k.x.columns, [=](auto part) { part.write(out, part.read(x) * factor); });
+    scale_row(k.x.row<float>(r), factor, k.out.row<float>(r), k.x.columns);
   });
 }
 

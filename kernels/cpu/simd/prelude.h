@@ -15,7 +15,6 @@
 #include <limits>
 #include <numbers>
 #include <span>
-#include <stdexcept>
 #include <type_traits>
 #include <utility>
 
@@ -24,6 +23,7 @@
 #include "kernels/cpu/moves.h"
 #include "kernels/cpu/variants.h"
 #include "kernels/cpu/visibility.h"
+#include "kernels/routing_steps.h"
 
 #define PLAIT_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__

@@ -27,7 +27,7 @@ class PartialSum {
   void add(const float* row) const {
     steps_ != nullptr ? grid_.add_row(row, steps_, width_) : add_row(row, floats_, width_);
   }
-  // Or add a row to these, and then call `end_row`.
+  // In place of `add`, a caller may add a row to these, and then call `end_row`.
   float* floats() const { return floats_; }
   void end_row() const {
     if (steps_ == nullptr) return;

@@ -157,6 +157,10 @@ inline void add_row(const float* x, float* out, Index count) {
   for_vectors(count, [=](auto part) { part.write(out, part.read(out) + part.read(x)); });
 }
 
+inline void scale_row(const float* x, float factor, float* out, Index width) {
+  for_vectors(width, [=](auto part) { part.write(out, part.read(x) * factor); });
+}
+
 // out += x, or out = x.
 inline void sum_into(const float* x, float* out, Index count, bool accumulate) {
   accumulate ? add_row(x, out, count) : void(std::copy_n(x, count, out));
@@ -258,6 +262,18 @@ void for_rows(const Team& team, Index rows, Index cycles, Job job) {
     const Range own = worker.share(rows);
     for (Index r = own.begin; r < own.end; ++r) job(r, worker);
   });
+}
+
+// Adds what job(worker) returns for each of `workers` to `total`, in a fixed order.
+template <class Job>
+void add_up(const Team& team, int workers, const Tensor& total, Job job) {
+  team.run(workers, [&](Worker& worker) {
+    const double sum = job(worker);
+    std::memcpy(worker.take(2), &sum, sizeof sum);
+  });
+  for (int index = 0; index < workers; ++index) {
+    *total.data<double>() += load<double>(team.worker(index, workers).take(2));
+  }
 }
 
 }  // namespace

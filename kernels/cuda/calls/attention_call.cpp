@@ -39,19 +39,19 @@ bool suits_tensor_cores(const kernel::FlashAttentionBackward& k) {
 
 std::optional<AttentionCall> attention_call(const kernel::FlashAttention& k) {
   const kernel::HeadLayout& layout = k.layout;
-  const kernel::SoftmaxOptions& w = k.softmax_options;
+  const kernel::SoftmaxOptions& options = k.softmax_options;
   // cuDNN's masks take no sample or head origin, so they would depend on the layout.
-  const bool needs_our_mask = w.dropout.probability > 0 && !w.any_generator;
-  if (needs_our_mask || w.visibility.positions || w.visibility.documents || w.explicit_mask ||
-      !suits_tensor_cores(k) || layout.keys != layout.queries || !has_equal_groups(layout) ||
-      k.log_sum_exp.address % 16 != 0) {
+  const bool needs_our_mask = options.dropout.probability > 0 && !options.any_generator;
+  if (needs_our_mask || options.visibility.positions || options.visibility.documents ||
+      options.explicit_mask || !suits_tensor_cores(k) || layout.keys != layout.queries ||
+      !has_equal_groups(layout) || k.log_sum_exp.address % 16 != 0) {
     return std::nullopt;
   }
   AttentionCall call;
-  call.graph.scale = w.scale;
-  call.graph.window = w.visibility.window < layout.keys ? w.visibility.window : 0;
-  call.graph.causal = w.visibility.causal;
-  call.graph.dropout = w.dropout.probability;
+  call.graph.scale = options.scale;
+  call.graph.window = options.visibility.window < layout.keys ? options.visibility.window : 0;
+  call.graph.causal = options.visibility.causal;
+  call.graph.dropout = options.dropout.probability;
   add(call, Role::q, k.q, layout);
   add(call, Role::k, k.k, layout);
   add(call, Role::v, k.v, layout);

@@ -120,10 +120,12 @@ std::vector<GemmCall> gemm_calls(const kernel::HeadProduct& k) {
     } else if (k.into == per_query) {
       add({.a = s, .b = kv, .out = q}, score_step, key_step, query_step);
     } else {
-      const bool shared =
-          head > 0 && layout.key_value_head(head - 1) == layout.key_value_head(head);
-      add({.a = s, .transpose_a = true, .b = q, .out = kv, .accumulate = shared}, score_step,
-          query_step, key_step);
+      add({.a = s,
+           .transpose_a = true,
+           .b = q,
+           .out = kv,
+           .accumulate = !layout.starts_group(head)},
+          score_step, query_step, key_step);
     }
   }
   return calls;

@@ -8,8 +8,8 @@ std::vector<NcclCall> all_to_all_calls(const Transfer& transfer, int rank, int s
   std::vector<NcclCall> calls;
   for (int peer = 0; peer < size; ++peer) {
     if (peer == rank) continue;
-    const Tensor in = transfer.input.slice_rows({peer, peer + 1});
-    const Tensor out = transfer.output.slice_rows({peer, peer + 1});
+    const Tensor in = transfer.input.slice_row(peer);
+    const Tensor out = transfer.output.slice_row(peer);
     const NcclCall send = {NcclCall::Function::send, in.data(), nullptr, in.size(), in.type, peer};
     const NcclCall receive = {
         NcclCall::Function::receive, nullptr, out.data(), out.size(), out.type, peer};

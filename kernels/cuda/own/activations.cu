@@ -79,8 +79,7 @@ void row_softmax_backward(Queue& queue, const kernel::RowSoftmaxBackward& k) {
   });
 }
 
-// A block walks many rows, so that it works the frequencies out once, in fp64. For each row it
-// makes one table of rotations, which all the heads share.
+// For each row, a block makes one table of rotations, which all the heads share.
 template <class T>
 void rotate(Queue& queue, const kernel::Rotate& k) {
   struct alignas(8) Rotation {

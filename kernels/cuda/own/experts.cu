@@ -8,6 +8,7 @@
 namespace plait::cuda::own {
 namespace {
 
+using routing_steps::element_of;
 using routing_steps::row_in;
 
 // A thread calls visit(index) for each index below `count`.
@@ -37,11 +38,6 @@ Grid blocks_for_rows(const Queue& queue, const Tensor& shape) {
 template <class Visit>
 PLAIT_DEVICE void for_own_rows(Index rows, Visit visit) {
   for (Index row = block_index(); row < rows; row += block_count()) visit(row);
-}
-
-template <class T = float>
-PLAIT_DEVICE T& element_of(const Tensor& by_gate, const kernel::Routing& routing, Index row) {
-  return row_in<T>(by_gate, routing.token_of(row))[routing.expert_of(row)];
 }
 
 // Turns the cells' counts into their offsets. Each thread of one block takes a run of them.

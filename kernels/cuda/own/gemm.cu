@@ -41,7 +41,7 @@ struct Product {
 
 }  // namespace
 
-// A call has its operands the other way round.
+// A GemmCall is column-major, so its b is the left operand here.
 void multiply(Queue& queue, const GemmCall& call, const SumGrid& grid, const Leaves& leaves) {
   const Index depth = call.transpose_a ? call.a.rows : call.a.columns;
   Tensor out = Tensor::at(call.d.data, call.d.type, call.d.columns, call.d.rows);

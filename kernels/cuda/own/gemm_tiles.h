@@ -3,7 +3,7 @@
 // A matrix product's operands in shared memory, and what a warp does with them: on tensor cores in
 // bf16, and with one fused multiply-add after another in fp32.
 
-#include "kernels/cuda/own/attention/fragment.h"
+#include "kernels/cuda/own/fragment.h"
 
 namespace plait::cuda::own {
 

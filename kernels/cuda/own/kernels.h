@@ -79,7 +79,7 @@ void decode(Queue& queue, const kernel::FlashAttention& k);
 void multiply(Queue& queue, const GemmCall& call, const SumGrid& grid = {},
               const Leaves& leaves = {});
 
-// For a library's own dropout generator: an int64 seed, and 16 bytes on an int64 offset.
+// cuDNN's dropout state in device memory: an int64 seed at byte 0, and an int64 offset at byte 16.
 void* library_seed(Queue& queue, const kernel::SoftmaxOptions& softmax_options);
 
 }  // namespace plait::cuda::own

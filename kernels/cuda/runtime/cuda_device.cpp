@@ -44,7 +44,7 @@ class CudaDevice final : public Device {
     // Tensor cores of different generations round differently.
     if (request.exact)
       capabilities_.exact_kind = fmt::format("sm_{}{}", properties.major, properties.minor);
-    use_parts();
+    use_features();
   }
 
   const Capabilities& capabilities() const override { return capabilities_; }
@@ -55,7 +55,7 @@ class CudaDevice final : public Device {
     const std::string uuid(id.bytes, sizeof id.bytes);
     sharers_ = std::ranges::count(world.exchange(uuid), uuid);
     features_.agree(world, uuid);
-    use_parts();
+    use_features();
   }
 
   Index available_memory() const override {
@@ -99,7 +99,7 @@ class CudaDevice final : public Device {
   }
   bool idle(Stream stream) override {
     const bool done = is_idle(of(stream));
-    // Second, because a failed transfer may also end, and leave wrong numbers.
+    // After the query, because a failed transfer may also end, and leave wrong numbers.
     for (Link* link : gpu_->links) link->check_health();
     return done;
   }
@@ -139,7 +139,7 @@ class CudaDevice final : public Device {
   }
 
  private:
-  void use_parts() {
+  void use_features() {
     queue_->use_for_attention(features_.cudnn(), most_workspace());
     queue_->use_epilogues(features_.epilogues());
     const cudaDeviceProp& gpu = choice_.properties;

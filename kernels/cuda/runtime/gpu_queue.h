@@ -15,7 +15,7 @@ namespace plait::cuda {
 class GpuQueue final : public Queue {
  public:
   // If `reports_fall_backs`, what a library declines is noted on standard error.
-  GpuQueue(Gpu& gpu, const Chip& chip, bool reports_fall_backs, bool exact = false)
+  GpuQueue(Gpu& gpu, const Chip& chip, bool reports_fall_backs, bool exact)
       : gpu_(gpu),
         chip_(chip),
         exact_(exact),

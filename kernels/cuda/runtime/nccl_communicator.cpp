@@ -74,7 +74,7 @@ class NcclCommunicator final : public Communicator, public Link {
     std::erase(gpu_->links, this);
   }
 
-  // Apart from the constructor, so that the destructor aborts a half-made connection.
+  // Not in the constructor, so that the destructor aborts a half-made connection.
   void connect() {
     ncclUniqueId id = {};
     if (rank() == 0) check_nccl(ncclGetUniqueId(&id), "starting");

@@ -10,7 +10,7 @@
 namespace plait::cuda {
 namespace {
 
-std::set<std::string> disabled_parts() {
+std::set<std::string> disabled_features() {
   const char* variable = std::getenv("PLAIT_CUDA_DISABLE");
   std::istringstream listed(variable == nullptr ? "" : variable);
   std::set<std::string> names;
@@ -55,7 +55,7 @@ bool any_share_a_gpu(ProcessGroup& world, const std::string& gpu_uuid) {
 void note_fall_back(std::string_view message) { fmt::print(stderr, "Fall-back: {}\n", message); }
 
 OptionalFeatures::OptionalFeatures(const CudnnRequest& cudnn) {
-  const std::set<std::string> disabled = disabled_parts();
+  const std::set<std::string> disabled = disabled_features();
   graphs_ = !disabled.contains("graphs");
   epilogues_ = !disabled.contains("epilogues");
   try {

@@ -175,7 +175,7 @@ struct HuggingFaceForm {
 enum class Positions {
   as_configured,   // Whatever the config sets.
   learned,         // Nothing. The model has a table for `max_positions` positions.
-  rotary,          // The whole head turns, unless `rotary_dim` is set.
+  rotary,          // `rotary_fraction` of each head turns, unless `rotary_dim` is set.
   partial_rotary,  // The same, but at most 64 features.
 };
 

@@ -9,6 +9,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "core/random.h"
 #include "parallel/ranks/launcher.h"
 
 namespace plait {
@@ -78,7 +79,7 @@ void Job::close_lane(int lane) { lanes_[lane] = nullptr; }
 
 bool Job::begin_transfer(std::uint64_t signature) {
   ++transfers_in_flight_;
-  path_ = mix_into(path_, signature);
+  path_ = mix(path_, signature);
   const std::size_t bit = path_ % paths_taken_.size();
   const bool familiar = paths_taken_[bit];
   paths_taken_[bit] = true;

@@ -14,12 +14,6 @@
 
 namespace plait {
 
-// Mixes `value` into a running hash.
-constexpr std::uint64_t mix_into(std::uint64_t hash, std::uint64_t value) {
-  hash = (hash ^ value) * 0x9e3779b97f4a7c15U + 1;
-  return hash ^ (hash >> 29);
-}
-
 // What the groups of one process share: MPI, the waiting loop and the watchdog.
 class Job {
  public:

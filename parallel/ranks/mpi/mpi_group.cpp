@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/random.h"
 
 namespace plait {
 namespace {
@@ -23,10 +24,10 @@ const Tensor& whole_of(const Transfer& transfer) {
 // What the ranks of a transfer must agree on.
 std::uint64_t signature_of(const Transfer& transfer) {
   const Tensor& whole = whole_of(transfer);
-  const std::uint64_t size = mix_into(0, whole.bytes());
+  const std::uint64_t size = mix(0, whole.bytes());
   if (!is_collective(transfer)) return size;
   const Index rows = transfer.kind == Kind::all_reduce ? whole.size() : whole.rows;
-  return mix_into(mix_into(size, rows), static_cast<int>(transfer.kind));
+  return mix(mix(size, rows), static_cast<int>(transfer.kind));
 }
 
 std::span<std::byte> bytes_of(std::string& text) { return std::as_writable_bytes(std::span(text)); }
@@ -91,17 +92,17 @@ Ticket MpiGroup::start(const Transfer& transfer) {
   const std::uint64_t signature = signature_of(transfer);
   slot.transfer = transfer;
   slot.done = false;
-  slot.familiar = job_.begin_transfer(mix_into(signature, lane_));
+  slot.familiar = job_.begin_transfer(mix(signature, lane_));
 
   if (is_collective(transfer)) {
-    slot.purpose = mix_into(signature, collectives_++);
+    slot.purpose = mix(signature, collectives_++);
     queue_.push_back(index);
     if (queue_.size() == 1) collective_.begin(transfer, slot.purpose);
     if (collective_.done()) advance_collectives();
     return Ticket{index};
   }
   const bool sends = transfer.kind == Kind::send;
-  const std::uint64_t purpose = mix_into(signature, (sends ? sends_ : receives_)[transfer.peer]++);
+  const std::uint64_t purpose = mix(signature, (sends ? sends_ : receives_)[transfer.peer]++);
   const int tag = make_tag(lane_, Channel::point_to_point, purpose);
   if (sends) {
     slot.messages.send(bytes_of(transfer.input), members_[transfer.peer], tag);
@@ -168,10 +169,9 @@ void MpiGroup::wait_until(const std::function<bool()>& done, std::string_view op
 void MpiGroup::swap_with_all(std::string_view own, std::vector<std::string>& all,
                              std::string_view operation) {
   if (size() == 1) return;
-  std::uint64_t signature = 0;
-  for (const char letter : operation) signature = mix_into(signature, letter);
-  const bool familiar = job_.begin_transfer(mix_into(signature, lane_));
-  const int tag = make_tag(lane_, Channel::exchange, mix_into(signature, collectives_++));
+  const std::uint64_t signature = site_key(0, operation);
+  const bool familiar = job_.begin_transfer(mix(signature, lane_));
+  const int tag = make_tag(lane_, Channel::exchange, mix(signature, collectives_++));
 
   Messages messages;
   for (int peer = 0; peer < size(); ++peer) {

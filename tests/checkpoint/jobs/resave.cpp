@@ -13,7 +13,7 @@ namespace {
 
 int resave(const Config& config, World& world) {
   const Registry registry = make_registry({});
-  const Model model = load_model(config, registry);
+  const Model model = load_model(model_spec(config), registry);
   const TrainingData data = open_training_data(config, model, world);
   const Compute compute = open_compute(config, world);
   const Workload workload =

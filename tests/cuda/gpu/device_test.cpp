@@ -176,7 +176,7 @@ TEST_F(GpuTransfers, AllToAllTradesRows) {
   run({all_to_all, computed(ranks, [&](Index i) { return 1000 * rank + i; }), received});
   for (int peer = 0; peer < ranks; ++peer) {
     if (peer == rank) continue;
-    expect_values(received.slice_rows({peer, peer + 1}),
+    expect_values(received.slice_row(peer),
                   [&](Index i) { return 1000 * peer + rank * columns + i; });
   }
 }

@@ -133,8 +133,7 @@ ParameterReader reader_of(const Tensors& tensors) {
 TrialResult run_on(const Trial& trial, ProcessGroup& ranks, const TrialResult& earlier = {}) {
   const Workload& workload = trial.workload;
   const std::unique_ptr<Device> device =
-      trial.open_device ? trial.open_device()
-                        : open_device("cpu", {.threads = trial.threads, .exact = workload.exact});
+      trial.open_device ? trial.open_device() : open_device("cpu", {.exact = workload.exact});
   Program program = compile_training(workload, ranks.rank());
   if (trial.tamper) trial.tamper(program);
   Executor executor(std::move(program), *device, ranks);
@@ -172,23 +171,16 @@ TrialResult run_on(const Trial& trial, ProcessGroup& ranks, const TrialResult& e
   return result;
 }
 
-// Gives all ranks what the first has of a vector.
-template <class T>
-void share(std::vector<T>& values, ProcessGroup& world) {
-  values.resize(broadcast(world, values.size()));
-  const std::span bytes = std::as_writable_bytes(std::span(values));
-  if (world.rank() > 0) return receive_bytes(world, bytes, 0);
-  for (int peer = 1; peer < world.size(); ++peer) send_bytes(world, bytes, peer);
-}
-
 // Gives all ranks what they need of the first one's result to go on from it.
 void share_state(TrialResult& result, const Workload& workload, ProcessGroup& world) {
-  share(result.steps, world);
+  result.steps = broadcast(world, std::move(result.steps));
   for (const Parameter& parameter : scheduled_model(workload).parameters) {
-    share(result.final_weights[parameter.name], world);
+    result.final_weights[parameter.name] =
+        broadcast(world, std::move(result.final_weights[parameter.name]));
     for (const StateKind slot : slot::all) {
       if (has_slot(workload.optimizer, parameter, slot))
-        share(result.final_slots[slot.name][parameter.name], world);
+        result.final_slots[slot.name][parameter.name] =
+            broadcast(world, std::move(result.final_slots[slot.name][parameter.name]));
     }
   }
 }

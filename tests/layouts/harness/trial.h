@@ -20,7 +20,6 @@ struct Trial {
   Workload workload;
   int vocabulary = 0;
   int steps = 1;
-  int threads = 1;
   // By sample of the batch: how many of its tokens count in the loss. Empty: all.
   std::vector<int> counted_tokens;
   // By sample: the tokens that are no padding to a router. Empty: all.

@@ -72,9 +72,11 @@ struct SoftmaxOptions {
   DropoutMask dropout;
   int first_dropout_head = 0;
 
-  static SoftmaxOptions of(const kernel::HeadLayout& layout, const kernel::SoftmaxOptions& w) {
-    return {w.scale, Visibility::of(w.visibility, w.explicit_mask, layout.queries, layout.keys),
-            DropoutMask::of(w.dropout), w.first_dropout_head};
+  static SoftmaxOptions of(const kernel::HeadLayout& layout,
+                           const kernel::SoftmaxOptions& options) {
+    return {options.scale,
+            Visibility::of(options.visibility, options.explicit_mask, layout.queries, layout.keys),
+            DropoutMask::of(options.dropout), options.first_dropout_head};
   }
 
   // The kept slots of `lane` in the 16 x 16 tile that holds (query, key).

@@ -14,11 +14,11 @@ struct DrawnDropout {
   Index head_bytes = 0;
   int heads = 0;
 
-  static DrawnDropout of(const kernel::HeadLayout& layout, const kernel::SoftmaxOptions& w) {
-    if (!w.drawn_dropout) return {};
-    return {w.drawn_dropout.data<const std::byte>(),
-            kernel::SeenTiles::of(layout.queries, w.visibility.window),
-            w.drawn_dropout.stride * size_of(DType::i32), layout.heads};
+  static DrawnDropout of(const kernel::HeadLayout& layout, const kernel::SoftmaxOptions& softmax) {
+    if (!softmax.drawn_dropout) return {};
+    return {softmax.drawn_dropout.data<const std::byte>(),
+            kernel::SeenTiles::of(layout.queries, softmax.visibility.window),
+            softmax.drawn_dropout.stride * size_of(DType::i32), layout.heads};
   }
 };
 

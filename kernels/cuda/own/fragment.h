@@ -49,27 +49,4 @@ struct Fragment {
   }
 };
 
-// One head of one sample: `rows` tokens of `size` features.
-struct Head {
-  std::byte* data = nullptr;
-  Index stride = 0;  // In elements.
-  int rows = 0;
-  int size = 0;
-  bool bf16 = false;
-
-  // The first head of the first sample.
-  static Head of(const Tensor& tensor, int rows, int size) {
-    return {tensor.data<std::byte>(), tensor.stride, rows, size, tensor.type == DType::bf16};
-  }
-
-  PLAIT_DEVICE Head of_head(int sample, int head) const {
-    const Index offset = Index{sample} * rows * stride + Index{head} * size;
-    return {data + offset * (bf16 ? 2 : 4), stride, rows, size, bf16};
-  }
-  template <class T>
-  PLAIT_DEVICE T* at(int row, int feature) const {
-    return reinterpret_cast<T*>(data) + row * stride + feature;
-  }
-};
-
 }  // namespace plait::cuda::own

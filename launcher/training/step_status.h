@@ -8,7 +8,7 @@
 namespace plait {
 
 // What the ranks tell each other after a step. Its size does not depend on their number.
-struct RankStatus {
+struct StepStatus {
   Index peak_memory = 0;
   bool wants_to_stop = false;
   bool is_saving = false;  // It is still writing a checkpoint.
@@ -16,9 +16,9 @@ struct RankStatus {
 };
 
 // Collective. The largest memory, and each flag if any rank has set it.
-inline RankStatus all_reduce_status(Communicator& ranks, const RankStatus& own) {
-  return all_reduce(ranks, own, [](const RankStatus& first, const RankStatus& second) {
-    return RankStatus{std::max(first.peak_memory, second.peak_memory),
+inline StepStatus all_reduce_status(Communicator& ranks, const StepStatus& own) {
+  return all_reduce(ranks, own, [](const StepStatus& first, const StepStatus& second) {
+    return StepStatus{std::max(first.peak_memory, second.peak_memory),
                       first.wants_to_stop || second.wants_to_stop,
                       first.is_saving || second.is_saving,
                       merge(first.kernel_times, second.kernel_times)};

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+
+#include "data/dataset/batch_reader.h"
+#include "launcher/checkpoint/best.h"
+#include "launcher/checkpoint/checkpointer.h"
+#include "launcher/checkpoint/own_sources.h"
+#include "launcher/run/run_folder.h"
+#include "launcher/run/run_setup.h"
+#include "launcher/training/compute.h"
+#include "launcher/training/training_data.h"
+#include "models/side_files.h"
+#include "parallel/runtime/trainer.h"
+
+namespace plait {
+
+// All that a rank needs to take a run's steps. The members are set up in their order, so that what
+// is cheap to refuse comes first.
+struct TrainingJob {
+  // Collective.
+  TrainingJob(const Config& given, const Registry& registry, World& world);
+
+  bool resumes() const { return checkpointer.resumes_at().has_value(); }
+  // The position in the data once `step` is done.
+  Index samples_after(Index step) const {
+    return start.samples + (step - start.step) * workload.global_batch;
+  }
+  // For a run that does not resume.
+  ParameterReader first_weights() const;
+  RunSetup setup() const;
+
+  Model model;
+  SideFiles side_files;  // Read at once, since their folder may be gone before the first save.
+  Layout layout;
+  std::optional<RunFolder> folder;  // The first rank has it.
+  TrainingData data;
+  Config config;  // With the steps that its epochs come to.
+  CheckpointStore store;
+  Checkpointer checkpointer;
+  RunPosition start;
+  BestCheckpoint best;
+  Compute compute;
+  Workload workload;
+  double flops_per_token = 0;
+  Executor executor;
+  Trainer trainer;
+  BatchReader batches;
+};
+
+}  // namespace plait

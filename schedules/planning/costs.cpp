@@ -1,0 +1,99 @@
+#include "schedules/planning/costs.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace plait {
+namespace {
+
+double touched_bytes(const Kernel& kernel) {
+  // These touch only the rows of their table that the ids name.
+  if (const auto* embed = std::get_if<kernel::Embed>(&kernel)) return 2.0 * embed->out.bytes();
+  if (const auto* embed = std::get_if<kernel::EmbedBackward>(&kernel)) {
+    return embed->out_gradient.bytes() + 2.0 * sizeof(float) * embed->out_gradient.size() +
+           (embed->accumulate ? 0 : embed->table_gradient.bytes());
+  }
+  // Routed rows count as updated only because those to spare are left as they are.
+  const bool is_routed = routing_in(kernel) != nullptr;
+  double bytes = 0;
+  std::vector<Tensor> seen;  // The parts of a fused kernel pass over what they share only once.
+  for_each_tensor(kernel, [&](const Tensor& tensor, Access access) {
+    if (access == Access::read && std::ranges::count(seen, tensor) > 0) return;
+    seen.push_back(tensor);
+    const bool reads_too = access == Access::update && !is_routed;
+    bytes += (reads_too ? 2.0 : 1.0) * tensor.size() * size_of(tensor.type);
+  });
+  return bytes;
+}
+
+double tiled_flops(const Kernel& kernel, Index tile) {
+  const kernel::Matmul* product = matmul_in(kernel);
+  if (product == nullptr) return executed_flops(kernel);
+  // Each expert's last tile is half empty.
+  if (const kernel::Routing* routing = routing_in(kernel)) {
+    return executed_flops(kernel) * (1 + 0.5 * tile * routing->experts / routing->expected);
+  }
+  const Tensor& out = product->out;
+  return executed_flops(kernel) / out.size() * round_up(out.rows, tile) *
+         round_up(out.columns, tile);
+}
+
+}  // namespace
+
+// Routing is taken to be even.
+double kernel_seconds(const Kernel& kernel, const Machine& machine) {
+  Kernel filled = kernel;
+  if (const kernel::Routing* routing = routing_in(kernel)) {
+    if (routing->expected == 0) return machine.launch_s;
+    keep_tokens(filled, routing->expected);
+  }
+  const double at_peak = tiled_flops(filled, machine.tile) / machine.flops_per_s +
+                         touched_bytes(filled) / machine.memory_bytes_per_s;
+  return machine.launch_s + at_peak / machine.efficiency;
+}
+
+double sent_bytes(const Transfer& transfer, int group_size) {
+  const double others = (group_size - 1.0) / group_size;
+  switch (transfer.kind) {
+    case Transfer::Kind::all_reduce: return 2 * others * transfer.input.bytes();
+    case Transfer::Kind::all_to_all:
+    case Transfer::Kind::reduce_scatter: return others * transfer.input.bytes();
+    case Transfer::Kind::all_gather: return others * transfer.output.bytes();
+    case Transfer::Kind::send: return transfer.input.bytes();
+    case Transfer::Kind::receive: break;
+  }
+  return 0;
+}
+
+Route::Route(const Machine& machine, int job_ranks, int stride, int size)
+    : machine_(machine),
+      size_(size),
+      members_per_host_(std::clamp(machine.ranks_per_host / stride, 1, size)),
+      crosses_hosts_(size > 1 && job_ranks > machine.ranks_per_host &&
+                     machine.ranks_per_host % (stride * size) != 0) {}
+
+double Route::seconds(const Transfer& transfer) const {
+  const bool collective = transfer.peer < 0;
+  Link way = machine_.link;
+  if (crosses_hosts_) {
+    // A ring leaves each host once, so its members there share the work among their ports.
+    double ports = collective ? members_per_host_ : 1;
+    // In an all-to-all, a rank's own port carries all that is for other hosts.
+    if (transfer.kind == Transfer::Kind::all_to_all) {
+      ports = (size_ - 1.0) / std::max(1, size_ - members_per_host_);
+    }
+    way = {std::min(way.bytes_per_s, ports * machine_.network.bytes_per_s),
+           machine_.network.latency_s};
+  }
+  return way.latency_s * (collective ? std::log2(size_) : 1) +
+         sent_bytes(transfer, size_) / (way.bytes_per_s * machine_.efficiency);
+}
+
+Route route_along(int group, int size, const Layout& layout, const Machine& machine) {
+  const Axis nearest = group == data_axis ? context_axis : axis_of(group);
+  int stride = group == world_group ? 1 : layout.mesh().stride(nearest);
+  if (group == expert_replicas_group) stride = layout.tensor * layout.expert;
+  return {machine, layout.ranks(), stride, size};
+}
+
+}  // namespace plait
