@@ -67,11 +67,18 @@ TEST(Kill, OfAnyRankAtAnyMomentLosesOnlyTime) {
 }
 
 TEST(Hang, OfARankInTrainingEndsTheJobWithItsName) {
-  const TinyRun run;
-  Process job(run.command(endless, layout(2, 2, 2, {"parallel.timeout_s=3"})));
-  run.await_step(2, job);
-  kill(job.children().at(5), SIGSTOP);
-  expect_error(job.wait(), 1, {"rank 5 stopped answering", "at step "});
+  const Job dense = layout(2, 2, 2);
+  const Job sparse{8,
+                   {"model={type: mixtral, hidden: 16, heads: 4, experts: 4, experts_per_token: 2}",
+                    "parallel.expert.size=2", "parallel.context.size=2", "parallel.tensor.size=2"}};
+  for (Job hanging : {dense, sparse}) {
+    hanging.overrides.emplace_back("parallel.timeout_s=3");
+    const TinyRun run;
+    Process job(run.command(endless, hanging));
+    run.await_step(2, job);
+    kill(job.children().at(5), SIGSTOP);
+    expect_error(job.wait(), 1, {"rank 5 stopped answering", "at step "});
+  }
 }
 
 TEST(Straggler, ThatIsHeldBackIsNamedAndTheJobGoesOn) {

@@ -58,6 +58,9 @@ TEST(Families, OmittedKeysGiveTransformersDefaultModels) {
   EXPECT_EQ(count_parameters(R"({"model_type": "gpt_neox"})"), 20'554'567'680);
   EXPECT_EQ(count_parameters(R"({"model_type": "opt"})"), 125'239'296);
   EXPECT_EQ(count_parameters(R"({"model_type": "starcoder2"})"), 3'030'371'328);
+  EXPECT_EQ(count_parameters(R"({"model_type": "mixtral"})"), 46'702'792'704);
+  EXPECT_EQ(count_parameters(R"({"model_type": "qwen2_moe"})"), 14'315'784'192);
+  EXPECT_EQ(count_parameters(R"({"model_type": "qwen3_moe"})"), 15'350'731'776);
 }
 
 TEST(Families, FreshProjectionsIntoTheResidualStreamShrinkWithDepth) {
