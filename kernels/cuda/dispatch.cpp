@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "core/error.h"
-#include "kernels/cuda/calls/attention_call.h"
 #include "kernels/cuda/calls/gemm_call.h"
+#include "kernels/cuda/dispatch_attention.h"
 #include "kernels/cuda/own/kernels.h"
 
 namespace plait::cuda {
@@ -52,29 +52,8 @@ class Dispatcher {
     if (widened) own::run(queue_, kernel::Copy{k.per_key, rounded});
   }
 
-  void operator()(const kernel::FlashAttention& k) const {
-    if (!(k.softmax_options.scale > 0)) {
-      refuse("Flash attention on a GPU needs a positive scale, not {}. Use attention.flash=false.",
-             k.softmax_options.scale);
-    }
-    if (own::can_decode(k) && !queue_.is_exact()) return own::decode(queue_, k);
-    if (library_takes(k)) return attend(*attention_call(k), k.softmax_options);
-    own::run(queue_, k);
-  }
-
-  void operator()(const kernel::FlashAttentionBackward& k) const {
-    const kernel::SoftmaxOptions& softmax_options = k.forward.softmax_options;
-    // Without dropout, either backward kernel can follow either forward one.
-    const bool dropout = softmax_options.dropout.probability > 0;
-    if (dropout && !library_takes(k.forward)) return own::run(queue_, k);
-    if (library_accepts(k)) return attend(*attention_call(k), softmax_options);
-    if (dropout) {
-      fail(
-          "cuDNN drew attention's dropout mask but cannot run its backward pass. Use "
-          "parallel.tensor.dropout_seeds=global.");
-    }
-    own::run(queue_, k);
-  }
+  void operator()(const kernel::FlashAttention& k) const { enqueue_attention(queue_, k); }
+  void operator()(const kernel::FlashAttentionBackward& k) const { enqueue_attention(queue_, k); }
 
  private:
   void multiply(const GemmCall& call) const {
@@ -89,28 +68,6 @@ class Dispatcher {
 
   void multiply_with_activation(const kernel::Fused auto& k) const {
     if (!gains_from_fused_gelu(queue_.chip()) || !library_multiplies(k)) for_each_part(k, *this);
-  }
-
-  template <class Flash>
-  bool library_accepts(const Flash& k) const {
-    const auto call = attention_call(k);
-    return call && !queue_.is_exact() && queue_.can_attend(*call);
-  }
-
-  // Only cuDNN can redraw its own mask, so with dropout it must take the backward pass as well.
-  bool library_takes(const kernel::FlashAttention& k) const {
-    return library_accepts(k) &&
-           (k.softmax_options.dropout.probability == 0 ||
-            library_accepts(kernel::FlashAttentionBackward{k, k.out, k.q, k.k, k.v}));
-  }
-
-  void attend(AttentionCall call, const kernel::SoftmaxOptions& softmax_options) const {
-    if (call.graph.dropout > 0) {
-      auto* seed = static_cast<std::byte*>(own::library_seed(queue_, softmax_options));
-      call.data[Role::seed] = seed;
-      call.data[Role::offset] = seed + 16;
-    }
-    queue_.attend(call);
   }
 
   Queue& queue_;
