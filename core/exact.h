@@ -12,17 +12,27 @@
 
 namespace plait::exact {
 
+// Larger leaves cost less, and smaller ones let more ranks share a sum. A GPU's tensor cores stand
+// idle while a leaf is rounded, so it has coarse ones. Beyond 512 terms it gains nothing more.
+enum class LeafSize { fine, coarse };
+
 // Along tokens, for a matrix's gradient.
-constexpr Leaves token_leaves(Index sequence, Index first_token = 0) {
-  return {.size = 256, .period = sequence, .first = first_token % sequence};
+constexpr Leaves token_leaves(LeafSize size, Index sequence, Index first_token = 0) {
+  return {.size = size == LeafSize::fine ? 256 : 512,
+          .period = sequence,
+          .first = first_token % sequence};
 }
 
-// Along features that are not heads. Larger leaves cost less, and smaller ones deal more evenly. A
-// narrow dimension still has eight.
-constexpr Index feature_leaf(Index features) {
+// Along features that are not heads. Each of eight ranks gets at least one leaf, and about as many
+// features as the others.
+constexpr Index feature_leaf(LeafSize size, Index features) {
+  const Index of_one_rank = features / 8;
+  if (size == LeafSize::coarse && of_one_rank >= 128) {
+    return of_one_rank / divide_up(of_one_rank, 512) / 64 * 64;
+  }
   if (features >= 16384) return 256;
   if (features >= 3072) return 128;
-  return std::clamp<Index>(std::bit_floor<std::uint64_t>(features / 8), 8, 64);
+  return std::clamp<Index>(std::bit_floor<std::uint64_t>(of_one_rank), 8, 64);
 }
 
 // What a kind of sum can hold. Its 63 bits lie below `most`.

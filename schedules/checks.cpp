@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/exact.h"
 #include "core/random.h"
+#include "schedules/passes/leaves.h"
 
 namespace plait {
 namespace {
@@ -125,14 +126,11 @@ void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence) 
 
 void require_enough_for_context(const Graph& graph, Index sequence) {
   const int ranks = graph.mesh.sizes[context_axis];
-  const Leaves leaves = exact::token_leaves(sequence);
+  const Leaves leaves = exact::token_leaves(graph.leaf_size, sequence);
   Index most = graph.exact ? leaves.count(sequence) : sequence;
   std::string cause =
-      graph.exact
-          ? fmt::format(
-                "a sample has only {} leaves of up to {} tokens, which train.exact does not split",
-                most, leaves.size)
-          : fmt::format("a sample has only {} tokens", most);
+      fmt::format("a sample has only {} {}", most,
+                  graph.exact ? describe_leaves(graph, leaves.size, "tokens") : "tokens");
   for (const Node& node : graph.nodes) {
     if (node.op->head_size() == 0) continue;
     const ValueInfo& out = graph.values[node.outputs[0]];

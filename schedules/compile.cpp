@@ -60,6 +60,7 @@ ScheduleRules whole_schedule(const Workload& workload) {
   ScheduleRules rules = schedule.rules();
   rules.lora = workload.lora;
   rules.exact = workload.exact;
+  rules.leaf_size = workload.leaf_size;
   return rules;
 }
 

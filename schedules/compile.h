@@ -30,6 +30,7 @@ struct Workload {
   Layout layout;
   DType precision = DType::f32;
   bool exact = false;  // For training and evaluation. The device must be opened for it.
+  exact::LeafSize leaf_size = exact::LeafSize::fine;
   // The matrices that may stay in a 16-bit type unless they are trained, since that holds them
   // whole.
   ParameterTypes narrow_types;

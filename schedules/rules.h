@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/exact.h"
 #include "core/lora.h"
 #include "core/range.h"
 #include "plait/schedule.h"
@@ -46,6 +47,7 @@ struct ScheduleRules {
   std::vector<Rule> list;
   Lora lora;
   bool exact = false;
+  exact::LeafSize leaf_size = exact::LeafSize::fine;
 };
 
 }  // namespace plait

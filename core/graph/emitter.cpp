@@ -20,7 +20,7 @@ Tensor shape_of(const Input& input, const BatchSpec& spec) {
 }
 
 Range positions_of(const Graph& graph, Index sequence, int context_rank) {
-  const Leaves units = graph.exact ? exact::token_leaves(sequence) : Leaves{};
+  const Leaves units = graph.exact ? exact::token_leaves(graph.leaf_size, sequence) : Leaves{};
   return units.deal(sequence, graph.mesh.sizes[context_axis], context_rank);
 }
 
@@ -147,7 +147,7 @@ Range Emitter::token_rows(const ValueInfo& value) const {
 }
 
 Leaves Emitter::dealt_tokens() const {
-  return graph_.deals_token_leaves ? exact::token_leaves(spec_.positions().size()) : Leaves{};
+  return graph_.deals_token_leaves ? token_leaves(spec_.positions().size()) : Leaves{};
 }
 
 Tensor Emitter::feed(const Input& input) {

@@ -95,6 +95,10 @@ class Emitter {
   Tensor activation(const ValueInfo& value);
   // Which of the micro-batch's tokens that part has.
   Range token_rows(const ValueInfo& value) const;
+  // Of samples of that length, from the micro-batch's token `first` on.
+  Leaves token_leaves(Index length, Index first = 0) const {
+    return exact::token_leaves(graph_.leaf_size, length, first);
+  }
   // The units in which tokens are dealt to ranks.
   Leaves dealt_tokens() const;
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/exact.h"
 #include "core/graph/op.h"
 #include "core/graph/placement.h"
 #include "core/graph/value_type.h"
@@ -114,6 +115,7 @@ struct Graph {
   std::vector<Probe> probes;  // In the order in which their values are computed.
 
   bool exact = false;
+  exact::LeafSize leaf_size = exact::LeafSize::fine;
   bool deals_token_leaves = false;  // Values that are split by tokens are split between leaves.
   std::map<Index, Index> rounded_grains;  // What the exact mode made of the grains that it changed.
 

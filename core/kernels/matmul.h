@@ -15,8 +15,10 @@ struct Matmul {
   Tensor bias;               // Optional.
   Tensor out;
   bool accumulate = false;  // out += the product. Never together with `bias`.
-  SumGrid grid;             // Nor is this, and such a product is no part of a fused kernel.
-  Leaves leaves;            // With a grid: of the inner dimension. Each is summed in fp32.
+  // Nor is this, and such a product is no part of a fused kernel. If `out` is not int64, it does
+  // not accumulate, and gets the finished sums as RoundSums would round them.
+  SumGrid grid;
+  Leaves leaves;  // With a grid: of the inner dimension. Each is summed in fp32.
 
   static constexpr Index largest_leaf = 512;
   static constexpr std::string_view name = "matmul";

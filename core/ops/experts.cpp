@@ -151,7 +151,8 @@ class ExpertsPass {
   kernel::GroupedMatmul over_hidden(kernel::Matmul product, const Round& round,
                                     exact::SumRange range) const {
     if (emitter_.is_exact()) {
-      product.leaves = {.size = exact::feature_leaf(experts_.hidden), .period = down_.columns};
+      product.leaves = {.size = exact::feature_leaf(emitter_.graph().leaf_size, experts_.hidden),
+                        .period = down_.columns};
       product.grid = range.grid(2 * per_token_ * divide_up(experts_.hidden, product.leaves.size));
     }
     return {product, round.routing};

@@ -128,7 +128,7 @@ class HeadLossOp : public Op {
     // The leaves of the weight's gradient are runs of positions, which gathering would mix.
     const bool sums_leaves = training && emitter.is_exact() && emitter.needs_gradient(1);
     const Leaves leaves =
-        sums_leaves ? exact::token_leaves(emitter.spec().positions().size()) : Leaves{};
+        sums_leaves ? emitter.token_leaves(emitter.spec().positions().size()) : Leaves{};
     const ScoredTokens tokens(emitter, /*may_gather=*/!sums_leaves);
     const Tensor x = tokens.gather(emitter.input(0));
     const FeatureSum sum(emitter, 1, FeatureSum::Over::outputs);

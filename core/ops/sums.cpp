@@ -12,8 +12,8 @@ kernel::Matmul weight_gradient(Emitter& emitter, int weight, const Tensor& dy, c
           .b = x,
           .out = emitter.parameter_gradient(weight),
           .accumulate = true,
-          .grid = emitter.gradient_grid(weight, exact::token_leaves(sequence).count(sequence)),
-          .leaves = exact::token_leaves(emitter.spec().positions().size(), first_token)};
+          .grid = emitter.gradient_grid(weight, emitter.token_leaves(sequence).count(sequence)),
+          .leaves = emitter.token_leaves(emitter.spec().positions().size(), first_token)};
 }
 
 kernel::ColumnSum vector_gradient(Emitter& emitter, int vector, const Tensor& dy) {

@@ -41,6 +41,14 @@ void add_products(CaseBuilder& b, const char* form, bool transpose_a, bool trans
     add("deep", product(13, 147, 1301, {.size = 256, .period = 333}, false)).large = true;
   }
 
+  const auto add_rounded = [&](const char* options, int rows, int columns, int depth) {
+    Matmul k = product(rows, columns, depth, {.size = 24}, false);
+    k.out = b.output(rows, columns);
+    add(options, k).large = rows > 1000;
+  };
+  add_rounded("rounded", b.width(37), b.width(53), b.width(139));
+  if (b.storage() == Storage::strided) add_rounded("rounded,several_pieces", 3301, 277, 29);
+
   Matmul k = product(b.width(7), b.width(21), b.width(13), {.size = 4}, false);
   k.grid.steps_per_unit = 0x1p55F;
   k.grid.limit = 8;

@@ -6,8 +6,8 @@ namespace plait::cpu {
 
 Index scratch_floats(const Kernel& kernel) {
   using namespace kernel;
-  // Room for the three buffers of `multiply_packed`.
-  constexpr Index packed_blocks = Index{1} << 20;
+  // Room for the three buffers of `multiply_packed`, and the sums of `multiply_and_round`.
+  constexpr Index packed_blocks = Index{5} << 18;
   const auto for_attention = [](const HeadLayout& layout, Index matrices) {
     constexpr Index rows_for_queries = 768;
     return (matrices * layout.keys + rows_for_queries) * round_up(layout.head_size, 16);

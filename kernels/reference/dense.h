@@ -87,11 +87,17 @@ inline void run(const kernel::Matmul& k) {
       return product(r, c, {0, depth}) + (k.accumulate ? get(k.out, r, c) : 0);
     });
   }
-  if (!k.accumulate) run(kernel::Zero{k.out});
-  for (Index first = 0; first < depth; first = k.leaves.end_of(first)) {
-    const Range leaf = {first, std::min(depth, k.leaves.end_of(first))};
-    for (Index r = 0; r < k.out.rows; ++r) {
-      for (Index c = 0; c < k.out.columns; ++c) add_leaf(k.out, r, c, k.grid, product(r, c, leaf));
+  for (Index r = 0; r < k.out.rows; ++r) {
+    for (Index c = 0; c < k.out.columns; ++c) {
+      std::int64_t steps = k.accumulate ? k.out.row<std::int64_t>(r)[c] : 0;
+      for (Index first = 0; first < depth; first = k.leaves.end_of(first)) {
+        steps += steps_of(k.grid, product(r, c, {first, std::min(depth, k.leaves.end_of(first))}));
+      }
+      if (k.out.type == DType::i64) {
+        k.out.row<std::int64_t>(r)[c] = steps;
+      } else {
+        set(k.out, r, c, static_cast<float>(steps) / k.grid.steps_per_unit);
+      }
     }
   }
 }

@@ -56,6 +56,7 @@ struct TrainConfig {
   std::optional<int> threads;
   bool deterministic = true;
   bool exact = false;
+  bool fine_leaves = false;
   Index eval_every = 0;
   bool profile = false;
   std::optional<Objective> objective;

@@ -310,6 +310,7 @@ std::vector<Key> keys_of(Config& config) {
       key("train.threads", train.threads, Integer{1, 4096}, "auto"),
       key("train.deterministic", train.deterministic, Bool()),
       key("train.exact", train.exact, Bool()),
+      key("train.fine_leaves", train.fine_leaves, Bool()),
       key("train.eval_every", train.eval_every, steps),
       key("train.profile", train.profile, Bool()),
 

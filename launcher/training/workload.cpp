@@ -9,6 +9,7 @@ Workload make_workload(const Config& config, const Model& model, const Layout& l
   // A head that is trained passes over its gradient for each chunk, so it needs larger ones.
   const Index cpu_loss_rows = model.has_adapters() ? 256 : 512;
   const bool is_pretrained = config.model.pretrained || config.adapter;
+  const bool fine_leaves = hardware == Hardware::cpu || config.train.fine_leaves;
   Workload workload{
       .model = model.module,
       .schedule = model.schedule,
@@ -18,6 +19,7 @@ Workload make_workload(const Config& config, const Model& model, const Layout& l
       .layout = layout,
       .precision = precision,
       .exact = config.train.exact,
+      .leaf_size = fine_leaves ? exact::LeafSize::fine : exact::LeafSize::coarse,
       .narrow_types = hardware == Hardware::cpu ? model.narrow_types : ParameterTypes{},
       .sequence = config.data.seq_len,
       .global_batch = config.train.global_batch,

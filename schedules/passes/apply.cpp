@@ -30,14 +30,15 @@ Module with_replacements(const ScheduleRules& rules, const std::string& path, Mo
 
 class Applier {
  public:
-  Applier(Trace trace, const Mesh& mesh, Index sequence, bool exact)
+  Applier(Trace trace, const Mesh& mesh, Index sequence, const ScheduleRules& rules)
       : calls_(std::move(trace.calls)),
         graph_(std::move(trace.graph)),
         plans_(graph_.values.size()),
         sharder_(graph_),
         sequence_(sequence) {
     graph_.mesh = mesh;
-    graph_.exact = exact;
+    graph_.exact = rules.exact;
+    graph_.leaf_size = rules.leaf_size;
     for (Node& node : graph_.nodes) node.unit = unit_named(block_of(node.path));
     for (ValueInfo& value : graph_.values) {
       if (!value.is(ValueInfo::Source::parameter)) continue;
@@ -228,7 +229,7 @@ ScheduledGraph apply_schedule(const Module& model, const ScheduleRules& rules, c
                               int stages, Index sequence) {
   Trace trace = trace_replaced(model, rules);
   attach_adapters(trace.graph, rules.lora);
-  Applier applier(std::move(trace), mesh, sequence, rules.exact);
+  Applier applier(std::move(trace), mesh, sequence, rules);
   for (const Rule& rule : rules.list) applier.apply(rule);
   return std::move(applier).finish(stages);
 }

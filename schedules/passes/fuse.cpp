@@ -30,10 +30,11 @@ struct Pair {};
 
 // Each overload gives the one kernel that does the work of two, if there is one.
 struct Merge {
-  using Pairs = std::tuple<Pair<Matmul, Sum>, Pair<Sum, Sum>, Pair<Sum, Normalize>,
-                           Pair<Matmul, Activate>, Pair<Matmul, ActivateBackward>,
-                           Pair<NormalizeBackward, Sum>, Pair<NormalizeBackward, ColumnSum>,
-                           Pair<SumNormalizeBackward, ColumnSum>, Pair<ColumnSum, Matmul>>;
+  using Pairs =
+      std::tuple<Pair<Matmul, Sum>, Pair<Sum, Sum>, Pair<Sum, Normalize>, Pair<Matmul, Activate>,
+                 Pair<Matmul, ActivateBackward>, Pair<NormalizeBackward, Sum>,
+                 Pair<NormalizeBackward, ColumnSum>, Pair<SumNormalizeBackward, ColumnSum>,
+                 Pair<ColumnSum, Matmul>, Pair<Matmul, RoundSums>>;
 
   const std::vector<int>& readers;
   bool shares_roundings;
@@ -43,7 +44,15 @@ struct Merge {
     return out == input && readers[out.buffer] == 1;
   }
 
+  // A sum that one product makes whole never reaches memory as int64.
+  std::optional<Kernel> operator()(Matmul first, const RoundSums& second) const {
+    if (first.accumulate || !only_feeds(first.out, second.sums)) return {};
+    first.out = second.out;
+    return first;
+  }
+
   std::optional<Kernel> operator()(Matmul first, const Sum& second) const {
+    if (first.grid) return {};
     const bool only_bias = second.bias && !second.dropout.origin && !second.residual;
     if (!shares_roundings || !only_bias || first.bias || !only_feeds(first.out, second.x))
       return {};
@@ -74,12 +83,12 @@ struct Merge {
   }
 
   std::optional<Kernel> operator()(const Matmul& first, const Activate& second) const {
-    if (first.out != second.x || second.gated) return {};
+    if (first.grid || first.out != second.x || second.gated) return {};
     return MatmulActivate{first, second};
   }
 
   std::optional<Kernel> operator()(Matmul first, ActivateBackward second) const {
-    if (!only_feeds(first.out, second.out_gradient)) return {};
+    if (first.grid || !only_feeds(first.out, second.out_gradient)) return {};
     first.out = second.out_gradient = second.x_gradient.slice_columns({0, first.out.columns});
     return MatmulActivateBackward{first, second};
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include <fmt/core.h>
+
 namespace plait {
 namespace {
 
@@ -54,6 +56,12 @@ bool splits_tokens_of_a_matrix(const Graph& placed) {
     return placed.values[node.inputs[0]].placement[tensor_axis].is(Placement::Kind::tokens) &&
            std::ranges::any_of(node.inputs, is_trained_matrix);
   });
+}
+
+std::string describe_leaves(const Graph& graph, Index size, std::string_view terms) {
+  const bool coarse = graph.leaf_size == exact::LeafSize::coarse;
+  return fmt::format("leaves of up to {} {}, which train.exact does not split{}", size, terms,
+                     coarse ? " (train.fine_leaves=true may give more)" : "");
 }
 
 }  // namespace plait

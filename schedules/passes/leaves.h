@@ -3,6 +3,8 @@
 // The exact mode's leaves along the features of sharded weights. They follow from the model alone,
 // so that shards can be made to lie on them.
 
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/graph/graph.h"
@@ -17,5 +19,8 @@ void copy_leaves(const Graph& from, Graph& graph);
 
 // Whether a trained matrix gets tokens that are split among ranks. Its gradient has leaves of them.
 bool splits_tokens_of_a_matrix(const Graph& placed);
+
+// For a refusal of more ranks than leaves, which have up to `size` of those `terms`.
+std::string describe_leaves(const Graph& graph, Index size, std::string_view terms);
 
 }  // namespace plait

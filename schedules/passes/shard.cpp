@@ -126,8 +126,9 @@ Index Sharder::leaf_of(ValueId id, Split split, const std::string& path) const {
            path, head, kernel::Matmul::largest_leaf);
   }
   if (head > 0) return head;
-  return exact::feature_leaf(split == Split::input ? parameter.columns
-                                                   : parameter.parts.back().features.size());
+  const Index features =
+      split == Split::input ? parameter.columns : parameter.parts.back().features.size();
+  return exact::feature_leaf(graph_.leaf_size, features);
 }
 
 std::vector<Extents> Sharder::by_heads(const Parameter& parameter, const std::string& path) {
@@ -145,9 +146,7 @@ std::vector<Extents> Sharder::by_grain(const Parameter& parameter, const Rule::S
     graph_.rounded_grains[shard.grain] = std::max(graph_.rounded_grains[shard.grain], grain);
   }
   const std::string units =
-      leaf == 1
-          ? "features to split"
-          : fmt::format("leaves of up to {} features, which train.exact does not split", leaf);
+      leaf == 1 ? "features to split" : describe_leaves(graph_, leaf, "features");
   const std::vector<ParameterPart> all_inputs = {{"", {0, parameter.columns}}};
   std::vector<Extents> extents(tensor_ranks());
   for (const ParameterPart& part : shard.split == Split::input ? all_inputs : parameter.parts) {

@@ -93,14 +93,17 @@ void run(const kernel::AddLeaves& k, const Context& context) {
   });
 }
 
-void run(const kernel::RoundSums& k, const Context& context) {
-  for_rows(context.team, k.out.rows, k.out.columns, [&](Index r, const Worker&) {
-    const std::int64_t* sums = k.sums.row<std::int64_t>(r);
-    float* out = k.out.row<float>(r);
-    for_vectors(k.out.columns, [=, step = 1 / k.steps_per_unit](auto part) {
-      part.write(out, read_as_floats(part, sums) * step);
-    });
+inline void round_sums(const kernel::RoundSums& k, Index row) {
+  const std::int64_t* sums = k.sums.row<std::int64_t>(row);
+  float* out = k.out.row<float>(row);
+  for_vectors(k.out.columns, [=, step = 1 / k.steps_per_unit](auto part) {
+    part.write(out, read_as_floats(part, sums) * step);
   });
+}
+
+void run(const kernel::RoundSums& k, const Context& context) {
+  for_rows(context.team, k.out.rows, k.out.columns,
+           [&](Index r, const Worker&) { round_sums(k, r); });
 }
 
 }  // namespace

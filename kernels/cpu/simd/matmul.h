@@ -264,23 +264,47 @@ void multiply_packed(const FusedMatmul& fused, const Region& block, Worker worke
   }
 }
 
+// The product that gives one block of the output, but for its bias.
+inline kernel::Matmul block_product(kernel::Matmul k, const Region& block) {
+  k.a = k.transpose_a ? k.a.slice_columns(block.rows) : k.a.slice_rows(block.rows);
+  k.b = k.transpose_b ? k.b.slice_rows(block.columns) : k.b.slice_columns(block.columns);
+  k.bias = {};
+  k.out = k.out.slice(block);
+  return k;
+}
+
+// The int64 sums of one piece after another stay in scratch, from which they are rounded.
+void multiply_and_round(const kernel::Matmul& k, const Region& block, Worker worker) {
+  const float* scratch = worker.take(2 * row_block * column_block);
+  const Index height = piece_size(block.rows.size(), row_block, tile_rows);
+  const Index width = piece_size(block.columns.size(), column_block, tile_columns);
+  for (Index r = block.rows.begin; r < block.rows.end; r += height) {
+    for (Index c = block.columns.begin; c < block.columns.end; c += width) {
+      kernel::Matmul piece = block_product(
+          k, {intersect({r, r + height}, block.rows), intersect({c, c + width}, block.columns)});
+      const Tensor out = piece.out;
+      piece.out = Tensor::at(scratch, DType::i64, out.rows, out.columns);
+      multiply_packed({piece}, {{0, out.rows}, {0, out.columns}}, worker);
+      for (Index row = 0; row < out.rows; ++row) {
+        round_sums({piece.out, k.grid.steps_per_unit, out}, row);
+      }
+    }
+  }
+}
+
 void multiply_with_library(const FusedMatmul& fused, const Region& block, LibraryProduct library,
                            Worker worker) {
   const kernel::Matmul& k = fused.matmul;
   const BiasSums bias(fused.bias, block, worker);
   bias.add({0, depth_of(k)});
   bias.store();
-  const Tensor out = k.out.slice(block);
-  for (Index r = 0; k.bias && r < out.rows; ++r) {
-    std::copy_n(k.bias.data<float>() + block.columns.begin, out.columns, out.row<float>(r));
+  kernel::Matmul product = block_product(k, block);
+  for (Index r = 0; k.bias && r < product.out.rows; ++r) {
+    std::copy_n(k.bias.data<float>() + block.columns.begin, product.out.columns,
+                product.out.row<float>(r));
   }
-  library({k.transpose_a ? k.a.slice_columns(block.rows) : k.a.slice_rows(block.rows),
-           k.transpose_a,
-           k.transpose_b ? k.b.slice_rows(block.columns) : k.b.slice_columns(block.columns),
-           k.transpose_b,
-           {},
-           out,
-           k.accumulate || k.bias});
+  product.accumulate = k.accumulate || k.bias;
+  library(product);
 }
 
 void multiply_block(const FusedMatmul& fused, const Region& block, const Context& context,
@@ -290,6 +314,7 @@ void multiply_block(const FusedMatmul& fused, const Region& block, const Context
   const Range rows = block.rows;
   const Range columns = block.columns;
   if (block.empty()) return;
+  if (k.grid && k.out.type != DType::i64) return multiply_and_round(k, block, worker);
   // Only the packed product sums in an order that depends on the depth alone.
   if (context.exact || k.grid) return multiply_packed(fused, block, worker);
   if (k.transpose_b && k.out.rows <= few_rows) {

@@ -99,9 +99,15 @@ struct ProductBlock {
       if (r >= height || c >= to.out.columns) return;
       const Index place = offset + r * to.out.stride + c;
       if constexpr (on_grid) {
-        std::int64_t& out = element<std::int64_t>(to, place);
-        out = steps[slot.strip][slot.tile][slot.element] + (to.accumulate ? out : 0);
-      } else if (std::is_same_v<T, Bf16> && to.out.type == DType::bf16) {
+        const std::int64_t total = steps[slot.strip][slot.tile][slot.element];
+        if (to.out.type == DType::i64) {
+          std::int64_t& out = element<std::int64_t>(to, place);
+          out = total + (to.accumulate ? out : 0);
+          return;
+        }
+        sum = static_cast<float>(total) * (1 / to.grid.steps_per_unit);
+      }
+      if (std::is_same_v<T, Bf16> && to.out.type == DType::bf16) {
         store<Bf16>(to, sum, place, c);
       } else {
         store<float>(to, sum, place, c);
