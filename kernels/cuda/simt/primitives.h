@@ -45,15 +45,19 @@ PLAIT_PRIMITIVE int thread_index();
 PLAIT_PRIMITIVE int thread_count();
 PLAIT_PRIMITIVE Index block_index();
 PLAIT_PRIMITIVE Index block_count();
-// The block's dynamic shared memory, aligned to 128 bytes.
+// The block's dynamic shared memory, aligned to 1,024 bytes.
 PLAIT_PRIMITIVE std::byte* shared_memory();
+// What instructions call a place in it.
+PLAIT_PRIMITIVE std::uint32_t shared_address(const void* pointer);
 
 // Every thread of the block must arrive.
 PLAIT_PRIMITIVE void sync_block();
 
-// Every lane of the warp must call these four together.
+// Every lane of the warp must call these five together.
 PLAIT_PRIMITIVE void sync_warp();
 PLAIT_PRIMITIVE std::uint32_t shuffle_word(std::uint32_t value, int from_lane);
+// Bit i is the vote of lane i.
+PLAIT_PRIMITIVE std::uint32_t ballot(bool vote);
 // ldmatrix.x4: lanes 8i to 8i + 7 give the rows, in shared memory, of matrix i.
 PLAIT_PRIMITIVE Words load_matrices(const std::byte* row, bool transposed);
 // mma.m16n8k16: sum += a b, for bf16 operands.
@@ -64,8 +68,10 @@ PLAIT_PRIMITIVE void copy_async(std::byte* shared, const void* global, bool vali
 // Waits for this thread's copies. Other threads see them after the next barrier.
 PLAIT_PRIMITIVE void wait_for_copies();
 
-// In global memory. Integers add up to the same in any order.
+// In global or shared memory. Integers add up to the same in any order.
 PLAIT_PRIMITIVE void add_atomically(std::int64_t* sum, std::int64_t term);
+// Returns the sum as it was before.
+PLAIT_PRIMITIVE std::int32_t add_atomically(std::int32_t* sum, std::int32_t term);
 
 // Within 2 ulp, and zero in place of subnormal results.
 PLAIT_PRIMITIVE float fast_exp2(float x);
@@ -81,11 +87,11 @@ PLAIT_DEVICE Index block_index() { return blockIdx.x; }
 PLAIT_DEVICE Index block_count() { return gridDim.x; }
 
 PLAIT_DEVICE std::byte* shared_memory() {
-  extern __shared__ __align__(128) std::byte memory[];
+  extern __shared__ __align__(1024) std::byte memory[];
   return memory;
 }
 
-PLAIT_DEVICE std::uint32_t shared_address(const std::byte* pointer) {
+PLAIT_DEVICE std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
@@ -95,6 +101,8 @@ PLAIT_DEVICE void sync_warp() { __syncwarp(); }
 PLAIT_DEVICE std::uint32_t shuffle_word(std::uint32_t value, int from_lane) {
   return __shfl_sync(~0U, value, from_lane);
 }
+
+PLAIT_DEVICE std::uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
 PLAIT_DEVICE Words load_matrices(const std::byte* row, bool transposed) {
   Words m;
@@ -128,6 +136,10 @@ PLAIT_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "mem
 
 PLAIT_DEVICE void add_atomically(std::int64_t* sum, std::int64_t term) {
   atomicAdd(reinterpret_cast<unsigned long long*>(sum), static_cast<unsigned long long>(term));
+}
+
+PLAIT_DEVICE std::int32_t add_atomically(std::int32_t* sum, std::int32_t term) {
+  return atomicAdd(sum, term);
 }
 
 PLAIT_DEVICE float fast_exp2(float x) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "core/dtype.h"
 #include "tests/cuda/emulator/machine.h"
@@ -47,6 +48,17 @@ struct Shuffle {
 
   static void execute(auto lane) {
     for (int l = 0; l < warp_size; ++l) lane(l).result = lane(lane(l).from_lane % warp_size).value;
+  }
+};
+
+struct Ballot {
+  bool vote;
+  std::uint32_t result = 0;
+
+  static void execute(auto lane) {
+    std::uint32_t votes = 0;
+    for (int l = 0; l < warp_size; ++l) votes |= lane(l).vote ? 1U << l : 0;
+    for (int l = 0; l < warp_size; ++l) lane(l).result = votes;
   }
 };
 
@@ -120,6 +132,8 @@ std::uint32_t shuffle_word(std::uint32_t value, int from_lane) {
   return execute_in_warp(Shuffle{value, from_lane}).result;
 }
 
+std::uint32_t ballot(bool vote) { return execute_in_warp(Ballot{vote}).result; }
+
 Words load_matrices(const std::byte* row, bool transposed) {
   check_shared(row);
   if (thread_index() % warp_size == 0) ++Machine::current().matrix_loads;
@@ -145,6 +159,10 @@ void wait_for_copies() {
 }
 
 void add_atomically(std::int64_t* sum, std::int64_t term) { *sum += term; }
+
+std::int32_t add_atomically(std::int32_t* sum, std::int32_t term) {
+  return std::exchange(*sum, *sum + term);
+}
 
 float fast_exp2(float x) { return flush_subnormal(std::exp2(x)); }
 float fast_reciprocal(float x) { return flush_subnormal(1 / flush_subnormal(x)); }
