@@ -8,6 +8,7 @@
 
 #include "core/kernels/activations.h"
 #include "core/kernels/attention.h"
+#include "core/kernels/draws.h"
 #include "core/kernels/elementwise.h"
 #include "core/kernels/embeddings.h"
 #include "core/kernels/exact.h"
@@ -24,7 +25,7 @@ using Kernel =
     decltype(kernel::MoveKernels{} + kernel::MatmulKernels{} + kernel::ElementwiseKernels{} +
              kernel::NormKernels{} + kernel::ActivationKernels{} + kernel::EmbeddingKernels{} +
              kernel::AttentionKernels{} + kernel::LossKernels{} + kernel::OptimizerKernels{} +
-             kernel::ExactKernels{} + kernel::ExpertKernels{})::Variant;
+             kernel::ExactKernels{} + kernel::ExpertKernels{} + kernel::DrawKernels{})::Variant;
 
 // `update` both reads and writes.
 enum class Access { read, write, update };

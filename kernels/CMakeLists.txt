@@ -34,6 +34,8 @@ set_source_files_properties(cpu/moves.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-m
 # Only the operations written as multiply_add are fused, so a row's end rounds like its middle.
 set_source_files_properties(cpu/variants/avx512.cpp cpu/variants/avx2.cpp cpu/variants/portable.cpp
                             PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-fno-math-errno")
+# Fresh weights and sampling have the same bits on every device.
+set_source_files_properties(reference/reference.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 if(PLAIT_CUDA)
   add_subdirectory(cuda)

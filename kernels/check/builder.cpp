@@ -120,6 +120,7 @@ std::vector<KernelCase> kernel_cases() {
       add_training_cases(builder);
       add_exact_cases(builder);
       add_expert_cases(builder);
+      add_draw_cases(builder);
     }
   }
   return cases;

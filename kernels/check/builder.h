@@ -73,5 +73,6 @@ void add_attention_cases(CaseBuilder& b);
 void add_training_cases(CaseBuilder& b);
 void add_exact_cases(CaseBuilder& b);
 void add_expert_cases(CaseBuilder& b);
+void add_draw_cases(CaseBuilder& b);
 
 }  // namespace plait::check

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <functional>
 
+#include "core/fresh_weights.h"
 #include "kernels/cpu/visibility.h"
 #include "kernels/reference/reference.h"
 
@@ -134,6 +135,13 @@ void move(const BuildMask& k, const Team& /*team*/) {
 
 // The CPU's attention draws its masks as it goes, so this need not be fast.
 void move(const DrawDropout& k, const Team& /*team*/) { run_reference(k); }
+
+void move(const DrawWeights& k, const Team& team) {
+  split(team, k.out, [&](const Region& region) {
+    draw_on_host({k.distribution, k.first_row + region.rows.begin,
+                  k.first_column + region.columns.begin, k.out.slice(region)});
+  });
+}
 
 bool is_move(const Kernel& kernel) {
   return std::visit([]<class K>(const K&) { return Move<K>; }, kernel);

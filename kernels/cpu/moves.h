@@ -17,6 +17,7 @@ void move(const kernel::RoundTotals& k, const Team& team);
 void move(const kernel::StoreCache& k, const Team& team);
 void move(const kernel::BuildMask& k, const Team& team);
 void move(const kernel::DrawDropout& k, const Team& team);
+void move(const kernel::DrawWeights& k, const Team& team);
 void move(const kernel::ChooseExperts& k, const Team& team);
 void move(const kernel::ChooseExpertsBackward& k, const Team& team);
 void move(const kernel::RouteTokens& k, const Team& team);

@@ -51,6 +51,8 @@ target_compile_options(plait_cuda_kernels PRIVATE
 # depends neither on its place in an octet, nor on what its kernel is fused with.
 set_source_files_properties(own/activations.cu own/experts.cu own/grid_sums.cu own/loss.cu
                             own/norms.cu own/optimizer.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+# These must give the bits of a CPU.
+set_source_files_properties(own/draw_weights.cu own/sample.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 # The choice of kernels and of the libraries' arguments, which needs no CUDA header.
 file(GLOB calls CONFIGURE_DEPENDS *.cpp calls/*.cpp)

@@ -3,6 +3,7 @@
 #include "kernels/host/host_device.h"
 #include "kernels/reference/attention.h"
 #include "kernels/reference/dense.h"
+#include "kernels/reference/draws.h"
 #include "kernels/reference/experts.h"
 #include "kernels/reference/training.h"
 

@@ -196,10 +196,14 @@ int run(const Options& options, const Context& context) {
 
   TextPrinter printer(*model.tokenizer, request, /*shows_prompts=*/!options.chat);
   std::vector<std::vector<float>> logits(request.prompts.size());
-  if (world.rank() == 0) {
-    request.listener = [&](Index prompt, TokenId id, std::span<const float> row) {
-      if (prompt == 0 && !options.json) printer.add(id);
-      if (keeps_logits) logits[prompt].insert(logits[prompt].end(), row.begin(), row.end());
+  if (world.rank() == 0 && !options.json) {
+    request.listener = [&](Index prompt, TokenId id) {
+      if (prompt == 0) printer.add(id);
+    };
+  }
+  if (world.rank() == 0 && keeps_logits) {
+    request.logits_listener = [&](Index prompt, std::span<const float> row) {
+      logits[prompt].insert(logits[prompt].end(), row.begin(), row.end());
     };
   }
   const Generation result = generate(config, model, request, world);

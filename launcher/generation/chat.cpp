@@ -23,7 +23,7 @@ Chat::Chat(const Config& config, const Model& model, const ChatTemplate& chat_te
     : model_(model),
       template_(chat_template),
       options_(std::move(options)),
-      decoder_(config, model, shape_for(options_.capacity), world,
+      decoder_(config, model, shape_for(options_.capacity), options_.sampling, world,
                "Use more tensor ranks, or set data.seq_len to a shorter conversation."),
       conversation_(options_.opening) {}
 
@@ -50,9 +50,8 @@ Reply Chat::answer(const std::string& message,
     listener(piece);
   };
   while (std::ssize(reply.ids) < std::min(room, options_.max_new_tokens)) {
-    generator.predict();
-    const TokenId id =
-        choose_token(generator.logits(0), options_.sampling, turns_, std::ssize(reply.ids));
+    generator.predict(turns_, std::ssize(reply.ids));
+    const TokenId id = generator.drawn(0);
     reply.ids.push_back(id);
     if (std::ranges::count(options_.stop_tokens, id) > 0) break;
     generator.append(0, id);

@@ -5,7 +5,6 @@
 
 #include "data/chat/chat_template.h"
 #include "launcher/generation/decoder.h"
-#include "launcher/generation/sampling.h"
 
 namespace plait {
 

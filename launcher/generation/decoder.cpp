@@ -39,11 +39,11 @@ Layout generation_layout(const Config& config, int ranks, const ModelConfig& mod
 }
 
 LoadedDecoder::LoadedDecoder(const Config& config, const Model& model, const DecodingShape& shape,
-                             World& world, std::string_view advice)
+                             const Sampling& sampling, World& world, std::string_view advice)
     : compute_(open_compute(config, world, Use::generation)),
       executor_(decoding_program(config, model, shape, compute_, world, advice), *compute_.device,
                 world.group()),
-      generator_(executor_, shape) {
+      generator_(executor_, shape, sampling) {
   load_state(executor_, StateKind::weight, model.weights);
 }
 

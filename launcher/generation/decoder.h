@@ -15,8 +15,8 @@ Layout generation_layout(const Config& config, int ranks, const ModelConfig& mod
 class LoadedDecoder {
  public:
   // Collective. `advice` says what to do if the memory is too small.
-  LoadedDecoder(const Config& config, const Model& model, const DecodingShape& shape, World& world,
-                std::string_view advice);
+  LoadedDecoder(const Config& config, const Model& model, const DecodingShape& shape,
+                const Sampling& sampling, World& world, std::string_view advice);
 
   Generator& generator() { return generator_; }
   Index peak_memory() const { return compute_.device->peak_memory(); }

@@ -21,15 +21,17 @@ void continue_prompts(Generator& generator, const GenerationRequest& request, Ra
     return std::ssize(text) == request.max_new_tokens ||
            (!text.empty() && std::ranges::count(request.stop_tokens, text.back()) > 0);
   };
-  while (!std::all_of(ids.begin() + mine.begin, ids.begin() + mine.end, has_ended)) {
-    generator.predict();
+  const auto texts = std::span(ids).subspan(mine.begin, mine.size());
+  for (Index token = 0; !std::ranges::all_of(texts, has_ended); ++token) {
+    generator.predict(mine.begin, token);
     for (Index prompt = mine.begin; prompt < mine.end; ++prompt) {
       if (has_ended(ids[prompt])) continue;
-      const std::span<const float> logits = generator.logits(prompt - mine.begin);
-      const TokenId id = choose_token(logits, request.sampling, prompt, std::ssize(ids[prompt]));
+      const Index sample = prompt - mine.begin;
+      const TokenId id = generator.drawn(sample);
       ids[prompt].push_back(id);
-      generator.append(prompt - mine.begin, id);
-      if (request.listener) request.listener(prompt, id, logits);
+      generator.append(sample, id);
+      if (request.listener) request.listener(prompt, id);
+      if (request.logits_listener) request.logits_listener(prompt, generator.logits(sample));
     }
   }
 }
@@ -74,7 +76,8 @@ Generation generate(const Config& config, const Model& model, const GenerationRe
       deal(std::ssize(request.prompts), layout.data, layout.at(world.rank()).index(data_axis));
   const auto prompts = mine.empty() ? std::span(request.prompts).first(1)
                                     : std::span(request.prompts).subspan(mine.begin, mine.size());
-  LoadedDecoder decoder(config, model, decoding_shape(prompts, request.max_new_tokens), world,
+  LoadedDecoder decoder(config, model, decoding_shape(prompts, request.max_new_tokens),
+                        request.sampling, world,
                         "Use more tensor ranks, or fewer prompts or new tokens.");
   Generator& generator = decoder.generator();
 

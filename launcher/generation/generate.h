@@ -3,7 +3,6 @@
 #include <functional>
 #include <vector>
 
-#include "launcher/generation/sampling.h"
 #include "launcher/model/model.h"
 #include "parallel/ranks/world.h"
 #include "parallel/runtime/generator.h"
@@ -16,7 +15,9 @@ struct GenerationRequest {
   Sampling sampling;
   std::vector<TokenId> stop_tokens;  // A text ends after any of them.
   // Hears of each new token on the ranks that work on its prompt. May be empty.
-  std::function<void(Index prompt, TokenId id, std::span<const float> logits)> listener;
+  std::function<void(Index prompt, TokenId id)> listener;
+  // The same for its logits, which otherwise stay on the device.
+  std::function<void(Index prompt, std::span<const float> logits)> logits_listener;
 };
 
 struct Generation {

@@ -21,12 +21,12 @@ DecodingShape decoding_shape(std::span<const TokenIds> prompts, Index new_tokens
           .capacity = static_cast<int>(known + new_tokens)};
 }
 
-Generator::Generator(Executor& executor, const DecodingShape& shape)
+Generator::Generator(Executor& executor, const DecodingShape& shape, const Sampling& sampling)
     : executor_(executor),
       shape_(shape),
       tokens_(executor.device(), executor.program().ports[input::tokens]),
       positions_(executor.device(), executor.program().ports[input::positions]),
-      logits_(executor.device(), executor.program().ports.logits) {}
+      sampler_(executor.device(), executor.program().ports.logits, sampling) {}
 
 void Generator::read_prompts(std::span<const TokenIds> prompts, Index cached) {
   // What pads a short prompt is cached at later positions, which decoding overwrites before any
@@ -48,15 +48,17 @@ void Generator::read_prompts(std::span<const TokenIds> prompts, Index cached) {
   }
 }
 
-void Generator::predict() {
+void Generator::predict(Index first_text, Index token) {
   run(Routine::decode, shape_.samples);
-  logits_.download();
+  sampler_.start(first_text, token);
   executor_.wait();
 }
 
-std::span<const float> Generator::logits(Index sample) const {
-  const Index vocabulary = executor_.program().ports.logits.columns;
-  return logits_.host().subspan(sample * vocabulary, vocabulary);
+std::vector<float> Generator::logits(Index sample) const {
+  const Tensor row = executor_.program().ports.logits.slice_row(sample);
+  std::vector<float> values(row.size());
+  executor_.read(row, values.data());
+  return values;
 }
 
 void Generator::append(Index sample, std::int32_t id) {

@@ -6,6 +6,7 @@
 
 #include "parallel/program/decoding_shape.h"
 #include "parallel/runtime/executor.h"
+#include "parallel/runtime/sampler.h"
 
 namespace plait {
 
@@ -20,14 +21,16 @@ DecodingShape decoding_shape(std::span<const TokenIds> prompts, Index new_tokens
 // none sees another. Every call is collective over the tensor ranks.
 class Generator {
  public:
-  Generator(Executor& executor, const DecodingShape& shape);
+  Generator(Executor& executor, const DecodingShape& shape, const Sampling& sampling);
 
   // Starts over with one prompt for each sample of the shape. The caches hold the first `cached`
   // tokens of each already.
   void read_prompts(std::span<const TokenIds> prompts, Index cached = 0);
-  // Computes the logits of each sample's next token.
-  void predict();
-  std::span<const float> logits(Index sample) const;
+  // Computes the logits of each sample's next token, and draws one. The numbers are a Sampler's.
+  void predict(Index first_text, Index token);
+  std::int32_t drawn(Index sample) const { return sampler_.drawn(sample); }
+  // Copies them from the device.
+  std::vector<float> logits(Index sample) const;
   // Appends a token to a sample. One that gets none stays as it is.
   void append(Index sample, std::int32_t id);
 
@@ -38,7 +41,7 @@ class Generator {
   DecodingShape shape_;
   Mirror<std::int32_t> tokens_;
   Mirror<std::int32_t> positions_;
-  Mirror<float> logits_;
+  Sampler sampler_;
 };
 
 }  // namespace plait

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/fresh_weights.h"
 #include "core/random.h"
 #include "parallel/ranks/tree.h"
 
@@ -46,13 +47,25 @@ Tensor tensor_of(const Shard& shard, StateKind kind) {
 }
 
 void load_state(Executor& executor, StateKind kind, const ParameterReader& reader) {
+  const auto launch = [&](const Kernel& kernel) {
+    executor.device().prepare(kernel);
+    executor.device().launch(kernel);
+  };
+  const auto* fresh = reader.target<FreshWeights>();
   std::vector<float> values;
   for_each_band(executor, kind, [&](const Shard& shard, Range rows, const Region& region) {
-    values.resize(region.size());
-    reader(executor.program().parameters[shard.parameter], region, values);
-    executor.write_floats(tensor_of(shard, kind).slice_rows(rows), values);
+    const Parameter& parameter = executor.program().parameters[shard.parameter];
+    const Tensor band = tensor_of(shard, kind).slice_rows(rows);
+    // No kernel writes fp16.
+    if (fresh != nullptr && band.type != DType::f16) {
+      launch(fresh->kernel_for(parameter, region, band));
+    } else {
+      values.resize(region.size());
+      reader(parameter, region, values);
+      executor.write_floats(band, values);
+    }
     if (kind == StateKind::weight && shard.rounded_weight) {
-      executor.write_floats(shard.rounded_weight.slice_rows(rows), values);
+      launch(kernel::Copy{band, shard.rounded_weight.slice_rows(rows)});
     }
   });
   if (kind != StateKind::weight) return;

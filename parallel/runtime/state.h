@@ -15,7 +15,8 @@ namespace plait {
 // Left out if the shard has no such state.
 Tensor tensor_of(const Shard& shard, StateKind kind);
 
-// Collective. Fills this rank's shards from `reader`. Frozen parameters have only weights.
+// Collective. Fills this rank's shards from `reader`. Frozen parameters have only weights. Fresh
+// weights are drawn by the device itself.
 void load_state(Executor& executor, StateKind kind, const ParameterReader& reader);
 
 enum class Copies { primary, all };

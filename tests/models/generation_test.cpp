@@ -21,35 +21,36 @@ using ::testing::DoubleNear;
 using ::testing::HasSubstr;
 using ::testing::Pointwise;
 
-// How often each of four tokens, with the probabilities 0.1, 0.4, 0.2 and 0.3, is drawn.
-std::vector<double> shares(const Sampling& sampling) {
-  const std::vector<float> logits = {std::log(1.F), std::log(4.F), std::log(2.F), std::log(3.F)};
-  std::vector<double> drawn(4);
-  for (int draw = 0; draw < 40'000; ++draw) {
-    drawn[choose_token(logits, sampling, draw % 200, draw / 200)] += 1.0 / 40'000;
+// tests/kernels/sampling_test.cpp has what is drawn for a given uniform number.
+TEST(Sampler, DrawsOfNeighbouringTextsAndTokensAreIndependent) {
+  constexpr int texts = 200, tokens = 200;
+  const auto device = open_device("cpu", {});
+  const std::vector<float> logits(texts * 4);
+  Sampler sampler(*device, Tensor::at(logits.data(), DType::f32, texts, 4), {});
+  // By a draw, the next text's, and its own text's next: 64 outcomes that are equally likely.
+  std::vector<int> seen(64);
+  for (int token = 0; token < tokens; token += 2) {
+    std::vector<int> outcomes;
+    sampler.start(0, token);
+    for (int text = 0; text < texts; text += 2) {
+      outcomes.push_back(16 * sampler.drawn(text) + 4 * sampler.drawn(text + 1));
+    }
+    sampler.start(0, token + 1);
+    for (int text = 0; text < texts; text += 2) ++seen[outcomes[text / 2] + sampler.drawn(text)];
   }
-  return drawn;
+  constexpr double expected = texts * tokens / 4.0 / 64;
+  double chi_squared = 0;
+  for (const int count : seen) chi_squared += std::pow(count - expected, 2) / expected;
+  EXPECT_LT(chi_squared, 103.4);  // With 63 degrees of freedom, one seed in 1,000 is above this.
 }
 
-auto near(const std::vector<double>& expected) { return Pointwise(DoubleNear(0.01), expected); }
-
-TEST(Sampling, DrawsFollowTheFilteredDistribution) {
-  EXPECT_THAT(shares({}), near({0.1, 0.4, 0.2, 0.3}));
-  EXPECT_THAT(shares({.temperature = 0}), near({0, 1, 0, 0}));
-  EXPECT_THAT(shares({.temperature = 1e-30}), near({0, 1, 0, 0}));
-  EXPECT_THAT(shares({.temperature = 0.5}), near({1 / 30., 16 / 30., 4 / 30., 9 / 30.}));
-  EXPECT_THAT(shares({.top_k = 2}), near({0, 4 / 7., 0, 3 / 7.}));
-  EXPECT_THAT(shares({.top_k = 9}), near({0.1, 0.4, 0.2, 0.3}));
-  EXPECT_THAT(shares({.top_p = 0.75}), near({0, 4 / 9., 2 / 9., 3 / 9.}));
-  EXPECT_THAT(shares({.top_p = 1e-30}), near({0, 1, 0, 0}));
-  // Among the top three, the first two have 7/9 of the probability.
-  EXPECT_THAT(shares({.top_k = 3, .top_p = 0.75}), near({0, 4 / 7., 0, 3 / 7.}));
-}
-
-TEST(Sampling, EqualLogitsRankByIdAndNanIsAFailure) {
-  EXPECT_EQ(choose_token(std::vector<float>{0, 2, 2}, {.top_k = 1}, 0, 0), 1);
-  EXPECT_EQ(choose_token(std::vector<float>(49, 0.3F), {.top_p = 1e-30}, 0, 0), 0);
-  EXPECT_THROW(choose_token(std::vector<float>{0, NAN}, {.temperature = 0}, 0, 0), RunError);
+TEST(Sampler, OnlyARowWithNanIsAFailure) {
+  const auto device = open_device("cpu", {});
+  const std::vector<float> logits = {0, 1, 0, NAN};
+  Sampler sampler(*device, Tensor::at(logits.data(), DType::f32, 2, 2), {.temperature = 0});
+  sampler.start(0, 0);
+  EXPECT_EQ(sampler.drawn(0), 1);
+  EXPECT_THROW(sampler.drawn(1), RunError);
 }
 
 // Fresh weights are too small for attention to matter, and their biases are zero.
@@ -93,11 +94,11 @@ class OneRank {
     const DecodingShape shape = decoding_shape(prompts, count, /*prefill_rows=*/16);
     Executor executor(compile_decoding(workload_, shape, 0), *device_, world_.group());
     load_state(executor, StateKind::weight, model_.weights);
-    Generator generator(executor, shape);
+    Generator generator(executor, shape, {});
     generator.read_prompts(prompts);
     std::vector<std::vector<double>> losses(texts.size());
     for (Index step = 0; step < count; ++step) {
-      generator.predict();
+      generator.predict(0, step);
       for (Index sample = 0; sample < std::ssize(texts); ++sample) {
         const TokenId next = texts[sample][prompts[sample].size() + step];
         double sum = 0;
@@ -211,7 +212,17 @@ TEST_F(Commands, DrawsDependOnTheSeedButNotOnHowDataRanksShareThePrompts) {
   save(families[0]);
   const std::vector<TokenIds> expected = ids({"--seed", "3"});
   EXPECT_EQ(ids({"--seed", "3", "parallel.data.zero=3"}, 3), expected);
+  EXPECT_EQ(ids({"--seed", "3", "train.threads=3"}), expected);
   EXPECT_NE(ids({"--seed", "4"}), expected);
+}
+
+// These are the ids of version 0.2, which sorted the logits in fp64.
+TEST_F(Commands, ASeedKeepsItsText) {
+  const Outcome outcome = run_plait(
+      {"generate", "model={hidden: 8, layers: 1, heads: 1, init_std: 0.5}", "train.device=cpu",
+       "--prompt-ids", "1", "--prompt-ids", "2,3", "--max-new-tokens", "6", "--temperature", "0.8",
+       "--top-k", "100", "--top-p", "0.9", "--seed", "7", "--json"});
+  EXPECT_THAT(outcome.out, HasSubstr("[[148,91,11,217,198,20],[178,57,244,20,20,50]]"));
 }
 
 TEST_F(Commands, EachTextStopsAfterItsOwnEndOfText) {

@@ -14,6 +14,7 @@
 #include <cstring>
 #include <limits>
 #include <numbers>
+#include <numeric>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -24,6 +25,7 @@
 #include "kernels/cpu/variants.h"
 #include "kernels/cpu/visibility.h"
 #include "kernels/routing_steps.h"
+#include "kernels/sampling_steps.h"
 
 #define PLAIT_PRAGMA(text) _Pragma(#text)
 #ifdef __clang__

@@ -4,6 +4,7 @@
 // repeat exactly.
 
 #include "core/kernel.h"
+#include "kernels/cuda/own/draws.h"
 #include "kernels/cuda/queue.h"
 
 namespace plait::cuda::own {
