@@ -106,6 +106,13 @@ void add_training_cases(CaseBuilder& b) {
   add_losses(b, "one_rank,wide,steep", 9, b.width(5003), 1, 60);
   add_losses(b, "three_ranks", 19, b.width(3), 3, 4);
   add_losses(b, "wide,steep", 9, b.width(5003), 2, 60);
+  if (b.storage() == Storage::round) {
+    // A GPU holds some of a row in shared memory, some in registers, and reads the rest twice.
+    Loss k = loss_of(b, 2, 170000, 1, 8);
+    k.statistics = {};
+    k.gradient = k.logits;
+    b.add("one_rank,very_wide", k).large = true;
+  }
   add_weighted_sums(b, 67, 1);
   add_weighted_sums(b, 19, b.width(5003));
   for (const int count : {1, b.width(70001)}) {

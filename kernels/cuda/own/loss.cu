@@ -38,13 +38,19 @@ struct RowStatistics {
   float target_logit = 0;
 };
 
+// 0 if another rank holds it.
 template <class T>
-PLAIT_DEVICE RowStatistics row_statistics(const Matrix<T>& logits, Index row, Index target) {
-  // Read before the barriers below, after which a gradient may take the logits' place.
-  const bool held = target >= 0 && target < logits.columns;
-  const float target_logit = held ? widen(logits.at(row, target)) : 0;
-  const ExponentialSum whole = exponential_sum(logits, row);
-  return {whole.largest, whole.sum, target_logit};
+PLAIT_DEVICE float logit_at(const Matrix<T>& logits, Index row, Index target) {
+  return target >= 0 && target < logits.columns ? widen(logits.at(row, target)) : 0;
+}
+
+template <class T, int Spare>
+PLAIT_DEVICE float largest_of(const HeldRow<T, Spare>& logits) {
+  float largest = lowest_score;
+  logits.for_each([&](int /*column*/, const Octet<T>& logit) {
+    for_octet([&](int i) { largest = fmaxf(largest, logit[i]); });
+  });
+  return reduce_block(largest, Largest{});
 }
 
 // Joins every rank's statistics into those of the whole vocabulary.
@@ -62,15 +68,12 @@ PLAIT_DEVICE RowStatistics join_ranks(const Matrix<float>& by_rank, Index row) {
 }
 
 // The whole block sums exp(logit - largest) on a grid.
-template <class T>
-PLAIT_DEVICE std::int64_t exponential_steps(const Matrix<T>& logits, Index row, float largest,
+template <class T, int Spare>
+PLAIT_DEVICE std::int64_t exponential_steps(const HeldRow<T, Spare>& logits, float largest,
                                             const SumGrid& grid) {
   std::int64_t sum = 0;
-  for_own_octets(logits.columns, [&](Index c) {
-    const Octet<T> logit = logits.load(row, c);
-    for_octet([&](int i) {
-      sum += c + i < logits.columns ? grid.steps(fast_exp(logit[i] - largest)) : 0;
-    });
+  logits.for_each([&](int /*column*/, const Octet<T>& logit) {
+    for_octet([&](int i) { sum += grid.steps(fast_exp(logit[i] - largest)); });
   });
   return reduce_block(sum, Add{});
 }
@@ -84,7 +87,7 @@ void exponential_sums(Queue& queue, const kernel::ExponentialSums& k) {
   launch<most_row_threads>(queue, block_per_row(k.logits), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
     const std::int64_t sum =
-        exponential_steps(logits, row, join_ranks(statistics, row).largest, grid);
+        exponential_steps(HeldRow<T>(logits, row), join_ranks(statistics, row).largest, grid);
     if (thread_index() == 0) out[row] = sum;
   });
 }
@@ -97,17 +100,17 @@ void loss_statistics(Queue& queue, const kernel::LossStatistics& k) {
   const auto statistics = Matrix<float>::of(k.statistics);
   launch<most_row_threads>(queue, block_per_row(k.logits), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
-    const RowStatistics own = row_statistics(logits, row, targets[row] - first_id);
+    const ExponentialSum own = exponential_sum(logits, row);
     if (thread_index() != 0) return;
     statistics.at(row, 0) = own.largest;
     statistics.at(row, 1) = own.sum;
-    statistics.at(row, 2) = own.target_logit;
+    statistics.at(row, 2) = logit_at(logits, row, targets[row] - first_id);
   });
 }
 
-// A block that has just summed its own row finds it in the cache for the gradient.
-template <class T>
-void loss(Queue& queue, const kernel::Loss& k) {
+// `shared` and `Spare` are a HeldRow's.
+template <class T, int Spare>
+void loss(Queue& queue, const kernel::Loss& k, Index shared) {
   const auto logits = Matrix<T>::of(k.logits);
   const auto* targets = k.targets.data<const std::int32_t>();
   const Index first_id = k.first_id;
@@ -119,15 +122,24 @@ void loss(Queue& queue, const kernel::Loss& k) {
   const auto z_terms = Matrix<float>::of(k.z_terms);
   const SumGrid exponentials = kernel::exponential_grid(k.grid.out_of_range);
   const LossTotal total = LossTotal::of(queue, k.total, k.grid, logits.rows);
-  launch<most_row_threads>(queue, block_per_row(k.logits), [=] PLAIT_LAMBDA() {
+  const Grid grid = block_per_held_row(queue.chip(), k.logits, shared);
+  launch<most_holding_threads>(queue, grid, [=] PLAIT_LAMBDA() {
     const Index row = block_index();
+    const HeldRow<T, Spare> own(logits, row, shared);
     const Index target = targets[row] - first_id;
-    RowStatistics whole =
-        statistics ? join_ranks(statistics, row) : row_statistics(logits, row, target);
+    RowStatistics whole;
+    if (statistics) {
+      whole = join_ranks(statistics, row);
+    } else {
+      // Before the barriers below, after which a gradient may take the logits' place.
+      const float target_logit = logit_at(logits, row, target);
+      const ExponentialSum sum =
+          total.grid ? ExponentialSum{largest_of(own)} : exponential_sum(own);
+      whole = {sum.largest, sum.sum, target_logit};
+    }
     if (total.grid) {
-      const std::int64_t steps = statistics
-                                     ? denominators[row]
-                                     : exponential_steps(logits, row, whole.largest, exponentials);
+      const std::int64_t steps =
+          statistics ? denominators[row] : exponential_steps(own, whole.largest, exponentials);
       whole.sum = static_cast<float>(steps) / exponentials.steps_per_unit;
     }
     const float weight = weights.at(row, 0);
@@ -136,12 +148,15 @@ void loss(Queue& queue, const kernel::Loss& k) {
       total.add(row, double{weight} * (whole.largest - whole.target_logit + logf(whole.sum)));
       if (z_terms) z_terms.at(row, 0) = z_loss * normalizer * normalizer;
     }
+    if (!gradient) return;
     const float share = weight * (1 + 2 * z_loss * normalizer) / whole.sum;
-    for_own_octets(gradient.columns, [&](Index c) {
-      const Octet<T> logit = logits.load(row, c);
-      gradient.fill(row, c, [&](int i) {
-        return share * fast_exp(logit[i] - whole.largest) - (c + i == target ? weight : 0);
-      });
+    own.for_each([&](int c, const Octet<T>& logit) {
+      float terms[octet_size];
+      for_octet([&](int i) { terms[i] = share * fast_exp(logit[i] - whole.largest); });
+      if (c <= target && target < c + octet_size) {
+        for_octet([&](int i) { terms[i] -= c + i == target ? weight : 0; });
+      }
+      gradient.fill(row, c, [&](int i) { return terms[i]; });
     });
   });
   finish(queue, total, logits.rows);
@@ -178,7 +193,12 @@ void run(Queue& queue, const kernel::ExponentialSums& k) {
 }
 
 void run(Queue& queue, const kernel::Loss& k) {
-  with_element(k.logits.type, [&]<class T>(T) { loss<T>(queue, k); });
+  with_element(k.logits.type, [&]<class T>(T) {
+    const bool passes_once = k.statistics || (!k.gradient && !k.grid);
+    if (passes_once) return loss<T, 0>(queue, k, 0);
+    const Index shared = columns_that_fit<T>(queue.chip(), k.logits.columns);
+    (shared < k.logits.columns ? loss<T, spare_octets<T>> : loss<T, 0>)(queue, k, shared);
+  });
 }
 
 void run(Queue& queue, const kernel::WeightedSum& k) {

@@ -1,0 +1,94 @@
+#pragma once
+
+// A row of logits that a block passes over several times, and reads from memory once.
+//
+// Its first columns are held in shared memory, and if that is too small, the next ones in
+// registers. On an H100 those take 227 and 80 KiB, which is 157,000 logits in bf16. Any others are
+// read again in each pass.
+
+#include "kernels/cuda/simt/launch.h"
+
+namespace plait::cuda::own {
+
+constexpr int most_holding_threads = 1024;
+// The octets that each of so many threads has registers for, beside those that it computes in.
+template <class T>
+constexpr int spare_octets = 80 / sizeof(Octet<T>);
+
+// The most columns of a row of T that fit a block's shared memory, in whole octets.
+template <class T>
+Index columns_that_fit(const Chip& chip, Index columns) {
+  const auto room = (chip.shared_bytes - reduction_bytes) / static_cast<Index>(sizeof(Octet<T>));
+  return std::min(octets_in(columns), room) * octet_size;
+}
+
+// A block for each row, with shared memory for `shared` of its columns.
+inline Grid block_per_held_row(const Chip& chip, const Tensor& shape, Index shared) {
+  Grid grid = block_per_row(shape);
+  grid.shared_bytes += shared * size_of(shape.type);
+  // Alone on its multiprocessor, a block needs more warps to hide their waits.
+  if (2 * grid.shared_bytes > chip.shared_bytes) grid.threads = most_holding_threads;
+  return grid;
+}
+
+// Holds `shared` columns in shared memory, and `Spare` octets in each thread's registers. A thread
+// only ever touches its own octets, so it waits for no other.
+template <class T, int Spare = 0>
+class HeldRow {
+ public:
+  PLAIT_DEVICE HeldRow(const Matrix<T>& logits, Index row, Index shared = 0)
+      : row_{&logits.at(row, 0), 1, logits.columns}, shared_(static_cast<int>(shared)) {
+    for_spare([&](int i, int c) { spare_[i] = load(c); });
+    const bool aligned = reinterpret_cast<std::uintptr_t>(row_.data) % sizeof(Words) == 0;
+    for (int c = own_column(0); c < shared_; c += step()) {
+      if (aligned && c + octet_size <= row_.columns) {
+        PLAIT_UNROLL
+        for (int p = 0; p < Octet<T>::part_count; ++p) {
+          copy_async(reinterpret_cast<std::byte*>(&slot(c).parts[p]), row_.data + c + 4 * p, true);
+        }
+      } else {
+        slot(c) = load(c);
+      }
+    }
+  }
+
+  // Calls visit(column, octet) for this thread's octets. Logits past the last are -infinity.
+  // `visit` may overwrite its octet in memory, if no pass follows.
+  template <class Visit>
+  PLAIT_DEVICE void for_each(Visit visit) const {
+    // Shared memory comes last, so that in the first pass it fills meanwhile.
+    for_spare([&](int i, int c) { visit(c, spare_[i]); });
+    for (int c = shared_ + own_column(Spare); c < row_.columns; c += step()) visit(c, load(c));
+    wait_for_copies();
+    for (int c = own_column(0); c < shared_; c += step()) visit(c, Octet<T>(slot(c)));
+  }
+
+ private:
+  PLAIT_DEVICE static int step() { return thread_count() * octet_size; }
+  PLAIT_DEVICE static int own_column(int turn) {
+    return turn * step() + thread_index() * octet_size;
+  }
+  PLAIT_DEVICE static Octet<T>& slot(int column) {
+    return *reinterpret_cast<Octet<T>*>(shared_memory() + reduction_bytes + column * sizeof(T));
+  }
+
+  template <class Visit>
+  PLAIT_DEVICE void for_spare(Visit visit) const {
+    PLAIT_UNROLL
+    for (int i = 0; i < Spare; ++i) {
+      if (shared_ + own_column(i) < row_.columns) visit(i, shared_ + own_column(i));
+    }
+  }
+
+  PLAIT_DEVICE Octet<T> load(int column) const {
+    const Octet<T> octet = row_.load(0, column);
+    if (column + octet_size <= row_.columns) return octet;
+    return Octet<T>::of([&](int i) { return column + i < row_.columns ? octet[i] : -infinity; });
+  }
+
+  Matrix<T> row_;
+  int shared_;
+  Octet<T> spare_[Spare > 0 ? Spare : 1];
+};
+
+}  // namespace plait::cuda::own
