@@ -11,35 +11,71 @@ namespace plait::cuda::own {
 namespace {
 
 constexpr Index piece_rows = 32;
-// The sort compares every pair, so longer micro-batches are taken in parts.
+constexpr int tile_rows = 512;
+// The sort searches every tile for every token, so longer micro-batches are taken in parts.
 constexpr Index most_sorted_rows = 16384;
 
 struct alignas(8) Token {
-  std::int32_t id;  // Counted from the table's first row. Padding is outside the table.
+  std::int32_t id;
   std::int32_t row;
+
+  PLAIT_DEVICE bool precedes(Token other) const {
+    return id < other.id || (id == other.id && row < other.row);
+  }
 };
 
-// A token's place is the number of those that come before it. A warp counts for eight at once.
-const Token* sort_by_id(Queue& queue, const Tensor& unsorted, Index first_id, Index padding_id) {
+// Sorts each tile of the tokens by id, and equal ids by row. A token's place is the number of those
+// that come before it, and a warp counts for eight at once.
+const Token* sort_tiles(Queue& queue, const Tensor& unsorted) {
   constexpr int threads = 256;
   const auto* ids = unsorted.data<const std::int32_t>();
   const auto count = static_cast<int>(unsorted.rows);
-  auto* const sorted = static_cast<Token*>(queue.reserve(count * sizeof(Token)));
+  auto* const tiles = static_cast<Token*>(queue.reserve(count * sizeof(Token)));
   const Grid grid = {divide_up(octets_in(count) * warp_size, threads), threads};
   launch<threads>(queue, grid, [=] PLAIT_LAMBDA() {
     const auto first = static_cast<int>(thread_in_grid() / warp_size * octet_size);
+    const int begin = first / tile_rows * tile_rows, end = smaller(begin + tile_rows, count);
     int own[octet_size], before[octet_size] = {};
     for_octet([&](int i) { own[i] = ids[smaller(first + i, count - 1)]; });
-    for (int row = lane_index(); row < count; row += warp_size) {
-      const int id = ids[row];
-      for_octet([&](int i) { before[i] += id < own[i] || (id == own[i] && row < first + i); });
+    for (int row = begin + lane_index(); row < end; row += warp_size) {
+      const Token other = {ids[row], row};
+      for_octet([&](int i) { before[i] += other.precedes({own[i], first + i}); });
     }
     for_octet([&](int i) {
-      const int place = reduce_lanes(before[i], warp_size, Add{});
-      if (lane_index() != 0 || first + i >= count) return;
-      const Index id = own[i] == padding_id ? -1 : own[i] - first_id;
-      sorted[place] = {static_cast<std::int32_t>(id), first + i};
+      const int place = begin + reduce_lanes(before[i], warp_size, Add{});
+      if (lane_index() == 0 && first + i < count) tiles[place] = {own[i], first + i};
     });
+  });
+  return tiles;
+}
+
+// Merges the sorted tiles. A token's thread counts those before it by a binary search in every
+// tile, in eight at once so that their loads overlap. Its id is then counted from the table's first
+// row, and padding is put outside the table.
+const Token* sort_by_id(Queue& queue, const Tensor& unsorted, Index first_id, Index padding_id) {
+  constexpr int threads = 128;
+  const Token* tiles = sort_tiles(queue, unsorted);
+  const auto count = static_cast<int>(unsorted.rows);
+  auto* const sorted = static_cast<Token*>(queue.reserve(count * sizeof(Token)));
+  launch<threads>(queue, {divide_up(count, threads), threads}, [=] PLAIT_LAMBDA() {
+    if (thread_in_grid() >= count) return;
+    const Token own = tiles[thread_in_grid()];
+    int place = 0;
+    for (int first = 0; first < count; first += octet_size * tile_rows) {
+      int before[octet_size] = {};
+      // The steps are 256, 128, ... 1, and 1 again for a tile that is wholly before it.
+      for (int left = tile_rows; left > 0; left /= 2) {
+        const int step = (left + 1) / 2;
+        for_octet([&](int i) {
+          const int last = first + i * tile_rows + before[i] + step - 1;
+          const bool is_before = tiles[smaller(last, count - 1)].precedes(own);
+          before[i] += is_before && last < count ? step : 0;
+        });
+      }
+      for_octet([&](int i) { place += before[i]; });
+    }
+    const Index id = own.id == padding_id ? -1 : own.id - first_id;
+    sorted[place] = {static_cast<std::int32_t>(id), own.row};
   });
   return sorted;
 }
