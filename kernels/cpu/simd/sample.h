@@ -78,7 +78,6 @@ class WeighedRow {
   }
 
   Index draw(double uniform) {
-    constexpr Index run_length = 1024;
     const SumGrid grid{steps::steps_per_weight, 2};
     std::int64_t total = 0;
     for (Index first = 0; first < width_; first += run_length) {
@@ -94,11 +93,12 @@ class WeighedRow {
 
  private:
   static constexpr int bins = 2048;
+  static constexpr Index run_length = 1024;
   static constexpr int id_bits = 31;
 
   // A lower logit never has an earlier bin.
-  Ints bins_of(auto part) const {
-    const Floats place = (largest_ - part.read(logits_)) * bins_per_unit_;
+  Ints bins_of(Floats logits) const {
+    const Floats place = (largest_ - logits) * bins_per_unit_;
     return __builtin_convertvector(minimum(place, splat(bins - 1)), Ints);
   }
 
@@ -106,12 +106,18 @@ class WeighedRow {
   template <class Amount, class Goal>
   void keep_likeliest(Amount amount, Goal goal_of) {
     std::array<std::int64_t, bins> tally{};
-    for_vectors(width_, [&, row = *this](auto part) {
-      const Ints bin = row.bins_of(part);
-      const float* weights = row.weights_ + part.first;
-      const Index count = std::min(lanes, row.width_ - part.first);
-      for (Index lane = 0; lane < count; ++lane) tally[bin[lane]] += amount(weights[lane]);
-    });
+    for (Index first = 0; first < width_; first += run_length) {
+      // A run's bins come first, so that no addition waits for its address.
+      const Index count = std::min(run_length, width_ - first);
+      std::int32_t bin[run_length];
+      for_vectors(count, [&, row = *this](auto part) {
+        const Ints some = row.bins_of(part.read(row.logits_ + first));
+        std::memcpy(bin + part.first, &some, sizeof some);
+      });
+      const float* weights = weights_ + first;
+      PLAIT_UNROLLED
+      for (Index i = 0; i < count; ++i) tally[bin[i]] += amount(weights[i]);
+    }
     std::int64_t goal = goal_of(std::accumulate(tally.begin(), tally.end(), std::int64_t{0}));
     const auto cut_bin = static_cast<std::int32_t>(reach(tally.data(), goal));
     if (cut_bin == bins - 1) return;
@@ -120,7 +126,7 @@ class WeighedRow {
     for_matches(
         width_,
         [cut_bin, row = *this](auto part) {
-          const Ints bin = row.bins_of(part);
+          const Ints bin = row.bins_of(part.read(row.logits_));
           part.write(row.weights_, bin > cut_bin ? Floats{} : part.read(row.weights_));
           return bin == cut_bin;
         },
