@@ -1,5 +1,7 @@
 #include "tests/cuda/emulator/libraries.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -45,6 +47,15 @@ void check_call(const GemmCall& call) {
           "the auxiliary output's leading dimension");
   require(call.bias == nullptr || (call.b_sums == nullptr && !call.gelu_gradient),
           "no epilogue has both a bias and a gradient");
+}
+
+// Its kernels for Hopper take only such matrices. Others get those for older chips.
+bool suits_fast_kernels(const GemmMatrix& m) { return m.alignment() >= 16 && m.rows % 8 == 0; }
+
+// As on an H100 with cuBLASLt 13.1. There some unaligned products with a bias did so, and here all.
+bool rounds_before_adding(const GemmCall& call) {
+  return call.accumulate ||
+         !std::ranges::all_of(std::array{call.a, call.b, call.d}, suits_fast_kernels);
 }
 
 double gelu(double x) {
@@ -168,7 +179,13 @@ void multiply_as_cublas(const GemmCall& call) {
     double sum = sum_over(depth, [&](Index p) {
       return (call.transpose_a ? at(call.a, n, p, i) : at(call.a, n, i, p)).get() * b(n, p, j);
     });
-    if (call.accumulate) sum += at(call.d, n, i, j).get();
+    const Element d = at(call.d, n, i, j);
+    const double before = call.accumulate ? d.get() : 0;
+    if (rounds_before_adding(call)) {
+      d.set(sum);
+      sum = d.get();
+    }
+    sum += before;
     if (call.bias != nullptr) sum += Element(call.bias, call.d.type, i).get();
     if (call.gelu_gradient) {
       sum *= gelu_slope(at(call.before_gelu, n, i, j).get());
@@ -176,7 +193,7 @@ void multiply_as_cublas(const GemmCall& call) {
       at(call.before_gelu, n, i, j).set(sum);
       sum = gelu(sum);
     }
-    at(call.d, n, i, j).set(sum);
+    d.set(sum);
   }
 }
 

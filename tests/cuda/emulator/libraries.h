@@ -8,7 +8,8 @@
 
 namespace plait::cuda::emulator {
 
-// Fails on sizes, leading dimensions or epilogue operands that cuBLASLt rejects.
+// Fails on sizes, leading dimensions or epilogue operands that cuBLASLt rejects. It rounds the
+// product to the output's type before it adds the old output or, on unaligned rows, the bias.
 void multiply_as_cublas(const GemmCall& call);
 
 // Dropout draws from the call's seed with a generator unlike ours, as cuDNN's is.
