@@ -19,6 +19,9 @@ struct Matmul {
   // not accumulate, and gets the finished sums as RoundSums would round them.
   SumGrid grid;
   Leaves leaves;  // With a grid: of the inner dimension. Each is summed in fp32.
+  // With `accumulate`: the product may be rounded to out's type before it is added. In bf16, that
+  // is much faster on a GPU. Otherwise only the result is rounded.
+  bool may_round_first = false;
 
   static constexpr Index largest_leaf = 512;
   static constexpr std::string_view name = "matmul";
@@ -28,6 +31,23 @@ struct Matmul {
   double flops() const { return 2.0 * out.size() * (transpose_a ? a.rows : a.columns); }
   void keep_tokens(Index count) {
     for (Tensor* by_token : {&a, transpose_a ? &b : &out}) *by_token = by_token->first_rows(count);
+  }
+};
+
+// Many products of one shape: out = op(a) op(b) + diagonal * I for each. Every operand holds its
+// `batches` matrices one below the other. There is no bias or grid, and nothing accumulates. A
+// product may be rounded before its diagonal is added. In the exact mode, its bits do not depend on
+// the others, or on how many there are.
+struct BatchedMatmul : Matmul {
+  Index batches = 1;
+  float diagonal = 0;  // Only for square results.
+
+  static constexpr std::string_view name = "batched_matmul";
+  double flops() const { return batches * nth(0).flops(); }
+  Matmul nth(Index batch) const {
+    Matmul own = *this;
+    for (Tensor* x : {&own.a, &own.b, &own.out}) *x = x->slice_rows(deal(x->rows, batches, batch));
+    return own;
   }
 };
 
@@ -54,6 +74,6 @@ struct MatmulColumnSum {
   static constexpr std::tuple parts = {&MatmulColumnSum::matmul, &MatmulColumnSum::bias};
 };
 
-using MatmulKernels = Group<Matmul, ColumnSum, MatmulColumnSum>;
+using MatmulKernels = Group<Matmul, BatchedMatmul, ColumnSum, MatmulColumnSum>;
 
 }  // namespace plait::kernel

@@ -5,7 +5,7 @@
 namespace plait::kernel {
 
 // total += the sum of the squares of x, a single row. If x is fp32, `total` is one fp64, and if it
-// is int64, a WideSum. In the exact mode, the order of the sum depends on x's size alone.
+// is int64, a WideSum.
 struct SquareSum {
   Tensor x;
   Tensor total;
@@ -56,15 +56,17 @@ struct NesterovMomentum {
   }
 };
 
-// out = x / max(sqrt(squared_norm), least_norm).
+// out = factor * x / max(x's Frobenius norm, least_norm), for each of the `batches` matrices that
+// lie one below the other. The order of a norm's sum depends on one matrix's shape alone.
 struct DivideByNorm {
-  Tensor x;             // fp32.
-  Tensor squared_norm;  // One fp64.
+  Index batches = 1;
+  float factor = 1;
   float least_norm = 0;
+  Tensor x;  // fp32.
   Tensor out;
 
   static constexpr std::string_view name = "divide_by_norm";
-  constexpr void list_operands(auto& list) { list.reads(x, squared_norm).writes(out); }
+  constexpr void list_operands(auto& list) { list.reads(x).writes(out); }
 };
 
 // Muon's last step: weight = (1 - rate * weight_decay) weight - rate * direction. Its operands are

@@ -99,6 +99,36 @@ void add_muon(CaseBuilder& b, const char* name, int count, double squared_norm) 
                 b.gradient(1, count), b.type() == DType::bf16 ? b.input(1, count) : Tensor{}});
 }
 
+// Each matrix has a size of its own, and the first one's norm is below the least.
+void add_divisions_by_norm(CaseBuilder& b) {
+  const auto add = [&](const char* name, int batches, int rows, int width) {
+    const auto value = [&](Index r, Index) { return b.draw() * std::pow(30, r / rows) * 1e-3; };
+    b.add(name,
+          DivideByNorm{batches, 1.2F, 0.3F, b.matrix(DType::f32, batches * rows, width, value),
+                       b.output(batches * rows, width)});
+  };
+  add("three", 3, 19, b.width(53));
+  add("large", 2, 23, b.width(1101));
+}
+
+void add_batched_products(CaseBuilder& b) {
+  const int side = b.width(21), length = b.width(37);
+  for (const int batches : {1, 5}) {
+    const auto stack = [&](int rows, int columns) { return b.input(batches * rows, columns); };
+    const auto add = [&](const char* name, Matmul k, int columns, float diagonal) {
+      k.out = b.output(batches * side, columns);
+      const std::string options = fmt::format("{},{}_batches", name, batches);
+      const BatchedMatmul batched{k, batches, diagonal};
+      diagonal == 0 ? b.add(options, batched) : b.add_rounding(options, batched);
+    };
+    add("plain", {.a = stack(side, side), .b = stack(side, length)}, length, 0);
+    add("transpose_a", {.a = stack(length, side), .transpose_a = true, .b = stack(length, side)},
+        side, -1.7F);
+    add("transpose_b", {.a = stack(side, length), .b = stack(side, length), .transpose_b = true},
+        side, 0.6F);
+  }
+}
+
 }  // namespace
 
 void add_training_cases(CaseBuilder& b) {
@@ -125,11 +155,8 @@ void add_training_cases(CaseBuilder& b) {
   add_adamw(b, "nan_norm", b.width(101), 0, std::nan(""));
   add_muon(b, "clipped", b.width(40003), 16);
   add_muon(b, "infinite_norm", b.width(101), HUGE_VAL);
-  for (const double squared_norm : {0, 7}) {
-    const int width = b.width(53);
-    b.add(fmt::format("{}", squared_norm),
-          DivideByNorm{b.gradient(19, width), b.scalar(squared_norm), 0.5, b.output(19, width)});
-  }
+  add_divisions_by_norm(b);
+  add_batched_products(b);
 }
 
 }  // namespace plait::check

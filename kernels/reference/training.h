@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/kernel.h"
+#include "kernels/reference/dense.h"
 #include "kernels/reference/sums.h"
 
 namespace plait::reference {
@@ -128,8 +129,21 @@ inline void run(const kernel::NesterovMomentum& k) {
 }
 
 inline void run(const kernel::DivideByNorm& k) {
-  const double norm = std::max<double>(std::sqrt(get(k.squared_norm, 0, 0)), k.least_norm);
-  fill(k.out, [&](Index r, Index c) { return get(k.x, r, c) / norm; });
+  for (Index batch = 0; batch < k.batches; ++batch) {
+    const Range rows = deal(k.x.rows, k.batches, batch);
+    const Tensor x = k.x.slice_rows(rows);
+    const double squares = sum_over(
+        x.size(), [&](Index i) { return std::pow(get(x, i / x.columns, i % x.columns), 2); });
+    const double norm = std::max<double>(std::sqrt(squares), k.least_norm);
+    fill(k.out.slice_rows(rows), [&](Index r, Index c) { return k.factor * get(x, r, c) / norm; });
+  }
+}
+
+inline void run(const kernel::BatchedMatmul& k) {
+  for (Index batch = 0; batch < k.batches; ++batch) run(k.nth(batch));
+  for (Index r = 0; k.diagonal != 0 && r < k.out.rows; ++r) {
+    add(k.out, r, r % k.out.columns, k.diagonal);
+  }
 }
 
 inline void run(const kernel::Descend& k) {

@@ -1,36 +1,34 @@
 // Muon orthogonalises whole matrices, but ZeRO cuts them anywhere and tensor ranks hold strips. So
 // each matrix is dealt to one replica, and there to one tensor rank. Its direction travels to that
 // rank, and the result travels back, in sums whose other terms are zeros. No layout changes a bit.
+// A rank orthogonalises its matrices in batches of one shape.
 
 #include "parallel/program/muon.h"
 
 #include <algorithm>
-#include <cmath>
+#include <deque>
 #include <functional>
 #include <map>
 #include <span>
 
 #include "parallel/optimizer/slots.h"
+#include "parallel/program/newton_schulz.h"
 
 namespace plait {
 namespace {
 
 constexpr double momentum_beta = 0.95;
-constexpr int iterations = 5;
-constexpr float least_norm = 1e-7F;
-// X ← a X + (b A + c A²) X, where A = X Xᵀ.
-constexpr float a = 3.4445F, b = -4.7750F, c = 2.0315F;
-// The root mean square of AdamW's updates, which Muon's are scaled to.
-constexpr float update_size = 0.2F;
 // So many matrices for each rank are enough to deal evenly. More would only hold more memory.
 constexpr Index matrices_per_rank = 8;
+// And a batch of so many elements is enough to fill a chip.
+constexpr Index batch_elements = Index{1} << 26;
 
 // A part of a parameter, and what this tensor rank has of it.
 struct WholeMatrix {
   struct Strip {
     const Piece* piece = nullptr;
     Region region;  // Of the parameter.
-    Tensor held;    // Its direction, and later its update.
+    Tensor held;    // Its direction, and later its update, if the matrix has other strips.
 
     Tensor in_bucket(const Tensor& flat) const {
       return flat.slice_columns(piece->elements())
@@ -42,6 +40,8 @@ struct WholeMatrix {
   const Bucket* bucket = nullptr;
   Region region;
   std::vector<Strip> strips;
+  NewtonSchulz* batch = nullptr;  // Null if another tensor rank orthogonalises it.
+  Index place = 0;                // In the batch.
 
   double cost() const {
     return 1.0 * region.size() * std::min(region.rows.size(), region.columns.size());
@@ -53,6 +53,13 @@ struct WholeMatrix {
   }
 };
 
+// Matrices that follow each other both in a bucket and in a batch, as experts do.
+struct Run {
+  NewtonSchulz* batch;
+  Range places;
+  Tensor in_bucket;
+};
+
 class MuonWriter {
  public:
   MuonWriter(RoutineWriter& writer, const Graph& graph, const OptimizerSettings& settings,
@@ -61,7 +68,9 @@ class MuonWriter {
         program_(writer.program()),
         graph_(graph),
         settings_(settings),
-        squared_norm_(squared_norm) {}
+        squared_norm_(squared_norm),
+        ranks_(program_.here.size(tensor_axis)),
+        rank_(program_.here.index(tensor_axis)) {}
 
   // Buckets are taken in waves, which are the same on all ranks of a stage.
   void write(const Buckets& buckets) {
@@ -110,15 +119,15 @@ class MuonWriter {
 
   void write_wave() {
     keep_own_matrices();
+    form_batches();
     for (const Bucket* bucket : wave_) fetch_directions(*bucket);
-    const std::size_t ranks = program_.here.size(tensor_axis);
-    for (std::size_t first = 0; first < matrices_.size(); first += ranks) {
-      orthogonalize_side_by_side(
-          std::span(matrices_).subspan(first, std::min(ranks, matrices_.size() - first)));
-    }
+    for_each_round(&MuonWriter::join_strips);
+    for (NewtonSchulz& batch : batches_) batch.iterate();
+    for_each_round(&MuonWriter::return_strips);
     for (const Bucket* bucket : wave_) descend(*bucket);
     wave_.clear();
     matrices_.clear();
+    batches_.clear();
   }
 
   // The largest first, each to the replica that has the least so far.
@@ -134,9 +143,57 @@ class MuonWriter {
     }
   }
 
+  // Tensor ranks take the matrices in turn.
+  void form_batches() {
+    std::map<std::pair<Index, Index>, std::vector<WholeMatrix*>> by_shape;
+    for (std::size_t index = rank_; index < matrices_.size(); index += ranks_) {
+      const Region& region = matrices_[index].region;
+      by_shape[{region.rows.size(), region.columns.size()}].push_back(&matrices_[index]);
+    }
+    for (const auto& [shape, matrices] : by_shape) {
+      const auto [rows, columns] = shape;
+      const Index count = std::ssize(matrices);
+      const Index batches = std::min(count, divide_up(count * rows * columns, batch_elements));
+      for (Index batch = 0; batch < batches; ++batch) {
+        const Range members = deal(count, batches, batch);
+        batches_.emplace_back(writer_, rows, columns, members.size(), precision());
+        for (Index index = members.begin; index < members.end; ++index) {
+          matrices[index]->batch = &batches_.back();
+          matrices[index]->place = index - members.begin;
+        }
+      }
+    }
+  }
+
+  DType precision() const { return wave_.front()->weights.type; }
+  // Whether it goes straight from its bucket to its batch, and back.
+  bool is_in_one_piece(const WholeMatrix& matrix) const {
+    return ranks_ == 1 && matrix.strips.size() == 1;
+  }
+
+  // Of the matrices that are in one piece. `flat` is laid out as the bucket is.
+  std::vector<Run> runs_in(const Bucket& bucket, const Tensor& flat) const {
+    std::vector<Run> runs;
+    for (const WholeMatrix& matrix : matrices_) {
+      if (matrix.bucket != &bucket || !is_in_one_piece(matrix)) continue;
+      const Tensor next = matrix.strips[0].in_bucket(flat);
+      Run* last = runs.empty() ? nullptr : &runs.back();
+      if (last != nullptr && last->batch == matrix.batch && last->places.end == matrix.place &&
+          last->in_bucket.address + last->in_bucket.bytes() == next.address) {
+        ++last->places.end;
+        last->in_bucket.rows += next.rows;
+      } else {
+        runs.push_back({matrix.batch, {matrix.place, matrix.place + 1}, next});
+      }
+    }
+    return runs;
+  }
+
+  // Of the other matrices.
   void for_each_strip(const Bucket& bucket, const std::function<void(WholeMatrix::Strip&)>& visit) {
     for (WholeMatrix& matrix : matrices_) {
-      if (matrix.bucket == &bucket) std::ranges::for_each(matrix.strips, visit);
+      if (matrix.bucket != &bucket || is_in_one_piece(matrix)) continue;
+      std::ranges::for_each(matrix.strips, visit);
     }
   }
 
@@ -147,81 +204,73 @@ class MuonWriter {
         bucket.own_part(bucket.gradients), slot_in(bucket.slots, slot::momentum),
         bucket.own_part(directions), program_.ports.gradient_step});
     if (bucket.zero > 0) writer_.run(bucket.group, bucket.gather(directions, directions));
+    for (const Run& run : runs_in(bucket, directions)) {
+      run.batch->load(run.places.begin, run.in_bucket);
+    }
     for_each_strip(bucket, [&](WholeMatrix::Strip& strip) {
       strip.held = scratch(strip.region.rows.size(), strip.region.columns.size());
       writer_.run(kernel::Copy{strip.in_bucket(directions), strip.held});
     });
   }
 
-  // One for each tensor rank, or fewer.
-  void orthogonalize_side_by_side(std::span<const WholeMatrix> matrices) {
-    const int ranks = program_.here.size(tensor_axis);
-    const int rank = program_.here.index(tensor_axis);
-    if (ranks == 1 && matrices[0].strips.size() == 1) {
-      return orthogonalize(matrices[0].strips[0].held, matrices[0].bucket->weights.type);
+  // A matrix for each tensor rank, or fewer. They meet in a buffer that has a row for each rank.
+  using Round = std::span<const WholeMatrix>;
+
+  void for_each_round(void (MuonWriter::*write_round)(Round)) {
+    for (Round left = matrices_; !left.empty();) {
+      const Round round = left.first(std::min(ranks_, left.size()));
+      left = left.subspan(round.size());
+      if (!is_in_one_piece(round[0])) (this->*write_round)(round);
     }
+  }
+
+  Tensor new_meeting(Round round, DType type) {
     Index largest = 0;
-    for (const WholeMatrix& matrix : matrices) largest = std::max(largest, matrix.region.size());
-    const Tensor meeting = scratch(ranks, round_up(largest, 64));
-    const auto for_each_place = [&](const auto& visit) {
-      for (Index index = 0; index < std::ssize(matrices); ++index) {
-        const WholeMatrix& matrix = matrices[index];
-        for (const WholeMatrix::Strip& strip : matrix.strips) {
-          visit(strip,
-                matrix.shaped(meeting.slice_row(index)).slice(strip.region.within(matrix.region)));
-        }
+    for (const WholeMatrix& matrix : round) largest = std::max(largest, matrix.region.size());
+    return scratch(ranks_, round_up(largest, 64), type);
+  }
+
+  static void for_each_place(Round round, const Tensor& meeting, const auto& visit) {
+    for (Index index = 0; index < std::ssize(round); ++index) {
+      const WholeMatrix& matrix = round[index];
+      const Tensor whole = matrix.shaped(meeting.slice_row(index));
+      for (const WholeMatrix::Strip& strip : matrix.strips) {
+        visit(strip, whole.slice(strip.region.within(matrix.region)));
       }
-    };
+    }
+  }
+
+  void join_strips(Round round) {
+    const Tensor meeting = new_meeting(round, DType::f32), own = meeting.slice_row(rank_);
     writer_.run(kernel::Zero{meeting});
-    for_each_place([&](const WholeMatrix::Strip& strip, const Tensor& place) {
+    for_each_place(round, meeting, [&](const WholeMatrix::Strip& strip, const Tensor& place) {
       if (!strip.piece->copy) writer_.run(kernel::Copy{strip.held, place});
     });
-    writer_.run(tensor_axis, {Transfer::Kind::reduce_scatter, meeting, meeting.slice_row(rank)});
-    if (rank < std::ssize(matrices)) {
-      orthogonalize(matrices[rank].shaped(meeting.slice_row(rank)),
-                    matrices[rank].bucket->weights.type);
+    writer_.run(tensor_axis, {Transfer::Kind::reduce_scatter, meeting, own});
+    if (rank_ >= round.size()) return;
+    const WholeMatrix& matrix = round[rank_];
+    matrix.batch->load(matrix.place, matrix.shaped(own));
+  }
+
+  void return_strips(Round round) {
+    const Tensor meeting = new_meeting(round, precision()), own = meeting.slice_row(rank_);
+    if (rank_ < round.size()) {
+      const WholeMatrix& matrix = round[rank_];
+      writer_.run(kernel::Copy{matrix.batch->results({matrix.place, matrix.place + 1}),
+                               matrix.shaped(own)});
     }
-    writer_.run(tensor_axis, {Transfer::Kind::all_gather, meeting.slice_row(rank), meeting});
-    for_each_place([&](const WholeMatrix::Strip& strip, const Tensor& place) {
+    writer_.run(tensor_axis, {Transfer::Kind::all_gather, own, meeting});
+    for_each_place(round, meeting, [&](const WholeMatrix::Strip& strip, const Tensor& place) {
       writer_.run(kernel::Copy{place, strip.held});
     });
   }
 
-  // Newton-Schulz iterations, in place. A tall matrix is multiplied from the other side, which is
-  // the same as transposing it.
-  void orthogonalize(const Tensor& matrix, DType precision) {
-    const auto times = [&](const Tensor& x, float factor) {
-      const Tensor out = scratch(x.rows, x.columns, precision);
-      writer_.run(kernel::Multiply{.x = x, .factor = factor, .out = out});
-      return out;
-    };
-    const Tensor squares = scratch(1, 1, DType::f64);
-    Tensor x = scratch(matrix.rows, matrix.columns, precision);
-    writer_.run(kernel::Zero{squares});
-    writer_.run(kernel::SquareSum{matrix.reshaped(1, matrix.size()), squares});
-    writer_.run(kernel::DivideByNorm{matrix, squares, least_norm, x});
-
-    const bool tall = x.rows > x.columns;
-    const auto [side, length] = std::minmax({x.rows, x.columns});
-    for (int iteration = 1; iteration <= iterations; ++iteration) {
-      const float scale = iteration < iterations ? 1 : update_size * std::sqrt(length);
-      const Tensor gram = scratch(side, side, precision);
-      writer_.run(
-          kernel::Matmul{.a = x, .transpose_a = tall, .b = x, .transpose_b = !tall, .out = gram});
-      const Tensor polynomial = times(gram, scale * b);
-      writer_.run(kernel::Matmul{
-          .a = times(gram, scale * c), .b = gram, .out = polynomial, .accumulate = true});
-      const Tensor next = times(x, scale * a);
-      writer_.run(kernel::Matmul{
-          .a = tall ? x : polynomial, .b = tall ? polynomial : x, .out = next, .accumulate = true});
-      x = next;
-    }
-    writer_.run(kernel::Copy{x, matrix});
-  }
-
   void descend(const Bucket& bucket) {
     const Tensor updates = scratch(1, bucket.size);
-    writer_.run(kernel::Zero{updates});
+    if (program_.groups[bucket.group].size > 1) writer_.run(kernel::Zero{updates});
+    for (const Run& run : runs_in(bucket, updates)) {
+      writer_.run(kernel::Copy{run.batch->results(run.places), run.in_bucket});
+    }
     for_each_strip(bucket, [&](const WholeMatrix::Strip& strip) {
       writer_.run(kernel::Copy{strip.held, strip.in_bucket(updates)});
     });
@@ -236,8 +285,10 @@ class MuonWriter {
   const Graph& graph_;
   const OptimizerSettings& settings_;
   Tensor squared_norm_;
+  std::size_t ranks_, rank_;  // Of the tensor axis.
   std::vector<const Bucket*> wave_;
   std::vector<WholeMatrix> matrices_;  // Of the wave: first all, and then this replica's.
+  std::deque<NewtonSchulz> batches_;
 };
 
 }  // namespace

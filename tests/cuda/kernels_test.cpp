@@ -1,5 +1,7 @@
 // The plug-in's dispatch and its kernels' own source, run on the emulator.
 
+#include <utility>
+
 #include <gmock/gmock.h>
 
 #include "kernels/check/builder.h"
@@ -163,10 +165,129 @@ TEST(Dispatch, HoppersEpiloguesGetNoOtherActivation) {
   expect_agreement(cases_with({"matmul_activate"}), {.chip = {1, 99 << 10, 9}});
 }
 
-TEST(Dispatch, ABiasGradientComesWithTheWeightsProduct) {
-  const auto counts = expect_agreement(cases_with({"matmul_column_sum/", "overwrite/bf16/round"}));
-  EXPECT_EQ(counts.products, 1);
-  EXPECT_EQ(counts.launches, 0);
+// The terms are 1 + 2^-9 and -1. Rounded to bf16 first, the former is 1, and the sum 0.
+TEST(Dispatch, AProductIsRoundedOnceWhereCublasWouldRoundTwice) {
+  for (const int generation : {8, 9}) {
+    for (const Index depth : {8, 1035}) {
+      for (const bool as_bias : {false, true}) {
+        std::vector<KernelCase> cases;
+        check::CaseBuilder b(cases, DType::bf16, check::Storage::round, /*seed=*/0);
+        const auto filled = [&](Index rows, Index columns, const auto& value) {
+          return b.matrix(DType::bf16, rows, round_up(columns, 8), value)
+              .slice_columns({0, columns});
+        };
+        const auto terms = [](Index, Index c) { return c == 0 ? 1 : c == 1 ? 0x1p-9 : 0; };
+        const auto minus_one = [](Index, Index) { return -1; };
+        b.add("cancelling", kernel::Matmul{.a = filled(2, depth, terms),
+                                           .b = filled(depth, 5, [](Index, Index) { return 1; }),
+                                           .bias = as_bias ? filled(1, 5, minus_one) : Tensor{},
+                                           .out = filled(2, 5, minus_one),
+                                           .accumulate = !as_bias})
+            .tolerance = 0;
+        expect_agreement(cases, {.chip = {1, 99 << 10, generation}});
+      }
+    }
+  }
+}
+
+TEST(Dispatch, AProductThatMayRoundFirstIsOneCallOfCublas) {
+  std::vector<KernelCase> cases = cases_with({"matmul/plain,accumulate_bf16/bf16/round"});
+  EXPECT_EQ(expect_agreement(cases).products, 0);
+  std::get<kernel::Matmul>(cases.at(0).kernel).may_round_first = true;
+  EmulatedDevice device;
+  run_case(device, cases[0]);
+  EXPECT_EQ(device.counts().products, 1);
+  EXPECT_EQ(device.counts().launches, 0);
+}
+
+// Every size is odd, and large enough to be cut. So are the strides, which makes for copies.
+TEST(Dispatch, LargeProductsOfOddSizesAgreeWithTheReference) {
+  std::vector<KernelCase> cases;
+  check::CaseBuilder b(cases, DType::bf16, check::Storage::strided, /*seed=*/0);
+  b.add("forward", kernel::Matmul{.a = b.input(129, 139),
+                                  .b = b.input(141, 139),
+                                  .transpose_b = true,
+                                  .bias = b.input(1, 141),
+                                  .out = b.output(129, 141)});
+  b.add("weight_gradient", kernel::Matmul{.a = b.input(129, 141),
+                                          .transpose_a = true,
+                                          .b = b.input(129, 139),
+                                          .out = b.gradient(141, 139),
+                                          .accumulate = true});
+  b.add("odd_columns", kernel::Matmul{.a = b.input(129, 136),
+                                      .b = b.input(136, 139),
+                                      .bias = b.input(1, 139),
+                                      .out = b.output(129, 139)});
+  b.add_rounding("muon", kernel::BatchedMatmul{{.a = b.input(2 * 131, 136),
+                                                .b = b.input(2 * 136, 131),
+                                                .out = b.output(2 * 131, 131)},
+                                               2,
+                                               0.6F});
+  expect_agreement(cases);
+  expect_agreement(cases, {.exact = true});
+}
+
+// Runs nothing, so it takes any sizes.
+struct RecordingQueue final : Queue {
+  std::vector<GemmCall> calls;
+  alignas(256) std::byte nowhere{};
+
+  Chip chip() const override { return {108, 99 << 10}; }
+  bool is_exact() const override { return false; }
+  void* reserve(Index /*bytes*/) override { return &nowhere; }
+  void run(const void* /*entry*/, const Grid& /*grid*/, const void* /*body*/) override {}
+  bool multiply(const GemmCall& call) override {
+    calls.push_back(call);
+    return true;
+  }
+  bool can_attend(const AttentionCall& /*call*/) override { return false; }
+  void attend(const AttentionCall& /*call*/) override {}
+};
+
+TEST(Dispatch, AllButARemainderOfAnMlpOf2731ReachesCublasAligned) {
+  RecordingQueue queue;
+  const auto matrix = [&](Index rows, Index columns, DType type = DType::bf16) {
+    return Tensor::at(&queue.nowhere, type, rows, columns);
+  };
+  const Tensor wide = matrix(4096, 2731), weight = matrix(1024, 2731), narrow = matrix(4096, 1024);
+  const Tensor gradient = matrix(1024, 2731, DType::f32);
+  for (const kernel::Matmul& k :
+       {kernel::Matmul{.a = wide, .b = weight, .transpose_b = true, .out = narrow},
+        {.a = narrow, .b = weight, .out = wide},
+        {.a = narrow, .transpose_a = true, .b = wide, .out = gradient, .accumulate = true}}) {
+    queue.calls.clear();
+    enqueue(queue, k);
+    ASSERT_EQ(queue.calls.size(), 2);
+    const GemmCall& bulk = queue.calls.back();
+    EXPECT_EQ(bulk.a.rows * bulk.a.columns * bulk.d.columns, Index{4096} * 1024 * 2728);
+    for (const GemmMatrix& operand : {bulk.a, bulk.b, bulk.d}) EXPECT_GE(operand.alignment(), 16);
+  }
+}
+
+// Muon's batches differ from layout to layout.
+TEST(Dispatch, InTheExactModeAMatrixHasTheSameBitsInAnyBatch) {
+  EmulatedDevice device({.exact = true});
+  const auto expect_same = [&]<class K>(KernelCase& test, K last,
+                                        std::vector<Tensor K::*> operands) {
+    const KernelCase::Memory together = run_case(device, test);
+    const Index batches = std::exchange(last.batches, 1);
+    for (const auto operand : operands) {
+      last.*operand = (last.*operand).slice_rows(deal((last.*operand).rows, batches, batches - 1));
+    }
+    test.kernel = last;
+    test.memory = together;
+    const auto begin = test.memory[last.out.buffer].begin() + last.out.address;
+    std::fill_n(begin, last.out.bytes(), std::byte{0xff});
+    EXPECT_TRUE(run_case(device, test) == together) << test.name;
+  };
+  using kernel::BatchedMatmul, kernel::DivideByNorm;
+  for (KernelCase& test : cases_with({"batched_matmul/", "5_batches"})) {
+    expect_same(test, std::get<BatchedMatmul>(test.kernel),
+                {&BatchedMatmul::a, &BatchedMatmul::b, &BatchedMatmul::out});
+  }
+  for (KernelCase& test : cases_with({"divide_by_norm/"})) {
+    expect_same(test, std::get<DivideByNorm>(test.kernel), {&DivideByNorm::x, &DivideByNorm::out});
+  }
 }
 
 TEST(Dispatch, OddVocabularyIsCutIntoAnAlignedProductAndARemainder) {

@@ -35,6 +35,17 @@ TEST(Muon, OrthogonalisesWholeMatricesOnEveryLayout) {
   }
 }
 
+TEST(Muon, MoreExpertsOfOneShapeTakeNoMoreKernels) {
+  const auto kernels = [](int experts) {
+    ModelRequest request = small_model("mixtral", 0);
+    request.experts = experts;
+    Workload workload = make_trial(request).workload;
+    workload.optimizer.type = OptimizerType::muon;
+    return compile_training(workload, 0)[Routine::update].size();
+  };
+  EXPECT_EQ(kernels(16), kernels(8));
+}
+
 TEST(Muon, NoRankRepeatsAnothersWork) {
   const auto flops = [](const Layout& layout) {
     const Workload workload = on_layout(muon_trial("mixtral"), layout, 1).workload;

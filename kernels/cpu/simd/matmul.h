@@ -351,15 +351,35 @@ Region block_of(const kernel::Matmul& k, const Worker& worker) {
           deal_units(k.out.columns, tile_columns, across, worker.index() % across)};
 }
 
+inline Index cycles_for(const kernel::Matmul& k) {
+  return k.out.size() * depth_of(k) / 16 + k.b.size() / 2;
+}
+
 void multiply(const FusedMatmul& fused, const Context& context) {
   const kernel::Matmul& k = fused.matmul;
-  const Index cycles = k.out.size() * depth_of(k) / 16 + k.b.size() / 2;
-  context.team.run(context.team.workers_for(cycles), [&](const Worker& worker) {
+  context.team.run(context.team.workers_for(cycles_for(k)), [&](const Worker& worker) {
     multiply_block(fused, block_of(k, worker), context, worker);
   });
 }
 
 void run(const kernel::Matmul& k, const Context& context) { multiply({k}, context); }
+
+// Workers take whole products as long as there is one for each, and then share the rest.
+void run(const kernel::BatchedMatmul& k, const Context& context) {
+  const int workers = context.team.workers_for(k.batches * cycles_for(k.nth(0)));
+  context.team.run(workers, [&](const Worker& worker) {
+    const Index unshared = k.batches - k.batches % worker.count();
+    for (Index batch = 0; batch < k.batches; ++batch) {
+      if (batch < unshared && batch % worker.count() != worker.index()) continue;
+      const kernel::Matmul own = k.nth(batch);
+      const Region block = batch < unshared ? Region{{0, own.out.rows}, {0, own.out.columns}}
+                                            : block_of(own, worker);
+      multiply_block({own}, block, context, worker);
+      const Range diagonal = k.diagonal == 0 ? Range{} : intersect(block.rows, block.columns);
+      for (Index i = diagonal.begin; i < diagonal.end; ++i) own.out.row<float>(i)[i] += k.diagonal;
+    }
+  });
+}
 
 void run(const kernel::MatmulActivate& k, const Context& context) {
   multiply({.matmul = k.matmul, .activate = k.activate}, context);

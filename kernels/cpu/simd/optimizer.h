@@ -11,8 +11,19 @@ void add_squares_exactly(const std::int64_t* x, Range own, std::int64_t* digits)
   for (int i = 0; i < kernel::WideSum::digits; ++i) add_atomically(digits[i], sum.digit(i));
 }
 
+constexpr Index squares_in_fp32 = 1024;
+
+double sum_of_squares(const float* row, Range columns) {
+  double sum = 0;
+  for (Index first = columns.begin; first < columns.end; first += squares_in_fp32) {
+    const float* x = row + first;
+    sum += sum_of(std::min(squares_in_fp32, columns.end - first),
+                  [=](auto part) { return part.read(x) * part.read(x); });
+  }
+  return sum;
+}
+
 void run(const kernel::SquareSum& k, const Context& context) {
-  constexpr Index chunk = 1024;  // Summed in fp32.
   const int workers = context.team.workers_for(k.x.columns / 4);
   if (k.x.type == DType::i64) {
     return context.team.run(workers, [&](const Worker& worker) {
@@ -20,15 +31,8 @@ void run(const kernel::SquareSum& k, const Context& context) {
                           k.total.data<std::int64_t>());
     });
   }
-  add_up(context.team, context.exact ? 1 : workers, k.total, [&](const Worker& worker) {
-    const Range own = worker.share(k.x.columns, chunk);
-    double sum = 0;
-    for (Index first = own.begin; first < own.end; first += chunk) {
-      const float* x = k.x.data<float>() + first;
-      sum += sum_of(std::min(chunk, own.end - first),
-                    [=](auto part) { return part.read(x) * part.read(x); });
-    }
-    return sum;
+  add_up(context.team, workers, k.total, [&](const Worker& worker) {
+    return sum_of_squares(k.x.data<float>(), worker.share(k.x.columns, squares_in_fp32));
   });
 }
 
@@ -99,10 +103,16 @@ void run(const kernel::NesterovMomentum& k, const Context& context) {
 }
 
 void run(const kernel::DivideByNorm& k, const Context& context) {
-  const float factor =
-      1 / std::max<double>(std::sqrt(*k.squared_norm.data<double>()), k.least_norm);
-  for_rows(context.team, k.x.rows, k.x.columns / 4, [&](Index r, const Worker&) {
-    scale_row(k.x.row<float>(r), factor, k.out.row<float>(r), k.x.columns);
+  for_rows(context.team, k.batches, k.x.size() / k.batches / 2, [&](Index batch, const Worker&) {
+    const Range rows = deal(k.x.rows, k.batches, batch);
+    double squares = 0;
+    for (Index r = rows.begin; r < rows.end; ++r) {
+      squares += sum_of_squares(k.x.row<float>(r), {0, k.x.columns});
+    }
+    const float factor = k.factor / std::max<double>(std::sqrt(squares), k.least_norm);
+    for (Index r = rows.begin; r < rows.end; ++r) {
+      scale_row(k.x.row<float>(r), factor, k.out.row<float>(r), k.x.columns);
+    }
   });
 }
 

@@ -1,14 +1,13 @@
 #include "kernels/cuda/calls/gemm_call.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 
 namespace plait::cuda {
 namespace {
 
 using kernel::Matmul;
-
-// Below this, a second launch costs more than a slow kernel does.
-constexpr Index least_size_to_cut = 1024;
 
 GemmMatrix transposed_view(const Tensor& tensor) {
   return {tensor.data(), tensor.type, tensor.columns, tensor.rows,
@@ -19,20 +18,31 @@ Tensor slice_along(const Tensor& tensor, bool rows, Range range) {
   return rows ? tensor.slice_rows(range) : tensor.slice_columns(range);
 }
 
-// Splits `size` into a multiple of 8 and the rest. False if that is not worth a second launch.
+// Splits one of a product's sizes into a multiple of 8 and the rest. False if that gains nothing.
 struct Cut {
   Range bulk, remainder;
+  bool gains;
 
-  explicit Cut(Index size) : bulk{0, size / 8 * 8}, remainder{bulk.end, size} {}
-  explicit operator bool() const { return bulk.size() >= least_size_to_cut && !remainder.empty(); }
+  // A product of few rows, as in decoding, gains only along a long side.
+  Cut(const Matmul& k, Index size)
+      : bulk{0, size / 8 * 8},
+        remainder{bulk.end, size},
+        gains(!remainder.empty() && (is_worth_aligning(k) || size >= 1024)) {}
+  explicit operator bool() const { return gains; }
 };
+
+bool suits_fast_kernels(const GemmCall& call) {
+  return std::ranges::all_of(std::array{call.a, call.b, call.d}, [](const GemmMatrix& matrix) {
+    return matrix.alignment() >= 16 && matrix.rows % 8 == 0;
+  });
+}
 
 // `other` is the matrix that the epilogue accesses besides the product's output.
 bool suits_gelu_epilogue(const Matmul& product, Activation function, const Tensor& other) {
   // The epilogue's tanh is an approximation, which only bf16's rounding hides.
   const bool same_function = function == Activation::gelu_tanh && product.out.type == DType::bf16;
-  const bool aligned = has_aligned_rows(product.out) && has_aligned_rows(other) &&
-                       product.out.columns % 8 == 0 && has_aligned_rows(product.bias);
+  const bool aligned = suits_fast_kernels(gemm_call(product)) && has_aligned_rows(other) &&
+                       has_aligned_rows(product.bias);
   return same_function && aligned && !product.accumulate;
 }
 
@@ -52,7 +62,17 @@ GemmCall gemm_call(const Matmul& k) {
           .transpose_a = k.transpose_b,
           .transpose_b = k.transpose_a,
           .accumulate = k.accumulate,
+          .may_round_first = k.may_round_first,
           .bias = k.bias ? k.bias.data() : nullptr};
+}
+
+GemmCall gemm_call(const kernel::BatchedMatmul& k) {
+  GemmCall call = gemm_call(k.nth(0));
+  call.batches = static_cast<int>(k.batches);
+  for (GemmMatrix* matrix : {&call.a, &call.b, &call.d}) {
+    matrix->batch_stride = matrix->columns * matrix->leading;
+  }
+  return call;
 }
 
 std::optional<GemmCall> gemm_call(const kernel::MatmulActivate& k) {
@@ -72,20 +92,15 @@ std::optional<GemmCall> gemm_call(const kernel::MatmulActivateBackward& k) {
   return call;
 }
 
-std::optional<GemmCall> gemm_call(const kernel::MatmulColumnSum& k) {
-  const Matmul& product = k.matmul;
-  const bool aligned = has_aligned_rows(product.a) && has_aligned_rows(product.b) &&
-                       has_aligned_rows(product.out) && k.bias.out.address % 16 == 0;
-  if (!aligned || product.out.type != k.bias.out.type || aligned_parts(product).size() > 1) {
-    return std::nullopt;
-  }
-  GemmCall call = gemm_call(product);
-  call.b_sums = k.bias.out.data();
-  return call;
+bool library_is_precise_enough(const GemmCall& call) {
+  if (call.d.type == DType::f32) return true;
+  if (call.accumulate) return call.may_round_first;
+  return call.bias == nullptr || suits_fast_kernels(call);
 }
 
-// It is reported faster on Hopper, and slower on the RTX 4090 and 5090. Other chips get the
-// separate kernel, whose cost is predictable.
+// On an H100, GPT-2's gradient takes 3.9 ms with the epilogue, and 2.8 + 2.4 ms without. It is
+// reported slower on the RTX 4090 and 5090. Other chips get the separate kernel, whose cost is
+// predictable.
 bool gains_from_fused_gelu(const Chip& chip) { return chip.generation == 9; }
 
 std::vector<GemmCall> gemm_calls(const kernel::HeadProduct& k) {
@@ -131,10 +146,12 @@ std::vector<GemmCall> gemm_calls(const kernel::HeadProduct& k) {
   return calls;
 }
 
+bool is_worth_aligning(const Matmul& k) {
+  return k.a.type == DType::bf16 && std::min({k.a.rows, k.a.columns, k.out.columns}) >= 128;
+}
+
 std::vector<Matmul> aligned_parts(const Matmul& k) {
-  const bool could_be_fast = k.a.type == DType::bf16 && has_aligned_rows(k.a) &&
-                             has_aligned_rows(k.b) && has_aligned_rows(k.out);
-  if (!could_be_fast) return {k};
+  if (k.a.type != DType::bf16 || !has_aligned_rows(k.a) || !has_aligned_rows(k.b)) return {k};
 
   // Only a size along which some operand is contiguous matters.
   Matmul bulk = k, remainder = k;
@@ -142,23 +159,24 @@ std::vector<Matmul> aligned_parts(const Matmul& k) {
     bulk.*operand = slice_along(k.*operand, rows, cut.bulk);
     remainder.*operand = slice_along(k.*operand, rows, cut.remainder);
   };
-  if (const Cut columns(k.out.columns); columns) {
+  if (const Cut columns(k, k.out.columns); columns) {
     divide(columns, &Matmul::b, k.transpose_b);
     divide(columns, &Matmul::out, false);
     if (k.bias) divide(columns, &Matmul::bias, false);
-  } else if (const Cut inner(k.a.columns); !inner) {
+  } else if (const Cut inner(k, k.a.columns); !inner) {
     return {k};
   } else if (k.transpose_a) {
     divide(inner, &Matmul::a, false);
     divide(inner, &Matmul::out, true);
   } else {
-    // The remainder goes first, so that the large sum is rounded only once.
     divide(inner, &Matmul::a, false);
     divide(inner, &Matmul::b, !k.transpose_b);
     bulk.bias = {};
     bulk.accumulate = true;
   }
-  return {remainder, bulk};
+  std::vector<Matmul> parts = aligned_parts(bulk);
+  parts.insert(parts.begin(), remainder);
+  return parts;
 }
 
 }  // namespace plait::cuda

@@ -32,23 +32,27 @@ struct GemmCall {
   bool transpose_b = false;
   int batches = 1;
   bool accumulate = false;
-  const void* bias = nullptr;  // One element of d's type for each of its rows.
-  GemmMatrix before_gelu;      // If it has data, it gets the result, and d the result's GELU.
+  bool may_round_first = false;  // As in a Matmul.
+  const void* bias = nullptr;    // One element of d's type for each of its rows.
+  GemmMatrix before_gelu;        // If it has data, it gets the result, and d the result's GELU.
   bool gelu_gradient = false;  // It is read instead, and d is the result times GELU's slope there.
-  void* b_sums = nullptr;      // If not null, it gets the sum of each column of op(b), in d's type.
 
   // Whether it does a second kernel's work, so that the two can stand in for it.
-  bool fused() const { return before_gelu.data != nullptr || b_sums != nullptr; }
+  bool fused() const { return before_gelu.data != nullptr; }
 };
 
 // The bias, if any, must have the output's type.
 GemmCall gemm_call(const kernel::Matmul& k);
+// Without the diagonal.
+GemmCall gemm_call(const kernel::BatchedMatmul& k);
 
 // None unless cuBLASLt's epilogue computes this very activation, on operands that it accepts.
 std::optional<GemmCall> gemm_call(const kernel::MatmulActivate& k);
 std::optional<GemmCall> gemm_call(const kernel::MatmulActivateBackward& k);
-// The same for the bias's gradient, which the epilogue overwrites whatever `k` says.
-std::optional<GemmCall> gemm_call(const kernel::MatmulColumnSum& k);
+
+// cuBLASLt rounds a product to the output's type before it adds the old output, and on its slow
+// paths also before it adds the bias. Where the terms cancel, that leaves few bits.
+bool library_is_precise_enough(const GemmCall& call);
 
 // Whether GELU is faster in cuBLASLt's epilogue than in a kernel of its own.
 bool gains_from_fused_gelu(const Chip& chip);
@@ -56,8 +60,13 @@ bool gains_from_fused_gelu(const Chip& chip);
 // To be run in order. For `per_key`, heads that share a key-value head add to it in turn.
 std::vector<GemmCall> gemm_calls(const kernel::HeadProduct& k);
 
+// Whether the product is in bf16, and uses each element so often that a copy of an operand, or a
+// second launch, costs less than a slow kernel does.
+bool is_worth_aligning(const kernel::Matmul& k);
+
 // The fast bf16 kernels need sizes that are multiples of 8, which a vocabulary of 50,257 is not.
-// This cuts such a product into a large aligned part and a remainder, to be run in order.
+// This cuts such a product into remainders and a large aligned part, to be run in order. If the
+// depth is cut, the last part accumulates.
 std::vector<kernel::Matmul> aligned_parts(const kernel::Matmul& k);
 
 // Whether every row starts at a multiple of 16 bytes.

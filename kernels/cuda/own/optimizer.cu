@@ -35,16 +35,67 @@ struct ClippedGradient {
   }
 };
 
+// Gives each of the matrices that lie one below the other the same number of blocks. That number,
+// and so the order of a matrix's sums, depends on its shape alone.
+struct BlocksByMatrix {
+  static constexpr int threads = 256;
+  Index matrices;
+  Index rows;                                                                   // Of one matrix.
+  Index octets;                                                                 // Of one row.
+  Index blocks = std::min<Index>(divide_up(rows * octets, 4 * threads), 1024);  // For one matrix.
+
+  static BlocksByMatrix of(const Tensor& x, Index matrices) {
+    return {matrices, x.rows / matrices, octets_in(x.columns)};
+  }
+  Grid grid() const { return {matrices * blocks, threads, reduction_bytes}; }
+  PLAIT_DEVICE Index own_matrix() const { return block_index() / blocks; }
+
+  // Calls visit(row, column) for each of this thread's octets.
+  template <class Visit>
+  PLAIT_DEVICE void for_own_octets(Visit visit) const {
+    const Index first_row = own_matrix() * rows;
+    for (Index i = block_index() % blocks * threads + thread_index(); i < rows * octets;
+         i += blocks * threads) {
+      const Index row = rows == 1 ? 0 : i / octets;  // A whole bucket is spared the division.
+      visit(first_row + row, (i - row * octets) * octet_size);
+    }
+  }
+};
+
+// Returns each block's sum, in device memory.
+const double* sum_squares(Queue& queue, const Tensor& values, const BlocksByMatrix& deal) {
+  const auto x = Matrix<float>::of(values);
+  auto* const by_block = queue.scratch(DType::f64, deal.matrices, deal.blocks).data<double>();
+  launch<BlocksByMatrix::threads>(queue, deal.grid(), [=] PLAIT_LAMBDA() {
+    double sum = 0;
+    deal.for_own_octets([&](Index row, Index c) {
+      const Floats value = x.load(row, c);
+      for_octet([&](int i) { sum += double{value[i]} * value[i]; });
+    });
+    sum = reduce_block(sum, Add{});
+    if (thread_index() == 0) by_block[block_index()] = sum;
+  });
+  return by_block;
+}
+
 template <class T>
 void divide_by_norm(Queue& queue, const kernel::DivideByNorm& k) {
+  const auto deal = BlocksByMatrix::of(k.x, k.batches);
+  const double* by_block = sum_squares(queue, k.x, deal);
   const auto x = Matrix<float>::of(k.x);
   const auto out = Matrix<T>::of(k.out);
-  const auto* squared_norm = k.squared_norm.data<const double>();
-  const float least_norm = k.least_norm;
-  for_each_octet(queue, k.out, [=] PLAIT_LAMBDA(Index row, Index c) {
-    const Floats value = x.load(row, c);
-    const float factor = 1 / fmaxf(static_cast<float>(sqrt(*squared_norm)), least_norm);
-    out.fill(row, c, [&](int i) { return value[i] * factor; });
+  const float factor = k.factor, least_norm = k.least_norm;
+  launch<BlocksByMatrix::threads>(queue, deal.grid(), [=] PLAIT_LAMBDA() {
+    double squares = 0;
+    for (Index block = thread_index(); block < deal.blocks; block += thread_count()) {
+      squares += by_block[deal.own_matrix() * deal.blocks + block];
+    }
+    const auto norm = static_cast<float>(sqrt(reduce_block(squares, Add{})));
+    const float scale = factor / fmaxf(norm, least_norm);
+    deal.for_own_octets([&](Index row, Index c) {
+      const Floats value = x.load(row, c);
+      out.fill(row, c, [&](int i) { return value[i] * scale; });
+    });
   });
 }
 
@@ -52,22 +103,9 @@ void divide_by_norm(Queue& queue, const kernel::DivideByNorm& k) {
 
 void run(Queue& queue, const kernel::SquareSum& k) {
   if (k.x.type == DType::i64) return sum_on_grid(queue, k);
-  constexpr int threads = 256;
-  const auto x = Matrix<float>::of(k.x);
-  const Index most_blocks = queue.is_exact() ? 1024 : queue.chip().multiprocessors * 8;
-  const Index blocks = std::min(divide_up(octets_in(x.columns), threads), most_blocks);
-  auto* const by_block = queue.scratch(DType::f64, 1, blocks).data<double>();
-  launch<threads>(queue, {blocks, threads, reduction_bytes}, [=] PLAIT_LAMBDA() {
-    double sum = 0;
-    const Index step = block_count() * threads * octet_size;
-    for (Index c = thread_in_grid() * octet_size; c < x.columns; c += step) {
-      const Octet<float> value = x.load(0, c);
-      for_octet([&](int i) { sum += double{value[i]} * value[i]; });
-    }
-    sum = reduce_block(sum, Add{});
-    if (thread_index() == 0) by_block[block_index()] = sum;
-  });
-  add_terms(queue, k.total, blocks, [=] PLAIT_LAMBDA(Index block) { return by_block[block]; });
+  const auto deal = BlocksByMatrix::of(k.x, 1);
+  const double* by_block = sum_squares(queue, k.x, deal);
+  add_terms(queue, k.total, deal.blocks, [=] PLAIT_LAMBDA(Index block) { return by_block[block]; });
 }
 
 void run(Queue& queue, const kernel::AdamW& k) {

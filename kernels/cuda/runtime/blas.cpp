@@ -45,7 +45,6 @@ void describe(const GemmMatrix& matrix, int batches, auto& owner) {
 }
 
 cublasLtEpilogue_t epilogue_of(const GemmCall& call) {
-  if (call.b_sums != nullptr) return CUBLASLT_EPILOGUE_BGRADB;
   if (call.gelu_gradient) return CUBLASLT_EPILOGUE_DGELU;
   if (call.before_gelu.data == nullptr) {
     return call.bias != nullptr ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
@@ -53,14 +52,9 @@ cublasLtEpilogue_t epilogue_of(const GemmCall& call) {
   return call.bias != nullptr ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
 }
 
-// cuBLASLt takes the bias and its gradient through one attribute.
-const void* bias_pointer(const GemmCall& call) {
-  return call.b_sums != nullptr ? call.b_sums : call.bias;
-}
-
 void set_epilogue_addresses(cublasLtMatmulDesc_t operation, const GemmCall& call) {
-  if (bias_pointer(call) != nullptr) {
-    set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias_pointer(call));
+  if (call.bias != nullptr) {
+    set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
   }
   if (call.before_gelu.data != nullptr) {
     set<void*>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, call.before_gelu.data);
@@ -70,7 +64,7 @@ void set_epilogue_addresses(cublasLtMatmulDesc_t operation, const GemmCall& call
 
 // The epilogue's operands have no preference of their own, and are accessed as the output is.
 int output_alignment(const GemmCall& call) {
-  const GemmMatrix bias = {.data = const_cast<void*>(bias_pointer(call))};
+  const GemmMatrix bias = {.data = const_cast<void*>(call.bias)};
   return std::min({call.d.alignment(), call.before_gelu.alignment(), bias.alignment()});
 }
 

@@ -45,7 +45,7 @@ void check_call(const GemmCall& call) {
   require(before_gelu.data == nullptr ||
               (before_gelu.leading % 8 == 0 && before_gelu.leading >= d.rows),
           "the auxiliary output's leading dimension");
-  require(call.bias == nullptr || (call.b_sums == nullptr && !call.gelu_gradient),
+  require(call.bias == nullptr || !call.gelu_gradient,
           "no epilogue has both a bias and a gradient");
 }
 
@@ -170,9 +170,6 @@ void multiply_as_cublas(const GemmCall& call) {
   const auto b = [&](Index n, Index p, Index j) {
     return (call.transpose_b ? at(call.b, n, j, p) : at(call.b, n, p, j)).get();
   };
-  for (Index j = 0; call.b_sums != nullptr && j < call.d.columns; ++j) {
-    Element(call.b_sums, call.d.type, j).set(sum_over(depth, [&](Index p) { return b(0, p, j); }));
-  }
   for (Index index = 0; index < call.batches * call.d.rows * call.d.columns; ++index) {
     const Index i = index % call.d.rows, j = index / call.d.rows % call.d.columns;
     const Index n = index / call.d.rows / call.d.columns;

@@ -40,9 +40,6 @@ void read_operation(cublasLtMatmulDesc_t operation, GemmCall& call) {
   if ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0) {
     call.bias = get<void*>(getter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER);
   }
-  if (epilogue == CUBLASLT_EPILOGUE_BGRADB) {
-    call.b_sums = get<void*>(getter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER);
-  }
   call.gelu_gradient = epilogue == CUBLASLT_EPILOGUE_DGELU;
   if (call.gelu_gradient || (epilogue & ~CUBLASLT_EPILOGUE_BIAS) == CUBLASLT_EPILOGUE_GELU_AUX) {
     call.before_gelu = call.d;

@@ -128,10 +128,11 @@ TEST_F(Runtime, EpiloguesFollowTheChipAndCanBeTurnedOff) {
     }
     return knobs().fused_products;
   };
-  // Two cases of GELU, one of its gradient, and two of a bias's.
-  EXPECT_EQ(fused_products(), 5);
+  // Two cases of GELU, and one of its gradient.
+  EXPECT_EQ(fused_products(), 3);
   knobs().major = 12;
-  EXPECT_EQ(fused_products(), 2);
+  EXPECT_EQ(fused_products(), 0);
+  knobs().major = 9;
   setenv("PLAIT_CUDA_DISABLE", "epilogues", 1);
   EXPECT_EQ(fused_products(), 0);
 }

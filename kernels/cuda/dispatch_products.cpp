@@ -1,0 +1,96 @@
+#include "kernels/cuda/dispatch_products.h"
+
+#include "kernels/cuda/own/diagonal.h"
+#include "kernels/cuda/own/kernels.h"
+
+namespace plait::cuda {
+namespace {
+
+using kernel::Matmul;
+
+bool own_product_is_fast(const Chip& chip) { return chip.generation == 9; }
+
+// cuBLASLt can add to a bf16 result without rounding twice only by way of fp32 in memory, which
+// moves 18 bytes an element. From this depth on, that costs less than our own product does.
+Index least_depth_for_fp32(const Chip& chip) { return own_product_is_fast(chip) ? 16384 : 1024; }
+
+Tensor aligned_scratch(Queue& queue, const Tensor& shape, DType type) {
+  return queue.scratch(type, shape.rows, round_up(shape.columns, 8))
+      .slice_columns({0, shape.columns});
+}
+
+Tensor aligned_copy(Queue& queue, const Tensor& x, DType type) {
+  const Tensor copy = aligned_scratch(queue, x, type);
+  own::run(queue, kernel::Copy{x, copy});
+  return copy;
+}
+
+// Whether cuBLASLt would round part of the sum too early: a bf16 output's old value is one part,
+// and the remainder of an odd depth is another.
+bool would_round_early(Matmul k) {
+  k.accumulate = k.accumulate && !k.may_round_first;
+  return k.out.type == DType::bf16 && aligned_parts(k).back().accumulate;
+}
+
+void multiply(Queue& queue, const GemmCall& call) {
+  const bool by_library =
+      !queue.is_exact() && library_is_precise_enough(call) && queue.multiply(call);
+  if (!by_library) own::multiply(queue, call);
+}
+
+}  // namespace
+
+void enqueue_product(Queue& queue, Matmul k) {
+  // A weight's rows lie side by side in its bucket, so an odd width leaves them unaligned.
+  const bool aligns = is_worth_aligning(k);
+  for (Tensor* x : {&k.a, &k.b}) {
+    if (aligns && !has_aligned_rows(*x)) *x = aligned_copy(queue, *x, x->type);
+  }
+
+  const Tensor out = k.out;
+  const Index depth = k.transpose_a ? k.a.rows : k.a.columns;
+  const bool rounds_early = would_round_early(k);
+  const bool is_own =
+      k.grid || queue.is_exact() || (rounds_early && depth < least_depth_for_fp32(queue.chip()));
+  const DType type = rounds_early && !is_own ? DType::f32 : out.type;
+  if (type != out.type || (aligns && !has_aligned_rows(out))) {
+    k.out = k.accumulate ? aligned_copy(queue, out, type) : aligned_scratch(queue, out, type);
+  }
+  // The epilogue reads a bias of the output's type, in aligned vectors.
+  if (k.bias && (k.bias.type != type || k.bias.address % 16 != 0)) {
+    k.bias = aligned_copy(queue, k.bias, type);
+  }
+
+  if (is_own) {
+    own::multiply(queue, gemm_call(k), k.grid, k.leaves);
+  } else {
+    for (const Matmul& part : aligned_parts(k)) multiply(queue, gemm_call(part));
+  }
+  if (k.out != out) own::run(queue, kernel::Copy{k.out, out});
+}
+
+void enqueue_product(Queue& queue, const kernel::BatchedMatmul& k) {
+  // Odd sizes have to be cut, which takes a call for each matrix.
+  if (!queue.is_exact() && aligned_parts(k.nth(0)).size() > 1) {
+    for (Index batch = 0; batch < k.batches; ++batch) enqueue_product(queue, k.nth(batch));
+  } else {
+    multiply(queue, gemm_call(k));
+  }
+  if (k.diagonal != 0) own::add_to_diagonals(queue, k.out, k.diagonal);
+}
+
+void enqueue_product(Queue& queue, kernel::HeadProduct k) {
+  // Heads that share a key-value head add up in fp32, and are rounded once.
+  const Tensor rounded = k.per_key;
+  const bool widened = k.into == kernel::HeadProduct::Into::per_key && rounded.type != DType::f32 &&
+                       k.layout.key_value_heads() < k.layout.heads;
+  if (widened) k.per_key = queue.scratch(DType::f32, rounded.rows, rounded.columns);
+  for (const GemmCall& call : gemm_calls(k)) multiply(queue, call);
+  if (widened) own::run(queue, kernel::Copy{k.per_key, rounded});
+}
+
+bool multiply_with_epilogue(Queue& queue, const std::optional<GemmCall>& call) {
+  return call && gains_from_fused_gelu(queue.chip()) && !queue.is_exact() && queue.multiply(*call);
+}
+
+}  // namespace plait::cuda
