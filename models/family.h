@@ -43,6 +43,7 @@ struct ModelRequest {
   std::optional<int> qkv_groups;
   std::map<std::string, OptionText> options;
   std::optional<std::string> architecture;
+  std::optional<std::string> rope_scaling;  // A JSON object, as in a config.json.
 };
 
 // How a message starts that is about a key such as "model.heads": "run.yaml:14: model.heads".

@@ -98,9 +98,10 @@ std::vector<SourceTokens> open_entries(const std::vector<DataEntry>& entries,
   }
   options.open_files = std::make_shared<OpenFiles>();
   std::vector<SourceTokens> opened;
-  for (const auto& [path, name, weight] : entries) {
-    const TokenStream tokens = open_corpus({path}, options);
-    opened.push_back({name, tokens, packing_for(sources.packing, tokens), weight.value_or(1)});
+  for (const DataEntry& entry : entries) {
+    const TokenStream tokens = open_corpus({entry.path}, options);
+    opened.push_back(
+        {entry.name, tokens, packing_for(sources.packing, tokens), entry.weight.value_or(1)});
   }
   return opened;
 }

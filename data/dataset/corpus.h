@@ -44,6 +44,9 @@ struct DataEntry {
   std::filesystem::path path;
   std::string name = path.string();  // The path as the user wrote it, unless they gave a name.
   std::optional<double> weight = {};
+  // With either of these, neither of RecordOptions' applies.
+  std::optional<std::string> field = {};
+  std::optional<Columns> columns = {};
 };
 
 std::vector<std::filesystem::path> paths_of(const std::vector<DataEntry>& entries);

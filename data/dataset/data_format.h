@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,6 +24,14 @@ constexpr Index max_uncut_bytes = Index{64} << 20;
 
 class ChatTemplate;
 
+// The keys that a record is read by.
+constexpr std::string_view record_parts[] = {
+    "text",  "prompt", "completion", "messages", "conversations", "instruction",
+    "input", "output", "history",    "system",   "tools",         "chat_template_kwargs"};
+
+// For some of those parts, the key or column that holds it in the user's files.
+using Columns = std::map<std::string, std::string>;
+
 // How records become documents.
 struct RecordOptions {
   std::string field = "text";          // the key or column that holds a plain record's text
@@ -30,6 +39,7 @@ struct RecordOptions {
   std::shared_ptr<const ChatTemplate> chat_template = {};
   // What a conversation is refused with if there is no template.
   std::string why_no_template = "it is a conversation, which needs a chat template.";
+  Columns columns = {};
 };
 
 // Hears a line that the user should see. May be empty.

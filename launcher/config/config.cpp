@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/suggestion.h"
 #include "data/environment.h"
+#include "data/words.h"
 #include "launcher/config/data_entries.h"
 #include "launcher/config/deepspeed.h"
 #include "launcher/config/keys.h"
@@ -56,6 +57,13 @@ std::optional<std::string> meant_name(std::string_view name,
   return std::nullopt;
 }
 
+// A command line has no comments, anchors or tags. So what YAML would take for one is a name or a
+// pattern, as in `runs/try #2` and `*.jsonl`.
+bool is_plain_name(std::string_view typed) {
+  if (typed.empty() || typed.find_first_of("[{\"'") == 0) return false;
+  return typed.find('#') != std::string_view::npos || typed.find_first_of("*&!|>%@`") == 0;
+}
+
 // Puts a tree's values into a config.
 class Reader {
  public:
@@ -78,7 +86,9 @@ class Reader {
       refuse("{}: '{}' is not of the form section.key=value.", command_line, text);
     }
     const std::string key = text.substr(0, equals);
-    Yaml value = parse_yaml(text.substr(equals + 1), fmt::format("{}: {}", command_line, key));
+    const std::string typed(trim(std::string_view(text).substr(equals + 1)));
+    Yaml value = is_plain_name(typed) ? Yaml{.kind = Yaml::Kind::scalar, .text = typed}
+                                      : parse_yaml(typed, fmt::format("{}: {}", command_line, key));
     move_to_command_line(value);
     read(key, value);
   }

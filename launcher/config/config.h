@@ -20,12 +20,16 @@ namespace plait {
 
 // In all of these, an empty optional is `auto` or `~`.
 
+constexpr int default_seq_len = 128;
+
 struct DataConfig {
   DataSources sources;
   RecordOptions records;
   std::optional<std::string> tokenizer;
   std::optional<std::string> chat_template;
-  int seq_len = 128;
+  std::string template_variables = "{}";  // A JSON object.
+  int seq_len = default_seq_len;          // While `fits_seq_len`, `with_fitted_seq_len` sets it.
+  bool fits_seq_len = true;               // `auto`.
   bool shuffle = true;
 };
 
@@ -66,6 +70,7 @@ struct TrainConfig {
 
 struct CheckpointConfig {
   Index every = 0;
+  double every_minutes = 10;
   int keep = 2;
   bool keep_best = false;
   bool background = true;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include <fmt/ranges.h>
+
 #include "core/error.h"
 #include "data/environment.h"
 #include "launcher/config/values.h"
@@ -28,8 +30,14 @@ DataEntry read_entry(const Yaml& value, std::string_view subject) {
       entry.weight = read_number(item, member, from_zero);
     } else if (item.key == "name") {
       entry.name = read_word(item, member);
+    } else if (item.key == "field") {
+      entry.field = read_word(item, member);
+    } else if (item.key == "columns") {
+      entry.columns = read_columns(item, member);
     } else if (item.key != "path") {
-      refuse("{} is not a key. Those that can stand there are path, weight and name.", member);
+      refuse(
+          "{} is not a key. Those that can stand there are path, weight, name, field and columns.",
+          member);
     }
   }
   return entry;
@@ -39,6 +47,8 @@ std::string write_entry(const DataEntry& entry, bool is_source) {
   std::string more;
   if (entry.weight) more += ", weight: " + write_number(*entry.weight);
   if (is_source && entry.name != entry.path.string()) more += ", name: " + yaml_string(entry.name);
+  if (entry.field) more += ", field: " + yaml_string(*entry.field);
+  if (entry.columns) more += ", columns: " + write_columns(*entry.columns);
   const std::string path = yaml_string(entry.path.string());
   return more.empty() ? path : fmt::format("{{path: {}{}}}", path, more);
 }
@@ -72,6 +82,30 @@ std::string write_data_entries(const std::vector<DataEntry>& entries, bool are_s
     line += (line.empty() ? "" : ", ") + write_entry(entry, are_sources);
   }
   return entries.size() == 1 && !are_sources ? line : "[" + line + "]";
+}
+
+Columns read_columns(const Yaml& value, std::string_view subject) {
+  if (value.kind != Yaml::Kind::map && value.kind != Yaml::Kind::null) {
+    refuse("{} is {}. Use a map, such as {{prompt: question, completion: answer}}.", subject,
+           shown(value));
+  }
+  Columns columns;
+  for (const Yaml& item : value.items) {
+    if (std::ranges::count(record_parts, item.key) == 0) {
+      refuse(
+          "{} names '{:.80}', which is no part of a record. Write each as PART: YOUR_NAME, where "
+          "PART is one of {}.",
+          subject, item.key, fmt::join(record_parts, ", "));
+    }
+    columns[item.key] = read_word(item, fmt::format("{}.{}", subject, item.key));
+  }
+  return columns;
+}
+
+std::string write_columns(const Columns& columns) {
+  std::vector<std::string> names;
+  for (const auto& [part, name] : columns) names.push_back(part + ": " + yaml_string(name));
+  return fmt::format("{{{}}}", fmt::join(names, ", "));
 }
 
 void check_data_entries(const Config& config) {

@@ -1,7 +1,7 @@
 #pragma once
 
 // The values of `data.train` and `data.validation`: one entry or a list of them, each a path or
-// {path: P, weight: W, name: N}.
+// {path: P, weight: W, name: N, field: F, columns: C}.
 
 #include <string>
 #include <string_view>
@@ -16,6 +16,10 @@ std::vector<DataEntry> read_data_entries(const Yaml& value, std::string_view sub
 
 // One line of YAML. Names matter only to sources, and are left out unless the entries are such.
 std::string write_data_entries(const std::vector<DataEntry>& entries, bool are_sources);
+
+// The value of `data.columns`, or of an entry's own.
+Columns read_columns(const Yaml& value, std::string_view subject);
+std::string write_columns(const Columns& columns);
 
 // Refuses weights that are all 0 or on validation data, and sources that share a name.
 void check_data_entries(const Config& config);

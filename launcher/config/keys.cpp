@@ -116,6 +116,23 @@ struct Choice {
   std::string write(Enum value) const { return std::string(names[static_cast<int>(value)]); }
 };
 
+// Kept as JSON, for whoever knows its keys.
+struct JsonObject {
+  static std::string read(const Yaml& value, std::string_view subject) {
+    if (value.kind == Yaml::Kind::null) return "{}";
+    if (value.kind != Yaml::Kind::map) {
+      refuse("{} is {}. Use a map, as in {{name: value}}.", subject, shown(value));
+    }
+    return json_line(value);
+  }
+  static std::string write(const std::string& json) { return json; }
+};
+
+struct ColumnNames {
+  static constexpr auto read = read_columns;
+  static constexpr auto write = write_columns;
+};
+
 struct ScheduleChoice {
   static Yaml read(const Yaml& value, std::string_view subject) {
     if (value.kind == Yaml::Kind::map) {
@@ -218,6 +235,32 @@ Key options_key(const char* name, std::map<std::string, OptionText>& options) {
               }};
 }
 
+// A map that is given whole, or one member at a time. `Kind` reads and writes the whole.
+template <class T, class Kind>
+Key map_key(const char* name, T& member, Kind kind) {
+  Key whole = key(name, member, kind);
+  whole.read_member = [whole](const std::string& inner, Yaml value, std::string_view subject) {
+    Yaml map = parse_yaml(whole.write(), whole.name);
+    map.kind = Yaml::Kind::map;
+    std::erase_if(map.items, [&](const Yaml& item) { return item.key == inner; });
+    value.key = inner;
+    if (value.kind != Yaml::Kind::null) map.items.push_back(std::move(value));
+    whole.read(map, subject.substr(0, subject.size() - inner.size() - 1));
+  };
+  return whole;
+}
+
+Key seq_len_key(const char* name, DataConfig& data) {
+  return {name,
+          [&data](const Yaml& value, std::string_view subject) {
+            std::optional<int> given;
+            key("", given, Integer{1, max_size}, "auto").read(value, subject);
+            data.seq_len = given.value_or(default_seq_len);
+            data.fits_seq_len = !given;
+          },
+          [&data] { return data.fits_seq_len ? "auto" : Integer::write(data.seq_len); }};
+}
+
 }  // namespace
 
 std::vector<Key> keys_of(Config& config) {
@@ -251,6 +294,7 @@ std::vector<Key> keys_of(Config& config) {
       key("model.window", model.window, size),
       key("model.rotary_dim", model.rotary_dim, size),
       key("model.rope_theta", model.rope_theta, Number{above_zero}),
+      map_key("model.rope_scaling", model.rope_scaling, JsonObject()),
       key("model.norm_eps", model.norm_eps, Number{above_zero}),
       key("model.init_std", model.init_std, Number{above_zero}),
       key("model.activation", model.activation, Name()),
@@ -264,6 +308,7 @@ std::vector<Key> keys_of(Config& config) {
       key("lora.alpha", config.lora.alpha, Number{above_zero}),
       key("lora.dropout", config.lora.dropout, probability),
       key("lora.targets", config.lora.targets, Patterns()),
+      key("lora.also_train", config.lora.also_train, Patterns()),
 
       key("attention.flash", config.attention.flash, Bool()),
       key("attention.recompute", config.attention.recompute, Bool()),
@@ -274,10 +319,12 @@ std::vector<Key> keys_of(Config& config) {
       validation_key("data.validation", config.data.sources),
       key("data.tokenizer", config.data.tokenizer, TokenizerSource()),
       key("data.field", config.data.records.field, Word()),
+      map_key("data.columns", config.data.records.columns, ColumnNames()),
       key("data.end_of_text", config.data.records.end_of_text, Integer{0, max_size - 1}),
       key("data.chat_template", config.data.chat_template, Path()),
+      map_key("data.template_variables", config.data.template_variables, JsonObject()),
       key("data.packing", config.data.sources.packing, Choice<PackingMode>{packing_names}, "auto"),
-      key("data.seq_len", config.data.seq_len, size),
+      seq_len_key("data.seq_len", config.data),
       key("data.shuffle", config.data.shuffle, Bool()),
 
       key("parallel.data.size", parallel.data, ranks, "auto"),
@@ -327,6 +374,7 @@ std::vector<Key> keys_of(Config& config) {
       key("optimizer.clip_norm", optimizer.clip_norm, Number{from_zero}),
 
       key("checkpoint.every", config.checkpoint.every, steps),
+      key("checkpoint.every_minutes", config.checkpoint.every_minutes, Number{from_zero}),
       key("checkpoint.keep", config.checkpoint.keep, size),
       key("checkpoint.keep_best", config.checkpoint.keep_best, Bool()),
       key("checkpoint.background", config.checkpoint.background, Bool()),

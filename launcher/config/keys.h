@@ -18,7 +18,8 @@ struct Key {
   std::function<void(const Yaml& value, std::string_view subject)> read;
   // One line of YAML that `read` takes back.
   std::function<std::string()> write;
-  // Set for a section whose keys are not known yet, in place of `read`. It takes one of them.
+  // Set for a map whose keys are not known yet. It takes one of them. Without `read`, a whole map
+  // is taken key by key too.
   std::function<void(const std::string& key, const Yaml& value, std::string_view subject)>
       read_member = {};
 };

@@ -10,6 +10,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "data/json.h"
 #include "data/words.h"
 
 namespace plait {
@@ -37,9 +38,13 @@ class TreeBuilder final : public YAML::EventHandler {
   void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     add_leaf({.place = place_of(mark)}, anchor);
   }
-  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
-    add_leaf({.kind = Yaml::Kind::scalar, .text = text, .place = place_of(mark)}, anchor);
+    add_leaf({.kind = Yaml::Kind::scalar,
+              .text = text,
+              .place = place_of(mark),
+              .is_quoted = tag != "?"},
+             anchor);
   }
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     if (!anchors_.contains(anchor))
@@ -214,6 +219,17 @@ bool is_bare_word(std::string_view text) {
          std::count(std::begin(reserved), std::end(reserved), lower_case(text)) == 0;
 }
 
+std::string one_line(const Yaml& value, const auto& write_key, const auto& write_leaf) {
+  const bool is_map = value.kind == Yaml::Kind::map;
+  if (!is_map && value.kind != Yaml::Kind::list) return write_leaf(value);
+  std::string line;
+  for (const Yaml& item : value.items) {
+    if (!line.empty()) line += ", ";
+    line += (is_map ? write_key(item.key) + ": " : "") + one_line(item, write_key, write_leaf);
+  }
+  return is_map ? "{" + line + "}" : "[" + line + "]";
+}
+
 }  // namespace
 
 Yaml read_yaml(const std::filesystem::path& file) {
@@ -236,18 +252,22 @@ std::string yaml_string(std::string_view text) {
 }
 
 std::string yaml_line(const Yaml& value) {
-  if (value.kind == Yaml::Kind::null) return "~";
-  if (value.kind == Yaml::Kind::scalar) {
-    const bool bare = parse_number(value.text) || value.text == "true" || value.text == "false";
-    return bare ? value.text : yaml_string(value.text);
-  }
-  const bool is_map = value.kind == Yaml::Kind::map;
-  std::string line;
-  for (const Yaml& item : value.items) {
-    if (!line.empty()) line += ", ";
-    line += (is_map ? yaml_string(item.key) + ": " : "") + yaml_line(item);
-  }
-  return is_map ? "{" + line + "}" : "[" + line + "]";
+  return one_line(value, yaml_string, [](const Yaml& leaf) {
+    if (leaf.kind == Yaml::Kind::null) return std::string("~");
+    const bool bare = parse_number(leaf.text) || leaf.text == "true" || leaf.text == "false";
+    return bare ? leaf.text : yaml_string(leaf.text);
+  });
+}
+
+std::string json_line(const Yaml& value) {
+  const auto json_string = [](std::string_view text) { return json_text(text); };
+  return one_line(value, json_string, [&](const Yaml& leaf) -> std::string {
+    if (leaf.kind == Yaml::Kind::null) return "null";
+    if (leaf.is_quoted) return json_string(leaf.text);
+    if (parse_number(leaf.text) && Json::accept(leaf.text)) return leaf.text;
+    const std::optional<bool> flag = parse_bool(leaf.text);
+    return flag ? json_text(*flag) : json_string(leaf.text);
+  });
 }
 
 }  // namespace plait

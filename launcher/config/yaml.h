@@ -20,6 +20,7 @@ struct Yaml {
   std::string text;         // Of a scalar.
   std::vector<Yaml> items;  // Of a list or a map, in order.
   std::string place;        // Such as "run.yaml:12".
+  bool is_quoted = false;   // Such a scalar is a string, whatever it looks like.
 };
 
 // Both refuse a syntax error, a key given twice, several documents, and text past the limits.
@@ -32,5 +33,8 @@ std::string yaml_string(std::string_view text);
 
 // `value` on one line. Scalars that look like numbers or booleans stay bare.
 std::string yaml_line(const Yaml& value);
+
+// `value` as one line of JSON, which is YAML too. Bare scalars may be numbers or booleans.
+std::string json_line(const Yaml& value);
 
 }  // namespace plait

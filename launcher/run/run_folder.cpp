@@ -80,6 +80,7 @@ ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
   ResolvedValues outcomes = {
       {"data.train", fmt::format("{} in this folder", corpus_file_name)},
       {"data.packing", setup.packing_mode},
+      {"data.seq_len", std::to_string(setup.sequence)},
       {"parallel.data.size", std::to_string(setup.layout.data)},
       {"train.micro_batch", std::to_string(setup.micro_batch)},
       {"train.objective", setup.objective == Objective::masked ? "masked" : "causal"},

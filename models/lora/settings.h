@@ -14,7 +14,8 @@ struct LoraSettings {
   std::optional<double> alpha;  // Default: twice the rank.
   double dropout = 0;
   std::vector<std::string> targets;
-  bool rank_stabilized = false;  // PEFT's use_rslora.
+  bool rank_stabilized = false;              // PEFT's use_rslora.
+  std::vector<std::string> also_train = {};  // Modules that are trained whole.
 
   double alpha_or_default() const { return alpha.value_or(2.0 * rank); }
   double scale() const { return alpha_or_default() / (rank_stabilized ? std::sqrt(rank) : rank); }

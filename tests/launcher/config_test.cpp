@@ -137,6 +137,11 @@ const std::map<std::string, std::string> further_keys = {
     {"lora.alpha", "2"},
     {"lora.dropout", "0.5"},
     {"lora.targets", "[a]"},
+    {"lora.also_train", "[a]"},
+    {"model.rope_scaling", "{rope_type: yarn, factor: 4}"},
+    {"data.columns", "{prompt: a}"},
+    {"data.template_variables", "{a: b}"},
+    {"checkpoint.every_minutes", "0.5"},
     {"data.field", "a"},
     {"data.end_of_text", "2"},
     {"data.chat_template", "a"},
@@ -192,6 +197,32 @@ TEST(Config, OverridesWinAndAreReadAsYaml) {
   EXPECT_EQ(config.data.sources.validation_fraction, 0);
   EXPECT_EQ(config.parallel.tensor, 2);
   EXPECT_EQ(config.output, "runs/lr=1");
+}
+
+TEST(Config, AnOverrideHasNoCommentsOrAnchors) {
+  for (const std::string name : {"runs/try #2", "#2", "a#b", "*.jsonl", "**/a", "&x", "!x"}) {
+    const Config config = load("", {"output=" + name});
+    EXPECT_EQ(config.output, name);
+    EXPECT_EQ(load(config_text(config)).output, name);
+  }
+  EXPECT_EQ(load("", {"output='a #2'"}).output, "a #2");
+}
+
+TEST(Config, MapsKeepTheirValuesTypesAndTakeOneMemberAtATime) {
+  const Config given =
+      load("data: {template_variables: {a: false, b: 'false', c: [1, 2.5, '3'], d: 007, e: 1}}",
+           {"data.template_variables.e=~", "data.template_variables.f=x #1",
+            "data.columns.prompt=Question", "data.columns.completion=no"});
+  for (const Config& config : {given, load(config_text(given))}) {
+    EXPECT_EQ(config.data.template_variables,
+              R"({"a": false, "b": "false", "c": [1, 2.5, "3"], "d": "007", "f": "x #1"})");
+    EXPECT_EQ(config.data.records.columns, (Columns{{"prompt", "Question"}, {"completion", "no"}}));
+  }
+  EXPECT_FALSE(
+      load("model.rope_scaling: {factor: 2}", {"model.rope_scaling=~"}).model.rope_scaling);
+  EXPECT_THAT(loading("data: {columns: {question: prompt}}"),
+              refuses("gpt.yaml:1: data.columns names 'question'", "PART: YOUR_NAME"));
+  EXPECT_THAT(loading("model: {rope_scaling: yarn}"), refuses("Use a map"));
 }
 
 TEST(Config, ArgumentsAreAFileAndOverrides) {
