@@ -31,7 +31,8 @@ class Rows {
     while (!text_.empty()) {
       Row row = read_row();
       const bool blank = std::count(row.begin(), row.end(), "") == std::ssize(row);
-      if (!blank && !row.front().starts_with("# ")) return row;
+      if (!blank && !row.front().starts_with("# ") && (separator_ != ' ' || row.front() != "#"))
+        return row;
     }
     return std::nullopt;
   }
@@ -41,7 +42,8 @@ class Rows {
     row_line_ = lines_read_ + 1;
     Row row(1);
     do {
-      const std::string_view line = take_line(text_);
+      std::string_view line = take_line(text_);
+      if (separator_ == ' ') line = trim(line);
       ++lines_read_;
       for (std::size_t i = 0; i < line.size(); ++i) {
         if (line[i] == '"' && (in_quotes_ || trim(row.back()).empty())) {
@@ -49,6 +51,7 @@ class Rows {
           if (doubled) row.back() += line[++i];
           in_quotes_ = doubled || !in_quotes_;
         } else if (line[i] == separator_ && !in_quotes_) {
+          if (separator_ == ' ' && row.back().empty()) continue;  // Spaces also align columns.
           if (row.size() == max_columns) refuse("{}: has over {} columns.", place(), max_columns);
           row.emplace_back();
         } else {
@@ -138,12 +141,14 @@ LossLog read_rows(Rows rows, const Row& header, const LossColumns& table, const 
 }  // namespace
 
 LossLog read_loss_csv(std::string_view text, const std::string& file) {
-  constexpr char separators[] = {'\t', ';', ',', '|'};
+  constexpr char separators[] = {'\t', ';', ',', '|', ' '};
   for (const char separator : separators) {
     Rows rows(text, file, separator);
     for (int above = 0; above <= max_rows_above_header; ++above) {
       const std::optional<Row> header = rows.next();
       if (!header) break;
+      // A line of prose has words between spaces too, so such a header stands first and alone.
+      if (separator == ' ' && (above > 0 || header->size() != 2)) break;
       const LossColumns columns = find_loss_columns(*header, rows.place());
       if (columns.step && columns.loss) return read_rows(rows, *header, columns, file);
     }
