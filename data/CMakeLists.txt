@@ -1,5 +1,6 @@
 find_package(CURL REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL 1.1 REQUIRED COMPONENTS Crypto)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -12,7 +13,7 @@ pkg_check_modules(zstd REQUIRED IMPORTED_TARGET GLOBAL libzstd)
 plait_folder(data)
 target_link_libraries(plait_data
   PUBLIC plait_core nlohmann_json::nlohmann_json PkgConfig::xxhash PkgConfig::zip Threads::Threads
-  PRIVATE CURL::libcurl PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::zstd ZLIB::ZLIB)
+  PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::zstd ZLIB::ZLIB)
 
 # Parquet, where Apache Arrow is installed. The pyarrow wheel has only versioned library names.
 set(PLAIT_ARROW "" CACHE PATH "A prefix with Apache Arrow and its Parquet library, or pyarrow's folder")

@@ -14,6 +14,7 @@
 
 #include "core/error.h"
 #include "data/environment.h"
+#include "data/hub/file_hash.h"
 #include "data/hub/rate_limit.h"
 #include "data/words.h"
 
@@ -68,7 +69,7 @@ class Download {
     Index furthest = 0;
     for (int tries = 0, waits = 0;;) {
       if (const std::optional<Outcome> outcome = judge(follow_redirects())) {
-        return {*outcome, commit_, hub_, total_ == 0 && !marks_its_end()};
+        return {*outcome, commit_, hub_, total_ == 0 && !marks_its_end(), hash_};
       }
       if (offset_ > furthest) tries = waits = 0;
       furthest = std::max(furthest, offset_);
@@ -211,6 +212,7 @@ class Download {
     const std::string_view value = line.substr(begin, line.find_first_of("\r\n", begin) - begin);
     if (self->headers_.size() < max_headers) self->headers_[name] = value;
     if (self->is_at_hub_ && name == "x-repo-commit") self->commit_ = value;
+    if (self->is_at_hub_ && name == "x-linked-etag") self->hash_ = hash_in_etag(value);
     if (self->is_at_hub_ && name == "x-linked-size") self->total_ = leading_number(value, 0);
     return size;
   }
@@ -238,12 +240,16 @@ class Download {
       fail("the server sent another part of the file than it was asked for");
     }
     if (total_ == 0 && code == 200) total_ = leading_number(header("content-length"), 0);
+    // A file store's or a proxy's tag may be any text. An answer with the commit is the hub's own.
+    if (hash_.empty() && is_at_hub_ && headers_.contains("x-repo-commit"))
+      hash_ = hash_in_etag(header("etag"));
   }
 
   const HubRequest& request_;
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl_{curl_easy_init(), curl_easy_cleanup};
   std::map<std::string, std::string> headers_;
   std::string commit_;
+  std::string hash_;
   std::string hub_;
   std::string fault_;
   std::exception_ptr error_;

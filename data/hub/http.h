@@ -34,6 +34,7 @@ struct HubResponse {
   std::string hub;     // the origin that answered, which a mirror's redirect changes
   // Only the closing of the connection marked the body's end, and no size is to be had.
   bool may_be_cut = false;
+  std::string hash = {};  // as from `hash_in_etag`; empty if the hub does not say
 };
 
 // Fetches one file, following redirects. It waits out a rate limit, retries a busy server or a

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/hub/file_check.h"
+#include "data/hub/file_hash.h"
 #include "data/hub/http.h"
 #include "data/hub/model_cache.h"
 #include "data/hub/settings.h"
@@ -101,6 +102,8 @@ class Fetcher {
         const HubResponse response = get("main", file, sink, progress);
         if (response.outcome != Outcome::fetched) continue;
         reject_if(fault_of_json(body), file);
+        const auto read = [&](Range bytes) { return body.substr(bytes.begin, bytes.size()); };
+        reject_if(fault_of_hash(response.hash, std::ssize(body), read), file);
         const std::string commit =
             response.commit.empty() ? http_commit(request("main", file)) : response.commit;
         return cache_.start(is_plain_name(commit) ? commit : "main", file, body);
@@ -194,7 +197,14 @@ class Fetcher {
           file, response.outcome == Outcome::absent && response.commit == cache_.commit());
     }
     reject_if(fault_of_file(file, out->draft()), file);
-    if (response.may_be_cut && !shows_a_cut(file)) {
+    const InputFile draft(out->draft());
+    const std::string checking = fmt::format("Checking {}/{}", name_, file);
+    const auto read = [&](Range bytes) {
+      progress(checking, bytes.end, draft.size());
+      return draft.read(bytes.begin, bytes.size());
+    };
+    reject_if(fault_of_hash(response.hash, draft.size(), read), file);
+    if (response.may_be_cut && response.hash.empty() && !shows_a_cut(file)) {
       reject_if("the server gives no size for it, so it may be cut short", file);
     }
     out->commit();

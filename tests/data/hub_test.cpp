@@ -243,6 +243,33 @@ TEST_F(Hub, ABodyWithoutALengthIsCheckedByItsFormatOrByAskingForItsSize) {
   EXPECT_EQ(files_in(model()), files);
 }
 
+// The hashes are those of `git hash-object` and `sha256sum`.
+TEST_F(Hub, AFileIsKeptOnlyIfItHasTheHashThatTheHubGives) {
+  const std::string commit = "X-Repo-Commit: c0ffee\r\n";
+  const std::string of_config = commit + "ETag: W/\"9e26dfeeb6e641a33dae4961196235bdb965b21b\"\r\n";
+  scripted["config.json"] = {http_response(200, "[]", of_config),
+                             http_response(200, "{}", of_config)};
+  EXPECT_THAT(model, refuses("config.json from " + hub.url() + " was not kept, since its hash"));
+
+  std::string sent = real_weights;
+  sent.back() ^= 1;
+  MockServer store([&](const std::string& /*request*/) {
+    return http_response(200, sent, "ETag: \"" + std::string(64, 'a') + "\"\r\n");
+  });
+  const std::string to_store =
+      http_response(302, "",
+                    commit + "Location: " + store.url() +
+                        "/blob\r\n"
+                        "X-Linked-ETag: "
+                        "\"30f8335ec3c3f56cfcec3bc0d8185c4d067f9ea9421e0cce4362f69d95a9436e\"\r\n");
+  scripted["model.safetensors"] = {to_store, to_store};
+  EXPECT_THAT(model,
+              fails_with("model.safetensors from " + hub.url() + " was not kept, since its hash"));
+  EXPECT_FALSE(fs::exists(snapshot / "model.safetensors"));
+  sent = real_weights;
+  EXPECT_EQ(weights(), real_weights);
+}
+
 TEST_F(Hub, ReplacesWhatIsAlreadyCachedWrongly) {
   model();
   home.write((snapshot / "config.json").string(), sign_in_page);
