@@ -22,6 +22,9 @@ endforeach()
 # Everything but the tests.
 add_custom_target(product)
 add_dependencies(product plait plait_library)
+if(TARGET plait-parquet)
+  add_dependencies(plait plait-parquet)
+endif()
 
 # Clusters keep MPI and CUDA outside the loader's path.
 set_target_properties(plait plait_library PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

@@ -38,7 +38,7 @@ std::vector<TokenId> trained_ends_of(const Pretrained& pretrained) {
 // model does already.
 bool trains_on_documents(const TrainingTexts& texts, const Tokenizer& tokenizer) {
   const auto has_documents = [&](const std::filesystem::path& file) {
-    const DataFormat format = data_format(file);
+    const DataFormat format = likely_format(file, {});
     return format == DataFormat::tokens ? !tokenizer.traits().is_bytes : holds_records(format);
   };
   // A pattern or a prefix may not show the format. Other names need no look at the files.

@@ -3,10 +3,14 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "data/chat/arrival.h"
+#include "data/chat/dialect.h"
 #include "data/chat/template_files.h"
 #include "data/chat/turns.h"
+#include "data/chat/values.h"
 #include "data/hasher.h"
 #include "data/jinja/builtins.h"
+#include "data/jinja/print.h"
 #include "data/jinja/template.h"
 #include "data/words.h"
 
@@ -55,41 +59,59 @@ class TokenFinder {
   std::size_t ids_before_cut_ = 0;
 };
 
+jinja::Dict variables_of(TemplateTokens tokens, const TemplateOptions& options) {
+  for (const auto& [name, text] : options.tokens) {
+    if (tokens[name].empty()) tokens[name] = text;
+  }
+  jinja::Dict variables;
+  for (const auto& [name, text] : tokens) variables.set(name, text);
+  variables.set("documents", jinja::Value::none());
+  const jinja::Value given = ordered_json(options.variables);
+  for (const auto& [name, value] : given.dict().entries()) variables.set(name, value);
+  return variables;
+}
+
 }  // namespace
 
 class ChatTemplate::Variant {
  public:
-  Variant(const TemplateSource& source, const SpecialTokens& tokens, const jinja::Value& tools)
-      : template_(source.text, source.name) {
-    for (const auto& [name, text] : tokens) variables_.set(name, text);
-    variables_.set("documents", jinja::Value::none());
-    try {
-      const auto end = tokens.find("eos_token");
-      format_ = probe_turn_format(renderer(), tools, end == tokens.end() ? "" : end->second);
-    } catch (const InputError& error) {
-      // It may still render prompts.
-      const std::string_view cause = error.what();
-      fault_ = cause.starts_with(source.name) ? cause : fmt::format("{}: {}", source.name, cause);
+  Variant(const TemplateSource& source, jinja::Dict variables, const jinja::Value& tools,
+          TokenRules rules)
+      : name_(source.name),
+        template_(source.text, source.name),
+        variables_(std::move(variables)),
+        is_checked_(rules == TokenRules::current) {
+    if (is_checked_) dialect_ = probe_dialect(std::bind_front(&Variant::render_as_is, this));
+    for (const jinja::Value& tried : {tools, stand_in_tools()}) {
+      try {
+        format_ = probe_format({.tools = tried});
+        break;
+      } catch (const InputError&) {
+        continue;  // It may still render prompts, or records that bring what it needs.
+      }
     }
   }
 
   const std::optional<TurnFormat>& format() const { return format_; }
 
   std::string render(const Conversation& conversation, bool add_generation_prompt) const {
-    jinja::Dict variables = variables_;
-    variables.set("messages", jinja::Value(conversation.messages));
-    variables.set("tools", conversation.tools);
-    variables.set("add_generation_prompt", add_generation_prompt);
-    return template_.render(variables);
+    return render_as_is(dialect_ ? dialect_->spell(conversation) : conversation,
+                        add_generation_prompt);
   }
 
   ChatTokens encode(const Conversation& conversation, const Tokenizer& tokenizer) const {
     const std::string text = render(conversation, false);
-    if (!format_) refuse("{}", fault_);
+    const RenderChat render_part = renderer(conversation.variables);
+    // Variables may change how a turn opens and ends.
+    const bool is_usual = format_ && conversation.variables.entries().empty();
+    const std::vector<Range> turns = find_turns(
+        conversation, text, is_usual ? *format_ : probe_format(conversation), render_part);
+    if (is_checked_) require_arrival(conversation, text, turns, render_part);
+
     ChatTokens tokens{.ids = tokenizer.encode(text)};
     tokens.counted.resize(tokens.ids.size());
     TokenFinder finder(tokenizer, text, tokens.ids);
-    for (const Range turn : find_turns(conversation, text, *format_, renderer())) {
+    for (const Range turn : turns) {
       if (turn.size() == 0) continue;
       const Index begin = finder.ids_before(turn.begin, /*rounds_up=*/false);
       const Index end = finder.ids_before(turn.end, /*rounds_up=*/true);
@@ -99,36 +121,65 @@ class ChatTemplate::Variant {
   }
 
  private:
-  RenderChat renderer() const { return std::bind_front(&Variant::render, this); }
+  std::string render_as_is(const Conversation& conversation, bool add_generation_prompt) const {
+    jinja::Dict variables = variables_;
+    for (const auto& [name, value] : conversation.variables.entries()) variables.set(name, value);
+    variables.set("messages", jinja::Value(conversation.messages));
+    if (!is_absent(conversation.tools) || variables.find_text("tools") == nullptr) {
+      variables.set("tools", conversation.tools);
+    }
+    variables.set("add_generation_prompt", add_generation_prompt);
+    return template_.render(variables);
+  }
 
+  // Renders any conversation with a record's variables, which must outlive it.
+  RenderChat renderer(const jinja::Dict& variables) const {
+    return [this, &variables](Conversation conversation, bool add_generation_prompt) {
+      conversation.variables = variables;
+      return render(conversation, add_generation_prompt);
+    };
+  }
+
+  // With the tools and the variables of that conversation.
+  TurnFormat probe_format(const Conversation& like) const {
+    const jinja::Value* end = variables_.find_text("eos_token");
+    try {
+      return probe_turn_format(renderer(like.variables), like.tools,
+                               end == nullptr ? "" : jinja::to_string(*end).text());
+    } catch (const InputError& error) {
+      if (std::string_view(error.what()).starts_with(name_)) throw;
+      refuse("{}: {}", name_, error.what());
+    }
+  }
+
+  std::string name_;
   jinja::Template template_;
   jinja::Dict variables_;
+  bool is_checked_;  // Earlier rules neither checked a conversation nor respelled it.
+  std::optional<Dialect> dialect_;
   std::optional<TurnFormat> format_;
-  std::string fault_;  // why there is no format
 };
 
 ChatTemplate::ChatTemplate() = default;
 ChatTemplate::~ChatTemplate() = default;
 
 std::shared_ptr<const ChatTemplate> ChatTemplate::load(
-    const std::filesystem::path& tokenizer_folder,
-    const std::optional<std::filesystem::path>& file) {
+    const std::filesystem::path& tokenizer_folder, const std::optional<std::filesystem::path>& file,
+    const TemplateOptions& options) {
   const TemplateFiles files = read_template_files(tokenizer_folder, file);
   if (!files.usual && !files.with_tools) return nullptr;
+  const jinja::Dict variables = variables_of(files.tokens, options);
   std::shared_ptr<ChatTemplate> loaded(new ChatTemplate);
   Hasher hash;
   hash.add_array(jinja::fixed_date);
+  hash.add_array(jinja::to_json(jinja::Value(variables)));
   const auto load_variant = [&](const std::optional<TemplateSource>& source, jinja::Value tools) {
     hash.add_number(source.has_value());
     if (source) hash.add_array(source->text);
-    return source ? std::make_unique<Variant>(*source, files.tokens, tools) : nullptr;
+    return source ? std::make_unique<Variant>(*source, variables, tools, options.rules) : nullptr;
   };
   loaded->usual_ = load_variant(files.usual, jinja::Value::none());
   loaded->with_tools_ = load_variant(files.with_tools, jinja::Value(jinja::Items()));
-  for (const auto& [name, text] : files.tokens) {
-    hash.add_array(name);
-    hash.add_array(text);
-  }
   loaded->fingerprint_ = hash.value();
   return loaded;
 }

@@ -1,10 +1,10 @@
 #include "data/chat/conversation.h"
 
 #include <algorithm>
-#include <map>
 
 #include "core/error.h"
-#include "data/json.h"
+#include "data/chat/spellings.h"
+#include "data/chat/values.h"
 #include "data/tokenizer/utf8.h"
 #include "data/words.h"
 
@@ -16,96 +16,7 @@ using jinja::Items;
 using jinja::Kind;
 using jinja::Value;
 
-class ValueBuilder final : public JsonVisitor {
- public:
-  Value result() const { return open_.front().front(); }
-
-  void scalar(Json value) override {
-    open_.back().push_back(value.is_string()    ? Value(std::move(value.get_ref<std::string&>()))
-                           : value.is_null()    ? Value::none()
-                           : value.is_boolean() ? Value(value.get<bool>())
-                           : value.is_number_float() ? Value(value.get<double>())
-                                                     : Value(value.get<Index>()));
-  }
-
-  void long_integer(const std::string& digits) override {
-    open_.back().push_back(Value::long_integer(digits));
-  }
-
-  void open() override { open_.emplace_back(); }
-
-  void close(bool is_object) override {
-    Items parts = std::move(open_.back());
-    open_.pop_back();
-    Dict dict;
-    for (std::size_t i = 0; is_object && i < parts.size(); i += 2) dict.set(parts[i], parts[i + 1]);
-    open_.back().push_back(is_object ? Value(std::move(dict)) : Value(std::move(parts)));
-  }
-
- private:
-  std::vector<Items> open_ = std::vector<Items>(1);
-};
-
-bool is_absent(const Value& value) { return value.is(Kind::undefined) || value.is(Kind::none); }
 bool is_turns(const Value& value) { return value.is(Kind::list) || value.is(Kind::string); }
-
-// Tables, and some sets in JSON too, hold a list as a string.
-Value unpacked(const Value& value, std::string_view key) {
-  if (!value.is(Kind::string)) return value;
-  if (trim(value.text()).empty()) return Value::none();
-  parse_json(value.text(), fmt::format("the JSON in \"{}\"", key));
-  return ordered_json(value.text());
-}
-
-// In JSON's words.
-std::string describe(const Value& value) {
-  return value.is(Kind::undefined) ? "missing"
-         : value.is(Kind::none)    ? "null"
-         : value.is(Kind::dict)    ? "an object"
-                                   : value.describe();
-}
-
-Value require(Value value, Kind kind, std::string_view key) {
-  if (value.is(kind)) return value;
-  refuse("\"{}\" must be {}, but is {}.", key, kind == Kind::list ? "a list" : "a string",
-         describe(value));
-}
-
-Value list_of_objects(const Value& value, std::string_view key) {
-  Value list = require(unpacked(value, key), Kind::list, key);
-  for (const Value& item : list.items()) {
-    if (!item.is(Kind::dict)) refuse("\"{}\" must hold objects, but has {}.", key, describe(item));
-  }
-  return list;
-}
-
-Value object(std::initializer_list<Dict::Entry> entries) {
-  Dict dict;
-  for (const auto& [key, value] : entries) dict.set(key, value);
-  return Value(std::move(dict));
-}
-
-Value from_share_gpt(const Value& turn) {
-  static const std::map<std::string_view, std::string_view> roles = {
-      {"human", "user"},          {"user", "user"},         {"gpt", "assistant"},
-      {"assistant", "assistant"}, {"chatgpt", "assistant"}, {"bard", "assistant"},
-      {"bing", "assistant"},      {"model", "assistant"},   {"system", "system"},
-      {"tool", "tool"},           {"observation", "tool"},  {"function_response", "tool"}};
-  const std::string speaker = lower_case(require(turn["from"], Kind::string, "from").text());
-  const Value text = require(turn["value"], Kind::string, "value");
-  if (speaker == "function_call") {
-    const Value given = unpacked(text, "value");
-    Items calls =
-        list_of_objects(given.is(Kind::list) ? given : Value(Items{given}), "value").items();
-    for (Value& call : calls) call = object({{"type", "function"}, {"function", call}});
-    return object({{"role", "assistant"}, {"content", ""}, {"tool_calls", Value(calls)}});
-  }
-  const auto role = roles.find(speaker);
-  if (role == roles.end()) {
-    refuse(R"("from" is "{:.40}". Use human, gpt, system, function_call or observation.)", speaker);
-  }
-  return object({{"role", role->second}, {"content", text}});
-}
 
 // A template would write "Assistant" as it is, and that turn would silently not count.
 void require_usual_spelling(const std::string& role) {
@@ -118,7 +29,6 @@ void require_usual_spelling(const std::string& role) {
 
 // Transformers drops the keys that are null, and gives the reasoning under two names.
 Value normalized(const Value& turn) {
-  require_usual_spelling(require(turn["role"], Kind::string, "role").text());
   const Value content = turn["content"];
   const bool may_be_silent = turn["role"].text() == "assistant" &&
                              std::ranges::count_if(turn.dict().entries(), [](const auto& entry) {
@@ -127,10 +37,10 @@ Value normalized(const Value& turn) {
   if (!is_turns(content) && !(is_absent(content) && may_be_silent) &&
       !(content.is(Kind::dict) && turn["role"].text() != "assistant" &&
         turn["role"].text() != "user")) {
-    refuse(R"("content" must be a string or a list of parts, but is {}.)", describe(content));
+    refuse(R"("content" must be a string or a list of parts, but is {}.)", describe_json(content));
   }
   Value reasoning;
-  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+  for (const std::string_view key : reasoning_keys) {
     if (is_absent(reasoning)) reasoning = turn[key];
   }
   Dict message;
@@ -144,38 +54,174 @@ Value normalized(const Value& turn) {
   return Value(std::move(message));
 }
 
-void add_turns(const Value& record, std::string_view key, Conversation& conversation) {
-  const Value turns = list_of_objects(record[key], key);
-  for (const Value& turn : turns.items()) {
-    try {
-      const bool is_share_gpt = is_absent(turn["role"]) && !is_absent(turn["from"]);
-      conversation.messages.push_back(is_share_gpt ? from_share_gpt(turn) : normalized(turn));
-    } catch (const InputError& error) {
-      refuse("turn {} of \"{}\": {}", &turn - turns.items().data() + 1, key, error.what());
+// Gathers a record's turns, whatever its shape.
+class RecordTurns {
+ public:
+  RecordTurns(const Value& record, TokenRules rules)
+      : record_(record), respells_(rules == TokenRules::current) {}
+
+  Conversation read() && {
+    add_tools_and_variables();
+    if (is_turns(record_["messages"])) {
+      add_turns("messages");
+    } else if (is_turns(record_["conversations"])) {
+      add_turns("conversations");
+    } else if (is_turns(record_["instruction"]) && is_turns(record_["output"])) {
+      add_alpaca();
+    } else {
+      add_pair();
+    }
+    require_something_to_learn();
+    add_system();
+    return std::move(result_);
+  }
+
+ private:
+  // Empty if it is absent.
+  std::string optional_text(std::string_view key) const {
+    return is_absent(record_[key]) ? "" : require(record_[key], Kind::string, key).text();
+  }
+
+  void add_tools_and_variables() {
+    if (!respells_) {
+      const Value tools = unpacked(record_["tools"], "tools");
+      if (!is_absent(tools)) result_.tools = list_of_objects(tools, "tools");
+      return;
+    }
+    result_.tools = plain_tools(record_["tools"]);
+    constexpr std::string_view key = "chat_template_kwargs";
+    const Value given = unpacked(record_[key], key);
+    if (is_absent(given)) return;
+    require(given, Kind::dict, key);
+    for (const auto& [name, value] : given.dict().entries()) {
+      if (!is_absent(value)) result_.variables.set(name, value);
+    }
+    if (is_absent(result_.tools)) result_.tools = plain_tools(given["tools"]);
+  }
+
+  void add_turns(std::string_view key) {
+    const Value turns = list_of_objects(record_[key], key);
+    for (const Value& turn : turns.items()) {
+      try {
+        add_turn(is_absent(turn["role"]) && !is_absent(turn["from"]) ? from_share_gpt(turn) : turn);
+      } catch (const InputError& error) {
+        refuse("turn {} of \"{}\": {}", &turn - turns.items().data() + 1, key, error.what());
+      }
     }
   }
-}
 
-// Empty if it is absent.
-std::string optional_text(const Value& record, std::string_view key) {
-  return is_absent(record[key]) ? "" : require(record[key], Kind::string, key).text();
-}
-
-void add_alpaca(const Value& record, Conversation& conversation) {
-  const std::string instruction =
-      require(record["instruction"], Kind::string, "instruction").text();
-  const std::string input = optional_text(record, "input");
-  conversation.add("user", input.empty() ? instruction : instruction + "\n\n" + input);
-  conversation.add("assistant", require(record["output"], Kind::string, "output").text());
-}
-
-void add_pair(const Value& record, Conversation& conversation) {
-  for (const auto& [key, role] : {std::pair{"prompt", "user"}, {"completion", "assistant"}}) {
-    conversation.first_counted = conversation.messages.size();
-    record[key].is(Kind::string) ? conversation.add(role, record[key].text())
-                                 : add_turns(record, key, conversation);
+  Value from_share_gpt(const Value& turn) const {
+    const std::string speaker = lower_case(require(turn["from"], Kind::string, "from").text());
+    const std::optional<std::string_view> role = usual_role(speaker);
+    if (!role) {
+      refuse(R"("from" is "{:.40}". Use human, gpt, system, function_call or observation.)",
+             speaker);
+    }
+    const bool only_calls = is_absent(turn["value"]) && !is_absent(turn["tool_calls"]);
+    const Value text = only_calls ? "" : require(turn["value"], Kind::string, "value");
+    if (!respells_) {
+      const Value message = object({{"role", *role}, {"content", text}});
+      return role == "function_call" ? as_assistants_calls(message) : message;
+    }
+    Dict message = object({{"role", *role}, {"content", text}}).dict();
+    for (const auto& [key, value] : turn.dict().entries()) {
+      if (key.text() != "from" && key.text() != "value" && !is_absent(value))
+        message.set(key, value);
+    }
+    return Value(std::move(message));
   }
-}
+
+  void add_turn(const Value& turn) {
+    const std::string name = require(turn["role"], Kind::string, "role").text();
+    require_usual_spelling(name);
+    if (!respells_) return result_.messages.push_back(normalized(turn));
+    const std::string_view role = usual_role(name).value_or(name);
+    const bool is_call = role == "function_call";
+    const Value message = plain_message(
+        normalized(is_call ? as_assistants_calls(turn) : with_member(turn, "role", role)),
+        result_.tools);
+    const bool is_context = message["role"].text() == "assistant" && is_marked_as_context(turn);
+    const std::size_t count = result_.messages.size();
+    // Calls that stand as turns of their own belong to the assistant's turn before them.
+    if (is_call && count > 0 && result_.role(count - 1) == "assistant" &&
+        result_.counts(count - 1) != is_context) {
+      return add_calls(message, result_.messages.back());
+    }
+    result_.messages.push_back(message);
+    result_.is_context.resize(count);
+    result_.is_context.push_back(is_context);
+  }
+
+  static void add_calls(const Value& from, Value& to) {
+    Items calls;
+    for (const Value& list : {to["tool_calls"], from["tool_calls"]}) {
+      if (!is_absent(list)) calls.insert(calls.end(), list.items().begin(), list.items().end());
+    }
+    to = with_member(to, "tool_calls", Value(std::move(calls)));
+  }
+
+  // Earlier rounds, as pairs of a question and its answer, or as messages.
+  void add_history() {
+    const Value rounds = respells_ ? unpacked(record_["history"], "history") : Value();
+    if (is_absent(rounds)) return;
+    require(rounds, Kind::list, "history");
+    if (!rounds.items().empty() && rounds.items().front().is(Kind::dict))
+      return add_turns("history");
+    for (const Value& round : rounds.items()) {
+      if (!round.is(Kind::list) || round.length() != 2) {
+        refuse(R"("history" must hold pairs of a question and its answer.)");
+      }
+      result_.add("user", require(round.items()[0], Kind::string, "history").text());
+      result_.add("assistant", require(round.items()[1], Kind::string, "history").text());
+    }
+  }
+
+  void add_alpaca() {
+    const std::string instruction =
+        require(record_["instruction"], Kind::string, "instruction").text();
+    const std::string input = optional_text("input");
+    add_history();
+    result_.add("user", input.empty() ? instruction : instruction + "\n\n" + input);
+    result_.add("assistant", require(record_["output"], Kind::string, "output").text());
+  }
+
+  void add_pair() {
+    add_history();
+    for (const auto& [key, role] : {std::pair{"prompt", "user"}, {"completion", "assistant"}}) {
+      result_.is_context.assign(result_.messages.size(), true);
+      record_[key].is(Kind::string) ? result_.add(role, record_[key].text()) : add_turns(key);
+    }
+    is_pair_ = true;
+  }
+
+  void require_something_to_learn() const {
+    for (std::size_t i = 0; i < result_.messages.size(); ++i) {
+      if (result_.counts(i)) return;
+    }
+    const bool has_marks = std::ranges::count(result_.is_context, true) > 0;
+    refuse(R"(the conversation has no turn of the role "assistant"{}, so nothing to learn.)",
+           is_pair_    ? " in its completion"
+           : has_marks ? " with a weight of 1"
+                       : "");
+  }
+
+  void add_system() {
+    const std::string system = optional_text("system");
+    if (system.empty()) return;
+    Items& messages = result_.messages;
+    if (result_.role(0) != "system") {
+      messages.insert(messages.begin(), object({{"role", "system"}, {"content", system}}));
+      result_.is_context.insert(result_.is_context.begin(), true);
+    } else if (respells_ && !equal(messages.front()["content"], system)) {
+      refuse(R"("system" differs from the system prompt of the first turn. Keep one.)");
+    }
+  }
+
+  const Value& record_;
+  bool respells_;  // Earlier rules took the messages as they were written.
+  bool is_pair_ = false;
+  Conversation result_;
+};
 
 }  // namespace
 
@@ -191,42 +237,11 @@ const std::string& Conversation::role(std::size_t message) const {
 }
 
 bool Conversation::counts(std::size_t message) const {
-  return message >= first_counted && role(message) == "assistant";
+  return role(message) == "assistant" && (message >= is_context.size() || !is_context[message]);
 }
 
-Conversation read_conversation(const Value& record) {
-  Conversation conversation;
-  if (is_turns(record["messages"])) {
-    add_turns(record, "messages", conversation);
-  } else if (is_turns(record["conversations"])) {
-    add_turns(record, "conversations", conversation);
-  } else if (is_turns(record["instruction"]) && is_turns(record["output"])) {
-    add_alpaca(record, conversation);
-  } else {
-    add_pair(record, conversation);
-  }
-  Items& messages = conversation.messages;
-  std::size_t first = 0;
-  while (first < messages.size() && !conversation.counts(first)) ++first;
-  if (first == messages.size()) {
-    refuse(R"(the conversation has no turn of the role "assistant"{}, so nothing to learn.)",
-           conversation.first_counted > 0 ? " in its completion" : "");
-  }
-  const std::string system = optional_text(record, "system");
-  if (!system.empty() && conversation.role(0) != "system") {
-    messages.insert(messages.begin(), object({{"role", "system"}, {"content", system}}));
-    ++conversation.first_counted;
-  }
-  if (const Value tools = unpacked(record["tools"], "tools"); !is_absent(tools)) {
-    conversation.tools = list_of_objects(tools, "tools");
-  }
-  return conversation;
-}
-
-Value ordered_json(std::string_view text) {
-  ValueBuilder builder;
-  visit_json(text, builder);
-  return builder.result();
+Conversation read_conversation(const Value& record, TokenRules rules) {
+  return RecordTurns(record, rules).read();
 }
 
 }  // namespace plait

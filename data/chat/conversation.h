@@ -1,8 +1,10 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "data/jinja/value.h"
+#include "data/tokenizer/tokenizer.h"
 
 namespace plait {
 
@@ -10,7 +12,9 @@ namespace plait {
 struct Conversation {
   jinja::Items messages;  // dicts with a string "role", and no key that is null
   jinja::Value tools = jinja::Value::none();
-  std::size_t first_counted = 0;  // Assistant turns before this message are part of a prompt.
+  jinja::Dict variables = {};  // The record's own, for the template.
+  // By message: it is only context, whatever its role. Messages past the end are not.
+  std::vector<bool> is_context = {};
 
   // Refuses a text that is not UTF-8.
   void add(std::string_view role, std::string_view content);
@@ -22,10 +26,7 @@ struct Conversation {
 
 // Reads a record of any conversational shape: "messages", ShareGPT's "conversations", Alpaca's
 // "instruction" and "output", or "prompt" and "completion". A list may be a string that holds JSON.
-// Faults are thrown without the record's place.
-Conversation read_conversation(const jinja::Value& record);
-
-// JSON with its keys in their order. `parse_json` must have accepted the text.
-jinja::Value ordered_json(std::string_view text);
+// The current rules bring it to one spelling. Faults are thrown without the record's place.
+Conversation read_conversation(const jinja::Value& record, TokenRules rules = TokenRules::current);
 
 }  // namespace plait

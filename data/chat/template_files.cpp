@@ -40,7 +40,7 @@ void read_listed(const Json& listed, const fs::path& config, TemplateFiles& file
 }
 
 // A token is its text, or an object with options. Null takes it away.
-void add_tokens(const Json& config, bool takes_any_key, SpecialTokens& tokens) {
+void add_tokens(const Json& config, bool takes_any_key, TemplateTokens& tokens) {
   if (!config.is_object()) return;
   for (const auto& [key, token] : config.items()) {
     if (!takes_any_key && !key.ends_with("_token")) continue;
@@ -50,8 +50,8 @@ void add_tokens(const Json& config, bool takes_any_key, SpecialTokens& tokens) {
   }
 }
 
-SpecialTokens read_tokens(const fs::path& folder, const Json& config) {
-  SpecialTokens tokens;
+TemplateTokens read_tokens(const fs::path& folder, const Json& config) {
+  TemplateTokens tokens;
   for (const auto& [key, text] : default_special_tokens(tokenizer_class_in(folder)))
     tokens[key] = text;
   add_tokens(config, /*takes_any_key=*/false, tokens);
@@ -66,12 +66,15 @@ SpecialTokens read_tokens(const fs::path& folder, const Json& config) {
 
 }  // namespace
 
+TemplateTokens tokens_of_bytes() {
+  return {{"bos_token", ""}, {"eos_token", std::string(1, '\0')}};
+}
+
 TemplateFiles read_template_files(const fs::path& folder, const std::optional<fs::path>& file) {
   TemplateFiles files;
   if (file) files.usual = read_source(*file);
   if (folder.empty()) {
-    // The `bytes` tokenizer's end-of-text is the zero byte.
-    files.tokens = {{"bos_token", ""}, {"eos_token", std::string(1, '\0')}};
+    files.tokens = tokens_of_bytes();
     return files;
   }
   const fs::path config_file = folder / "tokenizer_config.json";

@@ -14,13 +14,16 @@ struct TemplateSource {
   std::string text;
 };
 
-using SpecialTokens = std::map<std::string, std::string>;  // such as "eos_token" and "</s>"
+using TemplateTokens = std::map<std::string, std::string>;  // such as "eos_token" and "</s>"
 
 struct TemplateFiles {
   std::optional<TemplateSource> usual;
   std::optional<TemplateSource> with_tools;
-  SpecialTokens tokens;
+  TemplateTokens tokens;
 };
+
+// The end-of-text of the `bytes` tokenizer is the zero byte.
+TemplateTokens tokens_of_bytes();
 
 // The arguments are those of ChatTemplate::load.
 TemplateFiles read_template_files(const std::filesystem::path& folder,

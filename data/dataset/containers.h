@@ -12,9 +12,17 @@ namespace plait {
 
 class RecordReader;
 
+// The block of those who read only a file's start.
+constexpr Index probe_bytes = 4096;
+
 // Objects one after another, on a line each or indented, and arrays of them.
 std::unique_ptr<RecordReader> open_json_records(const std::filesystem::path& path,
                                                 Index block_bytes);
+
+// Whether it starts with a record, or with two objects of any keys.
+bool starts_as_json_records(const std::filesystem::path& path, const RecordOptions& options);
+
+constexpr char table_separators[] = {',', '\t', ';', '|'};
 
 // How a CSV or TSV file is written.
 struct TableDialect {
@@ -28,14 +36,21 @@ struct TableDialect {
 std::optional<TableDialect> find_table_dialect(const std::filesystem::path& path,
                                                const RecordOptions& options);
 
+// Whether it starts with such a header, of several columns, and a row of as many.
+bool starts_as_table(const std::filesystem::path& path, const RecordOptions& options);
+
 std::unique_ptr<RecordReader> open_table_records(const std::filesystem::path& path,
                                                  const TableDialect& dialect,
                                                  const RecordOptions& options, Index block_bytes);
 
-// Whether Plait was built with Apache Arrow. If not, opening Parquet says how to convert it.
-bool reads_parquet();
-
+// If Plait was built without Apache Arrow, the refusal says how to get that.
 std::unique_ptr<RecordReader> open_parquet_records(const std::filesystem::path& path,
-                                                   const RecordOptions& options);
+                                                   const RecordOptions& options,
+                                                   TokenRules rules = TokenRules::current);
+
+// Any of these.
+std::unique_ptr<RecordReader> open_records(const std::filesystem::path& path, DataFormat format,
+                                           const RecordOptions& options, TokenRules rules,
+                                           Index block_bytes);
 
 }  // namespace plait

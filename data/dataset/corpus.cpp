@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include <glob.h>
-
 #include "core/error.h"
 #include "core/file.h"
 #include "data/dataset/bin_files.h"
@@ -17,26 +15,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// In the order of their bytes, which unlike glob's own does not depend on the locale.
-std::vector<fs::path> matches(const fs::path& pattern) {
-  glob_t found{};
-  glob(pattern.c_str(), GLOB_NOSORT, nullptr, &found);
-  std::vector<std::string> names(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  globfree(&found);
-  std::ranges::sort(names);
-  return {names.begin(), names.end()};
-}
-
-std::vector<fs::path> files_of(const fs::path& path) {
-  if (path.extension() == ".idx") return {fs::path(path).replace_extension(".bin")};
-  if (is_there(path)) return {path};
-  if (is_there(path.string() + ".idx")) return {path.string() + ".bin"};
-  std::vector<fs::path> files = find_numbered_files(path);
-  if (files.empty()) files = matches(path);
-  std::erase_if(files, [](const fs::path& file) { return file.extension() == ".idx"; });
-  return files.empty() ? std::vector{path} : files;
-}
-
 TokenFile open_tokens(const fs::path& path, const CorpusOptions& options, const Notify& notify) {
   const Tokenizer::Traits& traits = options.tokenizer->traits();
   const DataFormat format = inspect_format(path, options.records, traits.rules, notify);
@@ -46,7 +24,7 @@ TokenFile open_tokens(const fs::path& path, const CorpusOptions& options, const 
     notify(fmt::format("Plait 0.1 may have given {} other tokens than Plait does now. {}",
                        path.string(), keeps_rules_of_0_1));
   }
-  if (format == DataFormat::text && traits.is_bytes) {
+  if (format == DataFormat::text && traits.is_bytes && !traits.is_missing) {
     const TextReader text(path);
     if (const std::optional<Index> start = text.verbatim_start()) {
       const FileStamp stamp = text.file().stamp();
@@ -85,57 +63,93 @@ Index nearest_record(const TokenStream& tokens, Index offset, const CorpusOption
   });
 }
 
-PackingMode packing_for(std::optional<PackingMode> wanted, const TokenStream& tokens) {
-  return wanted.value_or(tokens.has_conversations() ? PackingMode::records : PackingMode::stream);
-}
-
-std::vector<SourceTokens> open_entries(const std::vector<DataEntry>& entries,
-                                       const DataSources& sources, CorpusOptions options) {
-  if (!sources.has_weights()) {
-    const TokenStream all =
-        entries.empty() ? open_built_in_corpus(options) : open_corpus(paths_of(entries), options);
-    return {{"", all, packing_for(sources.packing, all)}};
-  }
-  options.open_files = std::make_shared<OpenFiles>();
-  std::vector<SourceTokens> opened;
-  for (const DataEntry& entry : entries) {
-    const TokenStream tokens = open_corpus({entry.path}, options);
-    opened.push_back(
-        {entry.name, tokens, packing_for(sources.packing, tokens), entry.weight.value_or(1)});
-  }
-  return opened;
-}
-
-// Takes the end off `source`, and returns it.
-SourceTokens hold_out(SourceTokens& source, double fraction, const CorpusOptions& options) {
-  const TokenStream all = source.tokens;
-  Index split = all.size() - static_cast<Index>(fraction * static_cast<double>(all.size()));
-  if (source.packing == PackingMode::records) split = nearest_record(all, split, options);
-  source.tokens = all.slice({0, split});
-  return {source.name, all.slice({split, all.size()}), source.packing};
-}
-
-}  // namespace
-
-std::vector<fs::path> files_named(const std::vector<fs::path>& names) {
-  std::vector<fs::path> files;
-  for (const fs::path& name : names) std::ranges::move(files_of(name), std::back_inserter(files));
-  return files;
-}
-
-TokenStream open_corpus(const std::vector<fs::path>& paths, const CorpusOptions& options) {
+TokenStream open_files(const std::vector<DataEntry>& entries, CorpusOptions options) {
   constexpr Index max_notes = 3;
   Index notes = 0;
   const Notify notify = [&](const std::string& line) {
     if (++notes <= max_notes && options.notify) options.notify(line);
   };
+  const RecordOptions usual = options.records;
   std::vector<TokenFile> files;
-  for (const fs::path& path : files_named(paths))
-    files.push_back(open_tokens(path, options, notify));
+  for (const DataEntry& entry : entries) {
+    options.records = entry.record_options(usual);
+    for (const fs::path& path : files_named({entry.path}, options.tokenizer->traits().rules)) {
+      files.push_back(open_tokens(path, options, notify));
+    }
+  }
   if (notes > max_notes && options.notify) {
     options.notify(fmt::format("There are such notes on {} more of the files.", notes - max_notes));
   }
   return checked_stream(std::move(files), options);
+}
+
+void choose_packing(std::vector<SourceTokens>& opened, std::optional<PackingMode> wanted,
+                    const CorpusOptions& options) {
+  const bool is_current = options.tokenizer->traits().rules == TokenRules::current;
+  const bool has_records =
+      std::ranges::any_of(opened, &TokenStream::lists_records, &SourceTokens::tokens);
+  for (SourceTokens& source : opened) {
+    const TokenStream& tokens = source.tokens;
+    const bool has_pairs = is_current && options.packs_pairs && !tokens.counts_every_token();
+    source.packing = wanted.value_or(has_pairs || tokens.has_conversations() ? PackingMode::records
+                                                                             : PackingMode::stream);
+    if (is_current && has_records && source.packing == PackingMode::records) {
+      source.streams = tokens.plain_files(/*with_records=*/!wanted);
+    }
+  }
+}
+
+std::vector<SourceTokens> open_entries(const std::vector<DataEntry>& entries,
+                                       const DataSources& sources, CorpusOptions options) {
+  std::vector<SourceTokens> opened;
+  if (sources.has_weights()) {
+    options.open_files = std::make_shared<OpenFiles>();
+    for (const DataEntry& entry : entries) {
+      opened.push_back({.name = entry.name,
+                        .tokens = open_files({entry}, options),
+                        .weight = entry.weight.value_or(1)});
+    }
+  } else {
+    opened.push_back(
+        {"", entries.empty() ? open_built_in_corpus(options) : open_files(entries, options)});
+  }
+  choose_packing(opened, sources.packing, options);
+  return opened;
+}
+
+SourceTokens slice(SourceTokens source, Range range) {
+  source.tokens = source.tokens.slice(range);
+  for (Range& stream : source.streams) stream = intersect(stream, range).shifted(-range.begin);
+  std::erase_if(source.streams, std::mem_fn(&Range::empty));
+  return source;
+}
+
+// Takes the end off `source`, and returns it.
+SourceTokens hold_out(SourceTokens& source, double fraction, const CorpusOptions& options) {
+  const Index size = source.tokens.size();
+  Index split = size - static_cast<Index>(fraction * static_cast<double>(size));
+  if (source.packing == PackingMode::records && !is_in_any(source.streams, split)) {
+    split = nearest_record(source.tokens, split, options);
+  }
+  SourceTokens end = slice(source, {split, size});
+  end.weight = 1;
+  source = slice(source, {0, split});
+  return end;
+}
+
+}  // namespace
+
+TokenStream open_corpus(const std::vector<fs::path>& paths, const CorpusOptions& options) {
+  std::vector<DataEntry> entries(paths.size());
+  for (std::size_t i = 0; i < paths.size(); ++i) entries[i].path = paths[i];
+  return open_files(entries, options);
+}
+
+RecordOptions DataEntry::record_options(RecordOptions usual) const {
+  if (!field && !columns) return usual;
+  usual.field = field.value_or(RecordOptions().field);
+  usual.columns = columns.value_or(Columns());
+  return usual;
 }
 
 std::vector<fs::path> paths_of(const std::vector<DataEntry>& entries) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "data/dataset/data_format.h"
+#include "data/dataset/file_names.h"
 #include "data/dataset/packing.h"
 #include "data/dataset/token_stream.h"
 #include "data/progress.h"
@@ -25,14 +26,12 @@ struct CorpusOptions {
   RecordOptions records;
   Notify notify;
   std::shared_ptr<OpenFiles> open_files = {};  // default: each stream has its own
+  bool packs_pairs = true;  // Otherwise only conversations are packed as records by default.
 
   std::optional<TokenId> end_of_text() const {
     return records.end_of_text ? records.end_of_text : tokenizer->traits().end_of_text;
   }
 };
-
-// The files that names mean: themselves, numbered files, Megatron-LM pairs or patterns' matches.
-std::vector<std::filesystem::path> files_named(const std::vector<std::filesystem::path>& names);
 
 // Opens text, record and token files as one stream, and tokenizes what the cache lacks.
 // Any number of processes may do so at once.
@@ -47,6 +46,9 @@ struct DataEntry {
   // With either of these, neither of RecordOptions' applies.
   std::optional<std::string> field = {};
   std::optional<Columns> columns = {};
+
+  // How its records are read, where the others are read by `usual`.
+  RecordOptions record_options(RecordOptions usual) const;
 };
 
 std::vector<std::filesystem::path> paths_of(const std::vector<DataEntry>& entries);
@@ -56,7 +58,7 @@ struct DataSources {
   std::vector<DataEntry> train;  // none: the built-in corpus
   std::vector<DataEntry> validation;
   double validation_fraction = 0;  // of each source, from its end, if there are no such files
-  std::optional<PackingMode> packing = {};  // default: records for conversations, else stream
+  std::optional<PackingMode> packing = {};  // default: records if there are prompts, else stream
 
   // If so, every entry of both lists is a source. Otherwise each list is joined into one.
   bool has_weights() const;
@@ -67,6 +69,8 @@ struct SourceTokens {
   TokenStream tokens;
   PackingMode packing = PackingMode::stream;
   double weight = 1;
+  // Of the files that are plain text among records. Nothing in them is cut off.
+  std::vector<Range> streams = {};
 };
 
 struct Corpus {

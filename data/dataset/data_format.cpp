@@ -1,12 +1,43 @@
 #include "data/dataset/data_format.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "data/dataset/containers.h"
+#include "data/dataset/record.h"
+#include "data/dataset/text_reader.h"
+#include "data/tokenizer/utf8.h"
 #include "data/words.h"
 
 namespace plait {
+namespace {
 
-DataFormat data_format(const std::filesystem::path& path) {
+namespace fs = std::filesystem;
+
+// Of a long one, only the start.
+std::string first_line(const fs::path& path) {
+  std::string start;
+  TextReader(path).read(probe_bytes, start);
+  std::string_view text = trim(start);
+  const std::string_view line = take_line(text);
+  return std::string(line.substr(0, valid_utf8_size(line)));
+}
+
+bool may_be_header(std::string_view line, const RecordOptions& options) {
+  std::vector<std::string> names(1);
+  for (const char letter : line) {
+    if (std::ranges::count(table_separators, letter) > 0) {
+      names.emplace_back();
+    } else if (letter != '"') {
+      names.back() += letter;
+    }
+  }
+  return !record_columns(names, options).empty();
+}
+
+}  // namespace
+
+DataFormat data_format(const fs::path& path) {
   std::string ending = lower_case(path.extension().string());
   if (ending == ".gz" || ending == ".zst" || ending == ".zstd") {
     ending = lower_case(path.stem().extension().string());
@@ -18,23 +49,67 @@ DataFormat data_format(const std::filesystem::path& path) {
   return DataFormat::text;
 }
 
-DataFormat inspect_format(const std::filesystem::path& path, const RecordOptions& options,
-                          TokenRules rules, const Notify& notify) {
-  const DataFormat format = data_format(path);
+DataFormat likely_format(const fs::path& path, const RecordOptions& options) {
+  const DataFormat format = data_format(path.extension() == ".gzip" ? path.stem() : path);
+  if (format != DataFormat::text) return format;
+  try {
+    const InputFile file(path);
+    if (file.read(0, std::min<Index>(file.size(), 5)) == "PAR1\x15") return DataFormat::parquet;
+    // The readers would take in much of a text that has long lines, so its first line decides.
+    const std::string line = first_line(path);
+    if (line.starts_with('{') || line.starts_with('[')) {
+      return starts_as_json_records(path, options) ? DataFormat::json : format;
+    }
+    return may_be_header(line, options) && starts_as_table(path, options) ? DataFormat::table
+                                                                          : format;
+  } catch (const InputError&) {
+    return format;
+  }
+}
+
+DataFormat inspect_format(const fs::path& path, const RecordOptions& options, TokenRules rules,
+                          const Notify& notify) {
+  const DataFormat format =
+      rules == TokenRules::current ? likely_format(path, options) : data_format(path);
   if (format != DataFormat::table) return format;
   if (rules == TokenRules::version_0_1) return DataFormat::text;
   const std::optional<TableDialect> dialect = find_table_dialect(path, options);
-  if (!dialect && notify) {
-    notify(fmt::format(
-        R"(Warning: {} has no column "{}", nor "prompt" and "completion", so the whole table is )"
-        "read as raw text. To train on one column, name it as data.field.",
-        path.string(), options.field));
+  if (!dialect && rules == TokenRules::version_0_2) return DataFormat::text;
+  if (!dialect) {
+    refuse(
+        "{}: is a table whose columns make no record. Its first row is '{:.200}'. {} To train on "
+        "the "
+        "whole file as text, end its name in .txt.",
+        path.string(), first_line(path), how_to_make_a_record(options));
   }
-  if (dialect && dialect->has_title && notify) {
+  if (dialect->has_title && notify) {
     notify(fmt::format("Warning: {} has its header in row {}. The rows above it are left out.",
                        path.string(), dialect->rows_above_header + 1));
   }
-  return dialect ? format : DataFormat::text;
+  return format;
+}
+
+std::unique_ptr<RecordReader> open_records(const fs::path& path, DataFormat format,
+                                           const RecordOptions& options, TokenRules rules,
+                                           Index block_bytes) {
+  if (format == DataFormat::json) return open_json_records(path, block_bytes);
+  if (format == DataFormat::parquet) return open_parquet_records(path, options, rules);
+  const std::optional<TableDialect> dialect = find_table_dialect(path, options);
+  if (!dialect) refuse("{}: changed while it was being read. Try again.", path.string());
+  return open_table_records(path, *dialect, options, block_bytes);
+}
+
+bool starts_with_prompts(const fs::path& path, const RecordOptions& options) {
+  const DataFormat format = likely_format(path, options);
+  if (!holds_records(format)) return false;
+  try {
+    std::optional<Record> first =
+        open_records(path, format, options, TokenRules::current, probe_bytes)->next();
+    const Document document = first ? to_document(std::move(*first), "", options) : Document();
+    return document.prompt || document.conversation;
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 }  // namespace plait

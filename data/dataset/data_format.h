@@ -53,9 +53,16 @@ constexpr std::string_view keeps_rules_of_0_1 =
 // By the name's ending, apart from a last .gz or .zst.
 DataFormat data_format(const std::filesystem::path& path);
 
-// The format to read the file in. That is its name's, but a table is raw text unless its columns
-// make a record.
+// The same, but where the name says text, records are known by how the file starts. A file that
+// cannot be read keeps its name's format.
+DataFormat likely_format(const std::filesystem::path& path, const RecordOptions& options);
+
+// The format to read the file in. Refuses a table whose columns make no record.
 DataFormat inspect_format(const std::filesystem::path& path, const RecordOptions& options,
                           TokenRules rules, const Notify& notify = {});
+
+// Whether the file's first record is a pair or a conversation. It reads no further, and says no
+// for a file that cannot be read.
+bool starts_with_prompts(const std::filesystem::path& path, const RecordOptions& options);
 
 }  // namespace plait

@@ -36,6 +36,11 @@ class Gzip final : public Decompressor::Codec {
   ~Gzip() override { inflateEnd(&stream_); }
 
   bool unpack(std::string_view& in, std::span<char>& out, const std::string& name) override {
+    // Tapes and block devices pad a file with zeros, which gzip skips.
+    if (is_after_member_) {
+      in.remove_prefix(std::min(in.find_first_not_of('\0'), in.size()));
+      if (in.empty()) return true;
+    }
     stream_.next_in = reinterpret_cast<const Bytef*>(in.data());
     stream_.avail_in = in.size();
     stream_.next_out = reinterpret_cast<Bytef*>(out.data());
@@ -47,12 +52,14 @@ class Gzip final : public Decompressor::Codec {
     }
     in.remove_prefix(in.size() - stream_.avail_in);
     out = out.last(stream_.avail_out);
-    if (result == Z_STREAM_END) inflateReset(&stream_);
-    return result == Z_STREAM_END;
+    is_after_member_ = result == Z_STREAM_END;
+    if (is_after_member_) inflateReset(&stream_);
+    return is_after_member_;
   }
 
  private:
   z_stream stream_{};
+  bool is_after_member_ = false;
 };
 
 class Zstandard final : public Decompressor::Codec {
@@ -87,8 +94,10 @@ class Zstandard final : public Decompressor::Codec {
 Decompressor::Decompressor(const std::filesystem::path& path) : file_(path) {
   const std::string head = file_.read(0, std::min<Index>(file_.size(), 4));
   if (head.starts_with("\x1f\x8b\x08")) codec_ = std::make_unique<Gzip>();
-  // The second is a skippable frame, with which pzstd begins.
-  if (head == "\x28\xb5\x2f\xfd" || head == "\x50\x2a\x4d\x18") {
+  // A skippable frame, with which pzstd begins, has 16 signatures.
+  const bool is_skippable =
+      head.size() == 4 && head.ends_with("\x2a\x4d\x18") && (head[0] & 0xf0) == 0x50;
+  if (head == "\x28\xb5\x2f\xfd" || is_skippable) {
     codec_ = std::make_unique<Zstandard>();
   }
 }

@@ -80,23 +80,16 @@ class TextParts {
   Part rest_;
 };
 
-std::unique_ptr<RecordReader> open_records(const fs::path& path, const EncodeOptions& options) {
-  const DataFormat format = data_format(path);
-  if (format == DataFormat::json) return open_json_records(path, options.part_bytes);
-  if (format == DataFormat::parquet) return open_parquet_records(path, options.records);
-  const std::optional<TableDialect> dialect = find_table_dialect(path, options.records);
-  if (!dialect) refuse("{}: changed while it was being read. Try again.", path.string());
-  return open_table_records(path, *dialect, options.records, options.part_bytes);
-}
-
 // Groups records into parts that can be tokenized on any thread.
 class RecordParts {
  public:
   using Part = std::vector<Record>;
 
-  RecordParts(const fs::path& path, const Tokenizer& tokenizer, const EncodeOptions& options)
+  RecordParts(const fs::path& path, DataFormat format, const Tokenizer& tokenizer,
+              const EncodeOptions& options)
       : name_(path.string()),
-        reader_(open_records(path, options)),
+        reader_(open_records(path, format, options.records, tokenizer.traits().rules,
+                             options.part_bytes)),
         tokenizer_(tokenizer),
         options_(options) {}
 
@@ -117,7 +110,8 @@ class RecordParts {
     EncodedPart encoded;
     for (Record& record : part) {
       const std::string place = place_of(record, name_);
-      const Document document = to_document(std::move(record), name_, options_.records);
+      const Document document =
+          to_document(std::move(record), name_, options_.records, tokenizer_.traits().rules);
       try {
         const Ids ids = document.conversation ? encode_conversation(*document.conversation)
                                               : encode_document(document);
@@ -193,8 +187,7 @@ class RecordParts {
 
 // This thread reads the parts and passes on their ids, while others tokenize them.
 template <class Parts>
-EncodedRecords encode_parts(const fs::path& path, const Tokenizer& tokenizer,
-                            const EncodeOptions& options,
+EncodedRecords encode_parts(const fs::path& path, Parts parts, const EncodeOptions& options,
                             const std::function<void(std::span<const TokenId>)>& sink) {
   struct Job {
     std::future<EncodedPart> part;
@@ -202,7 +195,6 @@ EncodedRecords encode_parts(const fs::path& path, const Tokenizer& tokenizer,
   };
 
   const Index file_size = InputFile(path).size();
-  Parts parts(path, tokenizer, options);
   const std::string task = tokenizing_task(path);
   const std::size_t threads =
       options.threads > 0 ? options.threads : std::max(1U, std::thread::hardware_concurrency());
@@ -238,10 +230,11 @@ std::string tokenizing_task(const fs::path& path) {
 EncodedRecords encode_file(const fs::path& path, const Tokenizer& tokenizer,
                            const EncodeOptions& options,
                            const std::function<void(std::span<const TokenId>)>& sink) {
-  if (holds_records(inspect_format(path, options.records, tokenizer.traits().rules))) {
-    return encode_parts<RecordParts>(path, tokenizer, options, sink);
+  const DataFormat format = inspect_format(path, options.records, tokenizer.traits().rules);
+  if (holds_records(format)) {
+    return encode_parts(path, RecordParts(path, format, tokenizer, options), options, sink);
   }
-  return encode_parts<TextParts>(path, tokenizer, options, sink);
+  return encode_parts(path, TextParts(path, tokenizer, options), options, sink);
 }
 
 }  // namespace plait

@@ -1,6 +1,7 @@
 #include "data/dataset/containers.h"
 #include "data/dataset/record.h"
 #include "data/dataset/text_cursor.h"
+#include "data/words.h"
 
 namespace plait {
 namespace {
@@ -96,6 +97,19 @@ class JsonRecords final : public RecordReader {
 };
 
 }  // namespace
+
+bool starts_as_json_records(const std::filesystem::path& path, const RecordOptions& options) {
+  JsonRecords records(path, probe_bytes);
+  const auto next_object = [&] {
+    const std::string json = records.next().value_or(Record()).json;
+    const bool is_object =
+        json.starts_with('{') && trim(std::string_view(json).substr(1)).starts_with('"');
+    return is_object ? std::optional(json) : std::nullopt;
+  };
+  const std::optional<std::string> first = next_object();
+  return first && (is_record(Json::parse(*first, nullptr, /*allow_exceptions=*/false), options) ||
+                   next_object());
+}
 
 std::unique_ptr<RecordReader> open_json_records(const std::filesystem::path& path,
                                                 Index block_bytes) {

@@ -41,17 +41,35 @@ Index renumber(std::vector<Index>& bins) {
 
 }  // namespace
 
-PackedRecords::PackedRecords(std::span<const Index> bounds, Index seq_len) {
+bool is_in_any(std::span<const Range> ranges, Index token) {
+  const auto range = std::ranges::upper_bound(ranges, token, {}, &Range::end);
+  return range != ranges.end() && range->begin <= token;
+}
+
+Index longest_record(const SamplePacking& packing) {
+  const std::vector<Index>& bounds = packing.record_bounds;
+  Index longest = 0;
+  for (std::size_t record = 0; record + 1 < bounds.size(); ++record) {
+    if (is_in_any(packing.streams, bounds[record])) continue;
+    longest = std::max(longest, bounds[record + 1] - bounds[record] - 1);
+  }
+  return longest;
+}
+
+PackedRecords::PackedRecords(std::span<const Index> bounds, Index seq_len,
+                             std::span<const Range> streams) {
   std::vector<Index> firsts;
   std::vector<Index> places;
   for (std::size_t record = 0; record + 1 < bounds.size(); ++record) {
     const Index targets = bounds[record + 1] - bounds[record] - 1;
-    if (targets < 1) continue;
-    firsts.push_back(bounds[record]);
-    places.push_back(std::min(targets, seq_len));
-    filled_places_ += places.back();
-    cut_records_ += targets > seq_len ? 1 : 0;
-    cut_tokens_ += targets - places.back();
+    const Index kept = is_in_any(streams, bounds[record]) ? targets : std::min(targets, seq_len);
+    for (Index done = 0; done < kept; done += seq_len) {
+      firsts.push_back(bounds[record] + done);
+      places.push_back(std::min(kept - done, seq_len));
+      filled_places_ += places.back();
+    }
+    cut_records_ += kept < targets ? 1 : 0;
+    cut_tokens_ += targets - kept;
   }
 
   std::vector<Index> samples = best_fit_decreasing(places, seq_len);

@@ -20,14 +20,22 @@ struct SamplePacking {
   // As from TokenStream::record_bounds, for `records`. With `documents` they may stand in for the
   // end-of-text, which some chat templates also put after every turn.
   std::vector<Index> record_bounds;
+  // For `records`: a record in one of these is split among samples, where others are cut off.
+  std::vector<Range> streams = {};
 };
+
+// The ranges are in order.
+bool is_in_any(std::span<const Range> ranges, Index token);
+
+// The places that the longest record needs, apart from those in streams. 0 if there is none.
+Index longest_record(const SamplePacking& packing);
 
 // Whole records in as few samples as best-fit decreasing finds. A record of n tokens has n - 1
 // targets, and takes that many places. The samples, and each one's records, keep the stream's
 // order as far as they can. Users' loss curves depend on every choice.
 class PackedRecords {
  public:
-  PackedRecords(std::span<const Index> bounds, Index seq_len);
+  PackedRecords(std::span<const Index> bounds, Index seq_len, std::span<const Range> streams = {});
 
   Index samples() const { return std::ssize(starts_) - 1; }
   // The tokens of each of a sample's records.

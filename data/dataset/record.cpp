@@ -2,73 +2,124 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "core/error.h"
+#include "data/chat/values.h"
 #include "data/dataset/text_reader.h"
-#include "data/tokenizer/utf8.h"
 #include "data/words.h"
 
 namespace plait {
 namespace {
 
-enum class Shape { plain, pair, conversation };
+enum class Kind { plain, pair, conversation };
 
-struct ShapeFields {
-  Shape shape;
-  std::vector<std::string> fields;
+struct Shape {
+  Kind kind;
+  std::vector<std::string> parts;
+  std::vector<std::string> optional_parts = {};
+
+  std::vector<std::string> all_parts() const {
+    std::vector<std::string> all = parts;
+    all.insert(all.end(), optional_parts.begin(), optional_parts.end());
+    return all;
+  }
 };
 
-// A conversation may have these too.
-constexpr std::array<std::string_view, 3> optional_fields = {"input", "system", "tools"};
+// The key that has a part in the user's records. Empty if another part has taken its name.
+std::string key_of(const std::string& part, const RecordOptions& options) {
+  if (options.columns.contains(part)) return options.columns.at(part);
+  const std::string& key = part == "text" ? options.field : part;
+  const bool is_taken =
+      std::ranges::any_of(options.columns, [&](const auto& named) { return named.second == key; });
+  return is_taken ? "" : key;
+}
 
-// A record has the first shape whose fields it has.
-std::vector<ShapeFields> shapes(const RecordOptions& options) {
-  std::vector<ShapeFields> all = {{Shape::pair, {"prompt", "completion"}},
-                                  {Shape::plain, {options.field}},
-                                  {Shape::conversation, {"messages"}},
-                                  {Shape::conversation, {"conversations"}},
-                                  {Shape::conversation, {"instruction", "output"}}};
-  // Whoever names a field wants that one.
-  if (options.field != RecordOptions().field) std::swap(all[0], all[1]);
+bool is_named(const std::string& part, const RecordOptions& options) {
+  return options.columns.contains(part) || (part == "text" && options.field != part);
+}
+
+bool is_named(const Shape& shape, const RecordOptions& options) {
+  return std::ranges::any_of(shape.parts,
+                             [&](const std::string& part) { return is_named(part, options); });
+}
+
+const Json& part_of(const Json& record, const std::string& part, const RecordOptions& options) {
+  static const Json absent;
+  const std::string key = key_of(part, options);
+  const auto found = record.find(key);
+  return key.empty() || found == record.end() ? absent : *found;
+}
+
+// In the order in which they are tried. Whoever names a part wants the shape that has it.
+std::vector<Shape> shapes(const RecordOptions& options) {
+  std::vector<Shape> all = {{Kind::pair, {"prompt", "completion"}, {"history"}},
+                            {Kind::plain, {"text"}},
+                            {Kind::conversation, {"messages"}},
+                            {Kind::conversation, {"conversations"}},
+                            {Kind::conversation, {"instruction", "output"}, {"input", "history"}}};
+  std::ranges::stable_partition(all, [&](const Shape& shape) { return is_named(shape, options); });
+  for (Shape& shape : all) {
+    // A named field may hold a list of messages.
+    if (shape.kind == Kind::plain && !is_named("text", options)) continue;
+    shape.optional_parts.insert(shape.optional_parts.end(),
+                                {"system", "tools", "chat_template_kwargs"});
+  }
   return all;
 }
 
+// The first shape whose parts are strings, or else the first with lists among them. A record that
+// has only some of the parts that `data.columns` names is not taken for another shape.
 std::optional<Shape> shape_of(const Json& record, const RecordOptions& options) {
-  const auto is_string = [&](const std::string& key) {
-    return record.contains(key) && record[key].is_string();
-  };
-  const auto is_turns = [&](const std::string& key) {
-    return is_string(key) || (record.contains(key) && record[key].is_array());
-  };
-  bool is_conversation = false;
-  for (const auto& [shape, fields] : shapes(options)) {
-    if (std::ranges::all_of(fields, is_string)) return shape;
-    is_conversation |= shape != Shape::plain && std::ranges::all_of(fields, is_turns);
+  std::optional<Shape> with_lists;
+  for (Shape& shape : shapes(options)) {
+    Index strings = 0;
+    Index lists = 0;
+    bool is_meant = false;
+    for (const std::string& part : shape.parts) {
+      const Json& value = part_of(record, part, options);
+      strings += value.is_string() ? 1 : 0;
+      lists += value.is_array() ? 1 : 0;
+      is_meant |= options.columns.contains(part) && record.contains(key_of(part, options));
+    }
+    if (strings == std::ssize(shape.parts)) return std::move(shape);
+    const bool may_be_list = shape.kind != Kind::plain || is_named("text", options);
+    if (!with_lists && may_be_list && strings + lists == std::ssize(shape.parts)) {
+      with_lists = std::move(shape);
+      if (with_lists->kind == Kind::plain) break;
+    }
+    if (is_meant) break;
   }
-  return is_conversation ? std::optional(Shape::conversation) : std::nullopt;
+  if (with_lists) with_lists->kind = Kind::conversation;
+  return with_lists;
 }
 
-std::optional<Shape> shape_of_table(const std::vector<std::string>& fields,
-                                    const RecordOptions& options) {
-  Json record = Json::object();
-  for (const std::string& field : fields) record[field] = "";
-  return shape_of(record, options);
+// Beside a pair of strings, such a part makes a conversation.
+bool has_turns_beside(const Json& record, const RecordOptions& options) {
+  return std::ranges::any_of(std::array{"system", "history", "tools"}, [&](const char* part) {
+    const Json& value = part_of(record, part, options);
+    if (!value.is_string()) return !value.empty();
+    const std::string_view text = trim(value.get_ref<const std::string&>());
+    return !text.empty() && text != "[]";
+  });
 }
 
 // A template shows keys in their order, so a conversation is parsed a second time.
-Conversation conversation_of(const Record& record) {
-  if (!record.json.empty()) return read_conversation(ordered_json(record.json));
-  jinja::Dict fields;
-  for (const auto& [key, value] : record.fields.items()) {
-    fields.set(key, value.is_string() ? value.get<std::string>() : ordered_json(value.dump()));
+Conversation conversation_of(const Record& record, const Shape& shape, const RecordOptions& options,
+                             TokenRules rules) {
+  const jinja::Value fields =
+      ordered_json(record.json.empty() ? record.fields.dump() : record.json);
+  // Among several shapes of conversation that nobody has named, the reader takes the fullest.
+  std::vector<std::string> wanted(std::begin(record_parts), std::end(record_parts));
+  std::erase(wanted, "text");
+  if (shape.kind == Kind::pair || is_named(shape, options)) wanted = shape.all_parts();
+  jinja::Dict parts;
+  for (const std::string& part : wanted) {
+    const std::string key = key_of(part, options);
+    // `data.field` may name a list of messages.
+    if (!key.empty()) parts.set(part == "text" ? "messages" : part, fields[key]);
   }
-  for (const auto& [key, json] : record.nested) {
-    if (valid_utf8_size(json) < json.size())
-      refuse("\"{}\" is not UTF-8. Store it as strings.", key);
-    parse_json(json, key);
-    fields.set(key, ordered_json(json));
-  }
-  return read_conversation(jinja::Value(std::move(fields)));
+  return read_conversation(jinja::Value(std::move(parts)), rules);
 }
 
 std::string describe(const Json& record) {
@@ -82,28 +133,35 @@ std::string describe(const Json& record) {
 
 }  // namespace
 
-Document to_document(Record record, const std::string& file, const RecordOptions& options) {
+Document to_document(Record record, const std::string& file, const RecordOptions& options,
+                     TokenRules rules) {
   if (!record.json.empty()) {
     require_utf8(record.json, file, record.line);
-    record.fields = parse_json(record.json, file, record.line, record.column);
+    record.fields = record.line > 0 ? parse_json(record.json, file, record.line, record.column)
+                                    : parse_json(record.json, place_of(record, file));
   }
-  const auto take = [&](const std::string& key) {
-    return std::move(record.fields[key].get_ref<std::string&>());
-  };
   const std::optional<Shape> shape = shape_of(record.fields, options);
-  if (shape == Shape::plain) return {.text = take(options.field)};
-  if (shape == Shape::pair) return {.prompt = take("prompt"), .text = take("completion")};
-  if (shape == Shape::conversation) {
-    try {
-      return {.conversation = conversation_of(record)};
-    } catch (const InputError& error) {
-      refuse("{}: {}", place_of(record, file), error.what());
-    }
+  if (!shape) {
+    refuse("{}: the record {}. {}", place_of(record, file), describe(record.fields),
+           how_to_make_a_record(options));
   }
-  refuse(R"({}: a record needs the string "{}", or the strings "prompt" and "completion". This )"
-         R"(one {}. If its text has another key, name that as data.field. A conversation needs )"
-         R"(the list "messages".)",
-         place_of(record, file), options.field, describe(record.fields));
+  const auto take = [&](const std::string& part) {
+    return std::move(record.fields[key_of(part, options)].get_ref<std::string&>());
+  };
+  if (shape->kind == Kind::plain) return {.text = take("text")};
+  if (shape->kind == Kind::pair &&
+      !(rules == TokenRules::current && has_turns_beside(record.fields, options))) {
+    return {.prompt = take("prompt"), .text = take("completion")};
+  }
+  try {
+    return {.conversation = conversation_of(record, *shape, options, rules)};
+  } catch (const InputError& error) {
+    refuse("{}: {}", place_of(record, file), error.what());
+  }
+}
+
+bool is_record(const Json& fields, const RecordOptions& options) {
+  return shape_of(fields, options).has_value();
 }
 
 std::string place_of(const Record& record, const std::string& file) {
@@ -111,26 +169,47 @@ std::string place_of(const Record& record, const std::string& file) {
   return record.number > 0 ? fmt::format("{}: record {}", place, record.number) : place;
 }
 
-std::optional<std::string> field_of_column(std::string_view name, const RecordOptions& options) {
-  const std::string wanted = lower_case(trim(name));
-  for (const ShapeFields& shape : shapes(options)) {
-    for (const std::string& field : shape.fields) {
-      if (lower_case(trim(field)) == wanted) return field;
+std::vector<Column> record_columns(const std::vector<std::string>& names,
+                                   const RecordOptions& options) {
+  const std::set<std::string_view> exact(names.begin(), names.end());
+  std::vector<Column> columns;
+  Json row = Json::object();
+  for (const std::string_view part : record_parts) {
+    const std::string key = key_of(std::string(part), options);
+    for (std::size_t index = 0; index < names.size() && !key.empty() && !row.contains(key);
+         ++index) {
+      if (names[index] == key ||
+          (!exact.contains(key) && lower_case(trim(names[index])) == lower_case(trim(key)))) {
+        columns.push_back({index, key});
+      }
     }
+    if (!columns.empty() && columns.back().field == key) row[key] = "";
   }
-  const auto* found = std::ranges::find(optional_fields, wanted);
-  return found == optional_fields.end() ? std::nullopt : std::optional<std::string>(*found);
+  if (!is_record(row, options)) return {};
+  // Rows may differ in their shape, by their nulls, so every shape that the table has is kept.
+  std::set<std::string> needed;
+  for (const Shape& other : shapes(options)) {
+    const auto is_there = [&](const std::string& part) {
+      return row.contains(key_of(part, options));
+    };
+    if (!std::ranges::all_of(other.parts, is_there)) continue;
+    for (const std::string& part : other.all_parts()) needed.insert(key_of(part, options));
+  }
+  std::erase_if(columns, [&](const Column& column) { return !needed.contains(column.field); });
+  std::ranges::sort(columns, {}, &Column::index);
+  return columns;
 }
 
-bool is_unused(const std::string& field, const std::vector<std::string>& fields, bool has_lists,
-               const RecordOptions& options) {
-  if (field == options.field || std::ranges::count(optional_fields, field) == 0) return false;
-  const std::optional<Shape> shape = shape_of_table(fields, options);
-  return shape != Shape::conversation && !(shape == Shape::pair && has_lists);
-}
-
-bool has_record_fields(const std::vector<std::string>& fields, const RecordOptions& options) {
-  return shape_of_table(fields, options).has_value();
+std::string how_to_make_a_record(const RecordOptions& options) {
+  const auto key = [&](const std::string& part) {
+    const std::string name = key_of(part, options);
+    return name.empty() ? part : name;
+  };
+  return fmt::format(
+      R"(A record needs the string "{}", the strings "{}" and "{}", or a conversation in the list )"
+      R"("{}". Name a text's key as data.field, or others as in 'data.columns={{prompt: question, )"
+      "completion: answer}}'.",
+      key("text"), key("prompt"), key("completion"), key("messages"));
 }
 
 }  // namespace plait

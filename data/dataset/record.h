@@ -5,7 +5,6 @@
 
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "data/chat/conversation.h"
@@ -18,8 +17,6 @@ namespace plait {
 struct Record {
   Json fields;
   std::string json;  // Instead of the fields: JSON is slow to parse, so other threads do that.
-  // The JSON of the fields that are lists or objects, for which `fields` has empty ones.
-  std::vector<std::pair<std::string, std::string>> nested;
   Index bytes = 0;
   Index line = 0;  // 0 in a container that has no lines
   Index column = 1;
@@ -44,21 +41,27 @@ struct Document {
 };
 
 // Refuses a record of any other shape.
-Document to_document(Record record, const std::string& file, const RecordOptions& options);
+Document to_document(Record record, const std::string& file, const RecordOptions& options,
+                     TokenRules rules = TokenRules::current);
+
+// Whether the fields have any shape of record.
+bool is_record(const Json& fields, const RecordOptions& options);
 
 // "a.jsonl:7", to start a message with.
 std::string place_of(const Record& record, const std::string& file);
 
-// The field that a table's column stands for, if any shape of record has it. Case and the white
-// space around the name do not matter.
-std::optional<std::string> field_of_column(std::string_view name, const RecordOptions& options);
+// A table's column that its records need, and the key that they have it under.
+struct Column {
+  std::size_t index;
+  std::string field;
+};
 
-// Whether a table with these fields has no use for one of them, because only conversations have it.
-// `has_lists` is whether some of its cells are lists, and not strings.
-bool is_unused(const std::string& field, const std::vector<std::string>& fields, bool has_lists,
-               const RecordOptions& options);
+// Empty if a table with these columns holds no records. Case and the white space around a name do
+// not matter, but an exact name wins.
+std::vector<Column> record_columns(const std::vector<std::string>& names,
+                                   const RecordOptions& options);
 
-// Whether a table with these fields holds records.
-bool has_record_fields(const std::vector<std::string>& fields, const RecordOptions& options);
+// Ends a message about keys or columns that make no record: what would, and which key says so.
+std::string how_to_make_a_record(const RecordOptions& options);
 
 }  // namespace plait

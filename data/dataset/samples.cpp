@@ -59,9 +59,10 @@ Samples::Samples(TokenStream tokens, Index seq_len, std::optional<std::uint64_t>
       seq_len_(seq_len),
       spacing_(seq_len, masking.has_value()),
       packing_(std::make_shared<SamplePacking>(std::move(packing))),
-      records_(packing_->mode == PackingMode::records
-                   ? std::make_shared<PackedRecords>(packing_->record_bounds, seq_len)
-                   : nullptr),
+      records_(
+          packing_->mode == PackingMode::records
+              ? std::make_shared<PackedRecords>(packing_->record_bounds, seq_len, packing_->streams)
+              : nullptr),
       count_(records_ ? records_->samples() : spacing_.samples_in(tokens_.size())),
       shuffle_seed_(shuffle_seed),
       masking_(masking) {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <set>
 
 #include "core/units.h"
 #include "data/dataset/containers.h"
@@ -94,51 +93,18 @@ class Rows {
   TableDialect dialect_;
 };
 
-struct Column {
-  std::size_t index;
-  std::string field;
-};
-
-std::vector<std::string> fields_of(const std::vector<Column>& columns) {
-  std::set<std::string> fields;
-  for (const Column& column : columns) fields.insert(column.field);
-  return {fields.begin(), fields.end()};
-}
-
-// Those that a record may need. A field's exact name wins over its other spellings.
-std::vector<Column> record_columns(const Row& header, const RecordOptions& options) {
-  std::vector<Column> columns;
-  const std::set<std::string_view> names(header.cells.begin(), header.cells.end());
-  for (std::size_t index = 0; index < header.cells.size(); ++index) {
-    const std::optional<std::string> field = field_of_column(header.cells[index], options);
-    if (field && (header.cells[index] == field || !names.contains(*field))) {
-      columns.push_back({index, *field});
-    }
-  }
-  const std::vector<std::string> fields = fields_of(columns);
-  std::erase_if(columns, [&](const Column& column) {
-    return is_unused(column.field, fields, /*has_lists=*/false, options);
-  });
-  return columns;
-}
-
-bool is_header(const Row& row, const RecordOptions& options) {
-  return has_record_fields(fields_of(record_columns(row, options)), options);
-}
-
 // Titles and notes may stand above the header, but no row as full as it is: that would be data.
 std::optional<TableDialect> try_separator(const fs::path& path, char separator,
                                           const RecordOptions& options) {
-  constexpr Index block_bytes = 4096;
   TableDialect dialect{.separator = separator};
-  Rows rows(path, dialect, block_bytes);
-  Rows trimmed_rows(path, {.separator = separator, .skips_spaces = true}, block_bytes);
+  Rows rows(path, dialect, probe_bytes);
+  Rows trimmed_rows(path, {.separator = separator, .skips_spaces = true}, probe_bytes);
   Index fullest = 0;
   for (; dialect.rows_above_header <= max_rows_above_header; ++dialect.rows_above_header) {
     const std::optional<Row> row = rows.next();
     const std::optional<Row> trimmed = trimmed_rows.next();
     if (!row || !trimmed) break;
-    if (row->filled_cells() > fullest && is_header(*trimmed, options)) {
+    if (row->filled_cells() > fullest && !record_columns(trimmed->cells, options).empty()) {
       if (row->cells.size() == 1) dialect.separator.reset();
       dialect.skips_spaces = row->cells.size() > 1 && row->cells[1].starts_with(' ');
       return dialect;
@@ -159,7 +125,7 @@ class TableRecords final : public RecordReader {
     for (Index row = 0; row <= dialect.rows_above_header; ++row) {
       header_ = rows_.next().value_or(Row());
     }
-    columns_ = record_columns(header_, options);
+    columns_ = record_columns(header_.cells, options);
     if (columns_.empty()) refuse("{}: changed while it was being read. Try again.", name());
     for (const Column& column : columns_) {
       if (std::ranges::count(columns_, column.field, &Column::field) == 1) continue;
@@ -211,7 +177,7 @@ class TableRecords final : public RecordReader {
 
 std::optional<TableDialect> find_table_dialect(const fs::path& path, const RecordOptions& options) {
   std::optional<TableDialect> best;
-  for (const char separator : {',', '\t', ';', '|'}) {
+  for (const char separator : table_separators) {
     std::optional<TableDialect> dialect;
     try {
       dialect = try_separator(path, separator, options);
@@ -221,6 +187,16 @@ std::optional<TableDialect> find_table_dialect(const fs::path& path, const Recor
     if (dialect && (!best || dialect->rows_above_header < best->rows_above_header)) best = dialect;
   }
   return best;
+}
+
+bool starts_as_table(const fs::path& path, const RecordOptions& options) {
+  const std::optional<TableDialect> dialect = find_table_dialect(path, options);
+  if (!dialect || !dialect->separator || dialect->has_title) return false;
+  Rows rows(path, *dialect, probe_bytes);
+  std::optional<Row> header;
+  for (Index row = 0; row <= dialect->rows_above_header; ++row) header = rows.next();
+  const std::optional<Row> first = rows.next();
+  return header && first && first->cells.size() == header->cells.size();
 }
 
 std::unique_ptr<RecordReader> open_table_records(const fs::path& path, const TableDialect& dialect,

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "data/tokenizer/utf8.h"
+#include "data/words.h"
 
 namespace plait {
 namespace {
@@ -26,6 +27,21 @@ constexpr std::array byte_order_marks = {
 constexpr std::array other_formats = {Signature{"\x1f\x8b\x08", "twice compressed"},
                                       Signature{"\x28\xb5\x2f\xfd", "twice compressed"},
                                       Signature{"\xfd\x37zXZ", "xz"},
+                                      Signature{"\x5d\0\0"sv, "lzma"},
+                                      Signature{"LZIP\x01", "lzip"},
+                                      Signature{"\x04\x22\x4d\x18", "LZ4"},
+                                      Signature{"\x02\x21\x4c\x18", "LZ4"},
+                                      Signature{"\x89LZO\0"sv, "lzop"},
+                                      Signature{"\x1f\x9d", "compress"},
+                                      Signature{"\xff\x06\0\0sNaPpY"sv, "Snappy"},
+                                      Signature{"7z\xbc\xaf\x27\x1c", "7-Zip"},
+                                      Signature{"Rar!\x1a\x07", "RAR"},
+                                      Signature{"SQLite format 3\0"sv, "SQLite"},
+                                      Signature{"\x89HDF\r\n", "HDF5"},
+                                      Signature{"%PDF-1.", "PDF"},
+                                      Signature{"\xd0\xcf\x11\xe0", "Microsoft Office"},
+                                      Signature{"\x80\x04\x95", "pickle"},
+                                      Signature{"\x80\x05\x95", "pickle"},
                                       Signature{"PK\x03\x04", "zip"},
                                       Signature{"PAR1\x15", "Parquet"},
                                       Signature{"ARROW1\0"sv, "Arrow"},
@@ -34,7 +50,12 @@ constexpr std::array other_formats = {Signature{"\x1f\x8b\x08", "twice compresse
 
 constexpr std::size_t head_size = 512;
 
-std::string_view other_format(std::string_view head) {
+std::string_view other_format(std::string_view head, const std::filesystem::path& path) {
+  // These have no signature, or one that text may have too.
+  const std::string ending = lower_case(path.extension().string());
+  if (ending == ".br") return "Brotli";
+  if (ending == ".zz") return "zlib";
+  if (ending == ".arrow") return "Arrow";
   for (const auto& [bytes, name] : other_formats) {
     if (head.starts_with(bytes)) return name;
   }
@@ -59,9 +80,10 @@ TextReader::TextReader(const std::filesystem::path& path)
     : source_(path), converter_(nullptr, iconv_close) {
   source_.read(head_size, ahead_);
   const std::string head = ahead_;
-  if (const std::string_view name = other_format(head); !name.empty()) {
+  if (const std::string_view name = other_format(head, path); !name.empty()) {
     refuse(
-        "{}: is a {} file. Give text, or a file whose name ends as its format's does: .jsonl, "
+        "{}: is a {} file. Unpack or convert it. Give text, or a file whose name ends as its "
+        "format's does: .jsonl, "
         ".json, .csv or .tsv, each also with .gz or .zst; .parquet; or .bin for tokens.",
         path.string(), name);
   }

@@ -15,8 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Raise it with any change to this format, or to the ids that a file gets.
+// Raise it with any change to this format, or to the ids that a file gets under the same
+// TokenRules.
 constexpr std::uint64_t cache_version = 3;
+constexpr std::string_view folder_prefix = "tokens-v";
 
 // The ids follow, then the records' lengths, and then a checksum for each block of those bytes.
 struct CacheHeader {
@@ -46,6 +48,10 @@ std::uint64_t cache_key(const InputFile& file, DataFormat format, const CorpusOp
   hash.add_number(static_cast<std::uint64_t>(format));
   if (holds_records(format)) {
     hash.add_array(options.records.field);
+    for (const auto& [part, name] : options.records.columns) {
+      hash.add_array(part);
+      hash.add_array(name);
+    }
     hash.add_number(options.records.end_of_text.value_or(-1));
     if (const auto& chat = options.records.chat_template) hash.add_number(chat->fingerprint());
   }
@@ -84,6 +90,13 @@ bool is_intact(const InputFile& file, const CacheHeader& header) {
   return true;
 }
 
+// Tokens give their text away. Some file systems have no permissions to set.
+void make_private(const fs::path& path) {
+  std::error_code ignored;
+  fs::permissions(path, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove,
+                  ignored);
+}
+
 // One file's tokens in the cache.
 class CacheEntry {
  public:
@@ -94,10 +107,8 @@ class CacheEntry {
         options_(options),
         key_(cache_key(source_, format, options)) {
     const fs::path root =
-        options.cache_folder.empty()
-            ? environment_folder("PLAIT_CACHE").value_or(user_cache_folder() / "plait")
-            : options.cache_folder;
-    path_ = root / fmt::format("tokens-v{}/{:016x}.tokens", cache_version, key_);
+        options.cache_folder.empty() ? default_cache_folder() : options.cache_folder;
+    path_ = root / fmt::format("{}{}/{:016x}.tokens", folder_prefix, cache_version, key_);
   }
 
   const fs::path& path() const { return path_; }
@@ -127,6 +138,7 @@ class CacheEntry {
         .width = holds_records(format_) ? 4 : id_width(tokenizer.traits().vocabulary_size)};
     const std::span header_bytes = std::as_bytes(std::span(&header, 1));
     OutputFile file(path_);
+    make_private(file.draft());
     file.append(header_bytes);
     Hasher digest;
     std::vector<std::uint64_t> checksums;
@@ -180,6 +192,23 @@ class CacheEntry {
 
 }  // namespace
 
+fs::path default_cache_folder() {
+  return environment_folder("PLAIT_CACHE").value_or(user_cache_folder() / "plait");
+}
+
+std::vector<fs::path> cached_files(const fs::path& root) {
+  std::vector<fs::path> files;
+  std::error_code absent;
+  for (const fs::path& folder : fs::directory_iterator(root, absent)) {
+    if (!folder.filename().string().starts_with(folder_prefix)) continue;
+    for (const fs::path& file : fs::directory_iterator(folder, absent)) {
+      const fs::path ending = file.extension();
+      if (ending == ".tokens" || ending == ".lock" || ending == ".draft") files.push_back(file);
+    }
+  }
+  return files;
+}
+
 TokenFile open_through_cache(const fs::path& path, DataFormat format,
                              const CorpusOptions& options) {
   const CacheEntry entry(path, format, options);
@@ -187,6 +216,7 @@ TokenFile open_through_cache(const fs::path& path, DataFormat format,
   std::optional<TokenFile> file;
   std::error_code error;
   fs::create_directories(folder, error);
+  make_private(folder);
   try {
     if (error) fail("{}: cannot be made: {}.", folder.string(), error.message());
     make_once({.file = entry.path(),

@@ -46,6 +46,23 @@ bool TokenStream::has_conversations() const {
                              [](const TokenFile& file) { return file.layout().has_conversations; });
 }
 
+bool TokenStream::lists_records() const {
+  return std::ranges::any_of(files_->list,
+                             [](const TokenFile& file) { return file.layout().records > 0; });
+}
+
+std::vector<Range> TokenStream::plain_files(bool with_records) const {
+  std::vector<Range> ranges;
+  for (std::size_t file = 0; file < files_->list.size(); ++file) {
+    const TokenLayout& layout = files_->list[file].layout();
+    if (layout.has_prompts || layout.has_conversations || (layout.records > 0 && !with_records))
+      continue;
+    const Range part = intersect({files_->starts[file], files_->starts[file + 1]}, range_);
+    if (!part.empty()) ranges.push_back(part.shifted(-range_.begin));
+  }
+  return ranges;
+}
+
 std::vector<Index> TokenStream::record_bounds(std::optional<TokenId> end_of_text,
                                               const Progress& progress) const {
   constexpr Index block_size = Index{1} << 20;

@@ -31,6 +31,10 @@ class TokenStream {
   // False if some tokens may be prompts.
   bool counts_every_token() const;
   bool has_conversations() const;
+  // Whether any of the files was one of records.
+  bool lists_records() const;
+  // The tokens of each file without prompts. Files of records are among them if `with_records`.
+  std::vector<Range> plain_files(bool with_records) const;
   // Where each record starts, and then the stream's end. A file that does not list its records is
   // read whole, and has one up to each `end_of_text`.
   std::vector<Index> record_bounds(std::optional<TokenId> end_of_text,

@@ -13,12 +13,19 @@ constexpr std::string_view replacement_character = "\xef\xbf\xbd";
 
 class ByteTokenizer final : public Tokenizer {
  public:
-  explicit ByteTokenizer(TokenRules rules)
-      : Tokenizer({.vocabulary_size = 256, .end_of_text = 0, .is_bytes = true, .rules = rules}) {
+  explicit ByteTokenizer(TokenRules rules, std::string why_missing = "")
+      : Tokenizer({.vocabulary_size = 256,
+                   .end_of_text = 0,
+                   .is_bytes = true,
+                   .fingerprint = why_missing.empty() ? 0U : 1U,
+                   .rules = rules,
+                   .is_missing = !why_missing.empty()}),
+        why_missing_(std::move(why_missing)) {
     std::iota(bytes_.begin(), bytes_.end(), 0);
   }
 
   void encode_continuation(std::string_view text, std::vector<TokenId>& ids) const override {
+    if (traits().is_missing && !text.empty()) refuse("{}", why_missing_);
     for (const char byte : text) ids.push_back(static_cast<unsigned char>(byte));
   }
 
@@ -35,6 +42,7 @@ class ByteTokenizer final : public Tokenizer {
   }
 
  private:
+  std::string why_missing_;
   std::string bytes_ = std::string(256, '\0');
 };
 
@@ -84,6 +92,10 @@ std::string StreamDecoder::finish() {
 
 std::shared_ptr<const Tokenizer> byte_tokenizer(TokenRules rules) {
   return std::make_shared<ByteTokenizer>(rules);
+}
+
+std::shared_ptr<const Tokenizer> missing_tokenizer(std::string why) {
+  return std::make_shared<ByteTokenizer>(TokenRules::current, std::move(why));
 }
 
 }  // namespace plait

@@ -16,7 +16,7 @@ using TokenId = std::int32_t;
 
 // How files become ids. A run keeps the rules that it began with, so that a correction to them does
 // not move its place in the data. Checkpoints store the number.
-enum class TokenRules { version_0_1 = 1, current = 2 };
+enum class TokenRules { version_0_1 = 1, version_0_2 = 2, current = 3 };
 
 // Turns text into token ids and back. Threads may share one.
 class Tokenizer {
@@ -31,6 +31,7 @@ class Tokenizer {
     TokenRules rules = TokenRules::current;
     std::optional<TokenId> start_of_text;  // `start_token`, or one that it has but does not add
     std::optional<TokenId> mask_token;
+    bool is_missing = false;  // It is a `missing_tokenizer`.
   };
 
   virtual ~Tokenizer() = default;
@@ -83,5 +84,9 @@ class StreamDecoder {
 
 // 256 ids, one for each byte. Id 0 is end-of-text.
 std::shared_ptr<const Tokenizer> byte_tokenizer(TokenRules rules = TokenRules::current);
+
+// For a model that came without its tokenizer. It decodes as bytes, and refuses any text with
+// `why`.
+std::shared_ptr<const Tokenizer> missing_tokenizer(std::string why);
 
 }  // namespace plait

@@ -25,13 +25,6 @@ std::string describe_order(const Config& config, bool is_masked, const Samples& 
       samples.packing() == PackingMode::records ? ", data.packing records" : "");
 }
 
-// 0 if the text has none.
-Index seq_len_in(std::string_view order) {
-  if (!order.starts_with(order_start)) return 0;
-  order.remove_prefix(order_start.size());
-  return parse_integer(order.substr(0, order.find(','))).value_or(0);
-}
-
 // The position that is as many epochs and tokens into the data, once it is cut to another length.
 Index recut(Index position, Index tokens, const SampleSpacing& before, const SampleSpacing& after) {
   const Index old_epoch = before.samples_in(tokens);
@@ -104,6 +97,12 @@ std::string describe_other_tokens(const Config& config, const Source& source) {
 }
 
 }  // namespace
+
+Index seq_len_in(std::string_view order) {
+  if (!order.starts_with(order_start)) return 0;
+  order.remove_prefix(order_start.size());
+  return parse_integer(order.substr(0, order.find(','))).value_or(0);
+}
 
 DataPosition::DataPosition(const Config& config, const Model& model, Blend data,
                            ProcessGroup& world)

@@ -7,6 +7,7 @@
 namespace plait {
 
 // Each is defined in the file of its name.
+Command cache_command();
 Command devices_command();
 Command eval_command();
 Command export_command();

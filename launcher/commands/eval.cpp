@@ -8,6 +8,7 @@
 #include "launcher/config/resolve.h"
 #include "launcher/run/notices.h"
 #include "launcher/training/compute.h"
+#include "launcher/training/sample_length.h"
 #include "launcher/training/steps.h"
 #include "launcher/training/training_data.h"
 #include "launcher/training/workload.h"
@@ -47,13 +48,14 @@ void report(const ValidationResult& result, bool as_json) {
 
 int run(const Options& options, const Context& context) {
   World& world = context.world;
-  const Config config = with_fitting_batch(load_config(options.arguments), world.size());
+  Config config = with_fitting_batch(load_config(options.arguments), world.size());
   world.set_timeout(config.parallel.timeout_s);
   const DataSources& sources = config.data.sources;
   if (sources.validation.empty() && sources.validation_fraction == 0) {
     refuse("{} is not set. Name the files to evaluate on, or a fraction of data.train.",
            config.name("data.validation"));
   }
+  config = with_fitted_seq_len(config, DataUse::validation, context.registry, world);
   const Model model = load_model(model_spec(config), context.registry, world);
   tell_user(world, inference_notes(config, model));
   const Layout layout = resolve_layout(config, world.size(), model.config);

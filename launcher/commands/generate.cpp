@@ -145,10 +145,9 @@ void report(const Generation& result, const Tokenizer& tokenizer,
 }
 
 Index conversation_capacity(const Config& config, const Model& model) {
-  const Index wanted =
-      config.places.contains("data.seq_len")
-          ? config.data.seq_len
-          : std::min<Index>(default_conversation_tokens, model.config.max_positions);
+  const Index wanted = !config.data.fits_seq_len ? config.data.seq_len
+                                                 : std::min<Index>(default_conversation_tokens,
+                                                                   model.config.max_positions);
   return model.max_sequence > 0 ? std::min(wanted, model.max_sequence) : wanted;
 }
 

@@ -15,6 +15,7 @@
 #include "launcher/planning/json.h"
 #include "launcher/planning/overrides.h"
 #include "launcher/planning/text.h"
+#include "launcher/training/sample_length.h"
 #include "launcher/training/workload.h"
 #include "parallel/program/print.h"
 #include "schedules/checks.h"
@@ -108,13 +109,14 @@ std::string search_text(const Options& options, const Config& config, const Mode
       overrides);
 }
 
-std::string plan_text(const Options& options, const Registry& registry) {
+std::string plan_text(const Options& options, const Registry& registry, World& world) {
   if ((options.graph || options.shards || options.program) && (options.json || options.search)) {
     refuse(
         "--program, --graph and --shards show one layout as text. Leave out --json and --search.");
   }
   if (options.program_rank && !options.program) refuse("--of-rank goes with --program. Add that.");
-  const Config config = load_config(options.arguments);
+  const Config config =
+      with_fitted_seq_len(load_config(options.arguments), DataUse::planning, registry, world);
   const int ranks = ranks_of(options, config.parallel);
   if (options.shards) in_range("--shards", *options.shards, Index{0}, Index{ranks - 1});
   const int program_rank =
@@ -174,7 +176,7 @@ Command plan_command() {
            {"--network-speed", &options->network_speed, "What a rank can send to other hosts"},
            {"--efficiency", &options->efficiency, "The share of those speeds that is reached"}},
       .run = [options](const Context& context) {
-        fmt::print("{}", plan_text(*options, context.registry));
+        fmt::print("{}", plan_text(*options, context.registry, context.world));
         return 0;
       }};
 }

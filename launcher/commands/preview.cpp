@@ -7,6 +7,7 @@
 #include "launcher/commands/flag_values.h"
 #include "launcher/run/notices.h"
 #include "launcher/training/data_summary.h"
+#include "launcher/training/sample_length.h"
 #include "launcher/training/training_data.h"
 
 namespace plait {
@@ -147,7 +148,8 @@ std::string totals_text(std::string_view name, const Blend& data) {
 
 int run(const Options& options, const Context& context) {
   in_range("--samples", options.samples, Index{0}, Index{1} << 20);
-  const Config given = load_config(options.arguments);
+  const Config given = with_fitted_seq_len(load_config(options.arguments), DataUse::training,
+                                           context.registry, context.world);
   ModelSpec spec = model_spec(given);
   spec.needs_weights = false;
   const Model model = load_model(spec, context.registry, progress_printer());
@@ -159,6 +161,7 @@ int run(const Options& options, const Context& context) {
 
   if (options.json) {
     Json json = {{"packing", packing_names(data.train)},
+                 {"seq_len", config.data.seq_len},
                  {"steps", config.train.steps},
                  {"train", totals_json(data.train)},
                  {"validation", data.validation ? totals_json(*data.validation) : Json()},

@@ -5,6 +5,7 @@
 #include "core/units.h"
 #include "data/dataset/bin_files.h"
 #include "data/dataset/encode_file.h"
+#include "data/dataset/file_names.h"
 #include "data/dataset/text_reader.h"
 #include "data/tokenizer/load.h"
 #include "data/words.h"
@@ -57,8 +58,9 @@ void prepare_output(const fs::path& out) {
   require_writable("--out", out);
 }
 
-int run(const Options& options) {
+int run(Options options) {
   const int threads = in_range<Index>("--threads", options.threads, 0, max_threads);
+  options.files = files_named(options.files);
   const Index bytes = check_inputs(options);
   prepare_output(options.out);
   const Progress print = progress_printer();

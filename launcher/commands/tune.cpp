@@ -12,6 +12,7 @@
 #include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/training/compute.h"
+#include "launcher/training/sample_length.h"
 #include "launcher/training/workload.h"
 #include "parallel/ranks/agreement.h"
 #include "schedules/planning/measure.h"
@@ -88,10 +89,11 @@ int tune(const Options& options, const Registry& registry, World& world) {
   const Index top = in_range("--top", options.top, Index{1}, most_choices);
   const double seconds = in_range("--seconds", options.seconds, 0.001, 86400.0);
   const Index memory = options.memory.empty() ? 0 : read_bytes("--memory", options.memory);
-  const Config config = load_config(options.arguments);
+  Config config = load_config(options.arguments);
   world.set_timeout(config.parallel.timeout_s);
   require_agreement(world.group(), "the config", config_text(config));
   if (world.rank() == 0) require_writable("--out", free_path(options, config));
+  config = with_fitted_seq_len(config, DataUse::planning, registry, world);
   const Model model = outline_model(config, registry);
   const Compute compute = open_compute(config, world);
 

@@ -202,13 +202,15 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
   return config;
 }
 
-Config with_steps_for(Config config, Index samples) {
+Config with_steps_for(Config config, Index samples, Index steps_done, Index samples_done) {
   if (!config.train.epochs) return config;
   // A product that is whole must not gain a step by rounding, as 0.1 x 30 would.
-  const double steps = *config.train.epochs * samples / config.train.global_batch * (1 - 1e-14);
+  const double samples_left = *config.train.epochs * samples * (1 - 1e-14) - samples_done;
+  const double steps =
+      steps_done + std::max(0.0, std::ceil(samples_left / config.train.global_batch));
   if (steps > max_steps)
     refuse("{} makes more than {} steps. Lower it.", config.name("train.epochs"), max_steps);
-  config.train.steps = static_cast<Index>(std::ceil(steps));
+  config.train.steps = static_cast<Index>(steps);
   config.optimizer.decay_steps = config.decay_steps.value_or(config.train.steps);
   return config;
 }

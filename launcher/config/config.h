@@ -21,6 +21,7 @@ namespace plait {
 // In all of these, an empty optional is `auto` or `~`.
 
 constexpr int default_seq_len = 128;
+constexpr Index max_seq_len = 1 << 24;
 
 struct DataConfig {
   DataSources sources;
@@ -110,8 +111,9 @@ Config load_config(const std::filesystem::path& file, const std::vector<std::str
 // The same for a command's positional arguments: at most one file, and any overrides.
 Config load_config(const std::vector<std::string>& arguments);
 
-// Turns `train.epochs` into steps, for data that has so many `samples`.
-Config with_steps_for(Config config, Index samples);
+// Turns `train.epochs` into steps, for data that has so many `samples`. A run that resumes has done
+// some steps, which may have had another batch, and taken some samples.
+Config with_steps_for(Config config, Index samples, Index steps_done = 0, Index samples_done = 0);
 
 // Every key and its value as one line of YAML, in the manual's order. Epochs displace steps.
 struct Setting {

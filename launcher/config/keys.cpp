@@ -254,7 +254,7 @@ Key seq_len_key(const char* name, DataConfig& data) {
   return {name,
           [&data](const Yaml& value, std::string_view subject) {
             std::optional<int> given;
-            key("", given, Integer{1, max_size}, "auto").read(value, subject);
+            key("", given, Integer{1, max_seq_len}, "auto").read(value, subject);
             data.seq_len = given.value_or(default_seq_len);
             data.fits_seq_len = !given;
           },

@@ -176,9 +176,17 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
   if (keeps_ids) {
     if (traits.is_bytes && !spec.tokenizer && !pretrained->is_checkpoint &&
         model.config.vocab > traits.vocabulary_size) {
-      model.notes += fmt::format(
-          "Warning: {} has no tokenizer.json, so text is taken as bytes. Set data.tokenizer.\n",
-          pretrained->folder.string());
+      const std::string folder = pretrained->folder.string();
+      if (spec.has_weights() && traits.rules == TokenRules::current) {
+        model.tokenizer = missing_tokenizer(fmt::format(
+            "{} has no tokenizer.json, so it cannot be given text. Name its tokenizer as "
+            "data.tokenizer, which is `bytes` if it was trained on those.",
+            folder));
+      } else {
+        model.notes += fmt::format(
+            "Warning: {} has no tokenizer.json, so text is taken as bytes. Set data.tokenizer.\n",
+            folder);
+      }
     }
     model.tokens = pretrained->model.tokens;
     if (const auto file = pretrained->folder / generation_config_name; exists(file)) {

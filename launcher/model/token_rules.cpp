@@ -1,38 +1,45 @@
 #include "launcher/model/token_rules.h"
 
-#include "data/weights/checkpoint.h"
 #include "models/description.h"
 
 namespace plait {
 namespace {
 
 TokenRules rules_of_run(const Config& config) {
-  if (std::error_code ignored;
-      !config.output || !std::filesystem::is_directory(*config.output, ignored)) {
-    return TokenRules::current;
+  const std::optional<CheckpointInfo> info = newest_checkpoint_info(config);
+  try {
+    return info ? checkpoint_token_rules(info->model, *config.output) : TokenRules::current;
+  } catch (const InputError&) {
+    return TokenRules::current;  // Resuming reports the damage.
   }
+}
+
+}  // namespace
+
+std::optional<CheckpointInfo> newest_checkpoint_info(const Config& config) {
+  if (!config.output) return std::nullopt;
   for (const std::filesystem::path& folder : checkpoints_in(*config.output)) {
     try {
-      return checkpoint_token_rules(Checkpoint(folder).info().model, folder.string());
+      return Checkpoint(folder).info();
     } catch (const InputError&) {
       continue;  // Resuming reports the damage, and goes back to the checkpoint before.
     }
   }
-  return TokenRules::current;
+  return std::nullopt;
 }
-
-}  // namespace
 
 TokenRules token_rules(const Config& config) {
   return config.checkpoint.allow_changed_data ? TokenRules::current : rules_of_run(config);
 }
 
 std::string note_on_corrected_tokens(const Config& config) {
-  if (!config.checkpoint.allow_changed_data || rules_of_run(config) == TokenRules::current) {
-    return "";
-  }
-  return "This run began with Plait 0.1. With checkpoint.allow_changed_data it goes on with "
-         "corrected tokens, from their start if they differ.\n";
+  if (!config.checkpoint.allow_changed_data) return "";
+  const TokenRules rules = rules_of_run(config);
+  if (rules == TokenRules::current) return "";
+  return fmt::format(
+      "This run began with Plait {}. With checkpoint.allow_changed_data it goes on with "
+      "corrected tokens, from their start if they differ.\n",
+      rules == TokenRules::version_0_1 ? "0.1" : "0.2");
 }
 
 }  // namespace plait

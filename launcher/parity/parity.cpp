@@ -12,6 +12,7 @@
 #include "launcher/parity/variant.h"
 #include "launcher/run/console.h"
 #include "launcher/run/notices.h"
+#include "launcher/training/sample_length.h"
 
 namespace plait {
 namespace {
@@ -313,15 +314,19 @@ Verdict check_parity(const Config& config, const Registry& registry, World& worl
   if (config.train.steps < 1 && !config.train.epochs) {
     refuse("{} is 0, which leaves nothing to compare.", config.name("train.steps"));
   }
+  const auto checker = [&] {
+    return Checker(with_fitted_seq_len(config, DataUse::training, registry, world), registry, world,
+                   compile);
+  };
   if (const std::optional<Layout> layout = baseline_layout(against, world.size())) {
-    return Checker(config, registry, world, compile).against(*layout);
+    return checker().against(*layout);
   }
   if (!std::filesystem::exists(against)) {
     refuse("--against is '{}'. Give zero3, zero2, zero1, ddp, single, or the path of a loss log.",
            against);
   }
   const LossLog log = read_loss_log(against);
-  return Checker(config, registry, world, compile).against(log, against);
+  return checker().against(log, against);
 }
 
 }  // namespace plait

@@ -17,6 +17,7 @@
 #include "launcher/training/health.h"
 #include "launcher/training/profile.h"
 #include "launcher/training/rate_change.h"
+#include "launcher/training/sample_length.h"
 #include "launcher/training/step_status.h"
 #include "launcher/training/steps.h"
 #include "launcher/training/stop.h"
@@ -329,7 +330,7 @@ void train(const Config& config, const Registry& registry, World& world) {
   world.set_timeout(config.parallel.timeout_s);
   require_agreement(world.group(), "Plait's version", version());
   require_agreement(world.group(), "the config", config_text(config));
-  TrainingJob job(config, registry, world);
+  TrainingJob job(with_fitted_seq_len(config, DataUse::training, registry, world), registry, world);
   Run(job, world).train();
   // The result is the run folder, so a console that could not be written is no failure.
   std::fflush(stdout);

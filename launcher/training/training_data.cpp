@@ -12,7 +12,8 @@ namespace {
 
 // A tokenizer's template that is missing or unreadable matters only once a conversation comes.
 RecordOptions record_options(const Config& config, const Model& model) {
-  RecordOptions options = {config.data.records.field, model.document_end};
+  RecordOptions options = config.data.records;
+  options.end_of_text = model.document_end;
   try {
     options.chat_template = chat_template_of(config, model);
   } catch (const InputError& error) {
@@ -31,16 +32,19 @@ Notify first_few_notes(World& world) {
   };
 }
 
+bool any_token_counts(const Samples& samples) {
+  for (Index sample = 0; sample < samples.count(); ++sample) {
+    if (samples.counted_tokens({sample, sample + 1}) > 0) return true;
+  }
+  return false;
+}
+
 class SampleMaker {
  public:
   SampleMaker(const Config& config, const Model& model, World& world)
-      : config_(config),
-        model_(model),
-        options_{.tokenizer = model.tokenizer,
-                 .vocabulary = model.config.vocab,
-                 .progress = progress_reporter(world),
-                 .records = record_options(config, model),
-                 .notify = first_few_notes(world)} {}
+      : config_(config), model_(model), options_(corpus_options(config, model, world)) {
+    options_.notify = first_few_notes(world);
+  }
 
   const CorpusOptions& options() const { return options_; }
 
@@ -48,17 +52,15 @@ class SampleMaker {
     std::optional<std::uint64_t> shuffle_seed;
     if (config_.data.shuffle) shuffle_seed = config_.train.seed;
     std::vector<Source> sources;
-    bool cuts_prompts = false;
     for (const SourceTokens& stream : streams) {
       Samples samples = make(stream, "data.train", shuffle_seed);
       samples.set_salt(sources.size());
       sources.push_back({stream.name, std::move(samples), stream.weight});
-      cuts_prompts |= stream.packing == PackingMode::stream && !stream.tokens.counts_every_token();
     }
-    if (cuts_prompts && !config_.data.sources.packing) {
-      options_.notify(
-          "The records are cut wherever a sample ends, and see each other. For prompts and "
-          "completions, data.packing=records is usually better.");
+    if (std::ranges::none_of(sources, [](const Source& source) {
+          return source.weight > 0 && any_token_counts(source.samples);
+        })) {
+      refuse_as_uncounted(sources.front().samples);
     }
     return Blend(std::move(sources));
   }
@@ -83,6 +85,15 @@ class SampleMaker {
   }
 
  private:
+  [[noreturn]] void refuse_as_uncounted(const Samples& samples) const {
+    const bool is_cut = samples.records() != nullptr && samples.records()->cut_records() > 0;
+    refuse("{} has no token that counts in the loss{}.", config_.name("data.train"),
+           is_cut ? fmt::format(
+                        ", since samples of {} end before any answer starts. Raise data.seq_len",
+                        counted(samples.seq_len(), "token"))
+                  : ". Give more text, or records with completions");
+  }
+
   // None if no token counts, since a mean over none would be logged as a perfect loss.
   std::optional<Samples> validation_samples(const SourceTokens& stream) const {
     const Index tokens = stream.tokens.size();
@@ -99,10 +110,7 @@ class SampleMaker {
           stream.name.empty() ? "" : " on " + stream.name, format_count(samples.tail()),
           counted(tokens, "token")));
     }
-    for (Index sample = 0; sample < samples.count(); ++sample) {
-      if (samples.counted_tokens({sample, sample + 1}) > 0) return samples;
-    }
-    return std::nullopt;
+    return any_token_counts(samples) ? std::optional(std::move(samples)) : std::nullopt;
   }
 
   Samples make(const SourceTokens& stream, std::string_view key,
@@ -113,7 +121,7 @@ class SampleMaker {
              config_.name("data.packing"));
     }
     Samples samples(stream.tokens, config_.data.seq_len, shuffle_seed, config_.name(key), masking,
-                    packing(stream.tokens, stream.packing));
+                    packing(stream));
     if (samples.records() != nullptr) {
       report_cuts(
           *samples.records(), stream.tokens,
@@ -122,8 +130,11 @@ class SampleMaker {
     return samples;
   }
 
-  SamplePacking packing(const TokenStream& tokens, PackingMode mode) const {
-    SamplePacking packing = {mode, options_.end_of_text()};
+  SamplePacking packing(const SourceTokens& source) const {
+    const TokenStream& tokens = source.tokens;
+    const PackingMode mode = source.packing;
+    SamplePacking packing = {
+        .mode = mode, .end_of_text = options_.end_of_text(), .streams = source.streams};
     if (mode == PackingMode::records ||
         (mode == PackingMode::documents && tokens.has_conversations())) {
       packing.record_bounds = tokens.record_bounds(packing.end_of_text, options_.progress);
@@ -156,6 +167,14 @@ class SampleMaker {
 };
 
 }  // namespace
+
+CorpusOptions corpus_options(const Config& config, const Model& model, World& world) {
+  return {.tokenizer = model.tokenizer,
+          .vocabulary = model.config.vocab,
+          .progress = progress_reporter(world),
+          .records = record_options(config, model),
+          .packs_pairs = model.objective == Objective::causal};
+}
 
 void prepare_for(const Blend& data, Workload& workload) {
   for (const Source& source : data.sources()) {

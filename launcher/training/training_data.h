@@ -23,6 +23,9 @@ struct TrainingData {
 void prepare_for(const Blend& data, Workload& workload);
 void prepare_for(const TrainingData& data, Workload& workload);
 
+// How the config's files become this model's tokens. It gives no notes.
+CorpusOptions corpus_options(const Config& config, const Model& model, World& world);
+
 // Opens the config's data, and tokenizes what has not been yet.
 TrainingData open_training_data(const Config& config, const Model& model, World& world);
 

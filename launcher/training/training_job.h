@@ -35,10 +35,10 @@ struct TrainingJob {
   Layout layout;
   std::optional<RunFolder> folder;  // The first rank has it.
   TrainingData data;
-  Config config;  // With the steps that its epochs come to.
   CheckpointStore store;
   Checkpointer checkpointer;
   RunPosition start;
+  Config config;  // With the steps that its epochs come to.
   BestCheckpoint best;
   Compute compute;
   Workload workload;

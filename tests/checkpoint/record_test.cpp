@@ -57,8 +57,9 @@ TEST(Record, AStepInWhichNoTokenCountsChangesNothing) {
         "pairs.jsonl", fmt::format("{{\"prompt\": \"a\", \"completion\": \"b\"}}\n"
                                    "{{\"prompt\": \"{}\", \"completion\": \"{}\"}}\n",
                                    std::string(400, 'p'), std::string(200, 'c')));
-    job.overrides = joined(job.overrides, {"data.train=" + pairs.string(), "data.shuffle=false",
-                                           "checkpoint.every=1", "checkpoint.keep=9"});
+    job.overrides = joined(
+        job.overrides, {"data.train=" + pairs.string(), "data={shuffle: false, packing: stream}",
+                        "checkpoint.every=1", "checkpoint.keep=9"});
     EXPECT_THAT(run.train(8, job).out, HasSubstr("skipped: no token"));
     run.train(9, job);
     for (const StepMetrics& step : run.metrics()) {

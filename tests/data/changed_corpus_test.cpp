@@ -22,7 +22,8 @@ class ChangedCorpus : public DatasetFixture {
 
   TokenStream open_many(const std::string& ending) {
     for (int i = 100; i < 200; ++i) {
-      write_old(fmt::format("{}.{}", i, ending), fmt::format(R"({{"text":"{}"}})", i));
+      write_old(fmt::format("{}.{}", i, ending),
+                ending == "txt" ? std::to_string(i) : fmt::format(R"({{"text":"{}"}})", i));
     }
     return open("*." + ending);
   }
@@ -86,7 +87,7 @@ TEST_F(ChangedCorpus, ManyFilesHoldFewDescriptorsAndAreCheckedWhenOpenedAgain) {
   };
   const auto before = descriptors();
   const TokenStream stream = open_many("txt");
-  EXPECT_THAT(text_of(ids_of(stream)), HasSubstr(R"("100"}{"text":"101")"));
+  EXPECT_THAT(text_of(ids_of(stream)), HasSubstr("100101"));
   EXPECT_LE(descriptors(), before + 64);
 
   put("101.txt", 0, "x");

@@ -3,6 +3,7 @@
 #include "core/file.h"
 #include "data/chat/chat_template.h"
 #include "data/chat/turns.h"
+#include "data/chat/values.h"
 #include "data/dataset/containers.h"
 #include "data/dataset/record.h"
 #include "data/jinja/print.h"
@@ -62,10 +63,11 @@ TEST(Conversations, AlpacasInputFollowsABlankLine) {
 }
 
 TEST(Conversations, ShareGptHasToolsAndCallsAsStrings) {
-  EXPECT_EQ(shown(read_record(R"({"tools": "[{\"z\": 1, \"a\": 2}]", "conversations": [
+  EXPECT_EQ(
+      shown(read_record(R"({"tools": "[{\"z\": 1, \"a\": 2}]", "conversations": [
                 {"from": "function_call", "value": "{\"name\": \"f\"}"}, {"from": "observation", "value": "o"}]})")),
-            "[{'role': 'assistant', 'content': '', 'tool_calls': [{'type': 'function', 'function': "
-            "{'name': 'f'}}]}, {'role': 'tool', 'content': 'o'}] [{'z': 1, 'a': 2}]");
+      "[{'role': 'assistant', 'content': '', 'tool_calls': [{'type': 'function', 'function': "
+      "{'name': 'f', 'arguments': {}}}]}, {'role': 'tool', 'content': 'o'}] [{'z': 1, 'a': 2}]");
 }
 
 TEST(Conversations, ABadOneIsRefusedWithItsPlaceAndCause) {
@@ -111,21 +113,34 @@ TEST(Conversations, ComeFromATablesCells) {
 
 TEST(Conversations, OtherTablesIgnoreTheirColumns) {
   EXPECT_EQ(first_row("text,input,input,tools\na,\xff").text, "a");
-  EXPECT_EQ(first_row("prompt,completion,system\na,b").text, "b");
+  EXPECT_EQ(first_row("prompt,completion,input\na,b").text, "b");
 }
 
 TEST(Conversations, ParquetKeepsNumbersAndTheOrderOfKeys) {
-  if (!reads_parquet()) GTEST_SKIP() << "Built without Arrow.";
   const auto rows = open_parquet_records(fixture("../messages.parquet"), {});
   const auto next = [&] { return to_document(rows->next().value(), "a.parquet", {}); };
   EXPECT_EQ(shown(next().conversation.value()),
-            "[{'role': 'user', 'content': 'a'}, {'role': 'assistant', 'tool_calls': [{'name': 'f', "
-            "'arguments': {'z': 1, 'a': 0.5, 'on': True}}, {'name': 'g', 'arguments': {'text': "
-            R"('é"\n'}}]}] [{'z': 1, 'a': 2}])");
+            "[{'role': 'user', 'content': 'a'}, {'role': 'assistant', 'tool_calls': [{'type': "
+            "'function', 'function': {'name': 'f', "
+            "'arguments': {'z': 1, 'a': 0.5, 'on': True}}}, {'type': 'function', 'function': "
+            "{'name': 'g', 'arguments': {'text': "
+            R"('é"\n'}}}], 'content': ''}] [{'z': 1, 'a': 2}])");
   EXPECT_THAT(next, refuses("a.parquet: record 2: ", "no turn"));
   const auto maps = open_parquet_records(fixture("../maps.parquet"), {});
   EXPECT_EQ(shown(to_document(maps->next().value(), "", {}).conversation.value()),
             question_and_answer);
+}
+
+TEST(Conversations, ParquetKeepsDatesAndNumbersAsTheyWereWritten) {
+  const auto rows = open_parquet_records(fixture("../types.parquet"), {});
+  const Conversation first = to_document(rows->next().value(), "", {}).conversation.value();
+  EXPECT_EQ(
+      jinja::to_json(first.messages[0]["tool_calls"].items()[0]["function"]["arguments"]),
+      R"({"day": "2024-05-01", "midnight": "2024-05-01", "local": "2024-05-01T10:30:00", )"
+      R"("utc": "2024-05-01T00:00:00Z", "fine": "2024-05-01T10:30:00.250", "time": "10:30:00", )"
+      R"("large": 9007199254740993, "whole": 2.0, "single": 0.1, "half": 0.5, "price": 19.99, )"
+      R"("by_id": {"7": "x"}})");
+  EXPECT_THAT([&] { rows->next(); }, refuses("types.parquet: record 2", "duration"));
 }
 
 // make_chat_files.py wrote what apply_chat_template gives, with its mask of the assistant's tokens.
@@ -140,8 +155,15 @@ TEST(ChatTemplates, GiveTransformersTextIdsAndMask) {
         ChatTemplate::load(fixture(text("tokenizer")), fixture(text("style") + ".jinja"));
     const Conversation conversation = read_record(text("record"));
     EXPECT_EQ(chat->render(conversation, true), text("prompted"));
-    const ChatTokens tokens =
-        chat->encode(conversation, *load_tokenizer(fixture(text("tokenizer"))));
+    const auto encode = [&] {
+      return chat->encode(conversation, *load_tokenizer(fixture(text("tokenizer"))));
+    };
+    // This style shows a system prompt only while a question comes last.
+    if (text("style") == "mistral" && conversation.role(0) == "system") {
+      EXPECT_THAT(encode, refuses("leaves out the text of turn 1 (system)"));
+      continue;
+    }
+    const ChatTokens tokens = encode();
     EXPECT_EQ(tokens.ids, expected["ids"].get<std::vector<TokenId>>());
     std::vector<bool> counted(expected["ids"].size());
     for (const Json& run : expected["counted"]) {

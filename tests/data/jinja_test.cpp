@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "core/file.h"
-#include "data/chat/conversation.h"
+#include "data/chat/values.h"
 #include "data/jinja/budget.h"
 #include "data/jinja/template.h"
 #include "data/json.h"

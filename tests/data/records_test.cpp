@@ -14,7 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace std::string_literals;
-using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
@@ -103,12 +102,68 @@ TEST_F(Records, ABadRowIsGivenWithItsLine) {
   EXPECT_THAT(opening("a.csv", "text,text\na,b"), refuses("a.csv:1:", "two columns"));
 }
 
-TEST_F(Records, ATableWithoutTheFieldIsRawTextWithAWarning) {
+TEST_F(Records, ATableWhoseColumnsMakeNoRecordIsRefused) {
   const std::string table = "id,body\n1,text\n2,b\n";
-  EXPECT_EQ(read("a.csv", table), table);
-  EXPECT_THAT(notes, AllOf(HasSubstr("Warning"), HasSubstr("a.csv"), HasSubstr("data.field")));
+  EXPECT_THAT(opening("a.csv", table), refuses("a.csv", "'id,body'", "data.field", "data.columns"));
+  EXPECT_EQ(read("a.txt", table), table);
   options.records.field = "body";
   EXPECT_EQ(read("a.csv", table), "text|b|");
+}
+
+TEST_F(Records, ColumnsNameThePartsOfAnyContainer) {
+  const std::string json = R"({"text": "t", "q": "a", "r": "b", "prompt": "c", "completion": "d"})";
+  EXPECT_EQ(read("a.jsonl", json), "cd|");
+  options.records.columns = {{"prompt", "q"}, {"completion", "r"}};
+  EXPECT_EQ(read("a.jsonl", json), "ab|");
+  EXPECT_EQ(read("a.csv", "R,text,Q,email\nb,t,a,e"), "ab|");
+  EXPECT_EQ(read("a.jsonl", R"({"text": "t"})"), "t|");
+  EXPECT_THAT(opening("a.jsonl", R"({"text": "t", "q": "a"})"),
+              refuses("a.jsonl:1", R"("q" and "r")"));
+  options.records.columns = {{"completion", "text"}};
+  EXPECT_EQ(read("a.jsonl", json), "ct|");
+}
+
+TEST_F(Records, AreKnownByTheirStartUnderAnyName) {
+  for (const char* name : {"a.jl", "a.jsonl.txt", "train", "a.jsonl.1"}) {
+    EXPECT_EQ(read(name, "\xef\xbb\xbf\n{\"text\": \"a\"}\n"), "a|") << name;
+    EXPECT_EQ(read(name, "[\n {\n  \"text\": \"a\"\n }\n]"), "a|") << name;
+    EXPECT_EQ(read(name, "id\ttext\n1\ta\n"), "a|") << name;
+    EXPECT_THAT(opening(name, "{\"body\": \"a\"}\n{\"body\": \"b\"}"), refuses("data.field"));
+    EXPECT_THAT(opening(name, "{\"text\": \"cu\n{\"text\": \"b\"}"), refuses("cut short"));
+  }
+  EXPECT_EQ(read("train.gz", gzip(R"({"prompt": "a", "completion": "b"})")), "ab|");
+  for (const char* text : {"[1] A note.", "{a} {b}", "{\"name\": \"app\"}\nint main();",
+                           "Text\nof a book", "Text, they say,\nis everywhere.", "[", "\"text"}) {
+    EXPECT_EQ(read("a.txt", text), text);
+  }
+}
+
+TEST_F(Records, APatternReachesAnyDepth) {
+  for (const std::string name : {"a", "b/c", "b/[d]/e", "b/[d]/f/g", ".hidden/h"}) {
+    folder.write("all/" + name + ".txt", name.substr(name.size() - 1));
+  }
+  folder.write("all/b/i.md", "i");
+  fs::create_directory_symlink(folder / "all", folder / "all/b/again");
+  for (const auto& [pattern, text] : {std::pair{"all/**/*.txt", "aegc"},
+                                      {"all/**.txt", "aegc"},
+                                      {"a*/b/**", "egci"},
+                                      {"all/**/f/**/*.txt", "g"},
+                                      {"all/*/*.txt", "c"}}) {
+    EXPECT_EQ(text_of(ids_of(open(pattern))), text) << pattern;
+  }
+}
+
+TEST_F(Records, OnlyTheirOwnerCanReadTheCachedTokens) {
+  fs::permissions(folder.write("cache/tokens-v3/older.tokens", "").parent_path(), fs::perms::all);
+  open("a.jsonl", R"({"text": "secret"})");
+  fs::remove(folder / "cache/tokens-v3/older.tokens");
+  Index checked = 0;
+  for (const fs::path& path : fs::recursive_directory_iterator(folder / "cache")) {
+    if (path.extension() == ".lock") continue;
+    EXPECT_EQ(fs::status(path).permissions() & ~fs::perms::owner_all, fs::perms::none) << path;
+    ++checked;
+  }
+  EXPECT_EQ(checked, 2);
 }
 
 TEST_F(Records, TheFieldAndTheEndOfTextCanBeNamed) {
@@ -160,6 +215,15 @@ TEST_F(Records, CompressedFilesGiveWhatTheyHold) {
   }
 }
 
+TEST_F(Records, WhatACompressorsOwnToolAcceptsIsUnpackedOrRefusedByName) {
+  EXPECT_EQ(read("a.txt.gz", gzip("a") + std::string(200'000, '\0')), "a");
+  EXPECT_EQ(read("a.txt.gz", gzip("a") + "\0\0"s + gzip("b")), "ab");
+  EXPECT_EQ(read("a.txt.zst", "\x5e\x2a\x4d\x18\2\0\0\0no"s + zstd("a")), "a");
+  EXPECT_THAT(opening("a.txt", "\x04\x22\x4d\x18 and so on"), refuses("LZ4 file"));
+  EXPECT_THAT(opening("a.txt", "\x1f\x9d\x90 and so on"), refuses("compress file"));
+  EXPECT_THAT(opening("a.txt.br", "anything"), refuses("Brotli file"));
+}
+
 TEST_F(Records, ACompressedFileThatIsCutOrDamagedIsRefused) {
   const std::string text = "some text, some text, and some more";
   for (const std::string& whole : {gzip(text), zstd(text)}) {
@@ -187,13 +251,7 @@ TEST_F(Records, AFileThatExpandsWithoutEndIsReadABlockAtATime) {
 
 fs::path fixture(const std::string& name) { return source_path("tests/data/fixtures/" + name); }
 
-TEST_F(Records, WithoutArrowParquetIsAnsweredWithHowToConvertIt) {
-  if (reads_parquet()) GTEST_SKIP() << "built with Arrow";
-  EXPECT_THAT([&] { read(fixture("records.parquet")); }, refuses("Arrow", "to_json"));
-}
-
 TEST_F(Records, ParquetGivesItsRowsInOrder) {
-  if (!reads_parquet()) GTEST_SKIP() << "built without Arrow";
   std::string expected;
   for (int row = 0; row < 100; ++row) expected += fmt::format("é {}|", row % 7);
   for (const char* field : {"text", "large", "coded"}) {
@@ -201,10 +259,13 @@ TEST_F(Records, ParquetGivesItsRowsInOrder) {
     EXPECT_EQ(read(fixture("records.parquet")), expected) << field;
   }
   EXPECT_EQ(read(fixture("pairs.parquet")), "ab|");
+  fs::copy(fixture("pairs.parquet"), folder / "pairs.parquet.gzip.1");
+  EXPECT_EQ(read(folder / "pairs.parquet.gzip.1"), "ab|");
+  options.records.columns = {{"prompt", "completion"}, {"completion", "prompt"}};
+  EXPECT_EQ(read(fixture("pairs.parquet")), "ba|");
 }
 
 TEST_F(Records, ParquetThatIsNoRecordsOrIsCutIsRefused) {
-  if (!reads_parquet()) GTEST_SKIP() << "built without Arrow";
   const fs::path path = fixture("records.parquet");
   options.records.field = "holes";
   EXPECT_THAT([&] { read(path); }, refuses("records.parquet: record 51", "(null)"));

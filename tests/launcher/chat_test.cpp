@@ -68,9 +68,8 @@ TEST_F(Chat, SaysWhatIsWrongOrLeftOut) {
   scratch.write(
       "chats.jsonl",
       R"({"prompt": "What is the first letter?", "completion": " It is the letter A, of course."})");
-  EXPECT_THAT(message({"data.validation=" + data.string()}),
-              AllOf(HasSubstr("data.packing=records is usually better"),
-                    HasSubstr("leaves out the last 16 of its 57")));
+  EXPECT_THAT(message({"data.validation=" + data.string(), "data.packing=stream"}),
+              HasSubstr("leaves out the last 16 of its 57"));
 }
 
 TEST_F(Chat, ATunedModelAnswersStopsAndKeepsItsCache) {

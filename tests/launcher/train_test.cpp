@@ -121,7 +121,7 @@ TEST_F(Train, RefusesValidationDataInWhichNoTokenCounts) {
   const std::string records =
       folder().write("a.jsonl", R"({"prompt": "abcdefghijklmnopqrst", "completion": "u"})");
   for (const char* command : {"train", "eval"}) {
-    const Outcome outcome = run(command, {"data.validation=" + records});
+    const Outcome outcome = run(command, {"data.validation=" + records, "data.packing=stream"});
     EXPECT_EQ(outcome.status, 2) << command;
     EXPECT_THAT(outcome.err, HasSubstr("data.validation has no token that counts"));
   }

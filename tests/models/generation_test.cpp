@@ -289,7 +289,7 @@ TEST_F(Commands, EvalWeighsEveryCountedTokenEquallyOnAnyLayout) {
 
   save(families[5]);
   setenv("PLAIT_CACHE", (folder / "cache").c_str(), 1);
-  Command arguments = {"eval", "data.seq_len=24",
+  Command arguments = {"eval", "data={seq_len: 24, packing: stream}",
                        "data.validation=" + folder.write("a.jsonl", records).string()};
   const Json alone = json(arguments);
   arguments.insert(arguments.end(), {"parallel.pipeline.size=2", "parallel.data.zero=3"});

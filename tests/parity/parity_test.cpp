@@ -132,8 +132,8 @@ TEST(Parity, ComparesTheFirstGradientsThatThereAre) {
   const std::string pairs =
       folder.write("pairs.jsonl", fmt::format(R"({{"prompt": "{}", "completion": "{}"}})",
                                               std::string(80, 'p'), std::string(200, 'c')));
-  const Verdict verdict =
-      check("single", {"data.train=" + first_text(world().group(), pairs), "data.shuffle=false"});
+  const Verdict verdict = check("single", {"data.train=" + first_text(world().group(), pairs),
+                                           "data={shuffle: false, packing: stream}"});
   EXPECT_TRUE(verdict.match()) << to_text(verdict);
   EXPECT_EQ(verdict.gradient_step, 2);
 }

@@ -1,10 +1,6 @@
 // The whole program on tokens: what ends a text, and runs that began under version 0.1's rules.
 
-#include <gmock/gmock.h>
-
-#include "data/json.h"
-#include "data/words.h"
-#include "tests/support/program.h"
+#include "tests/tokens/folder.h"
 
 namespace plait::testing {
 namespace {
@@ -18,32 +14,9 @@ using ::testing::Not;
 using ::testing::Pointwise;
 
 // Its folder starts as a copy of what version 0.1 wrote.
-class Tokens : public ::testing::Test {
+class Tokens : public InFolder {
  protected:
-  Tokens() {
-    fs::copy(source_path("tests/tokens/version-0.1"), folder.path(), fs::copy_options::recursive);
-  }
-
-  Outcome attempt(const Command& arguments, int ranks = 1) const {
-    Command command = {"env", "-C", folder.path(), "PLAIT_CACHE=cache"};
-    for (const std::string& word : plait_command(arguments, ranks)) command.push_back(word);
-    return run_command(command);
-  }
-
-  Outcome plait(const Command& arguments, int ranks = 1) const {
-    const Outcome outcome = attempt(arguments, ranks);
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return outcome;
-  }
-
-  std::vector<double> losses() const {
-    std::vector<double> all;
-    const std::string lines = folder.read("run/metrics.jsonl");
-    for (std::string_view rest = lines; !rest.empty();) {
-      all.push_back(parse_json(take_line(rest), "metrics.jsonl")["loss"]);
-    }
-    return all;
-  }
+  Tokens() { copy_in("tests/tokens/version-0.1"); }
 
   Json generate(const std::string& model) const {
     return parse_json(plait({"generate", "model.pretrained=" + model, "--prompt", "a:", "--prompt",
@@ -53,8 +26,6 @@ class Tokens : public ::testing::Test {
   }
 
   Json ends_in(const std::string& file) const { return read_json(folder / file)["eos_token_id"]; }
-
-  ScratchFolder folder;
 };
 
 TEST_F(Tokens, ARunOfVersion01GoesOnWithTheTokensThatItHadAndSaysSo) {

@@ -1,0 +1,21 @@
+#pragma once
+
+// What `data.seq_len: auto` comes to. The model may depend on the length, so it is settled first.
+
+#include "launcher/config/config.h"
+#include "launcher/registry.h"
+#include "parallel/ranks/world.h"
+
+namespace plait {
+
+enum class DataUse {
+  training,    // A run in `output` keeps the length that it has.
+  validation,  // Only `data.validation` counts.
+  planning,    // As training, but files are tokenized only if they start with prompts.
+};
+
+// The config with that length, if it leaves the length open: 128, or under `records` packing what
+// the longest record needs, up to the model's positions.
+Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry, World& world);
+
+}  // namespace plait
