@@ -64,6 +64,7 @@ struct Weigher {
   // exp(-distance / temperature), which is exactly 1 at no distance.
   PLAIT_PORTABLE float weight(float distance) const {
     const float halvings = at_most(fabsf(distance) * halvings_per_unit, weightless_halvings);
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): either neighbour of a half will do.
     const auto whole = static_cast<std::int32_t>(halvings + 0.5F);
     // Taylor's series for the rest, where |x| < 0.35, is within 2e-7.
     const float x = (static_cast<float>(whole) - halvings) * std::numbers::ln2_v<float>;
