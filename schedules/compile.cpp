@@ -7,11 +7,13 @@
 #include "core/ops/adapted_matmul.h"
 #include "core/ops/loss.h"
 #include "core/ops/probe.h"
+#include "core/ops/qk_norm.h"
 #include "core/ops/router.h"
 #include "parallel/program/assemble.h"
 #include "schedules/checks.h"
 #include "schedules/passes/apply.h"
 #include "schedules/passes/fuse.h"
+#include "schedules/passes/lay_out.h"
 #include "schedules/passes/leaves.h"
 #include "schedules/passes/merge_reductions.h"
 #include "schedules/passes/place.h"
@@ -91,6 +93,7 @@ ScheduledGraph scheduled_graph(const Workload& workload, Index sequence) {
 
 Graph placed_graph(ScheduledGraph scheduled) {
   Graph graph = merge_reductions(place(std::move(scheduled), tensor_axis), tensor_axis);
+  fuse_qk_norms(graph);
   graph.deals_token_leaves = graph.exact && splits_tokens_of_a_matrix(graph);
   return graph;
 }
@@ -100,12 +103,18 @@ Program with_parameters(Program program, const Graph& graph) {
   return program;
 }
 
-StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec) {
+// `slice`, if given, is one of the passes of slice.h.
+StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec,
+                     void (*slice)(StageCode&) = nullptr) {
   StageCode code = emit_stage(graph, stage, here, spec);
   // Under adapters the activations are most of the memory, which is what LoRA is chosen to save.
-  if (std::ranges::any_of(graph.parameters, &Parameter::in_base)) mark_cheap_steps_repeatable(code);
+  if (!spec.fast_adapters && std::ranges::any_of(graph.parameters, &Parameter::in_base)) {
+    mark_cheap_steps_repeatable(code);
+  }
   recompute(code);
   fuse(code, may_share_roundings(graph, spec));
+  if (slice != nullptr) slice(code);
+  lay_out(code);
   return code;
 }
 
@@ -120,6 +129,7 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
                .seed = workload.seed,
                .loss_rows = workload.loss_rows,
                .stores_attention_dropout = workload.stores_attention_dropout,
+               .fast_adapters = workload.fast_adapters,
                .global_batch = workload.global_batch,
                .context_run = positions_of(graph, workload.sequence, here.index(context_axis))},
       .optimizer = workload.optimizer};
@@ -129,8 +139,9 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
   for (int stage = here.index(pipeline_axis); stage < layout.stages(); stage += layout.pipeline) {
     code.evaluation.push_back(stage_code(graph, stage, here, evaluation));
     if (!training) continue;
-    code.training.push_back(stage_code(graph, stage, here, code.spec));
-    if (layout.order == PipelineOrder::zero_bubble) split_backward(code.training.back());
+    const bool splits = layout.order == PipelineOrder::zero_bubble;
+    code.training.push_back(
+        stage_code(graph, stage, here, code.spec, splits ? split_backward : nullptr));
   }
   return assemble(graph, layout, rank, code, actions);
 }
@@ -231,9 +242,8 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
                  .cache_capacity = shape.capacity};
   DecodingCode code{.decode = stage_code(graph, 0, here, spec)};
   spec.sequence = shape.prefill_tokens;
-  code.prefill = stage_code(graph, 0, here, spec);
+  code.prefill = stage_code(graph, 0, here, spec, keep_cache_writes);
   code.prefill_spec = spec;
-  keep_cache_writes(code.prefill);
   return with_parameters(assemble(graph, workload.layout, rank, code), graph);
 }
 

@@ -42,6 +42,7 @@ struct Workload {
   bool auto_micro_batch = false;          // Planning may choose another micro-batch.
   Index loss_rows = 512;                  // The most tokens whose logits exist at once.
   bool stores_attention_dropout = false;  // As in BatchSpec.
+  bool fast_adapters = false;             // Likewise.
   bool has_documents = false;             // A sample may hold several, which do not see each other.
   bool counts_every_token = true;  // Otherwise the head and the loss skip those that do not count.
   bool has_probes = false;         // As in core/ops/probe.h.

@@ -132,6 +132,12 @@ Tensor Emitter::temporary(Index rows, Index columns, DType type) {
   return declare(Role::temporary, 0, type, rows, columns);
 }
 
+Tensor Emitter::zeros(const Tensor& shape) {
+  const Tensor out = like(shape);
+  run(kernel::Zero{out});
+  return out;
+}
+
 Tensor Emitter::activation(const ValueInfo& value) {
   return temporary(token_rows(value).size(), own_columns(value),
                    value.type.element.value_or(spec_.precision));
@@ -161,6 +167,12 @@ Tensor Emitter::constant(const Constant& constant) {
   const int index = std::ranges::find(known, constant) - known.begin();
   if (index == std::ssize(known)) known.push_back(constant);
   return declare(Role::constant, index, constant.type, 1, std::ssize(constant.values));
+}
+
+Tensor Emitter::shared(const std::string& key, const std::function<Tensor()>& emit) {
+  Tensor& known = shared_[key];
+  if (!known) known = emit();
+  return known;
 }
 
 Tensor Emitter::loss_total(int loss) {
@@ -235,10 +247,7 @@ Tensor Emitter::take_gradient(int input) {
 }
 
 Tensor Emitter::gradient_or_zero(ValueId value) {
-  if (gradients_[value]) return gradients_[value];
-  const Tensor zero = like(tensors_[value]);
-  run(kernel::Zero{zero});
-  return zero;
+  return gradients_[value] ? gradients_[value] : zeros(tensors_[value]);
 }
 
 }  // namespace plait

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -29,6 +30,7 @@ struct BatchSpec {
   Index loss_rows = 512;                  // The most tokens whose logits exist at once.
   int cache_capacity = 0;                 // Positions per sample, when decoding.
   bool stores_attention_dropout = false;  // Flash attention draws its mask once, where it is small.
+  bool fast_adapters = false;             // They spend memory to spare passes over the activations.
   int global_batch = 1;                   // The samples that gradients and losses are summed over.
   std::optional<Range> context_run;  // The positions of each sample that this rank has. None: all.
 
@@ -85,14 +87,16 @@ class Emitter {
   // Left out if the node has no such input.
   Tensor input(int index);
   Tensor new_output(int index = 0);
-  void set_output(const Tensor& tensor) { tensors_[node_->outputs[0]] = tensor; }
+  void set_output(const Tensor& tensor, int index = 0) { tensors_[node_->outputs[index]] = tensor; }
 
   // Of the spec's precision unless a type is given.
   Tensor temporary(Index rows, Index columns) { return temporary(rows, columns, spec_.precision); }
   Tensor temporary(Index rows, Index columns, DType type);
   Tensor like(const Tensor& tensor) { return temporary(tensor.rows, tensor.columns, tensor.type); }
+  Tensor zeros(const Tensor& shape);
   // For this rank's part of an activation.
   Tensor activation(const ValueInfo& value);
+  Index own_columns(const ValueInfo& value) const;
   // Which of the micro-batch's tokens that part has.
   Range token_rows(const ValueInfo& value) const;
   // Of samples of that length, from the micro-batch's token `first` on.
@@ -106,6 +110,8 @@ class Emitter {
   // Left out if the graph does not have it.
   Tensor optional_feed(const Input& input) { return graph_.has(input) ? feed(input) : Tensor{}; }
   Tensor constant(const Constant& constant);
+  // What `emit` gave for this key, the first time that any node of the stage asked for it.
+  Tensor shared(const std::string& key, const std::function<Tensor()>& emit);
   // By index in Graph::losses.
   Tensor loss_total(int loss);
   Tensor loss_total(std::string_view name);
@@ -148,7 +154,6 @@ class Emitter {
   Tensor declare(Buffer::Role role, int index, DType type, Index rows, Index columns);
   Tensor declare_parameter(Buffer::Role role, const ValueInfo& value, DType type);
   Tensor gradient_or_zero(ValueId value);
-  Index own_columns(const ValueInfo& value) const;
 
   const Graph& graph_;
   MeshRank here_;
@@ -160,6 +165,7 @@ class Emitter {
   int caches_ = 0;
   std::unordered_map<ValueId, Tensor> tensors_;
   std::unordered_map<ValueId, Tensor> gradients_;  // The sums so far.
+  std::unordered_map<std::string, Tensor> shared_;
 };
 
 }  // namespace plait

@@ -10,6 +10,17 @@ Index total_size(const Extents& extents) {
   return size;
 }
 
+std::vector<Extents> within(const std::vector<Extents>& by_rank, Range features) {
+  std::vector<Extents> parts(by_rank.size());
+  for (std::size_t rank = 0; rank < by_rank.size(); ++rank) {
+    for (const Range run : by_rank[rank]) {
+      const Range common = intersect(run, features);
+      if (!common.empty()) parts[rank].push_back(common.shifted(-features.begin));
+    }
+  }
+  return parts;
+}
+
 bool Placement::unbroken() const {
   return std::ranges::all_of(extents, [](const Extents& runs) { return runs.size() == 1; }) &&
          overlap().empty();

@@ -13,6 +13,9 @@ using Extents = std::vector<Range>;
 
 Index total_size(const Extents& extents);
 
+// The runs of each rank that lie within `features`, counted from its start.
+std::vector<Extents> within(const std::vector<Extents>& by_rank, Range features);
+
 // How the ranks along one axis hold a value.
 struct Placement {
   enum class Kind {

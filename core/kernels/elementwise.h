@@ -52,6 +52,19 @@ struct Multiply {
   constexpr void list_operands(auto& list) { list.reads(x, y).writes(out); }
 };
 
-using ElementwiseKernels = Group<Sum, Multiply>;
+// Each head of `out` is the sum of a group of adjacent heads of x. They are added in fp32, from the
+// last to the first, so every device gives the same bits.
+struct SumHeads {
+  Index head_size = 0;
+  Tensor x;
+  Tensor out;
+
+  static constexpr std::string_view name = "sum_heads";
+  constexpr void list_operands(auto& list) { list.reads(x).writes(out); }
+
+  Index group() const { return x.columns / out.columns; }
+};
+
+using ElementwiseKernels = Group<Sum, Multiply, SumHeads>;
 
 }  // namespace plait::kernel

@@ -7,6 +7,12 @@
 
 namespace plait::kernel {
 
+// Cuts a matrix down to one of the `heads` that it has side by side.
+inline void keep_head(Tensor& x, Index heads, Index head) {
+  x = x.slice_columns(deal(x.columns, heads, head));
+}
+
+// A row may hold several heads of the weight's width. Each is normalised apart.
 struct Normalize {
   NormKind kind = NormKind::layer;
   float epsilon = 0;
@@ -14,13 +20,20 @@ struct Normalize {
   Tensor weight;
   Tensor bias;  // Optional.
   Tensor out;
-  Tensor statistics;  // fp32 [rows, 2]: the mean (0 for RMS), and 1 / the deviation.
+  Tensor statistics;  // fp32 [rows, 2 * heads]: the mean (0 for RMS), and 1 / the deviation.
 
   static constexpr std::string_view name = "normalize";
   constexpr void list_operands(auto& list) { list.reads(x, weight, bias).writes(out, statistics); }
+
+  Index heads() const { return x.columns / weight.columns; }
+  Normalize of_head(Index head) const {
+    Normalize own = *this;
+    for (Tensor* all : {&own.x, &own.out, &own.statistics}) keep_head(*all, heads(), head);
+    return own;
+  }
 };
 
-// `normalize.x` is `sum.out`.
+// `normalize.x` is `sum.out`, and has one head.
 struct SumNormalize {
   Sum sum;
   Normalize normalize;
@@ -36,11 +49,11 @@ struct NormalizeBackward {
   Tensor weight;
   Tensor statistics;
   Tensor residual_gradient;  // Optional: added into `x_gradient`.
-  Tensor x_gradient;
-  Tensor weight_gradient;  // Optional.
-  Tensor bias_gradient;    // Optional.
+  Tensor x_gradient;         // May be `out_gradient`.
+  Tensor weight_gradient;    // Optional.
+  Tensor bias_gradient;      // Optional.
   bool accumulate = true;
-  SumGrid grid;  // Of those two.
+  SumGrid grid;  // Of those two. Each head of a row gives a leaf.
 
   static constexpr std::string_view name = "normalize_backward";
   constexpr void list_operands(auto& list) {
@@ -48,10 +61,22 @@ struct NormalizeBackward {
     list.writes(x_gradient).sums(accumulate, weight_gradient, bias_gradient);
     list.updates(grid.out_of_range);
   }
+
+  Index heads() const { return x.columns / weight.columns; }
+  // To be launched in the order of the heads.
+  NormalizeBackward of_head(Index head) const {
+    NormalizeBackward own = *this;
+    for (Tensor* all :
+         {&own.out_gradient, &own.x, &own.statistics, &own.residual_gradient, &own.x_gradient}) {
+      keep_head(*all, heads(), head);
+    }
+    own.accumulate = accumulate || head > 0;
+    return own;
+  }
 };
 
 // Goes on from `normalize.x_gradient` through the dropout and the bias of the branch that was added
-// before the norm.
+// before the norm. The norm has one head.
 struct SumNormalizeBackward {
   NormalizeBackward normalize;
   Sum dropout;     // Optional. It has neither bias nor residual.

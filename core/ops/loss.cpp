@@ -132,8 +132,9 @@ class HeadLossOp : public Op {
     const ScoredTokens tokens(emitter, /*may_gather=*/!sums_leaves);
     const Tensor x = tokens.gather(emitter.input(0));
     const FeatureSum sum(emitter, 1, FeatureSum::Over::outputs);
-    const Tensor dx =
-        training && emitter.needs_gradient(0) ? sum.new_sums(x.rows, x.columns) : Tensor{};
+    const Tensor dx = training && emitter.needs_gradient(0)
+                          ? sum.new_sums_or_result(x.rows, x.columns)
+                          : Tensor{};
     const Tensor weight = emitter.input(1);
     // Past this many, a chunk's logits are nothing beside the activations, and only add steps.
     constexpr Index most_chunks = 1024;
@@ -164,15 +165,12 @@ class HeadLossOp : public Op {
                             const Tensor& x) {
     const Tensor weight = emitter.input(1);
     const Tensor bias = emitter.input(2);
-    // Matrix products are slow on rows that are not aligned, and vocabularies are often odd.
-    const auto new_logits = [&] {
-      return emitter.temporary(x.rows, round_up(weight.rows, 64)).slice_columns({0, weight.rows});
-    };
-    kernel::Matmul product{.a = x, .b = weight, .transpose_b = true, .out = new_logits()};
+    kernel::Matmul product{
+        .a = x, .b = weight, .transpose_b = true, .out = emitter.temporary(x.rows, weight.rows)};
     if (emitter.may_share_roundings()) product.bias = bias;
     tokens.run(rows, product);
     if (product.bias == bias) return product.out;
-    const Tensor logits = new_logits();
+    const Tensor logits = emitter.like(product.out);
     tokens.run(rows, kernel::Sum{.x = product.out, .bias = bias, .out = logits});
     return logits;
   }

@@ -1,60 +1,53 @@
-#include "core/rotary.h"
+#include "core/ops/rotary.h"
 
 #include <fmt/ranges.h>
 
 #include "core/ops/local_heads.h"
+#include "core/ops/views.h"
+#include "core/rotary.h"
 
 namespace plait {
-namespace {
 
-class RotaryOp : public Op {
- public:
-  RotaryOp(const Heads& heads, Rotary rotary) : heads_(heads), rotary_(std::move(rotary)) {}
+std::string RotaryOp::formula() const {
+  return fmt::format("rotary {} {} {} {} {} {}", heads_.queries, heads_.size, rotary_.interleaved,
+                     rotary_.amplitude, rotary_frequencies(rotary_, 1),
+                     rotary_frequencies(rotary_, rotary_.original_positions + Index{1}));
+}
 
-  std::string_view name() const override { return "rotary"; }
+Signature RotaryOp::place(const std::vector<Placement>& given) const {
+  const Placement qkv = with_whole_heads(given[0], heads_);
+  return {{qkv}, {qkv}};
+}
 
-  std::string formula() const override {
-    return fmt::format("rotary {} {} {} {} {} {}", heads_.queries, heads_.size, rotary_.interleaved,
-                       rotary_.amplitude, rotary_frequencies(rotary_, 1),
-                       rotary_frequencies(rotary_, rotary_.original_positions + Index{1}));
-  }
+Backward RotaryOp::emit(Emitter& emitter) const {
+  emitter.set_output(turn(emitter, emitter.input(0), /*inverse=*/false, std::identity()));
+  return [this](Emitter& emitter, Tensor dy) {
+    emitter.add_gradient(0, turn(emitter, dy, /*inverse=*/true, std::identity()));
+  };
+}
 
-  Signature place(const std::vector<Placement>& given) const override {
-    const Placement qkv = with_whole_heads(given[0], heads_);
-    return {{qkv}, {qkv}};
-  }
+Tensor RotaryOp::turn(Emitter& emitter, const Tensor& qkv, bool inverse,
+                      const std::function<Kernel(const kernel::Rotate&)>& kernel_with) const {
+  const Index values = Index{local_heads(emitter, heads_).key_value_heads()} * heads_.size;
+  const Tensor x = qkv.slice_columns({0, qkv.columns - values});
+  const Tensor out = emitter.like(x);
+  emitter.run(kernel_with({angles(emitter), rotary_.interleaved, heads_.size, inverse, x, out}));
+  return emit_join(emitter, {out, qkv.slice_columns({x.columns, qkv.columns})});
+}
 
-  Backward emit(Emitter& emitter) const override {
-    emitter.set_output(turn(emitter, emitter.input(0), /*inverse=*/false));
-    return [this](Emitter& emitter, Tensor dy) {
-      emitter.add_gradient(0, turn(emitter, dy, /*inverse=*/true));
-    };
-  }
-
- private:
-  Tensor turn(Emitter& emitter, const Tensor& qkv, bool inverse) const {
-    const kernel::HeadLayout layout = local_heads(emitter, heads_);
-    const Tensor out = emitter.like(qkv);
-    const BatchSpec& spec = emitter.spec();
-    const Index length = spec.is(Mode::decoding) ? spec.cache_capacity : spec.sequence;
-    const Tensor frequencies = emitter.constant({DType::f32, rotary_frequencies(rotary_, length)});
-    emitter.run(kernel::Rotate{.frequencies = frequencies,
-                               .interleaved = rotary_.interleaved,
-                               .amplitude = static_cast<float>(rotary_.amplitude),
-                               .heads = layout.heads + layout.key_value_heads(),
-                               .head_size = heads_.size,
-                               .inverse = inverse,
-                               .x = qkv,
-                               .positions = emitter.feed(input::positions),
-                               .out = out});
-    return out;
-  }
-
-  Heads heads_;
-  Rotary rotary_;
-};
-
-}  // namespace
+Tensor RotaryOp::angles(Emitter& emitter) const {
+  const BatchSpec& spec = emitter.spec();
+  const Index length = spec.is(Mode::decoding) ? spec.cache_capacity : spec.sequence;
+  const std::vector<float> frequencies = rotary_frequencies(rotary_, length);
+  return emitter.shared(fmt::format("angles {} {}", rotary_.amplitude, frequencies), [&] {
+    const kernel::TabulateAngles table{
+        emitter.feed(input::positions), emitter.constant({DType::f32, frequencies}),
+        static_cast<float>(rotary_.amplitude),
+        emitter.temporary(spec.tokens(), rotary_.features, DType::f32)};
+    emitter.run(table).repeatable = true;
+    return table.out;
+  });
+}
 
 Value rotate(Value qkv, const Heads& heads, const Rotary& rotary) {
   require_qkv(qkv, heads);

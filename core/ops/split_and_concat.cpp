@@ -9,8 +9,8 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
-#include "core/graph/emitter.h"
 #include "core/graph/tracer.h"
+#include "core/ops/views.h"
 
 namespace plait {
 namespace {
@@ -19,27 +19,11 @@ using enum Placement::Kind;
 
 // How the ranks hold `part` of a value whose columns are split. Empty unless all hold as many runs.
 std::optional<Placement> placement_of_part(const Placement& whole, Range part) {
-  std::vector<Extents> extents;
-  for (const Extents& runs : whole.extents) {
-    Extents& kept = extents.emplace_back();
-    for (const Range run : runs) {
-      if (const Range common = intersect(run, part); !common.empty()) {
-        kept.push_back(common.shifted(-part.begin));
-      }
-    }
+  std::vector<Extents> extents = within(whole.extents, part);
+  for (const Extents& kept : extents) {
     if (kept.empty() || kept.size() != extents[0].size()) return std::nullopt;
   }
   return Placement::columns(std::move(extents));
-}
-
-// Calls `visit` with the index of each part, and with the columns of `whole` that it fills.
-void for_each_part(const Tensor& whole, const std::vector<Tensor>& parts,
-                   const std::function<void(int, const Tensor&)>& visit) {
-  Range run;
-  for (int part = 0; part < std::ssize(parts); ++part) {
-    run = {run.end, run.end + parts[part].columns};
-    visit(part, whole.slice_columns(run));
-  }
 }
 
 class SplitOp : public Op {
@@ -63,20 +47,22 @@ class SplitOp : public Op {
   }
 
   Backward emit(Emitter& emitter) const override {
-    std::vector<Tensor> parts;
-    parts.reserve(sizes_.size());
-    for (int part = 0; part < std::ssize(sizes_); ++part) parts.push_back(emitter.new_output(part));
-    for_each_part(emitter.input(0), parts, [&](int part, const Tensor& run) {
-      emitter.run(kernel::Copy{run, parts[part]});
-    });
+    std::vector<Index> widths;
+    widths.reserve(sizes_.size());
+    for (int part = 0; part < std::ssize(sizes_); ++part) {
+      widths.push_back(emitter.own_columns(emitter.output_info(part)));
+    }
+    const std::vector<Tensor> parts = emit_split(emitter, emitter.input(0), widths);
+    for (int part = 0; part < std::ssize(parts); ++part) emitter.set_output(parts[part], part);
 
     return [parts](Emitter& emitter, Tensor /*the first part's*/) {
-      const Tensor dx = emitter.like(emitter.input(0));
-      for_each_part(dx, parts, [&](int part, const Tensor& run) {
-        const Tensor dy = emitter.output_gradient(part);
-        emitter.run(dy ? Kernel(kernel::Copy{dy, run}) : Kernel(kernel::Zero{run}));
-      });
-      emitter.add_gradient(0, dx);
+      std::vector<Tensor> dy;
+      dy.reserve(parts.size());
+      for (int part = 0; part < std::ssize(parts); ++part) {
+        const Tensor gradient = emitter.output_gradient(part);
+        dy.push_back(gradient ? gradient : emitter.zeros(parts[part]));
+      }
+      emitter.add_gradient(0, emit_join(emitter, dy));
     };
   }
 
@@ -101,19 +87,14 @@ class ConcatOp : public Op {
 
   Backward emit(Emitter& emitter) const override {
     std::vector<Tensor> parts;
-    parts.reserve(sizes_.size());
-    for (int part = 0; part < std::ssize(sizes_); ++part) parts.push_back(emitter.input(part));
-    for_each_part(emitter.new_output(), parts, [&](int part, const Tensor& run) {
-      emitter.run(kernel::Copy{parts[part], run});
-    });
+    std::vector<Index> widths;
+    for (int part = 0; part < std::ssize(sizes_); ++part) {
+      widths.push_back(parts.emplace_back(emitter.input(part)).columns);
+    }
+    emitter.set_output(emit_join(emitter, parts));
 
-    return [parts](Emitter& emitter, Tensor dy) {
-      std::vector<Tensor> dx(parts.size());
-      for_each_part(dy, parts, [&](int part, const Tensor& run) {
-        if (!emitter.needs_gradient(part)) return;
-        dx[part] = emitter.like(run);
-        emitter.run(kernel::Copy{run, dx[part]});
-      });
+    return [widths](Emitter& emitter, Tensor dy) {
+      const std::vector<Tensor> dx = emit_split(emitter, dy, widths);
       // The last first, as when each part has been redistributed, for a value that is joined twice.
       for (int part = std::ssize(dx) - 1; part >= 0; --part) emitter.add_gradient(part, dx[part]);
     };

@@ -34,6 +34,7 @@ FeatureSum::FeatureSum(Emitter& emitter, int weight, Over over, Index whole_term
     : emitter_(emitter),
       leaf_(over == Over::inputs ? emitter.info(weight).column_leaf
                                  : emitter.info(weight).row_leaf),
+      has_whole_terms_(whole_terms > 0),
       runs_are_shards_(!emitter.input_placement(weight).extents.empty()),
       range_(over == Over::inputs ? exact::activations : exact::activation_gradients) {
   if (!is_on_grid()) return;
@@ -51,6 +52,11 @@ FeatureSum::FeatureSum(Emitter& emitter, int weight, Over over, Index whole_term
 
 Tensor FeatureSum::new_sums(Index rows, Index columns) const {
   return emitter_.temporary(rows, columns, is_on_grid() ? DType::i64 : emitter_.spec().precision);
+}
+
+Tensor FeatureSum::new_sums_or_result(Index rows, Index columns) const {
+  const bool is_whole = !is_split() && runs_.size() == 1 && !has_whole_terms_;
+  return is_whole ? emitter_.temporary(rows, columns) : new_sums(rows, columns);
 }
 
 std::vector<kernel::Matmul> FeatureSum::kernels(kernel::Matmul product, Range features) const {
@@ -90,7 +96,7 @@ void FeatureSum::add_whole(const Tensor& term, const Tensor& sums) const {
 }
 
 Tensor FeatureSum::result(const Tensor& sums) const {
-  return is_on_grid() && !is_split() ? rounded(emitter_, sums, range_) : sums;
+  return sums.type == DType::i64 && !is_split() ? rounded(emitter_, sums, range_) : sums;
 }
 
 Tensor FeatureSum::term(const Tensor& sums) const {

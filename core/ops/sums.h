@@ -32,6 +32,8 @@ class FeatureSum {
 
   bool is_on_grid() const { return leaf_ > 0; }
   Tensor new_sums(Index rows, Index columns) const;
+  // The same, but of the result's type where one kernel makes each sum whole, and so can round it.
+  Tensor new_sums_or_result(Index rows, Index columns) const;
 
   // The kernels for a product over this rank's features: all, or those within `features`.
   std::vector<kernel::Matmul> kernels(kernel::Matmul product, Range features = all) const;
@@ -52,6 +54,7 @@ class FeatureSum {
 
   Emitter& emitter_;
   Index leaf_;
+  bool has_whole_terms_;
   bool runs_are_shards_;
   Extents runs_;  // This rank's features.
   exact::SumRange range_;

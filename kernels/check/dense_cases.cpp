@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "core/rotary.h"
 #include "kernels/check/builder.h"
+#include "kernels/check/head_cases.h"
 
 namespace plait::check {
 namespace {
@@ -271,23 +271,6 @@ void add_row_softmaxes(CaseBuilder& b) {
   add("far_below_zero", 19, b.width(101), 8, -200);
 }
 
-void add_rotations(CaseBuilder& b) {
-  const int size = b.width(38);
-  const auto add = [&](const char* options, const Rotary& rotary, bool inverse) {
-    const std::vector<float> speeds = rotary_frequencies(rotary, 1);
-    const Tensor frequencies = b.contiguous(DType::f32, 1, std::ssize(speeds),
-                                            [&](Index, Index pair) { return speeds[pair]; });
-    b.add(options, Rotate{frequencies, rotary.interleaved, static_cast<float>(rotary.amplitude), 3,
-                          size, inverse, b.input(13, 4 * size),
-                          b.ids(13, [](Index r) { return r * r * 57; }), b.output(13, 4 * size)});
-  };
-  add("halves", {.features = size}, false);
-  add("halves,partial,inverse", {.features = 10, .theta = 5e5}, true);
-  add("interleaved,partial", {.features = 22, .interleaved = true}, false);
-  add("interleaved,inverse", {.features = size, .interleaved = true}, true);
-  add("scaled", {.features = size, .theta = 5e5, .amplitude = 1.2}, false);
-}
-
 void add_embeddings(CaseBuilder& b) {
   const int width = b.width(139);
   for (const auto& [options, first_id] :
@@ -332,6 +315,7 @@ void add_dense_cases(CaseBuilder& b) {
   add_linear_gradients(b);
   add_sums(b);
   add_elementwise_products(b);
+  // A GPU gives a short row some lanes of a warp, and a long one a block.
   for (const auto& [rows, width] : {std::pair{67, b.width(75)}, std::pair{35, b.width(1101)}}) {
     add_norms(b, NormKind::layer, "layer", rows, width);
     add_norms(b, NormKind::rms, "rms", rows, width);
@@ -340,7 +324,7 @@ void add_dense_cases(CaseBuilder& b) {
   if (b.storage() == Storage::round) add_norms(b, NormKind::layer, "layer", 3, 13000);
   for (const auto& [function, name] : activations) add_activations(b, function, name);
   add_row_softmaxes(b);
-  add_rotations(b);
+  add_head_cases(b);
   add_embeddings(b);
 }
 

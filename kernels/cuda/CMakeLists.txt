@@ -50,7 +50,8 @@ target_compile_options(plait_cuda_kernels PRIVATE
 # These wait for memory. Without fused multiply-adds of the compiler's choosing, an element's result
 # depends neither on its place in an octet, nor on what its kernel is fused with.
 set_source_files_properties(own/activations.cu own/experts.cu own/grid_sums.cu own/loss.cu
-                            own/norms.cu own/optimizer.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+                            own/norms.cu own/optimizer.cu own/rotation.cu own/short_norms.cu
+                            PROPERTIES COMPILE_OPTIONS --fmad=false)
 # These must give the bits of a CPU.
 set_source_files_properties(own/draw_weights.cu own/sample.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 

@@ -122,7 +122,19 @@ inline void run(const kernel::Multiply& k) {
        [&](Index r, Index c) { return k.factor * get(k.x, r, c) * (k.y ? get(k.y, r, c) : 1); });
 }
 
-inline void run(const kernel::Normalize& k) {
+inline void run(const kernel::SumHeads& k) {
+  fill(k.out, [&](Index r, Index c) {
+    const auto term = [&](Index head) {
+      return static_cast<float>(
+          get(k.x, r, (c / k.head_size * k.group() + head) * k.head_size + c % k.head_size));
+    };
+    float sum = term(k.group() - 1);
+    for (Index head = k.group() - 2; head >= 0; --head) sum += term(head);
+    return sum;
+  });
+}
+
+inline void normalize_one_head(const kernel::Normalize& k) {
   const Index width = k.x.columns;
   for (Index r = 0; r < k.x.rows; ++r) {
     const auto x = [&](Index c) { return get(k.x, r, c); };
@@ -137,11 +149,23 @@ inline void run(const kernel::Normalize& k) {
   }
 }
 
-inline void run(const kernel::NormalizeBackward& k) {
+inline void run(const kernel::Normalize& k) {
+  for (Index head = 0; head < k.heads(); ++head) normalize_one_head(k.of_head(head));
+}
+
+inline void normalize_one_head_backward(const kernel::NormalizeBackward& k) {
   const Index width = k.x.columns;
   const auto normal = [&](Index r, Index c) {
     return (get(k.x, r, c) - get(k.statistics, r, 0)) * get(k.statistics, r, 1);
   };
+  if (!k.accumulate) run(kernel::Zero{k.weight_gradient});
+  for (Index c = 0; c < k.weight_gradient.columns; ++c) {
+    add_leaves(k.weight_gradient, 0, c, k.grid, k.x.rows,
+               [&](Index r) { return get(k.out_gradient, r, c) * normal(r, c); });
+  }
+  if (k.bias_gradient)
+    run(kernel::ColumnSum{k.out_gradient, k.bias_gradient, k.accumulate, k.grid});
+  // This comes last, since it may overwrite `out_gradient`.
   for (Index r = 0; r < k.x.rows; ++r) {
     const auto gradient = [&](Index c) { return get(k.out_gradient, r, c) * get(k.weight, 0, c); };
     const double mean_gradient = k.kind == NormKind::layer ? sum_over(width, gradient) / width : 0;
@@ -153,13 +177,10 @@ inline void run(const kernel::NormalizeBackward& k) {
       set(k.x_gradient, r, c, own + get_or_zero(k.residual_gradient, r, c));
     }
   }
-  if (!k.accumulate) run(kernel::Zero{k.weight_gradient});
-  for (Index c = 0; c < k.weight_gradient.columns; ++c) {
-    add_leaves(k.weight_gradient, 0, c, k.grid, k.x.rows,
-               [&](Index r) { return get(k.out_gradient, r, c) * normal(r, c); });
-  }
-  if (k.bias_gradient)
-    run(kernel::ColumnSum{k.out_gradient, k.bias_gradient, k.accumulate, k.grid});
+}
+
+inline void run(const kernel::NormalizeBackward& k) {
+  for (Index head = 0; head < k.heads(); ++head) normalize_one_head_backward(k.of_head(head));
 }
 
 inline void run(const kernel::Activate& k) {
@@ -204,20 +225,28 @@ inline void run(const kernel::RowSoftmaxBackward& k) {
   }
 }
 
+inline void run(const kernel::TabulateAngles& k) {
+  const Index pairs = k.frequencies.columns;
+  fill(k.out, [&](Index r, Index c) {
+    const double angle =
+        static_cast<float>(id_at(k.positions, r)) * k.frequencies.data<float>()[c % pairs];
+    return k.amplitude * (c < pairs ? std::cos(angle) : std::sin(angle));
+  });
+}
+
 inline void run(const kernel::Rotate& k) {
   run(kernel::Copy{k.x, k.out});
-  const int pairs = k.frequencies.columns;
   for (Index r = 0; r < k.x.rows; ++r) {
-    for (int pair = 0; pair < pairs; ++pair) {
-      const double angle =
-          static_cast<float>(id_at(k.positions, r)) * k.frequencies.data<float>()[pair];
-      const double cosine = k.amplitude * std::cos(angle);
-      const double sine = k.amplitude * std::sin(k.inverse ? -angle : angle);
-      for (int head = 0; head < k.heads; ++head) {
+    for (Index pair = 0; pair < k.pairs(); ++pair) {
+      const double cosine = get(k.angles, r, pair);
+      const double sine = (k.inverse ? -1 : 1) * get(k.angles, r, k.pairs() + pair);
+      for (Index head = 0; head < k.x.columns / k.head_size; ++head) {
         const Index first = head * k.head_size + (k.interleaved ? 2 * pair : pair);
-        const Index second = first + (k.interleaved ? 1 : pairs);
-        set(k.out, r, first, get(k.x, r, first) * cosine - get(k.x, r, second) * sine);
-        set(k.out, r, second, get(k.x, r, second) * cosine + get(k.x, r, first) * sine);
+        const Index second = first + (k.interleaved ? 1 : k.pairs());
+        const double a = get(k.x, r, first);
+        const double b = get(k.x, r, second);
+        set(k.out, r, first, a * cosine - b * sine);
+        set(k.out, r, second, b * cosine + a * sine);
       }
     }
   }

@@ -27,6 +27,7 @@ Workload make_workload(const Config& config, const Model& model, const Layout& l
       .auto_micro_batch = !config.train.micro_batch,
       .loss_rows = hardware == Hardware::cpu ? cpu_loss_rows : 8192,
       .stores_attention_dropout = hardware != Hardware::cpu,
+      .fast_adapters = hardware != Hardware::cpu,
       .has_documents =
           config.data.sources.packing.value_or(PackingMode::stream) != PackingMode::stream,
       .counts_every_token = config.data.sources.packing != PackingMode::records,

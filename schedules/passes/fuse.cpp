@@ -78,7 +78,7 @@ struct Merge {
   }
 
   std::optional<Kernel> operator()(const Sum& first, const Normalize& second) const {
-    if (first.out != second.x) return {};
+    if (first.out != second.x || second.heads() > 1) return {};
     return SumNormalize{first, second};
   }
 
@@ -95,7 +95,7 @@ struct Merge {
 
   std::optional<Kernel> operator()(const NormalizeBackward& first, const Sum& second) const {
     const bool only_drops = second.dropout.origin && !second.bias && !second.residual;
-    if (!only_drops || first.x_gradient != second.x) return {};
+    if (!only_drops || first.x_gradient != second.x || first.heads() > 1) return {};
     return SumNormalizeBackward{first, second};
   }
 
@@ -105,7 +105,7 @@ struct Merge {
 
   std::optional<Kernel> operator()(SumNormalizeBackward first, const ColumnSum& second) const {
     const Tensor& last = first.dropout.out ? first.dropout.out : first.normalize.x_gradient;
-    if (first.bias.out || last != second.x) return {};
+    if (first.bias.out || last != second.x || first.normalize.heads() > 1) return {};
     first.bias = second;
     return first;
   }

@@ -1,5 +1,6 @@
 #include "schedules/passes/recompute.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace plait {
@@ -22,7 +23,9 @@ class Replayer {
 
   void run() {
     for (Step& step : std::exchange(code_.backward, {})) {
-      read_rebuilt_values(step);
+      for_each_tensor(step, [&](Tensor& tensor, Access access) {
+        if (access == Access::read) read_rebuilt_value(tensor, step.block);
+      });
       code_.backward.push_back(step);
     }
   }
@@ -42,13 +45,11 @@ class Replayer {
     facts.dropped = writer.repeatable || writer.checkpoint == checkpoint;
   }
 
-  void read_rebuilt_values(Step& step) {
-    for_each_tensor(step, [&](Tensor& tensor, Access access) {
-      const Facts& facts = facts_[tensor.buffer];
-      if (access != Access::read || !facts.dropped) return;
-      for (const std::size_t writer : facts.writers) replay(writer, step.block);
-      tensor.buffer = facts.rebuilt;
-    });
+  void read_rebuilt_value(Tensor& tensor, int block) {
+    const Facts& facts = facts_[tensor.buffer];
+    if (!facts.dropped) return;
+    for (const std::size_t writer : facts.writers) replay(writer, block);
+    tensor.buffer = facts.rebuilt;
   }
 
   void replay(std::size_t index, int block) {
@@ -56,12 +57,12 @@ class Replayer {
     replayed_[index] = true;
     Step step = code_.forward[index];
     step.block = block;
-    read_rebuilt_values(step);
-    for_each_tensor(step, [&](Tensor& tensor, Access access) {
-      if (access == Access::read) return;
-      BufferId& rebuilt = facts_[tensor.buffer].rebuilt;
-      if (rebuilt == no_buffer) rebuilt = code_.add(code_.buffers[tensor.buffer]);
-      tensor.buffer = rebuilt;
+    for_each_tensor(step, [&](Tensor& tensor, Access) {
+      // A fused kernel may read what it has written itself.
+      Facts& facts = facts_[tensor.buffer];
+      if (std::ranges::count(facts.writers, index) == 0) return read_rebuilt_value(tensor, block);
+      if (facts.rebuilt == no_buffer) facts.rebuilt = code_.add(code_.buffers[tensor.buffer]);
+      tensor.buffer = facts.rebuilt;
     });
     code_.backward.push_back(step);
   }

@@ -130,11 +130,27 @@ TEST_F(Reference, RotatesPairsByPositionAndCopiesTheRest) {
   const Tensor x = floats(1, {1, 0, 0, 1, 9});
   const Tensor out = blank(1, 5);
   const Tensor frequencies = floats(1, {1, 0.1F});
-  run_reference(Rotate{frequencies, /*interleaved=*/false, 1, 1, 5, false, x, ids({2}), out});
+  const Tensor angles = blank(1, 4);
+  run_reference(TabulateAngles{ids({2}), frequencies, /*amplitude=*/1, angles});
+  run_reference(Rotate{angles, /*interleaved=*/false, 5, /*inverse=*/false, x, out});
   EXPECT_THAT(values(out), are({cosf(2), -sinf(0.2F), sinf(2), cosf(0.2F), 9}));
-  run_reference(Rotate{frequencies, /*interleaved=*/true, /*amplitude=*/3, 1, 5, /*inverse=*/true,
-                       x, ids({2}), out});
-  EXPECT_THAT(values(out), are({3 * cosf(2), -3 * sinf(2), 3 * sinf(0.2F), 3 * cosf(0.2F), 9}));
+  run_reference(TabulateAngles{ids({2}), frequencies, /*amplitude=*/3, angles});
+  run_reference(Rotate{angles, /*interleaved=*/true, 5, /*inverse=*/true, x, x});
+  EXPECT_THAT(values(x), are({3 * cosf(2), -3 * sinf(2), 3 * sinf(0.2F), 3 * cosf(0.2F), 9}));
+}
+
+TEST_F(Reference, NormalizesEachHeadApart) {
+  const Tensor out = blank(1, 4);
+  run_reference(Normalize{
+      NormKind::rms, 0, floats(1, {1, 7, 30, -30}), floats(1, {5, 10}), {}, out, blank(1, 4)});
+  EXPECT_THAT(values(out), are({1, 14, 5, -10}));
+}
+
+TEST_F(Reference, SumsHeadsFromTheLastToTheFirst) {
+  const Tensor out = blank(1, 2);
+  // In fp32, 2^24 + 1 is 2^24.
+  run_reference(SumHeads{1, floats(1, {0x1p24F, 1, 1, 1, 1, 0x1p24F}), out});
+  EXPECT_THAT(values(out), ::testing::ElementsAre(0x1p24F + 2, 0x1p24F));
 }
 
 TEST_F(Reference, EmbedsOnlyTheIdsThatItsShardHolds) {

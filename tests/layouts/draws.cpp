@@ -39,6 +39,7 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
   trial.steps = 2;
   trial.workload.loss_rows = dice.pick({7, 100});
   trial.workload.stores_attention_dropout = micro_batch > 1;
+  trial.workload.fast_adapters = micro_batch > 1;
   return trial;
 }
 

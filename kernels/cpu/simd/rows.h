@@ -1,6 +1,6 @@
 #pragma once
 
-// Sums, norms and rotations: kernels that take one token at a time.
+// Sums and norms: kernels that take one token at a time.
 
 #include "kernels/cpu/simd/dropout.h"
 #include "kernels/cpu/simd/grid.h"
@@ -80,12 +80,12 @@ void sum_row(const kernel::Sum& k, const Dropout dropout, Index r, Worker worker
   });
 }
 
-void normalize_row(const kernel::Normalize& k, Index r) {
-  const Index width = k.x.columns;
-  const float* x = k.x.row<float>(r);
+void normalize_head(const kernel::Normalize& k, Index r, Index head) {
+  const Index width = k.weight.columns;
+  const float* x = k.x.row<float>(r) + head * width;
   const float* weight = k.weight.data<float>();
   const float* bias = row_or_null(k.bias, 0);
-  float* out = k.out.row<float>(r);
+  float* out = k.out.row<float>(r) + head * width;
   const float mean =
       k.kind == NormKind::rms ? 0 : sum_of(width, [=](auto part) { return part.read(x); }) / width;
   const float squares = sum_of(width, [=](auto part) {
@@ -97,8 +97,12 @@ void normalize_row(const kernel::Normalize& k, Index r) {
     const Floats shift = bias == nullptr ? Floats{} : part.read(bias);
     part.write(out, multiply_add((part.read(x) - mean) * scale, part.read(weight), shift));
   });
-  k.statistics.row<float>(r)[0] = mean;
-  k.statistics.row<float>(r)[1] = scale;
+  k.statistics.row<float>(r)[2 * head] = mean;
+  k.statistics.row<float>(r)[2 * head + 1] = scale;
+}
+
+void normalize_row(const kernel::Normalize& k, Index r) {
+  for (Index head = 0; 2 * head < k.statistics.columns; ++head) normalize_head(k, r, head);
 }
 
 void run(const kernel::Sum& k, const Context& context) {
@@ -119,6 +123,22 @@ void run(const kernel::Multiply& k, const Context& context) {
   });
 }
 
+void run(const kernel::SumHeads& k, const Context& context) {
+  const Index size = k.head_size;
+  const Index group = k.group();
+  for_rows(context.team, k.out.rows, k.x.columns / 2, [&](Index r, const Worker&) {
+    for (Index first = 0; first < k.out.columns; first += size) {
+      const float* x = k.x.row<float>(r) + first * group;
+      float* out = k.out.row<float>(r) + first;
+      for_vectors(size, [=](auto part) {
+        Floats sum = part.read(x + (group - 1) * size);
+        for (Index head = group - 2; head >= 0; --head) sum += part.read(x + head * size);
+        part.write(out, sum);
+      });
+    }
+  });
+}
+
 void run(const kernel::Normalize& k, const Context& context) {
   for_rows(context.team, k.x.rows, k.x.columns,
            [&](Index r, const Worker&) { normalize_row(k, r); });
@@ -134,16 +154,17 @@ void run(const kernel::SumNormalize& k, const Context& context) {
 
 // With n the normalised x and g = out_gradient * weight, the gradient of x is
 // (g - mean(g) - n * mean(g * n)) / deviation. RMSNorm has no mean(g).
-void normalize_row_backward(const kernel::NormalizeBackward& k, Index r, float* weight_sums,
-                            float* bias_sums) {
-  const Index width = k.x.columns;
-  const float* x = k.x.row<float>(r);
+void normalize_head_backward(const kernel::NormalizeBackward& k, Index r, Index head,
+                             float* weight_sums, float* bias_sums) {
+  const Index width = k.weight.columns;
+  const auto head_of = [=](const Tensor& all) { return all.row<float>(r) + head * width; };
+  const float* x = head_of(k.x);
   const float* weight = k.weight.data<float>();
-  const float* out_gradient = k.out_gradient.row<float>(r);
-  const float* residual = row_or_null(k.residual_gradient, r);
-  float* x_gradient = k.x_gradient.row<float>(r);
-  const float mean = k.statistics.row<float>(r)[0];
-  const float scale = k.statistics.row<float>(r)[1];
+  const float* out_gradient = head_of(k.out_gradient);
+  const float* residual = k.residual_gradient ? head_of(k.residual_gradient) : nullptr;
+  float* x_gradient = head_of(k.x_gradient);
+  const float mean = k.statistics.row<float>(r)[2 * head];
+  const float scale = k.statistics.row<float>(r)[2 * head + 1];
   RowSum gradient_sums;
   RowSum projection_sums;
   for_vectors(width, [=, &gradient_sums, &projection_sums](auto part) {
@@ -164,81 +185,67 @@ void normalize_row_backward(const kernel::NormalizeBackward& k, Index r, float* 
   });
 }
 
+// One worker's rows of a norm's backward pass, with its parts of the parameters' gradients.
+class NormGradients {
+ public:
+  NormGradients(const kernel::NormalizeBackward& k, Worker& worker)
+      : k_(k),
+        of_weight_(k.weight_gradient, k.grid, k.weight.columns, worker),
+        of_bias_(k.bias_gradient, k.grid, k.weight.columns, worker) {}
+
+  void clear() const {
+    of_weight_.clear();
+    of_bias_.clear();
+  }
+
+  void run_row(Index r) const {
+    for (Index head = 0; 2 * head < k_.statistics.columns; ++head) {
+      normalize_head_backward(k_, r, head, of_weight_.floats(), of_bias_.floats());
+      of_weight_.end_row();
+      of_bias_.end_row();
+    }
+  }
+
+  void store(const Worker& worker) const {
+    of_weight_.store(k_.accumulate || worker.index() > 0);
+    of_bias_.store(k_.accumulate || worker.index() > 0);
+  }
+
+ private:
+  const kernel::NormalizeBackward& k_;
+  PartialSum of_weight_;
+  PartialSum of_bias_;
+};
+
 void run(const kernel::SumNormalizeBackward& k, const Context& context) {
-  const kernel::NormalizeBackward& norm = k.normalize;
+  const Tensor& x = k.normalize.x;
   const Dropout dropout(k.dropout.dropout);
-  const auto sums_in = [&, width = norm.x.columns](Worker& worker) {
-    return std::array{PartialSum(norm.weight_gradient, norm.grid, width, worker),
-                      PartialSum(norm.bias_gradient, norm.grid, width, worker),
-                      PartialSum(k.bias.out, k.bias.grid, width, worker)};
+  const auto sums_in = [&](Worker& worker) {
+    return std::pair{NormGradients(k.normalize, worker),
+                     PartialSum(k.bias.out, k.bias.grid, x.columns, worker)};
   };
-  const int workers = context.team.workers_for(norm.x.size());
+  const int workers = context.team.workers_for(x.size());
   context.team.run(workers, [&](Worker& worker) {
-    const auto sums = sums_in(worker);
-    const auto& [of_weight, of_bias, of_branch] = sums;
-    for (const PartialSum& sum : sums) sum.clear();
-    const Range rows = worker.share(norm.x.rows);
+    const auto [norm, of_branch] = sums_in(worker);
+    norm.clear();
+    of_branch.clear();
+    const Range rows = worker.share(x.rows);
     for (Index r = rows.begin; r < rows.end; ++r) {
-      normalize_row_backward(norm, r, of_weight.floats(), of_bias.floats());
-      of_weight.end_row();
-      of_bias.end_row();
+      norm.run_row(r);
       if (k.dropout.out) sum_row(k.dropout, dropout, r, worker);
       if (k.bias.out) of_branch.add(k.bias.x.row<float>(r));
     }
   });
   for (int index = 0; index < workers; ++index) {
     Worker worker = context.team.worker(index, workers);
-    const auto [of_weight, of_bias, of_branch] = sums_in(worker);
-    of_weight.store(norm.accumulate || index > 0);
-    of_bias.store(norm.accumulate || index > 0);
+    const auto [norm, of_branch] = sums_in(worker);
+    norm.store(worker);
     of_branch.store(k.bias.accumulate || index > 0);
   }
 }
 
 void run(const kernel::NormalizeBackward& k, const Context& context) {
   run(kernel::SumNormalizeBackward{k}, context);
-}
-
-void rotate_head(const kernel::Rotate& k, const float* x, const float* cosines, const float* sines,
-                 float* out) {
-  const Index pairs = k.frequencies.columns;
-  if (k.interleaved) {
-    for (Index pair = 0; pair < pairs; ++pair) {
-      out[2 * pair] = x[2 * pair] * cosines[pair] - x[2 * pair + 1] * sines[pair];
-      out[2 * pair + 1] = x[2 * pair + 1] * cosines[pair] + x[2 * pair] * sines[pair];
-    }
-    return;
-  }
-  for_vectors(pairs, [=](auto part) {
-    const Floats first = part.read(x);
-    const Floats second = part.read(x + pairs);
-    part.write(out, first * part.read(cosines) - second * part.read(sines));
-    part.write(out + pairs, second * part.read(cosines) + first * part.read(sines));
-  });
-}
-
-void run(const kernel::Rotate& k, const Context& context) {
-  const int pairs = k.frequencies.columns;
-  const float* frequencies = k.frequencies.data<float>();
-  context.team.run(context.team.workers_for(k.x.size()), [&](Worker& worker) {
-    float* cosines = worker.take(pairs);
-    float* sines = worker.take(pairs);
-    const Range rows = worker.share(k.x.rows);
-    for (Index r = rows.begin; r < rows.end; ++r) {
-      const float position = k.positions.data<std::int32_t>()[r];
-      for (int pair = 0; pair < pairs; ++pair) {
-        const float angle = (k.inverse ? -position : position) * frequencies[pair];
-        cosines[pair] = k.amplitude * std::cos(angle);
-        sines[pair] = k.amplitude * std::sin(angle);
-      }
-      const float* x = k.x.row<float>(r);
-      float* out = k.out.row<float>(r);
-      std::copy_n(x, k.x.columns, out);
-      for (Index first = 0; first < k.heads * k.head_size; first += k.head_size) {
-        rotate_head(k, x + first, cosines, sines, out + first);
-      }
-    }
-  });
 }
 
 }  // namespace

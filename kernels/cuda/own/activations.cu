@@ -1,4 +1,4 @@
-// Activation functions, products of elements, the softmax over features, and the rotary embedding.
+// Activation functions, products of elements, and the softmax over features.
 
 #include "kernels/cuda/own/activation_functions.h"
 #include "kernels/cuda/own/exponential_sum.h"
@@ -79,53 +79,6 @@ void row_softmax_backward(Queue& queue, const kernel::RowSoftmaxBackward& k) {
   });
 }
 
-// For each row, a block makes one table of rotations, which all the heads share.
-template <class T>
-void rotate(Queue& queue, const kernel::Rotate& k) {
-  struct alignas(8) Rotation {
-    float cosine;
-    float sine;
-  };
-  const auto pairs = static_cast<int>(k.frequencies.columns);
-  const auto* frequencies = k.frequencies.data<const float>();
-  const bool interleaved = k.interleaved;
-  const float amplitude = k.amplitude;
-  const int head_size = k.head_size;
-  const int rotated_columns = k.heads * head_size;
-  const float direction = k.inverse ? -1 : 1;
-  const auto* positions = k.positions.data<const std::int32_t>();
-  const auto x = Matrix<T>::of(k.x);
-  const auto out = Matrix<T>::of(k.out);
-
-  Grid grid = block_per_row(k.x);
-  grid.blocks = std::min(grid.blocks, queue.chip().multiprocessors * Index{8});
-  grid.shared_bytes = pairs * sizeof(Rotation);
-  launch<most_row_threads>(queue, grid, [=] PLAIT_LAMBDA() {
-    auto* rotations = reinterpret_cast<Rotation*>(shared_memory());
-    for (Index row = block_index(); row < x.rows; row += block_count()) {
-      for (int pair = thread_index(); pair < pairs; pair += thread_count()) {
-        const float angle = static_cast<float>(positions[row]) * frequencies[pair];
-        rotations[pair] = {amplitude * cosf(angle), direction * amplitude * sinf(angle)};
-      }
-      sync_block();
-      for_own_octets(x.columns, [&](int column) {
-        const Octet<T> value = x.load(row, column);
-        int feature = column % head_size - 1;
-        out.fill(row, column, [&](int i) {
-          feature = feature + 1 == head_size ? 0 : feature + 1;
-          if (column + i >= rotated_columns || feature >= 2 * pairs) return value[i];
-          const bool second = interleaved ? feature % 2 == 1 : feature >= pairs;
-          const int distance = interleaved ? 1 : pairs;
-          const Rotation rotation = rotations[interleaved ? feature / 2 : feature - second * pairs];
-          const float other = widen(x.at(row, column + i + (second ? -distance : distance)));
-          return value[i] * rotation.cosine + (second ? other : -other) * rotation.sine;
-        });
-      });
-      sync_block();
-    }
-  });
-}
-
 }  // namespace
 
 void run(Queue& queue, const kernel::Activate& k) {
@@ -146,10 +99,6 @@ void run(Queue& queue, const kernel::RowSoftmax& k) {
 
 void run(Queue& queue, const kernel::RowSoftmaxBackward& k) {
   with_element(k.probabilities.type, [&]<class T>(T) { row_softmax_backward<T>(queue, k); });
-}
-
-void run(Queue& queue, const kernel::Rotate& k) {
-  with_element(k.x.type, [&]<class T>(T) { rotate<T>(queue, k); });
 }
 
 }  // namespace plait::cuda::own

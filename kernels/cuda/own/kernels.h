@@ -13,6 +13,7 @@ void run(Queue& queue, const kernel::Zero& k);
 void run(Queue& queue, const kernel::Copy& k);
 void run(Queue& queue, const kernel::Embed& k);
 void run(Queue& queue, const kernel::StoreCache& k);
+void run(Queue& queue, const kernel::SumHeads& k);
 
 void run(Queue& queue, const kernel::EmbedBackward& k);
 
@@ -28,7 +29,11 @@ void run(Queue& queue, const kernel::ActivateBackward& k);
 void run(Queue& queue, const kernel::Multiply& k);
 void run(Queue& queue, const kernel::RowSoftmax& k);
 void run(Queue& queue, const kernel::RowSoftmaxBackward& k);
+
+void run(Queue& queue, const kernel::TabulateAngles& k);
 void run(Queue& queue, const kernel::Rotate& k);
+void run(Queue& queue, const kernel::NormalizeRotate& k);
+void run(Queue& queue, const kernel::NormalizeRotateBackward& k);
 
 void run(Queue& queue, const kernel::LossStatistics& k);
 void run(Queue& queue, const kernel::ExponentialSums& k);

@@ -1,5 +1,6 @@
-// Kernels that move rows: copies, embeddings and the key-value cache.
+// Kernels that move rows: copies, embeddings, the key-value cache, and sums of heads.
 
+#include "kernels/cuda/own/heads.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 
@@ -36,6 +37,25 @@ void convert(Queue& queue, const kernel::Copy& k) {
   });
 }
 
+template <class T>
+void sum_heads(Queue& queue, const kernel::SumHeads& k) {
+  const auto x = Matrix<T>::of(k.x), out = Matrix<T>::of(k.out);
+  const Index size = k.head_size, group = k.group();
+  for_each_octet_of_heads(
+      queue, out.rows, out.columns / size, size, [=] PLAIT_LAMBDA(Index row, int head, int column) {
+        const auto term = [&](Index member) {
+          return x.slice_columns((head * group + member) * size, size).load(row, column);
+        };
+        const Octet<T> last = term(group - 1);
+        auto sum = Octet<float>::of([&](int i) { return last[i]; });
+        for (Index member = group - 2; member >= 0; --member) {
+          const Octet<T> next = term(member);
+          sum = Octet<float>::of([&](int i) { return sum[i] + next[i]; });
+        }
+        out.slice_columns(head * size, size).fill(row, column, [&](int i) { return sum[i]; });
+      });
+}
+
 }  // namespace
 
 void run(Queue& queue, const kernel::Zero& k) {
@@ -69,6 +89,10 @@ void run(Queue& queue, const kernel::StoreCache& k) {
   for_each_octet(queue, as_halves(k.x), [=] PLAIT_LAMBDA(Index row, Index column) {
     cache.store(row / per_sample * capacity + positions[row], column, x.load(row, column));
   });
+}
+
+void run(Queue& queue, const kernel::SumHeads& k) {
+  with_element(k.x.type, [&]<class T>(T) { sum_heads<T>(queue, k); });
 }
 
 }  // namespace plait::cuda::own

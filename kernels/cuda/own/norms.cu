@@ -1,7 +1,9 @@
-// Residual sums with dropout, norms, and the column sums that give their parameters' gradients.
+// Residual sums with dropout, norms of long rows, and the column sums that give their parameters'
+// gradients.
 
-#include "kernels/cuda/own/dropout.h"
 #include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/own/residual_sum.h"
+#include "kernels/cuda/own/short_norms.h"
 #include "kernels/cuda/simt/launch.h"
 
 namespace plait::cuda::own {
@@ -39,54 +41,6 @@ void sum_chunks(Queue& queue, const Tensor& from, const Tensor& to, bool accumul
     out.at(chunk, column) = accumulate ? out.at(chunk, column) + total : total;
   });
 }
-
-// A kernel::Sum, one octet at a time.
-template <class T>
-struct ResidualSum {
-  Matrix<T> x, bias, residual, out;
-  DropoutMask dropout;
-  kernel::TokenCoordinates coordinates;
-
-  static ResidualSum of(const kernel::Sum& k) {
-    using M = Matrix<T>;
-    return {
-        M::of(k.x),   M::of(k.bias), M::of(k.residual), M::of(k.out), DropoutMask::of(k.dropout),
-        k.coordinates};
-  }
-
-  PLAIT_DEVICE std::uint32_t kept(Index row, Index column) const {
-    if (!dropout) return ~0U;
-    const DropoutGenerator draw = dropout.draw();
-    const Index token = coordinates.first_row + row;
-    const Index sample = token / coordinates.sequence;
-    const Index feature = coordinates.first_column + column;
-    const auto bits = [&](Index octet) {
-      return draw.kept(activation_bits(
-          draw.key, draw.first_sample + sample,
-          coordinates.first_position + token - sample * coordinates.sequence, octet));
-    };
-    // A shard that starts inside an octet of the mask needs the next one too.
-    const int shift = feature % octet_size;
-    const std::uint32_t next = shift == 0 ? 0 : bits(feature / octet_size + 1);
-    return (bits(feature / octet_size) | next << octet_size) >> shift;
-  }
-
-  // Returns what it stores.
-  PLAIT_DEVICE Octet<T> operator()(Index row, Index column) const {
-    return from(x.load(row, column), row, column);
-  }
-
-  // The same, given x's octet.
-  PLAIT_DEVICE Octet<T> from(const Octet<T>& value, Index row, Index column) const {
-    const Octet<T> shift = bias.load(0, column);
-    const Octet<T> skip = residual.load(row, column);
-    const std::uint32_t keep = kept(row, column);
-    const auto sum =
-        Octet<T>::of([&](int i) { return skip[i] + dropout.apply(value[i] + shift[i], keep, i); });
-    out.store(row, column, sum);
-    return sum;
-  }
-};
 
 // `before` may be left out.
 template <class T>
@@ -250,7 +204,11 @@ void run(Queue& queue, const kernel::Sum& k) {
 void run(Queue& queue, const kernel::Normalize& k) { run(queue, kernel::SumNormalize{{}, k}); }
 
 void run(Queue& queue, const kernel::SumNormalize& k) {
-  with_element(k.normalize.x.type, [&]<class T>(T) { normalize<T>(queue, k.sum, k.normalize); });
+  if (is_short(k.normalize.weight)) return run_on_short_rows(queue, k);
+  for (Index head = 0; head < k.normalize.heads(); ++head) {
+    with_element(k.normalize.x.type,
+                 [&]<class T>(T) { normalize<T>(queue, k.sum, k.normalize.of_head(head)); });
+  }
 }
 
 void run(Queue& queue, const kernel::NormalizeBackward& k) {
@@ -258,13 +216,23 @@ void run(Queue& queue, const kernel::NormalizeBackward& k) {
 }
 
 void run(Queue& queue, const kernel::SumNormalizeBackward& k) {
-  // The rows' kernel sums in fp32, so sums on a grid follow it.
+  // The rows' kernels sum a branch's bias in fp32, so a sum on a grid follows them.
   kernel::SumNormalizeBackward by_row = k;
-  if (k.normalize.grid) by_row.normalize.weight_gradient = by_row.normalize.bias_gradient = {};
-  if (k.bias.grid) by_row.bias = {};
-  with_element(k.normalize.x.type, [&]<class T>(T) { normalize_backward<T>(queue, by_row); });
-  if (k.normalize.grid) sum_on_grid(queue, k.normalize);
-  if (k.bias.grid) sum_on_grid(queue, k.bias);
+  if (k.bias.grid || k.normalize.grid) by_row.bias = {};
+  if (is_short(k.normalize.weight)) {
+    run_on_short_rows(queue, by_row);
+  } else {
+    for (Index head = 0; head < k.normalize.heads(); ++head) {
+      kernel::NormalizeBackward& own = by_row.normalize = k.normalize.of_head(head);
+      // These go first, since `out_gradient` may be overwritten.
+      if (own.grid) {
+        sum_on_grid(queue, own);
+        own.weight_gradient = own.bias_gradient = {};
+      }
+      with_element(own.x.type, [&]<class T>(T) { normalize_backward<T>(queue, by_row); });
+    }
+  }
+  if (k.bias.out && !by_row.bias.out) run(queue, k.bias);
 }
 
 }  // namespace plait::cuda::own

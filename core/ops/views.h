@@ -1,0 +1,18 @@
+#pragma once
+
+// Slices and joins of columns. They are emitted as copies, so that each value is a whole temporary
+// to the other operations and passes. `lay_out` then makes them views wherever it can.
+
+#include <vector>
+
+#include "core/graph/emitter.h"
+
+namespace plait {
+
+// Cuts x into runs of these widths.
+std::vector<Tensor> emit_split(Emitter& emitter, const Tensor& x, const std::vector<Index>& widths);
+
+// Puts the parts side by side.
+Tensor emit_join(Emitter& emitter, const std::vector<Tensor>& parts);
+
+}  // namespace plait

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "kernels/cuda/own/dropout.h"
+
+namespace plait::cuda::own {
+
+// A kernel::Sum, one octet at a time.
+template <class T>
+struct ResidualSum {
+  Matrix<T> x, bias, residual, out;
+  DropoutMask dropout;
+  kernel::TokenCoordinates coordinates;
+
+  static ResidualSum of(const kernel::Sum& k) {
+    using M = Matrix<T>;
+    return {
+        M::of(k.x),   M::of(k.bias), M::of(k.residual), M::of(k.out), DropoutMask::of(k.dropout),
+        k.coordinates};
+  }
+
+  PLAIT_DEVICE std::uint32_t kept(Index row, Index column) const {
+    if (!dropout) return ~0U;
+    const DropoutGenerator draw = dropout.draw();
+    const Index token = coordinates.first_row + row;
+    const Index sample = token / coordinates.sequence;
+    const Index feature = coordinates.first_column + column;
+    const auto bits = [&](Index octet) {
+      return draw.kept(activation_bits(
+          draw.key, draw.first_sample + sample,
+          coordinates.first_position + token - sample * coordinates.sequence, octet));
+    };
+    // A shard that starts inside an octet of the mask needs the next one too.
+    const int shift = feature % octet_size;
+    const std::uint32_t next = shift == 0 ? 0 : bits(feature / octet_size + 1);
+    return (bits(feature / octet_size) | next << octet_size) >> shift;
+  }
+
+  // Returns what it stores.
+  PLAIT_DEVICE Octet<T> operator()(Index row, Index column) const {
+    return from(x.load(row, column), row, column);
+  }
+
+  // The same, given x's octet.
+  PLAIT_DEVICE Octet<T> from(const Octet<T>& value, Index row, Index column) const {
+    const Octet<T> shift = bias.load(0, column);
+    const Octet<T> skip = residual.load(row, column);
+    const std::uint32_t keep = kept(row, column);
+    const auto sum =
+        Octet<T>::of([&](int i) { return skip[i] + dropout.apply(value[i] + shift[i], keep, i); });
+    out.store(row, column, sum);
+    return sum;
+  }
+};
+
+}  // namespace plait::cuda::own

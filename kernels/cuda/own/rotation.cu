@@ -1,0 +1,59 @@
+// The rotary embedding. short_norms.cu has it together with QK-norm.
+
+#include "kernels/cuda/own/heads.h"
+#include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/own/rotation.h"
+
+namespace plait::cuda::own {
+namespace {
+
+// A thread has eight pairs. It reads both of their octets before it writes, so x may be `out`.
+template <class T>
+void rotate(Queue& queue, const kernel::Rotate& k) {
+  const auto rotation = Rotation::of(k);
+  const auto x = Matrix<T>::of(k.x), out = Matrix<T>::of(k.out);
+  const bool interleaved = k.interleaved;
+  const int size = k.head_size, pairs = rotation.pairs;
+  for_each_octet_of_heads(
+      queue, x.rows, x.columns / size, pairs, [=] PLAIT_LAMBDA(Index row, int head, int pair) {
+        const int low_column = interleaved ? 2 * pair : pair;
+        const int high_column = low_column + (interleaved ? octet_size : pairs);
+        const int low_end = interleaved ? 2 * pairs : pairs;
+        const Octet<T> low = x.slice_columns(head * size, low_end).load(row, low_column);
+        const Octet<T> high = x.slice_columns(head * size, 2 * pairs).load(row, high_column);
+        const Angles by = rotation.angles(row, pair);
+        out.slice_columns(head * size, low_end).fill(row, low_column, [&](int i) {
+          return interleaved ? by.turn(i / 2, i % 2 == 1, low[i], low[i ^ 1])
+                             : by.turn(i, false, low[i], high[i]);
+        });
+        out.slice_columns(head * size, 2 * pairs).fill(row, high_column, [&](int i) {
+          return interleaved ? by.turn(4 + i / 2, i % 2 == 1, high[i], high[i ^ 1])
+                             : by.turn(i, true, high[i], low[i]);
+        });
+      });
+}
+
+}  // namespace
+
+void run(Queue& queue, const kernel::TabulateAngles& k) {
+  constexpr int threads = 256;
+  const auto* positions = k.positions.data<const std::int32_t>();
+  const auto* frequencies = k.frequencies.data<const float>();
+  const Index pairs = k.frequencies.columns;
+  const float amplitude = k.amplitude;
+  const auto out = Matrix<float>::of(k.out);
+  launch<threads>(queue, {divide_up(out.rows * pairs, threads), threads}, [=] PLAIT_LAMBDA() {
+    const Index row = thread_in_grid() / pairs, pair = thread_in_grid() % pairs;
+    if (row >= out.rows) return;
+    const float angle = static_cast<float>(positions[row]) * frequencies[pair];
+    out.at(row, pair) = amplitude * cosf(angle);
+    out.at(row, pairs + pair) = amplitude * sinf(angle);
+  });
+}
+
+void run(Queue& queue, const kernel::Rotate& k) {
+  if (2 * k.pairs() < k.head_size && k.out != k.x) run(queue, kernel::Copy{k.x, k.out});
+  with_element(k.x.type, [&]<class T>(T) { rotate<T>(queue, k); });
+}
+
+}  // namespace plait::cuda::own
