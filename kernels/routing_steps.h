@@ -2,12 +2,29 @@
 
 // The choosing and sorting of routed rows, in steps that the CPU's threads and a GPU's both take.
 // Tensors are fp32 or int32, in the device's memory.
+//
+// `Lanes` take a step together: a GPU's warp, or a CPU's thread alone. They have the members of
+// OneLane.
 
 #include <cstdint>
 
 #include "core/kernels/experts.h"
 
 namespace plait::routing_steps {
+
+// How many lanes voted yes: among those before this one, and among all.
+struct Votes {
+  int before;
+  int all;
+};
+
+struct OneLane {
+  static constexpr int count = 1;
+  static int index() { return 0; }
+  static std::uint64_t largest(std::uint64_t own) { return own; }
+  static float sum(float own) { return own; }
+  static Votes vote(bool yes) { return {0, yes ? 1 : 0}; }
+};
 
 template <class T = float>
 PLAIT_PORTABLE T* row_in(const Tensor& x, Index row) {
@@ -20,89 +37,123 @@ PLAIT_PORTABLE T& element_of(const Tensor& by_gate, const kernel::Routing& routi
   return row_in<T>(by_gate, routing.token_of(row))[routing.expert_of(row)];
 }
 
+template <class Lanes>
 PLAIT_PORTABLE void choose(const kernel::ChooseExperts& k, Index token) {
   using Gate = kernel::ChooseExperts::Gate;
-  const Index experts = k.gates.columns;
+  const auto experts = static_cast<std::uint32_t>(k.gates.columns);
   const float* probabilities = row_in(k.probabilities, token);
-  // Probabilities have the order of their bits, which NaN has a place in too.
+  // Probabilities have the order of their bits, which NaN has a place in too. With the expert's
+  // number below those bits, no two have the same key, and the first of equal ones has the largest.
   const auto* bits =
       row_in<const std::uint32_t>(k.ranked.columns > 0 ? k.ranked : k.probabilities, token);
-  float* gates = row_in(k.gates, token);
-  for (Index e = 0; e < experts; ++e) gates[e] = 0;
+  const auto key_of = [&](std::uint32_t e) { return std::uint64_t{bits[e]} << 32 | (experts - e); };
+
+  std::uint64_t last_chosen = ~std::uint64_t{0};
   float sum = 0;
   for (int choice = 0; choice < k.count; ++choice) {
-    Index best = 0;
-    std::int64_t largest = -1;
-    for (Index e = 0; e < experts; ++e) {
-      const bool wins = gates[e] == 0 && bits[e] > largest;
-      best = wins ? e : best;
-      largest = wins ? bits[e] : largest;
+    std::uint64_t best = 0;
+    for (std::uint32_t e = Lanes::index(); e < experts; e += Lanes::count) {
+      const std::uint64_t key = key_of(e) < last_chosen ? key_of(e) : 0;
+      best = key > best ? key : best;
     }
-    gates[best] = 1;
-    sum += probabilities[best];
+    last_chosen = Lanes::largest(best);
+    sum += probabilities[experts - static_cast<std::uint32_t>(last_chosen)];
   }
-  for (Index e = 0; e < experts && k.gate != Gate::one; ++e) {
-    if (gates[e] == 0) continue;
-    const float gate = k.gate == Gate::normalized ? probabilities[e] / sum : probabilities[e];
+  const auto gate_of = [&](float probability) {
     constexpr float least = kernel::ChooseExperts::least_gate;
-    gates[e] = gate < least ? least : gate;
+    const float gate = k.gate == Gate::normalized ? probability / sum : probability;
+    return k.gate == Gate::one ? 1 : gate < least ? least : gate;
+  };
+  for (std::uint32_t e = Lanes::index(); e < experts; e += Lanes::count) {
+    row_in(k.gates, token)[e] = key_of(e) >= last_chosen ? gate_of(probabilities[e]) : 0;
   }
 }
 
+template <class Lanes>
 PLAIT_PORTABLE void choose_backward(const kernel::ChooseExpertsBackward& k, Index token) {
   const Index experts = k.gate_gradient.columns;
   const float* gates = row_in(k.forward.gates, token);
   const float* gradient = row_in(k.gate_gradient, token);
   const bool normalized = k.forward.gate == kernel::ChooseExperts::Gate::normalized;
   float mean = 0;
-  float sum = normalized ? 0 : 1;
-  for (Index e = 0; e < experts && normalized; ++e) {
+  float sum = 0;
+  for (Index e = Lanes::index(); e < experts && normalized; e += Lanes::count) {
     if (gates[e] == 0) continue;
     mean += gradient[e] * gates[e];
     sum += row_in(k.forward.probabilities, token)[e];
   }
-  for (Index e = 0; e < experts; ++e) {
+  mean = Lanes::sum(mean);
+  sum = normalized ? Lanes::sum(sum) : 1;
+  for (Index e = Lanes::index(); e < experts; e += Lanes::count) {
     row_in(k.probability_gradient, token)[e] = gates[e] == 0 ? 0 : (gradient[e] - mean) / sum;
   }
 }
 
-// A counting sort. A cell is one expert's rows for one leaf of tokens, as in Routing::offsets.
-// First all cells are counted and all tokens cleared, then the counts are summed up into offsets,
-// and then all cells are filled.
-
-PLAIT_PORTABLE Range tokens_of(const kernel::RouteTokens& k, Index cell) {
-  return k.leaves.deal(k.gates.rows, k.routing.leaves(), cell % k.routing.leaves());
-}
-
-PLAIT_PORTABLE void count_cell(const kernel::RouteTokens& k, Index cell) {
-  const Index expert = cell / k.routing.leaves();
-  const Range tokens = tokens_of(k, cell);
+// Calls visit(index, number) for each of the `indexes` that is `chosen`, where numbers count those
+// from 0. Returns how many there are.
+template <class Lanes, class Chosen, class Visit>
+PLAIT_PORTABLE int number_chosen(Range indexes, Chosen chosen, Visit visit) {
   int count = 0;
-  for (Index token = tokens.begin; token < tokens.end; ++token) {
-    count += row_in(k.gates, token)[expert] != 0 ? 1 : 0;
+  for (Index first = indexes.begin; first < indexes.end; first += Lanes::count) {
+    const Index index = first + Lanes::index();
+    const bool is_chosen = index < indexes.end && chosen(index);
+    const Votes votes = Lanes::vote(is_chosen);
+    if (is_chosen) visit(index, count + votes.before);
+    count += votes.all;
   }
-  kernel::Routing::at(k.routing.offsets, 0, cell) = count;
+  return count;
 }
 
-PLAIT_PORTABLE void clear_token(const kernel::RouteTokens& k, Index token) {
-  for (Index choice = 0; choice < k.routing.of_tokens.columns; ++choice) {
-    kernel::Routing::at(k.routing.of_tokens, token, choice) = -1;
-  }
+// A counting sort. A cell is one expert's rows for one leaf of tokens, as in Routing::offsets. All
+// cells are counted, the counts are summed up into offsets, all cells are filled, and then each
+// token finds its rows.
+
+// Calls visit(token, number) for each of the cell's tokens.
+template <class Lanes, class Visit>
+PLAIT_PORTABLE int number_tokens(const kernel::RouteTokens& k, Index cell, Visit visit) {
+  const Index leaves = k.routing.leaves(), expert = cell / leaves;
+  return number_chosen<Lanes>(
+      k.leaves.deal(k.gates.rows, leaves, cell % leaves),
+      [&](Index token) { return row_in(k.gates, token)[expert] != 0; }, visit);
 }
 
+template <class Lanes>
+PLAIT_PORTABLE void count_cell(const kernel::RouteTokens& k, Index cell) {
+  const int count = number_tokens<Lanes>(k, cell, [](Index, int) {});
+  if (Lanes::index() == 0) kernel::Routing::at(k.routing.offsets, 0, cell) = count;
+}
+
+template <class Lanes>
 PLAIT_PORTABLE void fill_cell(const kernel::RouteTokens& k, Index cell) {
   using kernel::Routing;
   const Index expert = cell / k.routing.leaves();
-  const Range tokens = tokens_of(k, cell);
-  int row = Routing::at(k.routing.offsets, 0, cell);
-  for (Index token = tokens.begin; token < tokens.end; ++token) {
-    const float* gates = row_in(k.gates, token);
-    if (gates[expert] == 0) continue;
-    int choice = 0;
-    for (Index e = 0; e < expert; ++e) choice += gates[e] != 0 ? 1 : 0;
-    Routing::at(k.routing.choices, row, 0) = token;
-    Routing::at(k.routing.choices, row, 1) = expert;
-    Routing::at(k.routing.of_tokens, token, choice) = row++;
+  const int first = Routing::at(k.routing.offsets, 0, cell);
+  number_tokens<Lanes>(k, cell, [&](Index token, int number) {
+    Routing::at(k.routing.choices, first + number, 0) = token;
+    Routing::at(k.routing.choices, first + number, 1) = expert;
+  });
+}
+
+template <class Lanes>
+PLAIT_PORTABLE void find_rows(const kernel::RouteTokens& k, Index token) {
+  using kernel::Routing;
+  const Routing& routing = k.routing;
+  const Index leaves = routing.leaves(), leaf = k.leaves.count(token + 1) - 1;
+  // A cell's tokens are in order, so a binary search finds this one.
+  const auto find = [&](Index expert, int choice) {
+    int row = Routing::at(routing.offsets, 0, expert * leaves + leaf);
+    for (int end = Routing::at(routing.offsets, 0, expert * leaves + leaf + 1); end - row > 1;) {
+      const int middle = row + (end - row) / 2;
+      (Routing::at(routing.choices, middle, 0) <= token ? row : end) = middle;
+    }
+    Routing::at(routing.of_tokens, token, choice) = row;
+  };
+  const int count = number_chosen<Lanes>(
+      {0, k.gates.columns}, [&](Index expert) { return row_in(k.gates, token)[expert] != 0; },
+      find);
+  for (Index rest = count + Lanes::index(); rest < routing.of_tokens.columns;
+       rest += Lanes::count) {
+    Routing::at(routing.of_tokens, token, rest) = -1;
   }
 }
 

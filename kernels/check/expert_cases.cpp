@@ -18,7 +18,8 @@ constexpr int most_rows = most_per_token * tokens;
 
 void add_choices(CaseBuilder& b) {
   using enum ChooseExperts::Gate;
-  const int count = b.width(13);
+  // A GPU's warp takes more than 32 experts in several turns.
+  const int count = b.storage() == Storage::dense ? 71 : b.width(13);
   // With ties, and with rows whose chosen probabilities are 0 or NaN.
   const auto draw = [&](Index r, Index c) -> double {
     if (r == 1) return c == 4 ? 1 : 0;
@@ -54,6 +55,18 @@ RouteTokens unsorted(CaseBuilder& b) {
       leaves,
       {experts, b.contiguous(DType::i32, 1, experts * leaves.count(tokens) + 1),
        b.contiguous(DType::i32, most_rows, 2), b.contiguous(DType::i32, tokens, most_per_token)}};
+}
+
+// More experts, and longer leaves, than a GPU's warp takes at once.
+RouteTokens among_many(CaseBuilder& b) {
+  constexpr int many = 71, per_token = 8;
+  const auto gate = [](Index token, Index expert) { return (token + 5 * expert) % 9 == 0 ? 1 : 0; };
+  const Leaves leaves = {.size = 67, .period = 75};
+  return {b.matrix(DType::f32, tokens, many, gate),
+          leaves,
+          {many, b.contiguous(DType::i32, 1, many * leaves.count(tokens) + 1),
+           b.contiguous(DType::i32, per_token * tokens, 2),
+           b.contiguous(DType::i32, tokens, per_token)}};
 }
 
 // The routed rows that a case's matrices have.
@@ -142,6 +155,7 @@ void add_products(CaseBuilder& b, const Round& round, bool on_grid) {
 void add_expert_cases(CaseBuilder& b) {
   add_choices(b);
   b.add("uneven", unsorted(b)).tolerance = 0;
+  b.add("many_experts", among_many(b)).tolerance = 0;
   // Each storage takes another round.
   constexpr Round rounds[] = {
       {"middle_rows", {31, 202}}, {"no_rows", {400, 450}}, {"all_rows", {0, 300}}};

@@ -1,4 +1,4 @@
-// A mixture of experts, apart from its products.
+// The work on routed rows, apart from the experts' products.
 
 #include "kernels/cuda/own/activation_functions.h"
 #include "kernels/cuda/own/kernels.h"
@@ -9,24 +9,6 @@ namespace plait::cuda::own {
 namespace {
 
 using routing_steps::element_of;
-using routing_steps::row_in;
-
-// A thread calls visit(index) for each index below `count`.
-template <class Visit>
-struct EachIndex {
-  Index count;
-  Visit visit;
-
-  PLAIT_DEVICE void operator()() const {
-    if (thread_in_grid() < count) visit(thread_in_grid());
-  }
-};
-
-template <class Visit>
-void for_each_index(Queue& queue, Index count, const Visit& visit) {
-  constexpr int threads = 64;
-  launch<threads, 1>(queue, {divide_up(count, threads), threads}, EachIndex<Visit>{count, visit});
-}
 
 // Blocks take the rows in turn, so that a launch with nothing to do ends at once.
 Grid blocks_for_rows(const Queue& queue, const Tensor& shape) {
@@ -38,29 +20,6 @@ Grid blocks_for_rows(const Queue& queue, const Tensor& shape) {
 template <class Visit>
 PLAIT_DEVICE void for_own_rows(Index rows, Visit visit) {
   for (Index row = block_index(); row < rows; row += block_count()) visit(row);
-}
-
-// Turns the cells' counts into their offsets. Each thread of one block takes a run of them.
-void sum_up_counts(Queue& queue, const Tensor& offsets) {
-  constexpr int threads = 256;
-  auto* const cells = offsets.data<std::int32_t>();
-  const Index count = offsets.columns - 1;
-  launch<threads>(queue, {1, threads, threads * sizeof(int)}, [=] PLAIT_LAMBDA() {
-    auto* by_thread = reinterpret_cast<int*>(shared_memory());
-    const Range own = deal(count, threads, thread_index());
-    int sum = 0;
-    for (Index cell = own.begin; cell < own.end; ++cell) sum += cells[cell];
-    by_thread[thread_index()] = sum;
-    sync_block();
-    int offset = 0;
-    for (int earlier = 0; earlier < thread_index(); ++earlier) offset += by_thread[earlier];
-    for (Index cell = own.begin; cell < own.end; ++cell) {
-      const int rows = cells[cell];
-      cells[cell] = offset;
-      offset += rows;
-    }
-    if (thread_index() == threads - 1) cells[count] = offset;
-  });
 }
 
 template <class T>
@@ -160,26 +119,6 @@ void activate_backward(Queue& queue, const kernel::ActivateRoutedBackward& k) {
 }
 
 }  // namespace
-
-void run(Queue& queue, const kernel::ChooseExperts& k) {
-  for_each_index(queue, k.gates.rows,
-                 [=] PLAIT_LAMBDA(Index token) { routing_steps::choose(k, token); });
-}
-
-void run(Queue& queue, const kernel::ChooseExpertsBackward& k) {
-  for_each_index(queue, k.gate_gradient.rows,
-                 [=] PLAIT_LAMBDA(Index token) { routing_steps::choose_backward(k, token); });
-}
-
-void run(Queue& queue, const kernel::RouteTokens& k) {
-  const Index cells = k.routing.offsets.columns - 1;
-  for_each_index(queue, std::max(cells, k.gates.rows), [=] PLAIT_LAMBDA(Index index) {
-    if (index < cells) routing_steps::count_cell(k, index);
-    if (index < k.gates.rows) routing_steps::clear_token(k, index);
-  });
-  sum_up_counts(queue, k.routing.offsets);
-  for_each_index(queue, cells, [=] PLAIT_LAMBDA(Index cell) { routing_steps::fill_cell(k, cell); });
-}
 
 void run(Queue& queue, const kernel::GatherRouted& k) {
   with_element(k.x.type, [&]<class T>(T) { gather<T>(queue, k); });

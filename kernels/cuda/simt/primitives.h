@@ -40,6 +40,14 @@ PLAIT_DEVICE void store_words(void* to, const Words& words) {
 #endif
 }
 
+PLAIT_DEVICE int count_bits(std::uint32_t bits) {
+#ifdef __CUDACC__
+  return __popc(bits);
+#else
+  return __builtin_popcount(bits);
+#endif
+}
+
 // Grids and blocks have one dimension.
 PLAIT_PRIMITIVE int thread_index();
 PLAIT_PRIMITIVE int thread_count();
