@@ -113,6 +113,8 @@ std::vector<Setting> settings(const CaseBuilder& b) {
          bidirectional({"tiles_256,bidirectional", heads(1, 77, 2, 136, 0, 2), 0, 0.1F}),
          packed({"tiles_64,documents", heads(2, 331, 2, 16, 0, 2), 0, 0.1F}),
          packed({"tiles_128,documents,window", heads(2, 203, 1, 72), 70}),
+         packed({"tiles_128,documents,dropout", heads(1, 391, 2, 128, 0, 2), 0, 0.1F}),
+         {"tiles_64,many_heads", heads(3, 131, 3, 8, 1, 2)},
          packed({"tiles_256,documents", heads(2, 77, 1, 136)}),
          packed(bidirectional({"tiles_64,documents,bidirectional", heads(2, 331, 1, 16), 0, 0.1F})),
          {.name = "tiles,prefill", .layout = {2, 131, 300, 1, 16}, .window = 90, .decoding = true},

@@ -10,7 +10,7 @@ endif()
 if(NOT CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
 endif()
-# The kernels use nothing newer than sm_80, so one pass of the front end serves every chip.
+# Each library of kernels names its own chips.
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2")
 enable_language(CUDA)
@@ -38,20 +38,28 @@ find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h NO_CACHE
           HINTS $ENV{XDG_CACHE_HOME}/plait/cudnn-frontend-1.23.0/include
                 $ENV{HOME}/.cache/plait/cudnn-frontend-1.23.0/include)
 
+# plait_cuda_kernels(NAME CHIPS SOURCE...), where CHIPS is what nvcc's -gencode takes.
+function(plait_cuda_kernels name chips)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PRIVATE plait_core)
+  set_target_properties(${name} PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
+  target_compile_options(${name} PRIVATE
+    "-gencode=${chips}" --extended-lambda --expt-relaxed-constexpr -Xptxas=--warn-on-spills
+    "$<$<BOOL:${PLAIT_WERROR}>:--Werror=all-warnings>")
+endfunction()
+
 file(GLOB_RECURSE own_kernels CONFIGURE_DEPENDS own/*.cu)
-add_library(plait_cuda_kernels OBJECT ${own_kernels})
-target_link_libraries(plait_cuda_kernels PRIVATE plait_core)
-set_target_properties(plait_cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden)
-target_compile_options(plait_cuda_kernels PRIVATE
-  "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]" --extended-lambda
-  --expt-relaxed-constexpr -Xptxas=--warn-on-spills
-  "$<$<BOOL:${PLAIT_WERROR}>:--Werror=all-warnings>")
+file(GLOB hopper_kernels CONFIGURE_DEPENDS own/hopper/*.cu)
+list(REMOVE_ITEM own_kernels ${hopper_kernels})
+# These use nothing newer than sm_80, so one pass of the front end serves every chip.
+plait_cuda_kernels(plait_cuda_kernels "arch=compute_80,code=[sm_80,sm_90,compute_80]" ${own_kernels})
+plait_cuda_kernels(plait_hopper_kernels "arch=compute_90a,code=sm_90a" ${hopper_kernels})
 
 # These wait for memory. Without fused multiply-adds of the compiler's choosing, an element's result
 # depends neither on its place in an octet, nor on what its kernel is fused with.
 set_source_files_properties(own/activations.cu own/experts.cu own/grid_sums.cu own/loss.cu
                             own/norms.cu own/optimizer.cu own/rotation.cu own/short_norms.cu
-                            PROPERTIES COMPILE_OPTIONS --fmad=false)
+                            own/routing.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 # These must give the bits of a CPU.
 set_source_files_properties(own/draw_weights.cu own/sample.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 
@@ -80,8 +88,8 @@ plait_cuda_library(plait_cuda)
 target_sources(plait_cuda PRIVATE runtime/modules.cpp)
 # The driver comes first, so that a machine without one gives up before it loads cuBLASLt's
 # hundreds of megabytes.
-target_link_libraries(plait_cuda PRIVATE plait_cuda_kernels plait_cuda_calls plait_cuda_runtime
-                      plait_core CUDA::cuda_driver CUDA::cudart_static CUDA::cublasLt)
+target_link_libraries(plait_cuda PRIVATE plait_cuda_kernels plait_hopper_kernels plait_cuda_calls
+                      plait_cuda_runtime plait_core CUDA::cuda_driver CUDA::cudart_static CUDA::cublasLt)
 
 if(TARGET nvidia::nccl)
   add_library(plait_cuda_nccl OBJECT runtime/nccl_communicator.cpp)

@@ -21,6 +21,7 @@ class Dispatcher {
 
   void operator()(const kernel::Matmul& k) const { enqueue_product(queue_, k); }
   void operator()(const kernel::BatchedMatmul& k) const { enqueue_product(queue_, k); }
+  void operator()(const kernel::GroupedMatmul& k) const { enqueue_product(queue_, k); }
   void operator()(const kernel::HeadProduct& k) const { enqueue_product(queue_, k); }
 
   void operator()(const kernel::MatmulActivate& k) const { multiply_with_activation(k); }

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "kernels/cuda/calls/attention_call.h"
+#include "kernels/cuda/dispatch_tensor_cores.h"
 #include "kernels/cuda/own/kernels.h"
 
 namespace plait::cuda {
@@ -44,9 +45,12 @@ void enqueue_attention(Queue& queue, const kernel::FlashAttention& k) {
 
 void enqueue_attention(Queue& queue, const kernel::FlashAttentionBackward& k) {
   const kernel::SoftmaxOptions& softmax_options = k.forward.softmax_options;
-  // Without dropout, either backward kernel can follow either forward one.
+  // Without dropout, either backward kernel can follow either forward one. On Hopper, cuDNN's
+  // forward kernel is as fast as ours, but its backward one is slower, and needs a workspace.
   const bool dropout = softmax_options.dropout.probability > 0;
-  if (dropout && !library_takes(queue, k.forward)) return own::run(queue, k);
+  if (dropout ? !library_takes(queue, k.forward) : runs_on_hopper(queue, k)) {
+    return own::run(queue, k);
+  }
   if (library_accepts(queue, k)) return attend(queue, *attention_call(k), softmax_options);
   if (dropout) {
     fail(

@@ -8,11 +8,9 @@ namespace {
 
 using kernel::Matmul;
 
-bool own_product_is_fast(const Chip& chip) { return chip.generation == 9; }
-
 // cuBLASLt can add to a bf16 result without rounding twice only by way of fp32 in memory, which
 // moves 18 bytes an element. From this depth on, that costs less than our own product does.
-Index least_depth_for_fp32(const Chip& chip) { return own_product_is_fast(chip) ? 16384 : 1024; }
+Index least_depth_for_fp32(const Chip& chip) { return chip.has_wgmma ? 16384 : 1024; }
 
 Tensor aligned_scratch(Queue& queue, const Tensor& shape, DType type) {
   return queue.scratch(type, shape.rows, round_up(shape.columns, 8))
@@ -77,6 +75,13 @@ void enqueue_product(Queue& queue, const kernel::BatchedMatmul& k) {
     multiply(queue, gemm_call(k));
   }
   if (k.diagonal != 0) own::add_to_diagonals(queue, k.out, k.diagonal);
+}
+
+void enqueue_product(Queue& queue, kernel::GroupedMatmul k) {
+  // For a few rows, as when decoding, the copy would take longer than the product.
+  const bool aligns = k.a.type == DType::bf16 && !k.transpose_a && k.routing.expected >= 128;
+  if (aligns && !has_aligned_rows(k.b)) k.b = aligned_copy(queue, k.b, k.b.type);
+  own::run(queue, k);
 }
 
 void enqueue_product(Queue& queue, kernel::HeadProduct k) {

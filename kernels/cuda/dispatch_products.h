@@ -9,6 +9,7 @@ namespace plait::cuda {
 
 void enqueue_product(Queue& queue, kernel::Matmul k);
 void enqueue_product(Queue& queue, const kernel::BatchedMatmul& k);
+void enqueue_product(Queue& queue, kernel::GroupedMatmul k);
 void enqueue_product(Queue& queue, kernel::HeadProduct k);
 
 // For a product with GELU or its gradient. False, with nothing done, unless one call of cuBLASLt

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <functional>
+#include <map>
+#include <string>
+
 #include "core/tensor.h"
 
 namespace plait::cuda {
@@ -11,6 +15,7 @@ struct Chip {
   int multiprocessors = 0;
   Index shared_bytes = 0;  // The most that one block may ask for.
   int generation = 8;      // The major number of its compute capability.
+  bool has_wgmma = false;  // It is a Hopper, and the kernels of own/hopper/ are not turned off.
 };
 
 struct Grid {
@@ -24,6 +29,21 @@ struct HostEntry {
   void (*run_thread)(const void* body);
   std::size_t body_bytes;
   int most_threads;
+  int cluster_blocks = 1;
+};
+
+// Batches of batches of bf16 matrices, from which TMA copies boxes of `box_side` squared. The
+// address and the strides are multiples of 16 bytes.
+struct BoxedTensor {
+  const void* data = nullptr;
+  Index sizes[4] = {};    // The columns, the rows, the inner batches and the outer.
+  Index strides[3] = {};  // Of the last three, in elements.
+};
+constexpr int box_side = 64;
+
+// A CUtensorMap: a BoxedTensor as the driver describes it to TMA.
+struct alignas(64) TensorMap {
+  std::uint64_t opaque[16];
 };
 
 // Where the work of one Kernel goes: a GPU's compute stream, or the tests' emulator. Its callers
@@ -39,6 +59,15 @@ class Queue {
   virtual void* reserve(Index bytes) = 0;
   // Runs one of our own kernels. Called through `launch` in simt/launch.h.
   virtual void run(const void* entry, const Grid& grid, const void* body) = 0;
+  virtual TensorMap tensor_map(const BoxedTensor& tensor) = 0;
+
+  // Runs what `work` enqueues, even while a Kernel is only being prepared, in memory that lasts no
+  // longer. Only there may the host copy, which waits for all that came before.
+  virtual void run_now(const std::function<void()>& work) = 0;
+  virtual void write(const Tensor& device, const void* host) = 0;
+  virtual void read(const Tensor& device, void* host) = 0;
+  // Tells the user that a slower way is taken on this very GPU.
+  virtual void report_fall_back(const std::string& message) = 0;
 
   // cuBLASLt. False, with nothing done, if it has no algorithm for the call.
   virtual bool multiply(const GemmCall& call) = 0;
@@ -49,6 +78,9 @@ class Queue {
   Tensor scratch(DType type, Index rows, Index columns) {
     return Tensor::at(reserve(rows * columns * size_of(type)), type, rows, columns);
   }
+
+  // By the name of each Hopper kernel that has been checked here: whether it was right.
+  std::map<std::string, bool> verdicts;
 };
 
 }  // namespace plait::cuda

@@ -23,9 +23,14 @@ target_link_libraries(plait_cuda_emulated PUBLIC plait_cuda_emulator)
 file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.cpp)
 add_library(plait_cuda_emulator STATIC ${emulator_sources})
 target_compile_options(plait_cuda_emulator PRIVATE -O2)
+set_source_files_properties(emulator/tensor_core.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 target_link_libraries(plait_cuda_emulator PUBLIC plait_kernels PRIVATE Boost::context)
 
-plait_tests(cuda plait_cuda_emulated)
+add_library(plait_hopper_cases STATIC gpu/hopper_cases.cpp)
+target_link_libraries(plait_hopper_cases PUBLIC plait_kernels)
+plait_tests(cuda plait_cuda_emulated plait_hopper_cases)
+plait_mpi_tests(cuda_exact RANKS 4 LIBRARIES plait_cuda_emulated plait_trials
+                SOURCES layouts/exact_test.cpp ../layouts/draws.cpp ../layouts/exact_draws.cpp)
 
 if(NOT TARGET plait_cuda)
   return()
@@ -35,11 +40,15 @@ find_package(CUDAToolkit REQUIRED QUIET)
 add_test(NAME cuda_flash_code
          COMMAND ${CMAKE_COMMAND} -DNVCC=${CUDAToolkit_NVCC_EXECUTABLE} -DSOURCE=${PROJECT_SOURCE_DIR}
                  -P ${CMAKE_CURRENT_SOURCE_DIR}/flash_code_test.cmake)
+add_test(NAME cuda_hopper_code
+         COMMAND ${CMAKE_COMMAND} -DNVCC=${CUDAToolkit_NVCC_EXECUTABLE} -DSOURCE=${PROJECT_SOURCE_DIR}
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/hopper_code_test.cmake)
 
 # The real plug-in on a real GPU.
 add_library(plait_attention_cases STATIC gpu/attention_cases.cpp)
 target_link_libraries(plait_attention_cases PUBLIC plait_kernels plait_mpi_test_main)
-plait_mpi_tests(cuda_gpu RANKS 1 SOURCES gpu/device_test.cpp LIBRARIES plait_attention_cases)
+plait_mpi_tests(cuda_gpu RANKS 1 SOURCES gpu/device_test.cpp
+                LIBRARIES plait_attention_cases plait_hopper_cases)
 add_dependencies(cuda_gpu_tests plait_cuda)
 set_tests_properties(cuda_gpu_on_1 PROPERTIES ENVIRONMENT PLAIT_PLUGIN_PATH=${PROJECT_BINARY_DIR}
                                               SKIP_REGULAR_EXPRESSION "no GPU was found")
@@ -97,7 +106,7 @@ target_compile_definitions(plait_cuda_mocks PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_
 set(mocked plait_cuda_runtime plait_cuda_nccl plait_cuda_mocks plait_cuda_emulated deferred_device MPI::MPI_C
            CUDA::cublasLt)
 
-plait_mpi_tests(cuda_runtime RANKS 2 LIBRARIES ${mocked} plait_attention_cases
+plait_mpi_tests(cuda_runtime RANKS 2 LIBRARIES ${mocked} plait_attention_cases plait_hopper_cases
                 SOURCES runtime/links_test.cpp runtime/runtime_test.cpp runtime/slices_test.cpp)
 
 # The same as a plug-in, which any program finds as `cuda` when it is started `with_mock`.
@@ -111,13 +120,15 @@ set(with_mock env PLAIT_PLUGIN_PATH=${CMAKE_CURRENT_BINARY_DIR}/mock LD_PRELOAD=
                   ASAN_OPTIONS=detect_leaks=0)
 set(mpirun mpirun --allow-run-as-root --oversubscribe --bind-to none)
 add_test(NAME cuda_mock_products COMMAND ${with_mock} $<TARGET_FILE:cuda_gpu_tests> --gtest_brief=1
-                                         --gtest_filter=Gpu.MatrixProducts*)
+                                         --gtest_filter=Gpu.MatrixProducts*:GpuRaces.*)
 add_test(NAME cuda_mock_attention COMMAND ${with_mock} $<TARGET_FILE:cuda_gpu_tests> --gtest_brief=1
                                           --gtest_filter=GpuAttention.AgreesAnd*:*PerRankDropout*)
+add_test(NAME cuda_mock_hopper COMMAND ${with_mock} PLAIT_MOCK_HOPPER=1 $<TARGET_FILE:cuda_gpu_tests>
+                                       --gtest_brief=1 --gtest_filter=GpuHopper.*)
 add_test(NAME cuda_mock_transfers COMMAND ${mpirun} -n 3 ${with_mock} $<TARGET_FILE:cuda_gpu_tests>
                                           --gtest_brief=1 --gtest_filter=GpuTransfers.*)
-set_tests_properties(cuda_mock_products cuda_mock_attention cuda_mock_transfers PROPERTIES
-                     FAIL_REGULAR_EXPRESSION SKIPPED)
+set_tests_properties(cuda_mock_products cuda_mock_attention cuda_mock_hopper cuda_mock_transfers
+                     PROPERTIES FAIL_REGULAR_EXPRESSION SKIPPED)
 add_test(NAME cuda_mock_training COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mock_training_test.sh
                                          $<TARGET_FILE:plait> ${with_mock})
 add_test(NAME cuda_check_script COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh

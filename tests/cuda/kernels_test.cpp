@@ -236,6 +236,11 @@ struct RecordingQueue final : Queue {
   bool is_exact() const override { return false; }
   void* reserve(Index /*bytes*/) override { return &nowhere; }
   void run(const void* /*entry*/, const Grid& /*grid*/, const void* /*body*/) override {}
+  TensorMap tensor_map(const BoxedTensor& /*tensor*/) override { return {}; }
+  void run_now(const std::function<void()>& /*work*/) override {}
+  void write(const Tensor& /*device*/, const void* /*host*/) override {}
+  void read(const Tensor& /*device*/, void* /*host*/) override {}
+  void report_fall_back(const std::string& /*message*/) override {}
   bool multiply(const GemmCall& call) override {
     calls.push_back(call);
     return true;

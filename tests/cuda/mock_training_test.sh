@@ -56,6 +56,16 @@ done
 on_ranks 4 "${with_mock[@]}" "$plait" parity tiny.yaml train.device=cuda --against single \
   train.exact=true train.steps=2 train.precision=bf16 parallel.tensor.size=2 parallel.data.zero=2
 
+# On an H100, whose kernels are checked before the step is captured. Then with faulty ones.
+wide=("${sparse[@]}" optimizer.type=adamw model.layers=1 train.steps=3)
+"$plait" train "${wide[@]}" train.device=cpu output=wide
+on_hopper=("${with_mock[@]}" PLAIT_MOCK_HOPPER=1)
+against_cpu=("$plait" parity "${wide[@]}" train.device=cuda train.precision=bf16 --against wide)
+"${on_hopper[@]}" "${against_cpu[@]}" 2>notes
+if grep Fall-back notes; then exit 1; fi
+"${on_hopper[@]}" PLAIT_MOCK_FAULTY=1 "${against_cpu[@]}" 2>notes
+grep 'Fall-back: The Hopper kernel for attention' notes
+
 generate=("$plait" generate model.pretrained=llama train.precision=fp32 --prompt abc
   --max-new-tokens 5 --temperature 0.2 --ignore-eos)
 "${generate[@]}" train.device=cpu >expected

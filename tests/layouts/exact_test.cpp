@@ -11,7 +11,7 @@
 #include "kernels/registry.h"
 #include "models/model_types.h"
 #include "schedules/checks.h"
-#include "tests/layouts/draws.h"
+#include "tests/layouts/exact_draws.h"
 #include "tests/support/errors.h"
 
 namespace plait::testing {
@@ -21,96 +21,72 @@ using ::testing::HasSubstr;
 
 constexpr int quick_draws = 30;
 
-int leaves_in(int sequence) { return divide_up(sequence, 256); }
-
-Trial exact_trial(const ModelRequest& request, int global_batch = 4, int sequence = 11) {
-  Trial trial = make_trial(request, global_batch, sequence);
-  trial.workload.exact = true;
-  trial.steps = 2;
-  return trial;
-}
-
-// Draws all that must not matter. The batch need not fill the last micro-batches.
-Trial draw_placement(Dice& dice, Trial trial, const Layout& layout) {
-  trial = on_layout(trial, layout, dice.from(1, 3));
-  ScheduleOptions& options = trial.workload.options;
-  options.grain = dice.pick({1, 5, 16, 64});
-  options.between_blocks = dice.pick({Sync::replicated, Sync::sequence});
-  options.recompute = dice.pick({0.0, 0.5, 1.0});
-  trial.workload.loss_rows = dice.pick({7, 100, 1000});
+const ExactDevice cpu = {[](Dice& dice) {
   const int threads = dice.pick({1, 1, 2, 3});
-  trial.open_device = [threads, seed = dice.from(0, 1)] {
+  return [threads, seed = dice.from(0, 1)] {
     // Those that come before the portable one are of one kind.
     const std::vector<std::string> usable = usable_cpu_instructions();
     const std::string& instructions = usable[usable.size() > 2 ? seed : 0];
     return open_cpu_device({.threads = threads, .exact = true}, {instructions, ""});
   };
-  return trial;
-}
-
-// One rank, with the whole batch at once: with the schedule, or as the baseline of `parity`.
-TrialResult on_one_rank_exactly(Trial trial, bool as_baseline) {
-  trial = on_layout(trial, {}, trial.workload.global_batch);
-  trial.workload.as_baseline = as_baseline;
-  return run_trial(trial, world().group());
-}
+}};
 
 TEST(Exact, AnyCombinationAndAnyResumeHasOneRanksBits) {
   for (int draw = 0; draw < draws(quick_draws); ++draw) {
-    Dice dice(draw);
-    const bool is_long = draw >= quick_draws && draw % 20 == 0;
-    const int sequence = is_long ? dice.pick({11, 260}) : dice.pick({11, 260, 530});
-    const auto draw_one = draw % 3 == 1 ? draw_sparse_layout : draw_layout;
-    const Layout layouts[] = {draw_one(dice, leaves_in(sequence)),
-                              draw_one(dice, leaves_in(sequence))};
-    Layout demanding = std::ranges::max(layouts, {}, &Layout::stages);
-    demanding.expert = std::max(layouts[0].expert, layouts[1].expert);
-    ModelRequest request = draw_model(dice, demanding);
-    request.mlp_hidden = dice.from(0, 3) > 0 ? dice.from(25, 90) : dice.from(500, 600);
-    Trial trial = draw_fine_tuning(
-        draw, exact_trial(request, dice.from(2, sequence > 256 ? 5 : 12), sequence));
-    trial = draw_recipe(draw, trial);
-    for (int& counted : trial.counted_tokens) counted = counted * sequence / 11;
-    trial.document_length *= divide_up(sequence, 44);
-    trial.steps = is_long ? 100 : 2;
-    trial.workload.precision = dice.pick({DType::f32, DType::bf16});
-    trial.workload.options.attention = {dice.flip(), dice.flip(), dice.flip(), dice.flip()};
-
-    Trial first = draw_placement(dice, trial, layouts[0]);
-    first.steps = dice.from(1, trial.steps - 1);
-    const Trial second = draw_placement(dice, trial, layouts[1]);
-    const TrialResult expected = on_one_rank_exactly(trial, dice.flip());
-    EXPECT_EQ(exact_differences(expected, run_resumed(first, second, world().group())), "")
-        << "draw " << draw << ": " << *request.type << " in " << name_of(trial.workload.precision)
-        << ", " << sequence << " tokens\n"
-        << describe(first.workload) << "\n"
-        << describe(second.workload);
+    expect_one_ranks_bits_across_a_resume(draw, cpu);
   }
 }
 
 TEST(Exact, AnyScheduleIsRefusedOrHasOneRanksBits) {
   int accepted = 0;
   const int count = draws(2 * quick_draws);
-  for (int draw = 0; draw < count; ++draw) {
-    Dice dice(draw);
-    const int sequence = dice.pick({11, 260});
-    const Layout layout =
-        (draw % 3 == 1 ? draw_sparse_layout : draw_layout)(dice, leaves_in(sequence));
-    Trial trial = draw_fine_tuning(draw, exact_trial(draw_model(dice, layout), 3, sequence));
-    trial.workload.precision = dice.pick({DType::f32, DType::bf16});
-    trial.workload.schedule = draw_schedule(draw);
-    const Trial split = draw_placement(dice, trial, layout);
-    try {
-      training_graph(split.workload);
-    } catch (const InputError&) {
-      continue;
-    }
-    ++accepted;
-    const TrialResult expected = on_one_rank_exactly(trial, /*as_baseline=*/true);
-    EXPECT_EQ(exact_differences(expected, run_trial(split, world().group())), "")
-        << "draw " << draw << ": " << describe(split.workload);
-  }
+  for (int draw = 0; draw < count; ++draw) accepted += expect_one_ranks_bits_if_accepted(draw, cpu);
   EXPECT_GT(accepted, count / 8);
+}
+
+TEST(Exact, EachOfEightRanksGetsACoarseLeafOfWholeSteps) {
+  const auto leaf = [](Index features) {
+    return exact::feature_leaf(exact::LeafSize::coarse, features);
+  };
+  EXPECT_EQ(leaf(768), 64);
+  EXPECT_EQ(leaf(3072), 384);
+  EXPECT_EQ(leaf(8192), 512);
+  EXPECT_EQ(leaf(14336), 448);
+  for (Index features = 1024; features < 300'000; features += 37) {
+    ASSERT_TRUE(leaf(features) % 64 == 0 && leaf(features) <= kernel::Matmul::largest_leaf &&
+                8 * leaf(features) <= features &&
+                leaf(features) >= exact::feature_leaf(exact::LeafSize::fine, features))
+        << features;
+  }
+}
+
+TEST(Exact, CoarseLeavesGiveOneRanksBitsOrPointToFineOnes) {
+  ModelRequest request = small_model("llama", 0.1);
+  request.mlp_hidden = 1100;
+  Trial trial = exact_trial(request, 2, 530);
+  const TrialResult fine = on_one_rank_exactly(trial, /*as_baseline=*/false);
+  trial.workload.leaf_size = exact::LeafSize::coarse;
+  const TrialResult expected = on_one_rank_exactly(trial, /*as_baseline=*/false);
+  const Trial split = on_layout(trial, {.tensor = 3, .context = 2}, 1);
+  EXPECT_EQ(exact_differences(expected, run_trial(split, world().group())), "");
+  EXPECT_EQ(differences(expected, fine), "");
+  EXPECT_TRUE(world().rank() > 0 || expected.state_hashes != fine.state_hashes);
+  EXPECT_THAT([&] { training_graph(on_layout(trial, {.context = 3}, 1).workload); },
+              refuses("Use 2 or fewer", "train.fine_leaves"));
+}
+
+TEST(Exact, ASumThatNoOtherRankSharesIsNeverInt64) {
+  for (const int tensor : {1, 2}) {
+    Trial trial = on_layout(exact_trial(small_model("llama", 0)), {.tensor = tensor}, 2);
+    trial.workload.loss_rows = 11;
+    int as_int64 = 0;
+    Program program = compile_training(trial.workload, 0);
+    for (const Instruction& instruction : program[Routine::gradients]) {
+      const auto* product = std::get_if<kernel::Matmul>(std::get_if<Kernel>(&instruction));
+      as_int64 += product && !product->transpose_a && product->out.type == DType::i64 ? 1 : 0;
+    }
+    EXPECT_EQ(as_int64 > 0, tensor > 1);
+  }
 }
 
 TEST(Exact, OneOrdinarySumIsNoticed) {

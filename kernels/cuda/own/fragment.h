@@ -23,17 +23,33 @@ struct Slot {
 
   PLAIT_DEVICE int line() const { return 2 * strip + element / 2; }
   PLAIT_DEVICE int column() const { return 8 * tile + 2 * place_in_quad() + element % 2; }
-  // Its place in a word of one bit for each of the strip's slots. Each byte of such a word is a
-  // 16 x 16 tile, in the order of `attention_slot`.
+  // The slot of the next column, if this one's is even.
+  PLAIT_DEVICE Slot next() const { return {strip, tile, element + 1}; }
+  // Its place in a row of one bit for each of the strip's slots. Each byte of those is a 16 x 16
+  // tile, in the order of `attention_slot`.
   PLAIT_DEVICE int bit() const { return 4 * tile + element; }
 };
 
-// A warp's matrix of fp32 in registers, laid out as mma.m16n8k16 lays out its accumulators.
+// For a Fragment that a product is about to overwrite.
+struct Unset {};
+
+// A warp's matrix of fp32 in registers, laid out as tensor cores lay out their accumulators.
 template <int strips, int columns>
 struct Fragment {
-  float at[strips][columns / 8][4] = {};
+  float at[strips][columns / 8][4];
+
+  PLAIT_DEVICE Fragment() : at{} {}
+  PLAIT_DEVICE explicit Fragment(Unset /*tag*/) {}
 
   PLAIT_DEVICE float& operator[](Slot slot) { return at[slot.strip][slot.tile][slot.element]; }
+
+  // The 16 columns from 16 * `across` in bf16. Two accumulators side by side are laid out just as a
+  // left operand is, so a product's result can enter the next without leaving its registers.
+  PLAIT_DEVICE Words as_operand(int strip, int across) const {
+    const auto &left = at[strip][2 * across], &right = at[strip][2 * across + 1];
+    return {{pack_bf16(left[0], left[1]), pack_bf16(left[2], left[3]),
+             pack_bf16(right[0], right[1]), pack_bf16(right[2], right[3])}};
+  }
 
   // Calls visit(element, slot) for each of this lane's elements.
   template <class Visit>

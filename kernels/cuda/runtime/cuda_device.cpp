@@ -30,20 +30,23 @@ Choice choose_gpu(const DeviceRequest& request) {
   return choice;
 }
 
+// Code for sm_90a runs on no other chip, and ours needs nearly all of its shared memory.
+bool is_hopper(const cudaDeviceProp& gpu) {
+  return gpu.major == 9 && gpu.minor == 0 && gpu.sharedMemPerBlockOptin >= 227 << 10;
+}
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(const DeviceRequest& request, const Choice& choice)
       : choice_(choice),
         features_({.sm_version = 10 * choice.properties.major + choice.properties.minor,
                    .deterministic = request.deterministic,
-                   .stream = gpu_->compute()}) {
+                   .stream = gpu_->compute()},
+                  is_hopper(choice.properties)) {
     const cudaDeviceProp& properties = choice.properties;
     const Chip chip = {properties.multiProcessorCount,
                        static_cast<Index>(properties.sharedMemPerBlockOptin), properties.major};
     queue_ = std::make_unique<GpuQueue>(*gpu_, chip, request.local_rank == 0, request.exact);
-    // Tensor cores of different generations round differently.
-    if (request.exact)
-      capabilities_.exact_kind = fmt::format("sm_{}{}", properties.major, properties.minor);
     use_features();
   }
 
@@ -142,7 +145,13 @@ class CudaDevice final : public Device {
   void use_features() {
     queue_->use_for_attention(features_.cudnn(), most_workspace());
     queue_->use_epilogues(features_.epilogues());
+    queue_->use_wgmma(features_.hopper());
     const cudaDeviceProp& gpu = choice_.properties;
+    // Tensor cores of different generations round differently, and so do the two attention kernels.
+    if (queue_->is_exact()) {
+      capabilities_.exact_kind =
+          fmt::format("sm_{}{}{}", gpu.major, gpu.minor, features_.hopper() ? "a" : "");
+    }
     capabilities_.description =
         fmt::format("GPU {}, {} (sm_{}{}, {}); {}", choice_.index, gpu.name, gpu.major, gpu.minor,
                     format_bytes(gpu.totalGlobalMem), features_.description());

@@ -1,5 +1,11 @@
 #include "kernels/cuda/runtime/gpu_queue.h"
 
+#include <bit>
+#include <thread>
+#include <utility>
+
+#include <cuda.h>
+
 #include "kernels/cuda/dispatch.h"
 #include "kernels/cuda/runtime/optional_features.h"
 #include "kernels/cuda/sliced_attention.h"
@@ -52,6 +58,49 @@ void GpuQueue::run(const void* entry, const Grid& grid, const void* body) {
                          gpu_.compute()),
         "launching it");
 }
+
+TensorMap GpuQueue::tensor_map(const BoxedTensor& tensor) {
+  constexpr int dimensions = 4;
+  constexpr cuuint32_t box[] = {box_side, box_side, 1, 1}, every_element[] = {1, 1, 1, 1};
+  cuuint64_t sizes[dimensions], stride_bytes[dimensions - 1];
+  std::ranges::copy(tensor.sizes, sizes);
+  std::ranges::transform(tensor.strides, stride_bytes,
+                         [](Index stride) { return stride * size_of(DType::bf16); });
+  CUtensorMap map;
+  const CUresult status = cuTensorMapEncodeTiled(
+      &map, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, dimensions, const_cast<void*>(tensor.data), sizes,
+      stride_bytes, box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) {
+    fail("The driver refused a tensor map, with error {}.", static_cast<int>(status));
+  }
+  return std::bit_cast<TensorMap>(map);
+}
+
+void GpuQueue::run_now(const std::function<void()>& work) {
+  if (gpu_.capturing) fail("It was captured without being prepared.");
+  auto before = std::tuple(std::exchange(scratch_, {}), std::exchange(scratch_used_, 0),
+                           std::exchange(launching_, true));
+  work();
+  // If a launch was refused, a library would otherwise take that error for its own.
+  static_cast<void>(cudaGetLastError());
+  std::tie(scratch_, scratch_used_, launching_) = std::move(before);
+}
+
+void GpuQueue::copy_now(void* to, const void* from, Index bytes, cudaMemcpyKind kind) {
+  check(cudaMemcpyAsync(to, from, bytes, kind, gpu_.compute()), "copying");
+  while (!is_idle(gpu_.compute())) std::this_thread::yield();
+}
+
+void GpuQueue::write(const Tensor& device, const void* host) {
+  copy_now(device.data(), host, device.bytes(), cudaMemcpyHostToDevice);
+}
+
+void GpuQueue::read(const Tensor& device, void* host) {
+  copy_now(host, device.data(), device.bytes(), cudaMemcpyDeviceToHost);
+}
+
+void GpuQueue::report_fall_back(const std::string& message) { note_fall_back(message); }
 
 bool GpuQueue::multiply(const GemmCall& call) {
   if (call.fused() && !epilogues_) return false;

@@ -31,6 +31,8 @@ class GpuQueue final : public Queue {
   // Without epilogues, a fused product runs as its parts.
   void use_epilogues(bool allowed) { epilogues_ = allowed; }
 
+  void use_wgmma(bool allowed) { chip_.has_wgmma = allowed; }
+
   void prepare(const Kernel& kernel) { pass(kernel, /*launching=*/false); }
   void launch(const Kernel& kernel) { pass(kernel, /*launching=*/true); }
   // The memory that the launches so far have used, for a graph to keep alive.
@@ -40,6 +42,11 @@ class GpuQueue final : public Queue {
   bool is_exact() const override { return exact_; }
   void* reserve(Index bytes) override;
   void run(const void* entry, const Grid& grid, const void* body) override;
+  TensorMap tensor_map(const BoxedTensor& tensor) override;
+  void run_now(const std::function<void()>& work) override;
+  void write(const Tensor& device, const void* host) override;
+  void read(const Tensor& device, void* host) override;
+  void report_fall_back(const std::string& message) override;
   bool multiply(const GemmCall& call) override;
   bool can_attend(const AttentionCall& call) override;
   void attend(const AttentionCall& call) override;
@@ -51,6 +58,7 @@ class GpuQueue final : public Queue {
   };
 
   void pass(const Kernel& kernel, bool launching);
+  void copy_now(void* to, const void* from, Index bytes, cudaMemcpyKind kind);
   void note(const std::string& message);
 
   Gpu& gpu_;

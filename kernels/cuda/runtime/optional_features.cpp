@@ -4,6 +4,9 @@
 #include <set>
 #include <sstream>
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include "kernels/cuda/calls/attention_plan.h"
 #include "kernels/cuda/calls/nccl_settings.h"
 
@@ -11,15 +14,15 @@ namespace plait::cuda {
 namespace {
 
 std::set<std::string> disabled_features() {
+  constexpr std::string_view known[] = {"cudnn", "nccl", "graphs", "epilogues", "hopper"};
   const char* variable = std::getenv("PLAIT_CUDA_DISABLE");
   std::istringstream listed(variable == nullptr ? "" : variable);
   std::set<std::string> names;
   for (std::string name; std::getline(listed, name, ',');) {
-    if (name != "cudnn" && name != "nccl" && name != "graphs" && name != "epilogues") {
+    if (std::ranges::count(known, name) == 0) {
       // Not a refusal, which `auto` would answer by training on the CPU.
-      fail(
-          "PLAIT_CUDA_DISABLE has '{}'. Use cudnn, nccl, graphs or epilogues, with commas between.",
-          name);
+      fail("PLAIT_CUDA_DISABLE has '{}'. Use any of {}, with commas between.", name,
+           fmt::join(known, ", "));
     }
     names.insert(name);
   }
@@ -54,10 +57,11 @@ bool any_share_a_gpu(ProcessGroup& world, const std::string& gpu_uuid) {
 
 void note_fall_back(std::string_view message) { fmt::print(stderr, "Fall-back: {}\n", message); }
 
-OptionalFeatures::OptionalFeatures(const CudnnRequest& cudnn) {
+OptionalFeatures::OptionalFeatures(const CudnnRequest& cudnn, bool is_hopper) {
   const std::set<std::string> disabled = disabled_features();
   graphs_ = !disabled.contains("graphs");
   epilogues_ = !disabled.contains("epilogues");
+  hopper_ = is_hopper && !disabled.contains("hopper");
   try {
     if (!disabled.contains("cudnn")) open_cudnn(cudnn);
   } catch (const RunError& error) {
@@ -82,6 +86,7 @@ void OptionalFeatures::open_cudnn(const CudnnRequest& request) {
 void OptionalFeatures::agree(ProcessGroup& world, const std::string& gpu_uuid) {
   graphs_ = on_all_ranks(world, graphs_);
   epilogues_ = on_all_ranks(world, epilogues_);
+  hopper_ = on_all_ranks(world, hopper_);
   if (!on_all_ranks(world, cudnn_ != nullptr)) {
     cudnn_ = nullptr;
     note_trouble(world, "Plait's own kernel does all attention. cuDNN cannot be used",
@@ -99,8 +104,9 @@ void OptionalFeatures::agree(ProcessGroup& world, const std::string& gpu_uuid) {
 
 std::string OptionalFeatures::description() const {
   std::string text = fmt::format(
-      "bf16 flash attention by {}Plait's tensor-core kernel; transfers by {}",
+      "bf16 flash attention by {}Plait's {} kernel; transfers by {}",
       cudnn_ ? fmt::format("cuDNN {} where it applies, else ", dotted(cudnn_->version())) : "",
+      hopper_ ? "Hopper" : "tensor-core",
       nccl_ != nullptr ? "NCCL " + dotted(nccl_->version()) : "the host");
   if (!cudnn_trouble_.empty()) text += "; no cuDNN, as " + cudnn_trouble_;
   if (!nccl_trouble_.empty()) text += "; no NCCL, as " + nccl_trouble_;

@@ -1,7 +1,7 @@
 #pragma once
 
-// The features that the device can do without: cuDNN, NCCL, CUDA graphs, and the epilogues in which
-// cuBLASLt does a second kernel's work.
+// The features that the device can do without: cuDNN, NCCL, CUDA graphs, Hopper's kernels, and the
+// epilogues in which cuBLASLt does a second kernel's work.
 
 #include <memory>
 #include <string>
@@ -16,7 +16,7 @@ void note_fall_back(std::string_view message);
 class OptionalFeatures {
  public:
   // Loads those that PLAIT_CUDA_DISABLE does not name. One that cannot be had is left out.
-  explicit OptionalFeatures(const CudnnRequest& cudnn);
+  OptionalFeatures(const CudnnRequest& cudnn, bool is_hopper);
 
   // Collective. Keeps only what every rank has. Ranks that differed would round differently, or
   // wait for each other: NCCL needs a transfer to be captured by all its ranks or by none.
@@ -26,6 +26,7 @@ class OptionalFeatures {
   const NcclModule* nccl() const { return nccl_; }          // May be null.
   bool graphs() const { return graphs_; }
   bool epilogues() const { return epilogues_; }
+  bool hopper() const { return hopper_; }
 
   // What does attention and transfers, and what is missing.
   std::string description() const;
@@ -37,6 +38,7 @@ class OptionalFeatures {
   const NcclModule* nccl_ = nullptr;
   bool graphs_ = true;
   bool epilogues_ = true;
+  bool hopper_ = false;
   // Why this rank lacks a library. Empty if it has it, or turned it off.
   std::string cudnn_trouble_, nccl_trouble_;
 };

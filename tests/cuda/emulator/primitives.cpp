@@ -10,34 +10,14 @@
 
 #include "core/dtype.h"
 #include "tests/cuda/emulator/machine.h"
+#include "tests/cuda/emulator/registers.h"
 
 namespace plait::cuda {
 namespace {
 
-using emulator::fault;
-using emulator::Machine;
+using namespace emulator;
 
-// Meets the warp, which then runs Lane::execute once on all its lanes' operands.
-template <class Lane>
-Lane execute_in_warp(Lane lane) {
-  const auto instruction = [](const emulator::Operands& operands) {
-    Lane::execute([&](int index) -> Lane& { return *static_cast<Lane*>(operands[index]); });
-  };
-  Machine::current().meet(instruction, &lane);
-  return lane;
-}
-
-void check_aligned(const void* address) {
-  if (reinterpret_cast<std::uintptr_t>(address) % 16 != 0) fault("an address is not aligned");
-}
-
-void check_shared(const std::byte* address) {
-  check_aligned(address);
-  const Machine& machine = Machine::current();
-  if (address < machine.shared() || address + 16 > machine.shared() + machine.grid().shared_bytes) {
-    fault("an address is outside shared memory");
-  }
-}
+void check_shared(const std::byte* address) { Machine::current().check_shared(address, 16, 16); }
 
 float flush_subnormal(float x) { return std::abs(x) < std::numeric_limits<float>::min() ? 0 : x; }
 
@@ -83,34 +63,35 @@ struct LoadMatrices {
   }
 };
 
-// With group = lane / 4 and place = lane % 4, a lane holds these elements, two to a register:
-//   a_i: row group, + 8 if i is 2, 3, 6 or 7;  column 2 place + i % 2, + 8 if i >= 4
-//   b_i: row 2 place + i % 2, + 8 if i >= 2;   column group
-//   c_i: row group, + 8 if i >= 2;             column 2 place + i % 2
+struct StoreMatrices {
+  std::byte* row;
+  Words matrices;
+
+  static void execute(auto lane) {
+    for (int l = 0; l < warp_size; ++l) {
+      for (int matrix = 0; matrix < 4; ++matrix) {
+        std::memcpy(lane(8 * matrix + l / 4).row + 4 * (l % 4), &lane(l).matrices.at[matrix], 4);
+      }
+    }
+  }
+};
+
 struct Mma {
   float* c;
   Words a;
   std::uint32_t b[2];
 
   static void execute(auto lane) {
-    const auto element = [](const std::uint32_t* registers, int i) {
-      return bf16_to_float(registers[i / 2] >> (i % 2 * 16));
-    };
-    float a[16][16], b[16][8];
+    std::array<Bf16Line, step_rows> a;
+    Bf16Line b[8];
+    SumColumn sums[8];
     for (int l = 0; l < warp_size; ++l) {
-      const int group = l / 4, pair = l % 4 * 2;
-      for (int i = 0; i < 8; ++i) {
-        a[group + i / 2 % 2 * 8][pair + i % 2 + i / 4 * 8] = element(lane(l).a.at, i);
-      }
-      for (int i = 0; i < 4; ++i) b[pair + i % 2 + i / 2 * 8][group] = element(lane(l).b, i);
+      read_left_operand(l, lane(l).a, a);
+      read_right_operand(l, lane(l).b, b);
+      read_sums(l, lane(l).c, sums);
     }
-    for (int l = 0; l < warp_size; ++l) {
-      for (int i = 0; i < 4; ++i) {
-        float sum = lane(l).c[i];
-        for (int k = 0; k < 16; ++k) sum += a[l / 4 + i / 2 * 8][k] * b[k][l % 4 * 2 + i % 2];
-        lane(l).c[i] = sum;
-      }
-    }
+    multiply_step(a, b, sums);
+    for (int l = 0; l < warp_size; ++l) write_sums(l, sums, lane(l).c);
   }
 };
 
@@ -118,14 +99,22 @@ struct Mma {
 
 int thread_index() { return Machine::current().thread(); }
 int thread_count() { return Machine::current().grid().threads; }
-Index block_index() { return Machine::current().block(); }
+Index block_index() { return Machine::current().block().index; }
 Index block_count() { return Machine::current().grid().blocks; }
-std::byte* shared_memory() { return Machine::current().shared(); }
+std::byte* shared_memory() { return Machine::current().block().shared; }
 
-void sync_block() { Machine::current().wait_at_barrier(); }
+// The system keeps the first kibibyte.
+std::uint32_t shared_address(const void* pointer) {
+  return 1024 + (static_cast<const std::byte*>(pointer) - shared_memory());
+}
+
+void sync_block() {
+  Machine& machine = Machine::current();
+  machine.wait_at(machine.block().named_barriers[0], machine.grid().threads);
+}
 
 void sync_warp() {
-  Machine::current().meet([](const emulator::Operands&) {}, nullptr);
+  Machine::current().meet([](const Operands&) {}, nullptr);
 }
 
 std::uint32_t shuffle_word(std::uint32_t value, int from_lane) {
@@ -140,20 +129,25 @@ Words load_matrices(const std::byte* row, bool transposed) {
   return execute_in_warp(LoadMatrices{row, transposed}).result;
 }
 
+void store_matrices(std::byte* row, const Words& matrices) {
+  check_shared(row);
+  execute_in_warp(StoreMatrices{row, matrices});
+}
+
 void mma(float (&sum)[4], const Words& a, std::uint32_t b0, std::uint32_t b1) {
   execute_in_warp(Mma{sum, a, {b0, b1}});
 }
 
 void copy_async(std::byte* shared, const void* global, bool valid) {
   check_shared(shared);
-  check_aligned(global);
+  if (reinterpret_cast<std::uintptr_t>(global) % 16 != 0) fault("an address is not aligned");
   const Words value = valid ? *static_cast<const Words*>(global) : Words{};
-  Machine::current().pending_copies().push_back({shared, value});
+  Machine::current().in_flight().copies.push_back({shared, value});
   std::memset(shared, 0xff, sizeof value);
 }
 
 void wait_for_copies() {
-  auto& copies = Machine::current().pending_copies();
+  auto& copies = Machine::current().in_flight().copies;
   for (const auto& copy : copies) std::memcpy(copy.to, &copy.value, sizeof copy.value);
   copies.clear();
 }

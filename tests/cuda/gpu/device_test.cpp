@@ -2,6 +2,8 @@
 // tests skip. They also run against the mock libraries, which shows that the tests are sound.
 
 #include <cmath>
+#include <cstdlib>
+#include <set>
 
 #include <gmock/gmock.h>
 
@@ -10,6 +12,7 @@
 #include "kernels/registry.h"
 #include "parallel/ranks/connect.h"
 #include "tests/cuda/gpu/attention_cases.h"
+#include "tests/cuda/gpu/hopper_cases.h"
 #include "tests/cuda/gpu/workbench.h"
 
 namespace plait::testing {
@@ -63,6 +66,22 @@ TEST_F(Gpu, OwnProductsAgreeWithTheReference) {
 }
 TEST_F(Gpu, OtherKernelsAgreeWithTheReference) { expect_agreement(false); }
 
+// racecheck is too slow for all cases. It gets each kernel's first, and those of some other paths.
+class GpuRaces : public Gpu {};
+
+TEST_F(GpuRaces, AFewCasesAgreeWithTheReference) {
+  std::set<std::string> named = {"column_sum/tall,accumulate", "embed_backward/frequent_ids",
+                                 "flash_attention/decode", "matmul/plain,accumulate_bf16"};
+  std::set<std::string_view> kernels;
+  for (KernelCase& test : kernel_cases()) {
+    if (test.large || !test.name.ends_with("/bf16/round")) continue;
+    const bool is_named = named.erase(test.name.substr(0, test.name.rfind("/bf16"))) > 0;
+    if (!kernels.insert(name_of(test.kernel)).second && !is_named) continue;
+    EXPECT_EQ(check_case(*device, test).failure, "");
+  }
+  EXPECT_THAT(named, ::testing::IsEmpty());
+}
+
 // Shapes as in training, where cuDNN takes other paths than on the shared cases' odd lengths.
 class GpuAttention : public Gpu {
  protected:
@@ -111,6 +130,42 @@ TEST_F(GpuAttention, SlicesOfALongSequenceAgreeWithTheWhole) {
   const std::vector<float> sliced = attention_gradients(*device, tokens);
   open(/*deterministic=*/false);
   expect_same_gradients(sliced, attention_gradients(*device, tokens));
+}
+
+// In the exact mode, so that no library takes the work. A kernel that fails its check at first use
+// says so, and would leave these tests to its Ampere counterpart.
+class GpuHopper : public GpuAttention {
+ protected:
+  void SetUp() override {
+    Gpu::SetUp();
+    if (!device) return;
+    open(/*deterministic=*/true, /*exact=*/true);
+    if (device->capabilities().exact_kind != "sm_90a") GTEST_SKIP() << "This GPU is no Hopper.";
+    ::testing::internal::CaptureStderr();
+  }
+  void TearDown() override {
+    if (IsSkipped()) return;
+    EXPECT_EQ(::testing::internal::GetCapturedStderr(), "");
+  }
+};
+
+TEST_F(GpuHopper, ProductsAgreeAndHaveTheBitsOfTheAmpereKernel) {
+  setenv("PLAIT_CUDA_DISABLE", "hopper", 1);
+  const auto ampere = open_device("cuda", {.exact = true});
+  unsetenv("PLAIT_CUDA_DISABLE");
+  for (KernelCase& test : aligned_product_cases()) {
+    EXPECT_EQ(check_case(*device, test).failure, "");
+    EXPECT_TRUE(run_case(*device, test) == run_case(*ampere, test)) << test.name;
+  }
+}
+
+TEST_F(GpuHopper, AttentionAgreesAndRepeatsExactly) {
+  std::vector<KernelCase> cases = kernel_cases();
+  std::erase_if(cases, [](const KernelCase& test) {
+    return !test.name.starts_with("flash_attention") || test.name.find("/tiles_") == test.name.npos;
+  });
+  ASSERT_GT(cases.size(), 30);
+  expect_agreement_and_repetition(std::move(cases));
 }
 
 TEST_F(Gpu, IndexesPastFourBillionElements) {

@@ -12,6 +12,7 @@
 #include <cuda_runtime_api.h>
 
 #include "core/range.h"
+#include "tests/cuda/emulator/machine.h"
 
 namespace plait::cuda::mock {
 
@@ -20,6 +21,9 @@ struct Knobs {
   int gpus = 8;
   int first_gpu = 0;  // Of the host's, the first that this process is shown.
   int major = 9;
+  bool hopper = false;  // It has an H100's shared memory too, and so gets the wgmma kernels.
+  emulator::Planted planted = emulator::Planted::nothing;
+  bool refuses_tensor_maps = false;
   Index memory = Index{8} << 30;
   std::string missing;  // A module that does not load.
   int cudnn_version = 91900;
@@ -33,6 +37,7 @@ struct Knobs {
   int current_gpu = -1;
   int allocations = 0;
   int loads = 0;  // Of kernels' code.
+  Index wgmmas = 0;
   int fused_products = 0;
   int cudnn_calls = 0;
   int nccl_aborts = 0;
@@ -40,7 +45,8 @@ struct Knobs {
   int nccl_registrations = 0;  // Of transfers' buffers.
   std::set<cudaStream_t> nccl_streams;
 };
-// A whole program sets two of them through PLAIT_MOCK_GPUS and PLAIT_MOCK_MISSING.
+// A whole program sets some through PLAIT_MOCK_GPUS, PLAIT_MOCK_MISSING, PLAIT_MOCK_HOPPER and
+// PLAIT_MOCK_FAULTY, which plants a fault in TMA.
 Knobs& knobs();
 
 // For the libraries' stand-ins. Work in one chain runs in the order given, whatever its streams.

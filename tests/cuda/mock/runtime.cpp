@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -5,7 +6,10 @@
 #include <set>
 #include <utility>
 
+#include <cuda.h>
+
 #include "tests/cuda/emulator/machine.h"
+#include "tests/cuda/emulator/tma.h"
 #include "tests/cuda/mock/mock_cuda.h"
 #include "tests/plugin/deferred/streams.h"
 
@@ -13,7 +17,8 @@ namespace plait::cuda::mock {
 namespace {
 
 constexpr int default_shared_bytes = 48 << 10;
-constexpr int most_shared_bytes = 99 << 10;
+
+int most_shared_bytes() { return knobs().hopper ? 227 << 10 : 99 << 10; }
 
 using Calls = std::vector<std::function<void()>>;
 
@@ -65,6 +70,8 @@ Knobs& knobs() {
     Knobs chosen;
     if (const char* gpus = std::getenv("PLAIT_MOCK_GPUS")) chosen.gpus = std::stoi(gpus);
     if (const char* missing = std::getenv("PLAIT_MOCK_MISSING")) chosen.missing = missing;
+    chosen.hopper = std::getenv("PLAIT_MOCK_HOPPER") != nullptr;
+    if (std::getenv("PLAIT_MOCK_FAULTY") != nullptr) chosen.planted = emulator::Planted::no_swizzle;
     return chosen;
   }();
   return instance;
@@ -138,8 +145,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   *properties = {.name = "mock GPU", .uuid = {{static_cast<char>(knobs().first_gpu + device)}}};
   properties->major = knobs().major;
   properties->totalGlobalMem = knobs().memory;
-  properties->multiProcessorCount = 1;
-  properties->sharedMemPerBlockOptin = most_shared_bytes;
+  properties->multiProcessorCount = knobs().hopper ? 2 : 1;
+  properties->sharedMemPerBlockOptin = most_shared_bytes();
   return cudaSuccess;
 }
 
@@ -250,7 +257,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 cudaError_t cudaFuncSetAttribute(const void* entry, cudaFuncAttribute attribute, int value) {
-  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || value > most_shared_bytes) {
+  if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize || value > most_shared_bytes()) {
     return cudaErrorInvalidValue;
   }
   ++knobs().loads;
@@ -264,10 +271,36 @@ cudaError_t cudaLaunchKernel(const void* entry, dim3 blocks, dim3 threads, void*
   const int limit = runtime().shared_limits.try_emplace(entry, default_shared_bytes).first->second;
   const std::size_t bytes = static_cast<const HostEntry*>(entry)->body_bytes;
   if (grid.shared_bytes > limit || bytes > 4096) return cudaErrorInvalidValue;
-  const auto* body = static_cast<const char*>(arguments[0]);
-  return enqueue(stream, [=, copy = std::vector(body, body + bytes)] {
-    runtime().machine.run(entry, grid, copy.data());
+  std::vector<TensorMap> body(divide_up(bytes, sizeof(TensorMap)));  // Nothing is more aligned.
+  std::memcpy(body.data(), arguments[0], bytes);
+  return enqueue(stream, [=, planted = knobs().planted] {
+    runtime().machine.planted = planted;
+    runtime().machine.run(entry, grid, body.data());
+    knobs().wgmmas += std::exchange(runtime().machine.wgmmas, 0);
   });
+}
+
+// Only for the boxes that the emulator knows.
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t dimensions,
+                                void* data, const cuuint64_t* sizes, const cuuint64_t* stride_bytes,
+                                const cuuint32_t* box, const cuuint32_t* element_strides,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion /*promotion*/,
+                                CUtensorMapFloatOOBfill fill) {
+  if (type != CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 || dimensions != 4 ||
+      !std::ranges::equal(std::span(box, 4), std::array{64U, 64U, 1U, 1U}) ||
+      std::count(element_strides, element_strides + 4, 1) != 4 ||
+      interleave != CU_TENSOR_MAP_INTERLEAVE_NONE || swizzle != CU_TENSOR_MAP_SWIZZLE_128B ||
+      fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) {
+    return CUDA_ERROR_NOT_SUPPORTED;
+  }
+  BoxedTensor tensor = {data};
+  std::copy_n(sizes, 4, tensor.sizes);
+  std::transform(stride_bytes, stride_bytes + 3, tensor.strides, [](auto n) { return n / 2; });
+  const std::optional<TensorMap> encoded = emulator::encode(tensor);
+  if (!encoded || knobs().refuses_tensor_maps) return CUDA_ERROR_INVALID_VALUE;
+  std::memcpy(map, &*encoded, sizeof *map);
+  return CUDA_SUCCESS;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {

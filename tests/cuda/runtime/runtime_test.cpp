@@ -2,6 +2,7 @@
 
 #include "kernels/check/builder.h"
 #include "kernels/check/check.h"
+#include "tests/cuda/gpu/hopper_cases.h"
 #include "tests/cuda/runtime/mock_test.h"
 
 namespace plait::cuda {
@@ -135,6 +136,43 @@ TEST_F(Runtime, EpiloguesFollowTheChipAndCanBeTurnedOff) {
   knobs().major = 9;
   setenv("PLAIT_CUDA_DISABLE", "epilogues", 1);
   EXPECT_EQ(fused_products(), 0);
+}
+
+// What the first of `aligned_product_cases` makes an H100 say, once it has given the right result.
+std::string notes_of_a_product(Device& device) {
+  KernelCase test = plait::testing::aligned_product_cases().at(0);
+  ::testing::internal::CaptureStderr();
+  EXPECT_EQ(check_case(device, test).failure, "");
+  return ::testing::internal::GetCapturedStderr();
+}
+
+TEST_F(Runtime, HopperKernelsRunOnlyWhereAllRanksHaveThem) {
+  const auto kind_and_use = [] {
+    const auto device = open_cuda_device({.exact = true});
+    device->join(world().group());
+    knobs().wgmmas = 0;
+    EXPECT_EQ(notes_of_a_product(*device), "");
+    return std::pair(device->capabilities().exact_kind, knobs().wgmmas > 0);
+  };
+  knobs().hopper = true;
+  EXPECT_THAT(kind_and_use(), ::testing::Pair("sm_90a", true));
+  if (world().rank() == 1) setenv("PLAIT_CUDA_DISABLE", "hopper", 1);
+  EXPECT_THAT(kind_and_use(), ::testing::Pair("sm_90", false));
+}
+
+TEST_F(Runtime, AHopperKernelThatFailsItsCheckIsReportedAndReplaced) {
+  const auto notes = [](const mock::Knobs& chosen) {
+    knobs() = chosen;
+    return notes_of_a_product(*open_cuda_device({.exact = true}));
+  };
+  using emulator::Planted;
+  using ::testing::ContainsRegex;
+  EXPECT_THAT(notes({.hopper = true, .planted = Planted::no_swizzle}),
+              ContainsRegex("^Fall-back: .*another result"));
+  EXPECT_THAT(notes({.hopper = true, .planted = Planted::lost_box}),
+              ContainsRegex("^Fall-back: .*stalled"));
+  EXPECT_THAT(notes({.hopper = true, .refuses_tensor_maps = true}),
+              ContainsRegex("^Fall-back: .*refused a tensor map"));
 }
 
 TEST_F(Runtime, WhatOneRankTurnsOffIsOffForAllWithoutANote) {

@@ -1,24 +1,15 @@
 #pragma once
 
-// What flash attention's forward and backward kernels share.
+// What flash attention's forward and backward kernels share, with Ampere's instructions.
 
 #include "kernels/cuda/calls/attention_call.h"
-#include "kernels/cuda/own/attention/step_mask.h"
-#include "kernels/cuda/own/attention/tiles.h"
+#include "kernels/cuda/own/attention/operands.h"
+#include "kernels/cuda/own/attention/score_masks.h"
 #include "kernels/cuda/simt/launch.h"
 
 namespace plait::cuda::own {
 
 constexpr int largest_tensor_core_head = 256;
-
-// Which part of the result a block computes, and a warp within it.
-struct BlockOrigin {
-  int sample;
-  int head;
-  int first_feature;
-  int first_row;
-  int warp_row;  // The warp's first row.
-};
 
 // How a result of [samples * rows, heads * head_size] is divided among blocks.
 template <class Tiles>
@@ -117,46 +108,7 @@ PlainTiles plain_tiles(const Chip& chip, int head_size) {
   return tiles;
 }
 
-// One bit for each of a lane's scores in a step.
-template <class Tiles>
-struct ScoreBits {
-  static_assert(Tiles::step <= 64);
-  std::uint32_t of_strip[Tiles::strips] = {};
-
-  PLAIT_DEVICE bool operator[](Slot slot) const {
-    return (of_strip[slot.strip] >> slot.bit() & 1U) != 0;
-  }
-};
-
-// Hides what the explicit mask hides, asking hides(row, column) about the warp's scores.
-// The loop stays rolled: this path is seldom taken, and must not cost the others registers.
-template <class Tiles, class Hides>
-PLAIT_DEVICE void apply_mask(typename Tiles::Scores& scores, Hides hides) {
-  ScoreBits<Tiles> hidden;
-  PLAIT_UNROLL
-  for (int strip = 0; strip < Tiles::strips; ++strip) {
-    PLAIT_ROLLED
-    for (int bit = 0; bit < Tiles::step / 2; ++bit) {
-      const Slot slot = {strip, bit >> 2, bit & 3};
-      hidden.of_strip[strip] |= hides(row_of_line(slot.line()), slot.column()) ? 1U << bit : 0;
-    }
-  }
-  scores.for_each([&](float& score, Slot slot) { score = hidden[slot] ? -infinity : score; });
-}
-
-// Hides the scores outside span_of(row) in each of the warp's rows. Column 0 stands for `first`.
-template <class Tiles, class SpanOf>
-PLAIT_DEVICE void hide_outside(typename Tiles::Scores& scores, int first, SpanOf span_of) {
-  PLAIT_UNROLL
-  for (int line = 0; line < 2 * Tiles::strips; ++line) {
-    const Span span = span_of(row_of_line(line));
-    scores.for_each([&](float& score, Slot slot) {
-      if (slot.line() == line && !span.contains(first + slot.column())) score = -infinity;
-    });
-  }
-}
-
-// A block of queries: the keys that it needs, and its attention and dropout masks.
+// A block of queries: its attention and dropout masks.
 template <class Tiles>
 class QueryBlock {
  public:
@@ -164,15 +116,10 @@ class QueryBlock {
                           const BlockOrigin& origin)
       : options_(options), origin_(origin) {
     const Visibility& visibility = options.visibility;
-    const Span first = visibility.keys_seen_by(origin.sample, origin.first_row);
-    const Span last = visibility.keys_seen_by(origin.sample, origin.first_row + tiles.rows() - 1);
-    needed_ = visibility.explicit_mask ? Span{0, visibility.keys} : Span{first.begin, last.end};
-    seen_by_all_ = {last.begin, first.end};
+    seen_by_all_ = {
+        visibility.keys_seen_by(origin.sample, origin.first_row + tiles.rows() - 1).begin,
+        visibility.keys_seen_by(origin.sample, origin.first_row).end};
   }
-
-  // The keys that any of the queries sees, from a multiple of the step.
-  PLAIT_DEVICE int begin() const { return needed_.begin / Tiles::step * Tiles::step; }
-  PLAIT_DEVICE int end() const { return needed_.end; }
 
   // Sets the unseen among the scores of the keys from `key` to -infinity.
   PLAIT_DEVICE void hide(typename Tiles::Scores& scores, int key) const {
@@ -182,8 +129,8 @@ class QueryBlock {
         return visibility.mask_hides(origin_.sample, origin_.warp_row + row, key + column);
       });
     } else if (!seen_by_all_.covers(key, Tiles::step)) {
-      hide_outside<Tiles>(scores, key, [&](int row) {
-        return visibility.keys_seen_by(origin_.sample, origin_.warp_row + row);
+      hide_outside<Tiles>(scores, key, [&](int line) {
+        return visibility.keys_seen_by(origin_.sample, origin_.warp_row + row_of_line(line));
       });
     }
   }
@@ -192,45 +139,26 @@ class QueryBlock {
   template <class Mask>
   PLAIT_DEVICE void drop(typename Tiles::Scores& values, const Mask& mask) const {
     if (!options_.dropout) return;
-    values.for_each([&](float& value, Slot slot) {
-      const std::uint32_t kept =
-          mask.kept(warp_index() * Tiles::strips + slot.strip, slot.tile / 2, lane_index());
-      value = (kept >> slot.bit() % 8 & 1U) != 0 ? value : 0;
-    });
+    ScoreBits<Tiles>::of_tiles([&](int strip, int tile) {
+      return mask.kept(warp_index() * Tiles::strips + strip, tile, lane_index());
+    }).clear_others(values);
   }
 
  private:
   const SoftmaxOptions& options_;
   BlockOrigin origin_;
-  Span needed_;
   Span seen_by_all_;
 };
 
-// The operands that every flash kernel reads.
-struct Operands {
-  kernel::HeadLayout layout;
-  SoftmaxOptions options;
-  DrawnDropout drawn;
-  Head q, k, v;
-
-  static Operands of(const kernel::FlashAttention& f) {
-    const kernel::HeadLayout& layout = f.layout;
-    return {layout,
-            SoftmaxOptions::of(layout, f.softmax_options),
-            DrawnDropout::of(layout, f.softmax_options),
-            Head::of(f.q, layout.queries, layout.head_size),
-            Head::of(f.k, layout.keys, layout.head_size),
-            Head::of(f.v, layout.keys, layout.head_size)};
-  }
-
-  // Starts fetching what a block of queries needs for the step that begins at `key`.
-  template <class Tiles, int kept>
-  PLAIT_DEVICE void fetch_keys(const Buffers<Tiles, kept>& buffers, const BlockOrigin& at,
-                               int stage, int key) const {
-    const int key_head = layout.key_value_head(at.head);
-    buffers.fetch_pair(stage, k.of_head(at.sample, key_head), v.of_head(at.sample, key_head), key);
-    buffers.mask(stage, Tiles::step).fetch(options, drawn, at.sample, at.head, at.first_row, key);
-  }
-};
+// Starts fetching what a block of queries needs for the step that begins at `key`.
+template <class Tiles, int kept>
+PLAIT_DEVICE void fetch_keys(const Buffers<Tiles, kept>& buffers, const Operands& in,
+                             const BlockOrigin& at, int stage, int key) {
+  const int key_head = in.layout.key_value_head(at.head);
+  buffers.fetch_pair(stage, in.k.of_head(at.sample, key_head), in.v.of_head(at.sample, key_head),
+                     key);
+  buffers.mask(stage, Tiles::step)
+      .fetch(in.options, in.drawn, at.sample, at.head, at.first_row, key);
+}
 
 }  // namespace plait::cuda::own

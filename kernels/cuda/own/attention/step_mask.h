@@ -13,12 +13,22 @@ struct DrawnDropout {
   kernel::SeenTiles tiles;
   Index head_bytes = 0;
   int heads = 0;
+  unsigned last_tile = 0;
 
   static DrawnDropout of(const kernel::HeadLayout& layout, const kernel::SoftmaxOptions& softmax) {
     if (!softmax.drawn_dropout) return {};
-    return {softmax.drawn_dropout.data<const std::byte>(),
-            kernel::SeenTiles::of(layout.queries, softmax.visibility.window),
-            softmax.drawn_dropout.stride * size_of(DType::i32), layout.heads};
+    const auto tiles = kernel::SeenTiles::of(layout.queries, softmax.visibility.window);
+    return {softmax.drawn_dropout.data<const std::byte>(), tiles,
+            softmax.drawn_dropout.stride * size_of(DType::i32), layout.heads,
+            static_cast<unsigned>(tiles.count() - 1)};
+  }
+
+  // The bytes of one of a head's tiles. One without a seen key has no weight to keep, so any other
+  // tile's do for it.
+  PLAIT_DEVICE const std::byte* tile(int sample, int head, int row, int column) const {
+    const Index number = smaller(static_cast<unsigned>(tiles.number(row, column)), last_tile);
+    return data + (Index{sample} * heads + head) * head_bytes +
+           number * kernel::SeenTiles::bytes_each;
   }
 };
 
@@ -54,16 +64,14 @@ struct StepMask {
   }
 
  private:
-  // Two threads copy a tile. One without a seen key has no weight to keep, and becomes zeros.
+  // Two threads copy a tile.
   PLAIT_DEVICE void copy(const DrawnDropout& drawn, int sample, int head, int first_row,
                          int first_column) const {
     const int tile = thread_index() >> 1, half = thread_index() & 1;
     if (tile >= warps * tiles_per_warp) return;
-    const int row = first_row + tile / columns, column = first_column + tile % columns;
-    const bool seen = drawn.tiles.has(row, column);
-    const std::byte* from = drawn.data + (Index{sample} * drawn.heads + head) * drawn.head_bytes;
-    if (seen) from += drawn.tiles.number(row, column) * tile_bytes + half * sizeof(Words);
-    copy_async(shared + thread_index() * sizeof(Words), from, seen);
+    const std::byte* from =
+        drawn.tile(sample, head, first_row + tile / columns, first_column + tile % columns);
+    copy_async(shared + thread_index() * sizeof(Words), from + half * sizeof(Words), true);
   }
 };
 

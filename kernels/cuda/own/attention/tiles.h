@@ -110,8 +110,7 @@ struct TensorCoreTiles {
     }
   }
 
-  // result += weights streamed, in the features from `first_feature`. Two accumulators side by side
-  // are laid out just as a left operand is, so the weights never leave their registers.
+  // result += weights streamed, in the features from `first_feature`.
   PLAIT_DEVICE void multiply(Result& result, const Scores& weights, const std::byte* streamed,
                              int first_feature) const {
     const int start = offset(lane_index() & 15, lane_index() >> 4);
@@ -120,11 +119,7 @@ struct TensorCoreTiles {
     for (int down = 0; down < step / 16; ++down) {
       Words a[strips];
       PLAIT_UNROLL
-      for (int s = 0; s < strips; ++s) {
-        const auto &left = weights.at[s][2 * down], &right = weights.at[s][2 * down + 1];
-        a[s] = {{pack_bf16(left[0], left[1]), pack_bf16(left[2], left[3]),
-                 pack_bf16(right[0], right[1]), pack_bf16(right[2], right[3])}};
-      }
+      for (int s = 0; s < strips; ++s) a[s] = weights.as_operand(s, down);
       PLAIT_UNROLL
       for (int across = 0; across < width / 16; ++across) {
         add_products(result, across, a, load_matrices(streamed + moved(start, down, across), true));
@@ -141,7 +136,7 @@ struct TensorCoreTiles {
       if (slot.element % 2 == 1) return;
       auto* octet = own + offset(row_of_line(slot.line()), slot.tile);
       reinterpret_cast<std::uint32_t*>(octet)[place_in_quad()] =
-          pack_bf16(value, result[{slot.strip, slot.tile, slot.element + 1}]);
+          pack_bf16(value, result[slot.next()]);
     });
     sync_warp();
     constexpr unsigned octets = width / octet_size;

@@ -1,0 +1,164 @@
+// wgmma, after the PTX manual. A product reads its operands and writes its sums only at the wait
+// that ends its group. Each warp does its own 16 rows.
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+#include "tests/cuda/emulator/machine.h"
+#include "tests/cuda/emulator/registers.h"
+#include "tests/cuda/emulator/tma.h"
+
+namespace plait::cuda {
+namespace {
+
+using namespace emulator;
+
+constexpr std::uint32_t busy_bits = 0x7fc0beef;  // A NaN.
+
+// A matrix descriptor with the 128-byte swizzle. Its operand is made of atoms of 8 lines of 64
+// elements. `index` is a row of a, or a column of b.
+class Operand {
+ public:
+  Operand(std::uint64_t descriptor, bool depth_major)
+      : start_(field(descriptor, 0)),
+        leading_bytes_(field(descriptor, 16)),
+        stride_bytes_(field(descriptor, 32)),
+        depth_major_(depth_major),
+        shared_(shared_memory()),
+        first_address_(shared_address(shared_)) {
+    if (descriptor >> 46 != 1U << 16) fault("a descriptor has another swizzle than 128 bytes");
+  }
+
+  // Faults unless all of its first `count` indexes are in shared memory, and have arrived.
+  void check(int count) const {
+    const std::byte* first = shared_ + (address_of(0, 0) - first_address_);
+    const Index bytes = address_of(count - 1, step_depth - 1) + 2 - address_of(0, 0);
+    Machine::current().check_shared(first, bytes, 16);
+    require_landed(first, bytes);
+  }
+
+  // Those of the indexes from `first`, a multiple of 8.
+  void read(int first, std::span<Bf16Line> lines) const {
+    for (int i = 0; i < std::ssize(lines); i += depth_major_ ? 8 : 1) {
+      for (int term = 0; term < step_depth; term += depth_major_ ? 1 : 8) {
+        std::uint16_t unit[8];
+        const std::uint32_t address = address_of(first + i, term);
+        std::memcpy(unit, shared_ + ((address ^ (address >> 3 & 0x70)) - first_address_), 16);
+        if (!depth_major_) std::ranges::copy(unit, &lines[i][term]);
+        for (int j = 0; depth_major_ && j < 8; ++j) lines[i + j][term] = unit[j];
+      }
+    }
+  }
+
+ private:
+  static std::uint32_t field(std::uint64_t descriptor, int bit) {
+    return (descriptor >> bit & 0x3fff) << 4;
+  }
+
+  // Before the swizzle, which is a function of the address alone.
+  std::uint32_t address_of(int index, int term) const {
+    if (!depth_major_) return start_ + index / 8 * stride_bytes_ + index % 8 * 128 + 2 * term;
+    return start_ + index / 64 * leading_bytes_ + term / 8 * stride_bytes_ + term % 8 * 128 +
+           2 * (index % 64);
+  }
+
+  std::uint32_t start_, leading_bytes_, stride_bytes_;
+  bool depth_major_;
+  const std::byte* shared_;
+  std::uint32_t first_address_;
+};
+
+struct Wait {
+  InFlight* work;
+  int pending_groups;
+
+  static void execute(auto lane) {
+    while (std::ssize(lane(0).work->groups) > lane(0).pending_groups) {
+      const std::vector<Wgmma>& group = lane(0).work->groups.front();
+      for (std::size_t i = 0; i < group.size(); ++i) {
+        multiply(group[i], [&](int l) {
+          InFlight& own = *lane(l).work;
+          if (own.groups.empty() || own.groups.front().size() != group.size() ||
+              own.groups.front()[i].a != group[i].a || own.groups.front()[i].b != group[i].b) {
+            fault("a warp's lanes started different wgmmas");
+          }
+          return std::pair{&own, &own.groups.front()[i]};
+        });
+      }
+      for (int l = 0; l < warp_size; ++l) lane(l).work->groups.pop_front();
+    }
+  }
+
+  // of_lane(l) gives a lane's work in flight, and its own record of the product.
+  static void multiply(const Wgmma& product, auto of_lane) {
+    std::array<Bf16Line, step_rows> a;
+    std::vector<Bf16Line> b(product.columns);
+    std::vector<SumColumn> sums(product.columns);
+    Operand(product.b, product.b_depth_major).read(0, b);
+    if (product.a_in_registers == nullptr) {
+      const int warp = thread_index() % warpgroup_size / warp_size;
+      Operand(product.a, product.a_depth_major).read(warp * step_rows, a);
+    }
+    for (int l = 0; l < warp_size; ++l) {
+      const auto [work, own] = of_lane(l);
+      if (own->a_in_registers != nullptr) read_left_operand(l, *own->a_in_registers, a);
+      if (product.accumulate) read_sums(l, work->sums.at(own->sums).values.data(), sums);
+    }
+    multiply_step(a, b, sums);
+    for (int l = 0; l < warp_size; ++l) {
+      const auto [work, own] = of_lane(l);
+      BusySums& busy = work->sums.at(own->sums);
+      write_sums(l, sums, busy.values.data());
+      if (--busy.products > 0) continue;
+      const auto is_untouched = [](float x) {
+        return std::bit_cast<std::uint32_t>(x) == busy_bits;
+      };
+      if (!std::all_of(own->sums, own->sums + busy.values.size(), is_untouched)) {
+        fault("a thread wrote to the sums of an unfinished wgmma");
+      }
+      std::ranges::copy(busy.values, own->sums);
+      work->sums.erase(own->sums);
+    }
+  }
+};
+
+}  // namespace
+
+void wgmma_fence() {
+  Machine& machine = Machine::current();
+  if (machine.planted != Planted::no_wgmma_fence) machine.in_flight().may_start_wgmma = true;
+}
+
+void start_wgmma(const Wgmma& product) {
+  Machine& machine = Machine::current();
+  InFlight& work = machine.in_flight();
+  if (!work.may_start_wgmma) fault("a group of wgmmas did not start with a fence");
+  if (machine.thread() % warpgroup_size == 0) ++machine.wgmmas;
+  if (machine.thread() % warp_size == 0) {
+    Operand(product.b, product.b_depth_major).check(product.columns);
+    if (product.a_in_registers == nullptr) Operand(product.a, product.a_depth_major).check(64);
+  }
+  BusySums& busy = work.sums[product.sums];
+  if (busy.products++ == 0) {
+    busy.values.assign(product.sums, product.sums + product.columns / 2);
+    std::fill_n(product.sums, busy.values.size(), std::bit_cast<float>(busy_bits));
+  }
+  work.uncommitted.push_back(product);
+}
+
+void wgmma_commit() {
+  InFlight& work = Machine::current().in_flight();
+  work.groups.push_back(std::exchange(work.uncommitted, {}));
+  work.may_start_wgmma = false;
+}
+
+void await_wgmma(int pending_groups) {
+  Machine& machine = Machine::current();
+  if (machine.planted == Planted::no_wgmma_wait) return sync_warp();
+  if (machine.planted == Planted::late_wgmma_wait && pending_groups > 0) ++pending_groups;
+  execute_in_warp(Wait{&machine.in_flight(), pending_groups});
+}
+
+}  // namespace plait::cuda
