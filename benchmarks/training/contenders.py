@@ -75,11 +75,14 @@ class Plait:
             next(steps)
             return self.memory
 
-    def planned_memory(self) -> int:
+    def plan(self) -> Any:
         with tempfile.TemporaryDirectory() as name:
             command = [str(BUILD / "plait"), "plan", *self.arguments(Path(name))]
             plan = subprocess.check_output([*command, "--ranks", str(self.ranks), "--json"])
-        return int(json.loads(plan)["peak_memory_bytes"])
+        return json.loads(plan)
+
+    def planned_memory(self) -> int:
+        return int(self.plan()["peak_memory_bytes"])
 
     @contextmanager
     def training(self) -> Iterator[Iterator[float]]:
@@ -89,12 +92,15 @@ class Plait:
             with running(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process:
                 yield self.steps(process, Path(name))
 
+    def write_tokens(self, path: Path) -> None:
+        w = self.w
+        numpy.random.default_rng(0).integers(w.vocab, size=64 * w.tokens, dtype="<u2").tofile(path)
+
     def arguments(self, folder: Path) -> list[str]:
         w = self.w
-        tokens = numpy.random.default_rng(0).integers(w.vocab, size=64 * w.tokens, dtype="<u2")
-        tokens.tofile(folder / "tokens.bin")
+        self.write_tokens(folder / "tokens.bin")
         config = {
-            "model": {"type": w.family, **w.sizes, "dropout": w.dropout, "tie_embeddings": True},
+            "model": {"type": w.family, **w.sizes, "dropout": w.dropout, "tie_embeddings": w.tied},
             "data": {"train": str(folder / "tokens.bin"), "seq_len": w.sequence},
             "train": {"steps": 10**6, "global_batch": w.batch, "device": "cpu"},
             "output": str(folder / "run"),

@@ -1,175 +1,165 @@
-"""Times Plait and torch.compile on one GPU, in bf16 with fp32 weights, with and without dropout.
+"""Times Plait beside PyTorch at its best on one GPU, in bf16 with fp32 weights.
 
-Usage: python -m benchmarks.training.gpu SHAPE [--variants] [--text FILE] [--device cpu]
-The figures are printed as they come, the most important first.
+Usage: python -m benchmarks.training.gpu [ROW...] [OPTION...]
+
+A ratio above 1 is Plait's lead, but for the exact mode, where it is the cost. A step's time is
+the mean over the same batches for both. The last column is the planner's estimate of Plait's step,
+whose target is to be within 15%.
 """
 
 import argparse
-import gc
-import itertools
-import json
 import os
-import re
-import statistics
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import traceback
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from pydoc_data.topics import topics
+from statistics import mean
+from typing import Any
+from unittest.mock import patch
 
-import numpy
-import torch
+from benchmarks.training.gpu_peer import Peer, count_parameters, free_the_gpu
+from benchmarks.training.gpu_plait import Generator, Trainer
+from benchmarks.training.gpu_rows import ROWS, Exact, Generation, Training
+from benchmarks.training.table import Figures, Row, print_cells, print_header, print_row
 
-from benchmarks.training.contenders import Bench, Plait
-from benchmarks.training.peer import Gpt, adamw
-from benchmarks.training.workload import Workload
-
-SHAPES = {
-    "gpt2": Workload(layers=12, hidden=768, heads=12, vocab=50257, sequence=1024, batch=32),
-    # GPT-Neo 1.3B's sizes, with full attention in every layer.
-    "neo": Workload(layers=24, hidden=2048, heads=16, vocab=50257, sequence=2048, batch=4),
-    "tiny": Workload(layers=1, hidden=32, heads=2, vocab=300, sequence=16, batch=2),
-}
-SECONDS = 2
-WARM_UP = 3
-# A profiled run ends with a checkpoint, which for all of the larger model would be 16 GB.
-MOST_PROFILED_WEIGHTS = 250_000_000
+PLANNER_TOLERANCE = 0.15
 
 
-def write_tokens(text: str, w: Workload, path: Path) -> None:
-    """One id for each word or mark, so that a few ids are as frequent as with a real tokenizer."""
-    ids: dict[str, int] = {}
-    words = re.findall(r" ?\w+| ?[^\w\s]+|\s+", text)
-    if not words:
-        sys.exit("The text is empty.")
-    tokens = numpy.array([ids.setdefault(word, len(ids)) % w.vocab for word in words], dtype="<u2")
-    numpy.resize(tokens, max(len(tokens), 64 * w.tokens)).tofile(path)
+def once(figure: float) -> Figures:
+    return Figures([[figure]])
 
 
-class WatchedPlait(Plait):
-    """Passes on the fall-backs that Plait notes, and stops if it skips a step."""
-
-    def steps(self, process: subprocess.Popen[str], folder: Path) -> Iterator[float]:
-        steps = super().steps(process, folder)
-        first = next(steps)
-        for line in (folder / "log").read_text().splitlines():
-            if line.startswith("Fall-back: "):
-                print(line, flush=True)
-        yield first
-        for seconds in steps:
-            latest = (folder / "run" / "metrics.jsonl").read_text().split("\n")[-2]
-            if json.loads(latest).get("skipped"):
-                sys.exit(f"Plait skipped a step, so its time means nothing: {latest}")
-            yield seconds
+def require_same_model(row: Training | Generation, plan: Any) -> None:
+    ours, theirs = (plan["parameters"], plan["trained_parameters"]), count_parameters(row)
+    if ours != theirs:
+        sys.exit(f"Plait has {ours} parameters in all and to train, but the peer has {theirs}.")
 
 
-@dataclass(frozen=True)
+def step_cells(seconds: float, plan: Any) -> list[str]:
+    planned = plan["estimate"]["step_s"]
+    # Of the speed, as the planner gives it.
+    verdict = "met" if abs(seconds / planned - 1) <= PLANNER_TOLERANCE else "**missed**"
+    return [f"{1000 * seconds:.1f} ms", f"{1000 * planned:.1f} ms, {verdict}"]
+
+
+def show_alone(name: str, speed: float, step: Sequence[str]) -> None:
+    print_cells(name, "", f"{speed:,.0f} tokens/s", "", "", "", *step)
+
+
 class Contest:
-    device: str
-    tokens: Path
-    compiled: bool
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.text = options.text.read_text("utf-8") if options.text else "\n".join(topics.values())
+        self.peer = None if options.alone else Peer(options.device, options.backend)
+        self.settings = [f"train.device={options.device}", "train.precision=bf16", *options.set]
+        self.profiles: list[str] = []
 
-    def plait(self, w: Workload, *overrides: str) -> Plait:
-        settings = [f"train.device={self.device}", "train.precision=bf16", *overrides]
-        cores = sorted(os.sched_getaffinity(0))
-        return WatchedPlait(Bench(cores, 1, SECONDS, [*settings, f"data.train={self.tokens}"]), w)
+    def trainer(self, row: Training, *overrides: str) -> Trainer:
+        return Trainer(row, row.tokens(self.text), [*self.settings, *overrides])
 
-    def profile(self, w: Workload) -> None:
-        layers = min(w.layers, MOST_PROFILED_WEIGHTS // (12 * w.hidden**2))
-        print(f"\nPlait by kernel, {layers} of {w.layers} layers, dropout {w.dropout}:", flush=True)
-        plait = self.plait(replace(w, layers=layers), "train.profile=true", "train.steps=4")
-        with tempfile.TemporaryDirectory() as name:
-            output = subprocess.check_output(plait.command(Path(name)), text=True)
-        print(output[output.index("Rank 0, mean of") : output.index("All ranks")], flush=True)
+    def variants(self) -> Iterator[tuple[str, Sequence[str]]]:
+        """Each as its name and its overrides. Its environment lasts until the next one."""
+        free_the_gpu()
+        for override in self.options.also:
+            yield f"Plait with {override}", [override]
+        for feature in self.options.without:
+            with patch.dict(os.environ, PLAIT_CUDA_DISABLE=feature):
+                yield f"Plait without {feature}", []
 
-    def pytorch(self, w: Workload) -> list[float]:
-        times = self.pytorch_steps(w)
-        # Plait runs again after this, and needs the GPU's memory.
-        torch.compiler.reset()
-        gc.collect()
-        torch.cuda.empty_cache()
-        return times
+    def time(self, name: str, row: Training | Exact | Generation) -> None:
+        free_the_gpu()
+        if isinstance(row, Generation):
+            self.time_generation(name, row)
+        else:
+            self.time_training(name, row)
 
-    def pytorch_steps(self, w: Workload) -> list[float]:
-        with torch.device(self.device):
-            # As its users do: an odd vocabulary would put PyTorch on slow kernels.
-            model = Gpt(replace(w, vocab=-(-w.vocab // 64) * 64))
-        for parameter in model.parameters():
-            if parameter.dim() > 1:
-                torch.nn.init.normal_(parameter, std=0.02)
-        optimizer = adamw(model)
-        forward = torch.compile(model) if self.compiled else model
-        stream = torch.from_numpy(numpy.fromfile(self.tokens, dtype="<u2").astype(numpy.int64))
-        rows = stream.unfold(0, w.sequence + 1, w.sequence)
-        batches = itertools.cycle(b for b in rows.split(w.batch) if len(b) == w.batch)
+    def time_training(self, name: str, row: Training | Exact) -> None:
+        job, mode = (row.ordinary, ["train.exact=true"]) if isinstance(row, Exact) else (row, [])
+        plait = self.trainer(job, *mode)
+        plan, seconds = plait.plan(), mean(plait.step_seconds())
+        cells = step_cells(seconds, plan)
 
-        def step() -> float:
-            start = time.perf_counter()
-            batch = next(batches).to(self.device)
-            with torch.autocast(self.device, torch.bfloat16):
-                loss = forward(batch[:, :-1].contiguous(), batch[:, 1:].contiguous())
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
-            optimizer.step()
-            optimizer.zero_grad()
-            loss.item()  # Waits for the GPU, as Plait does once a step.
-            return time.perf_counter() - start
+        def show_speeds(against: str, other: list[float], target: float | None = None) -> None:
+            ours, theirs = (once(job.w.tokens / time) for time in (seconds, mean(other)))
+            print_row(Row(name, ours, against, theirs, "tokens/s", target), *cells)
 
-        for _ in range(WARM_UP):
-            step()
-        times: list[float] = []
-        while sum(times) < SECONDS:
-            times.append(step())
-        return times
+        if isinstance(row, Exact):
+            ordinary = mean(self.trainer(job).step_seconds())
+            ours, theirs = once(1000 * seconds), once(1000 * ordinary)
+            print_row(Row(name, ours, "An ordinary step", theirs, "ms", row.target, True), *cells)
+        elif self.peer:
+            require_same_model(job, plan)
+            show_speeds("PyTorch", self.peer.step_seconds(job, plait.tokens), row.target)
+        else:
+            show_alone(name, job.w.tokens / seconds, cells)
+        for against, overrides in self.variants():
+            show_speeds(against, self.trainer(job, *mode, *overrides).step_seconds())
+        if self.options.profile:
+            self.profiles.append(f"\nPlait by kernel, on {name}:\n{plait.profile()}")
 
-    def compare(self, w: Workload) -> None:
-        ours = show(f"Plait, dropout {w.dropout}", w, self.plait(w).turn())
-        self.profile(w)
-        version = torch.__version__.split("+")[0]
-        peer = f"PyTorch {version} {'compiled' if self.compiled else 'eager'}, dropout {w.dropout}"
-        theirs = show(peer, w, self.pytorch(w))
-        print(f"Plait / PyTorch, dropout {w.dropout}: {ours / theirs:.2f}\n", flush=True)
+    def time_generation(self, name: str, row: Generation) -> None:
+        def speed(seconds: float) -> Figures:
+            return once(row.w.batch * row.new_tokens / seconds)
+
+        def show(against: str, other: Figures, target: float | None = None) -> None:
+            print_row(Row(name, ours, against, other, "tokens/s", target), "", "")
+
+        plait = Generator(row, self.settings)
+        ours = speed(plait.seconds())
+        if self.peer:
+            require_same_model(row, plait.plan())
+            show("Transformers", speed(self.peer.generation_seconds(row)))
+        else:
+            show_alone(name, ours.median, ["", ""])
+        if row.target:
+            show("Its target", once(row.target), 1)
+        for against, overrides in self.variants():
+            show(against, speed(Generator(row, [*self.settings, *overrides]).seconds()))
 
 
-def show(name: str, w: Workload, times: list[float]) -> float:
-    rate = w.tokens / statistics.median(times)
-    per_token = w.layers * (72 * w.hidden + 12 * w.sequence) * w.hidden + 6 * w.hidden * w.vocab
-    print(f"{name:<40}{rate:>12,.0f} tokens/s{rate * per_token / 1e12:>8.1f} TFLOPS", flush=True)
-    return rate
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"The rows: {', '.join(ROWS)}.")
+    add = parser.add_argument
+    add("rows", nargs="*", default=["*"], help="names, or patterns such as 'qwen*'; default: all")
+    add("--alone", action="store_true", help="leave the peer out")
+    add("--profile", action="store_true", help="end with Plait's time by kernel, for training")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    add("--set", metavar="KEY=VALUE", help="for all of Plait's runs", **repeated)
+    add("--also", metavar="KEY=VALUE", help="also time Plait with this", **repeated)
+    add("--without", metavar="FEATURE", help="also time it with PLAIT_CUDA_DISABLE", **repeated)
+    add("--text", type=Path, help="in UTF-8; default: Python's reference manual")
+    add("--device", choices=["cuda", "cpu"], default="cuda")
+    add("--tiny", action="store_true", help="shrink the shapes, to try this program on a CPU")
+    add("--backend", default="inductor", help="of torch.compile; aot_eager is quick to try")
+    options = parser.parse_args()
+    for pattern in options.rows:
+        if not any(fnmatch(name, pattern) for name in ROWS):
+            parser.error(f"no row matches {pattern}. The rows: {', '.join(ROWS)}")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shape", choices=SHAPES)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--text", type=Path, help="in UTF-8; default: Python's reference manual")
-    parser.add_argument("--eager", action="store_true", help="do not compile PyTorch's model")
-    parser.add_argument(
-        "--variants",
-        action="store_true",
-        help="also time non-determinism, cuDNN's dropout, and products without epilogues",
-    )
-    options = parser.parse_args()
-    plain = SHAPES[options.shape]
-    with_dropout = replace(plain, dropout=0.1)
-    text = options.text.read_text("utf-8") if options.text else "\n".join(topics.values())
-
-    with tempfile.TemporaryDirectory() as name:
-        contest = Contest(options.device, Path(name) / "text.bin", compiled=not options.eager)
-        write_tokens(text, plain, contest.tokens)
-        contest.compare(plain)
-        contest.compare(with_dropout)
-        if options.variants:
-            for label, w, override in [
-                ("Plait, not deterministic", plain, "train.deterministic=false"),
-                ("Plait, cuDNN's dropout", with_dropout, "parallel.tensor.dropout_seeds=per_rank"),
-            ]:
-                show(label, w, contest.plait(w, override).turn())
-            os.environ["PLAIT_CUDA_DISABLE"] = "epilogues"
-            show("Plait, without epilogues", plain, contest.plait(plain).turn())
+    options = parse_options()
+    contest = Contest(options)
+    if not contest.text:
+        sys.exit("The text is empty.")
+    if options.tiny:
+        print("These shapes are tiny, so the figures mean nothing.")
+    print_header("Plait's step", "Planned")
+    failed = []
+    for name, full in ROWS.items():
+        if not any(fnmatch(name, pattern) for pattern in options.rows):
+            continue
+        try:
+            contest.time(name, full.tiny() if options.tiny else full)
+        except (Exception, SystemExit):  # Time on a GPU is dear, so the other rows still run.
+            traceback.print_exc()
+            failed.append(name)
+    print(*contest.profiles, sep="", end="")
+    if failed:
+        sys.exit(f"These rows failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

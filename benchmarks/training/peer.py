@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -60,33 +61,40 @@ class Gpt(nn.Module):
         return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
+def from_transformers(w: Workload, **options: object) -> Any:
+    """With fresh weights."""
+    import transformers  # Takes seconds, which the other peers must not pay.
+
+    names = {
+        "layers": "num_hidden_layers",
+        "hidden": "hidden_size",
+        "heads": "num_attention_heads",
+        "kv_heads": "num_key_value_heads",
+        "head_size": "head_dim",
+        "mlp_hidden": "intermediate_size",
+        "expert_hidden": "intermediate_size",
+        "experts": "num_local_experts",
+        "experts_per_token": "num_experts_per_tok",
+        "vocab": "vocab_size",
+    }
+    sizes = {names[key]: size for key, size in ({"kv_heads": w.heads} | w.sizes).items()}
+    sizes["max_position_embeddings"] = w.sequence
+    config = transformers.AutoConfig.for_model(
+        w.family, **sizes, tie_word_embeddings=w.tied, bos_token_id=None, eos_token_id=None
+    )
+    return transformers.AutoModelForCausalLM.from_config(
+        config, attn_implementation="sdpa", **options
+    )
+
+
 class FromTransformers(nn.Module):
     def __init__(self, w: Workload, experts_implementation: str) -> None:
-        import transformers  # Takes seconds, which the other peers must not pay.
-
         super().__init__()
-        names = {
-            "layers": "num_hidden_layers",
-            "hidden": "hidden_size",
-            "heads": "num_attention_heads",
-            "kv_heads": "num_key_value_heads",
-            "head_size": "head_dim",
-            "mlp_hidden": "intermediate_size",
-            "expert_hidden": "intermediate_size",
-            "experts": "num_local_experts",
-            "experts_per_token": "num_experts_per_tok",
-            "vocab": "vocab_size",
-        }
-        sizes = {names[key]: size for key, size in ({"kv_heads": w.heads} | w.sizes).items()}
-        config = transformers.AutoConfig.for_model(
-            w.family, **sizes, tie_word_embeddings=True, use_cache=False
-        )
-        self.model = transformers.AutoModelForCausalLM.from_config(
-            config, attn_implementation="sdpa", experts_implementation=experts_implementation
-        )
+        self.model = from_transformers(w, experts_implementation=experts_implementation)
 
     def forward(self, ids: Tensor, targets: Tensor) -> Tensor:
-        return functional.cross_entropy(self.model(ids).logits.flatten(0, 1), targets.flatten())
+        logits = self.model(ids, use_cache=False).logits
+        return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
 def fresh_model(w: Workload, grouped: bool = False) -> nn.Module:
@@ -106,9 +114,10 @@ def fresh_model(w: Workload, grouped: bool = False) -> nn.Module:
 
 
 def adamw(model: nn.Module) -> torch.optim.Optimizer:
+    trained = [p for p in model.parameters() if p.requires_grad]
     groups = [
-        {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": 0.1},
-        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0.0},
+        {"params": [p for p in trained if p.dim() > 1], "weight_decay": 0.1},
+        {"params": [p for p in trained if p.dim() == 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, lr=3e-4, betas=(0.9, 0.95), fused=True)
 

@@ -60,10 +60,14 @@ class Row:
             yield f"{bound} {self.target:.2f}, {'met' if met else '**missed**'}"
 
 
-def print_header() -> None:
-    print("| Measure | Against | Plait | Other | Ratio (range of rounds) | Target |")
-    print("|---|---|--:|--:|---|---|", flush=True)
+def print_cells(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def print_row(row: Row) -> None:
-    print(f"| {' | '.join(row.cells())} |", flush=True)
+def print_header(*more: str) -> None:
+    print_cells("Measure", "Against", "Plait", "Other", "Ratio (range of rounds)", "Target", *more)
+    print("|---|---|--:|--:|---|---|" + "--:|" * len(more), flush=True)
+
+
+def print_row(row: Row, *more: str) -> None:
+    print_cells(*row.cells(), *more)

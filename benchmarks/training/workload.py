@@ -1,6 +1,6 @@
-"""The models that are timed. All are in fp32, and trained with clipping and AdamW."""
+"""The models that are timed. All are trained with clipping and AdamW."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -13,19 +13,21 @@ class Workload:
     batch: int
     dropout: float = 0.0
     family: str = "gpt2"
+    tied: bool = True
+    # These are left to the family where they are 0.
+    kv_heads: int = 0
+    head_size: int = 0
+    mlp_hidden: int = 0
     experts: int = 0
     experts_per_token: int = 0
+    expert_hidden: int = 0
 
     @property
     def sizes(self) -> dict[str, int]:
-        """By Plait's keys. A Qwen3 has the proportions of the 0.6B model."""
-        sizes = {key: getattr(self, key) for key in ("layers", "hidden", "heads", "vocab")}
-        if self.family == "qwen3":
-            sizes |= {"kv_heads": self.heads // 2, "head_size": 128, "mlp_hidden": 3 * self.hidden}
-        if self.family == "mixtral":
-            sizes |= {"experts": self.experts, "experts_per_token": self.experts_per_token}
-            sizes |= {"expert_hidden": self.hidden}
-        return sizes
+        """By Plait's keys."""
+        keys = ["layers", "hidden", "heads", "vocab", "kv_heads", "head_size", "mlp_hidden"]
+        keys += ["experts", "experts_per_token", "expert_hidden"]
+        return {key: getattr(self, key) for key in keys if getattr(self, key)}
 
     @property
     def tokens(self) -> int:
@@ -44,9 +46,14 @@ SHAPES = {
     "long": Workload(layers=3, hidden=384, heads=6, vocab=4096, sequence=2048, batch=2),
     "gpt2": Workload(layers=12, hidden=768, heads=12, vocab=50257, sequence=1024, batch=2),
 }
-# A part of Qwen3-0.6B's 28 blocks, and the same part of its vocabulary.
+QWEN3 = Workload(
+    28, 1024, 16, 151936, 2048, 8, family="qwen3", kv_heads=8, head_size=128, mlp_hidden=3072
+)
+# A part of Qwen3-0.6B's blocks, and the same part of its vocabulary.
 QWEN3_SHAPES = {
-    "Qwen3, short": Workload(4, 1024, 16, vocab=21705, sequence=512, batch=2, family="qwen3"),
-    "Qwen3, long": Workload(2, 1024, 16, vocab=10853, sequence=2048, batch=2, family="qwen3"),
+    "Qwen3, short": replace(QWEN3, layers=4, vocab=21705, sequence=512, batch=2),
+    "Qwen3, long": replace(QWEN3, layers=2, vocab=10853, sequence=2048, batch=2),
 }
-SPARSE = Workload(4, 512, 8, 8192, 512, 8, family="mixtral", experts=16, experts_per_token=2)
+SPARSE = Workload(
+    4, 512, 8, 8192, 512, 8, family="mixtral", experts=16, experts_per_token=2, expert_hidden=512
+)

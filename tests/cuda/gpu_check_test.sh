@@ -38,8 +38,15 @@ for seconds in "$budget" 100; do
   sum=$(PLAIT_CHECK_SECONDS=$seconds scripts/gpu-check --list | awk '$2 == "s" { n += $1 } END { print n }')
   ((sum == seconds)) || die "The limits add up to $sum s, not $seconds."
 done
-[[ $(sed -n 3p list) == *benchmark* && $(tail -n 2 list) == *"NCCL on one card"* ]] ||
-  die "The benchmarks must come early, and NCCL on one card last."
+[[ $(tail -n 2 list) == *"NCCL on one card"* ]] || die "NCCL on one card must come last."
+grep -q Hopper list || die "Hopper's steps are left out on a chip that gave no version."
+for chip in 8.9 9.0 10.0; do
+  stand_in nvidia-smi "echo $chip"
+  [[ $(scripts/gpu-check --list) == *Hopper* ]] && listed=yes || listed=no
+  [[ $listed == yes && $chip == 9.0 || $listed == no && $chip != 9.0 ]] ||
+    die "Are Hopper's steps listed on $chip? $listed."
+done
+stand_in nvidia-smi 'echo "GPU 0: mock"'
 
 check 0 "^devices|not deterministic|repeats: cuDNN|layout: pipeline|NCCL on one card"
 expect '^6 of 6 steps passed'
@@ -50,6 +57,13 @@ expect '^FALL-BACK +against the CPU'
 # With two GPUs, two ranks have no reason to stage their transfers.
 CUDA_VISIBLE_DEVICES=0,1 check 1 '^transfers'
 expect '^FALL-BACK +transfers'
+
+# A filter that matches no test has checked nothing.
+# shellcheck disable=SC2016  # The stand-in expands it.
+stand_in compute-sanitizer 'shift 6; exec "$1" --gtest_filter=NoSuchTest'
+check 1 racecheck
+expect '^FAILED +compute-sanitizer racecheck'
+expect 'PASSED  . 0 tests'
 
 # A step that hangs is ended, and the next one is still tried.
 stand_in compute-sanitizer 'exec sleep 1000'
