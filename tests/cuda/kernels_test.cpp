@@ -273,7 +273,7 @@ TEST(Dispatch, AllButARemainderOfAnMlpOf2731ReachesCublasAligned) {
 TEST(Dispatch, InTheExactModeAMatrixHasTheSameBitsInAnyBatch) {
   EmulatedDevice device({.exact = true});
   const auto expect_same = [&]<class K>(KernelCase& test, K last,
-                                        std::vector<Tensor K::*> operands) {
+                                        const std::vector<Tensor K::*>& operands) {
     const KernelCase::Memory together = run_case(device, test);
     const Index batches = std::exchange(last.batches, 1);
     for (const auto operand : operands) {
