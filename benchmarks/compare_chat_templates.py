@@ -152,7 +152,8 @@ def write_tokenizer(folder: Path, kind: str, tags: list[str], size: int = 450) -
 
 
 def apply(tokenizer: Any, record: Record, count: int | None = None, **options: Any) -> Any:
-    messages = record["messages"][:count]
+    # Plait gives these templates an empty text for a null one.
+    messages = [turn | {"content": turn["content"] or ""} for turn in record["messages"][:count]]
     return tokenizer.apply_chat_template(messages, tools=record["tools"], **options)
 
 
@@ -206,6 +207,28 @@ def adds_only_prompts(tokenizer: Any, expected: Record, counted: list[int]) -> b
     )
 
 
+def loses_part(tokenizer: Any, record: Record, refusal: str) -> bool:
+    """Whether Transformers' text stays the same when the part that Plait misses is changed."""
+    found = re.search(r"leaves out the (text|reasoning|tool call).* of turn (\d+)", refusal)
+    if not found:
+        return False
+    index = int(found[2]) - 1
+    turn = record["messages"][index]
+    text = turn["content"] or ""
+    edits: list[Record] = [{"content": text + "§"}]
+    if found[1] == "tool call":
+        edits = [{"tool_calls": turn["tool_calls"][:-1]}]
+    elif found[1] == "reasoning":
+        edits = [{key: turn[key] + "§"} for key in ("reasoning_content", "thinking") if key in turn]
+        edits += [{"content": text.replace("</think>", "§</think>")}] if "</think>" in text else []
+
+    def rendered(edit: Record) -> Any:
+        messages = [*record["messages"][:index], turn | edit, *record["messages"][index + 1 :]]
+        return apply(tokenizer, record | {"messages": messages}, tokenize=False)
+
+    return any(rendered(edit) == rendered({}) for edit in edits)
+
+
 def verdict(tokenizer: Any, record: Record, ours: Record) -> str:
     expected = expected_of(tokenizer, record)
     if expected is None:
@@ -216,7 +239,8 @@ def verdict(tokenizer: Any, record: Record, ours: Record) -> str:
         if key in ours and ours[key] != expected[key]:
             return f"WRONG: {key}"
     if "refusal" in ours:
-        return "REFUSED: turns"
+        is_lost = loses_part(tokenizer, record, ours["refusal"])
+        return "refused, as the template loses a part" if is_lost else "REFUSED: turns"
     counted = expected["counted"] or counted_by_prefixes(tokenizer, record, expected["text"])
     if counted is None:
         return "equal, counted unchecked"

@@ -55,7 +55,7 @@ bool is_required(const Value& argument, const Value& name, const Value& tools) {
 Value plain_arguments(const Value& function, const Value& tools) {
   const Value given =
       is_absent(function["arguments"]) ? function["parameters"] : function["arguments"];
-  const Value arguments = unpacked(given, "arguments");
+  Value arguments = unpacked(given, "arguments");
   if (is_absent(arguments)) return object({});
   if (given.is(Kind::string) || !arguments.is(Kind::dict)) return arguments;
   Dict plain;
@@ -104,7 +104,7 @@ std::string text_of_part(const Value& part) {
 
 // A tool's result may be any JSON, and so a list of other things than parts.
 Value plain_content(const Value& message) {
-  const Value content = message["content"];
+  Value content = message["content"];
   if (is_absent(content)) return "";
   if (!content.is(Kind::list)) return content;
   const auto is_part = [](const Value& item) {

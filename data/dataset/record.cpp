@@ -150,7 +150,7 @@ Document to_document(Record record, const std::string& file, const RecordOptions
   };
   if (shape->kind == Kind::plain) return {.text = take("text")};
   if (shape->kind == Kind::pair &&
-      !(rules == TokenRules::current && has_turns_beside(record.fields, options))) {
+      (rules != TokenRules::current || !has_turns_beside(record.fields, options))) {
     return {.prompt = take("prompt"), .text = take("completion")};
   }
   try {

@@ -115,8 +115,7 @@ std::string plan_text(const Options& options, const Registry& registry, World& w
         "--program, --graph and --shards show one layout as text. Leave out --json and --search.");
   }
   if (options.program_rank && !options.program) refuse("--of-rank goes with --program. Add that.");
-  const Config config =
-      with_fitted_seq_len(load_config(options.arguments), DataUse::planning, registry, world);
+  const Config config = as_planned(load_config(options.arguments), registry, world);
   const int ranks = ranks_of(options, config.parallel);
   if (options.shards) in_range("--shards", *options.shards, Index{0}, Index{ranks - 1});
   const int program_rank =

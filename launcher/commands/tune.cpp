@@ -89,11 +89,11 @@ int tune(const Options& options, const Registry& registry, World& world) {
   const Index top = in_range("--top", options.top, Index{1}, most_choices);
   const double seconds = in_range("--seconds", options.seconds, 0.001, 86400.0);
   const Index memory = options.memory.empty() ? 0 : read_bytes("--memory", options.memory);
-  Config config = load_config(options.arguments);
-  world.set_timeout(config.parallel.timeout_s);
-  require_agreement(world.group(), "the config", config_text(config));
-  if (world.rank() == 0) require_writable("--out", free_path(options, config));
-  config = with_fitted_seq_len(config, DataUse::planning, registry, world);
+  const Config given = load_config(options.arguments);
+  world.set_timeout(given.parallel.timeout_s);
+  require_agreement(world.group(), "the config", config_text(given));
+  if (world.rank() == 0) require_writable("--out", free_path(options, given));
+  const Config config = as_planned(given, registry, world);
   const Model model = outline_model(config, registry);
   const Compute compute = open_compute(config, world);
 
@@ -121,7 +121,7 @@ int tune(const Options& options, const Registry& registry, World& world) {
   sort_by_time(timed, measured_s);
   if (!options.json) fmt::print("{}", choice_table(timed, measured_s));
   const fs::path path = free_path(options, config);
-  write_config(path, config, timed[0].candidate);
+  write_config(path, given, timed[0].candidate);
   fmt::print("{}", options.json
                        ? tune_json(config, search, timed, measured_s, machine, path.string())
                        : fmt::format("Wrote the first to {}.\n", path.string()));

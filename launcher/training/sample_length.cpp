@@ -81,4 +81,11 @@ Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry,
   return config;
 }
 
+Config as_planned(const Config& given, const Registry& registry, World& world) {
+  Config config = with_fitted_seq_len(given, DataUse::planning, registry, world);
+  if (may_pack_records(config, DataUse::planning))
+    config.data.sources.packing = PackingMode::records;
+  return config;
+}
+
 }  // namespace plait

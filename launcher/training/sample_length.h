@@ -18,4 +18,7 @@ enum class DataUse {
 // the longest record needs, up to the model's positions.
 Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry, World& world);
 
+// For `plan` and `tune`, which make no samples: that, with the packing that prompts would get.
+Config as_planned(const Config& given, const Registry& registry, World& world);
+
 }  // namespace plait

@@ -239,7 +239,7 @@ TEST_F(Spellings, EachGivesThePlainOnesTokensOrIsRefusedForWhatTheTemplateLoses)
                "{{ m.content }}{{ m.tool_calls[0].function | tojson if 'tool_calls' in m }}"),
            template_with(
                "{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name }}{% endfor %}"),
-           template_with("{{ m.content if m.role in ['user', 'assistant'] }}" + reasoning + calls),
+           template_with("{{ m.content if m.role in ['user', 'assistant'] }}" + calls),
            template_with("{% for part in m.content %}{{ part.text }}{% endfor %}" + calls),
            template_with("{{ m.content }}" + calls,
                          "{% for t in tools %}{{ t.function.name }}{% endfor %}"),

@@ -4,6 +4,7 @@
 set -euo pipefail
 
 released=$(realpath "$(dirname "$0")/released")
+parquet=$(realpath "$(dirname "$0")/../data/fixtures/pairs.parquet")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export HOME=$scratch OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -17,6 +18,11 @@ mpirun --oversubscribe -n 8 "$prefix/bin/plait" train "$prefix/share/plait/confi
   train.steps=2 output=run
 (($(wc -l <run/metrics.jsonl) == 2))
 
+# Parquet is read with the installation's own plug-in and libraries.
+ldd "$prefix/lib/plait/plait-parquet.so" >libraries
+if grep -E 'not found|/pyarrow/' libraries; then exit 1; fi
+"$prefix/bin/plait" preview "data.train=$parquet" | grep -F 'a⟦b'
+
 # Shell blocks are run, and YAML blocks are added to the config.
 cp palm.yaml original.yaml
 # shellcheck disable=SC2016  # The backticks are Markdown's.
@@ -26,6 +32,7 @@ sed -n -e '/^```sh$/,/^```$/{/^```/!p}' \
 (($(grep -c parity tutorial.sh) == 5))
 bash -ex tutorial.sh
 
+build/palm preview "data.train=$parquet" | grep -F 'a⟦b'
 mpirun --oversubscribe -n 8 build/palm parity original.yaml \
   parallel.pipeline.size=2 parallel.tensor.size=2
 

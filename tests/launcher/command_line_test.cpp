@@ -94,7 +94,7 @@ TEST(Program, PrintsOnceUnderMpirunAndExitsWithTwoOnBadInput) {
 
 TEST(Program, AnOutputThatCannotBeWrittenIsABadArgument) {
   const ScratchFolder folder;
-  const std::string text = folder.write("loss.csv", "1,2.5\n");
+  const std::string text = folder.write("loss.txt", "1,2.5\n");
   for (const Words& arguments : {Words{"tokenize", text, "--tokenizer=bytes", "--out=/proc/a.bin"},
                                  Words{"report", text, "--out=/proc/a.html"},
                                  Words{"generate", "--prompt=a", "--logits=/proc/a"}}) {

@@ -66,6 +66,8 @@ TEST_F(Records, PairsArePackedWholeInSamplesThatFitTheLongest) {
     return json_of("plan", more)["parameters"].get<int>();
   };
   EXPECT_EQ(planned({}) - planned({"data.train=elsewhere.jsonl"}), (202 - 128) * 8);
+  EXPECT_EQ(json_of("plan", {})["ranks"],
+            json_of("plan", {"data={seq_len: 202, packing: records}"})["ranks"]);
 }
 
 TEST_F(Records, TheFittedLengthHoldsOnAnyLayoutAndAcrossAResume) {
