@@ -1,6 +1,7 @@
 // The small kernels before and after flash attention's backward pass.
 
 #include "kernels/cuda/own/attention/backward.h"
+#include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 
 namespace plait::cuda::own {
@@ -39,31 +40,21 @@ StatisticsTable gather_statistics(Queue& queue, const kernel::FlashAttentionBack
   return {statistics, layout.heads, padded};
 }
 
-// `by_head` is [tokens, 2 * heads * size]: dK of each query head, and then dV.
-template <class T>
-void add_up_groups(Queue& queue, const kernel::FlashAttentionBackward& k, const Tensor& by_head) {
-  constexpr int threads = 256;
-  const kernel::HeadLayout layout = k.forward.layout;
-  const auto terms = Matrix<T>::of(by_head);
-  const auto of_keys = Matrix<T>::of(k.k_gradient), of_values = Matrix<T>::of(k.v_gradient);
-  const Index size = layout.head_size, octets = octets_in(size), groups = layout.key_value_heads();
-  const Index count = by_head.rows * 2 * groups * octets;
-  launch<threads>(queue, {divide_up(count, threads), threads}, [=] PLAIT_LAMBDA() {
-    if (thread_in_grid() >= count) return;
-    const Index column = thread_in_grid() % octets * octet_size, sum = thread_in_grid() / octets;
-    const Index group = sum % groups, part = sum / groups % 2, row = sum / groups / 2;
-    const Index first = group * layout.group - layout.first_head % layout.group;
-    float sums[octet_size] = {};
-    for (Index head = larger<Index>(first, 0);
-         head < smaller<Index>(first + layout.group, layout.heads); ++head) {
-      const Octet<T> term =
-          terms.slice_columns((part * layout.heads + head) * size, size).load(row, column);
-      for_octet([&](int i) { sums[i] += term[i]; });
-    }
-    (part == 0 ? of_keys : of_values)
-        .slice_columns(group * size, size)
-        .fill(row, column, [&](int i) { return sums[i]; });
-  });
+// Each key-value head of `out` is the sum of its query heads. One launch takes all groups of one
+// size, and only the first and the last may be short.
+void add_up_groups(Queue& queue, const kernel::HeadLayout& layout, const Tensor& by_query_head,
+                   const Tensor& out) {
+  const auto heads_of = [&](const Tensor& x, Index first, Index count) {
+    return x.slice_columns({first * layout.head_size, (first + count) * layout.head_size});
+  };
+  for (int head = 0; head < layout.heads;) {
+    const int left = layout.heads - head;
+    const int group = std::min(left, layout.group - (layout.first_head + head) % layout.group);
+    const int groups = group < layout.group ? 1 : left / group;
+    run(queue, kernel::SumHeads{layout.head_size, heads_of(by_query_head, head, groups * group),
+                                heads_of(out, layout.key_value_head(head), groups)});
+    head += groups * group;
+  }
 }
 
 }  // namespace
@@ -88,11 +79,13 @@ void compute_key_gradients(Queue& queue, const kernel::FlashAttentionBackward& k
   if (fills_chip || layout.key_value_heads() == layout.heads) {
     return compute(layout, k.k_gradient, k.v_gradient);
   }
-  const Index width = k.q_gradient.columns;
-  const Tensor by_head = queue.scratch(k.k_gradient.type, k.k_gradient.rows, 2 * width);
-  compute(layout.ungrouped(), by_head.slice_columns({0, width}),
-          by_head.slice_columns({width, 2 * width}));
-  with_element(by_head.type, [&]<class T>(T) { add_up_groups<T>(queue, k, by_head); });
+  const auto by_query_head = [&] {
+    return queue.scratch(k.k_gradient.type, k.k_gradient.rows, k.q_gradient.columns);
+  };
+  const Tensor dk = by_query_head(), dv = by_query_head();
+  compute(layout.ungrouped(), dk, dv);
+  add_up_groups(queue, layout, dk, k.k_gradient);
+  add_up_groups(queue, layout, dv, k.v_gradient);
 }
 
 }  // namespace plait::cuda::own
