@@ -95,10 +95,11 @@ class Arranger {
     return {&code_.forward, &code_.backward, &code_.weight_backward};
   }
 
-  // Whether any operand but `x` itself reads, or writes, some of its elements.
+  // Whether any operand but `x` itself reads, or writes, some of its elements. A kernel that adds
+  // to them counts as a writer, since all terms are in before the sum is read.
   bool has_other(Access access, const Tensor& x) const {
     return std::ranges::any_of(operands_[x.buffer], [&](const Operand& other) {
-      return other.tensor != &x && (other.access == access || other.access == Access::update) &&
+      return other.tensor != &x && (other.access == Access::read) == (access == Access::read) &&
              may_overlap(*other.tensor, x);
     });
   }

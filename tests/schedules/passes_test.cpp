@@ -79,15 +79,20 @@ TEST(Passes, QkNormAndRotationAreOneKernelEachWayAndCopyNothing) {
   EXPECT_EQ(count(decode, "normalize_rotate"), 3);
 }
 
+// Out of place, the backward pass would keep the queries and keys twice.
 TEST(Passes, ARotationWorksInPlaceFromOneTableForEachPass) {
-  const std::vector<Kernel> kernels = kernels_of(compile_training(grouped("llama"), 0));
-  EXPECT_EQ(count(kernels, "tabulate_angles"), 2);
-  EXPECT_EQ(count(kernels, "rotate"), 6);
-  EXPECT_EQ(count(kernels, "copy"), 0);
-  for (const Kernel& kernel : kernels) {
-    const auto* rotate = std::get_if<kernel::Rotate>(&kernel);
-    EXPECT_TRUE(rotate == nullptr || rotate->x == rotate->out);
+  const Trial plain{grouped("llama")};
+  for (const Trial& trial :
+       {plain, Trial{grouped("qwen2")}, with_adapters(plain, {.rank = 4}, /*by_part=*/true)}) {
+    const std::vector<Kernel> kernels = kernels_of(compile_training(trial.workload, 0));
+    EXPECT_EQ(count(kernels, "tabulate_angles"), 2);
+    EXPECT_EQ(count(kernels, "rotate"), 6);
+    for (const Kernel& kernel : kernels) {
+      const auto* rotate = std::get_if<kernel::Rotate>(&kernel);
+      EXPECT_TRUE(rotate == nullptr || rotate->x == rotate->out);
+    }
   }
+  EXPECT_EQ(count(kernels_of(compile_training(plain.workload, 0)), "copy"), 0);
 }
 
 TEST(Passes, SlicesAndJoinsAreViews) {
