@@ -86,10 +86,11 @@ class ConcatOp : public Op {
   }
 
   Backward emit(Emitter& emitter) const override {
-    std::vector<Tensor> parts;
-    std::vector<Index> widths;
+    std::vector<Tensor> parts(sizes_.size());
+    std::vector<Index> widths(sizes_.size());
     for (int part = 0; part < std::ssize(sizes_); ++part) {
-      widths.push_back(parts.emplace_back(emitter.input(part)).columns);
+      parts[part] = emitter.input(part);
+      widths[part] = parts[part].columns;
     }
     emitter.set_output(emit_join(emitter, parts));
 
