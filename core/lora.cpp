@@ -4,6 +4,19 @@
 
 namespace plait {
 
+Parameter AddedRows::parameter() const {
+  return {.name = table.name.substr(0, table.name.rfind('.')) + ".added_rows",
+          .rows = rows.size(),
+          .columns = table.columns,
+          .parts = {{"", {0, rows.size()}}},
+          .is_table = true};
+}
+
+bool is_adapter_parameter(const std::string& name) {
+  return name.ends_with(".added_rows") || (name.find(".lora.") != std::string::npos &&
+                                           (name.ends_with(".a") || name.ends_with(".b")));
+}
+
 Parameter a_of(const Adapter& adapter, const Parameter& weight, int rank) {
   return {.name = adapter.a_name(),
           .rows = rank,

@@ -20,12 +20,32 @@ struct Adapter {
   bool operator==(const Adapter&) const = default;
 };
 
+// The rows of a frozen embedding or head that stand for added tokens. They are trained as one small
+// parameter, which starts at zero and is added to them.
+struct AddedRows {
+  Parameter table;
+  Range rows;
+
+  Parameter parameter() const;  // "tokens.added_rows": [rows, features].
+};
+
+// A parameter that is stored with the adapters, in place of the base's.
+struct OwnWeight {
+  std::string name;
+  bool is_trained = true;
+};
+
 struct Lora {
   int rank = 0;
   float scale = 1;
   float dropout = 0;
   std::vector<Adapter> adapters;  // None: LoRA is off.
+  std::vector<AddedRows> added_rows = {};
+  std::vector<OwnWeight> own_weights = {};
 };
+
+// Whether it is an A, a B or added rows, which no model has without LoRA.
+bool is_adapter_parameter(const std::string& name);
 
 // A starts uniform within 1 / sqrt(inputs), and B at zero.
 Parameter a_of(const Adapter& adapter, const Parameter& weight, int rank);

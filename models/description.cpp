@@ -29,15 +29,18 @@ std::uint64_t read_hex(const JsonField& json) {
 }
 
 Json json_of(const TrainedLora& lora) {
-  const auto& [settings, base] = lora;
-  return {{"rank", settings.rank},
-          {"alpha", settings.alpha_or_default()},
-          {"dropout", settings.dropout},
-          {"rank_stabilized", settings.rank_stabilized},
-          {"base", base.source},
-          {"base_qkv_groups", base.qkv_groups ? Json(*base.qkv_groups) : Json()},
-          {"base_seed", fmt::format("{:x}", base.seed)},
-          {"base_hash", fmt::format("{:016x}", base.hash.value())}};
+  const auto& [settings, base, added_ids, own_weights] = lora;
+  Json json = {{"rank", settings.rank},
+               {"alpha", settings.alpha_or_default()},
+               {"dropout", settings.dropout},
+               {"rank_stabilized", settings.rank_stabilized},
+               {"base", base.source},
+               {"base_qkv_groups", base.qkv_groups ? Json(*base.qkv_groups) : Json()},
+               {"base_seed", fmt::format("{:x}", base.seed)},
+               {"base_hash", fmt::format("{:016x}", base.hash.value())}};
+  for (const auto& [table, ids] : added_ids) json["added_ids"][table] = {ids.begin, ids.end};
+  for (const OwnWeight& weight : own_weights) json["is_trained"][weight.name] = weight.is_trained;
+  return json;
 }
 
 std::optional<TrainedLora> read_lora(const JsonField& json) {
@@ -50,6 +53,15 @@ std::optional<TrainedLora> read_lora(const JsonField& json) {
                     .hash = read_hex(json["base_hash"])}};
   read_field(json["rank"], lora.settings.rank);
   if (json["base_qkv_groups"]) read_field(json["base_qkv_groups"], lora.base.qkv_groups);
+  if (json["added_ids"]) {
+    for (const auto& [table, ids] : json["added_ids"].members())
+      lora.added_ids[table] = ids.range();
+  }
+  if (json["is_trained"]) {
+    for (const auto& [name, is_trained] : json["is_trained"].members()) {
+      lora.own_weights.push_back({name, is_trained.flag()});
+    }
+  }
   if (lora.settings.rank < 1) json["rank"].refuse_as_not("at least 1");
   if (lora.settings.dropout < 0 || lora.settings.dropout >= 1)
     json["dropout"].refuse_as_not("at least 0 and below 1");
@@ -67,7 +79,7 @@ std::string checkpoint_json(const ModelDescription& model) {
   for (const auto& [name, type] : model.narrow_types)
     json["narrow"][std::string(name_of(type))].push_back(name);
   if (model.lora) json["lora"] = json_of(*model.lora);
-  return json.dump();
+  return json_text(json);
 }
 
 ModelDescription parse_checkpoint_json(const std::string& text, const std::string& source,

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "models/fields.h"
+#include "models/rope_scaling.h"
 
 namespace plait {
 namespace {
@@ -89,6 +90,32 @@ ModelConfig overridden(ModelConfig config, const ModelRequest& request, const Ke
     set_option(config, name, text, name_key(fmt::format("{}{}", options_prefix, name)));
   }
   return config;
+}
+
+// No weight of a rotary model depends on its length, its base or its scaling. So they may differ
+// from the pretrained ones, as far as the family's config.json can say so.
+void allow_lengthening(ModelConfig& expected, const ModelConfig& config, const ModelType& family) {
+  if (expected.rotary.features == 0) return;
+  const HuggingFaceForm& form = family.hugging_face;
+  const auto has_key_for = [&](std::string_view field) {
+    return form.keys.empty() || std::ranges::count(form.keys, field, &ConfigKey::field) > 0;
+  };
+  expected.max_positions = config.max_positions;
+  if (has_key_for("rope_theta")) expected.rotary.theta = config.rotary.theta;
+  if (!has_key_for("rope_factor")) return;
+  const Rotary unscaled = std::exchange(expected.rotary, config.rotary);
+  expected.rotary.features = unscaled.features;
+  expected.rotary.theta = unscaled.theta;
+}
+
+// The length that a new scaling stretches, unless it says. As in config.json that is the model's
+// own, but a model that has such a scaling already goes on from the same length.
+int original_positions(const ModelConfig& start, const ModelRequest& request) {
+  const RotaryScaling kind = start.rotary.scaling;
+  const bool has_one = kind == RotaryScaling::yarn || kind == RotaryScaling::longrope ||
+                       (kind == RotaryScaling::llama3 && start.rotary.factor != 1);
+  return request.max_positions.value_or(has_one ? start.rotary.original_positions
+                                                : start.max_positions);
 }
 
 // Carries the pattern of `period` blocks over all that the config has.
@@ -230,6 +257,16 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
     start = varied(start, find_family(families, start.type), family);
   }
   ModelConfig config = overridden(start, request, name_key);
+  for (const auto& [key, is_set] : {std::pair{"rope_theta", request.rope_theta.has_value()},
+                                    {"rope_scaling", request.rope_scaling.has_value()}}) {
+    if (!is_set || family.positions != Positions::learned) continue;
+    refuse("{} is set, but {} learns its positions. Remove it.", name_key(key), family.name);
+  }
+  if (request.rope_scaling) {
+    set_rope_scaling(config, *request.rope_scaling, original_positions(start, request), family,
+                     name_key("rope_scaling"));
+  }
+  if (family.only_experts && request.expert_hidden) config.mlp_hidden = config.expert_hidden;
   if (pretrained && !context.has_weights) {
     config.vocab = request.vocab.value_or(std::max(config.vocab, context.tokenizer_vocab));
     rederive_sizes(config, start, request);
@@ -245,14 +282,11 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
       if (context.has_added_tokens) config.vocab = request.vocab.value_or(context.tokenizer_vocab);
       expected.vocab = config.vocab;
     }
+    allow_lengthening(expected, config, family);
     if (const auto difference = first_difference(config, expected)) {
       refuse("{} is {}, but the pretrained model has {}. Remove the key.",
              name_key(difference->field), difference->first, difference->second);
     }
-  }
-  if (request.rope_theta && family.positions == Positions::learned) {
-    refuse("{} is set, but {} learns its positions. Remove it.", name_key("rope_theta"),
-           family.name);
   }
   config = complete(config, family, name_key);
   const bool may_choose_layers = !pretrained || (!context.has_weights && request.window);

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "data/json.h"
 #include "data/tokenizer/load.h"
 #include "data/weights/checkpoint.h"
 #include "models/hugging_face/config.h"
@@ -10,8 +11,6 @@
 
 namespace plait {
 namespace {
-
-constexpr Index max_config_bytes = Index{8} << 20;
 
 // A plan needs no weights, so what is wrong with them is left for `open_weights` to say.
 bool stores_own_head(const std::filesystem::path& folder, const HuggingFaceForm& names) {
@@ -23,6 +22,29 @@ bool stores_own_head(const std::filesystem::path& folder, const HuggingFaceForm&
 }
 
 }  // namespace
+
+const std::filesystem::path& Pretrained::tokenizer_folder() const {
+  if (adapter_folder.empty()) return folder;
+  const bool has_template = is_there(adapter_folder / chat_template_name);
+  return has_tokenizer(adapter_folder) || (has_template && !has_tokenizer(folder)) ? adapter_folder
+                                                                                   : folder;
+}
+
+SideFiles side_files_of(const Pretrained& pretrained) {
+  if (!pretrained.architecture.empty()) {
+    SideFiles files = read_tokenizer_files(pretrained.folder);
+    files.emplace(model_config_name, pretrained.architecture);
+    if (const auto path = pretrained.folder / generation_config_name; is_there(path)) {
+      files.emplace(generation_config_name, read_text(path, max_config_bytes));
+    }
+    return files;
+  }
+  SideFiles files = read_side_files(pretrained.folder);
+  if (pretrained.tokenizer_folder() != pretrained.folder) {
+    replace_tokenizer(files, read_tokenizer_files(pretrained.tokenizer_folder()));
+  }
+  return files;
+}
 
 Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_groups,
                            const std::vector<ModelType>& families, HubFiles files,
@@ -54,9 +76,16 @@ Pretrained find_architecture(const std::string& source, const std::vector<ModelT
                              HubFiles files, const Progress& progress) {
   std::filesystem::path path = local_folder(source, std::min(files, HubFiles::tokenizer), progress);
   if (is_directory(path)) path /= "config.json";
+  const std::string text = read_text(path, max_config_bytes);
+  ModelDescription model = parse_hugging_face_config(text, path.string(), families);
+  // It may be written by hand, and comes without any code that it names.
+  Json config = parse_json(text, path.string());
+  const HuggingFaceForm& form = find_family(families, model.config.type).hugging_face;
+  config.emplace("architectures", Json::array({form.architecture}));
+  config.erase("auto_map");
   return {.folder = absolute(path).parent_path(),
-          .model = parse_hugging_face_config(read_text(path, max_config_bytes), path.string(),
-                                             families)};
+          .model = std::move(model),
+          .architecture = json_text(config, 2) + '\n'};
 }
 
 StoredWeights open_weights(const Pretrained& pretrained, const ModelType& family,

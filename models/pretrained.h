@@ -8,6 +8,7 @@
 #include "core/parameter.h"
 #include "data/hub/hub.h"
 #include "models/description.h"
+#include "models/side_files.h"
 
 namespace plait {
 
@@ -17,6 +18,13 @@ struct Pretrained {
   bool is_checkpoint = false;
   ModelDescription model;
   bool untied_by_weights = false;  // config.json ties the head, but the weights hold another.
+  // The text of a config.json that comes without weights. Its folder may be any.
+  std::string architecture = {};
+  // Of the PEFT folder that is laid over it. Its tokenizer and its end tokens count.
+  std::filesystem::path adapter_folder = {};
+
+  // Where its tokenizer and chat template are, if it has them.
+  const std::filesystem::path& tokenizer_folder() const;
 };
 
 // `source` is a Hugging Face folder, a hub name, a checkpoint, or a run folder, which stands for
@@ -26,8 +34,11 @@ Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_gro
                            const std::vector<ModelType>& families, HubFiles files,
                            const Progress& progress = {});
 
-// The same for `model.architecture`: a config.json, or a folder or hub name that has one. Its
-// weights are neither fetched nor read.
+// With the adapter's tokenizer in place of the base's.
+SideFiles side_files_of(const Pretrained& pretrained);
+
+// As `find_pretrained`, for `model.architecture`: a config.json, or a folder or hub name that has
+// one. Its weights are neither fetched nor read.
 Pretrained find_architecture(const std::string& source, const std::vector<ModelType>& families,
                              HubFiles files, const Progress& progress = {});
 

@@ -64,14 +64,35 @@ std::vector<const Parameter*> missing_from(const ByName& others,
   return missing;
 }
 
-// Whether `wanted` is `stored` with `ids` more output features.
+// Whether `wanted` is `stored` with `ids` more output features, or fewer.
 bool has_grown(const Parameter& stored, const Parameter& wanted, Index ids) {
-  return ids > 0 && wanted.output_features() == stored.output_features() + ids &&
+  return ids != 0 && wanted.output_features() == stored.output_features() + ids &&
          wanted.is_vector == stored.is_vector &&
          (wanted.is_vector || wanted.columns == stored.columns);
 }
 
+// Lets `head` be read, as a copy of the embedding that the pretrained model ties it to.
+void untie(StoredWeights& weights, const Parameter& head, const Parameter& embedding) {
+  weights.types[head.name] = weights.types.at(embedding.name);
+  weights.read = [name = head.name, embedding, read = std::move(weights.read)](
+                     const Parameter& parameter, const Region& region, std::span<float> out) {
+    read(parameter.name == name ? embedding : parameter, region, out);
+  };
+}
+
 }  // namespace
+
+std::vector<std::string> new_parameters(const Pretrained& pretrained,
+                                        const std::vector<ModelType>& families,
+                                        const std::vector<Parameter>& parameters) {
+  const std::vector<Parameter> stored = stored_parameters(
+      pretrained, find_family(families, pretrained.model.config.type), parameters);
+  std::vector<std::string> names;
+  for (const Parameter* parameter : missing_from(by_name(stored), parameters)) {
+    names.push_back(parameter->name);
+  }
+  return names;
+}
 
 StoredWeights open_starting_weights(const Pretrained& pretrained,
                                     const std::vector<ModelType>& families,
@@ -98,8 +119,8 @@ StoredWeights open_starting_weights(const Pretrained& pretrained,
     grown.push_back(old);
     weights.types[old.name] = DType::f32;
   }
-  if (!grown.empty()) {
-    weights.read = with_grown_rows(std::move(weights.read), grown);
+  if (!grown.empty()) weights.read = with_grown_rows(std::move(weights.read), grown);
+  if (!grown.empty() && vocab > config.vocab) {
     weights.notes += fmt::format(
         "The embedding and the head grow from {} to {} ids, for the tokenizer's added tokens. Each "
         "new row starts as the mean of the old ones.\n",
@@ -110,7 +131,13 @@ StoredWeights open_starting_weights(const Pretrained& pretrained,
     weights.notes +=
         fmt::format("Warning: this model leaves out the pretrained {}.\n", list_of(dropped));
   }
-  const std::vector<const Parameter*> added = missing_from(by_name(stored), parameters);
+  std::vector<const Parameter*> added = missing_from(by_name(stored), parameters);
+  const auto head = wanted.find(family.hugging_face.head + ".weight");
+  const auto embedding = wanted.find(family.hugging_face.embedding + ".weight");
+  if (config.tie_embeddings && head != wanted.end() && embedding != wanted.end() &&
+      head->second->whole() == embedding->second->whole() && std::erase(added, head->second) > 0) {
+    untie(weights, *head->second, *embedding->second);
+  }
   if (added.empty()) return weights;
   Index size = 0;
   std::set<std::string> names;

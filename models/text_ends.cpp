@@ -7,7 +7,7 @@
 #include "data/json.h"
 #include "data/tokenizer/load.h"
 #include "models/hugging_face/config.h"
-#include "models/side_files.h"
+#include "models/json.h"
 
 namespace plait {
 namespace {
@@ -23,8 +23,18 @@ std::vector<TokenId> joined(std::vector<TokenId> ids, const std::vector<TokenId>
   return ids;
 }
 
+// A trainer that teaches a new end token says so in the adapter's folder alone.
+std::vector<TokenId> ends_of_adapter(const std::filesystem::path& folder) {
+  std::vector<TokenId> named = generation_stop_tokens(folder).value_or(std::vector<TokenId>());
+  if (!has_tokenizer(folder)) return named;
+  return joined(named, list_of(load_tokenizer(absolute(folder).string())->traits().end_of_text));
+}
+
 std::vector<TokenId> trained_ends_of(const Pretrained& pretrained) {
   const SpecialTokens& tokens = pretrained.model.tokens;
+  if (!pretrained.adapter_folder.empty()) {
+    return joined(tokens.trained_ends, ends_of_adapter(pretrained.adapter_folder));
+  }
   if (tokens.rules != TokenRules::version_0_1 || !tokens.trained_ends.empty() ||
       !has_tokenizer(pretrained.folder)) {
     return tokens.trained_ends;
@@ -78,12 +88,14 @@ SpecialTokens tokens_to_export(const Pretrained& pretrained) {
   return tokens;
 }
 
-void add_stop_tokens(const std::filesystem::path& folder, const std::vector<TokenId>& ids) {
-  const std::optional<std::vector<TokenId>> named = generation_stop_tokens(folder);
-  if (!named || joined(*named, ids) == named) return;
-  Json config = read_json(folder / generation_config_name);
-  config["eos_token_id"] = joined(*named, ids);
-  write_file(folder / generation_config_name, config.dump(2) + "\n");
+void add_stop_tokens(SideFiles& files, const std::vector<TokenId>& ids) {
+  const auto file = files.find(generation_config_name);
+  if (file == files.end()) return;
+  Json config = parse_json(file->second, file->first);
+  const std::vector<TokenId> named = token_ids(JsonField(config, file->first)["eos_token_id"]);
+  if (joined(named, ids) == named) return;
+  config["eos_token_id"] = joined(named, ids);
+  file->second = json_text(config, 2) + '\n';
 }
 
 }  // namespace plait

@@ -27,7 +27,7 @@ TextEnds settle_text_ends(const TrainingTexts& texts, const std::optional<Pretra
 // The model's special tokens, with whatever ended a text in training among the ends.
 SpecialTokens tokens_to_export(const Pretrained& pretrained);
 
-// Makes the folder's generation_config.json, if it has one, stop at these ids too.
-void add_stop_tokens(const std::filesystem::path& folder, const std::vector<TokenId>& ids);
+// Makes generation_config.json, if there is one, stop at these ids too.
+void add_stop_tokens(SideFiles& files, const std::vector<TokenId>& ids);
 
 }  // namespace plait

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/graph/emitter.h"
+#include "core/ops/added_rows.h"
 #include "core/ops/linear.h"
 #include "core/ops/sums.h"
 
@@ -107,10 +108,11 @@ class LossOp : public Op {
   }
 };
 
-// Inputs: the head's input, its weight, and perhaps its bias.
+// Inputs: the head's input, its weight, perhaps its bias, and perhaps its added rows.
 class HeadLossOp : public Op {
  public:
-  explicit HeadLossOp(std::shared_ptr<const Op> head) : head_(std::move(head)) {}
+  HeadLossOp(std::shared_ptr<const Op> head, bool has_bias)
+      : head_(std::move(head)), has_bias_(has_bias) {}
 
   std::string_view name() const override { return "head_loss"; }
   double flops_per_token(Index sequence) const override { return head_->flops_per_token(sequence); }
@@ -118,20 +120,22 @@ class HeadLossOp : public Op {
 
   Backward emit(Emitter& emitter) const override {
     if (!emitter.spec().is(Mode::training)) emit_chunks(emitter);
-    return [](Emitter& emitter, Tensor /*none*/) { emit_chunks(emitter); };
+    return [this](Emitter& emitter, Tensor /*none*/) { emit_chunks(emitter); };
   }
 
  private:
   // In training, also the backward pass.
-  static void emit_chunks(Emitter& emitter) {
+  void emit_chunks(Emitter& emitter) const {
+    const AddedRowProducts added(emitter, *head_);
     const bool training = emitter.spec().is(Mode::training);
     // The leaves of the weight's gradient are runs of positions, which gathering would mix.
-    const bool sums_leaves = training && emitter.is_exact() && emitter.needs_gradient(1);
+    const bool sums_leaves =
+        training && emitter.is_exact() && (emitter.needs_gradient(1) || added.are_trained());
     const Leaves leaves =
         sums_leaves ? emitter.token_leaves(emitter.spec().positions().size()) : Leaves{};
     const ScoredTokens tokens(emitter, /*may_gather=*/!sums_leaves);
     const Tensor x = tokens.gather(emitter.input(0));
-    const FeatureSum sum(emitter, 1, FeatureSum::Over::outputs);
+    const FeatureSum sum(emitter, 1, FeatureSum::Over::outputs, added.leaves());
     const Tensor dx = training && emitter.needs_gradient(0)
                           ? sum.new_sums_or_result(x.rows, x.columns)
                           : Tensor{};
@@ -152,8 +156,11 @@ class HeadLossOp : public Op {
              sum.kernels({.a = dy, .b = weight, .out = dx.slice_rows(rows)})) {
           tokens.run(rows, k);
         }
+        for (const auto& k : added.input_gradient(sum, dy, dx.slice_rows(rows)))
+          tokens.run(rows, k);
       }
-      if (emitter.needs_gradient(2)) tokens.run(rows, vector_gradient(emitter, 2, dy));
+      for (const auto& k : added.gradient(dy, x.slice_rows(rows), rows.begin)) tokens.run(rows, k);
+      if (has_bias_ && emitter.needs_gradient(2)) tokens.run(rows, vector_gradient(emitter, 2, dy));
       if (emitter.needs_gradient(1)) {
         tokens.run(rows, weight_gradient(emitter, 1, dy, x.slice_rows(rows), rows.begin));
       }
@@ -161,14 +168,17 @@ class HeadLossOp : public Op {
     if (dx) emitter.add_gradient(0, sum.result(tokens.scatter(dx)));
   }
 
-  static Tensor emit_logits(Emitter& emitter, const ScoredTokens& tokens, Range rows,
-                            const Tensor& x) {
+  Tensor emit_logits(Emitter& emitter, const ScoredTokens& tokens, Range rows,
+                     const Tensor& x) const {
     const Tensor weight = emitter.input(1);
-    const Tensor bias = emitter.input(2);
+    const Tensor bias = has_bias_ ? emitter.input(2) : Tensor{};
     kernel::Matmul product{
         .a = x, .b = weight, .transpose_b = true, .out = emitter.temporary(x.rows, weight.rows)};
     if (emitter.may_share_roundings()) product.bias = bias;
     tokens.run(rows, product);
+    for (const auto& k : AddedRowProducts(emitter, *head_).forward(x, product.out)) {
+      tokens.run(rows, k);
+    }
     if (product.bias == bias) return product.out;
     const Tensor logits = emitter.like(product.out);
     tokens.run(rows, kernel::Sum{.x = product.out, .bias = bias, .out = logits});
@@ -176,6 +186,7 @@ class HeadLossOp : public Op {
   }
 
   std::shared_ptr<const Op> head_;
+  bool has_bias_;
 };
 
 // Whether `node` is of this kind, and only `next` uses its output.
@@ -215,8 +226,8 @@ void fuse_head_into_loss(Graph& graph) {
     return;
   }
 
-  head->op = std::make_shared<HeadLossOp>(head->op);
-  if (has_bias) head->inputs.push_back(head[1].inputs[1]);
+  head->op = std::make_shared<HeadLossOp>(head->op, has_bias);
+  if (has_bias) head->inputs.insert(head->inputs.begin() + 2, head[1].inputs[1]);
   head->outputs.clear();
   graph.nodes.erase(head + 1, graph.nodes.end());
 }

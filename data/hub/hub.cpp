@@ -36,8 +36,13 @@ void announce(const Progress& progress, std::string_view line) {
 // Brings the wanted files of one model into the cache.
 class Fetcher {
  public:
-  Fetcher(const std::string& name, HubFiles wanted, const Progress& progress)
-      : name_(name), wanted_(wanted), progress_(progress), cache_(name), is_usable_(is_usable()) {}
+  Fetcher(const std::string& name, const std::string& revision, HubFiles wanted,
+          const Progress& progress)
+      : name_(name),
+        wanted_(wanted),
+        progress_(progress),
+        cache_(name, revision),
+        is_usable_(is_usable()) {}
 
   fs::path provide() {
     if (const std::optional<std::string> variable = hub_offline_variable()) {
@@ -65,6 +70,10 @@ class Fetcher {
   // still lack others that change their meaning, such as tokenizer_config.json.
   bool is_usable() const {
     if (wanted_ == HubFiles::config) return cache_.has("config.json");
+    if (wanted_ == HubFiles::adapter) {
+      return cache_.has("adapter_config.json") &&
+             (cache_.has("adapter_model.safetensors") || cache_.has("adapter_model.bin"));
+    }
     const bool knows_tokenizer =
         cache_.has_tokenizer() || (cache_.lacks("tokenizer.json") &&
                                    (cache_.lacks("vocab.json") || cache_.lacks("merges.txt")));
@@ -75,6 +84,7 @@ class Fetcher {
 
   void fetch_all() {
     if (cache_.commit().empty()) find_commit();
+    if (wanted_ == HubFiles::adapter) return fetch_adapter();
     if (wanted_ == HubFiles::tokenizer) {
       fetch("config.json");
     } else if (!insist_on("config.json")) {
@@ -89,24 +99,40 @@ class Fetcher {
     }
   }
 
+  // Its weights come last, so that a usable one is also complete.
+  void fetch_adapter() {
+    if (!insist_on("adapter_config.json")) {
+      refuse("{}: has no adapter_config.json, so it is no PEFT adapter. Check the name.", name_);
+    }
+    fetch_tokenizer();
+    fetch("generation_config.json");
+    if (!is_usable() && !insist_on("adapter_model.safetensors") &&
+        !insist_on("adapter_model.bin")) {
+      refuse("{}: has neither adapter_model.safetensors nor adapter_model.bin.", name_);
+    }
+  }
+
   // The answer for the first file tells which commit is the newest.
   void find_commit() {
     const auto ask = [&](const Progress& progress) {
-      for (const char* file : {"config.json", "tokenizer.json", "vocab.json"}) {
+      std::vector<const char*> files = {"config.json", "tokenizer.json", "vocab.json"};
+      if (wanted_ == HubFiles::adapter) files = {"adapter_config.json"};
+      for (const char* file : files) {
         std::string body;
         const BodySink sink = [&](std::string_view bytes, Index offset, Index /*total*/) {
           if (offset > max_first_file_bytes) fail("it has over {} bytes", max_first_file_bytes);
           body.resize(offset);
           body += bytes;
         };
-        const HubResponse response = get("main", file, sink, progress);
+        const HubResponse response = get(cache_.revision(), file, sink, progress);
         if (response.outcome != Outcome::fetched) continue;
         reject_if(fault_of_json(body), file);
         const auto read = [&](Range bytes) { return body.substr(bytes.begin, bytes.size()); };
         reject_if(fault_of_hash(response.hash, std::ssize(body), read), file);
-        const std::string commit =
-            response.commit.empty() ? http_commit(request("main", file)) : response.commit;
-        return cache_.start(is_plain_name(commit) ? commit : "main", file, body);
+        const std::string commit = response.commit.empty()
+                                       ? http_commit(request(cache_.revision(), file))
+                                       : response.commit;
+        return cache_.start(is_plain_name(commit) ? commit : cache_.revision(), file, body);
       }
       refuse("{}: is not a folder, and {} has no such model. Check the path or the name.", name_,
              origin_of(hub_endpoint()));
@@ -130,6 +156,7 @@ class Fetcher {
     for (const std::string_view file : tokenizer_file_names) {
       if (std::ranges::count(main_files, file) == 0) fetch(file);
     }
+    if (cache_.has(chat_template_name)) fetch("additional_chat_templates/tool_use.jinja");
     for (const std::string_view file : main_files) fetch(file);
   }
 
@@ -184,7 +211,7 @@ class Fetcher {
       progress(task, out->size(), total);
     };
     // Some mirrors serve only main. If that has moved on, files must not be mixed.
-    HubResponse response = get("main", file, sink, progress);
+    HubResponse response = get(cache_.revision(), file, sink, progress);
     if (response.outcome == Outcome::other_commit) {
       response = get(cache_.commit(), file, sink, progress);
     }
@@ -221,7 +248,7 @@ class Fetcher {
     HubRequest request = {
         .url = fmt::format("{}/{}/resolve/{}/{}", hub_endpoint(), name_, revision, file),
         .token = hub_token(),
-        .commit = cache_.commit() == "main" ? "" : cache_.commit()};
+        .commit = cache_.commit() == cache_.revision() ? "" : cache_.commit()};
     // A host without a network should not wait long for files that it can do without.
     if (is_usable_) request.max_tries = 2;
     return request;
@@ -265,11 +292,14 @@ class Fetcher {
 
 fs::path local_folder(const std::string& source, HubFiles files, const Progress& progress) {
   if (is_there(source)) return source;
-  if (!is_hub_name(source)) {
+  const std::size_t at = source.find('@');
+  const std::string name = source.substr(0, at);
+  const std::string revision = at == std::string::npos ? "main" : source.substr(at + 1);
+  if (!is_hub_name(name) || !is_plain_name(revision)) {
     refuse("{}: there is no such folder, and it is no hub name such as openai-community/gpt2.",
            source);
   }
-  return Fetcher(source, files, progress).provide();
+  return Fetcher(name, revision, files, progress).provide();
 }
 
 }  // namespace plait

@@ -42,7 +42,8 @@ fs::path with_folder(const fs::path& file) {
   return file;
 }
 
-ModelCache::ModelCache(const std::string& name) {
+ModelCache::ModelCache(const std::string& name, std::string revision)
+    : revision_(std::move(revision)) {
   std::string folder = "models--" + name;
   if (const std::size_t slash = folder.find('/'); slash != std::string::npos) {
     folder.replace(slash, 1, "--");
@@ -59,6 +60,10 @@ fs::path ModelCache::lock(std::string_view file) const {
 void ModelCache::read_commit() {
   commit_ = trim(is_there(reference()) ? read_text(reference(), 4096) : "");
   if (!is_plain_name(commit_)) commit_.clear();
+  // Hugging Face's client writes no reference for a revision that is itself a commit.
+  if (commit_.empty() && revision_ != "main" && is_there(root_ / "snapshots" / revision_)) {
+    commit_ = revision_;
+  }
 }
 
 void ModelCache::start(const std::string& commit, std::string_view file, std::string_view content) {

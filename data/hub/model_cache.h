@@ -15,17 +15,18 @@ bool is_plain_name(std::string_view name);
 std::filesystem::path with_folder(const std::filesystem::path& file);
 
 // One model in the cache, laid out as Hugging Face's own client does it, so that each finds what
-// the other has fetched: refs/main names a commit, snapshots/COMMIT has its files, and
+// the other has fetched: refs/REVISION names a commit, snapshots/COMMIT has its files, and
 // .no_exist/COMMIT notes the files that it lacks. Other programs trust all three for good.
 //
 // What may pass, such as an outage, is noted apart, and only for the processes that are already
 // running. So the ranks of a job act alike and ask once, and the next job asks again.
 class ModelCache {
  public:
-  explicit ModelCache(const std::string& name);
+  explicit ModelCache(const std::string& name, std::string revision = "main");
 
   const std::filesystem::path& root() const { return root_; }
-  std::filesystem::path reference() const { return root_ / "refs/main"; }
+  std::filesystem::path reference() const { return root_ / "refs" / revision_; }
+  const std::string& revision() const { return revision_; }
   std::filesystem::path snapshot() const { return root_ / "snapshots" / commit_; }
   std::filesystem::path lock(std::string_view file) const;
 
@@ -58,6 +59,7 @@ class ModelCache {
 
   std::filesystem::path root_;
   std::filesystem::path locks_;
+  std::string revision_;
   std::string commit_;
   mutable std::set<std::string, std::less<>> sound_files_;
 };

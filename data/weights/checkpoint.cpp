@@ -20,12 +20,15 @@ std::optional<Index> step_of_checkpoint(const fs::path& folder) {
 }
 
 std::vector<fs::path> checkpoints_in(const fs::path& run) {
-  std::vector<fs::path> folders;
+  std::map<Index, fs::path, std::greater<>> by_step;
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(run, ignored)) {
-    if (step_of_checkpoint(entry) && entry.is_directory(ignored)) folders.push_back(entry);
+    const std::optional<Index> step = step_of_checkpoint(entry);
+    if (step && entry.is_directory(ignored)) by_step[*step] = entry;
   }
-  std::ranges::sort(folders, std::greater(), step_of_checkpoint);
+  std::vector<fs::path> folders;
+  folders.reserve(by_step.size());
+  for (auto& [step, folder] : by_step) folders.push_back(std::move(folder));
   return folders;
 }
 

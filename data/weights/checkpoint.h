@@ -32,6 +32,13 @@ struct SavedSource {
   Index salt = 0;
 };
 
+// What a run began from. Each hash is a folder's `identity_of`, or 0 if the key named none.
+struct Origin {
+  std::string pretrained;  // A hub name or an absolute path.
+  std::uint64_t pretrained_hash = 0;
+  std::uint64_t adapter_hash = 0;
+};
+
 // What a checkpoint holds beside tensors.
 struct CheckpointInfo {
   std::string model = "{}";  // A JSON object that describes the model.
@@ -40,12 +47,13 @@ struct CheckpointInfo {
   Index samples = 0;         // Samples that they consumed.
   std::uint64_t data_fingerprint = 0;
   std::string data_order;               // What cuts the tokens into samples and orders them.
-  std::vector<std::string> side_files;  // The names of the tokenizer's files and the like.
+  std::vector<std::string> side_files;  // The paths, within it, of the tokenizer's files and such.
   // Of these weights, if it was measured. Losses compare only where the fingerprints are equal.
   std::optional<double> validation_loss;
   std::uint64_t validation_fingerprint = 0;
   // Empty if there is one source, of which the fields above say all.
   std::vector<SavedSource> sources = {};
+  std::optional<Origin> origin = {};  // Runs that Plait 0.1 began have none.
 };
 
 // "step-000100".

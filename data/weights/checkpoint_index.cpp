@@ -98,7 +98,9 @@ void read_tensors(const JsonField& root, CheckpointIndex& index) {
     index.block_count += count;
   }
   for (const JsonField& name : root["side_files"].items()) {
-    file_inside(index.folder, name.text(), index.folder / checkpoint_index_name);
+    for (const fs::path& part : fs::path(name.text())) {
+      file_inside(index.folder, part.string(), index.folder / checkpoint_index_name);
+    }
     index.info.side_files.push_back(name.text());
   }
   index.table = std::make_unique<BlockFile>(index.folder / block_table_name,
@@ -204,6 +206,11 @@ CheckpointIndex read_checkpoint_index(const fs::path& folder) {
   if (const JsonField sources = root["sources"]) {
     index.info.sources = read_sources(sources, index.info.samples);
   }
+  if (const JsonField origin = root["origin"]) {
+    index.info.origin = {origin["pretrained"].text(),
+                         read_checksums(origin["pretrained_hash"], 1)[0],
+                         read_checksums(origin["adapter_hash"], 1)[0]};
+  }
   version == 1 ? read_format_1_tensors(root, index) : read_tensors(root, index);
   return index;
 }
@@ -236,6 +243,11 @@ void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,
   if (info.validation_loss) {
     index["validation"] = {{"loss", *info.validation_loss},
                            {"fingerprint", to_hex(info.validation_fingerprint)}};
+  }
+  if (info.origin) {
+    index["origin"] = {{"pretrained", info.origin->pretrained},
+                       {"pretrained_hash", to_hex(info.origin->pretrained_hash)},
+                       {"adapter_hash", to_hex(info.origin->adapter_hash)}};
   }
   for (const SavedSource& source : info.sources) {
     index["sources"].push_back({{"name", source.name},

@@ -28,6 +28,12 @@ StoredTensors open_shards(const std::filesystem::path& index_path, Opener open) 
 
 }  // namespace
 
+bool has_weight_files(const std::filesystem::path& folder) {
+  return std::ranges::any_of(weight_file_names, [&](std::string_view name) {
+    return is_there(folder / name) || is_there(folder / index_of(name));
+  });
+}
+
 StoredTensors open_weight_folder(const std::filesystem::path& folder) {
   for (const std::string_view name : weight_file_names) {
     const Opener open = name.ends_with(".safetensors") ? open_safetensors : open_torch_file;

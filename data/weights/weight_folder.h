@@ -13,6 +13,8 @@ inline std::string index_of(std::string_view weight_file) {
   return std::string(weight_file) + ".index.json";
 }
 
+bool has_weight_files(const std::filesystem::path& folder);
+
 // The tensors of a Hugging Face folder: model.safetensors or else pytorch_model.bin, as one file or
 // as the shards that an index lists.
 StoredTensors open_weight_folder(const std::filesystem::path& folder);

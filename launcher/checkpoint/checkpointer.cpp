@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
+#include "launcher/checkpoint/own_sources.h"
 #include "models/fields.h"
 #include "parallel/optimizer/slots.h"
 #include "parallel/ranks/agreement.h"
@@ -17,10 +18,18 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
       base_weights_(model.weights),
       optimizer_(config.optimizer),
       position_(config, model, data, world) {
+  // Checkpoints and exports name the longest length that the model has been trained on.
+  if (takes_any_length(model) && !config.model.max_positions) {
+    description_.config.max_positions = std::max(model.config.max_positions, config.data.seq_len);
+  }
   require_agreement(world, "the model", checkpoint_json(description_));
   newest_ = store.newest_intact();
-  if (!newest_) return;
+  if (!newest_) {
+    if (world.rank() == 0) origin_ = origin_of(config);
+    return;
+  }
   const CheckpointInfo& info = newest_->info();
+  origin_ = info.origin;
   newest_name_ = store.folder_of(info.step).string();
   const ModelDescription saved = parse_checkpoint_json(info.model, newest_name_, registry.families);
   resumes_at_ = {info.step, position_.resume(config, model, info, newest_name_, notes_)};
@@ -36,10 +45,8 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
 
 void Checkpointer::check_model(const Config& config, const Model& model, ModelConfig saved) {
   if (takes_any_length(model)) {
-    // Checkpoints and exports go on naming the longest length that the model has been trained on.
-    if (!config.model.max_positions) {
-      description_.config.max_positions = std::max(saved.max_positions, model.config.max_positions);
-    }
+    int& longest = description_.config.max_positions;
+    if (!config.model.max_positions) longest = std::max(longest, saved.max_positions);
     saved.max_positions = model.config.max_positions;
   }
   const std::optional<ModelDifference> difference = first_difference(model.config, saved);
@@ -137,13 +144,17 @@ void Checkpointer::check_slots(const Model& model) {
   }
 }
 
-void Checkpointer::restore(Trainer& trainer) {
-  const Checkpoint& saved = newest_.value();
+void Checkpointer::load_weights(const Checkpoint& saved, Trainer& trainer) const {
   load_state(trainer.executor(), StateKind::weight,
              [&, read = saved.reader(StateKind::weight)](
                  const Parameter& parameter, const Region& region, std::span<float> out) {
                (parameter.in_base ? base_weights_ : read)(parameter, region, out);
              });
+}
+
+void Checkpointer::restore(Trainer& trainer) {
+  const Checkpoint& saved = newest_.value();
+  load_weights(saved, trainer);
   for (const StateKind kind : slot::all) {
     const auto read_or_zero = [&, read = saved.reader(kind)](const Parameter& parameter,
                                                              const Region& region,
@@ -162,6 +173,7 @@ CheckpointInfo Checkpointer::info_at(const RunPosition& position, const Trainer&
   CheckpointInfo info;
   position_.describe(info);
   info.model = checkpoint_json(description_);
+  info.origin = origin_;
   info.step = position.step;
   info.samples = position.samples;
   info.adam_count = trainer.updates();

@@ -37,6 +37,8 @@ class Checkpointer {
   const std::string& notes() const { return notes_; }
   // Collective. Loads the checkpoint.
   void restore(Trainer& trainer);
+  // Collective. Loads the weights of any of the run's checkpoints.
+  void load_weights(const Checkpoint& saved, Trainer& trainer) const;
 
   // What a checkpoint at `position` says of the run.
   CheckpointInfo info_at(const RunPosition& position, const Trainer& trainer) const;
@@ -49,6 +51,7 @@ class Checkpointer {
   void check_slots(const Model& model);
 
   ModelDescription description_;
+  std::optional<Origin> origin_;  // The first rank's goes into the index.
   ParameterReader base_weights_;  // Of those that no checkpoint holds.
   OptimizerSettings optimizer_;
   DataPosition position_;

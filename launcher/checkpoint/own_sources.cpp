@@ -1,8 +1,11 @@
 #include "launcher/checkpoint/own_sources.h"
 
+#include "core/error.h"
+#include "core/file.h"
 #include "data/tokenizer/load.h"
-#include "data/weights/checkpoint.h"
 #include "launcher/run/run_folder.h"
+#include "models/identity.h"
+#include "models/lora/stored_lora.h"
 
 namespace plait {
 namespace {
@@ -29,43 +32,100 @@ Config recorded_config(const Config& given) {
   }
 }
 
-bool is_same_source(const std::optional<std::string>& given,
-                    const std::optional<std::string>& recorded) {
+using Name = std::optional<std::string>;
+
+bool is_same_name(const Name& given, const Name& recorded) {
   const auto normal = [](const std::string& path) {
     return (fs::absolute(path) / "").lexically_normal();
   };
   return given && recorded && normal(*given) == normal(*recorded);
 }
 
+std::uint64_t identity_of_source(const Name& name) {
+  return name ? identity_of(model_or_adapter_folder(*name, HubFiles::model)) : 0;
+}
+
+// `hash` is the identity of what the run began from, if its checkpoint says.
+bool is_same_source(const std::string& given, const Name& recorded,
+                    std::optional<std::uint64_t> hash) {
+  if (is_same_name(given, recorded)) return true;
+  // A relative path means another place once the folder around the run has moved.
+  const auto last_part = [](const fs::path& path) { return (path / "").parent_path().filename(); };
+  if (recorded && fs::path(*recorded).is_absolute() && !is_there(given) &&
+      last_part(given) == last_part(*recorded)) {
+    return true;
+  }
+  try {
+    if (!hash) hash = identity_of_source(recorded);
+  } catch (const InputError&) {
+    return true;  // The original has gone, so nothing says that this is another.
+  }
+  return hash != 0 && hash == identity_of_source(given);
+}
+
+bool lies_in(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = weakly_canonical(path).lexically_relative(weakly_canonical(folder));
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+// Sets `spec` to take the model from the run's checkpoint `own`.
+void go_on_from(const fs::path& own, const Config& config, const Config& recorded,
+                ModelSpec& spec) {
+  const std::optional<Origin> origin = Checkpoint(own).info().origin;
+  const auto require_same = [&](std::string_view key, const std::string& given, const Name& theirs,
+                                std::uint64_t Origin::* hash) {
+    if (is_same_source(given, theirs, origin ? std::optional(*origin.*hash) : std::nullopt)) return;
+    refuse(
+        "{} is {}, but {} holds a run that began {}. Name another output to start a new run, or "
+        "undo the change to go on with that one.",
+        config.name(key), given, *config.output,
+        theirs ? fmt::format("from other weights, {}", *theirs) : "without it");
+  };
+  Name& pretrained = spec.request.pretrained;
+  const bool names_own_adapters = spec.adapter && lies_in(*spec.adapter, *config.output);
+  if (spec.adapter && !names_own_adapters) {
+    require_same("model.adapter", *spec.adapter, recorded.adapter, &Origin::adapter_hash);
+  }
+  // A LoRA run needs its base, and checks all its weights. So a new name says where that is now.
+  if (pretrained && holds_adapters(own) && is_there(*pretrained) &&
+      (names_own_adapters || !is_same_name(pretrained, recorded.model.pretrained)) &&
+      !holds_adapters(*pretrained)) {
+    spec.adapter = own.string();
+    return;
+  }
+  if (pretrained) {
+    require_same("model.pretrained", *pretrained, recorded.model.pretrained,
+                 &Origin::pretrained_hash);
+  }
+  if (pretrained || spec.adapter ||
+      is_same_name(spec.request.architecture, recorded.model.architecture)) {
+    pretrained = own.string();
+    spec.adapter.reset();
+  }
+}
+
 }  // namespace
+
+Origin origin_of(const Config& config) {
+  const std::string name = config.model.pretrained.value_or("");
+  return {is_there(name) ? fs::absolute(name).string() : name,
+          identity_of_source(config.model.pretrained), identity_of_source(config.adapter)};
+}
 
 ModelSpec model_spec_of_run(const Config& config) {
   ModelSpec spec = model_spec(config);
-  std::optional<std::string>& pretrained = spec.request.pretrained;
-  std::optional<std::string>& tokenizer = spec.tokenizer;
+  Name& tokenizer = spec.tokenizer;
   const bool tokenizer_is_away = tokenizer && tokenizer != "bytes" && !fs::exists(*tokenizer);
-  if (!config.output ||
-      (!pretrained && !spec.adapter && !spec.request.architecture && !tokenizer_is_away))
+  if (!config.output || (!spec.has_weights() && !spec.request.architecture && !tokenizer_is_away)) {
     return spec;
+  }
   const std::optional<fs::path> own = newest_whole_model(*config.output);
   if (!own) return spec;
 
   const Config recorded = recorded_config(config);
-  // A LoRA run's checkpoint knows its base, so it serves too.
-  const bool same_adapter =
-      spec.adapter ? is_same_source(spec.adapter, recorded.adapter) : !recorded.adapter;
-  const bool same_base =
-      pretrained     ? is_same_source(pretrained, recorded.model.pretrained)
-      : spec.adapter ? !recorded.model.pretrained
-                     : is_same_source(spec.request.architecture, recorded.model.architecture);
-  if (same_adapter && same_base) {
-    pretrained = own->string();
-    spec.adapter.reset();
-  } else if (same_adapter && spec.adapter) {
-    spec.adapter = own->string();
-  }
+  go_on_from(*own, config, recorded, spec);
   if (tokenizer_is_away && has_tokenizer(*own) &&
-      is_same_source(tokenizer, recorded.data.tokenizer)) {
+      is_same_name(tokenizer, recorded.data.tokenizer)) {
     tokenizer = own->string();
   }
   return spec;

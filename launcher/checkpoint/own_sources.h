@@ -1,13 +1,19 @@
 #pragma once
 
+// What a run began from, and what it goes on from.
+
+#include "data/weights/checkpoint.h"
 #include "launcher/model/model.h"
 
 namespace plait {
 
+// Of a run that starts now.
+Origin origin_of(const Config& config);
+
 // What to load a run's model from. A checkpoint is a whole model, so once the output has one,
 // it takes the place of the `model.pretrained` or `model.architecture` that the run started from,
-// and of a `data.tokenizer` that is not on this disk. Those may have gone or changed since. A
-// source that the run's config.yaml does not name is the user's new choice, and stays.
+// and of a `data.tokenizer` that is not on this disk. Those may have gone, moved or changed since.
+// Refuses a `model.pretrained` or `model.adapter` that has another name and other weights.
 ModelSpec model_spec_of_run(const Config& config);
 
 }  // namespace plait

@@ -39,6 +39,14 @@ Saver::Saver(Executor& executor, ProcessGroup& ranks, const CheckpointStore& sto
   }
 }
 
+Index Saver::checkpoint_bytes() const {
+  // Each block is listed in its file's header, the table and the index. Files end within a page.
+  constexpr Index listing_bytes = 320;
+  Index own = copy_bytes() + std::ssize(blocks_) * listing_bytes + 2 * smallest_page;
+  for (const auto& [name, bytes] : side_files_) own += round_up(std::ssize(bytes), smallest_page);
+  return all_reduce(ranks_, own, std::plus());
+}
+
 bool Saver::reserve_copy(Index spare_bytes) {
   const auto holds_for_all = [&](bool own) { return all_reduce(ranks_, own, std::logical_and()); };
   if (!holds_for_all(copy_bytes() <= spare_bytes)) return false;
@@ -119,10 +127,8 @@ void Saver::write(Range blocks, std::span<const float> values) {
 // On the first rank's writing thread.
 void Saver::write_index(const std::vector<std::string>& manifests) {
   info_.side_files.clear();
-  for (const auto& [name, bytes] : side_files_) {
-    write_file(draft_ / name, bytes);
-    info_.side_files.push_back(name);
-  }
+  write_side_files(side_files_, draft_);
+  for (const auto& [name, bytes] : side_files_) info_.side_files.push_back(name);
   write_checkpoint_index(draft_, info_, manifests);
   hooks_.before();
   store_.publish(draft_, info_.step);

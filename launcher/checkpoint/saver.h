@@ -41,7 +41,9 @@ class Saver {
 
   // What a copy of this rank's part of a checkpoint takes.
   Index copy_bytes() const { return state_size_ * Index{sizeof(float)}; }
-  // Collective, before the first save.
+  // Collective. What a whole checkpoint takes on the disk, or a little more.
+  Index checkpoint_bytes() const;
+  // Collective, while no save is under way.
   // Allocates that copy, if each rank's fits in its `spare_bytes` of host memory.
   bool reserve_copy(Index spare_bytes);
 

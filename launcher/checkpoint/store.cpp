@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <exception>
+#include <limits>
 #include <random>
-#include <set>
-#include <sstream>
 #include <utility>
 
 #include "core/error.h"
@@ -49,8 +48,22 @@ bool is_wholly_ours(const fs::path& folder) {
     return false;
   }
   for (const fs::path& file : side_files_in(folder)) ours.insert(file.filename());
-  return std::ranges::all_of(fs::directory_iterator(folder),
-                             [&](const fs::path& file) { return ours.contains(file.filename()); });
+  for (const std::string& file : std::set(ours)) ours.insert(fs::path(file).parent_path());
+  return std::ranges::all_of(fs::recursive_directory_iterator(folder), [&](const fs::path& file) {
+    return ours.contains(file.lexically_relative(folder));
+  });
+}
+
+// The copy is synced, and the other ranks hear of its progress.
+void copy_whole(const fs::path& from, const fs::path& to, ProcessGroup& ranks) {
+  constexpr Index bytes_at_once = Index{1} << 24;
+  const InputFile original(from);
+  OutputFile copy(to);
+  while (copy.size() < original.size()) {
+    copy.append(original.read(copy.size(), std::min(bytes_at_once, original.size() - copy.size())));
+    ranks.make_progress();
+  }
+  copy.commit();
 }
 
 // Collective. Gives all ranks the first error, or nothing. Throwing would leave the others waiting.
@@ -81,37 +94,23 @@ CheckpointStore::CheckpointStore(ProcessGroup& ranks, fs::path run)
 
 std::optional<Checkpoint> CheckpointStore::newest_intact() {
   // One rank lists the folder, since a network file system may show each host another past.
-  std::string list;
+  std::vector<Index> steps;
   if (ranks_.rank() == 0) {
-    for (const fs::path& folder : checkpoints_in(run_)) list += folder.filename().string() + '\n';
+    for (const fs::path& folder : folders()) steps.push_back(step_of_checkpoint(folder).value());
   }
-  std::istringstream names(first_text(ranks_, list));
 
   std::vector<std::string> faults;
-  for (std::string name; std::getline(names, name);) {
-    std::optional<Checkpoint> checkpoint;
-    std::exception_ptr too_new;
-    const std::string fault = first_error(ranks_, [&] {
-      try {
-        checkpoint.emplace(run_ / name);
-      } catch (const NewerCheckpoint&) {
-        too_new = std::current_exception();
-        return;
-      }
-      if (checkpoint_name(checkpoint->info().step) != name) {
-        refuse("{}: holds step {}.", (run_ / name).string(), checkpoint->info().step);
-      }
-      checkpoint->verify(ranks_.rank(), ranks_.size(), [&] { ranks_.make_progress(); });
-    });
-    if (too_new) std::rethrow_exception(too_new);
-    if (!fault.empty()) {
-      damaged_.push_back(run_ / name);
+  for (const Index step : broadcast(ranks_, steps)) {
+    std::string fault;
+    std::optional<Checkpoint> checkpoint = open_intact(step, fault);
+    if (!checkpoint) {
+      damaged_.push_back(folder_of(step));
       faults.push_back(fault);
       continue;
     }
     for (std::size_t i = 0; i < faults.size() && ranks_.rank() == 0; ++i) {
       warn(fmt::format("the checkpoint {} is damaged, so {} is used. {}",
-                       damaged_[i].filename().string(), name, faults[i]));
+                       damaged_[i].filename().string(), checkpoint_name(step), faults[i]));
     }
     return checkpoint;
   }
@@ -120,6 +119,39 @@ std::optional<Checkpoint> CheckpointStore::newest_intact() {
       "Every checkpoint in {} is damaged. Restore one, or move them away to start again at step "
       "1. {}",
       run_.string(), faults.front());
+}
+
+std::optional<Checkpoint> CheckpointStore::open_intact(Index step, std::string& fault) const {
+  std::optional<Checkpoint> checkpoint;
+  std::exception_ptr too_new;
+  fault = first_error(ranks_, [&] {
+    try {
+      checkpoint.emplace(folder_of(step));
+    } catch (const NewerCheckpoint&) {
+      too_new = std::current_exception();
+      return;
+    }
+    if (checkpoint->info().step != step) {
+      refuse("{}: holds step {}.", folder_of(step).string(), checkpoint->info().step);
+    }
+    checkpoint->verify(ranks_.rank(), ranks_.size(), [&] { ranks_.make_progress(); });
+  });
+  if (too_new) std::rethrow_exception(too_new);
+  return fault.empty() ? checkpoint : std::nullopt;
+}
+
+Index CheckpointStore::free_bytes() const {
+  constexpr std::uintmax_t no_limit = std::numeric_limits<Index>::max();
+  std::error_code error;
+  const fs::space_info space = ranks_.rank() == 0 ? fs::space(run_, error) : fs::space_info{};
+  const bool is_known = !error && space.capacity > 0;
+  return broadcast<Index>(ranks_, is_known ? std::min(space.available, no_limit) : no_limit);
+}
+
+std::vector<fs::path> CheckpointStore::folders() const {
+  std::vector<fs::path> all = checkpoints_in(run_);
+  std::erase_if(all, [&](const fs::path& one) { return std::ranges::count(damaged_, one) > 0; });
+  return all;
 }
 
 void CheckpointStore::set_damaged_aside() {
@@ -144,36 +176,47 @@ std::optional<fs::path> CheckpointStore::newest_before(Index step) const {
   return std::nullopt;
 }
 
-std::optional<double> CheckpointStore::link_best(std::uint64_t validation_fingerprint) const {
-  std::optional<double> lowest;
-  fs::path best;
-  for (const fs::path& folder : checkpoints_in(run_)) {
-    if (std::ranges::count(damaged_, folder) > 0) continue;
-    try {
-      const CheckpointInfo info = read_checkpoint_index(folder).info;
-      if (!info.validation_loss || info.validation_fingerprint != validation_fingerprint) continue;
-      if (lowest && *info.validation_loss > *lowest) continue;
-      lowest = info.validation_loss;
-      best = folder.filename();
-    } catch (const InputError&) {
-      continue;  // A damaged one cannot be the best.
-    }
-  }
-  const fs::path link = run_ / best_link_name;
-  std::error_code error;
-  if (!lowest) {
-    if (fs::is_symlink(link) && !fs::exists(link, error)) fs::remove(link, error);
-    return lowest;
-  }
+void CheckpointStore::link(std::string_view name, Index step) const {
   // Made beside it and renamed, so that the link is never missing.
   const fs::path draft = make_draft();
-  fs::create_directory_symlink(best, draft / best_link_name, error);
-  if (!error) fs::rename(draft / best_link_name, link, error);
-  if (error)
-    fail("{}: cannot be made a link to {}: {}.", link.string(), best.string(), error.message());
+  std::error_code error;
+  fs::create_directory_symlink(checkpoint_name(step), draft / name, error);
+  if (!error) fs::rename(draft / name, run_ / name, error);
+  if (error) {
+    fail("{}: cannot be made a link to {}: {}.", (run_ / name).string(), checkpoint_name(step),
+         error.message());
+  }
   fs::remove(draft, error);
   sync_folder(run_);
-  return lowest;
+}
+
+std::optional<Index> CheckpointStore::linked_step(std::string_view name) const {
+  std::error_code no_link;
+  const fs::path target = fs::read_symlink(run_ / name, no_link);
+  if (no_link || !is_there(run_ / name)) return std::nullopt;
+  return step_of_checkpoint((target / "").parent_path());
+}
+
+void CheckpointStore::adopt(const fs::path& checkpoint, std::string_view name) const {
+  const fs::path kept = run_ / name;
+  if (is_taken(kept)) {
+    const auto index_in = [](const fs::path& folder) {
+      return read_text(folder / checkpoint_index_name, Index{1} << 30);
+    };
+    if (is_there(kept / checkpoint_index_name) && index_in(kept) == index_in(checkpoint)) return;
+    set_aside(kept, "earlier");
+  }
+  const fs::path draft = make_draft();
+  for (const std::string& file : read_checkpoint_index(checkpoint).files()) {
+    if (!exists(checkpoint / file)) continue;  // A rank that saved nothing.
+    fs::create_directories((draft / file).parent_path());
+    std::error_code cannot_link;
+    fs::create_hard_link(canonical(checkpoint / file), draft / file, cannot_link);
+    if (cannot_link) copy_whole(checkpoint / file, draft / file, ranks_);
+  }
+  sync_folder(draft);
+  rename_folder(draft, kept);
+  sync_folder(run_);
 }
 
 fs::path CheckpointStore::make_draft() const {
@@ -193,22 +236,31 @@ void CheckpointStore::remove_drafts(const std::function<void()>& progress) const
   for (const fs::path& folder : fs::directory_iterator(run_, ignored)) {
     if (!folder.filename().string().starts_with(scratch_prefix) || fs::is_symlink(folder)) continue;
     for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
-      fs::remove(file, ignored);
+      fs::remove_all(file, ignored);
       if (progress) progress();
     }
     fs::remove(folder, ignored);
   }
 }
 
-void CheckpointStore::prune(int keep, const std::optional<fs::path>& spared) const {
-  const std::vector<fs::path> folders = checkpoints_in(run_);
-  std::error_code no_link;
-  const fs::path best = fs::read_symlink(run_ / best_link_name, no_link);
-  for (std::size_t i = keep; i < folders.size(); ++i) {
-    if (folders[i] == spared || folders[i].filename() == best) continue;
+void CheckpointStore::prune(const Pruning& pruning) {
+  std::set<Index> linked;
+  for (const fs::directory_entry& entry : fs::directory_iterator(run_)) {
+    if (entry.is_symlink())
+      linked.insert(linked_step(entry.path().filename().string()).value_or(0));
+  }
+  int newer = 0;
+  for (const fs::path& folder : checkpoints_in(run_)) {
+    const Index step = step_of_checkpoint(folder).value();
+    if (step != pruning.superseded && newer++ < pruning.keep) continue;
+    if (folder == pruning.spared || linked.contains(step) || foreign_.contains(folder)) continue;
     try {
-      // Renamed first, so that nothing half removed looks like a checkpoint.
-      if (is_wholly_ours(folders[i])) rename_folder(folders[i], run_ / new_scratch_name());
+      if (is_wholly_ours(folder)) {
+        // Renamed first, so that nothing half removed looks like a checkpoint.
+        rename_folder(folder, run_ / new_scratch_name());
+      } else {
+        foreign_.insert(folder);
+      }
     } catch (const std::runtime_error& error) {
       warn(fmt::format("an old checkpoint stays. {}", error.what()));
     }

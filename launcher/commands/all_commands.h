@@ -12,6 +12,7 @@ Command devices_command();
 Command eval_command();
 Command export_command();
 Command generate_command();
+Command launch_command();
 Command plan_command();
 Command preview_command();
 Command report_command();

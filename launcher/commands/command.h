@@ -28,7 +28,8 @@ struct Flag {
   using Target = std::variant<bool*, Index*, double*, std::string*, std::optional<Index>*,
                               std::optional<double>*, std::vector<std::string>*,
                               std::filesystem::path*, std::vector<std::filesystem::path>*>;
-  enum class Need { optional, required };
+  // `rest` is a last positional argument that takes all that follows, with any options in that.
+  enum class Need { optional, required, rest };
 
   std::string name;
   Target target;

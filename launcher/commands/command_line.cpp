@@ -56,7 +56,8 @@ CLI::Option* add(CLI::App& app, const Flag& flag, bool* target) {
 template <class T>
 CLI::Option* add(CLI::App& app, const Flag& flag, T* target) {
   const auto store_all = [&flag, target](const CLI::results_t& texts) {
-    for (const std::string& text : texts) store(text, flag.name, *target);
+    for (const std::string& text : texts)
+      store(text.substr(0, text.find('\0')), flag.name, *target);
     return true;
   };
   CLI::Option* option = app.add_option(flag.name, CLI::callback_t(store_all), flag.help);
@@ -76,7 +77,7 @@ CLI::Option* add(CLI::App& app, const Flag& flag, T* target) {
 std::string overview(std::span<const Command> commands) {
   std::string text =
       "Plait trains language models with data, pipeline and tensor parallelism.\n"
-      "Usage: [mpirun -n RANKS] plait COMMAND [ARGUMENTS]\n\nCommands:\n";
+      "Usage: plait [launch -n RANKS] COMMAND [ARGUMENTS]\n\nCommands:\n";
   for (const Command& command : commands) {
     text += fmt::format("  {:<10}{}\n", command.name, command.summary);
   }
@@ -127,7 +128,7 @@ void refuse_leftovers(const Command& command, const std::vector<std::string>& le
   for (const Flag& flag : command.flags) options.push_back(flag.name);
   for (const std::string& argument : leftovers) {
     if (argument == "--") continue;
-    refuse("{0} does not take '{1}'.{2} See 'plait {0} --help'.", command.name, argument,
+    refuse("{0} does not take '{1}'.{2} See 'plait {0} --help'.", command.name, argument.c_str(),
            hint_for(argument, options));
   }
 }
@@ -157,9 +158,14 @@ Request parse_flags(const Command& command, std::vector<std::string> arguments) 
   app.footer(footer)->allow_extras();
   for (const Flag& flag : command.flags) {
     std::visit([&](auto* target) { return add(app, flag, target); }, flag.target)
-        ->required(flag.need == Flag::Need::required);
+        ->required(flag.need != Flag::Need::optional);
+    if (flag.need == Flag::Need::rest) app.positionals_at_end();
   }
   separate_empty_values(command, arguments);
+  // CLI11 would split "[a,b]" into a list. No argument has a zero byte, so one can hide its end.
+  for (std::string& argument : arguments) {
+    if (argument.starts_with('[') && argument.ends_with(']')) argument += '\0';
+  }
   std::reverse(arguments.begin(), arguments.end());  // CLI11 takes them from the back.
   try {
     app.parse(std::move(arguments));

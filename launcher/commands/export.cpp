@@ -4,23 +4,32 @@
 #include <memory>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "core/graph/tracer.h"
 #include "core/ops/adapted_matmul.h"
+#include "data/tokenizer/load.h"
 #include "data/tokenizer/tokenizer_class.h"
 #include "data/weights/checkpoint.h"
+#include "data/weights/weight_folder.h"
 #include "data/words.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/config/config.h"
 #include "launcher/registry.h"
 #include "launcher/run/notices.h"
+#include "models/fields.h"
+#include "models/hugging_face/config.h"
+#include "models/identity.h"
 #include "models/lora/base.h"
-#include "models/lora/peft.h"
+#include "models/lora/peft_config.h"
+#include "models/lora/peft_export.h"
 #include "models/side_files.h"
 #include "models/starting_weights.h"
 #include "models/text_ends.h"
 
 namespace plait {
 namespace {
+
+namespace fs = std::filesystem;
 
 struct Options {
   std::filesystem::path source;
@@ -72,94 +81,196 @@ ParameterReader fitting(ParameterReader read, DType type) {
   };
 }
 
-AdapterWeights open_adapters(const AdaptedSource& source, const ModelType& family) {
-  const ModelDescription& model = source.model->model;
-  const Graph graph = trace(build_module(family, model.config)).graph;
-  return open_adapters(*source.lora, family.hugging_face,
-                       adapter_sites(family.hugging_face, graph.parameters,
-                                     adaptable_weights(graph), model.qkv_groups));
+// The folder that has the other parts of a multimodal model, of which a checkpoint has only the
+// text model. None if it has gone or changed.
+std::optional<fs::path> whole_model_of(fs::path folder) {
+  try {
+    while (is_there(folder / checkpoint_index_name)) {
+      const Origin origin = Checkpoint(folder).info().origin.value_or(Origin{});
+      if (origin.pretrained.empty()) return std::nullopt;
+      folder = local_folder(origin.pretrained, HubFiles::model, progress_printer());
+      if (identity_of(folder) != origin.pretrained_hash) return std::nullopt;
+      folder = find_checkpoint(folder).value_or(folder);
+    }
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+  return has_weight_files(folder) ? std::optional(folder) : std::nullopt;
 }
 
-// With any adapters merged in. Those sums need fp32.
-StoredWeights open_merged_weights(const AdaptedSource& source, const ModelType& family,
-                                  const std::vector<ModelType>& families) {
-  const ModelConfig& config = source.model->model.config;
-  const std::vector<Parameter> parameters = parameters_of(build_module(family, config));
-  const std::uint64_t seed = source.lora ? source.lora->base.seed : 0;
-  StoredWeights weights{.read = fresh_weights(seed)};
-  // This refuses a checkpoint with weights that the family lacks, as a `replace` may have left.
-  if (const std::optional<Pretrained> base = find_base(source, families, progress_printer())) {
-    weights = open_starting_weights(*base, families, parameters, config.vocab, seed);
+class Exporter {
+ public:
+  Exporter(const Options& options, AdaptedSource source, const std::vector<ModelType>& families)
+      : options_(options),
+        families_(families),
+        source_(std::move(source)),
+        model_(source_.model->model),
+        family_(find_family(families, model_.config.type)),
+        dtype_(dtype_named(options.dtype)),
+        files_(side_files_of(*source_.model)),
+        graph_(trace(build_module(family_, model_.config)).graph),
+        base_(find_base(source_, families, progress_printer())) {
+    model_.tokens = tokens_to_export(*source_.model);
+    const std::uint64_t seed = source_.lora ? source_.lora->base.seed : 0;
+    // This refuses a checkpoint with weights that the family lacks, as a `replace` may have left.
+    weights_ = base_ ? open_starting_weights(*base_, families, graph_.parameters,
+                                             model_.config.vocab, seed)
+                     : StoredWeights{.read = fresh_weights(seed)};
+    for (const Parameter& parameter : graph_.parameters)
+      weights_.types.emplace(parameter.name, DType::f32);
+    if (!source_.lora) return;
+    if (source_.lora->base.hash) require_base(source_, base_hash(graph_.parameters, weights_.read));
+    const HuggingFaceForm& form = family_.hugging_face;
+    adapters_ = open_adapters(
+        *source_.lora, form, graph_.parameters,
+        adapter_sites(form, graph_.parameters, adaptable_weights(graph_), model_.qkv_groups));
+    if (!adapters_.left_out.empty()) {
+      refuse("{} holds {:.200}, which an export would lose. Merge the adapter with PEFT.",
+             source_.lora->folder.string(), adapters_.left_out);
+    }
   }
-  if (!source.lora) return weights;
-  if (source.lora->base.hash) require_base(source, base_hash(parameters, weights.read));
-  weights.read =
-      merged(std::move(weights.read), open_adapters(source, family), source.lora->settings);
-  for (const Parameter& parameter : parameters) weights.types[parameter.name] = DType::f32;
-  return weights;
-}
 
-void export_adapter(const Options& options, const AdaptedSource& source, const ModelType& family) {
-  if (!source.lora)
-    refuse("--adapter is given, but {} has no adapters. Leave it out.", options.source.string());
-  if (!options.as.empty()) refuse("--as does not go with --adapter. Leave one out.");
-  const DType type = dtype_named(options.dtype).value_or(DType::f32);
-  AdapterWeights weights = open_adapters(source, family);
-  weights.read = fitting(std::move(weights.read), type);
-  make_empty_folder(options.out);
-  write_peft_folder(options.out, source.lora->settings, source.base,
-                    family.objective == Objective::causal, weights, type);
-  copy_side_files(side_files_in(source.model->folder), options.out);
-  add_stop_tokens(options.out, source.model->model.tokens.trained_ends);
-  fmt::print("Exported the adapters of {} to {}.\n", source.lora->folder.string(),
-             options.out.string());
-  if (source.base.empty() || find_checkpoint(source.base)) {
-    warn("their base is no Hugging Face model. PEFT needs an export of it to load them onto.");
+  void write_model() {
+    if (source_.lora) {
+      weights_.read =
+          merged(adapted(weights_.read, adapters_, 0), adapters_, source_.lora->settings);
+      for (auto& [name, type] : weights_.types) type = DType::f32;  // Those sums need it.
+    } else {
+      fmt::print(stderr, "{}", weights_.notes);
+    }
+    if (dtype_) {
+      for (auto& [name, type] : weights_.types) type = *dtype_;
+      weights_.read = fitting(std::move(weights_.read), *dtype_);
+    }
+    model_.config.type = exported_type(model_.config.type, lower_case(options_.as));
+    const bool has_same_types = !source_.model->is_checkpoint && !source_.lora && !dtype_;
+    write_folder(options_.out, has_same_types);
+    const std::string read_as = tokenizer_class_in(options_.out);
+    if (read_as != tokenizer_class_in(source_.model->tokenizer_folder())) {
+      warn(
+          fmt::format("beside a {} model, Transformers and Plait run this tokenizer {}, which may "
+                      "split text in "
+                      "another way than its training did.",
+                      model_.config.type,
+                      read_as.empty() ? "as its tokenizer.json is written" : "as a " + read_as));
+    }
+    fmt::print("Exported {} to {} as {}.\n", source_.model->folder.string(), options_.out.string(),
+               model_.config.type);
   }
-}
+
+  void write_adapter() {
+    const HuggingFaceForm& form = family_.hugging_face;
+    const DType type = dtype_.value_or(DType::f32);
+    PeftExport peft{family_, graph_.parameters, source_.lora->settings, adapters_, {},
+                    type,    source_.base};
+    make_empty_folder(options_.out);
+    fs::path base_folder = base_ ? base_->folder : "";
+    if (needs_own_base()) {
+      peft.base = base_folder = fs::absolute(options_.out / "base");
+      write_folder(base_folder, /*has_same_types=*/false);
+      fmt::print("PEFT cannot load the adapters' base as it is, so that is exported to {}.\n",
+                 peft.base);
+    } else if (adapters_.added_rows.empty() && adapters_.own_weights.empty()) {
+      // Plait 0.1 froze new rows, which PEFT still needs.
+      peft.adapters.add_rows({base_->model.config.vocab, model_.config.vocab}, form,
+                             graph_.parameters);
+    }
+    peft.read = fitting(adapted(weights_.read, peft.adapters, 0), type);
+    peft.base_is_multimodal =
+        is_multimodal_config(read_text(base_folder / model_config_name, max_config_bytes), form);
+
+    write_side_files(adapter_side_files(), options_.out);
+    write_peft_folder(peft, options_.out);
+    fmt::print("Exported the adapters of {} to {}.\n", source_.lora->folder.string(),
+               options_.out.string());
+  }
+
+ private:
+  // PEFT loads a base with Transformers, as that base's own config describes it.
+  bool needs_own_base() const {
+    if (!base_ || base_->is_checkpoint || is_peft_folder(base_->folder) ||
+        base_->model.qkv_groups != standard_qkv_groups) {
+      return true;
+    }
+    ModelConfig as_loaded = base_->model.config;
+    as_loaded.vocab = model_.config.vocab;
+    as_loaded.max_positions = model_.config.max_positions;
+    as_loaded.tie_embeddings = model_.config.tie_embeddings;
+    return first_difference(model_.config, as_loaded).has_value();
+  }
+
+  // The tokenizer, and the ids that end a text. There is no config.json to say either.
+  SideFiles adapter_side_files() const {
+    const fs::path& folder = source_.model->tokenizer_folder();
+    SideFiles files = read_tokenizer_files(folder);
+    settle_tokenizer_class(files, folder);
+    if (const auto own = files_.find(generation_config_name); own != files_.end()) {
+      files.insert(*own);
+    } else if (!model_.tokens.trained_ends.empty()) {
+      files.emplace(generation_config_name, "{}");
+      add_stop_tokens(files, model_.tokens.end_of_text);
+    }
+    add_stop_tokens(files, model_.tokens.trained_ends);
+    return files;
+  }
+
+  void write_folder(const fs::path& folder, bool has_same_types) const {
+    ExportSource from{files_, source_.model->tokenizer_folder(), has_same_types};
+    const auto config = files_.find(model_config_name);
+    if (config != files_.end() && is_multimodal_config(config->second, family_.hugging_face)) {
+      if (base_) from.whole_model = whole_model_of(base_->folder);
+      if (!from.whole_model) {
+        fmt::print(
+            "The weights of the whole multimodal model are not at hand, so this is its text model "
+            "alone.\n");
+      }
+    }
+    // Plait 0.1 left the tokenizer's own template beside the one that a run was given.
+    const auto given = files_.find(chat_template_name);
+    if (given != files_.end() && source_.model->is_checkpoint &&
+        !Checkpoint(source_.model->folder).info().origin) {
+      replace_chat_template(from.files, given->second);
+    }
+    export_model(model_, weights_, std::move(from), families_, folder);
+  }
+
+  const Options& options_;
+  const std::vector<ModelType>& families_;
+  AdaptedSource source_;
+  ModelDescription model_;
+  const ModelType& family_;
+  std::optional<DType> dtype_;
+  SideFiles files_;
+  Graph graph_;
+  std::optional<Pretrained> base_;
+  StoredWeights weights_;  // The base's.
+  AdapterWeights adapters_;
+};
 
 int run(const Options& options, const std::vector<ModelType>& families) {
   const Config config = read_overrides(options.overrides);
-  const std::optional<DType> dtype = dtype_named(options.dtype);
+  dtype_named(options.dtype);
   const std::optional<std::string>& base = config.model.pretrained;
-  const AdaptedSource adapted = find_adapted(
+  AdaptedSource source = find_adapted(
       base.value_or(options.source), base ? std::optional(options.source.string()) : std::nullopt,
       config.model.qkv_groups, families, HubFiles::model, progress_printer());
-  const Pretrained& source = *adapted.model;
-  ModelDescription model = source.model;
+  const ModelDescription& model = source.model->model;
   if (!model.replaced_module.empty()) {
     refuse(
         "{} was trained with a schedule that replaces {:.200} by something that Transformers' {} "
         "does not compute, so an export would lose it. Use the run as model.pretrained, with that "
         "schedule.",
-        source.folder.string(), model.replaced_module, model.config.type);
+        source.model->folder.string(), model.replaced_module, model.config.type);
   }
-  model.tokens = tokens_to_export(source);
-  const ModelType& family = find_family(families, model.config.type);
-  check_qkv_groups(config.model.qkv_groups, family, config.name("model.qkv_groups"));
-  if (options.adapter) {
-    export_adapter(options, adapted, family);
-    return 0;
+  check_qkv_groups(config.model.qkv_groups, find_family(families, model.config.type),
+                   config.name("model.qkv_groups"));
+  if (options.adapter && !source.lora) {
+    refuse("--adapter is given, but {} has no adapters. Leave it out.", options.source.string());
   }
-  StoredWeights weights = open_merged_weights(adapted, family, families);
-  fmt::print(stderr, "{}", weights.notes);
-  if (dtype) {
-    for (auto& [name, stored] : weights.types) stored = *dtype;
-    weights.read = fitting(std::move(weights.read), *dtype);
-  }
-
-  model.config.type = exported_type(model.config.type, lower_case(options.as));
-  export_model(model, weights, side_files_in(source.folder), families, options.out);
-  if (const std::string read_as = tokenizer_class_in(options.out);
-      read_as != tokenizer_class_in(source.folder)) {
-    warn(fmt::format(
-        "beside a {} model, Transformers and Plait run this tokenizer {}, which may split text in "
-        "another way than its training did.",
-        model.config.type,
-        read_as.empty() ? "as its tokenizer.json is written" : "as a " + read_as));
-  }
-  fmt::print("Exported {} to {} as {}.\n", source.folder.string(), options.out.string(),
-             model.config.type);
+  if (options.adapter && !options.as.empty())
+    refuse("--as does not go with --adapter. Leave one out.");
+  Exporter exporter(options, std::move(source), families);
+  options.adapter ? exporter.write_adapter() : exporter.write_model();
   return 0;
 }
 

@@ -75,7 +75,10 @@ Machine machine_of(const Options& options, const Config& config, int ranks) {
     }
     if (!text.empty()) speed = read_bytes(flag, text);
   };
-  if (!options.memory.empty()) machine.memory_bytes = read_bytes("--memory", options.memory);
+  if (!options.memory.empty()) {
+    machine.memory_bytes = read_bytes("--memory", options.memory);
+    machine.keeps_memory_back = machine.hardware == Hardware::accelerator;
+  }
   take_speed("--memory-speed", options.memory_speed, machine.memory_bytes_per_s);
   take_speed("--link-speed", options.link_speed, machine.link.bytes_per_s);
   take_speed("--network-speed", options.network_speed, machine.network.bytes_per_s);
@@ -133,17 +136,14 @@ std::string plan_text(const Options& options, const Registry& registry, World& w
   const Plan plan = plan_to_fit(workload_on(resolve_layout(config, ranks, model.config)), machine);
   fmt::print(stderr, "{}", notes_on_ignored_options(*plan.graph, plan.workload));
   const int proved = prove_free_of_deadlock(plan.workload);
-  // Epochs become steps only once the data is read.
-  const std::optional<Index> steps =
-      config.train.epochs ? std::nullopt : std::optional(config.train.steps);
-  if (options.json) return plan_json(plan, model, machine, proved, steps);
+  if (options.json) return plan_json(config, plan, model, machine, proved);
   std::string text;
   if (options.graph) text += to_string(*plan.graph) + '\n';
   if (options.shards) text += describe_shards(plan, *options.shards) + '\n';
   if (options.program) {
     text += to_string(compile_training(plan.workload, program_rank)) + '\n';
   }
-  return text + describe(plan, model, machine, proved, steps);
+  return text + describe(config, plan, model, machine, proved);
 }
 
 }  // namespace
@@ -167,7 +167,7 @@ Command plan_command() {
            {"--top", &options->top, "How many layouts --search lists"},
            {"--machine", &options->machine,
             "a100, h100, h200, b200 or cpu. By default as train.device"},
-           {"--memory", &options->memory, "A rank's memory, such as 80GB"},
+           {"--memory", &options->memory, "A device's whole memory, such as 80GB"},
            {"--ranks-per-host", &options->ranks_per_host, "How many ranks share a host"},
            {"--tflops", &options->tflops, "A rank's peak speed in matrix products"},
            {"--memory-speed", &options->memory_speed, "Of a rank's memory, such as 2TB/s"},

@@ -10,7 +10,7 @@ Command train_command() {
   const auto arguments = std::make_shared<std::vector<std::string>>();
   return {.name = "train",
           .summary = "Train a model, and write its run folder",
-          .example = "mpirun -n 8 plait train configs/gpt-3d.yaml data.train=book.txt",
+          .example = "plait train configs/gpt-3d.yaml data.train=book.txt",
           .flags = {{"CONFIG", arguments.get(), "An optional YAML file, then any section.key=value",
                      Flag::Need::required}},
           .ranks = Command::Ranks::all,

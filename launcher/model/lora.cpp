@@ -15,14 +15,78 @@ bool is_in_a_block(const AdapterSite& site) {
 }
 
 // As in PEFT, a name may be any ending of Transformers' own. A pattern takes all within a module.
-bool is_meant(std::string_view target, const AdapterSite& site) {
-  if (target == "all-linear") return is_in_a_block(site);
-  if (("." + site.stored_module).ends_with(fmt::format(".{}", target))) return true;
-  const std::string path = site.module() + ".";
+bool names_module(std::string_view target, const std::string& module, const std::string& stored) {
+  if (("." + stored).ends_with(fmt::format(".{}", target))) return true;
+  const std::string path = module + ".";
   for (auto dot = path.find('.'); dot != std::string::npos; dot = path.find('.', dot + 1)) {
     if (matches(target, path.substr(0, dot))) return true;
   }
   return false;
+}
+
+bool is_meant(std::string_view target, const AdapterSite& site) {
+  if (target == "all-linear") return is_in_a_block(site);
+  return names_module(target, site.module(), site.stored_module);
+}
+
+std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
+// Whether any of `targets` names the parameter's module. Refuses if they name only some of the
+// layers whose weights it fuses.
+bool is_named(const std::vector<std::string>& targets, const Parameter& parameter,
+              const HuggingFaceForm& form, std::string_view subject) {
+  std::vector<StoredPart> parts = stored_parts(form, parameter);
+  if (parts.empty()) parts.emplace_back();
+  const auto is_part_named = [&](const StoredPart& part) {
+    return std::ranges::any_of(targets, [&](const std::string& target) {
+      return names_module(target, module_of(parameter.name), module_of(part.name));
+    });
+  };
+  if (std::ranges::none_of(parts, is_part_named)) return false;
+  if (const auto other = std::ranges::find_if_not(parts, is_part_named); other != parts.end()) {
+    refuse("{} leaves out {}, which is one weight with a layer that it names. Name all of {}.",
+           subject, module_of(other->name), module_of(parameter.name));
+  }
+  return true;
+}
+
+// The parameters of the modules that `lora.also_train` names. A tied head and its embedding are
+// one.
+std::set<std::string> also_trained(const ModelSpec& spec, const HuggingFaceForm& form,
+                                   std::vector<Parameter> parameters) {
+  const std::string subject = spec.name_key("lora.also_train");
+  const std::string embedding = form.embedding + ".weight";
+  const std::string head = form.head + ".weight";
+  const auto table = std::ranges::find(parameters, embedding, &Parameter::name);
+  const bool is_tied =
+      table != parameters.end() && std::ranges::count(parameters, head, &Parameter::name) == 0;
+  if (is_tied) parameters.emplace_back(Parameter(*table)).name = head;
+
+  const std::vector<std::string>& targets = spec.lora.also_train;
+  for (const std::string& target : targets) {
+    const auto is_meant_by_it = [&](const Parameter& parameter) {
+      const std::vector<StoredPart> parts = stored_parts(form, parameter);
+      return names_module(target, module_of(parameter.name), "") ||
+             std::ranges::any_of(parts, [&](const StoredPart& part) {
+               return names_module(target, "", module_of(part.name));
+             });
+    };
+    if (std::ranges::any_of(parameters, is_meant_by_it)) continue;
+    refuse(
+        "{} has '{:.80}', which names no module with weights. Give a pattern of paths, such as {} "
+        "or blocks.*.mlp_norm, or the end of Transformers' name for a module.",
+        subject, target, form.embedding);
+  }
+  std::set<std::string> names;
+  for (const Parameter& parameter : parameters) {
+    if (is_named(targets, parameter, form, subject)) names.insert(parameter.name);
+  }
+  if (is_tied && names.erase(head) + names.count(embedding) > 0) {
+    names.insert(embedding);
+    const std::string bias = form.head + ".bias";
+    if (std::ranges::count(parameters, bias, &Parameter::name) > 0) names.insert(bias);
+  }
+  return names;
 }
 
 std::string short_names(const std::vector<AdapterSite>& sites) {
@@ -51,6 +115,19 @@ std::vector<AdapterSite> targeted(std::vector<AdapterSite> sites, std::vector<st
   return sites;
 }
 
+// A layer that is trained whole needs no adapter.
+std::vector<AdapterSite> adapted_sites(const ModelSpec& spec, const std::vector<AdapterSite>& all,
+                                       const std::vector<OwnWeight>& own_weights) {
+  std::vector<AdapterSite> sites = targeted(all, spec.lora.targets, spec.name_key("lora.targets"));
+  const AdapterWeights whole{.own_weights = own_weights};
+  std::erase_if(sites, [&](const AdapterSite& site) { return whole.trains(site.weight.name); });
+  if (sites.empty()) {
+    refuse("{} leaves no layer for an adapter. Name fewer modules, or leave out lora.rank.",
+           spec.name_key("lora.also_train"));
+  }
+  return sites;
+}
+
 std::vector<Adapter> adapters_of(const std::vector<AdapterSite>& sites) {
   std::vector<Adapter> adapters;
   adapters.reserve(sites.size());
@@ -60,8 +137,9 @@ std::vector<Adapter> adapters_of(const std::vector<AdapterSite>& sites) {
 
 // Stored adapters fix all but their dropout. The config may repeat what they say.
 void require_same_settings(const ModelSpec& spec, const StoredLora& stored,
-                           const std::vector<AdapterSite>& all,
-                           const std::vector<AdapterSite>& found) {
+                           const std::vector<AdapterSite>& all, const AdapterWeights& weights,
+                           const std::set<std::string>& whole) {
+  const std::vector<AdapterSite>& found = weights.sites;
   const LoraSettings& given = spec.lora;
   const auto require = [&](bool agrees, std::string_view key, const std::string& theirs) {
     if (agrees) return;
@@ -75,16 +153,21 @@ void require_same_settings(const ModelSpec& spec, const StoredLora& stored,
   require(given.rank == 0 || given.rank == rank, "lora.rank", fmt::format("rank {}", rank));
   require(given.alpha.value_or(alpha) == alpha, "lora.alpha", fmt::format("alpha {}", alpha));
   require(given.targets.empty() ||
-              adapters_of(targeted(all, given.targets, spec.name_key("lora.targets"))) ==
-                  adapters_of(found),
+              adapters_of(adapted_sites(spec, all, weights.own_weights)) == adapters_of(found),
           "lora.targets", "others: " + short_names(found));
+  for (const std::string& name : whole) {
+    const auto own = std::ranges::find(weights.own_weights, name, &OwnWeight::name);
+    require(own != weights.own_weights.end() && own->is_trained, "lora.also_train",
+            "a frozen " + name);
+  }
 }
 
 void refuse_keys_without_rank(const ModelSpec& spec) {
   const LoraSettings& given = spec.lora;
   for (const auto& [key, is_set] : {std::pair{"lora.alpha", given.alpha.has_value()},
                                     {"lora.dropout", given.dropout > 0},
-                                    {"lora.targets", !given.targets.empty()}}) {
+                                    {"lora.targets", !given.targets.empty()},
+                                    {"lora.also_train", !given.also_train.empty()}}) {
     if (is_set)
       refuse("{} does nothing while lora.rank is 0. Give a rank, such as 16.", spec.name_key(key));
   }
@@ -93,7 +176,8 @@ void refuse_keys_without_rank(const ModelSpec& spec) {
 }  // namespace
 
 ChosenLora choose_lora(const ModelSpec& spec, const AdaptedSource& source,
-                       const HuggingFaceForm& form, const ScheduledModel& model) {
+                       const HuggingFaceForm& form, const ScheduledModel& model,
+                       const std::function<NewParts()>& new_parts) {
   if (!source.lora && spec.lora.rank == 0) {
     refuse_keys_without_rank(spec);
     return {};
@@ -102,19 +186,33 @@ ChosenLora choose_lora(const ModelSpec& spec, const AdaptedSource& source,
       adapter_sites(form, model.parameters, model.adaptable_weights,
                     source.model ? source.model->model.qkv_groups : standard_qkv_groups);
   LoraSettings settings = spec.lora;
+  std::set<std::string> whole = also_trained(spec, form, model.parameters);
   AdapterWeights weights;
   if (source.lora) {
-    weights = open_adapters(*source.lora, form, all);
-    require_same_settings(spec, *source.lora, all, weights.sites);
+    weights = open_adapters(*source.lora, form, model.parameters, all);
+    require_same_settings(spec, *source.lora, all, weights, whole);
     settings = source.lora->settings;
     if (spec.sets_lora_dropout) settings.dropout = spec.lora.dropout;
-  } else {
-    weights.sites = targeted(all, settings.targets, spec.name_key("lora.targets"));
+    whole.clear();
   }
-  return {settings,
-          {settings.rank, static_cast<float>(settings.scale()),
-           static_cast<float>(settings.dropout), adapters_of(weights.sites)},
-          std::move(weights.read)};
+  // A run's checkpoint has all that the run trains.
+  if (!source.lora || !source.lora->is_checkpoint) {
+    const NewParts added = new_parts();
+    for (const Parameter& parameter : model.parameters) {
+      const bool is_new = std::ranges::count(added.parameters, parameter.name) > 0 &&
+                          !parameter.frozen && !weights.stored.contains(parameter.name);
+      if (is_new || whole.contains(parameter.name)) weights.own_weights.push_back({parameter.name});
+    }
+    if (!source.lora) weights.sites = adapted_sites(spec, all, weights.own_weights);
+    weights.add_rows(added.ids, form, model.parameters);
+  }
+  const Lora lora = {settings.rank,
+                     static_cast<float>(settings.scale()),
+                     static_cast<float>(settings.dropout),
+                     adapters_of(weights.sites),
+                     weights.added_rows,
+                     weights.own_weights};
+  return {settings, std::move(weights), lora};
 }
 
 }  // namespace plait

@@ -8,14 +8,21 @@
 
 namespace plait {
 
-struct ChosenLora {
-  LoraSettings settings;
-  Lora lora;
-  ParameterReader stored_weights;  // Empty if the adapters are fresh.
+// What the model has that its base lacks. Frozen, it would stay as it starts, so it is trained.
+struct NewParts {
+  Range ids;                            // Of added tokens.
+  std::vector<std::string> parameters;  // Of a variation, or of a schedule's replacements.
 };
 
-// `model` has no adapters yet.
+struct ChosenLora {
+  LoraSettings settings;
+  AdapterWeights weights;
+  Lora lora;
+};
+
+// `model` has no adapters yet. `new_parts` is called only if it is to get some.
 ChosenLora choose_lora(const ModelSpec& spec, const AdaptedSource& source,
-                       const HuggingFaceForm& form, const ScheduledModel& model);
+                       const HuggingFaceForm& form, const ScheduledModel& model,
+                       const std::function<NewParts()>& new_parts);
 
 }  // namespace plait

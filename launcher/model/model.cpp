@@ -13,6 +13,7 @@
 #include "models/lora/base.h"
 #include "models/pretrained.h"
 #include "models/side_files.h"
+#include "models/starting_weights.h"
 #include "models/text_ends.h"
 #include "schedules/compile.h"
 
@@ -34,8 +35,9 @@ AdaptedSource source_of(const ModelSpec& spec, const Registry& registry, HubFile
 }
 
 std::string tokenizer_source(const ModelSpec& spec, const std::optional<Pretrained>& pretrained) {
-  const bool has_own = pretrained && has_tokenizer(pretrained->folder);
-  return spec.tokenizer.value_or(has_own ? absolute(pretrained->folder).string() : "bytes");
+  const bool has_own = pretrained && has_tokenizer(pretrained->tokenizer_folder());
+  return spec.tokenizer.value_or(has_own ? absolute(pretrained->tokenizer_folder()).string()
+                                         : "bytes");
 }
 
 std::vector<std::filesystem::path> tokenizer_files(const std::string& source) {
@@ -55,7 +57,21 @@ bool has_other_tokenizer(const ModelSpec& spec, const Pretrained& pretrained) {
   return files.empty() || !equivalent(files.front().parent_path(), absolute(pretrained.folder));
 }
 
-// `tokenizer_vocab` is 0 if it need not be checked. Model::weights has only the adapters' so far.
+// A base may have spare rows beyond its own tokenizer's ids, which it has never been trained on.
+NewParts new_parts_of(const ModelSpec& spec, const Registry& registry, const AdaptedSource& source,
+                      const std::vector<Parameter>& parameters, Index tokenizer_vocab) {
+  if (!spec.has_weights() || !source.model) return {};
+  const Pretrained& base = source.peft_base ? *source.peft_base : *source.model;
+  Index known_ids = base.model.config.vocab;
+  if (spec.tokenizer && has_tokenizer(base.folder)) {
+    const auto own = load_tokenizer(absolute(base.folder).string());
+    known_ids = std::min<Index>(known_ids, own->traits().vocabulary_size);
+  }
+  return {{known_ids, std::max(known_ids, tokenizer_vocab)},
+          new_parameters(*source.model, registry.families, parameters)};
+}
+
+// `tokenizer_vocab` is 0 if it need not be checked. The weights are fresh so far.
 Model build(const ModelSpec& spec, const Registry& registry, const AdaptedSource& source,
             Index tokenizer_vocab) {
   const std::optional<Pretrained>& pretrained = source.model;
@@ -79,9 +95,15 @@ Model build(const ModelSpec& spec, const Registry& registry, const AdaptedSource
   Workload workload{
       .model = model.module, .schedule = model.schedule, .options = spec.schedule_options};
   ScheduledModel scheduled = scheduled_model(workload);
-  ChosenLora chosen = choose_lora(spec, source, family.hugging_face, scheduled);
-  model.trained_lora.settings = chosen.settings;
-  model.weights = chosen.stored_weights ? chosen.stored_weights : fresh_weights(spec.seed);
+  ChosenLora chosen = choose_lora(spec, source, family.hugging_face, scheduled, [&] {
+    return new_parts_of(spec, registry, source, scheduled.parameters, tokenizer_vocab);
+  });
+  model.trained_lora = {.settings = chosen.settings, .own_weights = chosen.lora.own_weights};
+  for (const AddedRows& added : chosen.lora.added_rows) {
+    model.trained_lora.added_ids[added.table.name] = added.rows;
+  }
+  model.adapter_weights = std::move(chosen.weights);
+  model.weights = fresh_weights(spec.seed);
   workload.lora = model.lora = std::move(chosen.lora);
   if (model.has_adapters()) scheduled = scheduled_model(workload);
   model.parameters = std::move(scheduled.parameters);
@@ -98,6 +120,15 @@ void check_before_download(ModelSpec spec, const Registry& registry, const Progr
   spec.request.tie_embeddings.reset();
   spec.request.vocab.reset();
   build(spec, registry, source_of(spec, registry, HubFiles::config, progress), 0);
+}
+
+// `tokenizer` is a folder or a file. Empty: bytes.
+SideFiles side_files_for(const std::optional<Pretrained>& pretrained,
+                         const std::filesystem::path& tokenizer, bool keeps_ids) {
+  SideFiles files = pretrained ? side_files_of(*pretrained) : SideFiles();
+  replace_tokenizer(files, tokenizer.empty() ? SideFiles() : read_tokenizer_files(tokenizer));
+  if (!keeps_ids) files.erase(std::string(generation_config_name));
+  return files;
 }
 
 // 0 for bytes, and for a tokenizer that cannot be read, which a pretrained model's plan does
@@ -127,7 +158,8 @@ ModelSpec model_spec(const Config& config) {
           .seq_len = config.data.seq_len,
           .seed = static_cast<std::uint64_t>(config.train.seed),
           .notes = note_on_corrected_tokens(config),
-          .name_key = [config](std::string_view key) { return config.name(key); }};
+          .name_key = [config](std::string_view key) { return config.name(key); },
+          .allows_changed_model = config.checkpoint.allow_changed_model};
 }
 
 Index Model::parameter_count() const {
@@ -164,14 +196,17 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
   const bool may_be_smaller = traits.is_bytes && (pretrained || spec.request.vocab);
   Model model = build(spec, registry, adapted, may_be_smaller ? 0 : traits.vocabulary_size);
   model.tokenizer = tokenizer;
-  model.side_files = tokenizer_files(source);
-  std::erase_if(model.side_files,
-                [](const auto& file) { return file.filename() == generation_config_name; });
-  if (!model.side_files.empty()) {
-    model.tokenizer_folder = model.side_files.front().parent_path();
+  std::filesystem::path tokenizer_path;
+  if (const std::vector<std::filesystem::path> files = tokenizer_files(source); !files.empty()) {
+    model.tokenizer_folder = files.front().parent_path();
+    const bool is_renamed =
+        std::filesystem::is_regular_file(source) &&
+        std::filesystem::path(source).filename() != tokenizer_file_names.front();
+    tokenizer_path = is_renamed ? files.front() : model.tokenizer_folder;
   } else if (pretrained && !spec.tokenizer) {
-    model.tokenizer_folder = pretrained->folder;
+    tokenizer_path = model.tokenizer_folder = pretrained->tokenizer_folder();
   }
+  model.read_side_files = std::bind_front(side_files_for, pretrained, tokenizer_path, keeps_ids);
   if (spec.needs_weights) attach_weights(model, spec, adapted, registry, progress);
   if (keeps_ids) {
     if (traits.is_bytes && !spec.tokenizer && !pretrained->is_checkpoint &&
@@ -189,9 +224,6 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
       }
     }
     model.tokens = pretrained->model.tokens;
-    if (const auto file = pretrained->folder / generation_config_name; exists(file)) {
-      model.side_files.push_back(file);
-    }
   } else {
     model.tokens.start = traits.start_token;
   }

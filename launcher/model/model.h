@@ -16,6 +16,7 @@
 #include "launcher/config/config.h"
 #include "launcher/registry.h"
 #include "models/description.h"
+#include "models/lora/stored_lora.h"
 #include "models/text_ends.h"
 
 namespace plait {
@@ -38,6 +39,7 @@ struct ModelSpec {
   std::uint64_t seed = 0;  // Of fresh weights.
   std::string notes;       // Passed on to Model::notes.
   KeyNamer name_key;
+  bool allows_changed_model = false;  // `checkpoint.allow_changed_model`.
   bool needs_weights = true;  // Otherwise they are neither fetched nor opened, and stay fresh.
   // If set, loading is collective, and these ranks divide the reading of the adapters' base.
   ProcessGroup* ranks = nullptr;
@@ -53,7 +55,8 @@ struct Model {
   Objective objective = Objective::causal;  // `train.objective`, or else the family's own.
   ScheduleFunction schedule;
   Lora lora;
-  TrainedLora trained_lora;  // What checkpoints say of it, if there are adapters.
+  AdapterWeights adapter_weights;  // Those of the adapters that it starts from.
+  TrainedLora trained_lora;        // What checkpoints say of it, if there are adapters.
   // These four are as in a ScheduledModel.
   std::vector<Parameter> parameters;
   std::string replaced_module;
@@ -65,8 +68,8 @@ struct Model {
   SpecialTokens tokens;                 // The pretrained model's, else the tokenizer's.
   std::vector<TokenId> stop_tokens;     // Every id that ends a generated text.
   std::optional<TokenId> document_end;  // What `data.end_of_text` comes to.
-  // The tokenizer's files and generation_config.json, which go wherever the weights go.
-  std::vector<std::filesystem::path> side_files;
+  // Reads the files that go wherever the weights go, as an export is to have them.
+  std::function<SideFiles()> read_side_files;
   std::filesystem::path tokenizer_folder;  // Where its chat template is, if it has one.
   std::string notes;  // Lines, each with its end, for one rank to print on standard error.
 

@@ -12,7 +12,9 @@ namespace {
 
 std::vector<Parameter> without_adapters(const Model& model) {
   std::vector<Parameter> parameters = model.parameters;
-  if (model.has_adapters()) std::erase_if(parameters, std::not_fn(&Parameter::in_base));
+  if (model.has_adapters()) {
+    std::erase_if(parameters, [](const Parameter& one) { return is_adapter_parameter(one.name); });
+  }
   return parameters;
 }
 
@@ -28,6 +30,8 @@ ParameterReader take_weights(Model& model, const Pretrained& source, const Regis
   const ParameterTypes& types = knows_narrow ? source.model.narrow_types : weights.types;
   for (const Parameter& parameter : model.parameters) {
     const auto stored = types.find(parameter.name);
+    // What is stored with the adapters need not fit the base's type.
+    if (model.has_adapters() && !parameter.in_base) continue;
     if (parameter.is_vector || stored == types.end() || stored->second == DType::f32) continue;
     model.narrow_types.insert(*stored);
   }
@@ -57,9 +61,10 @@ void attach_weights(Model& model, const ModelSpec& spec, const AdaptedSource& so
     weights = take_weights(model, *stored, registry, base.seed);
   }
   const std::string replaced = source.model ? source.model->model.replaced_module : "";
-  if (!replaced.empty() && replaced != model.replaced_module) {
-    model.notes += fmt::format(
-        "Warning: {} was trained with a schedule that replaces {:.200}, and this one does not.\n",
+  if (!replaced.empty() && replaced != model.replaced_module && !spec.allows_changed_model) {
+    refuse(
+        "{} was trained with a schedule that replaces {:.200}, and this one does not. Use that "
+        "schedule, or set checkpoint.allow_changed_model=true.",
         source.model->folder.string(), replaced);
   }
   if (!model.has_adapters()) {
@@ -69,10 +74,9 @@ void attach_weights(Model& model, const ModelSpec& spec, const AdaptedSource& so
   base.hash = hash_of_base(model, weights, spec.ranks);
   require_base(source, *base.hash);
   model.trained_lora.base = base;
-  model.weights = [base = std::move(weights), adapters = std::move(model.weights)](
-                      const Parameter& parameter, const Region& region, std::span<float> out) {
-    (parameter.in_base ? base : adapters)(parameter, region, out);
-  };
+  // Left as they are, a device can draw them itself.
+  if (!spec.has_weights()) return;
+  model.weights = adapted(std::move(weights), model.adapter_weights, spec.seed);
 }
 
 void note_narrow_types(Model& model, const AdaptedSource& source, const Registry& registry) {

@@ -7,7 +7,7 @@
 
 namespace plait {
 
-// Gives a model the source's weights, or fresh ones, beside any adapters' that it has already.
+// Gives a model the source's weights, or fresh ones, beside those of any adapters.
 void attach_weights(Model& model, const ModelSpec& spec, const AdaptedSource& source,
                     const Registry& registry, const Progress& progress);
 

@@ -14,6 +14,7 @@ Json json_of(const Machine& machine) {
   json["name"] = machine.name;
   json["precision"] = name_of(machine.precision);
   json["memory_bytes"] = machine.memory_bytes;
+  json["usable_bytes"] = machine.usable_bytes();
   json["ranks_per_host"] = machine.ranks_per_host;
   json["tflops"] = machine.flops_per_s / 1e12;
   json["memory_bytes_per_s"] = machine.memory_bytes_per_s;
@@ -40,7 +41,7 @@ Json json_of(const RankClass& rank) {
   return json;
 }
 
-Json json_of(const Plan& plan, const Machine& machine) {
+Json json_of(const Config& config, const Plan& plan, const Machine& machine) {
   const Workload& workload = plan.workload;
   const Layout& layout = workload.layout;
   Json json;
@@ -58,6 +59,7 @@ Json json_of(const Plan& plan, const Machine& machine) {
   json["micro_batch"] = workload.micro_batch;
   json["micro_batches"] = workload.micro_batches();
   json["peak_memory_bytes"] = plan.peak_memory_bytes();
+  json["host_memory_bytes"] = plan.host_memory_bytes(machine, saves_in_background(config));
   json["estimate"] = {{"step_s", plan.step_s},
                       {"tokens_per_s", plan.tokens_per_s()},
                       {"tokens_per_s_per_device", plan.tokens_per_s() / layout.ranks()},
@@ -76,10 +78,12 @@ Json json_of(const Config& config, const SearchResult& search, const std::vector
   json["planned"] = search.planned;
   Json& layouts = json["layouts"] = Json::array();
   for (const Choice& choice : choices) {
-    layouts.push_back(json_of(choice.plan, machine));
+    layouts.push_back(json_of(config, choice.plan, machine));
     layouts.back()["overrides"] = overrides_for(config, choice.candidate);
   }
-  json["peak_memory_bytes"] = choices.empty() ? Json() : layouts[0]["peak_memory_bytes"];
+  for (const char* key : {"peak_memory_bytes", "host_memory_bytes"}) {
+    json[key] = choices.empty() ? Json() : layouts[0][key];
+  }
   return json;
 }
 
@@ -91,13 +95,14 @@ void add_parameter_counts(Json& json, const Model& model) {
 
 }  // namespace
 
-std::string plan_json(const Plan& plan, const Model& model, const Machine& machine, int proved,
-                      std::optional<Index> steps) {
-  Json json = json_of(plan, machine);
+std::string plan_json(const Config& config, const Plan& plan, const Model& model,
+                      const Machine& machine, int proved) {
+  const std::optional<Index> steps = known_steps(config);
+  Json json = json_of(config, plan, machine);
   json["estimate"]["run_s"] = steps ? Json(*steps * plan.step_s) : Json();
   add_parameter_counts(json, model);
   json["machine"] = json_of(machine);
-  json["fits"] = plan.peak_memory_bytes() <= machine.memory_bytes;
+  json["fits"] = plan.fits(machine);
   json["deadlock_free_micro_batches"] = proved;
   for (const RankClass& rank : plan.ranks) json["ranks"].push_back(json_of(rank));
   return line_of(json);

@@ -11,10 +11,10 @@
 
 namespace plait {
 
-std::string plan_json(const Plan& plan, const Model& model, const Machine& machine, int proved,
-                      std::optional<Index> steps);
+std::string plan_json(const Config& config, const Plan& plan, const Model& model,
+                      const Machine& machine, int proved);
 
-// `peak_memory_bytes` is the first choice's, or null if there is none.
+// `peak_memory_bytes` and `host_memory_bytes` are the first choice's, or null if there is none.
 std::string search_json(const Config& config, const SearchResult& search,
                         const std::vector<Choice>& listed, const Model& model,
                         const Machine& machine);

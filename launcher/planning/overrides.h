@@ -21,4 +21,15 @@ Config configured(Config config, const Candidate& candidate);
 // The arguments, as "section.key=value", that turn `config` into that.
 std::vector<std::string> overrides_for(const Config& config, const Candidate& candidate);
 
+// Epochs become steps only once the data is read.
+inline std::optional<Index> known_steps(const Config& config) {
+  return config.train.epochs ? std::nullopt : std::optional(config.train.steps);
+}
+
+// Whether the run may save before its end, and go on training meanwhile.
+inline bool saves_in_background(const Config& config) {
+  const CheckpointConfig& saves = config.checkpoint;
+  return saves.background && (saves.every > 0 || saves.every_minutes > 0);
+}
+
 }  // namespace plait

@@ -7,6 +7,7 @@
 
 #include "core/units.h"
 #include "launcher/config/keys.h"
+#include "launcher/planning/overrides.h"
 #include "launcher/run/console.h"
 #include "schedules/planning/costs.h"
 
@@ -175,6 +176,21 @@ std::string describe_crossings(const Layout& layout, const Machine& machine) {
   return crossing.empty() ? "" : fmt::format("  Between hosts: {}.\n", joined(crossing, ", "));
 }
 
+std::string describe_fit(const Config& config, const Plan& plan, const Machine& machine) {
+  const bool fits = plan.fits(machine);
+  const Index kept_back = machine.memory_bytes - machine.usable_bytes();
+  const bool copies = saves_in_background(config);
+  return fmt::format(
+      "\nPeak memory: {}, which {} in {}{}.{}\nHost memory: {} for a rank{}.\n",
+      format_bytes(plan.peak_memory_bytes()), fits ? "fits" : "does not fit",
+      format_bytes(machine.memory_bytes),
+      kept_back > 0 ? fmt::format(", of which the device keeps {} back", format_bytes(kept_back))
+                    : "",
+      fits ? "" : " --search finds what does.",
+      format_bytes(plan.host_memory_bytes(machine, copies)),
+      copies ? ", with the copy that it saves in the background" : "");
+}
+
 std::string describe_pipeline(const Plan& plan, int proved) {
   if (plan.workload.layout.pipeline == 1) return "";
   const int all = plan.workload.micro_batches();
@@ -202,8 +218,9 @@ std::string describe(const Machine& machine) {
       machine.efficiency == 1 ? "" : fmt::format(", all at {:.0f}%", 100 * machine.efficiency));
 }
 
-std::string describe(const Plan& plan, const Model& model, const Machine& machine, int proved,
-                     std::optional<Index> steps) {
+std::string describe(const Config& config, const Plan& plan, const Model& model,
+                     const Machine& machine, int proved) {
+  const std::optional<Index> steps = known_steps(config);
   const Workload& workload = plan.workload;
   std::string text =
       fmt::format("model   {}\nlayout  {}\nbatch   {} of {} a step, micro-batch {}\n{}",
@@ -212,20 +229,17 @@ std::string describe(const Plan& plan, const Model& model, const Machine& machin
                   counted(workload.sequence, "token"), workload.micro_batch, describe(machine));
   text += describe_stages(plan) + describe_splits(*plan.graph) + describe_ranks(plan) +
           describe_crossings(workload.layout, machine) + describe_pipeline(plan, proved);
-  const bool fits = plan.peak_memory_bytes() <= machine.memory_bytes;
-  return text + fmt::format(
-                    "\nPeak memory: {}, which {} in {}.{}\n"
-                    "Estimate, not measured: {} a step, {} tokens/s{}.\n"
-                    "Each device: {} tokens/s, {:.3g} TFLOPS with masked attention ({:.0f}% MFU), "
-                    "{:.3g} executed.\n",
-                    format_bytes(plan.peak_memory_bytes()), fits ? "fits" : "does not fit",
-                    format_bytes(machine.memory_bytes), fits ? "" : " --search finds what does.",
-                    format_seconds(plan.step_s), format_count(std::llround(plan.tokens_per_s())),
-                    steps ? fmt::format(", {} for {}", format_seconds(*steps * plan.step_s),
-                                        counted(*steps, "step"))
-                          : "",
-                    format_count(std::llround(plan.tokens_per_s() / workload.layout.ranks())),
-                    plan.tflops(), 100 * plan.mfu(machine), plan.executed_tflops());
+  return text + describe_fit(config, plan, machine) +
+         fmt::format(
+             "Estimate, not measured: {} a step, {} tokens/s{}.\n"
+             "Each device: {} tokens/s, {:.3g} TFLOPS with masked attention ({:.0f}% MFU), "
+             "{:.3g} executed.\n",
+             format_seconds(plan.step_s), format_count(std::llround(plan.tokens_per_s())),
+             steps ? fmt::format(", {} for {}", format_seconds(*steps * plan.step_s),
+                                 counted(*steps, "step"))
+                   : "",
+             format_count(std::llround(plan.tokens_per_s() / workload.layout.ranks())),
+             plan.tflops(), 100 * plan.mfu(machine), plan.executed_tflops());
 }
 
 std::string describe_shards(const Plan& plan, int rank) {
@@ -251,7 +265,7 @@ std::string choice_table(const std::vector<Choice>& choices,
                             "estimate"}};
   if (!measured_s.empty()) rows[0].emplace_back("measured");
   for (std::size_t index = 0; index < choices.size(); ++index) {
-    const auto& [candidate, plan] = choices[index];
+    const auto& [candidate, plan, rated_s] = choices[index];
     const Layout& layout = candidate.layout;
     const auto along = [](int size, auto value) {
       return size > 1 ? fmt::format("{}", value) : "-";

@@ -13,10 +13,9 @@ namespace plait {
 // A line each for the machine's sizes and its speeds.
 std::string describe(const Machine& machine);
 
-// The whole of what `plan` prints. `proved` is from `prove_free_of_deadlock`. `steps` are the
-// run's, if they are known.
-std::string describe(const Plan& plan, const Model& model, const Machine& machine, int proved,
-                     std::optional<Index> steps);
+// The whole of what `plan` prints. `proved` is from `prove_free_of_deadlock`.
+std::string describe(const Config& config, const Plan& plan, const Model& model,
+                     const Machine& machine, int proved);
 
 // A line for each rectangle of a parameter whose state the rank keeps.
 std::string describe_shards(const Plan& plan, int rank);

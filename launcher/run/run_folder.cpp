@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 #include <ctime>
+#include <map>
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -16,6 +17,8 @@
 #include "launcher/run/resolved_values.h"
 #include "launcher/version.h"
 #include "models/fields.h"
+#include "models/lora/peft_config.h"
+#include "models/side_files.h"
 
 namespace plait {
 namespace {
@@ -76,6 +79,24 @@ void make_paths_absolute(Config& config) {
   if (config.data.tokenizer != "bytes") unless_a_name(config.data.tokenizer);
 }
 
+// What config.yaml says of a run in `folder`.
+Config as_recorded(Config config, const RunSetup& setup, const fs::path& folder) {
+  make_paths_absolute(config);
+  config.lora.rank = setup.lora.rank;
+  config.lora.dropout = setup.lora.dropout;
+  if (!config.model.pretrained && !config.adapter) {
+    config.model.type = setup.model.type;
+    config.model.layers = setup.model.layers;
+    config.model.hidden = setup.model.hidden;
+    config.model.heads = setup.model.heads;
+  }
+  config.model.options = option_texts(setup.model);
+  config.output = folder.string();
+  // They allow one change, and not whatever else may have changed by a later resume.
+  config.checkpoint.allow_changed_data = config.checkpoint.allow_changed_model = false;
+  return config;
+}
+
 ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
   ResolvedValues outcomes = {
       {"data.train", fmt::format("{} in this folder", corpus_file_name)},
@@ -105,6 +126,12 @@ RunFolder::RunFolder(const Config& config)
       created_(!config.output || make_folder(path_, config)),
       held_a_run_(is_run_folder(path_)) {
   const std::string subject = config.name("output");
+  // As a source, the folder would go on standing for that model, and not for the run.
+  for (const std::string_view name : {model_config_name, peft_config_name, checkpoint_index_name}) {
+    if (held_a_run_ || !is_taken(path_ / name)) continue;
+    refuse("{}: {} is a model's folder, since it has a {}. Name a new folder for the run.", subject,
+           path_.string(), name);
+  }
   std::vector<const char*> names = {config_file_name, metrics_file_name, resolved_file_name,
                                     corpus_file_name};
   if (config.train.profile) names.push_back(trace_file_name);
@@ -153,22 +180,9 @@ void RunFolder::release() {
   close(lock_);
 }
 
-void RunFolder::start(Config config, const RunSetup& setup) {
-  const std::vector<fs::path> earlier_copy = paths_of(data_sources(config).train);
-  make_paths_absolute(config);
-  config.lora.rank = setup.lora.rank;
-  config.lora.dropout = setup.lora.dropout;
-  if (!config.model.pretrained && !config.adapter) {
-    config.model.type = setup.model.type;
-    config.model.layers = setup.model.layers;
-    config.model.hidden = setup.model.hidden;
-    config.model.heads = setup.model.heads;
-  }
-  config.model.options = option_texts(setup.model);
-  config.output = path_.string();
-  // They allow one change, and not whatever else may have changed by a later resume.
-  config.checkpoint.allow_changed_data = config.checkpoint.allow_changed_model = false;
-
+void RunFolder::start(const Config& given, const RunSetup& setup) {
+  const std::vector<fs::path> earlier_copy = paths_of(data_sources(given).train);
+  const Config config = as_recorded(given, setup, path_);
   started_ = true;
   const ResolvedValues resolved = resolved_values(config, setup);
   write_file(path_ / config_file_name,
@@ -186,6 +200,26 @@ void RunFolder::start(Config config, const RunSetup& setup) {
     }
     file.commit();
   }
+}
+
+std::string RunFolder::changed_settings(const Config& given, const RunSetup& setup) const {
+  std::map<std::string, std::string> earlier;
+  try {
+    for (auto& [key, value] : settings_of(load_config(path_ / config_file_name, {}))) {
+      earlier[key] = std::move(value);
+    }
+  } catch (const InputError&) {
+    return "";  // A checkpoint that was copied here comes without one.
+  }
+  const ResolvedValues resolved = resolved_values(given, setup);
+  std::string lines;
+  for (const auto& [key, value] : settings_of(as_recorded(given, setup, path_))) {
+    const std::string theirs = earlier.contains(key) ? earlier[key] : "~";
+    const bool comes_to_theirs = resolved.contains(key) && resolved.at(key) == theirs;
+    if (value == theirs || comes_to_theirs || key == "output") continue;
+    lines += fmt::format("  {} is {}, where the run had {}\n", key, value, theirs);
+  }
+  return lines;
 }
 
 DataSources data_sources(const Config& config) {

@@ -15,7 +15,8 @@ constexpr const char* trace_file_name = "trace.json";
 class RunFolder {
  public:
   // Takes `config.output`, or makes a new folder under runs/. Refuses a folder that cannot be
-  // written, that another job holds, or that has someone else's file under one of our names.
+  // written, that another job holds, that holds a model, or that has someone else's file under one
+  // of our names.
   explicit RunFolder(const Config& config);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
@@ -28,7 +29,9 @@ class RunFolder {
 
   // Writes config.yaml, resolved.json, and the built-in corpus if the run trains on it. Call it
   // once nothing is left to refuse.
-  void start(Config config, const RunSetup& setup);
+  void start(const Config& given, const RunSetup& setup);
+  // A line for each key in which the run's config.yaml differs from what `start` would write.
+  std::string changed_settings(const Config& given, const RunSetup& setup) const;
 
  private:
   void lock();

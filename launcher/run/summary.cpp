@@ -10,6 +10,7 @@
 #include <fmt/core.h>
 
 #include "core/units.h"
+#include "launcher/config/yaml.h"
 #include "launcher/run/console.h"
 
 namespace plait {
@@ -26,6 +27,15 @@ std::string shell_word(std::string_view word) {
   std::string quoted = "'";
   for (const char letter : word) quoted += letter == '\'' ? R"('\'')" : std::string(1, letter);
   return quoted + "'";
+}
+
+// Otherwise a first '-' would make it a flag, and a first '~' the home folder.
+std::filesystem::path as_argument(const std::filesystem::path& path) {
+  return path.string().find_first_of("-~") == 0 ? "." / path : path;
+}
+
+std::string override_of(std::string_view key, const std::filesystem::path& path) {
+  return fmt::format("{}={}", key, yaml_string(as_argument(path).string()));
 }
 
 std::string command_lines(const std::vector<std::string>& words) {
@@ -47,6 +57,7 @@ std::string command_lines(const std::vector<std::string>& words) {
 void RunSummary::note(const StepMetrics& metrics) {
   last_step_ = metrics.step;
   epoch_ = metrics.epoch;
+  if (!metrics.skipped && metrics.lr > 0) last_update_ = metrics.step;
   if (std::isfinite(metrics.loss)) last_losses_.push_back(metrics.loss);
   if (last_losses_.size() > averaged_steps) last_losses_.pop_front();
   if (!metrics.val_loss || !std::isfinite(*metrics.val_loss)) return;
@@ -56,11 +67,17 @@ void RunSummary::note(const StepMetrics& metrics) {
 
 std::string RunSummary::text(Index first_step, Index tokens_per_step, double seconds) const {
   const Index steps = std::max<Index>(0, last_step_ - first_step + 1);
-  std::string text = labelled(
-      "done", fmt::format("{}{} and {} in {}{}", counted(steps, "step"),
-                          first_step > 1 ? fmt::format(" from step {} on", first_step) : "",
-                          counted(steps * tokens_per_step, "token"), format_duration(seconds),
-                          epoch_ ? fmt::format(", up to epoch {:.2f}", *epoch_) : ""));
+  const bool has_learned = last_update_ >= first_step;
+  std::string text =
+      labelled(has_learned ? "done" : "ended",
+               fmt::format("{}{} and {} in {}{}", counted(steps, "step"),
+                           first_step > 1 ? fmt::format(" from step {} on", first_step) : "",
+                           counted(steps * tokens_per_step, "token"), format_duration(seconds),
+                           epoch_ ? fmt::format(", up to epoch {:.2f}", *epoch_) : ""));
+  if (!has_learned) {
+    text += labelled(
+        "", "No weight has changed, since each step had a learning rate of 0, or was skipped.");
+  }
   if (!last_losses_.empty()) {
     const Index count = std::ssize(last_losses_);
     const double mean = std::accumulate(last_losses_.begin(), last_losses_.end(), 0.0) / count;
@@ -77,14 +94,19 @@ std::string RunSummary::text(Index first_step, Index tokens_per_step, double sec
   return text;
 }
 
+std::string override_for_shell(std::string_view key, const std::filesystem::path& path) {
+  return shell_word(override_of(key, path));
+}
+
 std::string next_commands(const std::string& program, const std::filesystem::path& folder,
                           Prompting prompting) {
   std::string text = "Try next:\n";
-  const std::string model = "model.pretrained=" + folder.string();
+  const std::string model = override_of("model.pretrained", folder);
   if (prompting == Prompting::chat) text += command_lines({program, "generate", model, "--chat"});
   if (prompting == Prompting::text)
     text += command_lines({program, "generate", model, "--prompt", "The"});
-  return text + command_lines({program, "report", folder, "--out", folder / "report.html"});
+  const std::filesystem::path run = as_argument(folder);
+  return text + command_lines({program, "report", run, "--out", run / "report.html"});
 }
 
 }  // namespace plait

@@ -26,6 +26,7 @@ class RunSummary {
   };
 
   Index last_step_ = 0;
+  Index last_update_ = 0;  // The last step that could change the weights.
   std::optional<double> epoch_;
   std::deque<double> last_losses_;
   std::optional<Validation> latest_;
@@ -34,6 +35,9 @@ class RunSummary {
 
 // How a trained model can be prompted.
 enum class Prompting { none, text, chat };
+
+// `key=path` as a shell must be given it, so that the key gets that very path.
+std::string override_for_shell(std::string_view key, const std::filesystem::path& path);
 
 // Commands to try on the finished run in `folder`, ready to paste into a shell.
 std::string next_commands(const std::string& program, const std::filesystem::path& folder,

@@ -11,7 +11,8 @@ namespace plait {
 struct StepStatus {
   Index peak_memory = 0;
   bool wants_to_stop = false;
-  bool is_saving = false;  // It is still writing a checkpoint.
+  bool is_saving = false;    // It is still writing a checkpoint.
+  bool save_is_due = false;  // By the clock.
   KernelTimes kernel_times;
 };
 
@@ -20,7 +21,7 @@ inline StepStatus all_reduce_status(Communicator& ranks, const StepStatus& own) 
   return all_reduce(ranks, own, [](const StepStatus& first, const StepStatus& second) {
     return StepStatus{std::max(first.peak_memory, second.peak_memory),
                       first.wants_to_stop || second.wants_to_stop,
-                      first.is_saving || second.is_saving,
+                      first.is_saving || second.is_saving, first.save_is_due || second.save_is_due,
                       merge(first.kernel_times, second.kernel_times)};
   });
 }

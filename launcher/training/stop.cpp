@@ -3,12 +3,12 @@
 #include <atomic>
 #include <csignal>
 #include <cstdio>
-#include <string_view>
 #include <tuple>
 
 #include <unistd.h>
 
 #include "core/clock.h"
+#include "parallel/ranks/interrupts.h"
 #include "parallel/ranks/tree.h"
 
 namespace plait {
@@ -21,15 +21,11 @@ std::atomic<double> first_interrupt_time = 0;
 void note_signal(int signal) { received = signal; }
 
 void note_interrupt(int signal) {
-  // `timeout` signals its child and then its whole group, so one request can arrive twice.
-  constexpr double same_request_s = 0.05;
-  constexpr std::string_view advice =
-      "\nSaving after this step. Press Ctrl-C again to leave at once, without saving.\n";
   note_signal(signal);
   double first = 0;
   if (first_interrupt_time.compare_exchange_strong(first, seconds_now())) {
-    std::ignore = write(STDERR_FILENO, advice.data(), advice.size());
-  } else if (seconds_now() - first > same_request_s) {
+    std::ignore = write(STDERR_FILENO, interrupt_advice.data(), interrupt_advice.size());
+  } else if (seconds_now() - first > same_interrupt_s) {
     std::signal(signal, SIG_DFL);
     std::raise(signal);
   }
@@ -40,12 +36,6 @@ void handle(int signal, void (*handler)(int)) {
   action.sa_handler = handler;
   action.sa_flags = SA_RESTART;
   sigaction(signal, &action, nullptr);
-}
-
-bool is_ignored(int signal) {
-  struct sigaction action = {};
-  sigaction(signal, nullptr, &action);
-  return action.sa_handler == SIG_IGN;
 }
 
 const char* name_of_signal(int signal) {
@@ -66,7 +56,6 @@ void catch_early_stops() {
 
 void catch_all_stops() {
   handle(SIGTERM, note_signal);
-  // `nohup`, and a script's `&`, start a job with these ignored so that it goes on.
   if (!is_ignored(SIGHUP)) handle(SIGHUP, note_signal);
   if (!is_ignored(SIGINT)) handle(SIGINT, note_interrupt);
 }

@@ -9,6 +9,7 @@
 #include "core/units.h"
 #include "kernels/host/memory.h"
 #include "launcher/checkpoint/saver.h"
+#include "launcher/checkpoint/timed_saves.h"
 #include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/run/run_log.h"
@@ -23,6 +24,7 @@
 #include "launcher/training/stop.h"
 #include "launcher/training/training_job.h"
 #include "launcher/version.h"
+#include "models/lora/stored_lora.h"
 #include "parallel/ranks/agreement.h"
 #include "parallel/runtime/state.h"
 
@@ -44,13 +46,17 @@ class Run {
 
   void train() {
     if (job_.resumes() && position_.step >= config_.train.steps) {
-      return show(fmt::format("The run has completed step {} already. Raise train.{} to go on.\n",
-                              position_.step, config_.train.epochs ? "epochs" : "steps"));
+      return report_finished();
     }
+    timed_saves_.emplace(config_.checkpoint, job_.store, world_.group(), saver_.checkpoint_bytes());
     if (job_.resumes()) {
+      job_.best.recall([this](const Checkpoint& earlier) {
+        job_.checkpointer.load_weights(earlier, job_.trainer);
+        return validate(job_.trainer, *job_.data.validation, job_.workload.global_batch).loss;
+      });
       job_.checkpointer.restore(job_.trainer);
     } else {
-      load_state(job_.executor, StateKind::weight, job_.first_weights());
+      load_state(job_.executor, StateKind::weight, job_.model.weights);
     }
     announce();
     if (job_.resumes()) recall_earlier_steps();
@@ -62,17 +68,32 @@ class Run {
       take_steps();
     } catch (const Divergence& divergence) {
       const std::string advice = job_.folder ? recovery_advice(job_.store, health_) : "";
-      if (job_.folder) job_.best.link();
+      if (job_.folder) job_.best.link_best_left();
       fail("{} The run has diverged. {}", divergence.what(), first_text(world_.group(), advice));
     }
-    if (profile_) report(*profile_);
     if (stop_) report(*stop_);
-    if (job_.folder && position_.step == config_.train.steps) sum_up(seconds_now() - start);
+    if (position_.step < config_.train.steps) return;
+    if (position_.step > 0 && job_.trainer.updates() == 0) {
+      fail(
+          "The run has learned nothing: every step was skipped, since no token counted or the "
+          "gradient was not finite. 'plait preview' shows what counts.");
+    }
+    if (job_.folder) sum_up(seconds_now() - start);
   }
 
  private:
   void show(std::string_view text) const {
     if (world_.rank() == 0) print_to_console(text);
+  }
+
+  void report_finished() const {
+    if (!job_.folder) return;
+    show(fmt::format("The run has completed step {} already. Raise train.{} to go on.\n",
+                     position_.step, config_.train.epochs ? "epochs" : "steps"));
+    const std::string changes = job_.folder->changed_settings(config_, job_.setup());
+    if (changes.empty()) return;
+    show(fmt::format("These settings were not used. To train with them, name another output.\n{}",
+                     changes));
   }
 
   void announce() const {
@@ -110,6 +131,10 @@ class Run {
     if (!job_.folder || log_) return;
     job_.store.set_damaged_aside();
     job_.folder->start(config_, job_.setup());
+    job_.best.link_recalled();
+    if (const auto base = base_checkpoint(job_.model.trained_lora.base)) {
+      job_.store.adopt(*base, kept_base_name);
+    }
     log_.emplace(job_.setup(), job_.folder->path(), first_step_ - 1);
   }
 
@@ -120,12 +145,16 @@ class Run {
       kernel_timer_.emplace(job_.executor);
     }
     const Index every = config_.checkpoint.every;
+    timed_saves_->restart_clock();
+    bool is_best = false;
     for (Index step = first_step_; step <= config_.train.steps; ++step) {
       StepMetrics metrics = take_step(step);
       if (validates_after(step) && (!stop_ || stop_->error.empty())) add_validation(metrics);
-      const bool is_best = job_.best.note(metrics.val_loss);
+      is_best = job_.best.note(metrics.val_loss);
       const bool is_last = stop_ || step == config_.train.steps;
-      const bool saves = is_last || is_best || (every > 0 && step % every == 0);
+      const bool is_asked_for = is_last || is_best || (every > 0 && step % every == 0);
+      const bool is_timed = !is_asked_for && save_is_due_ && timed_saves_->has_room();
+      const bool saves = is_asked_for || is_timed;
       if (job_.workload.exact) {
         tell_user(world_, range_warnings(metrics));
         if (saves) metrics.state_hash = job_.trainer.state_hash();
@@ -136,16 +165,18 @@ class Run {
       require_health();
       if (is_last) break;
       // By now a step has touched all the memory that training needs, so what is free is spare.
-      if (step == first_step_ && every > 0 && round_up(step, every) < config_.train.steps) {
-        saves_in_background_ = config_.checkpoint.background && reserve_copy();
-      }
-      if (saves) save_and_go_on();
+      if (is_timed || (every > 0 && round_up(step, every) < config_.train.steps)) reserve_copy();
+      if (!saves) continue;
+      start_save(is_best, is_timed);
+      if (saves_in_background_ != true) saver_.finish();
+      timed_saves_->restart_clock();
     }
     // No later step will check the last update, so its loss is measured here.
     if (!stop_ && healthy_batch_)
       health_.note_final(batch_loss(job_.trainer, job_.batches, *healthy_batch_));
     open_log();
-    start_save();
+    if (profile_) report(*profile_);
+    start_save(is_best, /*is_timed=*/false);
     saver_.finish();
     require_health();
   }
@@ -162,6 +193,7 @@ class Run {
     const double seconds = seconds_now() - start;
     if (is_profiled) profile_->end_step(seconds);
     if (!status.is_saving) saver_.advance();
+    save_is_due_ = status.save_is_due && !status.is_saving;
 
     if (!result.empty) {
       health_.note(step, result.loss, result.skipped);
@@ -205,6 +237,7 @@ class Run {
         {.peak_memory = job_.compute.device->peak_memory(),
          .wants_to_stop = stop.has_value(),
          .is_saving = saver_.busy(),
+         .save_is_due = timed_saves_->is_due(),
          .kernel_times = kernel_timer_ ? kernel_timer_->end_step() : KernelTimes{}});
     if (status.wants_to_stop) stop_ = first_stop(world_.group(), stop);
     const std::optional<Straggler> straggler = stragglers_.note(status.kernel_times);
@@ -249,28 +282,24 @@ class Run {
     throw Divergence(*cause);
   }
 
-  void save_and_go_on() {
-    start_save();
-    if (!saves_in_background_) saver_.finish();
-  }
-
   // The other half of what is free is left to the page cache and to other programs.
-  bool reserve_copy() {
-    if (saver_.reserve_copy(available_host_memory() / world_.local_ranks() / 2)) return true;
+  void reserve_copy() {
+    if (saves_in_background_ || !config_.checkpoint.background) return;
+    saves_in_background_ = saver_.reserve_copy(available_host_memory() / world_.local_ranks() / 2);
+    if (*saves_in_background_) return;
     tell_user(world_, fmt::format("Training waits for each save, since a host has too little free "
                                   "memory to copy the state ({} on rank 0).",
                                   format_bytes(saver_.copy_bytes())));
-    return false;
   }
 
-  void start_save() {
-    const auto tidy_up = [this, step = position_.step, health = health_] {
+  void start_save(bool is_best, bool is_timed) {
+    const auto tidy_up = [this, is_best, step = position_.step, health = health_,
+                          pruning = timed_saves_->note_save(position_.step, is_timed)]() mutable {
       show(fmt::format("Saved {}\n", job_.store.folder_of(step).string()));
-      job_.best.link();
+      if (is_best) job_.best.link(step);
       // Weights that may have diverged must not push out the last good ones.
-      job_.store.prune(
-          config_.checkpoint.keep,
-          health.is_well() ? std::nullopt : job_.store.newest_before(health.last_healthy_step()));
+      if (!health.is_well()) pruning.spared = job_.store.newest_before(health.last_healthy_step());
+      job_.store.prune(pruning);
     };
     CheckpointInfo info = job_.checkpointer.info_at(position_, job_.trainer);
     job_.best.describe(info);
@@ -296,8 +325,8 @@ class Run {
   void report(const Stop& stop) const {
     if (job_.folder && position_.step < config_.train.steps) {
       const std::string line =
-          fmt::format("Stopped by {} after step {}.\nTo go on, run again with output={}\n",
-                      stop.cause, position_.step, job_.folder->path().string());
+          fmt::format("Stopped by {} after step {}.\nTo go on, run again with {}\n", stop.cause,
+                      position_.step, override_for_shell("output", job_.folder->path()));
       if (!print_to_console(line)) tell_user(world_, line);
     }
     if (!stop.error.empty()) refuse("{}", stop.error);
@@ -318,7 +347,9 @@ class Run {
   std::optional<Index> healthy_batch_;  // The position of a batch that gave a sane loss.
   StragglerWatch stragglers_;
   std::optional<Stop> stop_;
-  bool saves_in_background_ = false;
+  std::optional<TimedSaves> timed_saves_;
+  bool save_is_due_ = false;
+  std::optional<bool> saves_in_background_;  // Empty until a save needs to know.
 
   Saver saver_;  // Last, since its thread uses the rest.
 };

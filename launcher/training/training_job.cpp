@@ -19,13 +19,11 @@ std::optional<RunFolder> take_folder(const Config& config, const World& world) {
 
 // A template that is given takes the place of the tokenizer's, so that it goes with the weights.
 SideFiles side_files_of(const Config& config, const Model& model) {
-  SideFiles files = read_side_files(model.side_files);
-  const std::filesystem::path own = model.tokenizer_folder / chat_template_name;
-  if (config.data.chat_template || (!model.tokenizer_folder.empty() && exists(own))) {
-    files[std::string(chat_template_name)] =
-        read_text(config.data.chat_template.value_or(own), max_uncut_bytes);
+  SideFiles files = model.read_side_files();
+  if (config.data.chat_template) {
+    replace_chat_template(files, read_text(*config.data.chat_template, max_uncut_bytes));
   }
-  return files;
+  return as_in_checkpoint(files, model.tokenizer_folder);
 }
 
 // The token that ends the assistant's turns must end generation too.
@@ -69,12 +67,6 @@ TrainingJob::TrainingJob(const Config& given, const Registry& registry, World& w
   const Graph graph = training_graph(workload);
   flops_per_token = training_flops_per_token(graph, workload.sequence);
   model.notes += notes_on_ignored_options(graph, workload);
-}
-
-// The model was loaded before the threads were known.
-ParameterReader TrainingJob::first_weights() const {
-  if (config.model.pretrained || config.adapter) return model.weights;
-  return fresh_weights(config.train.seed, compute.threads);
 }
 
 RunSetup TrainingJob::setup() const {

@@ -26,8 +26,6 @@ struct TrainingJob {
   Index samples_after(Index step) const {
     return start.samples + (step - start.step) * workload.global_batch;
   }
-  // For a run that does not resume.
-  ParameterReader first_weights() const;
   RunSetup setup() const;
 
   Model model;

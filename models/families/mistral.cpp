@@ -1,8 +1,24 @@
-// Mistral: a Llama in which a window, if there is one, makes every block local.
+// Mistral: a Llama in which a window, if there is one, makes every block local, or those
+// that layer_types names.
 
 #include "plait/decoder.h"
 
 namespace plait::families {
+namespace {
+
+// With this key, Transformers takes the model for a Ministral. So it is written only if needed.
+ConfigKey mixed_layers_key() {
+  ConfigKey key = layer_types_key([](const ConfigValue& /*any*/, const ModelConfig& config,
+                                     int /*layer*/) { return config.window > 0; });
+  key.write = [write = key.write](const ModelConfig& config) {
+    const bool is_plain =
+        std::ssize(config.local_layers) == (config.window > 0 ? config.layers : 0);
+    return is_plain ? "" : write(config);
+  };
+  return key;
+}
+
+}  // namespace
 
 ModelType mistral() {
   ModelType type = llama();
@@ -16,8 +32,7 @@ ModelType mistral() {
                     {"num_key_value_heads", "8"},
                     {"max_position_embeddings", "131072"}});
   form.keys.push_back(sliding_window_key("4096"));
-  // With this, Transformers takes the model for a Ministral.
-  form.keys.push_back({.key = "layer_types"});
+  form.keys.push_back(mixed_layers_key());
   return type;
 }
 

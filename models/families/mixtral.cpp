@@ -15,6 +15,7 @@ ModelType mixtral() {
   form.model_type = "mixtral";
   form.architecture = "MixtralForCausalLM";
   form.set_omitted({{"rope_theta", "1e6"}, {"rms_norm_eps", "1e-5"}, {"sliding_window", "null"}});
+  form.key("layer_types") = {.key = "layer_types"};
   form.keys.insert(form.keys.end(), {{"num_local_experts", "experts", "8"},
                                      {"num_experts_per_tok", "experts_per_token", "2"},
                                      {"router_jitter_noise", "", "0"}});

@@ -7,6 +7,17 @@
 namespace plait::families {
 namespace {
 
+ConfigKey longrope_key() {
+  ConfigKey key = rope_scaling_key();
+  key.read = [read = key.read](const ConfigValue& scaling, ModelConfig& config) {
+    read(scaling, config);
+    if (config.rotary.factor != 1 && config.rotary.scaling != RotaryScaling::longrope) {
+      scaling.refuse_as_not("longrope, the only scaling that Transformers' Phi-3 has");
+    }
+  };
+  return key;
+}
+
 // Its own default overrules the length in `rope_scaling`.
 void read_original_positions(const ConfigValue& length, ModelConfig& config) {
   const Rotary& rotary = config.rotary;
@@ -42,7 +53,7 @@ ModelType phi3() {
   form.keys.insert(form.keys.end(),
                    {{"resid_pdrop", "residual_dropout", "0"},
                     rotary_fraction_key("partial_rotary_factor", "1"),
-                    rope_scaling_key(),
+                    longrope_key(),
                     {"original_max_position_embeddings", "rope_original_positions", "4096", "",
                      read_original_positions, write_original_positions}});
   form.modules.insert(form.modules.end(),

@@ -7,25 +7,15 @@
 #include "core/error.h"
 #include "core/suggestion.h"
 #include "models/fields.h"
+#include "models/hugging_face/config_keys.h"
 #include "models/json.h"
 #include "models/side_files.h"
 
 namespace plait {
 namespace {
 
-// JSON text from a family's table.
-Json parse_table_json(const std::string& text, const ConfigKey& key) {
-  return parse_json(text, fmt::format("The model's value for the key {}", key.key));
-}
-
-// Every family also takes these names for its sizes.
 JsonField given_value(const JsonField& root, const ConfigKey& key) {
-  for (const auto& [field, alias] : {std::pair{"layers", "num_hidden_layers"},
-                                     {"hidden", "hidden_size"},
-                                     {"heads", "num_attention_heads"},
-                                     {"max_positions", "max_position_embeddings"},
-                                     {"experts", "num_experts"},
-                                     {"experts", "num_local_experts"}}) {
+  for (const auto& [field, alias] : size_aliases) {
     if (key.field == field && root[alias]) return root[alias];
   }
   return root[key.key];
@@ -49,34 +39,6 @@ void read_key(const JsonField& root, const std::string& source, const ConfigKey&
       if (name == key.field) read_field(value, field);
     });
   }
-}
-
-void write_keys(const std::vector<ConfigKey>& keys, const ModelConfig& config, Json& json) {
-  const Json fields = fields_of(config);
-  for (const ConfigKey& key : keys) {
-    if (key.write) {
-      json[key.key] = parse_table_json(key.write(config), key);
-    } else if (!key.field.empty()) {
-      // A null leaves the tokenizer's padding token named.
-      if (!fields.at(key.field).is_null()) json[key.key] = fields.at(key.field);
-    } else if (!key.only.empty()) {
-      json[key.key] = parse_table_json(key.only, key);
-    }
-  }
-}
-
-// Unless told, Transformers guesses the tokenizer's class from the model's family. It would then
-// split text wrongly for, say, a Llama that was trained with GPT-2's tokenizer.
-void write_tokenizer_class(const std::vector<std::filesystem::path>& files, Json& json) {
-  const auto find = [&](const char* name) {
-    return std::ranges::find(files, name, &std::filesystem::path::filename);
-  };
-  const auto config = find("tokenizer_config.json");
-  if (config != files.end() &&
-      parse_json(side_file_content(*config), config->string()).contains("tokenizer_class"))
-    return;
-  if (find("merges.txt") != files.end()) json["tokenizer_class"] = "GPT2Tokenizer";
-  if (find("tokenizer.json") != files.end()) json["tokenizer_class"] = "PreTrainedTokenizerFast";
 }
 
 const ModelType& family_of_folder(const JsonField& type, const std::vector<ModelType>& families) {
@@ -105,22 +67,6 @@ Json text_config_of(const JsonField& whole) {
     if (whole[key]) json[key] = whole[key].json();
   }
   return json;
-}
-
-void require_own_form(const ModelType& family, const std::vector<ModelType>& families) {
-  const ModelType* owner = family_stored_as(families, family.hugging_face.model_type);
-  if (owner == nullptr) {
-    refuse(
-        "The model's type is '{}', which has no Hugging Face form. To export it, give its "
-        "ModelType a `hugging_face`.",
-        family.name);
-  }
-  if (owner->name != family.name) {
-    refuse(
-        "This model is a {0}, but Transformers would read it as a plain {1}. It cannot be "
-        "exported, unless its `hugging_face` gets a model_type and names of its own.",
-        family.name, owner->name);
-  }
 }
 
 }  // namespace
@@ -167,35 +113,9 @@ ModelDescription parse_hugging_face_config(const std::string& text, const std::s
   return model;
 }
 
-std::string hugging_face_config(const ModelDescription& model, DType type,
-                                const std::vector<std::filesystem::path>& side_files,
-                                const std::vector<ModelType>& families) {
-  const ModelConfig& config = model.config;
-  const ModelType& family = find_family(families, config.type);
-  require_own_form(family, families);
-  const HuggingFaceForm& names = family.hugging_face;
-  if (config.hidden % config.heads != 0) {
-    refuse("Transformers needs the {} heads to divide the hidden size, {}.", config.heads,
-           config.hidden);
-  }
-  const char* type_name = type == DType::f32   ? "float32"
-                          : type == DType::f16 ? "float16"
-                                               : "bfloat16";
-  Json json = {{"model_type", names.model_type},
-               {"architectures", Json::array({names.architecture})},
-               {"dtype", type_name},
-               {"torch_dtype", type_name}};
-  write_tokens(model.tokens, json);
-  write_tokenizer_class(side_files, json);
-  write_keys(names.keys, config, json);
-  std::string text = json.dump(2) + "\n";
-
-  const ModelConfig understood = parse_hugging_face_config(text, "config.json", families).config;
-  if (const auto lost = first_difference(config, understood)) {
-    refuse("This model's {} is {}, but Transformers' {} can only have {}. It cannot be exported.",
-           lost->field, lost->first, names.architecture, lost->second);
-  }
-  return text;
+bool is_multimodal_config(const std::string& text, const HuggingFaceForm& form) {
+  return !form.multimodal_type.empty() &&
+         parse_json(text, model_config_name).value("model_type", Json()) == form.multimodal_type;
 }
 
 std::optional<std::vector<TokenId>> generation_stop_tokens(const std::filesystem::path& folder) {

@@ -4,160 +4,141 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "data/weights/safetensors.h"
+#include "data/json.h"
+#include "data/tokenizer/tokenizer_class.h"
+#include "data/weights/weight_folder.h"
 #include "models/hugging_face/config.h"
-#include "models/side_files.h"
+#include "models/hugging_face/tensor_writer.h"
 #include "models/text_ends.h"
 
 namespace plait {
 namespace {
 
-struct Exported {
-  const Parameter* parameter;
-  StoredPart part;
-  DType type;
+namespace fs = std::filesystem;
 
-  Index bytes() const { return *element_count(part.shape) * size_of(type); }
-};
-
-using Shard = std::vector<Exported>;
-
-std::vector<Shard> plan_shards(const std::vector<Parameter>& parameters, const ModelType& family,
-                               const StoredWeights& weights, Index shard_bytes) {
-  std::vector<Shard> shards;
+std::vector<PlannedTensor> plan_tensors(const std::vector<Parameter>& parameters,
+                                        const HuggingFaceForm& form, const StoredWeights& weights) {
+  std::vector<PlannedTensor> tensors;
   std::set<std::string> taken;
-  Index room = 0;
   for (const Parameter& parameter : parameters) {
-    std::vector<StoredPart> parts = stored_parts(family.hugging_face, parameter);
+    const std::vector<StoredPart> parts = stored_parts(form, parameter);
     if (parts.empty()) {
       refuse(
           "{} has no name in Transformers' {}, so an export would lose it. Give it a row in the "
           "model's table of names.",
-          parameter.name, family.hugging_face.architecture);
+          parameter.name, form.architecture);
     }
-    for (StoredPart& part : parts) {
+    for (const StoredPart& part : parts) {
       if (!taken.insert(part.name).second) {
         refuse("The model's table of names stores both {} and an earlier parameter as {}.",
                parameter.name, part.name);
       }
-      Exported tensor{&parameter, std::move(part), weights.types.at(parameter.name)};
-      if (tensor.bytes() > room) {
-        shards.emplace_back();
-        room = shard_bytes;
-      }
-      room -= tensor.bytes();
-      shards.back().push_back(std::move(tensor));
+      tensors.push_back(
+          plan_tensor(parameter, part, weights.types.at(parameter.name), weights.read));
     }
   }
-  return shards;
+  return tensors;
 }
 
-constexpr Index values_at_once = Index{1} << 22;
-
-void write_runs(const Exported& tensor, const ParameterReader& read, SafetensorsWriter& file) {
-  const Parameter& parameter = *tensor.parameter;
-  const Index step =
-      parameter.is_vector ? values_at_once : divide_up(values_at_once, parameter.columns);
-  std::vector<float> values;
-  for (const StoredRun& run : tensor.part.runs) {
-    for (Index first = run.features.begin; first < run.features.end; first += step) {
-      const Region region =
-          parameter.region_of({.features = intersect(run.features, {first, first + step})});
-      values.resize(region.size());
-      read(parameter, region, values);
-      file.append(values);
-    }
+// Gives the text model's tensors their names in a multimodal folder, and adds its other parts'.
+void add_other_parts(std::vector<PlannedTensor>& tensors, const HuggingFaceForm& form,
+                     const fs::path& whole_model) {
+  const StoredTensors whole = open_weight_folder(whole_model);
+  for (PlannedTensor& tensor : tensors) {
+    std::string& name = tensor.entry.name;
+    const std::string as_module = multimodal_name(form, name);
+    name = whole.contains(as_module) ? as_module : std::string(text_model_prefix) + name;
+  }
+  for (const auto& [name, tensor] : whole) {
+    if (is_unused(form, name) && tensor.type) tensors.push_back(plan_copy(name, tensor));
   }
 }
 
-void write_transposed(const Parameter& parameter, const ParameterReader& read,
-                      SafetensorsWriter& file) {
-  const Index step = divide_up(values_at_once, parameter.rows);
-  std::vector<float> values;
-  std::vector<float> swapped;
-  for (Index first = 0; first < parameter.columns; first += step) {
-    const Index columns = std::min(step, parameter.columns - first);
-    values.resize(parameter.rows * columns);
-    swapped.resize(values.size());
-    read(parameter, {{0, parameter.rows}, {first, first + columns}}, values);
-    for (Index column = 0; column < columns; ++column) {
-      for (Index row = 0; row < parameter.rows; ++row) {
-        swapped[column * parameter.rows + row] = values[row * columns + column];
-      }
+void write_shards(std::span<const PlannedTensor> tensors, Index shard_bytes,
+                  const fs::path& folder) {
+  std::vector<std::span<const PlannedTensor>> shards;
+  Index room = 0;
+  Index total = 0;
+  for (const PlannedTensor& tensor : tensors) {
+    if (shards.empty() || tensor.bytes() > room) {
+      shards.emplace_back(&tensor, 0);
+      room = shard_bytes;
     }
-    file.append(swapped);
+    shards.back() = {shards.back().data(), &tensor + 1};
+    room -= tensor.bytes();
+    total += tensor.bytes();
   }
-}
+  if (shards.size() == 1) return write_tensors(tensors, folder / "model.safetensors");
 
-void write_shard(const Shard& shard, const ParameterReader& read,
-                 const std::filesystem::path& path) {
-  std::vector<SafetensorsWriter::Entry> entries;
-  for (const Exported& tensor : shard) {
-    entries.push_back({tensor.part.name, tensor.type, tensor.part.shape});
-  }
-  SafetensorsWriter file(path, std::move(entries));
-  for (const Exported& tensor : shard) {
-    if (tensor.part.transposed) {
-      write_transposed(*tensor.parameter, read, file);
-    } else {
-      write_runs(tensor, read, file);
-    }
-  }
-  file.commit();
-}
-
-void write_shards(const std::vector<Shard>& shards, const ParameterReader& read,
-                  const std::filesystem::path& folder) {
-  if (shards.size() == 1) {
-    write_shard(shards.front(), read, folder / "model.safetensors");
-    return;
-  }
-  std::string weight_map;
-  Index bytes = 0;
+  Json index = {{"metadata", {{"total_size", total}}}};
   for (std::size_t i = 0; i < shards.size(); ++i) {
     const std::string name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, shards.size());
-    write_shard(shards[i], read, folder / name);
-    for (const Exported& tensor : shards[i]) {
-      weight_map += fmt::format("{}\n  \"{}\": \"{}\"", bytes ? "," : "", tensor.part.name, name);
-      bytes += tensor.bytes();
-    }
+    write_tensors(shards[i], folder / name);
+    for (const PlannedTensor& tensor : shards[i]) index["weight_map"][tensor.entry.name] = name;
   }
-  write_file(folder / "model.safetensors.index.json",
-             fmt::format("{{\"metadata\": {{\"total_size\": {}}}, \"weight_map\": {{{}\n}}}}\n",
-                         bytes, weight_map));
+  write_file(folder / index_of("model.safetensors"), json_text(index, 2) + '\n');
+}
+
+// Makes the files true of `model`.
+void patch_files(ExportSource& source, const ModelDescription& model, DType type,
+                 const std::vector<ModelType>& families) {
+  SideFiles& files = source.files;
+  std::string& config = files[std::string(model_config_name)];
+  std::optional<ModelConfig> before;
+  if (!config.empty()) {
+    before = parse_hugging_face_config(config, std::string(model_config_name), families).config;
+    change_length(files, before->max_positions, model.config.max_positions);
+    const HuggingFaceForm& form = find_family(families, before->type).hugging_face;
+    const bool loses_parts = is_multimodal_config(config, form) && !source.whole_model;
+    if (before->type != model.config.type || loses_parts) config.clear();
+  }
+  const bool is_fresh = config.empty();
+  const bool keeps_type = source.has_same_types && !is_fresh;
+  config =
+      hugging_face_config(model, keeps_type ? std::nullopt : std::optional(type), config, families);
+  if (is_fresh) name_tokenizer_class(files);
+  leave_out_token_types(files);
+  add_stop_tokens(files, model.tokens.trained_ends);
 }
 
 }  // namespace
 
-void make_empty_folder(const std::filesystem::path& folder) {
+void make_empty_folder(const fs::path& folder) {
   std::error_code error;
   create_directories(folder, error);
   if (error) refuse("{}: cannot be made: {}. Name another.", folder.string(), error.message());
   if (!is_empty(folder)) refuse("{}: is not empty. Name a new folder.", folder.string());
 }
 
-void export_model(const ModelDescription& model, const StoredWeights& weights,
-                  const std::vector<std::filesystem::path>& side_files,
-                  const std::vector<ModelType>& families, const std::filesystem::path& folder,
+void export_model(const ModelDescription& model, const StoredWeights& weights, ExportSource source,
+                  const std::vector<ModelType>& families, const fs::path& folder,
                   Index shard_bytes) {
   const ModelType& family = find_family(families, model.config.type);
+  const HuggingFaceForm& form = family.hugging_face;
   const std::vector<Parameter> parameters = parameters_of(build_module(family, model.config));
-  const std::string config = hugging_face_config(model,
-                                                 weights.types.contains(parameters.at(0).name)
-                                                     ? weights.types.at(parameters.front().name)
-                                                     : DType::f32,
-                                                 side_files, families);
-  if (has_qkv_groups(family.hugging_face) && model.config.heads % standard_qkv_groups != 0) {
+  const auto first_type = weights.types.find(parameters.at(0).name);
+  patch_files(source, model, first_type == weights.types.end() ? DType::f32 : first_type->second,
+              families);
+  if (has_qkv_groups(form) && model.config.heads % standard_qkv_groups != 0) {
     refuse("Transformers' CodeGen needs a multiple of {} heads, and this has {}. Add --as gptj.",
            standard_qkv_groups, model.config.heads);
   }
-  const std::vector<Shard> shards = plan_shards(parameters, family, weights, shard_bytes);
+  std::vector<PlannedTensor> tensors = plan_tensors(parameters, form, weights);
+  if (source.whole_model) add_other_parts(tensors, form, *source.whole_model);
+
   make_empty_folder(folder);
-  write_shards(shards, weights.read, folder);
-  copy_side_files(side_files, folder);
-  add_stop_tokens(folder, model.tokens.trained_ends);
-  // Last, because it is what makes the folder a model.
-  write_file(folder / "config.json", config);
+  write_shards(tensors, shard_bytes, folder);
+  // It is what makes the folder a model, so it comes after all else that a model needs.
+  const auto config = source.files.extract(std::string(model_config_name));
+  write_side_files(source.files, folder);
+  write_file(folder / config.key(), config.mapped());
+  // Which class Transformers takes for a tokenizer depends on the model beside it.
+  if (source.tokenizer_folder.empty() ||
+      tokenizer_class_in(folder) == tokenizer_class_in(source.tokenizer_folder)) {
+    return;
+  }
+  settle_tokenizer_class(source.files, source.tokenizer_folder);
+  write_side_files(source.files, folder);
 }
 
 }  // namespace plait

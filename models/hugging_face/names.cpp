@@ -165,6 +165,17 @@ std::string without_prefix(const HuggingFaceForm& form, const std::string& name)
   return name.starts_with(form.prefix) ? name.substr(form.prefix.size()) : name;
 }
 
+std::string multimodal_name(const HuggingFaceForm& form, const std::string& name) {
+  if (!name.starts_with(form.prefix)) return name;
+  return fmt::format("{}{}{}", form.prefix, text_model_prefix, without_prefix(form, name));
+}
+
+bool is_unused(const HuggingFaceForm& form, const std::string& name) {
+  return std::ranges::any_of(form.unused, [&](const std::string& start) {
+    return name.starts_with(start) || name.starts_with(without_prefix(form, start));
+  });
+}
+
 std::optional<std::string> landmark_name(const HuggingFaceForm& form) {
   for (const StoredModule& row : form.modules) {
     if (row.names.empty() || row.path.find('*') == std::string::npos) continue;

@@ -42,6 +42,14 @@ std::optional<std::string> stored_name(const HuggingFaceForm& form, const std::s
 // `name` as the files that leave the family's prefix out have it.
 std::string without_prefix(const HuggingFaceForm& form, const std::string& name);
 
+// What stands before the text model's names in the files of a multimodal one.
+constexpr std::string_view text_model_prefix = "language_model.";
+// The name that a module or tensor has once Transformers has loaded a multimodal model.
+std::string multimodal_name(const HuggingFaceForm& form, const std::string& name);
+
+// Whether the table lists it among the tensors that the model has no use for.
+bool is_unused(const HuggingFaceForm& form, const std::string& name);
+
 // The name of a tensor that every folder of the family has: the first of the first block.
 std::optional<std::string> landmark_name(const HuggingFaceForm& form);
 

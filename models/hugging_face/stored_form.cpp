@@ -47,11 +47,16 @@ std::string wrapper_prefix(const StoredTensors& tensors, const HuggingFaceForm& 
   return std::string(*prefixes.begin());
 }
 
+}  // namespace
+
 bool have_equal_values(const StoredTensor& first, const StoredTensor& second) {
   if (first.file == second.file && first.offset == second.offset) return true;
+  if (first.shape != second.shape || first.shape.size() != 2 || !first.type || !second.type) {
+    return false;
+  }
   const Index rows = first.shape[0];
   const Index columns = first.shape[1];
-  const Index step = divide_up(Index{1} << 18, columns);
+  const Index step = divide_up(Index{1} << 18, std::max<Index>(1, columns));
   std::vector<float> firsts;
   std::vector<float> seconds;
   for (Index row = 0; row < rows; row += step) {
@@ -64,8 +69,6 @@ bool have_equal_values(const StoredTensor& first, const StoredTensor& second) {
   }
   return true;
 }
-
-}  // namespace
 
 UnwrappedTensors open_unwrapped(const std::filesystem::path& folder, const HuggingFaceForm& names) {
   StoredTensors stored;

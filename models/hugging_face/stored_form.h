@@ -20,6 +20,9 @@ struct UnwrappedTensors {
 // them too.
 UnwrappedTensors open_unwrapped(const std::filesystem::path& folder, const HuggingFaceForm& names);
 
+// Of two matrices of floats.
+bool have_equal_values(const StoredTensor& first, const StoredTensor& second);
+
 // Whether the tensors hold both an embedding and a head, with different values.
 bool has_own_head(const StoredTensors& tensors, const HuggingFaceForm& names);
 

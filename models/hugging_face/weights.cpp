@@ -60,10 +60,7 @@ std::string note_on_unused(const StoredTensors& unused, const HuggingFaceForm& n
   for (const auto& entry : unused) {
     const std::string& name = entry.first;
     const bool is_bias = name.ends_with(".bias") && entry.second.shape.size() == 1;
-    const bool is_expected = std::ranges::any_of(names.unused, [&](const std::string& start) {
-      return name.starts_with(start) || name.starts_with(without_prefix(names, start));
-    });
-    if (!is_expected && (is_bias || name.ends_with(".weight"))) {
+    if (!is_unused(names, name) && (is_bias || name.ends_with(".weight"))) {
       return fmt::format("Warning: {} has weights that its config does not use, such as {:.200}.\n",
                          folder.string(), name);
     }

@@ -38,6 +38,27 @@ void add_adapter(const AdapterSite& site, const ParameterReader& read, const Lor
   }
 }
 
+// `out` holds `region` of the table.
+void add_rows(const AddedRows& added, const ParameterReader& read, const Region& region,
+              std::span<float> out) {
+  const Range rows = intersect(region.rows, added.rows);
+  if (rows.empty()) return;
+  const std::vector<float> gains =
+      values_of(read, added.parameter(), {rows.shifted(-added.rows.begin), region.columns});
+  const std::span own = out.subspan((rows.begin - region.rows.begin) * region.columns.size());
+  std::ranges::transform(gains, own, own.begin(), std::plus());
+}
+
+// What the stored rows differ by from those of the table.
+void read_gains(const AddedRows& added, const ParameterReader& table, const ParameterReader& stored,
+                const Region& region, std::span<float> out) {
+  const std::vector<float> before =
+      values_of(table, added.table, {region.rows.shifted(added.rows.begin), region.columns});
+  std::ranges::copy(before, out.begin());
+  stored(added.parameter(), region, out);
+  std::ranges::transform(out, before, out.begin(), std::minus());
+}
+
 }  // namespace
 
 std::uint64_t base_hash(const std::vector<Parameter>& parameters, const ParameterReader& read,
@@ -70,14 +91,37 @@ void require_base(const AdaptedSource& source, std::uint64_t hash) {
       source.lora->folder.string(), source.base.empty() ? "this fresh model" : source.base);
 }
 
-ParameterReader merged(ParameterReader base, AdapterWeights adapters,
+ParameterReader adapted(ParameterReader base, const AdapterWeights& adapters, std::uint64_t seed) {
+  ParameterReader read = [base = std::move(base), stored = adapters.stored, own = adapters.read,
+                          fresh = fresh_weights(seed)](const Parameter& parameter,
+                                                       const Region& region, std::span<float> out) {
+    const std::string& name = parameter.name;
+    (stored.contains(name)        ? own
+     : is_adapter_parameter(name) ? fresh
+                                  : base)(parameter, region, out);
+  };
+  if (!adapters.stores_whole_rows) return read;
+  return [read = std::move(read), adapters](const Parameter& parameter, const Region& region,
+                                            std::span<float> out) {
+    for (const AddedRows& added : adapters.added_rows) {
+      if (added.parameter().name != parameter.name || !adapters.stored.contains(parameter.name))
+        continue;
+      return read_gains(added, read, adapters.read, region, out);
+    }
+    read(parameter, region, out);
+  };
+}
+
+ParameterReader merged(ParameterReader adapted, AdapterWeights adapters,
                        const LoraSettings& settings) {
-  return [base = std::move(base), adapters = std::move(adapters), settings](
+  return [read = std::move(adapted), adapters = std::move(adapters), settings](
              const Parameter& parameter, const Region& region, std::span<float> out) {
-    base(parameter, region, out);
+    read(parameter, region, out);
+    for (const AddedRows& added : adapters.added_rows) {
+      if (added.table.name == parameter.name) add_rows(added, read, region, out);
+    }
     for (const AdapterSite& site : adapters.sites) {
-      if (site.weight.name == parameter.name)
-        add_adapter(site, adapters.read, settings, region, out);
+      if (site.weight.name == parameter.name) add_adapter(site, read, settings, region, out);
     }
   };
 }

@@ -18,7 +18,13 @@ std::uint64_t base_hash(const std::vector<Parameter>& parameters, const Paramete
 // Refuses unless the adapters were trained on weights with this hash, if they know.
 void require_base(const AdaptedSource& source, std::uint64_t hash);
 
-// The base's weights, each with scale * B A added where it has an adapter.
-ParameterReader merged(ParameterReader base, AdapterWeights adapters, const LoraSettings& settings);
+// Every parameter of the adapted model. Those that the adapters do not store are the base's, or if
+// only LoRA has them, fresh from `seed`.
+ParameterReader adapted(ParameterReader base, const AdapterWeights& adapters, std::uint64_t seed);
+
+// The weights that `adapted` gives, with the added rows in their tables, and with scale * B A added
+// where there is an adapter.
+ParameterReader merged(ParameterReader adapted, AdapterWeights adapters,
+                       const LoraSettings& settings);
 
 }  // namespace plait

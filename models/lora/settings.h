@@ -2,9 +2,12 @@
 
 #include <cmath>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "core/lora.h"
 
 namespace plait {
 
@@ -32,6 +35,9 @@ struct BaseModel {
 struct TrainedLora {
   LoraSettings settings;
   BaseModel base;
+  // What a checkpoint holds beside the adapters: rows of these tables, and whole weights.
+  std::map<std::string, Range> added_ids = {};
+  std::vector<OwnWeight> own_weights = {};
 };
 
 }  // namespace plait

@@ -38,6 +38,17 @@ std::vector<AdapterSite> adapter_sites(const HuggingFaceForm& form,
   return sites;
 }
 
+std::vector<AddedRows> added_rows_for(Range ids, const HuggingFaceForm& form,
+                                      const std::vector<Parameter>& parameters) {
+  std::vector<AddedRows> added;
+  for (const Parameter& table : parameters) {
+    const bool has_row_for_each_id =
+        table.name == form.embedding + ".weight" || table.name == form.head + ".weight";
+    if (has_row_for_each_id && !ids.empty() && ids.end <= table.rows) added.push_back({table, ids});
+  }
+  return added;
+}
+
 std::vector<Parameter> adapter_parameters(const std::vector<AdapterSite>& sites, int rank) {
   std::vector<Parameter> parameters;
   for (const AdapterSite& site : sites) {

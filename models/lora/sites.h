@@ -30,6 +30,10 @@ std::vector<AdapterSite> adapter_sites(const HuggingFaceForm& form,
                                        const std::vector<std::string>& adaptable,
                                        int qkv_groups = standard_qkv_groups);
 
+// Rows for `ids` in the embedding, and in the head if that is not tied to it.
+std::vector<AddedRows> added_rows_for(Range ids, const HuggingFaceForm& form,
+                                      const std::vector<Parameter>& parameters);
+
 // Each site's A and then its B.
 std::vector<Parameter> adapter_parameters(const std::vector<AdapterSite>& sites, int rank);
 

@@ -3,7 +3,9 @@
 // Adapters that have been trained before: a PEFT folder, or a checkpoint of a LoRA run.
 
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,14 +14,34 @@
 
 namespace plait {
 
+// A run whose base is another run's checkpoint keeps that under this name, since it may be pruned.
+constexpr std::string_view kept_base_name = "base-checkpoint";
+
 struct StoredLora : TrainedLora {
   std::filesystem::path folder;
   bool is_checkpoint = false;
+  // A PEFT folder's trainable_token_indices, by the end of a module's name. "" is the embedding.
+  std::map<std::string, std::vector<Index>> token_indices = {};
 };
 
+// All that LoRA adds to a base, or puts in place of its weights.
 struct AdapterWeights {
   std::vector<AdapterSite> sites;
-  ParameterReader read;  // Of their A and B.
+  std::vector<AddedRows> added_rows = {};
+  std::vector<OwnWeight> own_weights = {};
+  std::set<std::string> stored =
+      {};  // The parameters that `read` has. Others are yet to be trained.
+  ParameterReader read = {};
+  // PEFT stores an added row itself, and not what it has gained. `read` then skips rows that it
+  // lacks.
+  bool stores_whole_rows = false;
+  std::string left_out =
+      {};  // A trained tensor of a part that Plait does not run, if there is one.
+
+  // Whether the table's rows can change without added rows.
+  bool trains(const std::string& table) const;
+  // Gives rows for `ids` to each table that has no way yet to learn them.
+  void add_rows(Range ids, const HuggingFaceForm& form, const std::vector<Parameter>& parameters);
 };
 
 // A model as `model.pretrained` and `model.adapter` name it.
@@ -28,7 +50,17 @@ struct AdaptedSource {
   std::optional<Pretrained> model;
   std::optional<StoredLora> lora;
   std::string base;  // The name of the weights apart from adapters. Empty: they are fresh.
+  // The base of a PEFT folder as it is stored. That folder may resize it, or untie its head.
+  std::optional<Pretrained> peft_base = {};
 };
+
+// As `local_folder`, for a name that may be a model's or an adapter's.
+std::filesystem::path model_or_adapter_folder(const std::string& name, HubFiles files,
+                                              const Progress& progress = {});
+// Whether it is a PEFT folder, a LoRA run, or a checkpoint of one.
+bool holds_adapters(const std::filesystem::path& folder);
+// The base's folder, if it is a checkpoint.
+std::optional<std::filesystem::path> base_checkpoint(const BaseModel& base);
 
 // Either may name adapters, which then bring their base with them.
 AdaptedSource find_adapted(const std::optional<std::string>& pretrained,
@@ -37,13 +69,15 @@ AdaptedSource find_adapted(const std::optional<std::string>& pretrained,
                            const Progress& progress = {});
 
 // The folder of `source.base`, or none for fresh weights. It is `source.model` itself, unless that
-// is a LoRA run's checkpoint.
+// has adapters.
 std::optional<Pretrained> find_base(const AdaptedSource& source,
                                     const std::vector<ModelType>& families,
                                     const Progress& progress = {});
 
-// Those of the `sites` that it has adapters for. Refuses an adapter that fits none.
+// What it has for a model of these `parameters`, whose `sites` can take adapters. Refuses a tensor
+// that fits nothing.
 AdapterWeights open_adapters(const StoredLora& lora, const HuggingFaceForm& form,
+                             const std::vector<Parameter>& parameters,
                              const std::vector<AdapterSite>& sites);
 
 }  // namespace plait

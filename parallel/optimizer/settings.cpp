@@ -8,7 +8,10 @@ namespace plait {
 
 double learning_rate(const OptimizerSettings& settings, std::int64_t step) {
   if (step <= settings.warmup_steps) return settings.lr * step / settings.warmup_steps;
-  if (settings.decay == Decay::constant) return settings.lr;
+  // A decay has its end in its last step, which must not be a run's only one.
+  if (settings.decay == Decay::constant || (step == 1 && settings.decay_steps == 1)) {
+    return settings.lr;
+  }
   if (step >= settings.decay_steps) return settings.min_lr;
   const std::int64_t last_at_peak =
       std::max(settings.warmup_steps,

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "core/ops/adapted_matmul.h"
+#include "core/ops/added_rows.h"
 #include "schedules/passes/balance.h"
 #include "schedules/passes/shard.h"
 #include "schedules/pattern.h"
@@ -229,6 +230,7 @@ ScheduledGraph apply_schedule(const Module& model, const ScheduleRules& rules, c
                               int stages, Index sequence) {
   Trace trace = trace_replaced(model, rules);
   attach_adapters(trace.graph, rules.lora);
+  attach_own_weights(trace.graph, rules.lora);
   Applier applier(std::move(trace), mesh, sequence, rules);
   for (const Rule& rule : rules.list) applier.apply(rule);
   return std::move(applier).finish(stages);

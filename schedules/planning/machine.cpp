@@ -14,7 +14,7 @@ Machine a100(DType precision) {
           .hardware = Hardware::accelerator,
           .precision = precision,
           .ranks_per_host = 8,
-          .memory_bytes = 80'000'000'000,  // Of 80 GiB. The rest is left to CUDA and NCCL.
+          .memory_bytes = 80'000'000'000,  // Of 80 GiB, less what the device keeps back.
           .runtime_bytes = 64'000'000,
           .flops_per_s = precision == DType::f32 ? 19.5e12 : 312e12,
           .memory_bytes_per_s = 2039e9,
@@ -71,6 +71,15 @@ Machine cpu(const PresetOptions& options) {
 }
 
 }  // namespace
+
+// As the CUDA device counts: its context, a margin for the libraries' code and NCCL's buffers, and
+// the most that attention's workspace may take.
+Index Machine::usable_bytes() const {
+  constexpr Index context = 600'000'000;
+  constexpr Index margin = Index{1} << 30;
+  if (!keeps_memory_back) return memory_bytes;
+  return std::max<Index>(0, memory_bytes - context - margin - memory_bytes / 32);
+}
 
 Hardware hardware_of(const Device& device) {
   return device.capabilities().host_memory ? Hardware::cpu : Hardware::accelerator;

@@ -27,7 +27,8 @@ struct Machine {
   DType precision = DType::f32;
   int ranks_per_host = 1;
   Index memory_bytes = 0;
-  Index runtime_bytes = 0;  // What the process and its libraries take beside the program.
+  bool keeps_memory_back = false;  // `memory_bytes` is a whole GPU's, and not what is left of it.
+  Index runtime_bytes = 0;         // What the process and its libraries take beside the program.
 
   double flops_per_s = 0;  // In matrix products.
   double memory_bytes_per_s = 0;
@@ -36,6 +37,9 @@ struct Machine {
   double efficiency = 1;  // The share of those four speeds that real work reaches.
   double launch_s = 0;    // The fixed cost of a kernel.
   Index tile = 1;         // A product's result is computed in whole squares of this side.
+
+  // The most that a program may take.
+  Index usable_bytes() const;
 };
 
 // What a preset takes from the job.

@@ -96,6 +96,16 @@ Index Plan::peak_memory_bytes() const {
   return peak;
 }
 
+Index Plan::host_memory_bytes(const Machine& machine, bool saves_in_background) const {
+  Index most = 0;
+  for (const RankClass& rank : ranks) {
+    const RankMemory& memory = rank.cost.memory;
+    const Index running = machine.hardware == Hardware::cpu ? memory.total() : memory.other;
+    most = std::max(most, running + (saves_in_background ? rank.cost.saved_bytes : 0));
+  }
+  return most;
+}
+
 double Plan::tokens_per_s() const {
   return Index{workload.global_batch} * workload.sequence / step_s;
 }
@@ -141,7 +151,7 @@ Plan plan_to_fit(Workload workload, const Machine& machine) {
   for (const int micro_batch : micro_batch_choices(workload, machine.hardware)) {
     workload.micro_batch = micro_batch;
     plan = make_plan(workload, graph, machine);
-    if (plan.peak_memory_bytes() <= machine.memory_bytes) break;
+    if (plan.fits(machine)) break;
   }
   return plan;
 }

@@ -117,6 +117,15 @@ Index listing_bytes(const Program& program) {
   return bytes;
 }
 
+Index saved_bytes_of(const Program& program, const Graph& graph) {
+  Index values = 0;
+  for (const Shard& shard : program.shards) {
+    if (!shard.primary || graph.parameters[shard.parameter].in_base) continue;
+    values += shard.region.size() * (1 + std::ssize(shard.slots));
+  }
+  return bytes_for(values, sizeof(float));
+}
+
 RankMemory memory_of(const Program& program, Index compiled, Index left_out, bool lists_all,
                      const Machine& machine) {
   using enum Allocation::Kind;
@@ -148,8 +157,8 @@ std::vector<RankCost> costs_of_ranks(const Graph& graph, const Workload& workloa
   std::vector<RankCost> costs;
   for (const int rank : ranks) {
     const Program program = compile(rank);
-    RankCost& cost =
-        costs.emplace_back(RankCost{memory_of(program, compiled, left_out, half > 0, machine)});
+    RankCost& cost = costs.emplace_back(RankCost{
+        memory_of(program, compiled, left_out, half > 0, machine), saved_bytes_of(program, graph)});
     if (half > 0) {
       Index& activations = cost.memory.activations;
       const Index growth = activations - bytes_of(compile_half(rank), Allocation::Kind::scratch);

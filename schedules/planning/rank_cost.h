@@ -25,6 +25,7 @@ struct RankMemory {
 // For one step.
 struct RankCost {
   RankMemory memory;
+  Index saved_bytes = 0;  // Its part of a checkpoint.
   // The sum of a tied weight's gradients counts along the pipeline.
   ByAxis<double> sent_bytes{};
   double executed_flops = 0;

@@ -12,6 +12,10 @@ constexpr Index cheap_work = 500'000;
 // How far above the memory a rough estimate may lie, for its candidate to count as likely to fit.
 constexpr double rough_margin = 1.1;
 
+// A plan may use the last of the memory only if that makes it faster by this share.
+constexpr Index spare_bytes = 1'000'000'000;
+constexpr double worth_the_spare = 0.01;
+
 struct Rated {
   Candidate candidate;
   double step_s = 0;
@@ -63,7 +67,7 @@ class Search {
     const auto needs_more = [&] { return std::ssize(result_.fitting) < wanted; };
     std::vector<Rated> likely, others;
     for (const Rated& rated : rough_costs(candidates)) {
-      (rated.memory_bytes <= rough_margin * machine_.memory_bytes ? likely : others)
+      (rated.memory_bytes <= rough_margin * machine_.usable_bytes() ? likely : others)
           .push_back(rated);
     }
     sort_with_variety(likely, /*handicap=*/0.002);
@@ -86,7 +90,7 @@ class Search {
 
   SearchResult finish() && {
     if (!compiled_any_ && refusal_) throw InputError(*refusal_);
-    std::ranges::stable_sort(result_.fitting, {}, [](const Choice& c) { return c.plan.step_s; });
+    std::ranges::stable_sort(result_.fitting, {}, &Choice::rated_s);
     return std::move(result_);
   }
 
@@ -139,11 +143,10 @@ class Search {
     ++result_.planned;
     work_ += std::ssize(plan.graph->nodes) * plan.compiled_micro_batches * std::ssize(plan.ranks) /
              candidate.layout.pipeline;
-    if (plan.peak_memory_bytes() > machine_.memory_bytes) {
-      too_large_.push_back(candidate);
-    } else {
-      result_.fitting.push_back({candidate, std::move(plan)});
-    }
+    if (!plan.fits(machine_)) return too_large_.push_back(candidate);
+    const bool is_tight = machine_.usable_bytes() - plan.peak_memory_bytes() < spare_bytes;
+    const double rated_s = plan.step_s * (is_tight ? 1 + worth_the_spare : 1);
+    result_.fitting.push_back({candidate, std::move(plan), rated_s});
   }
 
   const Workload& workload_;
@@ -184,7 +187,7 @@ std::vector<Choice> shortlist(const std::vector<Choice>& fitting, Index count) {
   std::vector<Rated> list;
   list.reserve(fitting.size());
   for (const Choice& choice : fitting) {
-    list.push_back({choice.candidate, choice.plan.step_s, list.size()});
+    list.push_back({choice.candidate, choice.rated_s, list.size()});
   }
   sort_with_variety(list, /*handicap=*/0.04);
   list.resize(std::min(count, std::ssize(list)));

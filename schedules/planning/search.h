@@ -14,10 +14,13 @@ constexpr Index most_choices = 100'000;
 struct Choice {
   Candidate candidate;
   Plan plan;
+  // The estimated step time, but 1% longer if the plan leaves under a gigabyte free, where an
+  // error of the estimate or another program would make the job fail.
+  double rated_s = 0;
 };
 
 struct SearchResult {
-  std::vector<Choice> fitting;  // The fastest first, by their estimates.
+  std::vector<Choice> fitting;  // By `rated_s`.
   Index candidates = 0;
   Index planned = 0;
 };

@@ -46,6 +46,27 @@ TEST(Best, IsKeptBesideTheNewestAcrossResumesAndALostLink) {
   EXPECT_THAT(run.checkpoints(), ElementsAre(checkpoint_name(best), checkpoint_name(26)));
 }
 
+TEST(Best, IsMeasuredAgainOnOtherValidationDataAndNeverRemoved) {
+  const TinyRun run;
+  const Command settings = overfitting(run);
+  run.train(20, {1, settings});
+  const std::string best = checkpoint_name(best_step_of(run));
+  run.scratch().write("held-out.txt", run.scratch().read("held-out.txt") + "  NOP QR ");
+  run.train(22, layout(2, 1, 1, settings));
+  EXPECT_EQ(fs::read_symlink(run.folder() / "best"), best);
+
+  // On the training text, later is better.
+  run.train(24,
+            {1, joined(settings, {"data.validation=" + (run.scratch() / "corpus.txt").string()})});
+  EXPECT_GT(fs::read_symlink(run.folder() / "best"), checkpoint_name(22));
+  EXPECT_EQ(fs::read_symlink(run.folder() / ("best-" + best)), best);
+  EXPECT_THAT(run.checkpoints(), ::testing::Contains(best));
+
+  const TinyRun straight;
+  straight.train(24, {1, settings});
+  expect_curve(run.metrics(), straight.metrics(), 24, 1e-4);
+}
+
 TEST(Best, NeedsValidationDataAndItsName) {
   const TinyRun run;
   expect_error(run.attempt(1, {1, {"checkpoint.keep_best=true"}}), 2,

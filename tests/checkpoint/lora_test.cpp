@@ -26,13 +26,16 @@ class Lora : public ::testing::Test {
   }
 
   Command adapted(const Command& more = {}) const {
-    return joined({"model.pretrained=" + base.string(), "lora={rank: 2, dropout: 0.2}"}, more);
+    return joined({"model.pretrained=" + base.string(), "data.tokenizer=bytes",
+                   "lora={rank: 2, dropout: 0.2}"},
+                  more);
   }
 
   Outcome evaluate(const Command& model) const {
-    return run_plait(joined({"eval", "--json", "train.device=cpu", "data.seq_len=8",
-                             "data.validation=" + (run.scratch() / "corpus.txt").string()},
-                            model));
+    return run_plait(
+        joined({"eval", "--json", "train.device=cpu", "data={seq_len: 8, tokenizer: bytes}",
+                "data.validation=" + (run.scratch() / "corpus.txt").string()},
+               model));
   }
   double loss_of(const Command& model) const {
     const Outcome outcome = evaluate(model);
@@ -99,6 +102,51 @@ TEST_F(Lora, KnowsItsBaseWhereverThatMoves) {
   run.train(3, {1, adapted({moved})});
 }
 
+TEST_F(Lora, KeepsABaseThatItsOwnRunPrunes) {
+  const TinyRun other;
+  other.train(1);
+  const Job on_other = {1, {"model.pretrained=" + other.folder().string(), "lora.rank=2"}};
+  run.train(2, on_other);
+  const double loss = loss_of({tuned});
+  other.train(3, {1, {"checkpoint.keep=1"}});
+  ASSERT_FALSE(exists(other.checkpoint(1)));
+  EXPECT_EQ(loss_of({tuned}), loss);
+
+  // Its adapters come with a base that Transformers can load.
+  const fs::path peft = run.scratch() / "peft";
+  ASSERT_EQ(run_plait({"export", run.folder(), peft, "--adapter"}).status, 0);
+  EXPECT_EQ(read_json(peft / "adapter_config.json")["base_model_name_or_path"],
+            (peft / "base").string());
+  EXPECT_EQ(loss_of({"model.pretrained=" + peft.string()}), loss);
+  run.train(3, on_other);
+}
+
+TEST_F(Lora, AlsoTrainsWholeModulesInFullPrecision) {
+  const Command whole = adapted({"lora.also_train=[lm_head, 'blocks.*.mlp_norm', o_proj]"});
+  const TinyRun straight;
+  straight.train(4, {1, whole});
+  run.train(2, layout(2, 1, 2, joined(whole, {"parallel.data.zero=3"})));
+  run.train(4, layout(1, 2, 1, whole));
+  expect_curve(run.metrics(), straight.metrics(), 4, 1e-5);
+  const State state = read_state(run.checkpoint(4));
+  for (const char* name : {"head", "blocks.2.mlp_norm", "blocks.0.attention.out"}) {
+    EXPECT_THAT(state.at(fmt::format("{}.weight:first_moment", name)), Contains(::testing::Ne(0)));
+  }
+  EXPECT_FALSE(state.contains("tokens.weight") || state.contains("blocks.0.attention.out.lora.a"));
+
+  const double loss = loss_of({tuned});
+  for (const Command& flags : {Command{}, Command{"--adapter"}}) {
+    const fs::path out = run.scratch() / std::to_string(flags.size());
+    ASSERT_EQ(run_plait(joined({"export", run.folder(), out}, flags)).status, 0);
+    EXPECT_NEAR(loss_of({"model.pretrained=" + out.string()}), loss, 1e-6);
+  }
+
+  expect_error(run.attempt(5, {1, adapted({"lora.also_train=tokens"})}), 2, {"lora.also_train"});
+  const TinyRun other;
+  expect_error(other.attempt(1, {1, adapted({"lora.also_train=nothing"})}), 2, {"'nothing'"});
+  expect_error(other.attempt(1, {1, adapted({"lora.also_train=q_proj"})}), 2, {"k_proj"});
+}
+
 TEST_F(Lora, RefusesAResumeThatWouldChangeTheAdapters) {
   run.train(1, {1, adapted()});
   expect_error(run.attempt(2, {1, adapted({"lora.rank=3"})}), 2, {"lora.rank", "rank 2"});
@@ -135,7 +183,7 @@ TEST_F(Lora, RefusesEachOptionOfPeftThatItLacksByName) {
   };
   const Json options =
       Json::parse(R"({"use_dora": true, "bias": "all", "rank_pattern": {"q_proj": 4},
-      "modules_to_save": ["lm_head"], "init_lora_weights": "pissa", "peft_type": "IA3", "a_later_option": 0.5})");
+      "layer_replication": [[0, 1]], "init_lora_weights": "pissa", "peft_type": "IA3", "a_later_option": 0.5})");
   for (const auto& [key, value] : options.items()) expect_error(with(key, value), 2, {key});
   expect_error(with("r", 3), 2, {"lora_A.weight", "[3, 18]"});
   EXPECT_EQ(with("a_later_option", nullptr).status, 0);

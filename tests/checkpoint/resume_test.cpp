@@ -179,7 +179,7 @@ TEST(PlugIn, TrainsResumesGeneratesAndExportsAsTheCpuDoes) {
   EXPECT_EQ(run_plait({"export", run.folder(), exported}).status, 0);
   const auto generate = [](const fs::path& model, const std::string& where, int ranks) {
     const Outcome outcome = run_plait(
-        {"generate", "model.pretrained=" + model.string(), where,
+        {"generate", "data.tokenizer=bytes", "model.pretrained=" + model.string(), where,
          fmt::format("parallel.tensor.size={}", ranks), "--prompt", "2 s", "--max-new-tokens", "5",
          "--temperature", "0.05", "--seed", "1", "--ignore-eos", "--json"},
         ranks);

@@ -42,6 +42,109 @@ class FaultyDisk : public ::testing::Test {
   TinyRun run;
 };
 
+// mpirun alone would kill the ranks within two seconds.
+TEST_F(FaultyDisk, LaunchLetsEachSignalSaveHoweverLongThatTakes) {
+  const auto launch = [&] {
+    return in_foreground(joined({"DISK_FAULT=" + (run.scratch() / "fault").string(), "setsid",
+                                 FAULTY_DISK, "launch", "-n", "2", "train"},
+                                run.arguments(endless)));
+  };
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    const Index saved = run.saved_step();
+    set_fault("stall rank-00000");
+    Process job(launch());
+    run.await_step(saved + 2, job);
+    kill(-job.id(), signal);  // As a terminal does, to the whole group.
+    await_stall(job);
+    if (signal == SIGINT) std::this_thread::sleep_for(2500ms);
+    set_fault("");
+    EXPECT_EQ(job.wait().status, 0) << signal;
+    EXPECT_GE(run.saved_step(), saved + 2) << signal;
+    EXPECT_EQ(std::ssize(run.metrics()), run.saved_step()) << signal;
+  }
+
+  const Index saved = run.saved_step();
+  set_fault("stall rank-00000");
+  Process job(launch());
+  run.await_step(saved + 2, job);
+  kill(job.id(), SIGINT);
+  await_stall(job);
+  std::this_thread::sleep_for(100ms);
+  kill(job.id(), SIGINT);
+  EXPECT_NE(job.wait().status, 0);
+  EXPECT_EQ(run.saved_step(), saved);
+}
+
+TEST(Launch, GivesTheRanksTheirArgumentsAndReturnsTheirStatus) {
+  const TinyRun run;
+  const auto launch = [&](const Command& first, const Command& more) {
+    return run_plait(joined(joined({"launch"}, first), run.arguments(2, {1, more})));
+  };
+  expect_error(launch({"-n", "2", "train"}, {"parallel.tensor.size=3"}), 2, {"2 ranks"});
+  expect_error(launch({"-n", "0", "train"}, {}), 2, {"-n"});
+  const Command split = {"parallel.tensor.size=2", "--against=single", "--json"};
+  EXPECT_THAT(launch({"-n", "2", "parity"}, split).out, HasSubstr("\"match\":true"));
+  EXPECT_EQ(launch({"train"}, {}).status, 0);
+  EXPECT_EQ(run.saved_step(), 2);
+}
+
+TEST(Launch, SavesWhenItsOutputIsClosed) {
+  const TinyRun run;
+  run_command(
+      joined({"sh", "-c", "\"$@\" | head -1", "sh"},
+             plait_command(joined({"launch", "-n", "2", "train"}, run.arguments(endless)))));
+  EXPECT_GT(run.saved_step(), 0);
+}
+
+TEST(TimedSaves, AreOnByDefaultAndAgreedAmongRanks) {
+  const TinyRun run;
+  Process job(run.command(endless, layout(2, 2, 1, {"checkpoint.every_minutes=0.002"})));
+  await([&] { return run.saved_step() > 0; }, job);
+  kill(job.children().at(1), SIGKILL);
+  job.wait();
+  const Index steps = run.saved_step() + 2;
+  EXPECT_THAT(run.train(steps).out, HasSubstr("Resuming from"));
+  EXPECT_THAT(run.scratch().read("run/config.yaml"), HasSubstr("every_minutes: 10"));
+  const TinyRun straight;
+  EXPECT_EQ(
+      count_occurrences(straight.train(steps, {1, {"checkpoint.every_minutes=0"}}).out, "Saved"),
+      1);
+  expect_curve(run.metrics(), straight.metrics(), steps, 1e-4);
+}
+
+const Command after_every_step = {"checkpoint={every_minutes: 1e-9, background: false}"};
+
+TEST(TimedSaves, NeverPushOutThoseThatWereAskedFor) {
+  const TinyRun run;
+  const Outcome outcome =
+      run.train(11, {1, joined(after_every_step, {"checkpoint.every=4", "checkpoint.keep=3"})});
+  EXPECT_EQ(count_occurrences(outcome.out, "Saved"), 11);
+  EXPECT_THAT(run.checkpoints(), ElementsAre("step-000004", "step-000008", "step-000011"));
+}
+
+TEST(SmallDisk, IsRefusedAtOnceOrKeepsRoomForTheLastCheckpoint) {
+  const TinyRun run;
+  const std::string disk = run.scratch() / "disk";
+  fs::create_directory(disk);
+  const auto train_on = [&](const std::string& size) {
+    const std::string script =
+        fmt::format("mount -t tmpfs -o size={} none {} || exit 77; \"$@\"", size, disk);
+    return run_command(joined({"unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"},
+                              run.command(4, {1, joined(after_every_step, {"output=" + disk})})));
+  };
+  if (run_command({"unshare", "--map-root-user", "--mount", "true"}).status != 0) GTEST_SKIP();
+  // A checkpoint takes about 220 KB.
+  const Outcome none = train_on("200k");
+  if (none.status == 77) GTEST_SKIP() << "This system does not let us mount a small disk.";
+  expect_error(none, 2, {"a checkpoint takes"});
+  EXPECT_EQ(none.out, "");
+  for (const auto& [size, saves] : {std::pair{"360k", 1}, {"640k", 4}}) {
+    const Outcome outcome = train_on(size);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    EXPECT_EQ(count_occurrences(outcome.out, "Saved"), saves) << size;
+  }
+}
+
 TEST_F(FaultyDisk, TrainingGoesOnDuringASaveWhichHoldsTheStateOfItsOwnStep) {
   const Command settings = {"parallel.data.zero=1", "checkpoint.every=5", "checkpoint.keep=9"};
   set_fault("stall rank-00001");

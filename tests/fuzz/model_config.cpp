@@ -1,5 +1,6 @@
 // A Hugging Face config.json. A checkpoint and an export must both give its model back.
 // Also builds: models/*.cpp models/families/*.cpp models/hugging_face/*.cpp
+// Also builds: models/lora/*.cpp
 
 #include <stdexcept>
 

@@ -30,6 +30,45 @@ TEST(Plan, CountsGpt3AndProvesItsPipelineFreeOfDeadlock) {
   EXPECT_EQ(plan["deadlock_free_micro_batches"], 1536 / 16);
 }
 
+TEST(Plan, CountsWhatAGpuKeepsBackAndTheCopyOfABackgroundSave) {
+  const Command one_gpu = {"plan", "--machine=h100", "train.micro_batch=1"};
+  const Json plan = json_of(one_gpu);
+  const Index peak = plan["peak_memory_bytes"];
+  const auto fits_in = [&](Index bytes) {
+    return json_of(joined(one_gpu, {fmt::format("--memory={}B", bytes)}))["fits"];
+  };
+  EXPECT_EQ(fits_in(peak + 1'000'000'000), false);
+  EXPECT_EQ(fits_in(peak + 2'000'000'000), true);
+
+  // A weight and its two moments, in fp32.
+  const Json waiting = json_of(joined(one_gpu, {"checkpoint.background=false"}));
+  EXPECT_EQ(plan["host_memory_bytes"].get<Index>() - waiting["host_memory_bytes"].get<Index>(),
+            12 * plan["parameters"].get<Index>());
+}
+
+TEST(Plan, SearchSpendsTheLastGigabyteOnlyForOnePercent) {
+  int passed_over = 0;
+  for (const int gigabytes : {12, 13, 14, 15, 16, 20}) {
+    const Json found =
+        json_of({"plan", source_path("configs/gpt2-124m.yaml"), "--ranks=2", "--search",
+                 "--machine=h100", "parallel={tensor: {size: 1}, pipeline: {size: 1}}",
+                 fmt::format("--memory={}GB", gigabytes)});
+    const auto is_tight = [&](const Json& layout) {
+      return found["machine"]["usable_bytes"].get<double>() -
+                 layout["peak_memory_bytes"].get<double>() <
+             1e9;
+    };
+    const Json& first = found["layouts"][0];
+    for (const Json& other : found["layouts"]) {
+      const double ratio =
+          other["estimate"]["step_s"].get<double>() / first["estimate"]["step_s"].get<double>();
+      EXPECT_GE(ratio, is_tight(first) == is_tight(other) ? 1 : is_tight(first) ? 1.01 : 1 / 1.01);
+      passed_over += ratio < 1 ? 1 : 0;
+    }
+  }
+  EXPECT_GT(passed_over, 0);
+}
+
 TEST(Plan, OfASparseModelCountsTheActiveExperts) {
   const std::string config = source_path("configs/mixtral-8x7b.yaml");
   const Json plan = json_of({"plan", config, "--ranks", "128", "--machine", "h100"});
@@ -236,7 +275,7 @@ TEST(Search, ListsWhatFitsFastestFirstWithOverridesThatReproduceIt) {
   const Command plan = {"plan",      source_path("configs/gpt2-124m.yaml"),
                         "--ranks",   "4",
                         "--machine", "a100",
-                        "--memory",  "1.2GB"};
+                        "--memory",  "2.96GB"};  // Of which 1.2 GB can be used.
   Command search = plan;
   search.insert(search.end(), {"--search", "--top", "4"});
   const Json layouts = json_of(search)["layouts"];
@@ -273,7 +312,8 @@ TEST(Search, FindsWhatPlanSaysFits) {
                   "parallel.data.zero=3",
                   "parallel.recompute=0"};
   const Index peak = json_of(plan)["peak_memory_bytes"];
-  plan.insert(plan.end(), {"--search", "--memory", fmt::format("{}B", peak)});
+  const Index with_kept_back = (peak + 1'674'000'000) / 31 * 32;
+  plan.insert(plan.end(), {"--search", "--memory", fmt::format("{}B", with_kept_back)});
   const Json layouts = json_of(plan)["layouts"];
   ASSERT_EQ(layouts.size(), 1);
   EXPECT_EQ(layouts[0]["peak_memory_bytes"], peak);

@@ -1,3 +1,4 @@
+#include "data/json.h"
 #include "data/weights/safetensors.h"
 #include "data/weights/weight_folder.h"
 #include "launcher/model/model.h"
@@ -39,6 +40,31 @@ void save(const Model& model, const std::filesystem::path& folder, Index shard_b
   StoredWeights weights{.read = model.weights};
   for (const Parameter& parameter : model.parameters) weights.types[parameter.name] = type;
   export_model({model.config, model.tokens}, weights, {}, built_in_families(), folder, shard_bytes);
+}
+
+Json exported_config(const std::string& source) {
+  return Json::parse(hugging_face_config(parse(source), DType::f32, "", built_in_families()));
+}
+
+TEST(Families, AMistralHasLayerTypesOnlyWhereItsBlocksDiffer) {
+  const std::string start =
+      R"({"model_type": "mistral", "num_hidden_layers": 2, "sliding_window": 16)";
+  const std::string mixed = start + R"(, "layer_types": ["full_attention", "sliding_attention"]})";
+  EXPECT_EQ(parse(mixed).config.local_layers, std::vector{1});
+  EXPECT_EQ(exported_config(mixed)["layer_types"], Json::parse(mixed)["layer_types"]);
+  EXPECT_FALSE(exported_config(start + "}").contains("layer_types"));
+}
+
+TEST(Families, APhi3HasTheThreeKeysThatTransformers4Takes) {
+  const std::string source = R"({"model_type": "phi3", "hidden_size": 8, "num_attention_heads": 2,
+      "original_max_position_embeddings": 128,
+      "rope_scaling": {"type": "longrope", "short_factor": [1, 1.5], "long_factor": [2, 3]}})";
+  EXPECT_EQ(exported_config(source)["rope_scaling"], Json::parse(source)["rope_scaling"]);
+}
+
+TEST(Families, AMixtralTakesTheKeysThatItWasMadeWith) {
+  const ModelRequest request = {.type = "mixtral", .mlp_hidden = 100, .expert_hidden = 70};
+  EXPECT_EQ(resolve_model(request, {.pretrained = resolve_model(request)}).expert_hidden, 70);
 }
 
 // The counts are those of Transformers' own classes with their default configs.

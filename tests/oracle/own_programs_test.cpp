@@ -115,6 +115,13 @@ TEST_F(LlamaVariation, StartsFromALlamaAndFollowsPyTorch) {
   expect_curve(scratch / "run", answers);
 }
 
+TEST_F(LlamaVariation, TrainsItsNewParametersUnderLora) {
+  run(training(llama, {"model.type=my_llama", "lora.rank=2"}));
+  const Json tensors = read_json(scratch / "run/step-000006/checkpoint.json")["tensors"];
+  EXPECT_TRUE(tensors.contains("blocks.1.attention.qk_norm.keys.weight:first_moment"));
+  EXPECT_FALSE(tensors.contains("blocks.1.attention_norm.weight"));
+}
+
 TEST_F(LlamaVariation, PassesParityOnEightRanks) {
   expect_parity(training(llama, {"model.type=my_llama", "model.dropout=0.1"}));
 }
@@ -148,7 +155,7 @@ TEST_F(Replacing, AnotherFunctionOfTheSameWeightsIsNotLostEither) {
   EXPECT_THAT(refusal(training(llama)), HasSubstr("allow_changed_model"));
   const Command generating = {"generate", "model.pretrained=" + (scratch / "run").string(),
                               "--prompt-ids=3", "--max-new-tokens=1"};
-  EXPECT_THAT(run(generating).err, HasSubstr("trained with a schedule that replaces"));
+  EXPECT_THAT(refusal(generating), HasSubstr("trained with a schedule that replaces"));
   EXPECT_THAT(run(joined(generating, {"schedule=halved"})).err, Not(HasSubstr("replaces")));
 }
 

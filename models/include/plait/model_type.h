@@ -104,7 +104,7 @@ struct ConfigKey {
   std::string omitted = "null";
   std::string only = {};  // As JSON. Empty: `omitted`.
   // For a key that is not simply its field's value. `read` is given `omitted` if the key is left
-  // out, but not if it is null. `write` returns JSON.
+  // out, but not if it is null. `write` returns JSON, or nothing to leave the key out.
   std::function<void(const ConfigValue&, ModelConfig&)> read = {};
   std::function<std::string(const ModelConfig&)> write = {};
 };

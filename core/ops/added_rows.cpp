@@ -1,0 +1,201 @@
+#include "core/ops/added_rows.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "core/ops/linear.h"
+
+namespace plait {
+namespace {
+
+// The rows of the node's table that this rank has.
+Range rows_held(const Emitter& emitter) {
+  const Placement& table = emitter.input_placement(1);
+  if (!table.is(Placement::Kind::rows)) return {0, emitter.parameter(1).rows};
+  return table.extents[emitter.rank()][0];
+}
+
+// Each added row lies where the table's own does.
+Signature place_with_table(const Op& base, const std::vector<Placement>& given, Range rows) {
+  Signature signature = base.place({given[0], given[1]});
+  Placement added = signature.inputs[1];
+  if (added.is(Placement::Kind::rows)) {
+    for (Extents& runs : added.extents) {
+      const auto among_added = [&](Index row) {
+        return std::clamp(row, rows.begin, rows.end) - rows.begin;
+      };
+      runs = {{among_added(runs[0].begin), among_added(runs[0].end)}};
+    }
+  }
+  signature.inputs.push_back(std::move(added));
+  return signature;
+}
+
+// Inputs: the ids, the table, the added rows.
+class AddedRowsEmbeddingOp : public Op {
+ public:
+  AddedRowsEmbeddingOp(std::shared_ptr<const Op> base, Range rows)
+      : base_(std::move(base)), rows_(rows) {}
+
+  std::string_view name() const override { return "embedding_with_added_rows"; }
+  Signature place(const std::vector<Placement>& given) const override {
+    return place_with_table(*base_, given, rows_);
+  }
+
+  Backward emit(Emitter& emitter) const override {
+    const Tensor ids = emitter.input(0);
+    const Range table = rows_held(emitter);
+    const Range held = intersect(table, rows_);
+    const Tensor y = emitter.new_output();
+    const Tensor frozen = held.empty() ? y : emitter.like(y);
+    emitter.run(kernel::Embed{ids, table.begin, emitter.input(1), frozen});
+    if (held.empty()) return [](Emitter& /*emitter*/, Tensor /*dy*/) {};
+
+    // A lookup gives zeros for the ids that its table lacks.
+    const Tensor added = emitter.like(y);
+    emitter.run(kernel::Embed{ids, held.begin, emitter.input(2), added});
+    emitter.run(kernel::Sum{.x = added, .residual = frozen, .out = y});
+    return [=](Emitter& emitter, Tensor dy) {
+      emitter.run(kernel::EmbedBackward{.ids = ids,
+                                        .first_id = held.begin,
+                                        .out_gradient = dy,
+                                        .table_gradient = emitter.parameter_gradient(2),
+                                        .grid = emitter.gradient_grid(2, emitter.spec().sequence)});
+    };
+  }
+
+ private:
+  std::shared_ptr<const Op> base_;
+  Range rows_;
+};
+
+// Inputs: x, the table, the added rows. It is a MatmulOp so that the loss takes it in as any head.
+class AddedRowsHeadOp : public MatmulOp {
+ public:
+  AddedRowsHeadOp(const MatmulOp& base, Range rows) : MatmulOp(base), rows_(rows) {}
+
+  Range rows() const { return rows_; }
+  std::string_view name() const override { return "matmul_with_added_rows"; }
+  Signature place(const std::vector<Placement>& given) const override {
+    return place_with_table(MatmulOp(*this), given, rows_);
+  }
+
+  Backward emit(Emitter& emitter) const override {
+    const Tensor x = emitter.input(0);
+    const FeatureSum sum(emitter, 1, FeatureSum::Over::inputs);
+    const Tensor y = sum.new_sums(x.rows, emitter.input(1).rows);
+    sum.run({.a = x, .b = emitter.input(1), .transpose_b = true, .out = y});
+    for (const kernel::Matmul& k : AddedRowProducts(emitter, *this).forward(x, y)) sum.run(k);
+    emitter.set_output(sum.result(y));
+
+    return [=, this](Emitter& emitter, Tensor dy) {
+      const AddedRowProducts added(emitter, *this);
+      if (emitter.needs_gradient(0)) {
+        const FeatureSum sum(emitter, 1, FeatureSum::Over::outputs, added.leaves());
+        const Tensor dx = sum.new_sums(x.rows, x.columns);
+        sum.run({.a = dy, .b = emitter.input(1), .out = dx});
+        for (const kernel::Matmul& k : added.input_gradient(sum, dy, dx)) emitter.run(k);
+        emitter.add_gradient(0, sum.result(dx));
+      }
+      const Index first_token = emitter.token_rows(emitter.info(0)).begin;
+      for (const kernel::Matmul& k : added.gradient(dy, x, first_token)) emitter.run(k);
+    };
+  }
+
+ private:
+  Range rows_;
+};
+
+void attach(Graph& graph, const AddedRows& added) {
+  const ValueId rows =
+      graph.add({.source = ValueInfo::Source::parameter,
+                 .index = static_cast<int>(graph.parameters.size()),
+                 .type = {.features = added.table.columns, .rows = RowSpace::parameter},
+                 .placed_by_use = true});
+  graph.parameters.push_back(added.parameter());
+  for (Node& node : graph.nodes) {
+    if (node.inputs.size() != 2) continue;
+    const ValueInfo& table = graph.values[node.inputs[1]];
+    if (!table.is(ValueInfo::Source::parameter) ||
+        graph.parameters[table.index].name != added.table.name) {
+      continue;
+    }
+    if (const auto* head = dynamic_cast<const MatmulOp*>(node.op.get())) {
+      node.op = std::make_shared<AddedRowsHeadOp>(*head, added.rows);
+    } else if (node.op->formula() == "embedding 0") {
+      node.op = std::make_shared<AddedRowsEmbeddingOp>(node.op, added.rows);
+    } else {
+      refuse("{}: its rows for added tokens cannot be trained alone. Name it in lora.also_train.",
+             node.path);
+    }
+    node.inputs.push_back(rows);
+  }
+}
+
+}  // namespace
+
+void attach_own_weights(Graph& graph, const Lora& lora) {
+  for (Parameter& parameter : graph.parameters) {
+    const auto own = std::ranges::find(lora.own_weights, parameter.name, &OwnWeight::name);
+    if (own == lora.own_weights.end()) continue;
+    parameter.in_base = false;
+    parameter.frozen = !own->is_trained;
+  }
+  for (const AddedRows& added : lora.added_rows) attach(graph, added);
+}
+
+AddedRowProducts::AddedRowProducts(Emitter& emitter, const Op& head)
+    : emitter_(emitter), input_(static_cast<int>(emitter.node().inputs.size()) - 1) {
+  const auto* const with_rows = dynamic_cast<const AddedRowsHeadOp*>(&head);
+  if (with_rows == nullptr) return;
+  const Range table = rows_held(emitter);
+  rows_ = with_rows->rows();
+  held_ = intersect(table, rows_);
+  columns_ = held_.shifted(-table.begin);
+}
+
+Index AddedRowProducts::leaves() const {
+  const Index leaf = emitter_.info(1).row_leaf;
+  return exist() && leaf > 0 ? divide_up(rows_.size(), leaf) + 1 : 0;
+}
+
+std::vector<kernel::Matmul> AddedRowProducts::forward(const Tensor& x, const Tensor& logits) const {
+  if (held_.empty()) return {};
+  return {{.a = x,
+           .b = emitter_.input(input_),
+           .transpose_b = true,
+           .out = logits.slice_columns(columns_),
+           .accumulate = true}};
+}
+
+std::vector<kernel::Matmul> AddedRowProducts::input_gradient(const FeatureSum& sum,
+                                                             const Tensor& dy,
+                                                             const Tensor& dx) const {
+  // Ranks split the table between its leaves. So that no layout changes a leaf here either, the
+  // rows before the first such boundary are one product, and the others a second.
+  const Index leaf = std::max<Index>(1, emitter_.info(1).row_leaf);
+  const Index boundary = round_up(rows_.begin, leaf);
+  std::vector<kernel::Matmul> kernels;
+  for (const Range part : {Range{rows_.begin, boundary}, Range{boundary, rows_.end}}) {
+    const Range rows = intersect(part, held_);
+    if (rows.empty()) continue;
+    const Range own = rows.shifted(-held_.begin);
+    const std::vector<kernel::Matmul> more =
+        sum.kernels({.a = dy.slice_columns(own.shifted(columns_.begin)),
+                     .b = emitter_.input(input_).slice_rows(own),
+                     .out = dx,
+                     .accumulate = true},
+                    rows);
+    kernels.insert(kernels.end(), more.begin(), more.end());
+  }
+  return kernels;
+}
+
+std::vector<kernel::Matmul> AddedRowProducts::gradient(const Tensor& dy, const Tensor& x,
+                                                       Index first_token) const {
+  if (held_.empty() || !are_trained()) return {};
+  return {weight_gradient(emitter_, input_, dy.slice_columns(columns_), x, first_token)};
+}
+
+}  // namespace plait

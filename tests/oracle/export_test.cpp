@@ -1,0 +1,187 @@
+// An export is its source folder, with only what training changed.
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include "core/file.h"
+#include "data/json.h"
+#include "data/weights/weight_folder.h"
+#include "tests/oracle/checks.h"
+#include "tests/support/program.h"
+
+namespace plait::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::HasSubstr;
+using Files = std::map<std::string, std::string>;
+
+const std::string old_template = "{% for m in messages %}{{ m.content }}<end>{% endfor %}";
+
+std::vector<std::string> all_folders() {
+  std::vector<std::string> names = {"gemma3_multimodal"};
+  for (const auto& entry : fs::directory_iterator(source_path("tests/oracle/models"))) {
+    names.push_back("models" / entry.path().filename());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+class Export : public ::testing::TestWithParam<std::string> {
+ protected:
+  // The model, with a tokenizer and with files that Plait does not read.
+  Export() {
+    fs::create_directory(source);
+    for (const char* name : {"config.json", "model.safetensors"}) {
+      fs::copy(source_path("tests/oracle") / GetParam() / name, source);
+    }
+    scratch.write("source/tokenizer.json",
+                  R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+        "added_tokens": [{"id": 2, "content": "<end>", "special": true}],
+        "model": {"type": "BPE", "merges": [], "vocab": {"a": 0, "b": 1}}})");
+    const Json config = read_json(source / "config.json");
+    const Json length = config.value("max_position_embeddings", Json(7));
+    scratch.write("source/tokenizer_config.json", Json{{"tokenizer_class", "GPT2Tokenizer"},
+                                                       {"eos_token", "<end>"},
+                                                       {"model_max_length", length},
+                                                       {"chat_template", old_template}}
+                                                      .dump());
+    scratch.write("source/additional_chat_templates/tool_use.jinja", "b" + old_template);
+    scratch.write("source/generation_config.json", R"({"eos_token_id": 2, "top_p": 0.9})");
+    scratch.write("source/LICENSE", "Mine.");
+    std::string text;
+    for (int i = 0; i < 300; ++i) text += i % 3 == 0 ? 'a' : 'b';
+    scratch.write("text.txt", text);
+  }
+
+  static void plait(const Command& arguments) {
+    const Outcome outcome = run_plait(arguments);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+  }
+
+  Command training(const Command& more) const {
+    return joined({"train", "model.pretrained=" + source.string(), "optimizer.lr=0",
+                   "data={seq_len: 16, train: " + (scratch / "text.txt").string() + "}",
+                   "train={device: cpu, threads: 1, steps: 1, global_batch: 1}",
+                   "output=" + (scratch / "run").string()},
+                  more);
+  }
+
+  Files side_files(const std::string& folder) const {
+    Files files;
+    for (const fs::path& path : fs::recursive_directory_iterator(scratch / folder)) {
+      if (is_directory(path) || path.extension() == ".safetensors") continue;
+      files[path.lexically_relative(scratch / folder)] = read_text(path, 1 << 20);
+    }
+    return files;
+  }
+
+  std::vector<float> logits_of(const Command& model) const {
+    plait(joined({"generate", "train.device=cpu", "--prompt=abbabaabbabababb", "--max-new-tokens=0",
+                  "--logits=" + (scratch / "logits").string()},
+                 model));
+    return logits_in(scratch / "logits");
+  }
+
+  ScratchFolder scratch;
+  const fs::path source = scratch / "source";
+};
+
+TEST_P(Export, OfAnUntrainedCopyHasItsSourcesFilesByteForByte) {
+  const Files files = side_files("source");
+  plait({"export", source, scratch / "direct"});
+  EXPECT_EQ(side_files("direct"), files);
+
+  plait(training({}));
+  plait(training({"train.steps=2"}));
+  plait({"export", scratch / "run", scratch / "out"});
+  EXPECT_EQ(side_files("out"), files);
+  const StoredTensors ours = open_weight_folder(scratch / "out");
+  const StoredTensors theirs = open_weight_folder(source);
+  EXPECT_EQ(ours.size(), theirs.size());
+  for (const auto& [name, tensor] : theirs) {
+    ASSERT_TRUE(ours.contains(name)) << name;
+    ASSERT_EQ(ours.at(name).shape, tensor.shape) << name;
+    if (tensor.shape.size() > 2) continue;
+    EXPECT_EQ(values_of(ours.at(name)), values_of(tensor)) << name;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, Export, ::testing::ValuesIn(all_folders()),
+                         [](const auto& name) { return fs::path(name.param).filename().string(); });
+
+using ChangedExport = Export;
+
+TEST_P(ChangedExport, NeedsNoSourceAndHasANewTemplateEverywhere) {
+  const std::string new_template = "a" + old_template;
+  plait(training({"data.chat_template=" + scratch.write("new.jinja", new_template).string()}));
+  Files expected = side_files("source");
+  fs::remove_all(source);
+  plait({"export", scratch / "run", scratch / "out"});
+  Files files = side_files("out");
+  Json config = Json::parse(expected.extract("tokenizer_config.json").mapped());
+  config["chat_template"] = new_template;
+  EXPECT_EQ(Json::parse(files.extract("tokenizer_config.json").mapped()), config);
+  expected.erase("additional_chat_templates/tool_use.jinja");
+  expected["chat_template.jinja"] = new_template;
+  EXPECT_EQ(files, expected);
+}
+
+TEST_P(ChangedExport, SaysHowLongTheSamplesWereAndKeepsTheScaling) {
+  Json expected = read_json(source / "config.json");
+  expected["max_position_embeddings"] = 8;
+  scratch.write("source/config.json", expected.dump());
+  scratch.write("source/tokenizer_config.json", R"({"model_max_length": 8})");
+  plait(training({}));
+  plait({"export", scratch / "run", scratch / "out"});
+  expected["max_position_embeddings"] = 16;
+  EXPECT_EQ(read_json(scratch / "out/config.json"), expected);
+  EXPECT_EQ(read_json(scratch / "out/tokenizer_config.json")["model_max_length"], 16);
+}
+
+TEST_P(ChangedExport, OfALengthenedModelIsTheSourceWithThoseKeysEditedByHand) {
+  const Json yarn = {{"rope_type", "yarn"}, {"factor", 4}, {"original_max_position_embeddings", 8}};
+  const Command keys = {"model.rope_theta=2e4", "model.max_positions=32",
+                        "model.rope_scaling=" + yarn.dump()};
+  plait(training(keys));
+  plait(training(joined(keys, {"train.steps=2"})));
+  plait({"export", scratch / "run", scratch / "out"});
+
+  Json expected = read_json(source / "config.json");
+  expected.update({{"rope_theta", 2e4},
+                   {"max_position_embeddings", 32},
+                   {"rope_scaling", yarn},
+                   {"rope_parameters", yarn}});
+  expected["rope_parameters"]["rope_theta"] = 2e4;
+  EXPECT_EQ(read_json(scratch / "out/config.json"), expected);
+  const std::vector<float> before = logits_of({"model.pretrained=" + source.string()});
+  scratch.write("source/config.json", expected.dump());
+  const std::vector<float> by_hand = logits_of({"model.pretrained=" + source.string()});
+  EXPECT_EQ(logits_of({"model.pretrained=" + (scratch / "run").string()}), by_hand);
+  EXPECT_GT(largest_difference(before, by_hand), 1e-3);
+}
+
+TEST_P(ChangedExport, OfAdaptersOnALengthenedModelBringsABaseThatIsToo) {
+  plait(training({"model.rope_theta=50", "lora.rank=2"}));
+  plait({"export", scratch / "run", scratch / "out", "--adapter"});
+  EXPECT_EQ(logits_of({"model.pretrained=" + (scratch / "out").string()}),
+            logits_of({"model.pretrained=" + source.string(), "model.rope_theta=50"}));
+}
+
+TEST_P(ChangedExport, AScalingThatIsMisspeltIsRefused) {
+  for (const auto& [scaling, part] : {std::pair{"{factor: 2}", "names no rope_type"},
+                                      {"{type: linear, factr: 2}", "factor"},
+                                      {"{type: dynamic, factor: 2}", "dynamic"},
+                                      {"{type: linear, factor: 0}", "above 0"}}) {
+    const Outcome outcome = run_plait(training({fmt::format("model.rope_scaling={}", scaling)}));
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr(part));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, ChangedExport,
+                         ::testing::Values("models/llama", "models/qwen2_yarn"),
+                         [](const auto& name) { return fs::path(name.param).filename().string(); });
+
+}  // namespace
+}  // namespace plait::testing
