@@ -37,7 +37,7 @@ def write_inputs(work: Path) -> None:
             print(json.dumps({"messages": messages}), file=file)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=20)
     steps = parser.parse_args().steps
@@ -74,8 +74,8 @@ def main() -> int:
             stops = ids[-1] == end and len(ids) < MOST_TOKENS
             score.holds(f"{who} stops by itself", stops, repr(tokenizer.decode(ids)))
         score.equal("The two replies", ours, theirs)
-    return score.exit_status()
+    sys.exit(score.exit_status())
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,6 +1,6 @@
 """Checks that whatever reads a model's folder also reads its export, with the same result.
 
-Usage: scripts/peers-python benchmarks/transformers_peer/exports.py [--also FOLDER] [--llama-cpp FOLDER]
+Usage: scripts/peers-python benchmarks/transformers_peer/exports.py [OPTION FOLDER]...
 
 It exports a run that changes nothing for each model of tests/oracle, and then runs that change the
 rotary keys, and adapters. The readers are Transformers and PEFT, and with these options:
@@ -54,7 +54,8 @@ def make_source(model: Path, folder: Path) -> None:
     folder.mkdir(parents=True)
     tokenizer = folder.parents[1] / "tokenizer"
     if not tokenizer.exists():
-        transformers.AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained(tokenizer)
+        gpt2 = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
+        gpt2.save_pretrained(tokenizer)
     shutil.copytree(tokenizer, folder, dirs_exist_ok=True)
     config = json.loads((model / "config.json").read_text())
     text = config.get("text_config", config)
@@ -143,7 +144,7 @@ def check_llama_cpp(work: Path, checkout: Path, score: Score) -> None:
             score.holds(name, convert(checkout, work / "exports" / name) is not None, "converts")
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--also", type=Path)
     parser.add_argument("--llama-cpp", type=Path)
@@ -154,7 +155,7 @@ def main() -> int:
     score = Score()
     if options.only_read:
         check_transformers(options.only_read, score, with_adapters=False)
-        return score.exit_status()
+        sys.exit(score.exit_status())
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         prepare(work)
@@ -166,8 +167,8 @@ def main() -> int:
             score.equal("The other Transformers' status", status, 0)
         if options.llama_cpp:
             check_llama_cpp(work, options.llama_cpp, score)
-    return score.exit_status()
+    sys.exit(score.exit_status())
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -156,7 +156,11 @@ class Fetcher {
     for (const std::string_view file : tokenizer_file_names) {
       if (std::ranges::count(main_files, file) == 0) fetch(file);
     }
-    if (cache_.has(chat_template_name)) fetch("additional_chat_templates/tool_use.jinja");
+    const fs::path for_tools = "additional_chat_templates/tool_use.jinja";
+    if (cache_.has(chat_template_name) && !fetch(for_tools.string())) {
+      std::error_code has_other_files;
+      fs::remove(cache_.snapshot() / for_tools.parent_path(), has_other_files);
+    }
     for (const std::string_view file : main_files) fetch(file);
   }
 

@@ -47,26 +47,22 @@ TEST(Plan, CountsWhatAGpuKeepsBackAndTheCopyOfABackgroundSave) {
 }
 
 TEST(Plan, SearchSpendsTheLastGigabyteOnlyForOnePercent) {
-  int passed_over = 0;
-  for (const int gigabytes : {12, 13, 14, 15, 16, 20}) {
-    const Json found =
-        json_of({"plan", source_path("configs/gpt2-124m.yaml"), "--ranks=2", "--search",
-                 "--machine=h100", "parallel={tensor: {size: 1}, pipeline: {size: 1}}",
-                 fmt::format("--memory={}GB", gigabytes)});
-    const auto is_tight = [&](const Json& layout) {
-      return found["machine"]["usable_bytes"].get<double>() -
-                 layout["peak_memory_bytes"].get<double>() <
-             1e9;
-    };
-    const Json& first = found["layouts"][0];
-    for (const Json& other : found["layouts"]) {
-      const double ratio =
-          other["estimate"]["step_s"].get<double>() / first["estimate"]["step_s"].get<double>();
-      EXPECT_GE(ratio, is_tight(first) == is_tight(other) ? 1 : is_tight(first) ? 1.01 : 1 / 1.01);
-      passed_over += ratio < 1 ? 1 : 0;
-    }
-  }
-  EXPECT_GT(passed_over, 0);
+  const auto layouts_within = [](Index usable_bytes) {
+    return json_of(
+        {"plan", source_path("configs/gpt2-124m.yaml"), "--ranks=2", "--search", "--machine=h100",
+         "parallel={tensor: {size: 1}, pipeline: {size: 1}}",
+         fmt::format("--memory={}B", (usable_bytes + 1'674'000'000) / 31 * 32)})["layouts"];
+  };
+  const auto step_s = [](const Json& layout) { return layout["estimate"]["step_s"].get<double>(); };
+  const Json fastest = layouts_within(15'000'000'000)[0];
+  const Index peak = fastest["peak_memory_bytes"];
+
+  // Another ZeRO stage saves some tens of megabytes, and is hardly slower.
+  const Json chosen = layouts_within(peak + 980'000'000)[0];
+  EXPECT_LT(chosen["peak_memory_bytes"], peak);
+  EXPECT_LT(step_s(chosen), 1.01 * step_s(fastest));
+  // To leave a gigabyte now takes a smaller micro-batch, which costs more.
+  EXPECT_EQ(layouts_within(peak + 100'000'000)[0], fastest);
 }
 
 TEST(Plan, OfASparseModelCountsTheActiveExperts) {
