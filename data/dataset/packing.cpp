@@ -46,12 +46,13 @@ bool is_in_any(std::span<const Range> ranges, Index token) {
   return range != ranges.end() && range->begin <= token;
 }
 
-Index longest_record(const SamplePacking& packing) {
+RecordLength longest_record(const SamplePacking& packing) {
   const std::vector<Index>& bounds = packing.record_bounds;
-  Index longest = 0;
+  RecordLength longest;
   for (std::size_t record = 0; record + 1 < bounds.size(); ++record) {
     if (is_in_any(packing.streams, bounds[record])) continue;
-    longest = std::max(longest, bounds[record + 1] - bounds[record] - 1);
+    const Index places = bounds[record + 1] - bounds[record] - 1;
+    if (places > longest.places) longest = {static_cast<Index>(record) + 1, places};
   }
   return longest;
 }

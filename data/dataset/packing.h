@@ -27,8 +27,13 @@ struct SamplePacking {
 // The ranges are in order.
 bool is_in_any(std::span<const Range> ranges, Index token);
 
-// The places that the longest record needs, apart from those in streams. 0 if there is none.
-Index longest_record(const SamplePacking& packing);
+struct RecordLength {
+  Index number = 0;  // From 1.
+  Index places = 0;  // That it needs.
+};
+
+// Apart from those in streams. It needs no place if there is none.
+RecordLength longest_record(const SamplePacking& packing);
 
 // Whole records in as few samples as best-fit decreasing finds. A record of n tokens has n - 1
 // targets, and takes that many places. The samples, and each one's records, keep the stream's

@@ -1,5 +1,6 @@
 #include "launcher/training/sample_length.h"
 
+#include "core/error.h"
 #include "launcher/checkpoint/data_position.h"
 #include "launcher/checkpoint/own_sources.h"
 #include "launcher/model/token_rules.h"
@@ -29,9 +30,10 @@ bool may_pack_records(const Config& config, DataUse use) {
   return false;
 }
 
-// What its records need, and at least `usual` if some of it is cut into samples of any length.
+// What its records need, and at least `usual` if some of it is cut into samples of any length. A
+// record that needs more than `most` is refused.
 Index needed_length(const std::vector<SourceTokens>& sources, const CorpusOptions& options,
-                    Index usual) {
+                    Index usual, Index most) {
   Index needed = 1;
   for (const SourceTokens& source : sources) {
     if (source.packing != PackingMode::records || !source.streams.empty())
@@ -42,7 +44,14 @@ Index needed_length(const std::vector<SourceTokens>& sources, const CorpusOption
         .streams = source.streams};
     // A text without any end-of-text is no record to make room for.
     const bool is_one_text = packing.record_bounds.size() <= 2 && !source.tokens.lists_records();
-    needed = std::max(needed, is_one_text ? usual : longest_record(packing));
+    const RecordLength longest = is_one_text ? RecordLength{} : longest_record(packing);
+    if (longest.places > most) {
+      refuse(
+          "record {} of {} needs {} positions, but the model has {}. Shorten it, raise "
+          "model.max_positions, or set data.seq_len={} to cut off the ends of such records.",
+          longest.number, source.tokens.name(), longest.places, most, most);
+    }
+    needed = std::max(needed, is_one_text ? usual : longest.places);
   }
   return needed;
 }
@@ -76,7 +85,8 @@ Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry,
   std::vector<SourceTokens>& all = corpus.train;
   all.insert(all.end(), corpus.validation.begin(), corpus.validation.end());
   if (std::ranges::count(all, PackingMode::records, &SourceTokens::packing) == 0) return config;
-  const Index needed = std::min(needed_length(all, options, config.data.seq_len), positions);
+  const Index needed =
+      std::min(needed_length(all, options, config.data.seq_len, positions), positions);
   config.data.seq_len = static_cast<int>(resumes ? std::max(needed, kept) : needed);
   return config;
 }

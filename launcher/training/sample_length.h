@@ -15,7 +15,7 @@ enum class DataUse {
 };
 
 // The config with that length, if it leaves the length open: 128, or under `records` packing what
-// the longest record needs, up to the model's positions.
+// the longest record needs. A record beyond the model's positions is refused.
 Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry, World& world);
 
 // For `plan` and `tune`, which make no samples: that, with the packing that prompts would get.
