@@ -72,6 +72,7 @@ std::unique_ptr<Machine::Thread> Machine::new_thread() {
     while (body_ != nullptr) {
       (*body_)();
       require_ended(thread->in_flight);
+      thread->in_flight.groups.clear();
       thread->in_flight.unfenced_barriers.clear();
       thread->in_flight.may_start_wgmma = false;
       yield(State::finished);

@@ -3,7 +3,6 @@
 // What the emulated hardware keeps for a block and for a thread.
 
 #include <array>
-#include <deque>
 #include <functional>
 #include <map>
 #include <vector>
@@ -49,7 +48,8 @@ struct PendingStore {
 
 // Sums that wgmmas are working on. Their registers hold NaN meanwhile.
 struct BusySums {
-  std::vector<float> values;
+  float* registers;
+  float values[128];
   int products = 0;
 };
 
@@ -59,9 +59,10 @@ struct InFlight {
   std::vector<PendingStore> unfenced_stores;
   std::vector<Mbarrier*> unfenced_barriers;
   bool may_start_wgmma = false;
-  std::vector<Wgmma> uncommitted;
-  std::deque<std::vector<Wgmma>> groups;
-  std::map<float*, BusySums> sums;
+  std::vector<Wgmma> wgmmas;  // The oldest first.
+  std::vector<int> groups;    // How many of those each has.
+  int uncommitted = 0;
+  std::vector<BusySums> sums;
 };
 
 }  // namespace plait::cuda::emulator

@@ -41,7 +41,7 @@ struct Split {
 
 [[gnu::always_inline]] inline float toward_zero(double exact) {
   const auto nearest = static_cast<float>(exact);
-  const bool grew = (std::abs(nearest) > std::abs(exact)) & (std::abs(exact) < 0x1p128);
+  const bool grew = std::abs(nearest) > std::abs(exact) && std::abs(exact) < 0x1p128;
   return std::bit_cast<float>(std::bit_cast<std::int32_t>(nearest) - (grew ? 1 : 0));
 }
 

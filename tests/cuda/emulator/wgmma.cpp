@@ -15,6 +15,7 @@ namespace {
 
 using namespace emulator;
 
+constexpr int most_columns = 256;
 constexpr std::uint32_t busy_bits = 0x7fc0beef;  // A NaN.
 
 // A matrix descriptor with the 128-byte swizzle. Its operand is made of atoms of 8 lines of 64
@@ -70,56 +71,64 @@ class Operand {
   std::uint32_t first_address_;
 };
 
+auto busy_sums(InFlight& work, const Wgmma& product) {
+  return std::ranges::find(work.sums, product.sums, &BusySums::registers);
+}
+
+// Gives the sums back to the thread's registers, unless more products are to add to them.
+void finish(InFlight& work, const Wgmma& product) {
+  const auto busy = busy_sums(work, product);
+  if (--busy->products > 0) return;
+  const auto is_untouched = [](float x) { return std::bit_cast<std::uint32_t>(x) == busy_bits; };
+  if (!std::all_of(product.sums, product.sums + product.columns / 2, is_untouched)) {
+    fault("a thread wrote to the sums of an unfinished wgmma");
+  }
+  std::copy_n(busy->values, product.columns / 2, product.sums);
+  work.sums.erase(busy);
+}
+
+// The oldest product of a warp's lanes.
+void multiply(const std::array<InFlight*, warp_size>& lanes) {
+  const Wgmma product = lanes[0]->wgmmas.front();
+  std::array<Bf16Line, step_rows> a;
+  std::array<Bf16Line, most_columns> b_columns;
+  std::array<SumColumn, most_columns> sum_columns;
+  const auto b = std::span(b_columns).first(product.columns);
+  const auto sums = std::span(sum_columns).first(product.columns);
+  Operand(product.b, product.b_depth_major).read(0, b);
+  if (product.a_in_registers == nullptr) {
+    const int warp = thread_index() % warpgroup_size / warp_size;
+    Operand(product.a, product.a_depth_major).read(warp * step_rows, a);
+  }
+  if (!product.accumulate) std::ranges::fill(sums, SumColumn{});
+  for (int l = 0; l < warp_size; ++l) {
+    const Wgmma& own = lanes[l]->wgmmas.front();
+    if (own.a != product.a || own.b != product.b) fault("a warp's lanes have different operands");
+    if (own.a_in_registers != nullptr) read_left_operand(l, *own.a_in_registers, a);
+    if (product.accumulate) read_sums(l, busy_sums(*lanes[l], own)->values, sums);
+  }
+  multiply_step(a, b, sums);
+  for (int l = 0; l < warp_size; ++l) {
+    InFlight& work = *lanes[l];
+    write_sums(l, sums, busy_sums(work, work.wgmmas.front())->values);
+    finish(work, work.wgmmas.front());
+    work.wgmmas.erase(work.wgmmas.begin());
+  }
+}
+
 struct Wait {
   InFlight* work;
   int pending_groups;
 
   static void execute(auto lane) {
-    while (std::ssize(lane(0).work->groups) > lane(0).pending_groups) {
-      const std::vector<Wgmma>& group = lane(0).work->groups.front();
-      for (std::size_t i = 0; i < group.size(); ++i) {
-        multiply(group[i], [&](int l) {
-          InFlight& own = *lane(l).work;
-          if (own.groups.empty() || own.groups.front().size() != group.size() ||
-              own.groups.front()[i].a != group[i].a || own.groups.front()[i].b != group[i].b) {
-            fault("a warp's lanes started different wgmmas");
-          }
-          return std::pair{&own, &own.groups.front()[i]};
-        });
-      }
-      for (int l = 0; l < warp_size; ++l) lane(l).work->groups.pop_front();
-    }
-  }
-
-  // of_lane(l) gives a lane's work in flight, and its own record of the product.
-  static void multiply(const Wgmma& product, auto of_lane) {
-    std::array<Bf16Line, step_rows> a;
-    std::vector<Bf16Line> b(product.columns);
-    std::vector<SumColumn> sums(product.columns);
-    Operand(product.b, product.b_depth_major).read(0, b);
-    if (product.a_in_registers == nullptr) {
-      const int warp = thread_index() % warpgroup_size / warp_size;
-      Operand(product.a, product.a_depth_major).read(warp * step_rows, a);
-    }
+    std::array<InFlight*, warp_size> lanes;
     for (int l = 0; l < warp_size; ++l) {
-      const auto [work, own] = of_lane(l);
-      if (own->a_in_registers != nullptr) read_left_operand(l, *own->a_in_registers, a);
-      if (product.accumulate) read_sums(l, work->sums.at(own->sums).values.data(), sums);
+      lanes[l] = lane(l).work;
+      if (lanes[l]->groups != lanes[0]->groups) fault("a warp's lanes started different wgmmas");
     }
-    multiply_step(a, b, sums);
-    for (int l = 0; l < warp_size; ++l) {
-      const auto [work, own] = of_lane(l);
-      BusySums& busy = work->sums.at(own->sums);
-      write_sums(l, sums, busy.values.data());
-      if (--busy.products > 0) continue;
-      const auto is_untouched = [](float x) {
-        return std::bit_cast<std::uint32_t>(x) == busy_bits;
-      };
-      if (!std::all_of(own->sums, own->sums + busy.values.size(), is_untouched)) {
-        fault("a thread wrote to the sums of an unfinished wgmma");
-      }
-      std::ranges::copy(busy.values, own->sums);
-      work->sums.erase(own->sums);
+    while (std::ssize(lanes[0]->groups) > lane(0).pending_groups) {
+      for (int i = 0; i < lanes[0]->groups.front(); ++i) multiply(lanes);
+      for (InFlight* own : lanes) own->groups.erase(own->groups.begin());
     }
   }
 };
@@ -140,17 +149,19 @@ void start_wgmma(const Wgmma& product) {
     Operand(product.b, product.b_depth_major).check(product.columns);
     if (product.a_in_registers == nullptr) Operand(product.a, product.a_depth_major).check(64);
   }
-  BusySums& busy = work.sums[product.sums];
-  if (busy.products++ == 0) {
-    busy.values.assign(product.sums, product.sums + product.columns / 2);
-    std::fill_n(product.sums, busy.values.size(), std::bit_cast<float>(busy_bits));
+  if (busy_sums(work, product) == work.sums.end()) {
+    work.sums.push_back({product.sums});
+    std::copy_n(product.sums, product.columns / 2, work.sums.back().values);
+    std::fill_n(product.sums, product.columns / 2, std::bit_cast<float>(busy_bits));
   }
-  work.uncommitted.push_back(product);
+  ++busy_sums(work, product)->products;
+  work.wgmmas.push_back(product);
+  ++work.uncommitted;
 }
 
 void wgmma_commit() {
   InFlight& work = Machine::current().in_flight();
-  work.groups.push_back(std::exchange(work.uncommitted, {}));
+  work.groups.push_back(std::exchange(work.uncommitted, 0));
   work.may_start_wgmma = false;
 }
 
