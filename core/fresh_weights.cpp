@@ -52,6 +52,6 @@ void FreshWeights::operator()(const Parameter& parameter, const Region& region,
   draw_on_host(kernel_for(parameter, region, matrix));
 }
 
-ParameterReader fresh_weights(std::uint64_t seed, int /*threads*/) { return FreshWeights{seed}; }
+ParameterReader fresh_weights(std::uint64_t seed) { return FreshWeights{seed}; }
 
 }  // namespace plait

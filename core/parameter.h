@@ -76,6 +76,6 @@ using ParameterReader =
     std::function<void(const Parameter& parameter, const Region& region, std::span<float> out)>;
 
 // Weights that depend on the seed and each element's global place alone.
-ParameterReader fresh_weights(std::uint64_t seed, int threads = 1);
+ParameterReader fresh_weights(std::uint64_t seed);
 
 }  // namespace plait

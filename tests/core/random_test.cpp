@@ -90,14 +90,6 @@ TEST(FreshWeights, HaveTheMomentsOfANormal) {
   EXPECT_NEAR(moments[4], 3, 0.08);
 }
 
-TEST(FreshWeights, HaveTheSameBitsOnAnyNumberOfThreads) {
-  const Parameter parameter{.name = "w", .rows = 1100, .columns = 700, .deviation = 1};
-  const Region region{{3, 1099}, {5, 650}};
-  std::vector<float> values(region.size());
-  fresh_weights(1, /*threads=*/3)(parameter, region, values);
-  EXPECT_TRUE(values == draw(parameter, region));
-}
-
 TEST(FreshWeights, AnyRegionHasTheBitsOfTheWhole) {
   const Parameter parameter{.name = "w", .rows = 5, .columns = 333, .deviation = 1};
   const std::vector<float> whole = draw(parameter, parameter.whole());
