@@ -36,11 +36,33 @@ void multiply(Queue& queue, const GemmCall& call) {
   if (!by_library) own::multiply(queue, call);
 }
 
+// As in a gated MLP of an odd width, whose gate and value each start a leaf. TMA fetches only from
+// whole octets, so each period becomes a product of its own, whose operands can be aligned.
+bool has_odd_periods(const Matmul& k) {
+  return k.grid && !k.transpose_a && k.leaves.first == 0 && k.leaves.period < k.a.columns &&
+         k.leaves.period % 8 != 0;
+}
+
+void multiply_by_periods(Queue& queue, const Matmul& k) {
+  const Tensor sums = k.out.type == DType::i64 ? k.out : aligned_scratch(queue, k.out, DType::i64);
+  for (Index first = 0; first < k.a.columns; first += k.leaves.period) {
+    const Range terms = {first, std::min(first + k.leaves.period, k.a.columns)};
+    Matmul part = k;
+    part.a = k.a.slice_columns(terms);
+    part.b = k.transpose_b ? k.b.slice_columns(terms) : k.b.slice_rows(terms);
+    part.out = sums;
+    part.accumulate = k.accumulate || first > 0;
+    enqueue_product(queue, part);
+  }
+  if (sums != k.out) own::run(queue, kernel::RoundSums{sums, k.grid.steps_per_unit, k.out});
+}
+
 }  // namespace
 
 void enqueue_product(Queue& queue, Matmul k) {
-  // A weight's rows lie side by side in its bucket, so an odd width leaves them unaligned.
   const bool aligns = is_worth_aligning(k);
+  if (aligns && queue.chip().has_wgmma && has_odd_periods(k)) return multiply_by_periods(queue, k);
+  // A weight's rows lie side by side in its bucket, so an odd width leaves them unaligned.
   for (Tensor* x : {&k.a, &k.b}) {
     if (aligns && !has_aligned_rows(*x)) *x = aligned_copy(queue, *x, x->type);
   }

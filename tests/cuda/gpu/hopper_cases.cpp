@@ -29,6 +29,7 @@ struct Output {
 constexpr Form forms[] = {{"a_b", false, false}, {"a_bT", false, true}, {"aT_b", true, false}};
 constexpr Output bf16 = {"bf16", DType::bf16}, fp32_added = {"fp32,accumulate", DType::f32, true};
 constexpr Output int64 = {"int64", DType::i64, false, true};
+constexpr Output rounded = {"grid,rounded", DType::bf16, false, true};
 constexpr Output int64_added = {"int64,accumulate", DType::i64, true, true};
 
 // The padding of its rows is NaN, and so are its rows outside `filled`.
@@ -75,12 +76,15 @@ void add_dense(CaseBuilder& b, const Form& form) {
                                fp32_added,
                                int64,
                                int64_added,
-                               {"grid,rounded", DType::bf16, false, true}}) {
+                               rounded}) {
     add(output, 19, 267, 77, {.size = 24});
     add(output, 1, 5, 3);
   }
   add(bf16, 271, 61, 331);
   add(int64, 141, 29, 459, {.size = 104, .period = 232, .first = 208});
+  for (const Output& output : {int64_added, rounded}) {
+    add(output, 129, 131, 262, {.size = 64, .period = 131});
+  }
   // More rows than a band of tiles.
   add(bf16, 2313, 263, 9);
 
