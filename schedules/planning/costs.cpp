@@ -38,6 +38,17 @@ double tiled_flops(const Kernel& kernel, Index tile) {
          round_up(out.columns, tile);
 }
 
+// How much longer a product takes for its grid.
+double grid_factor(const Kernel& kernel, const Machine& machine) {
+  const kernel::Matmul* product = matmul_in(kernel);
+  if (product == nullptr || !product->grid) return 1;
+  double leaf = std::min(product->leaves.size, product->leaves.period);
+  if (const kernel::Routing* routing = routing_in(kernel); routing && product->transpose_a) {
+    leaf = static_cast<double>(routing->expected) / (routing->experts * routing->leaves());
+  }
+  return 1 + machine.leaf_terms / std::max(leaf, 1.0);
+}
+
 }  // namespace
 
 // Routing is taken to be even.
@@ -47,8 +58,9 @@ double kernel_seconds(const Kernel& kernel, const Machine& machine) {
     if (routing->expected == 0) return machine.launch_s;
     keep_tokens(filled, routing->expected);
   }
-  const double at_peak = tiled_flops(filled, machine.tile) / machine.flops_per_s +
-                         touched_bytes(filled) / machine.memory_bytes_per_s;
+  const double flops = tiled_flops(filled, machine.tile) * grid_factor(filled, machine);
+  const double at_peak =
+      flops / machine.flops_per_s + touched_bytes(filled) / machine.memory_bytes_per_s;
   return machine.launch_s + at_peak / machine.efficiency;
 }
 

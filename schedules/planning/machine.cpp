@@ -28,6 +28,9 @@ Machine a100(DType precision) {
 Machine h100(DType precision) {
   Machine machine = a100(precision);
   machine.name = "h100";
+  // A prototype of the product had 405, 470 and 530 TFLOP/s at leaves of 128, 256 and 512, beside
+  // 680.
+  machine.leaf_terms = 100;
   machine.flops_per_s = precision == DType::f32 ? 67e12 : 989e12;
   machine.memory_bytes_per_s = 3350e9;
   machine.link.bytes_per_s = 450e9;

@@ -154,6 +154,7 @@ const std::map<std::string, std::string> further_keys = {
     {"train.balance_loss", "0.5"},
     {"train.exact", "true"},
     {"train.fine_leaves", "true"},
+    {"train.fine_leaves", "true"},
     {"optimizer.type", "muon"},
     {"optimizer.cooldown_steps", "2"},
     {"checkpoint.keep_best", "true"},

@@ -118,6 +118,17 @@ TEST(Plan, CountsTheExactModesWiderGradients) {
   }
 }
 
+TEST(Plan, AnH100PaysMoreForFinerLeaves) {
+  const auto seconds = [](const char* exact, const char* leaves) {
+    return json_of({"plan", source_path("configs/qwen3-0.6b.yaml"), "--ranks", "1", "--machine",
+                    "h100", exact, leaves})["estimate"]["step_s"]
+        .get<double>();
+  };
+  const double coarse = seconds("train.exact=true", "train.fine_leaves=false");
+  EXPECT_GT(coarse, 1.1 * seconds("train.exact=false", "train.fine_leaves=false"));
+  EXPECT_GT(seconds("train.exact=true", "train.fine_leaves=true"), 1.05 * coarse);
+}
+
 TEST(Plan, TakesEveryConfigAndNeverRefusesForSize) {
   for (const auto& entry : std::filesystem::directory_iterator(source_path("configs"))) {
     const Json plan = json_of({"plan", entry.path(), "--memory", "1MB"});
