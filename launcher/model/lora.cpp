@@ -36,7 +36,7 @@ std::string module_of(const std::string& name) { return name.substr(0, name.rfin
 bool is_named(const std::vector<std::string>& targets, const Parameter& parameter,
               const HuggingFaceForm& form, std::string_view subject) {
   std::vector<StoredPart> parts = stored_parts(form, parameter);
-  if (parts.empty()) parts.emplace_back();
+  if (parts.empty()) parts.resize(1);
   const auto is_part_named = [&](const StoredPart& part) {
     return std::ranges::any_of(targets, [&](const std::string& target) {
       return names_module(target, module_of(parameter.name), module_of(part.name));
