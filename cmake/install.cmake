@@ -45,7 +45,7 @@ install(FILES ${PROJECT_BINARY_DIR}/PlaitConfigVersion.cmake DESTINATION lib/cma
 install(DIRECTORY configs examples DESTINATION share/plait USE_SOURCE_PERMISSIONS
         REGEX "/(build|runs|__pycache__)$" EXCLUDE)
 install(DIRECTORY docs DESTINATION share/doc/plait)
-install(FILES LICENSE README.md DESTINATION share/doc/plait OPTIONAL)
+install(FILES CHANGELOG.md LICENSE README.md DESTINATION share/doc/plait OPTIONAL)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Plait project" CACHE STRING "The Debian package's maintainer")

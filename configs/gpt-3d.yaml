@@ -1,6 +1,6 @@
 # A small GPT on 2 data x 2 pipeline x 2 tensor ranks. Two cores train it in under a minute:
 #
-#   mpirun --oversubscribe -n 8 build/plait train configs/gpt-3d.yaml
+#   build/plait launch -n 8 train configs/gpt-3d.yaml
 #
 # It reads the built-in corpus. Add data.train=FILE for a text of your own.
 model:

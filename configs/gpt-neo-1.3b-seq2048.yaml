@@ -1,6 +1,6 @@
 # GPT-Neo 1.3B on 8 GPUs, with the sizes of Slapo's published run at sequence 2048.
 #
-#   mpirun -n 8 build/plait train configs/gpt-neo-1.3b-seq2048.yaml data.train=corpus.jsonl
+#   build/plait launch -n 8 train configs/gpt-neo-1.3b-seq2048.yaml data.train=corpus.jsonl
 model:
   type: gpt_neo
   layers: 24

@@ -1,7 +1,7 @@
 # GPT-2 124M from fresh weights: 10 billion tokens, half a million a step, on any number of data
 # ranks that divides 512.
 #
-#   mpirun -n 8 build/plait train configs/gpt2-124m.yaml data.train=train.bin data.validation=val.bin
+#   build/plait launch -n 8 train configs/gpt2-124m.yaml data.train=train.bin data.validation=val.bin
 model:
   type: gpt2
   layers: 12

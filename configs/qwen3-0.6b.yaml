@@ -1,7 +1,7 @@
 # The shape of Qwen3-0.6B from fresh weights: 10 billion tokens, half a million a step, on any number
 # of data ranks that divides 128. To go on from its own weights, set model.pretrained.
 #
-#   mpirun -n 8 build/plait train configs/qwen3-0.6b.yaml data.train=train.bin data.validation=val.bin
+#   build/plait launch -n 8 train configs/qwen3-0.6b.yaml data.train=train.bin data.validation=val.bin
 model:
   type: qwen3
   layers: 28

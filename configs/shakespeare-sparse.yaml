@@ -2,7 +2,7 @@
 # block's 8 experts.
 #
 #   build/plait train configs/shakespeare-sparse.yaml data.train=input.txt
-#   mpirun -n 2 build/plait train configs/shakespeare-sparse.yaml data.train=input.txt parallel.expert.size=2
+#   build/plait launch -n 2 train configs/shakespeare-sparse.yaml data.train=input.txt parallel.expert.size=2
 model:
   type: mixtral
   layers: 4
