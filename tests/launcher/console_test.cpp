@@ -72,6 +72,7 @@ TEST(Console, TheSummaryAveragesTheLastLossesAndNamesTheLowestValidation) {
   for (Index step = 1; step <= 20; ++step) {
     summary.note({.step = step,
                   .loss = 1.0 * step,
+                  .lr = 1e-3,
                   .val_loss = 1 + std::abs(step - 7),
                   .epoch = step / 8.0});
   }
@@ -81,6 +82,14 @@ TEST(Console, TheSummaryAveragesTheLastLossesAndNamesTheLowestValidation) {
             "        14.0000 in validation, whose lowest was 1.0000 at step 7\n");
   EXPECT_THAT(next_commands("plait", "a", Prompting::chat), HasSubstr("pretrained=a --chat\n"));
   EXPECT_THAT(next_commands("plait", "a", Prompting::none), Not(HasSubstr("generate")));
+}
+
+TEST(Console, AJobThatChangedNoWeightIsNotDone) {
+  RunSummary summary;
+  summary.note({.step = 1, .loss = 1.0, .lr = 1e-3});
+  summary.note({.step = 2, .loss = 1.0, .lr = 0});
+  EXPECT_THAT(summary.text(1, 1000, 1), ::testing::StartsWith("done "));
+  EXPECT_THAT(summary.text(2, 1000, 1), ::testing::StartsWith("ended "));
 }
 
 // The peaks are those of NVIDIA's data sheets, without sparsity.
