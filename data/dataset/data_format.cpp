@@ -78,8 +78,7 @@ DataFormat inspect_format(const fs::path& path, const RecordOptions& options, To
   if (!dialect) {
     refuse(
         "{}: is a table whose columns make no record. Its first row is '{:.200}'. {} To train on "
-        "the "
-        "whole file as text, end its name in .txt.",
+        "the whole file as text, end its name in .txt.",
         path.string(), first_line(path), how_to_make_a_record(options));
   }
   if (dialect->has_title && notify) {

@@ -15,7 +15,6 @@
 #include "launcher/commands/all_commands.h"
 #include "launcher/config/config.h"
 #include "launcher/registry.h"
-#include "launcher/run/notices.h"
 #include "models/fields.h"
 #include "models/hugging_face/config.h"
 #include "models/identity.h"
@@ -37,6 +36,7 @@ struct Options {
   std::string as;
   std::string dtype;
   bool adapter = false;
+  bool allow_changed_tokenizer = false;
   std::vector<std::string> overrides;
 };
 
@@ -65,6 +65,22 @@ std::optional<DType> dtype_named(const std::string& name) {
     if (lower_case(name) == name_of(type)) return type;
   }
   refuse("--dtype is {}. Use fp32, bf16 or fp16.", name);
+}
+
+// Of texts that Transformers' classes of tokenizer split or normalise in different ways. A text
+// that the vocabulary cannot spell has none.
+std::vector<std::vector<TokenId>> ids_of_samples(const fs::path& tokenizer_folder) {
+  const auto tokenizer = load_tokenizer(tokenizer_folder.string());
+  std::vector<std::vector<TokenId>> ids;
+  for (const char* text :
+       {"12", "1234567", "It's", "WE'LL", " a  b", "a.\n\n\t(b)", "cafe\u0301"}) {
+    try {
+      ids.push_back(tokenizer->encode_prompt(text));
+    } catch (const InputError&) {
+      ids.emplace_back();
+    }
+  }
+  return ids;
 }
 
 // Values are rounded as they are written, but none may become infinite.
@@ -145,15 +161,7 @@ class Exporter {
     model_.config.type = exported_type(model_.config.type, lower_case(options_.as));
     const bool has_same_types = !source_.model->is_checkpoint && !source_.lora && !dtype_;
     write_folder(options_.out, has_same_types);
-    const std::string read_as = tokenizer_class_in(options_.out);
-    if (read_as != tokenizer_class_in(source_.model->tokenizer_folder())) {
-      warn(
-          fmt::format("beside a {} model, Transformers and Plait run this tokenizer {}, which may "
-                      "split text in "
-                      "another way than its training did.",
-                      model_.config.type,
-                      read_as.empty() ? "as its tokenizer.json is written" : "as a " + read_as));
-    }
+    if (!options_.allow_changed_tokenizer) require_same_tokens();
     fmt::print("Exported {} to {} as {}.\n", source_.model->folder.string(), options_.out.string(),
                model_.config.type);
   }
@@ -186,6 +194,21 @@ class Exporter {
   }
 
  private:
+  // The type of a model can decide how Transformers runs the tokenizer that lies beside it.
+  void require_same_tokens() const {
+    const fs::path& trained = source_.model->tokenizer_folder();
+    const std::string read_as = tokenizer_class_in(options_.out);
+    if (read_as == tokenizer_class_in(trained) || !has_tokenizer(trained)) return;
+    if (ids_of_samples(options_.out) == ids_of_samples(trained)) return;
+    for (const auto& written : fs::directory_iterator(options_.out)) fs::remove_all(written);
+    refuse(
+        "Beside a {} model, Transformers runs this tokenizer {}, which splits text in another way "
+        "than the training did. If the export's reader runs it as the training did, give "
+        "--allow-changed-tokenizer.",
+        model_.config.type,
+        read_as.empty() ? "as its tokenizer.json is written" : "as a " + read_as);
+  }
+
   // PEFT loads a base with Transformers, as that base's own config describes it.
   bool needs_own_base() const {
     if (!base_ || base_->is_checkpoint || is_peft_folder(base_->folder) ||
@@ -291,6 +314,8 @@ Command export_command() {
                  "model.pretrained=BASE: where the adapters' base is now"},
                 {"--adapter", &options->adapter,
                  "Write a LoRA run's adapters for PEFT, and do not merge them"},
+                {"--allow-changed-tokenizer", &options->allow_changed_tokenizer,
+                 "Export even if Transformers would split text in another way"},
                 {"--as", &options->as, "gptj: write a CodeGen model as a GPT-J"},
                 {"--dtype", &options->dtype, "fp32, bf16 or fp16. By default each weight's own"}},
       .run = [options](const Context& context) {

@@ -183,5 +183,31 @@ INSTANTIATE_TEST_SUITE_P(Models, ChangedExport,
                          ::testing::Values("models/llama", "models/qwen2_yarn"),
                          [](const auto& name) { return fs::path(name.param).filename().string(); });
 
+// Transformers gives a qwen2 its own pattern, which splits a number into its digits.
+TEST(ExportOfAFreshModel, IsRefusedIfItsTypeWouldChangeItsTokens) {
+  const ScratchFolder scratch;
+  scratch.write("tokenizer/tokenizer.json",
+                R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+      "model": {"type": "BPE", "merges": ["1 2"], "vocab": {"1": 0, "2": 1, "12": 2}}})");
+  scratch.write("tokenizer/tokenizer_config.json", R"({"tokenizer_class": "GPT2Tokenizer"})");
+  scratch.write("text.txt", std::string(100, '2'));
+  const auto in = [&](const std::string& name) { return (scratch / name).string(); };
+  for (const std::string type : {"qwen2", "mistral"}) {
+    const Outcome trained = run_plait(
+        {"train", "model={layers: 1, hidden: 8, heads: 2}", "model.type=" + type,
+         "data.train=" + in("text.txt"), "data.tokenizer=" + in("tokenizer"), "data.seq_len=8",
+         "train={steps: 1, global_batch: 1, device: cpu}", "output=" + in(type)});
+    ASSERT_EQ(trained.status, 0) << trained.err;
+  }
+  // Another class is no reason to refuse, if it gives the same ids.
+  EXPECT_EQ(run_plait({"export", in("mistral"), in("same")}).status, 0);
+
+  const Outcome refused = run_plait({"export", in("qwen2"), in("out")});
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.err, HasSubstr("Qwen2Tokenizer"));
+  EXPECT_TRUE(fs::is_empty(scratch / "out"));
+  EXPECT_EQ(run_plait({"export", in("qwen2"), in("out"), "--allow-changed-tokenizer"}).status, 0);
+}
+
 }  // namespace
 }  // namespace plait::testing
