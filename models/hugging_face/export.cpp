@@ -47,7 +47,7 @@ void add_other_parts(std::vector<PlannedTensor>& tensors, const HuggingFaceForm&
   for (PlannedTensor& tensor : tensors) {
     std::string& name = tensor.entry.name;
     const std::string as_module = multimodal_name(form, name);
-    name = whole.contains(as_module) ? as_module : std::string(text_model_prefix) + name;
+    name = whole.contains(as_module) ? as_module : std::string(text_model_prefix).append(name);
   }
   for (const auto& [name, tensor] : whole) {
     if (is_unused(form, name) && tensor.type) tensors.push_back(plan_copy(name, tensor));

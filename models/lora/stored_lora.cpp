@@ -119,7 +119,7 @@ bool holds_adapters(const fs::path& folder) {
 }
 
 std::optional<fs::path> base_checkpoint(const BaseModel& base) {
-  const fs::path folder = base.source;
+  fs::path folder = base.source;
   if (folder.empty() || !is_there(folder / checkpoint_index_name)) return std::nullopt;
   return folder;
 }
