@@ -178,13 +178,15 @@ bool passes(Queue& queue, const std::string& name, const K& like) {
     return known->second;
   }
   std::string fault;
-  queue.run_now([&] {
+  const bool checked = queue.run_now([&] {
     try {
       fault = fault_in(queue, like);
     } catch (const RunError& error) {
       fault = error.what();
     }
   });
+  // A product that is cut down to the counted tokens is first seen while its step is captured.
+  if (!checked) return false;
   if (!fault.empty()) {
     queue.report_fall_back(fmt::format(
         "The Hopper kernel for {} failed its check, so the slower Ampere kernel runs. {} "

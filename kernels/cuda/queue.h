@@ -62,8 +62,9 @@ class Queue {
   virtual TensorMap tensor_map(const BoxedTensor& tensor) = 0;
 
   // Runs what `work` enqueues, even while a Kernel is only being prepared, in memory that lasts no
-  // longer. Only there may the host copy, which waits for all that came before.
-  virtual void run_now(const std::function<void()>& work) = 0;
+  // longer. Only there may the host copy, which waits for all that came before. False, with nothing
+  // done, while a graph is being captured.
+  virtual bool run_now(const std::function<void()>& work) = 0;
   virtual void write(const Tensor& device, const void* host) = 0;
   virtual void read(const Tensor& device, void* host) = 0;
   // Tells the user that a slower way is taken on this very GPU.

@@ -237,7 +237,7 @@ struct RecordingQueue final : Queue {
   void* reserve(Index /*bytes*/) override { return &nowhere; }
   void run(const void* /*entry*/, const Grid& /*grid*/, const void* /*body*/) override {}
   TensorMap tensor_map(const BoxedTensor& /*tensor*/) override { return {}; }
-  void run_now(const std::function<void()>& /*work*/) override {}
+  bool run_now(const std::function<void()>& /*work*/) override { return false; }
   void write(const Tensor& /*device*/, const void* /*host*/) override {}
   void read(const Tensor& /*device*/, void* /*host*/) override {}
   void report_fall_back(const std::string& /*message*/) override {}

@@ -77,14 +77,15 @@ TensorMap GpuQueue::tensor_map(const BoxedTensor& tensor) {
   return std::bit_cast<TensorMap>(map);
 }
 
-void GpuQueue::run_now(const std::function<void()>& work) {
-  if (gpu_.capturing) fail("It was captured without being prepared.");
+bool GpuQueue::run_now(const std::function<void()>& work) {
+  if (gpu_.capturing) return false;
   auto before = std::tuple(std::exchange(scratch_, {}), std::exchange(scratch_used_, 0),
                            std::exchange(launching_, true));
   work();
   // If a launch was refused, a library would otherwise take that error for its own.
   static_cast<void>(cudaGetLastError());
   std::tie(scratch_, scratch_used_, launching_) = std::move(before);
+  return true;
 }
 
 void GpuQueue::copy_now(void* to, const void* from, Index bytes, cudaMemcpyKind kind) {

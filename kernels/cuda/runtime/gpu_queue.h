@@ -43,7 +43,7 @@ class GpuQueue final : public Queue {
   void* reserve(Index bytes) override;
   void run(const void* entry, const Grid& grid, const void* body) override;
   TensorMap tensor_map(const BoxedTensor& tensor) override;
-  void run_now(const std::function<void()>& work) override;
+  bool run_now(const std::function<void()>& work) override;
   void write(const Tensor& device, const void* host) override;
   void read(const Tensor& device, void* host) override;
   void report_fall_back(const std::string& message) override;

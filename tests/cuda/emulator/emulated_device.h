@@ -82,10 +82,11 @@ class EmulatedDevice : public HostDevice, Queue {
     return *map;
   }
 
-  void run_now(const std::function<void()>& work) override {
+  bool run_now(const std::function<void()>& work) override {
     const auto before = std::pair(counts_, machine_.wgmmas);
     if (installed_.checks_first_use) work();
     std::tie(counts_, machine_.wgmmas) = before;
+    return true;
   }
   void write(const Tensor& device, const void* host) override {
     std::memcpy(device.data(), host, device.bytes());

@@ -160,6 +160,20 @@ TEST_F(Runtime, HopperKernelsRunOnlyWhereAllRanksHaveThem) {
   EXPECT_THAT(kind_and_use(), ::testing::Pair("sm_90", false));
 }
 
+TEST_F(Runtime, AProductThatIsFirstSeenInACaptureRunsOnTheAmpereKernel) {
+  knobs().hopper = true;
+  const auto device = open_cuda_device({.exact = true});
+  Workbench bench(*device);
+  const Tensor x = bench.uploaded(DType::bf16, 8, 8, [](Index, Index) { return 1; });
+  const kernel::Matmul product = {.a = x, .b = x, .out = bench.filled(8, 8, ones)};
+  device->capture([&] { bench.run(product); })();
+  EXPECT_THAT(bench.read(product.out), ::testing::Each(8));
+  EXPECT_EQ(knobs().wgmmas, 0);
+  bench.run(product);
+  EXPECT_THAT(bench.read(product.out), ::testing::Each(8));
+  EXPECT_GT(knobs().wgmmas, 0);
+}
+
 TEST_F(Runtime, AHopperKernelThatFailsItsCheckIsReportedAndReplaced) {
   const auto notes = [](const mock::Knobs& chosen) {
     knobs() = chosen;
