@@ -6,7 +6,7 @@ It exports a run that changes nothing for each model of tests/oracle, and then r
 rotary keys, and adapters. The readers are Transformers and PEFT, and with these options:
 
     --also       another Transformers: pip install --target FOLDER transformers==4.57.6
-    --llama-cpp  a checkout of llama.cpp, for its convert_hf_to_gguf.py
+    --llama-cpp  a checkout of llama.cpp, for its convert_hf_to_gguf.py, which needs sentencepiece
 """
 
 import argparse
