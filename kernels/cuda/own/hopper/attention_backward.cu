@@ -173,7 +173,7 @@ struct KeyGradients {
 }  // namespace
 
 bool suits(const kernel::FlashAttentionBackward& k) {
-  return suits(k.forward) && suits_tensor_cores(k) && has_boxes(k.out_gradient);
+  return suits(k.forward) && suits_tensor_cores(k);
 }
 
 void run(const Target& target, const kernel::FlashAttentionBackward& k) {

@@ -9,6 +9,7 @@
 
 #include <limits>
 
+#include "kernels/cuda/calls/gemm_call.h"
 #include "kernels/cuda/own/depth_cursors.h"
 #include "kernels/cuda/own/hopper/pipeline.h"
 #include "kernels/cuda/own/hopper/tiles.h"
@@ -210,7 +211,8 @@ inline bool suits_product(const kernel::Matmul& k) {
   const bool has_one_period = leaves.period - leaves.first >= DepthCursor::depth_of(k);
   const bool on_octets = leaves.size % octet_size == 0 &&
                          (has_one_period || (leaves.period | leaves.first) % octet_size == 0);
-  return has_boxes(k.a) && has_boxes(k.b) && (k.out.type != DType::bf16 || has_boxes(k.out)) &&
+  return k.a.type == DType::bf16 && k.b.type == DType::bf16 && has_aligned_rows(k.a) &&
+         has_aligned_rows(k.b) && (k.out.type != DType::bf16 || has_aligned_rows(k.out)) &&
          (!k.grid || k.transpose_a || on_octets);
 }
 

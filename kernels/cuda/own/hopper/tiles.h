@@ -14,11 +14,6 @@ constexpr int wgmma_depth = 16;
 // Where the 16-byte unit `unit` of a line lies, so that eight lines' are in different banks.
 PLAIT_DEVICE int swizzled(int line, int unit) { return line * line_bytes + (unit ^ line % 8) * 16; }
 
-// Whether TMA can copy from `x`.
-inline bool has_boxes(const Tensor& x) {
-  return x.type == DType::bf16 && x.address % 16 == 0 && x.stride % octet_size == 0;
-}
-
 // `rows` x `columns` of bf16, at a multiple of 1,024 bytes. It is made of panels of 64 columns, one
 // after another, and a panel has a swizzled line for each row.
 template <int rows, int columns>
