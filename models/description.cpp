@@ -74,7 +74,6 @@ std::string checkpoint_json(const ModelDescription& model) {
   Json json = fields_of(model.config);
   write_tokens(model.tokens, json);
   json["trained_eos_token_id"] = model.tokens.trained_ends;
-  json["token_rules"] = model.tokens.rules;
   if (!model.replaced_module.empty()) json["replaced_module"] = model.replaced_module;
   for (const auto& [name, type] : model.narrow_types)
     json["narrow"][std::string(name_of(type))].push_back(name);
@@ -102,7 +101,6 @@ ModelDescription parse_checkpoint_json(const std::string& text, const std::strin
   const KeyNamer name_key = [&](std::string_view key) { return root[std::string(key)].place(); };
   SpecialTokens tokens = read_tokens(root);
   tokens.trained_ends = token_ids(root["trained_eos_token_id"]);
-  tokens.rules = checkpoint_token_rules(text, source);
   const auto& keys = family.hugging_face.keys;
   if (!json.contains("padding_id") &&
       std::ranges::count(keys, "padding_id", &ConfigKey::field) > 0) {
@@ -114,12 +112,6 @@ ModelDescription parse_checkpoint_json(const std::string& text, const std::strin
           .replaced_module = replaced ? replaced.text() : "",
           .narrow_types = read_narrow_types(root["narrow"]),
           .lora = read_lora(root["lora"])};
-}
-
-TokenRules checkpoint_token_rules(const std::string& text, const std::string& source) {
-  const Json json = parse_json(text, source);
-  const JsonField rules = JsonField(json, source, "model")["token_rules"];
-  return rules ? TokenRules(rules.count(Index(TokenRules::current))) : TokenRules::version_0_1;
 }
 
 }  // namespace plait

@@ -17,8 +17,7 @@ struct SpecialTokens {
   std::optional<TokenId> start;
   std::optional<TokenId> padding;
   std::vector<TokenId> end_of_text;
-  std::vector<TokenId> trained_ends;       // What ended the texts that Plait trained it on.
-  TokenRules rules = TokenRules::current;  // By which they became tokens.
+  std::vector<TokenId> trained_ends;  // What ended the texts that Plait trained it on.
 };
 
 struct ModelDescription {
@@ -38,6 +37,5 @@ std::string checkpoint_json(const ModelDescription& model);
 // Refusals start with `source`.
 ModelDescription parse_checkpoint_json(const std::string& text, const std::string& source,
                                        const std::vector<ModelType>& families);
-TokenRules checkpoint_token_rules(const std::string& text, const std::string& source);
 
 }  // namespace plait

@@ -35,13 +35,7 @@ std::vector<TokenId> trained_ends_of(const Pretrained& pretrained) {
   if (!pretrained.adapter_folder.empty()) {
     return joined(tokens.trained_ends, ends_of_adapter(pretrained.adapter_folder));
   }
-  if (tokens.rules != TokenRules::version_0_1 || !tokens.trained_ends.empty() ||
-      !has_tokenizer(pretrained.folder)) {
-    return tokens.trained_ends;
-  }
-  // Version 0.1 did not record it, but always used the tokenizer's.
-  const auto tokenizer = load_tokenizer(absolute(pretrained.folder).string(), {}, tokens.rules);
-  return list_of(tokenizer->traits().end_of_text);
+  return tokens.trained_ends;
 }
 
 // Plain text has no documents, and token files that come without a tokenizer end theirs as the

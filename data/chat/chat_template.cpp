@@ -75,13 +75,9 @@ jinja::Dict variables_of(TemplateTokens tokens, const TemplateOptions& options) 
 
 class ChatTemplate::Variant {
  public:
-  Variant(const TemplateSource& source, jinja::Dict variables, const jinja::Value& tools,
-          TokenRules rules)
-      : name_(source.name),
-        template_(source.text, source.name),
-        variables_(std::move(variables)),
-        is_checked_(rules == TokenRules::current) {
-    if (is_checked_) dialect_ = probe_dialect(std::bind_front(&Variant::render_as_is, this));
+  Variant(const TemplateSource& source, jinja::Dict variables, const jinja::Value& tools)
+      : name_(source.name), template_(source.text, source.name), variables_(std::move(variables)) {
+    dialect_ = probe_dialect(std::bind_front(&Variant::render_as_is, this));
     for (const jinja::Value& tried : {tools, stand_in_tools()}) {
       try {
         format_ = probe_format({.tools = tried});
@@ -106,7 +102,7 @@ class ChatTemplate::Variant {
     const bool is_usual = format_ && conversation.variables.entries().empty();
     const std::vector<Range> turns = find_turns(
         conversation, text, is_usual ? *format_ : probe_format(conversation), render_part);
-    if (is_checked_) require_arrival(conversation, text, turns, render_part);
+    require_arrival(conversation, text, turns, render_part);
 
     ChatTokens tokens{.ids = tokenizer.encode(text)};
     tokens.counted.resize(tokens.ids.size());
@@ -155,7 +151,6 @@ class ChatTemplate::Variant {
   std::string name_;
   jinja::Template template_;
   jinja::Dict variables_;
-  bool is_checked_;  // Earlier rules neither checked a conversation nor respelled it.
   std::optional<Dialect> dialect_;
   std::optional<TurnFormat> format_;
 };
@@ -176,7 +171,7 @@ std::shared_ptr<const ChatTemplate> ChatTemplate::load(
   const auto load_variant = [&](const std::optional<TemplateSource>& source, jinja::Value tools) {
     hash.add_number(source.has_value());
     if (source) hash.add_array(source->text);
-    return source ? std::make_unique<Variant>(*source, variables, tools, options.rules) : nullptr;
+    return source ? std::make_unique<Variant>(*source, variables, tools) : nullptr;
   };
   loaded->usual_ = load_variant(files.usual, jinja::Value::none());
   loaded->with_tools_ = load_variant(files.with_tools, jinja::Value(jinja::Items()));

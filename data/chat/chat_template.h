@@ -21,7 +21,6 @@ struct ChatTokens {
 struct TemplateOptions {
   std::string variables = "{}";  // A JSON object. A conversation's own variables win.
   TemplateTokens tokens = {};    // For those that the folder does not name.
-  TokenRules rules = TokenRules::current;
 };
 
 // Turns a conversation into text and ids, as Transformers' apply_chat_template does. Threads may

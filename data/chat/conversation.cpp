@@ -57,8 +57,7 @@ Value normalized(const Value& turn) {
 // Gathers a record's turns, whatever its shape.
 class RecordTurns {
  public:
-  RecordTurns(const Value& record, TokenRules rules)
-      : record_(record), respells_(rules == TokenRules::current) {}
+  explicit RecordTurns(const Value& record) : record_(record) {}
 
   Conversation read() && {
     add_tools_and_variables();
@@ -83,11 +82,6 @@ class RecordTurns {
   }
 
   void add_tools_and_variables() {
-    if (!respells_) {
-      const Value tools = unpacked(record_["tools"], "tools");
-      if (!is_absent(tools)) result_.tools = list_of_objects(tools, "tools");
-      return;
-    }
     result_.tools = plain_tools(record_["tools"]);
     constexpr std::string_view key = "chat_template_kwargs";
     const Value given = unpacked(record_[key], key);
@@ -110,7 +104,7 @@ class RecordTurns {
     }
   }
 
-  Value from_share_gpt(const Value& turn) const {
+  static Value from_share_gpt(const Value& turn) {
     const std::string speaker = lower_case(require(turn["from"], Kind::string, "from").text());
     const std::optional<std::string_view> role = usual_role(speaker);
     if (!role) {
@@ -119,10 +113,6 @@ class RecordTurns {
     }
     const bool only_calls = is_absent(turn["value"]) && !is_absent(turn["tool_calls"]);
     const Value text = only_calls ? "" : require(turn["value"], Kind::string, "value");
-    if (!respells_) {
-      const Value message = object({{"role", *role}, {"content", text}});
-      return role == "function_call" ? as_assistants_calls(message) : message;
-    }
     Dict message = object({{"role", *role}, {"content", text}}).dict();
     for (const auto& [key, value] : turn.dict().entries()) {
       if (key.text() != "from" && key.text() != "value" && !is_absent(value))
@@ -134,7 +124,6 @@ class RecordTurns {
   void add_turn(const Value& turn) {
     const std::string name = require(turn["role"], Kind::string, "role").text();
     require_usual_spelling(name);
-    if (!respells_) return result_.messages.push_back(normalized(turn));
     const std::string_view role = usual_role(name).value_or(name);
     const bool is_call = role == "function_call";
     const Value message = plain_message(
@@ -162,7 +151,7 @@ class RecordTurns {
 
   // Earlier rounds, as pairs of a question and its answer, or as messages.
   void add_history() {
-    const Value rounds = respells_ ? unpacked(record_["history"], "history") : Value();
+    const Value rounds = unpacked(record_["history"], "history");
     if (is_absent(rounds)) return;
     require(rounds, Kind::list, "history");
     if (!rounds.items().empty() && rounds.items().front().is(Kind::dict))
@@ -212,13 +201,12 @@ class RecordTurns {
     if (result_.role(0) != "system") {
       messages.insert(messages.begin(), object({{"role", "system"}, {"content", system}}));
       result_.is_context.insert(result_.is_context.begin(), true);
-    } else if (respells_ && !equal(messages.front()["content"], system)) {
+    } else if (!equal(messages.front()["content"], system)) {
       refuse(R"("system" differs from the system prompt of the first turn. Keep one.)");
     }
   }
 
   const Value& record_;
-  bool respells_;  // Earlier rules took the messages as they were written.
   bool is_pair_ = false;
   Conversation result_;
 };
@@ -240,8 +228,6 @@ bool Conversation::counts(std::size_t message) const {
   return role(message) == "assistant" && (message >= is_context.size() || !is_context[message]);
 }
 
-Conversation read_conversation(const Value& record, TokenRules rules) {
-  return RecordTurns(record, rules).read();
-}
+Conversation read_conversation(const Value& record) { return RecordTurns(record).read(); }
 
 }  // namespace plait

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "data/jinja/value.h"
-#include "data/tokenizer/tokenizer.h"
 
 namespace plait {
 
@@ -26,7 +25,7 @@ struct Conversation {
 
 // Reads a record of any conversational shape: "messages", ShareGPT's "conversations", Alpaca's
 // "instruction" and "output", or "prompt" and "completion". A list may be a string that holds JSON.
-// The current rules bring it to one spelling. Faults are thrown without the record's place.
-Conversation read_conversation(const jinja::Value& record, TokenRules rules = TokenRules::current);
+// It is brought to one spelling. Faults are thrown without the record's place.
+Conversation read_conversation(const jinja::Value& record);
 
 }  // namespace plait

@@ -131,16 +131,11 @@ bool holds_ids_as(const InputFile& file) {
          2 * std::ranges::count_if(values, is_telling) > std::ssize(values);
 }
 
-TokenLayout headerless_layout(const InputFile& file, TokenRules rules, const Notify& notify) {
+TokenLayout headerless_layout(const InputFile& file, const Notify& notify) {
   const std::string name = file.path().string();
-  int width = holds_ids_as<std::uint64_t>(file) ? 8 : holds_ids_as<std::uint32_t>(file) ? 4 : 2;
-  if (width > 2 && rules == TokenRules::version_0_1) {
-    if (notify) {
-      notify(fmt::format("Warning: {} holds uint{} ids, which Plait 0.1 took for uint16. {}", name,
-                         8 * width, keeps_rules_of_0_1));
-    }
-    width = 2;
-  }
+  const int width = holds_ids_as<std::uint64_t>(file)   ? 8
+                    : holds_ids_as<std::uint32_t>(file) ? 4
+                                                        : 2;
   if (file.size() % width != 0) {
     refuse(
         "{}: is cut short, or is no token file: {} bytes are not a whole number of uint{} ids. "
@@ -154,7 +149,7 @@ TokenLayout headerless_layout(const InputFile& file, TokenRules rules, const Not
   return {.count = file.size() / width, .width = width};
 }
 
-TokenLayout find_layout(const InputFile& file, TokenRules rules, const Notify& notify) {
+TokenLayout find_layout(const InputFile& file, const Notify& notify) {
   if (lower_case(file.path().extension().string()) != ".bin") {
     refuse("{}: is compressed, but a token file is read in place. Unpack it.",
            file.path().string());
@@ -164,7 +159,7 @@ TokenLayout find_layout(const InputFile& file, TokenRules rules, const Notify& n
     return megatron_layout(file, InputFile(index));
   }
   if (const std::optional<LlmcFormat> format = llmc_format(file)) return llmc_layout(file, *format);
-  return headerless_layout(file, rules, notify);
+  return headerless_layout(file, notify);
 }
 
 fs::path numbered(const fs::path& path, Index number) {
@@ -174,10 +169,10 @@ fs::path numbered(const fs::path& path, Index number) {
 
 }  // namespace
 
-TokenFile open_bin_file(const fs::path& path, TokenRules rules, const Notify& notify) {
+TokenFile open_bin_file(const fs::path& path, const Notify& notify) {
   const InputFile file(path);
   const FileStamp stamp = file.stamp();
-  return {path, stamp, find_layout(file, rules, notify)};
+  return {path, stamp, find_layout(file, notify)};
 }
 
 std::vector<fs::path> find_numbered_files(const fs::path& path) {

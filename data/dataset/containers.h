@@ -45,12 +45,10 @@ std::unique_ptr<RecordReader> open_table_records(const std::filesystem::path& pa
 
 // If Plait was built without Apache Arrow, the refusal says how to get that.
 std::unique_ptr<RecordReader> open_parquet_records(const std::filesystem::path& path,
-                                                   const RecordOptions& options,
-                                                   TokenRules rules = TokenRules::current);
+                                                   const RecordOptions& options);
 
 // Any of these.
 std::unique_ptr<RecordReader> open_records(const std::filesystem::path& path, DataFormat format,
-                                           const RecordOptions& options, TokenRules rules,
-                                           Index block_bytes);
+                                           const RecordOptions& options, Index block_bytes);
 
 }  // namespace plait

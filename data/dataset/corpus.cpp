@@ -17,13 +17,8 @@ namespace fs = std::filesystem;
 
 TokenFile open_tokens(const fs::path& path, const CorpusOptions& options, const Notify& notify) {
   const Tokenizer::Traits& traits = options.tokenizer->traits();
-  const DataFormat format = inspect_format(path, options.records, traits.rules, notify);
-  if (format == DataFormat::tokens) return open_bin_file(path, traits.rules, notify);
-  if (traits.rules == TokenRules::version_0_1 &&
-      (!traits.is_bytes || holds_records(data_format(path)))) {
-    notify(fmt::format("Plait 0.1 may have given {} other tokens than Plait does now. {}",
-                       path.string(), keeps_rules_of_0_1));
-  }
+  const DataFormat format = inspect_format(path, options.records, notify);
+  if (format == DataFormat::tokens) return open_bin_file(path, notify);
   if (format == DataFormat::text && traits.is_bytes && !traits.is_missing) {
     const TextReader text(path);
     if (const std::optional<Index> start = text.verbatim_start()) {
@@ -73,7 +68,7 @@ TokenStream open_files(const std::vector<DataEntry>& entries, CorpusOptions opti
   std::vector<TokenFile> files;
   for (const DataEntry& entry : entries) {
     options.records = entry.record_options(usual);
-    for (const fs::path& path : files_named({entry.path}, options.tokenizer->traits().rules)) {
+    for (const fs::path& path : files_named({entry.path})) {
       files.push_back(open_tokens(path, options, notify));
     }
   }
@@ -85,15 +80,14 @@ TokenStream open_files(const std::vector<DataEntry>& entries, CorpusOptions opti
 
 void choose_packing(std::vector<SourceTokens>& opened, std::optional<PackingMode> wanted,
                     const CorpusOptions& options) {
-  const bool is_current = options.tokenizer->traits().rules == TokenRules::current;
   const bool has_records =
       std::ranges::any_of(opened, &TokenStream::lists_records, &SourceTokens::tokens);
   for (SourceTokens& source : opened) {
     const TokenStream& tokens = source.tokens;
-    const bool has_pairs = is_current && options.packs_pairs && !tokens.counts_every_token();
+    const bool has_pairs = options.packs_pairs && !tokens.counts_every_token();
     source.packing = wanted.value_or(has_pairs || tokens.has_conversations() ? PackingMode::records
                                                                              : PackingMode::stream);
-    if (is_current && has_records && source.packing == PackingMode::records) {
+    if (has_records && source.packing == PackingMode::records) {
       source.streams = tokens.plain_files(/*with_records=*/!wanted);
     }
   }

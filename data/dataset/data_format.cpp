@@ -67,14 +67,11 @@ DataFormat likely_format(const fs::path& path, const RecordOptions& options) {
   }
 }
 
-DataFormat inspect_format(const fs::path& path, const RecordOptions& options, TokenRules rules,
+DataFormat inspect_format(const fs::path& path, const RecordOptions& options,
                           const Notify& notify) {
-  const DataFormat format =
-      rules == TokenRules::current ? likely_format(path, options) : data_format(path);
+  const DataFormat format = likely_format(path, options);
   if (format != DataFormat::table) return format;
-  if (rules == TokenRules::version_0_1) return DataFormat::text;
   const std::optional<TableDialect> dialect = find_table_dialect(path, options);
-  if (!dialect && rules == TokenRules::version_0_2) return DataFormat::text;
   if (!dialect) {
     refuse(
         "{}: is a table whose columns make no record. Its first row is '{:.200}'. {} To train on "
@@ -89,10 +86,9 @@ DataFormat inspect_format(const fs::path& path, const RecordOptions& options, To
 }
 
 std::unique_ptr<RecordReader> open_records(const fs::path& path, DataFormat format,
-                                           const RecordOptions& options, TokenRules rules,
-                                           Index block_bytes) {
+                                           const RecordOptions& options, Index block_bytes) {
   if (format == DataFormat::json) return open_json_records(path, block_bytes);
-  if (format == DataFormat::parquet) return open_parquet_records(path, options, rules);
+  if (format == DataFormat::parquet) return open_parquet_records(path, options);
   const std::optional<TableDialect> dialect = find_table_dialect(path, options);
   if (!dialect) refuse("{}: changed while it was being read. Try again.", path.string());
   return open_table_records(path, *dialect, options, block_bytes);
@@ -102,8 +98,7 @@ bool starts_with_prompts(const fs::path& path, const RecordOptions& options) {
   const DataFormat format = likely_format(path, options);
   if (!holds_records(format)) return false;
   try {
-    std::optional<Record> first =
-        open_records(path, format, options, TokenRules::current, probe_bytes)->next();
+    std::optional<Record> first = open_records(path, format, options, probe_bytes)->next();
     const Document document = first ? to_document(std::move(*first), "", options) : Document();
     return document.prompt || document.conversation;
   } catch (const InputError&) {

@@ -45,11 +45,6 @@ struct RecordOptions {
 // Hears a line that the user should see. May be empty.
 using Notify = std::function<void(const std::string& line)>;
 
-// Ends such a line about a run that reads its data by the earlier rules.
-constexpr std::string_view keeps_rules_of_0_1 =
-    "This run began with that version, so it goes on with the tokens that it had. To go on with "
-    "corrected ones, from their start, set checkpoint.allow_changed_data=true.";
-
 // By the name's ending, apart from a last .gz or .zst.
 DataFormat data_format(const std::filesystem::path& path);
 
@@ -59,7 +54,7 @@ DataFormat likely_format(const std::filesystem::path& path, const RecordOptions&
 
 // The format to read the file in. Refuses a table whose columns make no record.
 DataFormat inspect_format(const std::filesystem::path& path, const RecordOptions& options,
-                          TokenRules rules, const Notify& notify = {});
+                          const Notify& notify = {});
 
 // Whether the file's first record is a pair or a conversation. It reads no further, and says no
 // for a file that cannot be read.

@@ -88,8 +88,7 @@ class RecordParts {
   RecordParts(const fs::path& path, DataFormat format, const Tokenizer& tokenizer,
               const EncodeOptions& options)
       : name_(path.string()),
-        reader_(open_records(path, format, options.records, tokenizer.traits().rules,
-                             options.part_bytes)),
+        reader_(open_records(path, format, options.records, options.part_bytes)),
         tokenizer_(tokenizer),
         options_(options) {}
 
@@ -110,8 +109,7 @@ class RecordParts {
     EncodedPart encoded;
     for (Record& record : part) {
       const std::string place = place_of(record, name_);
-      const Document document =
-          to_document(std::move(record), name_, options_.records, tokenizer_.traits().rules);
+      const Document document = to_document(std::move(record), name_, options_.records);
       try {
         const Ids ids = document.conversation ? encode_conversation(*document.conversation)
                                               : encode_document(document);
@@ -143,12 +141,10 @@ class RecordParts {
   // A document that has its start token or its end-of-text already gets no second one.
   Ids encode_document(const Document& document) const {
     if (document.prompt) require_loss_mask("has a prompt and a completion");
-    // Version 0.1 doubled both, and began a completion as it begins a text.
-    const bool is_corrected = tokenizer_.traits().rules != TokenRules::version_0_1;
     Ids ids;
     if (document.prompt) tokenizer_.encode_part(*document.prompt, /*is_first=*/true, ids);
     Index prompt_size = std::ssize(ids);
-    if (is_corrected && prompt_size > 0) {
+    if (prompt_size > 0) {
       tokenizer_.encode_continuation(document.text, ids);
     } else {
       tokenizer_.encode_part(document.text, /*is_first=*/true, ids);
@@ -156,8 +152,8 @@ class RecordParts {
 
     const std::optional<TokenId> start = tokenizer_.traits().start_token;
     const TokenId end = end_of_text();
-    const bool has_start = is_corrected && !ids.empty() && ids.front() == start;
-    const bool has_end = is_corrected && std::ssize(ids) > Index{has_start} && ids.back() == end;
+    const bool has_start = !ids.empty() && ids.front() == start;
+    const bool has_end = std::ssize(ids) > Index{has_start} && ids.back() == end;
     if (start && !has_start) {
       ids.insert(ids.begin(), *start);
       ++prompt_size;
@@ -230,7 +226,7 @@ std::string tokenizing_task(const fs::path& path) {
 EncodedRecords encode_file(const fs::path& path, const Tokenizer& tokenizer,
                            const EncodeOptions& options,
                            const std::function<void(std::span<const TokenId>)>& sink) {
-  const DataFormat format = inspect_format(path, options.records, tokenizer.traits().rules);
+  const DataFormat format = inspect_format(path, options.records);
   if (holds_records(format)) {
     return encode_parts(path, RecordParts(path, format, tokenizer, options), options, sink);
   }

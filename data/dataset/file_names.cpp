@@ -54,9 +54,9 @@ void add_deep_matches(const std::string& start, const std::string& rest, Names& 
   }
 }
 
-std::vector<fs::path> matches(const std::string& pattern, TokenRules rules) {
+std::vector<fs::path> matches(const std::string& pattern) {
   Names names;
-  if (rules == TokenRules::current && pattern.find("**") != std::string::npos) {
+  if (pattern.find("**") != std::string::npos) {
     add_deep_matches("", pattern, names);
     std::erase_if(names, [](const std::string& name) {
       std::error_code ignored;
@@ -68,22 +68,21 @@ std::vector<fs::path> matches(const std::string& pattern, TokenRules rules) {
   return {names.begin(), names.end()};
 }
 
-std::vector<fs::path> files_of(const fs::path& path, TokenRules rules) {
+std::vector<fs::path> files_of(const fs::path& path) {
   if (path.extension() == ".idx") return {fs::path(path).replace_extension(".bin")};
   if (is_there(path)) return {path};
   if (is_there(path.string() + ".idx")) return {path.string() + ".bin"};
   std::vector<fs::path> files = find_numbered_files(path);
-  if (files.empty()) files = matches(path, rules);
+  if (files.empty()) files = matches(path);
   std::erase_if(files, [](const fs::path& file) { return file.extension() == ".idx"; });
   return files.empty() ? std::vector{path} : files;
 }
 
 }  // namespace
 
-std::vector<fs::path> files_named(const std::vector<fs::path>& names, TokenRules rules) {
+std::vector<fs::path> files_named(const std::vector<fs::path>& names) {
   std::vector<fs::path> files;
-  for (const fs::path& name : names)
-    std::ranges::move(files_of(name, rules), std::back_inserter(files));
+  for (const fs::path& name : names) std::ranges::move(files_of(name), std::back_inserter(files));
   return files;
 }
 

@@ -3,13 +3,10 @@
 #include <filesystem>
 #include <vector>
 
-#include "data/tokenizer/tokenizer.h"
-
 namespace plait {
 
 // The files that names mean: themselves, numbered files, Megatron-LM pairs or patterns' matches. In
 // a pattern, `**` stands for folders to any depth.
-std::vector<std::filesystem::path> files_named(const std::vector<std::filesystem::path>& names,
-                                               TokenRules rules = TokenRules::current);
+std::vector<std::filesystem::path> files_named(const std::vector<std::filesystem::path>& names);
 
 }  // namespace plait

@@ -43,10 +43,10 @@ auto load_plugin(const fs::path& data) {
 // Reads only the columns that a record may need.
 class ParquetRecords final : public RecordReader {
  public:
-  ParquetRecords(const fs::path& path, const RecordOptions& options, TokenRules rules)
+  ParquetRecords(const fs::path& path, const RecordOptions& options)
       : name_(path.string()), file_size_(InputFile(path).size()) {
     const auto open = load_plugin(path);
-    file_.reset(with_place([&] { return open(path.c_str(), rules == TokenRules::current); }));
+    file_.reset(with_place([&] { return open(path.c_str()); }));
     const std::vector<std::string> names = file_->column_names();
     std::vector<ParquetFile::Member> members;
     for (const auto& [index, field] : record_columns(names, options))
@@ -97,8 +97,8 @@ class ParquetRecords final : public RecordReader {
 }  // namespace
 
 std::unique_ptr<RecordReader> open_parquet_records(const fs::path& path,
-                                                   const RecordOptions& options, TokenRules rules) {
-  return std::make_unique<ParquetRecords>(path, options, rules);
+                                                   const RecordOptions& options) {
+  return std::make_unique<ParquetRecords>(path, options);
 }
 
 }  // namespace plait

@@ -105,8 +105,8 @@ bool has_turns_beside(const Json& record, const RecordOptions& options) {
 }
 
 // A template shows keys in their order, so a conversation is parsed a second time.
-Conversation conversation_of(const Record& record, const Shape& shape, const RecordOptions& options,
-                             TokenRules rules) {
+Conversation conversation_of(const Record& record, const Shape& shape,
+                             const RecordOptions& options) {
   const jinja::Value fields =
       ordered_json(record.json.empty() ? record.fields.dump() : record.json);
   // Among several shapes of conversation that nobody has named, the reader takes the fullest.
@@ -119,7 +119,7 @@ Conversation conversation_of(const Record& record, const Shape& shape, const Rec
     // `data.field` may name a list of messages.
     if (!key.empty()) parts.set(part == "text" ? "messages" : part, fields[key]);
   }
-  return read_conversation(jinja::Value(std::move(parts)), rules);
+  return read_conversation(jinja::Value(std::move(parts)));
 }
 
 std::string describe(const Json& record) {
@@ -133,8 +133,7 @@ std::string describe(const Json& record) {
 
 }  // namespace
 
-Document to_document(Record record, const std::string& file, const RecordOptions& options,
-                     TokenRules rules) {
+Document to_document(Record record, const std::string& file, const RecordOptions& options) {
   if (!record.json.empty()) {
     require_utf8(record.json, file, record.line);
     record.fields = record.line > 0 ? parse_json(record.json, file, record.line, record.column)
@@ -149,12 +148,11 @@ Document to_document(Record record, const std::string& file, const RecordOptions
     return std::move(record.fields[key_of(part, options)].get_ref<std::string&>());
   };
   if (shape->kind == Kind::plain) return {.text = take("text")};
-  if (shape->kind == Kind::pair &&
-      (rules != TokenRules::current || !has_turns_beside(record.fields, options))) {
+  if (shape->kind == Kind::pair && !has_turns_beside(record.fields, options)) {
     return {.prompt = take("prompt"), .text = take("completion")};
   }
   try {
-    return {.conversation = conversation_of(record, *shape, options, rules)};
+    return {.conversation = conversation_of(record, *shape, options)};
   } catch (const InputError& error) {
     refuse("{}: {}", place_of(record, file), error.what());
   }

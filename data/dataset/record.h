@@ -41,8 +41,7 @@ struct Document {
 };
 
 // Refuses a record of any other shape.
-Document to_document(Record record, const std::string& file, const RecordOptions& options,
-                     TokenRules rules = TokenRules::current);
+Document to_document(Record record, const std::string& file, const RecordOptions& options);
 
 // Whether the fields have any shape of record.
 bool is_record(const Json& fields, const RecordOptions& options);

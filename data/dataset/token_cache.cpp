@@ -15,8 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Raise it with any change to this format, or to the ids that a file gets under the same
-// TokenRules.
+// Raise it with any change to this format, or to the ids that a file gets.
 constexpr std::uint64_t cache_version = 3;
 constexpr std::string_view folder_prefix = "tokens-v";
 
@@ -44,7 +43,6 @@ std::uint64_t cache_key(const InputFile& file, DataFormat format, const CorpusOp
   Hasher hash;
   hash.add_number(cache_version);
   hash.add_number(options.tokenizer->traits().fingerprint);
-  hash.add_number(static_cast<std::uint64_t>(options.tokenizer->traits().rules));
   hash.add_number(static_cast<std::uint64_t>(format));
   if (holds_records(format)) {
     hash.add_array(options.records.field);

@@ -108,10 +108,7 @@ void write_list(const arrow::Array& items, JsonWriter& out) {
 void write_other(const arrow::Array& array, std::int64_t row, JsonWriter& out) {
   const Type::type type = array.type_id();
   if (type == Type::FLOAT) {
-    const float value = as<arrow::FloatArray>(array).Value(row);
-    out.json += out.keeps_types ? real_number(value) : real_number(double{value});
-  } else if (!out.keeps_types) {
-    out.json += "null";
+    out.json += real_number(as<arrow::FloatArray>(array).Value(row));
   } else if (type == Type::HALF_FLOAT) {
     out.json += real_number(
         arrow::util::Float16::FromBits(as<arrow::HalfFloatArray>(array).Value(row)).ToFloat());

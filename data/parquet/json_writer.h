@@ -10,7 +10,6 @@ namespace plait {
 
 // Writes Arrow's values as JSON text, which keeps the order of a struct's members.
 struct JsonWriter {
-  bool keeps_types = true;  // As for `plait_open_parquet`.
   std::string json = {};
 
   void write_string(std::string_view text);

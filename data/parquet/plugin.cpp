@@ -32,7 +32,7 @@ Value checked(arrow::Result<Value> result) {
 // Reads a page and a few rows at a time.
 class ArrowFile final : public ParquetFile {
  public:
-  ArrowFile(const char* path, bool keeps_types) : keeps_types_(keeps_types) {
+  explicit ArrowFile(const char* path) {
     constexpr int rows_at_a_time = 32;
     parquet::ReaderProperties pages;
     pages.enable_buffered_stream();
@@ -78,7 +78,7 @@ class ArrowFile final : public ParquetFile {
       if (batch_->num_columns() != std::ssize(members_)) throw_damage("a column is empty");
       row_ = 0;
     }
-    JsonWriter writer{keeps_types_};
+    JsonWriter writer;
     for (int column = 0; column < batch_->num_columns(); ++column) {
       writer.json += column == 0 ? '{' : ',';
       writer.write_string(members_[column].name);
@@ -90,7 +90,6 @@ class ArrowFile final : public ParquetFile {
   }
 
  private:
-  bool keeps_types_;
   std::unique_ptr<parquet::arrow::FileReader> file_;
   std::shared_ptr<parquet::FileMetaData> metadata_;
   std::vector<Member> members_;
@@ -102,9 +101,9 @@ class ArrowFile final : public ParquetFile {
 }  // namespace
 }  // namespace plait
 
-plait::ParquetFile* plait_open_parquet(const char* path, bool keeps_types) {
+plait::ParquetFile* plait_open_parquet(const char* path) {
   try {
-    return new plait::ArrowFile(path, keeps_types);
+    return new plait::ArrowFile(path);
   } catch (const parquet::ParquetException& error) {
     plait::throw_damage(error.what());
   }

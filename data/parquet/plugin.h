@@ -33,6 +33,5 @@ constexpr const char* parquet_plugin_name = "plait-parquet.so";
 
 }  // namespace plait
 
-// The caller owns the result. Without `keeps_types`, it reads as Plait 0.2 did: dates and decimals
-// are null, and a float has a double's digits.
-extern "C" plait::ParquetFile* plait_open_parquet(const char* path, bool keeps_types);
+// The caller owns the result.
+extern "C" plait::ParquetFile* plait_open_parquet(const char* path);

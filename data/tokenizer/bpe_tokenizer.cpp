@@ -92,9 +92,8 @@ class BpeTokenizer final : public Tokenizer {
         normalized_tokens_(added_tokens(spec, /*normalized=*/true)),
         unmarked_tokens_(unmarked_added_tokens(spec)) {
     for (const SplitStep& step : steps_) {
-      patterns_.push_back(step.pattern.empty()
-                              ? std::nullopt
-                              : std::optional(Pattern(step.pattern, traits().rules)));
+      patterns_.push_back(step.pattern.empty() ? std::nullopt
+                                               : std::optional(Pattern(step.pattern)));
       // Only the first step can tell a cut from the start of a piece.
       cuts_need_space_ |= step.prefix == Prefix::always && &step != steps_.data();
       drops_first_space_ |= step.prefix != Prefix::never && step.marks_spaces;

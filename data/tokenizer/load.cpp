@@ -17,8 +17,7 @@ TokenizerSpec read_spec(SpecBuilder& builder, const fs::path& folder,
   whole ? read_tokenizer_json(*whole, builder) : read_vocabulary_and_merges(folder, builder);
   const fs::path main_file = builder.file();
   // A tokenizer.json of another name is not the one that the folder's configs describe.
-  const bool obeys_configs = builder.spec().traits.rules != TokenRules::version_0_1 &&
-                             (!whole || whole->filename() == tokenizer_file_names.front());
+  const bool obeys_configs = !whole || whole->filename() == tokenizer_file_names.front();
   read_configs(folder, !whole, obeys_configs, builder);
   builder.blame(main_file);
   return builder.finish();
@@ -31,9 +30,9 @@ bool has_tokenizer(const fs::path& folder) {
   return has("tokenizer.json") || (has("vocab.json") && has("merges.txt"));
 }
 
-std::shared_ptr<const Tokenizer> load_tokenizer(const std::string& source, const Progress& progress,
-                                                TokenRules rules) {
-  if (lower_case(source) == "bytes") return byte_tokenizer(rules);
+std::shared_ptr<const Tokenizer> load_tokenizer(const std::string& source,
+                                                const Progress& progress) {
+  if (lower_case(source) == "bytes") return byte_tokenizer();
   std::error_code ignored;
   const bool is_file = fs::is_regular_file(source, ignored);
   const fs::path folder = is_file ? fs::path(source).parent_path()
@@ -47,7 +46,7 @@ std::shared_ptr<const Tokenizer> load_tokenizer(const std::string& source, const
   }
   std::optional<fs::path> whole = is_file ? fs::path(source) : folder / "tokenizer.json";
   if (!is_there(*whole)) whole.reset();
-  SpecBuilder builder(rules);
+  SpecBuilder builder;
   try {
     return make_tokenizer(read_spec(builder, folder, whole));
   } catch (const InputError& error) {

@@ -25,7 +25,6 @@ bool has_tokenizer(const std::filesystem::path& folder);
 // `source` is `bytes`, a folder, a tokenizer.json or a hub name.
 // A feature that is not supported is refused by name.
 std::shared_ptr<const Tokenizer> load_tokenizer(const std::string& source,
-                                                const Progress& progress = {},
-                                                TokenRules rules = TokenRules::current);
+                                                const Progress& progress = {});
 
 }  // namespace plait

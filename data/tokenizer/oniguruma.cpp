@@ -248,29 +248,9 @@ class Translator {
   bool ignores_case_ = false;
 };
 
-// Version 0.1 translated \s alone.
-std::string with_unicode_spaces(std::string_view expression) {
-  std::string out;
-  bool in_class = false;
-  while (!expression.empty()) {
-    const std::string_view next = expression.substr(0, expression[0] == '\\' ? 2 : 1);
-    expression.remove_prefix(next.size());
-    if (next == "[" || next == "]") in_class = next == "[";
-    if (next == "\\s" && in_class) {
-      out += spaces;
-    } else if (!in_class && (next == "\\s" || next == "\\S")) {
-      out += fmt::format("[{}{}]", next == "\\S" ? "^" : "", spaces);
-    } else {
-      out += next;
-    }
-  }
-  return out;
-}
-
 }  // namespace
 
-std::string oniguruma_to_pcre2(std::string_view expression, TokenRules rules) {
-  if (rules == TokenRules::version_0_1) return with_unicode_spaces(expression);
+std::string oniguruma_to_pcre2(std::string_view expression) {
   return Translator(expression).translate();
 }
 

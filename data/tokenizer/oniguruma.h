@@ -3,12 +3,10 @@
 #include <string>
 #include <string_view>
 
-#include "data/tokenizer/tokenizer.h"
-
 namespace plait {
 
 // A tokenizer's patterns are written for Oniguruma, and Plait runs them on PCRE2. This gives the
 // pattern that means the same there, or refuses what it cannot vouch for.
-std::string oniguruma_to_pcre2(std::string_view expression, TokenRules rules);
+std::string oniguruma_to_pcre2(std::string_view expression);
 
 }  // namespace plait

@@ -34,9 +34,9 @@ bool is_valid_pcre2(std::string_view expression) {
                                                             pcre2_code_free) != nullptr;
 }
 
-Pattern::Pattern(std::string_view expression, TokenRules rules) : code_(nullptr, pcre2_code_free) {
+Pattern::Pattern(std::string_view expression) : code_(nullptr, pcre2_code_free) {
   int error = 0;
-  code_.reset(compile(oniguruma_to_pcre2(expression, rules), error));
+  code_.reset(compile(oniguruma_to_pcre2(expression), error));
   if (!code_) refuse("the pattern `{:.200}` is not supported: {}.", expression, describe(error));
   has_jit_code_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
 }

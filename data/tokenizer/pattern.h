@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "core/range.h"
-#include "data/tokenizer/tokenizer.h"
 
 struct pcre2_real_code_8;
 struct pcre2_real_match_data_8;
@@ -30,7 +29,7 @@ class Pattern {
     std::unique_ptr<pcre2_real_match_data_8, void (*)(pcre2_real_match_data_8*)> data_;
   };
 
-  explicit Pattern(std::string_view expression, TokenRules rules = TokenRules::current);
+  explicit Pattern(std::string_view expression);
 
   bool occurs_in(std::string_view text) const { return Matches(*this, text).next().has_value(); }
 

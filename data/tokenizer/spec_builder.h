@@ -16,8 +16,6 @@ namespace plait {
 // What the readers of the files share. Faults are thrown without a place: file() gives it.
 class SpecBuilder {
  public:
-  explicit SpecBuilder(TokenRules rules) { spec_.traits.rules = rules; }
-
   TokenizerSpec& spec() { return spec_; }
   TokenizerSpec finish();
 

@@ -13,12 +13,11 @@ constexpr std::string_view replacement_character = "\xef\xbf\xbd";
 
 class ByteTokenizer final : public Tokenizer {
  public:
-  explicit ByteTokenizer(TokenRules rules, std::string why_missing = "")
+  explicit ByteTokenizer(std::string why_missing = "")
       : Tokenizer({.vocabulary_size = 256,
                    .end_of_text = 0,
                    .is_bytes = true,
                    .fingerprint = why_missing.empty() ? 0U : 1U,
-                   .rules = rules,
                    .is_missing = !why_missing.empty()}),
         why_missing_(std::move(why_missing)) {
     std::iota(bytes_.begin(), bytes_.end(), 0);
@@ -90,12 +89,10 @@ std::string StreamDecoder::finish() {
   return std::string(std::exchange(pending_, {}).empty() ? "" : replacement_character);
 }
 
-std::shared_ptr<const Tokenizer> byte_tokenizer(TokenRules rules) {
-  return std::make_shared<ByteTokenizer>(rules);
-}
+std::shared_ptr<const Tokenizer> byte_tokenizer() { return std::make_shared<ByteTokenizer>(); }
 
 std::shared_ptr<const Tokenizer> missing_tokenizer(std::string why) {
-  return std::make_shared<ByteTokenizer>(TokenRules::current, std::move(why));
+  return std::make_shared<ByteTokenizer>(std::move(why));
 }
 
 }  // namespace plait

@@ -14,10 +14,6 @@ namespace plait {
 
 using TokenId = std::int32_t;
 
-// How files become ids. A run keeps the rules that it began with, so that a correction to them does
-// not move its place in the data. Checkpoints store the number.
-enum class TokenRules { version_0_1 = 1, version_0_2 = 2, current = 3 };
-
 // Turns text into token ids and back. Threads may share one.
 class Tokenizer {
  public:
@@ -26,9 +22,8 @@ class Tokenizer {
     Index vocabulary_size = 0;           // one more than the largest id
     std::optional<TokenId> start_token;  // if it adds one to each record and prompt
     std::optional<TokenId> end_of_text;
-    bool is_bytes = false;          // each byte is its own id
-    std::uint64_t fingerprint = 0;  // changes with anything that could change an id
-    TokenRules rules = TokenRules::current;
+    bool is_bytes = false;                 // each byte is its own id
+    std::uint64_t fingerprint = 0;         // changes with anything that could change an id
     std::optional<TokenId> start_of_text;  // `start_token`, or one that it has but does not add
     std::optional<TokenId> mask_token;
     bool is_missing = false;  // It is a `missing_tokenizer`.
@@ -83,7 +78,7 @@ class StreamDecoder {
 };
 
 // 256 ids, one for each byte. Id 0 is end-of-text.
-std::shared_ptr<const Tokenizer> byte_tokenizer(TokenRules rules = TokenRules::current);
+std::shared_ptr<const Tokenizer> byte_tokenizer();
 
 // For a model that came without its tokenizer. It decodes as bytes, and refuses any text with
 // `why`.

@@ -32,6 +32,17 @@ std::vector<fs::path> checkpoints_in(const fs::path& run) {
   return folders;
 }
 
+std::optional<CheckpointInfo> newest_checkpoint_info(const fs::path& run) {
+  for (const fs::path& folder : checkpoints_in(run)) {
+    try {
+      return read_checkpoint_index(folder).info;
+    } catch (const InputError&) {
+      continue;  // Resuming reports the damage, and goes back to the checkpoint before.
+    }
+  }
+  return std::nullopt;
+}
+
 std::optional<fs::path> find_checkpoint(const fs::path& folder) {
   const std::vector<fs::path> candidates =
       exists(folder / checkpoint_index_name) ? std::vector{folder} : checkpoints_in(folder);

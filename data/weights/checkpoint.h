@@ -62,6 +62,8 @@ std::string checkpoint_name(Index step);
 std::optional<Index> step_of_checkpoint(const std::filesystem::path& folder);
 // The folders in `run` that have such a name, newest first. They may be damaged.
 std::vector<std::filesystem::path> checkpoints_in(const std::filesystem::path& run);
+// Of the newest of them whose index can be read.
+std::optional<CheckpointInfo> newest_checkpoint_info(const std::filesystem::path& run);
 
 // The checkpoint that `folder` stands for as a model: itself, or the newest of the run that it is.
 // Refuses one that has lost its index or a side file, and so would pass for another model.

@@ -10,6 +10,7 @@
 #include "data/json.h"
 #include "data/json_fields.h"
 #include "data/weights/checkpoint_format_1.h"
+#include "data/weights/checkpoint_upgrade.h"
 #include "data/weights/stored_tensor.h"
 
 namespace plait {
@@ -178,7 +179,7 @@ std::set<std::string> CheckpointIndex::files() const {
 CheckpointIndex read_checkpoint_index(const fs::path& folder) {
   const fs::path path = folder / checkpoint_index_name;
   const std::string text = read_text(path, max_json_bytes);
-  const Json json = parse_json(text, path.string());
+  Json json = parse_json(text, path.string());
   const JsonField root(json, path.string());
   if (root["format"].text() != format_name) root["format"].refuse_as_not(format_name);
   // This comes first, so that damage to the version is not taken for a later format.
@@ -191,6 +192,7 @@ CheckpointIndex read_checkpoint_index(const fs::path& folder) {
         "{}: has format version {}, and this Plait reads up to version {}. Use a newer Plait.",
         path.string(), version, checkpoint_version));
   }
+  upgrade(json, folder);
 
   CheckpointIndex index{folder,
                         {.model = root["model"].json().dump(),

@@ -33,8 +33,7 @@ Index check_inputs(const Options& options) {
   const Notify print = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
   Index bytes = 0;
   for (const fs::path& name : options.files) {
-    const DataFormat format =
-        inspect_format(name, {.field = options.field}, TokenRules::current, print);
+    const DataFormat format = inspect_format(name, {.field = options.field}, print);
     if (format == DataFormat::tokens) {
       refuse("{}: is a token file by its name. Give text or records.", name.string());
     }

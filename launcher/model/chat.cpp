@@ -8,7 +8,6 @@ namespace {
 // What the run knows of its special tokens, whether or not the tokenizer's files name them.
 TemplateTokens known_tokens(const Model& model) {
   const Tokenizer& tokenizer = *model.tokenizer;
-  if (tokenizer.traits().rules != TokenRules::current) return {};
   if (tokenizer.traits().is_bytes) return tokens_of_bytes();
   TemplateTokens tokens;
   for (const auto& [name, id] : {std::pair{"bos_token", tokenizer.traits().start_token},
@@ -22,8 +21,7 @@ TemplateTokens known_tokens(const Model& model) {
 
 std::shared_ptr<const ChatTemplate> chat_template_of(const Config& config, const Model& model) {
   const TemplateOptions options{.variables = config.data.template_variables,
-                                .tokens = known_tokens(model),
-                                .rules = model.tokenizer->traits().rules};
+                                .tokens = known_tokens(model)};
   if (auto found = ChatTemplate::load(model.tokenizer_folder, config.data.chat_template, options))
     return found;
   refuse(

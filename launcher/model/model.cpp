@@ -6,7 +6,6 @@
 #include "data/tokenizer/load.h"
 #include "launcher/config/resolve.h"
 #include "launcher/model/lora.h"
-#include "launcher/model/token_rules.h"
 #include "launcher/model/weights.h"
 #include "launcher/run/notices.h"
 #include "models/grown_vocabulary.h"
@@ -153,11 +152,9 @@ ModelSpec model_spec(const Config& config) {
           .schedule = std::bind_front(resolve_schedule, config),
           .schedule_options = schedule_options(config),
           .tokenizer = config.data.tokenizer,
-          .token_rules = token_rules(config),
           .texts = {paths_of(config.data.sources.train), config.data.records.end_of_text},
           .seq_len = config.data.seq_len,
           .seed = static_cast<std::uint64_t>(config.train.seed),
-          .notes = note_on_corrected_tokens(config),
           .name_key = [config](std::string_view key) { return config.name(key); },
           .allows_changed_model = config.checkpoint.allow_changed_model};
 }
@@ -186,8 +183,7 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
       spec, registry, spec.needs_weights ? HubFiles::model : HubFiles::tokenizer, progress);
   const std::optional<Pretrained>& pretrained = adapted.model;
   const std::string source = tokenizer_source(spec, pretrained);
-  const std::shared_ptr<const Tokenizer> tokenizer =
-      load_tokenizer(source, progress, spec.token_rules);
+  const std::shared_ptr<const Tokenizer> tokenizer = load_tokenizer(source, progress);
   const Tokenizer::Traits& traits = tokenizer->traits();
   const bool keeps_ids = pretrained && !has_other_tokenizer(spec, *pretrained);
   if (pretrained && !keeps_ids) adapted.model->model.config.padding_id.reset();
@@ -212,7 +208,7 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
     if (traits.is_bytes && !spec.tokenizer && !pretrained->is_checkpoint &&
         model.config.vocab > traits.vocabulary_size) {
       const std::string folder = pretrained->folder.string();
-      if (spec.has_weights() && traits.rules == TokenRules::current) {
+      if (spec.has_weights()) {
         model.tokenizer = missing_tokenizer(fmt::format(
             "{} has no tokenizer.json, so it cannot be given text. Name its tokenizer as "
             "data.tokenizer, which is `bytes` if it was trained on those.",
@@ -236,8 +232,6 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
       settle_text_ends(texts, keeps_ids ? pretrained : std::nullopt, *tokenizer, model.tokens);
   model.stop_tokens = std::move(ends.stop_tokens);
   model.document_end = ends.document_end;
-  model.tokens.rules = traits.rules;
-  model.notes += spec.notes;
   return model;
 }
 

@@ -33,11 +33,9 @@ struct ModelSpec {
   std::function<ScheduleFunction(const Registry&, std::string_view model_type)> schedule;
   ScheduleOptions schedule_options;
   std::optional<std::string> tokenizer;  // `data.tokenizer`.
-  TokenRules token_rules = TokenRules::current;
   TrainingTexts texts;
   int seq_len = 1;
   std::uint64_t seed = 0;  // Of fresh weights.
-  std::string notes;       // Passed on to Model::notes.
   KeyNamer name_key;
   bool allows_changed_model = false;  // `checkpoint.allow_changed_model`.
   bool needs_weights = true;  // Otherwise they are neither fetched nor opened, and stay fresh.

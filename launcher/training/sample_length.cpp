@@ -3,7 +3,6 @@
 #include "core/error.h"
 #include "launcher/checkpoint/data_position.h"
 #include "launcher/checkpoint/own_sources.h"
-#include "launcher/model/token_rules.h"
 #include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/training/training_data.h"
@@ -60,7 +59,8 @@ Index needed_length(const std::vector<SourceTokens>& sources, const CorpusOption
 
 Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry, World& world) {
   if (!config.data.fits_seq_len) return config;
-  const std::optional<CheckpointInfo> run = newest_checkpoint_info(config);
+  const std::optional<CheckpointInfo> run =
+      config.output ? newest_checkpoint_info(*config.output) : std::nullopt;
   const Index kept = run ? seq_len_in(run->data_order) : 0;
   if (kept > 0) config.data.seq_len = static_cast<int>(std::min(kept, max_seq_len));
   const bool resumes = kept > 0 && use != DataUse::validation;

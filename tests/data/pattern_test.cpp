@@ -6,9 +6,8 @@ namespace plait::testing {
 namespace {
 
 // The text with brackets around each match that is not empty.
-std::string marked(const std::string& expression, const std::string& text,
-                   TokenRules rules = TokenRules::current) {
-  const Pattern pattern(expression, rules);
+std::string marked(const std::string& expression, const std::string& text) {
+  const Pattern pattern(expression);
   Pattern::Matches matches(pattern, text);
   std::string out;
   Index done = 0;
@@ -54,10 +53,6 @@ TEST(Pattern, WhatCannotBeTranslatedIsRefused) {
         "[a&&b]", "(?i:ss)", "(?i:ß)", R"((?i)[\p{Lu}])", "a{3,1}", "a)", "[a", "a\\"}) {
     EXPECT_THAT([&] { Pattern{expression}; }, refuses("not supported")) << expression;
   }
-}
-
-TEST(Pattern, TheRulesOfVersion01KeepTheirMeaning) {
-  EXPECT_EQ(marked(R"(\p{N}{1,3}+)", "12345", TokenRules::version_0_1), "<123><45>");
 }
 
 }  // namespace

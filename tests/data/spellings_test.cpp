@@ -83,7 +83,7 @@ class Draw {
     if (chance(25)) turns.back()["reasoning_content"] = words(to_learn);
     if (has_tools) {
       const Ordered parameters = {{"properties", {{"port", {{"type", "string"}}}}}};
-      record["tools"] = {wrapped({{"name", "tide"}, {"parameters", parameters}})};
+      record["tools"] = Ordered::array({wrapped({{"name", "tide"}, {"parameters", parameters}})});
     }
     return record;
   }

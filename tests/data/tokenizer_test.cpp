@@ -95,9 +95,9 @@ class Tokenizers : public ::testing::Test {
     tokens.push_back(token);
   }
 
-  const Tokenizer& load(TokenRules rules = TokenRules::current) {
+  const Tokenizer& load() {
     folder.write("tokenizer.json", description.dump());
-    tokenizer = load_tokenizer(folder.path(), {}, rules);
+    tokenizer = load_tokenizer(folder.path(), {});
     return *tokenizer;
   }
 
@@ -108,8 +108,8 @@ class Tokenizers : public ::testing::Test {
   }
 
   std::string split(std::string_view text) { return shown(load().encode(text)); }
-  std::string split_record(const Json& record, TokenRules rules = TokenRules::current) {
-    load(rules);
+  std::string split_record(const Json& record) {
+    load();
     const TokenStream stream =
         open_corpus({folder.write("a.jsonl", record.dump())},
                     {.tokenizer = tokenizer, .cache_folder = folder / "cache"});
@@ -357,13 +357,6 @@ TEST_F(Tokenizers, StartAndEndTokensAreNeverDoubled) {
   EXPECT_EQ(split_record({{"prompt", "<s>a"}, {"completion", "b</s>"}}), "<s> ▁ a b </s>");
   EXPECT_EQ(split_record({{"prompt", ""}, {"completion", "<s>b"}}), "<s> ▁ b </s>");
   EXPECT_EQ(shown(tokenizer->encode_prompt("<s>a")), "<s> ▁ a");
-}
-
-TEST_F(Tokenizers, TheCacheKeepsTheTokensOfEachVersionsRulesApart) {
-  describe(llama2, {});
-  const Json record = {{"prompt", "<s>a"}, {"completion", "b</s>"}};
-  EXPECT_EQ(split_record(record, TokenRules::version_0_1), "<s> <s> ▁ a ▁ b </s> </s>");
-  EXPECT_EQ(split_record(record), "<s> ▁ a b </s>");
 }
 
 // The expected tokens here and in the next two tests are those of Transformers 5.

@@ -1,4 +1,4 @@
-// The whole program on tokens: what ends a text, and runs that began under version 0.1's rules.
+// The whole program on tokens: what ends a text, and runs that began with version 0.1.
 
 #include "tests/tokens/folder.h"
 
@@ -7,11 +7,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using ::testing::AllOf;
-using ::testing::DoubleNear;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using ::testing::Not;
-using ::testing::Pointwise;
 
 // Its folder starts as a copy of what version 0.1 wrote.
 class Tokens : public InFolder {
@@ -28,23 +25,14 @@ class Tokens : public InFolder {
   Json ends_in(const std::string& file) const { return read_json(folder / file)["eos_token_id"]; }
 };
 
-TEST_F(Tokens, ARunOfVersion01GoesOnWithTheTokensThatItHadAndSaysSo) {
-  const std::vector<double> original = losses();
-  ASSERT_EQ(original.size(), 6);
-  const Outcome first = plait({"train", "config.yaml", "train.steps=4"});
-  EXPECT_THAT(first.out, HasSubstr("Resuming from step-000003"));
-  EXPECT_THAT(first.err, AllOf(HasSubstr("Plait 0.1"), HasSubstr("allow_changed_data")));
-  EXPECT_THAT(plait({"train", "config.yaml"}, 2).err, HasSubstr("Plait 0.1"));
-  EXPECT_THAT(losses(), Pointwise(DoubleNear(1e-4), original));
-}
-
-TEST_F(Tokens, ARunOfVersion01MayTakeTheCorrectedTokensAndThenKeepsThem) {
-  const std::vector<double> original = losses();
+TEST_F(Tokens, ARunWhoseTokensWereWrongIsToldSoAndMayGoOnWithTheRightOnes) {
+  const Outcome refused = attempt({"train", "config.yaml"});
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_THAT(refused.err, AllOf(HasSubstr("data.train"), HasSubstr("allow_changed_data")));
   EXPECT_THAT(
-      plait({"train", "config.yaml", "train.steps=4", "checkpoint.allow_changed_data=true"}).err,
-      HasSubstr("corrected tokens"));
-  EXPECT_THAT(losses().at(3), Not(DoubleNear(original[3], 1e-4)));
-  EXPECT_THAT(plait({"train", "config.yaml"}).err, Not(HasSubstr("Plait 0.1")));
+      plait({"train", "config.yaml", "train.steps=4", "checkpoint.allow_changed_data=true"}).out,
+      HasSubstr("step-000003"));
+  EXPECT_THAT(plait({"train", "config.yaml"}).out, HasSubstr("step-000004"));
 }
 
 TEST_F(Tokens, WhatEndedTheTextsInTrainingStopsGenerationAndIsNamedInTheExport) {
