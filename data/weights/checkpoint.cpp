@@ -110,7 +110,7 @@ class Checkpoint::Contents {
 
   void read_block(const std::string& tensor, const StoredBlock& block,
                   std::vector<float>& values) const {
-    const auto file = open(block.file);
+    const auto file = open(block.rank);
     if (block.region.size() * Index{sizeof(float)} > file->size() - block.offset) {
       refuse("{}: is cut short: it lacks {:.200}.", file->path().string(),
              piece_name(tensor, block.region));
@@ -126,12 +126,12 @@ class Checkpoint::Contents {
 
  private:
   // A job may have had more ranks than a process may have open files. Opening one reads nothing.
-  std::shared_ptr<const InputFile> open(Index number) const {
+  std::shared_ptr<const InputFile> open(Index rank) const {
     constexpr std::size_t max_open_files = 64;
     const std::scoped_lock lock(mutex_);
-    if (open_files_.size() >= max_open_files && !open_files_.contains(number)) open_files_.clear();
-    auto& file = open_files_[number];
-    if (!file) file = std::make_shared<InputFile>(folder_ / index_.table->file_name(number));
+    if (open_files_.size() >= max_open_files && !open_files_.contains(rank)) open_files_.clear();
+    auto& file = open_files_[rank];
+    if (!file) file = std::make_shared<InputFile>(folder_ / rank_file_name(rank));
     return file;
   }
 

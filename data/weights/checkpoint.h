@@ -18,18 +18,27 @@
 
 namespace plait {
 
-constexpr int checkpoint_version = 2;
+constexpr int checkpoint_version = 3;
 constexpr std::string_view checkpoint_index_name = "checkpoint.json";
 
-// Where a run is in one of its sources. `weight` and `start` are as in a Source, and `salt`
-// as in Samples.
+// With a source's tokens, this decides which sample comes at each position.
+struct SampleOrder {
+  Index seq_len = 0;
+  std::optional<Index> shuffle_seed = {};  // None if they come in the files' order.
+  std::optional<Index> masking_seed = {};  // Of the masked objective.
+  bool packs_records = false;
+
+  bool operator==(const SampleOrder&) const = default;
+};
+
+// Where a run is in one of its sources. Data without weights is one source, which has no name.
 struct SavedSource {
-  std::string name;
-  std::uint64_t fingerprint = 0;
-  std::string order;  // As `data_order`.
+  std::string name = {};
+  std::uint64_t fingerprint = 0;  // Of its tokens.
+  SampleOrder order = {};
   double weight = 1;
-  Index start = 0;
-  Index salt = 0;
+  Index start = 0;  // The samples that it had given when the present weights took effect.
+  Index salt = 0;   // Tells its shuffle from that of the other sources.
 };
 
 // What a run began from. Each hash is a folder's `identity_of`, or 0 if the key named none.
@@ -45,15 +54,12 @@ struct CheckpointInfo {
   Index step = 0;            // Completed steps.
   Index adam_count = 0;      // Those of them that were not skipped.
   Index samples = 0;         // Samples that they consumed.
-  std::uint64_t data_fingerprint = 0;
-  std::string data_order;               // What cuts the tokens into samples and orders them.
+  std::vector<SavedSource> sources = {SavedSource()};
   std::vector<std::string> side_files;  // The paths, within it, of the tokenizer's files and such.
   // Of these weights, if it was measured. Losses compare only where the fingerprints are equal.
   std::optional<double> validation_loss;
   std::uint64_t validation_fingerprint = 0;
-  // Empty if there is one source, of which the fields above say all.
-  std::vector<SavedSource> sources = {};
-  std::optional<Origin> origin = {};  // Runs that Plait 0.1 began have none.
+  std::optional<Origin> origin = {};  // None if it is not known.
 };
 
 // "step-000100".

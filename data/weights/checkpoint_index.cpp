@@ -3,13 +3,13 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
+#include <limits>
 
 #include <xxhash.h>
 
 #include "core/file.h"
 #include "data/json.h"
 #include "data/json_fields.h"
-#include "data/weights/checkpoint_format_1.h"
 #include "data/weights/checkpoint_upgrade.h"
 #include "data/weights/stored_tensor.h"
 
@@ -23,9 +23,10 @@ static_assert(std::endian::native == std::endian::little && sizeof(StoredBlock) 
 constexpr std::string_view format_name = "plait-checkpoint";
 constexpr std::size_t hex_digits = 16;
 constexpr Index max_ranks = 1 << 20;
+constexpr Index row_bytes = sizeof(StoredBlock);
 constexpr Index max_blocks = Index{1} << 32;
 
-std::string to_hex(std::uint64_t number) { return fmt::format("{:016x}", number); }
+std::uint64_t read_checksum(const JsonField& field) { return read_checksums(field, 1)[0]; }
 
 // Rectangles tile a rectangle exactly if their corners, counted with alternating signs, cancel but
 // for its own four: those counts are the second difference of how often each element is covered.
@@ -53,40 +54,8 @@ bool tiles(const IndexedTensor& tensor, const StoredBlocks& blocks) {
 constexpr std::string_view seal_start = ",\"xxh3\":\"";
 
 std::string seal_of(std::string_view body) {
-  return fmt::format("{}{}\"}}\n", seal_start, to_hex(checksum(std::as_bytes(std::span(body)))));
+  return fmt::format("{}{}\"}}\n", seal_start, hex_text(checksum(std::as_bytes(std::span(body)))));
 }
-
-class BlockFile final : public BlockTable {
- public:
-  BlockFile(const fs::path& path, Index ranks, Index blocks) : file_(path), ranks_(ranks) {
-    if (file_.size() != blocks * row_bytes) {
-      refuse("{}: is cut short or damaged: it has {} bytes, and should have {}.", path.string(),
-             file_.size(), blocks * row_bytes);
-    }
-  }
-
-  Index file_count() const override { return ranks_; }
-  std::string file_name(Index file) const override { return rank_file_name(file); }
-
-  StoredBlocks read(const std::string& name, const IndexedTensor& tensor) override {
-    StoredBlocks blocks(tensor.blocks.size());
-    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(blocks));
-    file_.read(tensor.blocks.begin * row_bytes, bytes);
-    const auto is_in_a_file = [&](const StoredBlock& block) {
-      return block.file >= 0 && block.file < ranks_ && block.offset >= 0;
-    };
-    if (checksum(bytes) != tensor.checksum || !std::ranges::all_of(blocks, is_in_a_file)) {
-      refuse("{}: is damaged where it lists {:.200}.", file_.path().string(), name);
-    }
-    return blocks;
-  }
-
- private:
-  static constexpr Index row_bytes = sizeof(StoredBlock);
-
-  InputFile file_;
-  Index ranks_;
-};
 
 // The table holds the tensors' blocks in the order of their names.
 void read_tensors(const JsonField& root, CheckpointIndex& index) {
@@ -95,7 +64,7 @@ void read_tensors(const JsonField& root, CheckpointIndex& index) {
     if (count == 0) entry["blocks"].refuse_as_not("1 or more");
     index.tensors[name] = {
         entry["rows"].count(max_tensor_side), entry["columns"].count(max_tensor_side),
-        Range{0, count}.shifted(index.block_count), read_checksums(entry["xxh3"], 1)[0]};
+        Range{0, count}.shifted(index.block_count), read_checksum(entry["xxh3"])};
     index.block_count += count;
   }
   for (const JsonField& name : root["side_files"].items()) {
@@ -104,8 +73,29 @@ void read_tensors(const JsonField& root, CheckpointIndex& index) {
     }
     index.info.side_files.push_back(name.text());
   }
-  index.table = std::make_unique<BlockFile>(index.folder / block_table_name,
-                                            root["ranks"].count(max_ranks), index.block_count);
+  index.ranks = root["ranks"].count(max_ranks);
+  if (!index.table_in_memory.empty()) return;
+  const InputFile& file = index.table_file.emplace(index.folder / block_table_name);
+  if (file.size() != index.block_count * row_bytes) {
+    refuse("{}: is cut short or damaged: it has {} bytes, and should have {}.",
+           file.path().string(), file.size(), index.block_count * row_bytes);
+  }
+}
+
+Json json_of(const SampleOrder& order) {
+  const auto seed = [](std::optional<Index> value) { return value ? Json(*value) : Json(); };
+  return {{"seq_len", order.seq_len},
+          {"shuffle_seed", seed(order.shuffle_seed)},
+          {"masking_seed", seed(order.masking_seed)},
+          {"packs_records", order.packs_records}};
+}
+
+SampleOrder read_order(const JsonField& order) {
+  const auto seed = [](const JsonField& field) {
+    return field ? std::optional(field.count(std::numeric_limits<Index>::max())) : std::nullopt;
+  };
+  return {order["seq_len"].count(), seed(order["shuffle_seed"]), seed(order["masking_seed"]),
+          order["packs_records"].flag()};
 }
 
 std::vector<SavedSource> read_sources(const JsonField& list, Index samples) {
@@ -115,8 +105,8 @@ std::vector<SavedSource> read_sources(const JsonField& list, Index samples) {
   for (const JsonField& entry : list.items()) {
     const SavedSource& source =
         sources.emplace_back(SavedSource{.name = entry["name"].text(),
-                                         .fingerprint = read_checksums(entry["fingerprint"], 1)[0],
-                                         .order = entry["order"].text(),
+                                         .fingerprint = read_checksum(entry["fingerprint"]),
+                                         .order = read_order(entry["order"]),
                                          .weight = entry["weight"].number(),
                                          .start = entry["start"].count(samples),
                                          .salt = entry["salt"].count()});
@@ -161,7 +151,19 @@ void merge_manifest(std::string_view manifest, TensorsWithBlocks& tensors) {
 
 StoredBlocks CheckpointIndex::blocks_of(const std::string& name) const {
   const IndexedTensor& tensor = tensors.at(name);
-  StoredBlocks blocks = table->read(name, tensor);
+  StoredBlocks blocks(tensor.blocks.size());
+  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(blocks));
+  if (table_file) {
+    table_file->read(tensor.blocks.begin * row_bytes, bytes);
+  } else {
+    std::copy_n(&table_in_memory[tensor.blocks.begin], blocks.size(), blocks.begin());
+  }
+  const auto is_in_a_file = [&](const StoredBlock& block) {
+    return block.rank >= 0 && block.rank < ranks && block.offset >= 0;
+  };
+  if (checksum(bytes) != tensor.checksum || !std::ranges::all_of(blocks, is_in_a_file)) {
+    refuse("{}: is damaged where it lists {:.200}.", (folder / block_table_name).string(), name);
+  }
   if (!tiles(tensor, blocks)) {
     refuse("{}: is damaged: the pieces of {:.200} leave a gap or overlap.", folder.string(), name);
   }
@@ -172,7 +174,7 @@ std::set<std::string> CheckpointIndex::files() const {
   std::set<std::string> names(info.side_files.begin(), info.side_files.end());
   names.emplace(checkpoint_index_name);
   names.emplace(block_table_name);
-  for (Index file = 0; file < table->file_count(); ++file) names.insert(table->file_name(file));
+  for (Index rank = 0; rank < ranks; ++rank) names.insert(rank_file_name(rank));
   return names;
 }
 
@@ -186,34 +188,21 @@ CheckpointIndex read_checkpoint_index(const fs::path& folder) {
   if (!text.ends_with(seal_of(std::string_view(text).substr(0, text.rfind(seal_start))))) {
     refuse("{}: is damaged or has been edited: its checksum is wrong.", path.string());
   }
-  const Index version = root["version"].count();
-  if (version > checkpoint_version) {
-    throw NewerCheckpoint(fmt::format(
-        "{}: has format version {}, and this Plait reads up to version {}. Use a newer Plait.",
-        path.string(), version, checkpoint_version));
-  }
-  upgrade(json, folder);
-
-  CheckpointIndex index{folder,
-                        {.model = root["model"].json().dump(),
-                         .step = root["step"].count(),
-                         .adam_count = root["adam_count"].count(),
-                         .samples = root["samples"].count(),
-                         .data_fingerprint = read_checksums(root["data_fingerprint"], 1)[0],
-                         .data_order = root["data_order"].text()}};
+  CheckpointIndex index{.folder = folder, .table_in_memory = upgrade(json, folder)};
+  index.info = {.model = root["model"].json().dump(),
+                .step = root["step"].count(),
+                .adam_count = root["adam_count"].count(),
+                .samples = root["samples"].count()};
+  index.info.sources = read_sources(root["sources"], index.info.samples);
   if (const JsonField validation = root["validation"]) {
     index.info.validation_loss = validation["loss"].number();
-    index.info.validation_fingerprint = read_checksums(validation["fingerprint"], 1)[0];
-  }
-  if (const JsonField sources = root["sources"]) {
-    index.info.sources = read_sources(sources, index.info.samples);
+    index.info.validation_fingerprint = read_checksum(validation["fingerprint"]);
   }
   if (const JsonField origin = root["origin"]) {
-    index.info.origin = {origin["pretrained"].text(),
-                         read_checksums(origin["pretrained_hash"], 1)[0],
-                         read_checksums(origin["adapter_hash"], 1)[0]};
+    index.info.origin = {origin["pretrained"].text(), read_checksum(origin["pretrained_hash"]),
+                         read_checksum(origin["adapter_hash"])};
   }
-  version == 1 ? read_format_1_tensors(root, index) : read_tensors(root, index);
+  read_tensors(root, index);
   return index;
 }
 
@@ -237,24 +226,22 @@ void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,
                 {"step", info.step},
                 {"adam_count", info.adam_count},
                 {"samples", info.samples},
-                {"data_fingerprint", to_hex(info.data_fingerprint)},
-                {"data_order", info.data_order},
                 {"side_files", info.side_files},
                 {"ranks", manifests.size()},
                 {"tensors", Json::object()}};
   if (info.validation_loss) {
     index["validation"] = {{"loss", *info.validation_loss},
-                           {"fingerprint", to_hex(info.validation_fingerprint)}};
+                           {"fingerprint", hex_text(info.validation_fingerprint)}};
   }
   if (info.origin) {
     index["origin"] = {{"pretrained", info.origin->pretrained},
-                       {"pretrained_hash", to_hex(info.origin->pretrained_hash)},
-                       {"adapter_hash", to_hex(info.origin->adapter_hash)}};
+                       {"pretrained_hash", hex_text(info.origin->pretrained_hash)},
+                       {"adapter_hash", hex_text(info.origin->adapter_hash)}};
   }
   for (const SavedSource& source : info.sources) {
     index["sources"].push_back({{"name", source.name},
-                                {"fingerprint", to_hex(source.fingerprint)},
-                                {"order", source.order},
+                                {"fingerprint", hex_text(source.fingerprint)},
+                                {"order", json_of(source.order)},
                                 {"weight", source.weight},
                                 {"start", source.start},
                                 {"salt", source.salt}});
@@ -270,7 +257,7 @@ void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,
     index["tensors"][name] = {{"rows", tensor.rows},
                               {"columns", tensor.columns},
                               {"blocks", blocks.size()},
-                              {"xxh3", to_hex(checksum(rows))}};
+                              {"xxh3", hex_text(checksum(rows))}};
   }
   table.commit();
 
@@ -315,6 +302,8 @@ std::vector<Region> blocks_of_piece(const Region& piece) {
 std::uint64_t checksum(std::span<const std::byte> bytes) {
   return XXH3_64bits(bytes.data(), bytes.size());
 }
+
+std::string hex_text(std::uint64_t checksum) { return fmt::format("{:016x}", checksum); }
 
 std::vector<std::uint64_t> read_checksums(const JsonField& field, Index count) {
   const std::string& text = field.text();

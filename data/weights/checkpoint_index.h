@@ -7,12 +7,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
-#include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "core/file.h"
 #include "data/weights/checkpoint.h"
 
 namespace plait {
@@ -24,7 +25,7 @@ constexpr Index max_tensor_side = Index{1} << 28;
 
 // A rectangle of a tensor that is read and checked as one. These bytes are a row of the table.
 struct StoredBlock {
-  Index file = 0;
+  Index rank = 0;    // Whose file has it.
   Index offset = 0;  // In bytes, from the start of the file.
   Region region;
   std::uint64_t checksum = 0;
@@ -39,22 +40,15 @@ struct IndexedTensor {
 };
 using IndexedTensors = std::map<std::string, IndexedTensor>;
 
-// Where the blocks lie. Each version of the format has its own. Not for several threads.
-class BlockTable {
- public:
-  virtual ~BlockTable() = default;
-
-  virtual Index file_count() const = 0;
-  virtual std::string file_name(Index file) const = 0;
-  virtual StoredBlocks read(const std::string& name, const IndexedTensor& tensor) = 0;
-};
-
 struct CheckpointIndex {
   std::filesystem::path folder;
   CheckpointInfo info;
   IndexedTensors tensors;
   Index block_count = 0;
-  std::unique_ptr<BlockTable> table;
+  Index ranks = 0;
+  // The table stays in its file, unless `upgrade` has made it.
+  std::optional<InputFile> table_file;
+  StoredBlocks table_in_memory;
 
   // Refuses blocks that do not tile the tensor.
   StoredBlocks blocks_of(const std::string& name) const;
@@ -93,7 +87,9 @@ Index block_rows(const Region& piece);
 std::vector<Region> blocks_of_piece(const Region& piece);
 
 std::uint64_t checksum(std::span<const std::byte> bytes);
-// Readers of JSON round long integers, so it holds checksums as text: `count` of 16 digits each.
+// Readers of JSON round long integers, so it holds a checksum as 16 hexadecimal digits.
+std::string hex_text(std::uint64_t checksum);
+// A text of `count` of those.
 std::vector<std::uint64_t> read_checksums(const JsonField& field, Index count);
 
 }  // namespace plait

@@ -5,54 +5,40 @@
 
 #include "core/error.h"
 #include "core/units.h"
-#include "data/words.h"
 #include "parallel/ranks/agreement.h"
 
 namespace plait {
 namespace {
 
-constexpr std::string_view order_start = "data.seq_len ";
-
-// With the tokens, this decides which sample comes at each position. Checkpoints store the text.
-std::string describe_order(const Config& config, bool is_masked, const Samples& samples,
-                           Index seq_len) {
-  return fmt::format(
-      "{}{}, {}{}{}", order_start, seq_len,
-      config.data.shuffle ? fmt::format("shuffled with train.seed {}", config.train.seed)
-                          : "data.shuffle false",
-      is_masked ? fmt::format(", train.objective masked with train.seed {}", config.train.seed)
-                : "",
-      samples.packing() == PackingMode::records ? ", data.packing records" : "");
-}
-
-// The position that is as many epochs and tokens into the data, once it is cut to another length.
-Index recut(Index position, Index tokens, const SampleSpacing& before, const SampleSpacing& after) {
-  const Index old_epoch = before.samples_in(tokens);
-  return position / old_epoch * after.samples_in(tokens) +
-         position % old_epoch * before.stride / after.stride;
-}
-
-// Where `samples` go on that have given so many in `old_order`, if only their length differs.
-std::optional<Index> position_at_new_length(const Config& config, const Model& model,
-                                            const Samples& samples, const std::string& old_order,
-                                            Index given) {
-  const Index tokens = samples.tokens().size();
-  const Index old_length = seq_len_in(old_order);
-  const bool is_masked = model.objective == Objective::masked;
-  const SampleSpacing old_spacing(old_length, is_masked);
-  if (!takes_any_length(model) || samples.records() != nullptr || old_spacing.stride <= 0 ||
-      old_spacing.samples_in(tokens) <= 0 ||
-      old_order != describe_order(config, is_masked, samples, old_length)) {
-    return std::nullopt;
+// In the config's words.
+std::string describe_order(const SampleOrder& order) {
+  std::string text = fmt::format("data.seq_len {}, ", order.seq_len);
+  text += order.shuffle_seed ? fmt::format("shuffled with train.seed {}", *order.shuffle_seed)
+                             : "data.shuffle false";
+  if (order.masking_seed) {
+    text += fmt::format(", train.objective masked with train.seed {}", *order.masking_seed);
   }
-  return recut(given, tokens, old_spacing, {config.data.seq_len, is_masked});
+  return text + ", data.packing " + (order.packs_records ? "records" : "stream or documents");
+}
+
+// If only the samples' length differs: the position that is as many epochs and tokens into the
+// data as `position` was.
+std::optional<Index> position_at_new_length(Index position, Index tokens, SampleOrder before,
+                                            const SampleOrder& now) {
+  const SampleSpacing old_spacing(before.seq_len, before.masking_seed.has_value());
+  const SampleSpacing spacing(now.seq_len, now.masking_seed.has_value());
+  before.seq_len = now.seq_len;
+  if (before != now || now.packs_records || old_spacing.stride <= 0) return std::nullopt;
+  const Index old_epoch = old_spacing.samples_in(tokens);
+  if (old_epoch <= 0) return std::nullopt;
+  return position / old_epoch * spacing.samples_in(tokens) +
+         position % old_epoch * old_spacing.stride / spacing.stride;
 }
 
 // A checkpoint's sources, for the present ones to find themselves in.
 class EarlierSources {
  public:
   explicit EarlierSources(const CheckpointInfo& info) : list_(info.sources) {
-    if (list_.empty()) list_ = {{.fingerprint = info.data_fingerprint, .order = info.data_order}};
     std::vector<double> weights;
     Index since_start = info.samples;
     for (const SavedSource& source : list_) {
@@ -88,7 +74,8 @@ class EarlierSources {
 
 std::string describe_other_tokens(const Config& config, const Source& source) {
   constexpr std::string_view causes =
-      "files, data.tokenizer, the chat template or a data.validation fraction differ";
+      "files, data.tokenizer, the chat template or a data.validation fraction differ, or an "
+      "earlier version read them in another way";
   if (source.name.empty()) {
     return fmt::format("{} gives other tokens. Its {}", config.name("data.train"), causes);
   }
@@ -98,19 +85,18 @@ std::string describe_other_tokens(const Config& config, const Source& source) {
 
 }  // namespace
 
-Index seq_len_in(std::string_view order) {
-  if (!order.starts_with(order_start)) return 0;
-  order.remove_prefix(order_start.size());
-  return parse_integer(order.substr(0, order.find(','))).value_or(0);
-}
-
 DataPosition::DataPosition(const Config& config, const Model& model, Blend data,
                            ProcessGroup& world)
     : data_(std::move(data)) {
+  const auto seed_if = [&](bool is_used) {
+    return is_used ? std::optional(config.train.seed) : std::nullopt;
+  };
   for (const Source& source : data_.sources()) {
     fingerprints_.push_back(source.samples.tokens().fingerprint());
-    orders_.push_back(describe_order(config, model.objective == Objective::masked, source.samples,
-                                     config.data.seq_len));
+    orders_.push_back({.seq_len = source.samples.seq_len(),
+                       .shuffle_seed = seed_if(config.data.shuffle),
+                       .masking_seed = seed_if(model.objective == Objective::masked),
+                       .packs_records = source.samples.packing() == PackingMode::records});
     world.make_progress();
   }
   require_agreement(world, "data.train",
@@ -125,7 +111,7 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
         "The data has changed since {} was saved: {}. Undo that, name another output, or set "
         "checkpoint.allow_changed_data=true to go on{}.",
         checkpoint, change,
-        data_.has_weights() || !saved.sources.empty()
+        data_.has_weights() || !saved.sources.front().name.empty()
             ? ": new or changed sources from their start, and the others from where they were"
             : " from the new data's start");
   };
@@ -141,12 +127,11 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
     const bool is_same = match && earlier[*match].order == orders_[i];
     is_unchanged &= is_same && match == i;
     std::optional<Index> start;
-    if (match) {
+    if (is_same) {
       start = earlier.given_by(*match);
-      if (!is_same) {
-        start =
-            position_at_new_length(config, model, source.samples, earlier[*match].order, *start);
-      }
+    } else if (match && takes_any_length(model)) {
+      start = position_at_new_length(earlier.given_by(*match), source.samples.tokens().size(),
+                                     earlier[*match].order, orders_[i]);
     }
     // Data without weights is one whole, which any allowed change starts again.
     if (may_change && (!start || (!is_same && !data_.has_weights()))) {
@@ -156,11 +141,12 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
     if (!match) refuse_change(describe_other_tokens(config, source));
     const SavedSource& before = earlier[*match];
     if (!start) {
-      refuse_change(fmt::format("it had {}, and this run has {}", before.order, orders_[i]));
+      refuse_change(fmt::format("it had {}, and this run has {}", describe_order(before.order),
+                                describe_order(orders_[i])));
     }
     source.samples.set_salt(before.salt);
     source.start = *start;
-    if (!is_same) old_length = seq_len_in(before.order);
+    if (!is_same) old_length = before.order.seq_len;
   }
   if (const SavedSource* dropped = earlier.any_unclaimed(); dropped != nullptr && !may_change) {
     refuse_change(fmt::format("{} lacks the source {:.200}, which could stay with a weight of 0",
@@ -190,9 +176,7 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
 }
 
 void DataPosition::describe(CheckpointInfo& info) const {
-  info.data_fingerprint = joint_fingerprint(fingerprints_);
-  info.data_order = orders_.front();
-  if (!data_.has_weights() && data_.sources().front().samples.salt() == 0) return;
+  info.sources.clear();
   for (std::size_t i = 0; i < orders_.size(); ++i) {
     const Source& source = data_.sources()[i];
     info.sources.push_back({.name = source.name,

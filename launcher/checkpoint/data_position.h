@@ -14,9 +14,6 @@ namespace plait {
 // No weight of such a model belongs to a position.
 inline bool takes_any_length(const Model& model) { return model.max_sequence == 0; }
 
-// The length of the samples, from a checkpoint's text on their order. 0 if it has none.
-Index seq_len_in(std::string_view order);
-
 // Carries a run's place in each of its sources from one job to the next. A source is known by its
 // tokens, so it may move, be renamed, or stand elsewhere in the list.
 class DataPosition {
@@ -35,8 +32,8 @@ class DataPosition {
 
  private:
   Blend data_;
-  std::vector<std::uint64_t> fingerprints_;
-  std::vector<std::string> orders_;
+  std::vector<std::uint64_t> fingerprints_;  // By source.
+  std::vector<SampleOrder> orders_;
 };
 
 }  // namespace plait

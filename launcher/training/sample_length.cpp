@@ -29,6 +29,19 @@ bool may_pack_records(const Config& config, DataUse use) {
   return false;
 }
 
+// A run keeps the packing that it began with, as it keeps its length, unless the config names one.
+bool streams_its_pairs(const Config& config, const CheckpointInfo& run) {
+  const auto is_packed = [](const SavedSource& source) { return source.order.packs_records; };
+  const auto has_prompts = [&](const DataEntry& entry) {
+    return std::ranges::any_of(files_named({entry.path}), [&](const std::filesystem::path& file) {
+      return starts_with_prompts(file, entry.record_options(config.data.records));
+    });
+  };
+  return !config.data.sources.packing && !config.checkpoint.allow_changed_data &&
+         std::ranges::none_of(run.sources, is_packed) &&
+         std::ranges::any_of(config.data.sources.train, has_prompts);
+}
+
 // What its records need, and at least `usual` if some of it is cut into samples of any length. A
 // record that needs more than `most` is refused.
 Index needed_length(const std::vector<SourceTokens>& sources, const CorpusOptions& options,
@@ -58,10 +71,11 @@ Index needed_length(const std::vector<SourceTokens>& sources, const CorpusOption
 }  // namespace
 
 Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry, World& world) {
-  if (!config.data.fits_seq_len) return config;
   const std::optional<CheckpointInfo> run =
       config.output ? newest_checkpoint_info(*config.output) : std::nullopt;
-  const Index kept = run ? seq_len_in(run->data_order) : 0;
+  if (run && streams_its_pairs(config, *run)) config.data.sources.packing = PackingMode::stream;
+  if (!config.data.fits_seq_len) return config;
+  const Index kept = run ? run->sources.front().order.seq_len : 0;
   if (kept > 0) config.data.seq_len = static_cast<int>(std::min(kept, max_seq_len));
   const bool resumes = kept > 0 && use != DataUse::validation;
   if ((resumes && !config.checkpoint.allow_changed_data) || !may_pack_records(config, use))

@@ -39,7 +39,7 @@ TEST(Damage, IsReportedAndKeptAndTheCheckpointBeforeIsUsed) {
 TEST(Damage, ToEveryCheckpointOrANewerFormatIsRefusedAndNothingChanges) {
   const TinyRun run;
   run.train(2, {1, every_step});
-  edit_index(run.checkpoint(2), "\"version\":2", "\"version\":3");
+  edit_index(run.checkpoint(2), "\"version\":3", "\"version\":4");
   expect_error(run.attempt(3), 2, {"newer Plait"});
 
   run.scratch().write("run/step-000002/checkpoint.json", "");
@@ -53,7 +53,7 @@ TEST(Damage, ToTheVersionIsNotTakenForANewerFormat) {
   const TinyRun run;
   run.train(2, {1, every_step});
   std::string index = run.scratch().read("run/step-000002/checkpoint.json");
-  index[index.rfind("\"version\":2") + 10] ^= 1;
+  index[index.rfind("\"version\":3") + 10] ^= 1;
   run.scratch().write("run/step-000002/checkpoint.json", index);
   EXPECT_THAT(run.train(3).err, HasSubstr("damaged, so step-000001 is used"));
 }

@@ -45,7 +45,7 @@ class Format : public ::testing::Test {
       if (!region.empty()) pieces.push_back({&parameter, StateKind::weight, region});
       manifests.push_back(write_rank_file(folder.path(), manifests.size(), pieces, numbers));
     }
-    write_checkpoint_index(folder.path(), {R"({"a":1})", 7, 6, 112, ~std::uint64_t{1}}, manifests);
+    write_checkpoint_index(folder.path(), {R"({"a":1})", 7, 6, 112, {source}}, manifests);
   }
 
   void save_unevenly() const {
@@ -62,6 +62,7 @@ class Format : public ::testing::Test {
 
   ScratchFolder folder;
   Parameter parameter{.name = "w", .rows = 900, .columns = 700};
+  SavedSource source{.fingerprint = ~std::uint64_t{1}, .order = {.seq_len = 8, .shuffle_seed = 3}};
 };
 
 TEST_F(Format, ServesAnyRegionWhateverPiecesWereSaved) {
@@ -71,8 +72,11 @@ TEST_F(Format, ServesAnyRegionWhateverPiecesWereSaved) {
     EXPECT_TRUE(read(region) == numbers({}, region));
   }
   const CheckpointInfo info = Checkpoint(folder.path()).info();
-  EXPECT_EQ(std::tie(info.model, info.step, info.adam_count, info.samples, info.data_fingerprint),
-            std::tuple(R"({"a":1})", 7, 6, 112, ~std::uint64_t{1}));
+  EXPECT_EQ(std::tie(info.model, info.step, info.adam_count, info.samples),
+            std::tuple(R"({"a":1})", 7, 6, 112));
+  ASSERT_EQ(info.sources.size(), 1);
+  EXPECT_EQ(info.sources[0].fingerprint, source.fingerprint);
+  EXPECT_EQ(info.sources[0].order, source.order);
 }
 
 TEST_F(Format, AMissingTensorOrAnotherShapeIsNamed) {
@@ -113,7 +117,7 @@ TEST_F(Format, ADamagedTableOrALyingIndexIsRefused) {
   save_unevenly();
   const std::string whole = folder.read(checkpoint_index_name);
   for (const auto& [from, to, message] : std::vector<std::array<const char*, 3>>{
-           {"\"version\":2", "\"version\":3", "newer Plait"},
+           {"\"version\":3", "\"version\":4", "newer Plait"},
            {"\"side_files\":[]", R"("side_files":["../a"])", "not directly inside"},
            {"\"ranks\":4", "\"ranks\":3", "damaged where it lists w"},
            {"\"blocks\":5", "\"blocks\":4", "should have 224"},
@@ -169,12 +173,27 @@ TEST_F(Format, ALyingIndexOfFormatOneIsRefused) {
   EXPECT_TRUE(read(parameter.whole()) == numbers({}, parameter.whole()));
   const std::string whole = folder.read(checkpoint_index_name);
   for (const auto& [from, to, message] : std::vector<std::array<const char*, 3>>{
-           {"rank-00001", "../rank-00001", "not directly inside"},
+           {"rank-00001", "../rank-00001", "../rank-00001"},
            {"[0,300]", "[0,299]", "it lacks w[0:299"},
            {"[600,900]", "[600,901]", "inside its tensor"},
            {"\"rows\":900", "\"rows\":901", "gap or overlap"}}) {
     edit_index(folder.path(), from, to);
     EXPECT_THAT(opening(), refuses(message)) << to;
+    folder.write(checkpoint_index_name, whole);
+  }
+}
+
+TEST_F(Format, TheOrderThatEarlierFormatsGaveInWordsBecomesFields) {
+  save({{{0, 300}, {0, 700}}, {{300, 600}, {0, 700}}, {{600, 900}, {0, 700}}});
+  rewrite_in_format_1(folder.path());
+  const std::string whole = folder.read(checkpoint_index_name);
+  for (const auto& [words, order] : std::vector<std::pair<std::string, SampleOrder>>{
+           {"data.seq_len 8, data.shuffle false", {8}},
+           {"data.seq_len 16, shuffled with train.seed 0, data.packing records", {16, 0, {}, true}},
+           {"data.seq_len 4, data.shuffle false, train.objective masked with train.seed 9",
+            {4, {}, 9}}}) {
+    edit_index(folder.path(), R"(order":")", R"(order":")" + words);
+    EXPECT_EQ(Checkpoint(folder.path()).info().sources.at(0).order, order) << words;
     folder.write(checkpoint_index_name, whole);
   }
 }

@@ -66,9 +66,11 @@ class Report : public ::testing::Test {
 };
 
 TEST_F(Report, ShowsTheLossDifferenceAndOnlyTheKeysThatDiffer) {
+  folder.write("a/resolved.json", R"({"train.threads": "2"})");
+  folder.write("b/resolved.json", R"({"train.threads": "4"})");
   const std::string page =
-      page_for({write_run("a", 10, 2, "train:\n  seed: 1\n  threads: auto  # 2\n"),
-                write_run("b", 10, 2.25, "train:\n  seed: 1\n  threads: auto  # 4\n"),
+      page_for({write_run("a", 10, 2, "train:\n  seed: 1\n  threads: auto\n"),
+                write_run("b", 10, 2.25, "train:\n  seed: 1\n  threads: auto\n"),
                 folder.write("theirs.csv", "step,loss\n3,1.5\n99,9")});
   EXPECT_THAT(page, AllOf(HasSubstr("<td>0.25</td>"), HasSubstr("<td>0.5</td>"),
                           HasSubstr("<td>train.threads</td><td>auto (2)</td><td>auto (4)</td>"),

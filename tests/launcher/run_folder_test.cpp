@@ -67,13 +67,6 @@ TEST_F(RunFolderTest, AReportGivesWhatAutoBecameWithoutTheConfigsComments) {
   EXPECT_THAT([] { reported_settings("run"); }, refuses("run/resolved.json", "Remove it"));
 }
 
-TEST_F(RunFolderTest, AReportOnAnOlderFolderTakesItFromTheComments) {
-  folder.write("run/metrics.jsonl", "{\"step\": 1, \"loss\": 5}\n");
-  folder.write("run/config.yaml",
-               "model:\n  vocab: ~  # 256\ntrain:\n  steps: 3  # mine\n  device: auto  # cpu\n");
-  EXPECT_EQ(reported_settings("run"), "model.vocab=~ (256);train.steps=3;train.device=auto (cpu);");
-}
-
 TEST_F(RunFolderTest, ItsConfigFindsPatternsAndPrefixesFromAnywhereToo) {
   RunFolder(config).start(load_config("", {"data.train=a*.txt", "data.validation=prefix"}), setup);
   const DataSources sources = load_config("run/config.yaml", {}).data.sources;

@@ -176,7 +176,18 @@ TEST_F(Records, TheCacheCanBeClearedOfItsOwnFiles) {
   EXPECT_EQ(folder.read("cache/other/a.tokens"), "kept");
 }
 
-TEST_F(InFolder, ARunOfVersion02MayTakeTheCorrectedTokens) {
+TEST_F(InFolder, RunsOfVersion02GoOnWithTheSameCommandAndTheSameCurve) {
+  copy_in("tests/tokens/version-0.2");
+  for (const std::string run : {"pairs", "chats"}) {
+    const std::vector<double> original = losses(run);
+    ASSERT_EQ(original.size(), 6);
+    EXPECT_THAT(plait({"train", run + ".yaml", "train.steps=4"}).out, HasSubstr("step-000003"));
+    plait({"train", run + ".yaml"}, 2);
+    EXPECT_THAT(losses(run), Pointwise(DoubleNear(1e-4), original));
+  }
+}
+
+TEST_F(InFolder, ARunThatTakesOtherDataFitsItsLengthAgain) {
   copy_in("tests/tokens/version-0.2");
   folder.write("chats.jsonl", Json{{"instruction", std::string(200, 'q')}, {"output", "a"}}.dump());
   EXPECT_THAT(plait({"train", "chats.yaml", "checkpoint.allow_changed_data=true"}).err,
