@@ -5,31 +5,14 @@
 #include <random>
 
 #include <fcntl.h>
-#include <iconv.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/encoding.h"
 #include "core/error.h"
 
 namespace plait {
 namespace {
-
-std::string from_utf16(std::string bytes, const std::filesystem::path& path) {
-  std::string text(2 * bytes.size(), '\0');
-  char* in = bytes.data();
-  char* out = text.data();
-  std::size_t in_left = bytes.size();
-  std::size_t out_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  iconv(converter, &in, &in_left, &out, &out_left);
-  iconv_close(converter);
-  if (in_left != 0) {
-    refuse("{}: starts as UTF-16, but is not valid at byte {}. Save it as UTF-8.", path.string(),
-           bytes.size() - in_left);
-  }
-  text.resize(text.size() - out_left);
-  return text;
-}
 
 FileStamp stamp_from(const struct stat& status) {
   return {status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
@@ -146,11 +129,15 @@ std::string read_text(const std::filesystem::path& path, Index max_bytes) {
     refuse("{}: has {} bytes, and the limit for such a file is {}. Is it the right one?",
            path.string(), file.size(), max_bytes);
   }
-  std::string text = file.read(0, file.size());
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    return from_utf16(std::move(text), path);
+  std::string bytes = file.read(0, file.size());
+  const Encoding encoding = encoding_of(bytes);
+  bytes.erase(0, encoding.byte_order_mark.size());
+  if (encoding.is_utf8()) return bytes;
+  std::string text;
+  if (const std::size_t valid = encoding.decode(bytes, text); valid < bytes.size()) {
+    refuse("{}: starts as {}, but is not valid at byte {}. Save it as UTF-8.", path.string(),
+           encoding.name, encoding.byte_order_mark.size() + valid);
   }
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   return text;
 }
 

@@ -85,7 +85,8 @@ class OutputFile {
   Index size_ = 0;
 };
 
-// A whole text file as UTF-8 without a byte-order mark, whether it was saved so or as UTF-16.
+// A whole text file as UTF-8 without a byte-order mark, whether it was saved so or as UTF-16 or
+// UTF-32.
 // Refuses a file of more than `max_bytes`.
 std::string read_text(const std::filesystem::path& path, Index max_bytes);
 

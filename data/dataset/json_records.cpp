@@ -57,9 +57,9 @@ class JsonRecords final : public RecordReader {
   void skip_space() {
     while (true) {
       const int byte = text_.peek();
-      const bool is_mark = byte == 0xef && text_.peek(1) == 0xbb && text_.peek(2) == 0xbf;
+      const bool is_mark = text_.starts_with(utf8_byte_order_mark);
       if (!is_mark && byte != ' ' && byte != '\t' && !is_line_end(byte)) return;
-      text_.skip(is_mark ? 3 : 1);
+      text_.skip(is_mark ? std::ssize(utf8_byte_order_mark) : 1);
     }
   }
 

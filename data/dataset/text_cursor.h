@@ -32,6 +32,10 @@ class TextCursor {
     return static_cast<unsigned char>(text_[start_ + offset]);
   }
 
+  bool starts_with(std::string_view bytes) {
+    return peek(std::ssize(bytes) - 1) != end && view({0, std::ssize(bytes)}) == bytes;
+  }
+
   // Bytes that have been peeked at. They stay valid until the next peek.
   std::string_view view(Range range) const {
     return std::string_view(text_).substr(start_ + range.begin, range.size());

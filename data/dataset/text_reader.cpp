@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include <iconv.h>
-
 #include "core/error.h"
 #include "data/tokenizer/utf8.h"
 #include "data/words.h"
@@ -18,11 +16,6 @@ struct Signature {
   std::string_view bytes;
   std::string_view name;
 };
-
-constexpr std::array byte_order_marks = {
-    Signature{"\xff\xfe\0\0"sv, "UTF-32LE"}, Signature{"\0\0\xfe\xff"sv, "UTF-32BE"},
-    Signature{"\xff\xfe", "UTF-16LE"}, Signature{"\xfe\xff", "UTF-16BE"},
-    Signature{"\xef\xbb\xbf", "UTF-8"}};
 
 constexpr std::array other_formats = {Signature{"\x1f\x8b\x08", "twice compressed"},
                                       Signature{"\x28\xb5\x2f\xfd", "twice compressed"},
@@ -76,38 +69,27 @@ bool looks_like_utf16(std::string_view head) {
 
 }  // namespace
 
-TextReader::TextReader(const std::filesystem::path& path)
-    : source_(path), converter_(nullptr, iconv_close) {
+TextReader::TextReader(const std::filesystem::path& path) : source_(path) {
   source_.read(head_size, ahead_);
   const std::string head = ahead_;
   if (const std::string_view name = other_format(head, path); !name.empty()) {
     refuse(
         "{}: is a {} file. Unpack or convert it. Give text, or a file whose name ends as its "
-        "format's does: .jsonl, "
-        ".json, .csv or .tsv, each also with .gz or .zst; .parquet; or .bin for tokens.",
+        "format's does: .jsonl, .json, .csv or .tsv, each also with .gz or .zst; .parquet; or .bin "
+        "for tokens.",
         path.string(), name);
   }
-  for (const auto& [bytes, name] : byte_order_marks) {
-    if (!head.starts_with(bytes)) continue;
-    bytes_given_ = mark_size_ = std::ssize(bytes);
-    ahead_.erase(0, mark_size_);
-    encoding_ = name;
-    if (name == "UTF-8") return;
-    iconv_t converter = iconv_open("UTF-8", std::string(name).c_str());
-    if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-      refuse("{}: is {}, which this system cannot convert. Save it as UTF-8.", path.string(), name);
-    }
-    converter_.reset(converter);
-    return;
-  }
-  if (looks_like_utf16(head)) {
+  encoding_ = encoding_of(head);
+  bytes_given_ = std::ssize(encoding_.byte_order_mark);
+  ahead_.erase(0, bytes_given_);
+  if (bytes_given_ == 0 && looks_like_utf16(head)) {
     refuse("{}: looks like UTF-16 without a byte-order mark. Save it as UTF-8.", path.string());
   }
 }
 
 std::optional<Index> TextReader::verbatim_start() const {
-  if (converter_ || source_.is_compressed()) return std::nullopt;
-  return mark_size_;
+  if (!encoding_.is_utf8() || source_.is_compressed()) return std::nullopt;
+  return std::ssize(encoding_.byte_order_mark);
 }
 
 void TextReader::read(Index bytes, std::string& text) {
@@ -115,30 +97,14 @@ void TextReader::read(Index bytes, std::string& text) {
   bytes = std::max(bytes, longest_character);
   // One more byte tells whether the text ends here.
   source_.read(std::max<Index>(0, bytes + 1 - std::ssize(ahead_)), ahead_);
-  const std::size_t used = convert(std::string_view(ahead_).substr(0, bytes), text);
+  // A character that the block cuts waits for the next block.
+  const std::size_t used = encoding_.decode(std::string_view(ahead_).substr(0, bytes), text);
   if (used == 0 && !at_end()) {
     refuse("{}: starts as {}, but is not valid at byte {}. Save it as UTF-8.",
-           file().path().string(), encoding_, bytes_given_);
+           file().path().string(), encoding_.name, bytes_given_);
   }
   ahead_.erase(0, used);
   bytes_given_ += used;
-}
-
-std::size_t TextReader::convert(std::string_view block, std::string& text) {
-  if (!converter_) {
-    text += block;
-    return block.size();
-  }
-  std::string converted(2 * block.size(), '\0');
-  char* in = const_cast<char*>(block.data());
-  char* out = converted.data();
-  std::size_t in_left = block.size();
-  std::size_t out_left = converted.size();
-  // This stops before a character that the block cuts or that is invalid. The next block tells
-  // which.
-  iconv(converter_.get(), &in, &in_left, &out, &out_left);
-  text.append(converted.data(), out);
-  return block.size() - in_left;
 }
 
 void require_utf8(std::string_view text, std::string_view file, Index first_line) {

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <string>
 
+#include "core/encoding.h"
 #include "data/dataset/decompressor.h"
 
 namespace plait {
@@ -26,15 +26,10 @@ class TextReader {
   void read(Index bytes, std::string& text);
 
  private:
-  // Appends the text of `block`, and returns how much of it that was.
-  std::size_t convert(std::string_view block, std::string& text);
-
   Decompressor source_;
   std::string ahead_;  // Read but not yet given out. It is empty only at the end.
-  Index mark_size_ = 0;
   Index bytes_given_ = 0;
-  std::string_view encoding_;
-  std::unique_ptr<void, int (*)(void*)> converter_;
+  Encoding encoding_;
 };
 
 // Refuses a text that is not UTF-8, with its line.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/encoding.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "data/json.h"
@@ -17,7 +18,7 @@ constexpr Index opening_bytes = 256;
 
 // A chat template may start with a bracket too, as in "<s>" or "<|user|>".
 bool is_web_page(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  text.remove_prefix(encoding_of(text).byte_order_mark.size());
   const std::string opening = lower_case(trim(text.substr(0, opening_bytes)));
   constexpr std::string_view tags[] = {"<!doctype", "<html",   "<head", "<body",
                                        "<meta",     "<script", "<!--",  "<?xml"};

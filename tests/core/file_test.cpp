@@ -13,7 +13,8 @@ using testing::ScratchFolder;
 TEST(Text, ReadsTheSameHoweverItWasSaved) {
   const ScratchFolder folder;
   for (const auto bytes :
-       {"n\xc3\xa9"sv, "\xef\xbb\xbfn\xc3\xa9"sv, "\xff\xfen\0\xe9\0"sv, "\xfe\xff\0n\0\xe9"sv}) {
+       {"n\xc3\xa9"sv, "\xef\xbb\xbfn\xc3\xa9"sv, "\xff\xfen\0\xe9\0"sv, "\xfe\xff\0n\0\xe9"sv,
+        "\xff\xfe\0\0n\0\0\0\xe9\0\0\0"sv, "\0\0\xfe\xff\0\0\0n\0\0\0\xe9"sv}) {
     EXPECT_EQ(read_text(folder.write("a", bytes), 100), "né");
   }
 }
