@@ -12,9 +12,6 @@ namespace plait {
 
 class RecordReader;
 
-// The block of those who read only a file's start.
-constexpr Index probe_bytes = 4096;
-
 // Objects one after another, on a line each or indented, and arrays of them.
 std::unique_ptr<RecordReader> open_json_records(const std::filesystem::path& path,
                                                 Index block_bytes);

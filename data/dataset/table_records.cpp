@@ -2,107 +2,26 @@
 
 #include "core/units.h"
 #include "data/dataset/containers.h"
+#include "data/dataset/csv.h"
 #include "data/dataset/record.h"
-#include "data/dataset/text_cursor.h"
-#include "data/words.h"
 
 namespace plait {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t max_columns = 100'000;
 constexpr Index max_rows_above_header = 20;
-
-struct Row {
-  std::vector<std::string> cells;
-  Index line = 0;
-  Index bytes = 0;
-
-  Index filled_cells() const {
-    return std::ranges::count_if(cells, [](const auto& cell) { return !trim(cell).empty(); });
-  }
-};
-
-// A row that breaks the rules of its dialect, and so may be of another.
-class BadRow : public InputError {
- public:
-  using InputError::InputError;
-};
-
-// Splits a text into rows, as RFC 4180 says. A quote matters only at the start of a cell.
-class Rows {
- public:
-  Rows(const fs::path& path, const TableDialect& dialect, Index block_bytes)
-      : text_(path, block_bytes), dialect_(dialect) {}
-
-  const TextCursor& text() const { return text_; }
-
-  std::optional<Row> next() {
-    if (text_.peek() == TextCursor::end) return std::nullopt;
-    Row row{.line = text_.line()};
-    Index at = 0;
-    do {
-      if (row.cells.size() == max_columns) refuse_row("has more columns than the limit of 100,000");
-      while (dialect_.skips_spaces && at > 0 && text_.peek(at) == ' ') ++at;
-      std::optional<std::string> quoted = quoted_cell(at);
-      row.cells.push_back(quoted ? std::move(*quoted) : bare_cell(at));
-    } while (text_.peek(at++) == dialect_.separator);
-    if (text_.peek(at - 1) == '\r' && text_.peek(at) == '\n') ++at;
-    row.bytes = text_.peek(at - 1) == TextCursor::end ? at - 1 : at;
-    text_.skip(row.bytes);
-    return row;
-  }
-
- private:
-  [[noreturn]] void refuse_row(std::string_view fault) const {
-    throw BadRow(fmt::format("{}:{}: {}.", text_.name(), text_.line(), fault));
-  }
-
-  bool ends_cell(int byte) const {
-    return byte == dialect_.separator || byte == '\n' || byte == '\r' || byte == TextCursor::end;
-  }
-
-  std::string bare_cell(Index& at) {
-    const Index begin = at;
-    while (!ends_cell(text_.peek(at))) ++at;
-    return std::string(text_.view({begin, at}));
-  }
-
-  std::optional<std::string> quoted_cell(Index& at) {
-    if (text_.peek(at) != '"') return std::nullopt;
-    std::string cell;
-    Index end = at + 1;
-    for (int byte = 0; (byte = text_.peek(end)) != TextCursor::end; ++end) {
-      if (byte == '"' && text_.peek(++end) != '"') {
-        while (text_.peek(end) == ' ') ++end;
-        if (!ends_cell(text_.peek(end))) break;
-        at = end;
-        return cell;
-      }
-      cell += static_cast<char>(byte);
-    }
-    // Many programs write TSV without any quoting.
-    if (dialect_.separator == '\t') return std::nullopt;
-    refuse_row(text_.peek(end) == TextCursor::end
-                   ? "a quote is never closed. The file may have been cut short: complete it"
-                   : "a cell goes on after its closing quote. Write each quote inside it twice");
-  }
-
-  TextCursor text_;
-  TableDialect dialect_;
-};
 
 // Titles and notes may stand above the header, but no row as full as it is: that would be data.
 std::optional<TableDialect> try_separator(const fs::path& path, char separator,
                                           const RecordOptions& options) {
   TableDialect dialect{.separator = separator};
-  Rows rows(path, dialect, probe_bytes);
-  Rows trimmed_rows(path, {.separator = separator, .skips_spaces = true}, probe_bytes);
+  CsvReader rows(path, separator, /*skips_spaces=*/false);
+  CsvReader trimmed_rows(path, separator, /*skips_spaces=*/true);
   Index fullest = 0;
   for (; dialect.rows_above_header <= max_rows_above_header; ++dialect.rows_above_header) {
-    const std::optional<Row> row = rows.next();
-    const std::optional<Row> trimmed = trimmed_rows.next();
+    const std::optional<CsvRow> row = rows.next();
+    const std::optional<CsvRow> trimmed = trimmed_rows.next();
     if (!row || !trimmed) break;
     if (row->filled_cells() > fullest && !record_columns(trimmed->cells, options).empty()) {
       if (row->cells.size() == 1) dialect.separator.reset();
@@ -121,9 +40,9 @@ class TableRecords final : public RecordReader {
  public:
   TableRecords(const fs::path& path, const TableDialect& dialect, const RecordOptions& options,
                Index block_bytes)
-      : rows_(path, dialect, block_bytes) {
+      : rows_(path, dialect.separator, dialect.skips_spaces, block_bytes) {
     for (Index row = 0; row <= dialect.rows_above_header; ++row) {
-      header_ = rows_.next().value_or(Row());
+      header_ = rows_.next().value_or(CsvRow());
     }
     columns_ = record_columns(header_.cells, options);
     if (columns_.empty()) refuse("{}: changed while it was being read. Try again.", name());
@@ -135,7 +54,7 @@ class TableRecords final : public RecordReader {
   }
 
   std::optional<Record> next() override {
-    while (std::optional<Row> row = rows_.next()) {
+    while (std::optional<CsvRow> row = rows_.next()) {
       if (row->filled_cells() > 0 && !repeats_header(*row)) return to_record(std::move(*row));
     }
     return std::nullopt;
@@ -147,11 +66,11 @@ class TableRecords final : public RecordReader {
   const std::string& name() const { return rows_.text().name(); }
 
   // As in files that were joined. With one column, it could as well be a text.
-  bool repeats_header(const Row& row) const {
+  bool repeats_header(const CsvRow& row) const {
     return row.cells.size() > 1 && row.cells == header_.cells;
   }
 
-  Record to_record(Row row) const {
+  Record to_record(CsvRow row) const {
     std::vector<std::string>& cells = row.cells;
     while (cells.size() > header_.cells.size() && cells.back().empty()) cells.pop_back();
     if (cells.size() > header_.cells.size() || cells.size() <= columns_.back().index) {
@@ -168,8 +87,8 @@ class TableRecords final : public RecordReader {
     return record;
   }
 
-  Rows rows_;
-  Row header_;
+  CsvReader rows_;
+  CsvRow header_;
   std::vector<Column> columns_;
 };
 
@@ -181,7 +100,7 @@ std::optional<TableDialect> find_table_dialect(const fs::path& path, const Recor
     std::optional<TableDialect> dialect;
     try {
       dialect = try_separator(path, separator, options);
-    } catch (const BadRow&) {
+    } catch (const BadCsvRow&) {
       continue;
     }
     if (dialect && (!best || dialect->rows_above_header < best->rows_above_header)) best = dialect;
@@ -192,10 +111,10 @@ std::optional<TableDialect> find_table_dialect(const fs::path& path, const Recor
 bool starts_as_table(const fs::path& path, const RecordOptions& options) {
   const std::optional<TableDialect> dialect = find_table_dialect(path, options);
   if (!dialect || !dialect->separator || dialect->has_title) return false;
-  Rows rows(path, *dialect, probe_bytes);
-  std::optional<Row> header;
+  CsvReader rows(path, dialect->separator, dialect->skips_spaces);
+  std::optional<CsvRow> header;
   for (Index row = 0; row <= dialect->rows_above_header; ++row) header = rows.next();
-  const std::optional<Row> first = rows.next();
+  const std::optional<CsvRow> first = rows.next();
   return header && first && first->cells.size() == header->cells.size();
 }
 

@@ -3,22 +3,21 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "data/dataset/containers.h"
+#include "data/dataset/record.h"
 #include "data/logs/loss_log.h"
 #include "data/words.h"
 
 namespace plait {
 
-void for_each_json_line(std::string_view text, const std::string& file,
-                        const RecordVisitor& visit) {
-  Index records = 0;
-  for (Index number = 1; !text.empty(); ++number) {
-    const std::string_view line = take_line(text);
-    if (trim(line).empty()) continue;
-    if (++records > max_log_steps) refuse("{}: has over {} records.", file, max_log_steps);
-    const Json record = parse_json(line, file, number);
-    const std::string place = fmt::format("{}:{}", file, number);
-    if (!record.is_object()) refuse("{}: is not a JSON object. Give one step a line.", place);
-    visit(record, place);
+void for_each_json_record(const std::string& file, const RecordVisitor& visit) {
+  const std::unique_ptr<RecordReader> reader = open_json_records(file, probe_bytes);
+  for (Index count = 1; std::optional<Record> record = reader->next(); ++count) {
+    if (count > max_log_steps) refuse("{}: has over {} records.", file, max_log_steps);
+    const Json fields = parse_json(record->json, file, record->line, record->column);
+    const std::string place = place_of(*record, file);
+    if (!fields.is_object()) refuse("{}: is not a JSON object. Give one step a record.", place);
+    visit(fields, place);
   }
 }
 

@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <string>
-#include <string_view>
 
 #include "data/json.h"
 
@@ -13,7 +12,8 @@ namespace plait {
 // Takes a JSON object, and where it stands: "metrics.jsonl:12".
 using RecordVisitor = std::function<void(const Json& record, const std::string& place)>;
 
-void for_each_json_line(std::string_view text, const std::string& file, const RecordVisitor& visit);
+// Of JSON Lines, of indented objects, or of lists of them.
+void for_each_json_record(const std::string& file, const RecordVisitor& visit);
 
 // A number, which may be in quotes. NaN if it is null or missing.
 double number_in(const Json& record, const std::string& field, const std::string& place);

@@ -1,6 +1,9 @@
 #pragma once
 
+// What the readers of the logs' formats share, and those readers.
+
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -34,5 +37,17 @@ class LossCollector {
 // Marks each loss as the mean since the one before, for a trainer that logs at a fixed interval.
 // Its log need not go back to the start of the run.
 void average_since_previous(std::vector<LoggedLoss>& losses);
+
+// Reads what Megatron-LM, torchtitan, nanoGPT or llm.c printed, among any other lines and after any
+// launcher's prefix. Empty if no line has a training loss in one of their forms.
+std::optional<LossLog> read_loss_console(std::string_view text, const std::string& file);
+
+// Reads a table as spreadsheets and experiment trackers save it: separated by commas, semicolons,
+// tabs or vertical bars, with any lines above its header, and with decimal points or commas.
+LossLog read_loss_csv(const std::string& file);
+
+// Reads JSON Lines, a list of records, Transformers' trainer_state.json, or the golden values of
+// Megatron-LM's tests.
+LossLog read_loss_json(const std::string& file);
 
 }  // namespace plait

@@ -1,5 +1,3 @@
-#include "data/logs/loss_console.h"
-
 #include <algorithm>
 #include <cmath>
 #include <memory>

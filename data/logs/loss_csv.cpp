@@ -1,9 +1,8 @@
-#include "data/logs/loss_csv.h"
-
 #include <algorithm>
 #include <cmath>
 
 #include "core/error.h"
+#include "data/dataset/csv.h"
 #include "data/logs/loss_collector.h"
 #include "data/logs/loss_columns.h"
 #include "data/words.h"
@@ -11,64 +10,44 @@
 namespace plait {
 namespace {
 
-constexpr std::size_t max_columns = 100'000;
 constexpr int max_rows_above_header = 100;
 
 using Row = std::vector<std::string>;
 
-// Splits a text into rows of trimmed cells. A quoted cell may hold separators and line ends.
+// A table's rows of trimmed cells, without those that are blank or comments.
 class Rows {
  public:
-  Rows(std::string_view text, std::string_view file, char separator)
-      : text_(text), file_(file), separator_(separator) {}
+  Rows(const std::string& file, char separator)
+      : reader_(file, separator, /*skips_spaces=*/true), is_aligned_(separator == ' ') {}
 
   // Of the row that was read last.
-  std::string place() const { return fmt::format("{}:{}", file_, row_line_); }
-  bool ended_in_quotes() const { return in_quotes_; }
+  std::string place() const { return fmt::format("{}:{}", reader_.text().name(), line_); }
 
-  // The next row that is neither blank nor a comment.
   std::optional<Row> next() {
-    while (!text_.empty()) {
-      Row row = read_row();
-      const bool blank = std::count(row.begin(), row.end(), "") == std::ssize(row);
-      if (!blank && !row.front().starts_with("# ") && (separator_ != ' ' || row.front() != "#"))
-        return row;
+    while (std::optional<CsvRow> row = reader_.next()) {
+      if (row->filled_cells() == 0) continue;
+      line_ = row->line;
+      for (std::string& cell : row->cells) cell = trim(cell);
+      if (is_aligned_) std::erase(row->cells, "");
+      const std::string& first = row->cells.front();
+      if (is_aligned_ ? first != "#" : !first.starts_with("# ")) return std::move(row->cells);
     }
     return std::nullopt;
   }
 
- private:
-  Row read_row() {
-    row_line_ = lines_read_ + 1;
-    Row row(1);
-    do {
-      std::string_view line = take_line(text_);
-      if (separator_ == ' ') line = trim(line);
-      ++lines_read_;
-      for (std::size_t i = 0; i < line.size(); ++i) {
-        if (line[i] == '"' && (in_quotes_ || trim(row.back()).empty())) {
-          const bool doubled = in_quotes_ && line.substr(i + 1).starts_with('"');
-          if (doubled) row.back() += line[++i];
-          in_quotes_ = doubled || !in_quotes_;
-        } else if (line[i] == separator_ && !in_quotes_) {
-          if (separator_ == ' ' && row.back().empty()) continue;  // Spaces also align columns.
-          if (row.size() == max_columns) refuse("{}: has over {} columns.", place(), max_columns);
-          row.emplace_back();
-        } else {
-          row.back() += line[i];
-        }
-      }
-    } while (in_quotes_ && !text_.empty());
-    for (std::string& cell : row) cell = trim(cell);
-    return row;
+  // The same, but nothing if the text does not fit this separator.
+  std::optional<Row> try_next() {
+    try {
+      return next();
+    } catch (const BadCsvRow&) {
+      return std::nullopt;
+    }
   }
 
-  std::string_view text_;
-  std::string_view file_;
-  char separator_;
-  Index lines_read_ = 0;
-  Index row_line_ = 0;
-  bool in_quotes_ = false;
+ private:
+  CsvReader reader_;
+  bool is_aligned_;  // By any number of spaces.
+  Index line_ = 0;
 };
 
 // A spreadsheet may group a step's digits, as in 1,000 or 1 000, or give it decimals, as in 1,0.
@@ -103,11 +82,11 @@ std::optional<double> parse_cell(const std::string& cell, std::string_view what,
   return number;
 }
 
-LossLog read_rows(Rows rows, const Row& header, const LossColumns& table, const std::string& file) {
+LossLog read_rows(Rows& rows, const Row& header, const LossColumns& table,
+                  const std::string& file) {
   LossCollector collector(file);
   bool has_decimal_commas = false;
   while (std::optional<Row> next = rows.next()) {
-    if (rows.ended_in_quotes()) refuse("{}: a quote is never closed. Close it.", rows.place());
     Row& row = *next;
     if (row == header) continue;  // Files that were joined repeat it.
     while (row.size() > header.size() && row.back().empty()) row.pop_back();
@@ -140,12 +119,12 @@ LossLog read_rows(Rows rows, const Row& header, const LossColumns& table, const 
 
 }  // namespace
 
-LossLog read_loss_csv(std::string_view text, const std::string& file) {
+LossLog read_loss_csv(const std::string& file) {
   constexpr char separators[] = {'\t', ';', ',', '|', ' '};
   for (const char separator : separators) {
-    Rows rows(text, file, separator);
+    Rows rows(file, separator);
     for (int above = 0; above <= max_rows_above_header; ++above) {
-      const std::optional<Row> header = rows.next();
+      const std::optional<Row> header = rows.try_next();
       if (!header) break;
       // A line of prose has words between spaces too, so such a header stands first and alone.
       if (separator == ' ' && (above > 0 || header->size() != 2)) break;
@@ -154,8 +133,8 @@ LossLog read_loss_csv(std::string_view text, const std::string& file) {
     }
   }
   for (const char separator : separators) {
-    const Rows rows(text, file, separator);
-    const std::optional<Row> first = Rows(rows).next();
+    Rows rows(file, separator);
+    const std::optional<Row> first = Rows(file, separator).try_next();
     if (first && first->size() == 2 && parse_integer(first->front())) {
       return read_rows(rows, {"step", "loss"}, {.step = 0, .loss = 1}, file);
     }

@@ -1,5 +1,3 @@
-#include "data/logs/loss_json.h"
-
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -26,6 +24,8 @@ bool is_blank(const Json& record, const std::string& field) {
 // Adds the record's validation loss, if it has one, and returns its training loss.
 std::optional<LoggedLoss> read_record(const Json& record, const std::string& place,
                                       LossCollector& collector) {
+  // The closing summary has the whole run's mean as `train_loss`.
+  if (record.contains("train_runtime")) return std::nullopt;
   std::vector<std::string> fields;
   for (const auto& field : record.items()) fields.push_back(field.key());
   LossColumns columns = find_loss_columns(fields, place);
@@ -46,41 +46,17 @@ std::optional<LoggedLoss> read_record(const Json& record, const std::string& pla
   return entry;
 }
 
-LossLog read_lines(std::string_view text, const std::string& file) {
-  LossCollector collector(file);
-  bool has_means = false;
-  bool is_exact = false;
-  for_each_json_line(text, file, [&](const Json& record, const std::string& place) {
-    has_means |= is_llama_factorys(record);
-    is_exact |= record.contains("state_hash");
-    if (const auto entry = read_record(record, place, collector)) collector.add(*entry, place);
-  });
-  LossLog log = collector.finish();
-  log.is_exact = is_exact;
-  if (has_means) average_since_previous(log.losses);
-  return log;
-}
-
-// A list of records, or a trainer's state that has one.
-LossLog read_list(const Json& document, const std::string& file) {
-  const bool is_trainer_state = document.contains("log_history");
-  const Json& records = is_trainer_state ? document["log_history"] : document;
-  if (!records.is_array()) refuse("{}: has no list called log_history.", file);
-  LossCollector collector(file);
-  Index number = 0;
+// In Transformers' trainer_state.json, each loss is the mean since the one before.
+void read_trainer_state(const JsonField& state, LossCollector& collector) {
   Index previous_step = 0;
-  for (const Json& record : records) {
-    const std::string place = fmt::format("{}: entry {}", file, ++number);
-    if (!record.is_object()) refuse("{}: is not a JSON object. Give one step an entry.", place);
-    // The closing summary has the whole run's mean as `train_loss`.
-    if (record.contains("train_runtime")) continue;
-    std::optional<LoggedLoss> entry = read_record(record, place, collector);
+  for (const JsonField& record : state["log_history"].items()) {
+    if (!record.json().is_object()) record.refuse_as_not("an object");
+    std::optional<LoggedLoss> entry = read_record(record.json(), record.place(), collector);
     if (!entry) continue;
-    if (is_trainer_state) entry->steps_averaged = std::max<Index>(1, entry->step - previous_step);
+    entry->steps_averaged = std::max<Index>(1, entry->step - previous_step);
     previous_step = entry->step;
-    collector.add(*entry, place);
+    collector.add(*entry, record.place());
   }
-  return collector.finish();
 }
 
 // One metric's golden values, by step. The text "nan" stands for a step that was not logged.
@@ -106,34 +82,36 @@ std::map<Index, double> golden_series(const JsonField& metric) {
   return series;
 }
 
-LossLog read_golden_values(const Json& document, const std::string& file) {
-  const JsonField root(document, file);
-  LossCollector collector(file);
+void read_golden_values(const JsonField& root, LossCollector& collector) {
   const std::map<Index, double> norms = golden_series(root["grad-norm"]);
   for (const auto& [step, loss] : golden_series(root["lm loss"])) {
     LoggedLoss entry = {.step = step, .loss = loss};
     if (norms.contains(step)) entry.grad_norm = norms.at(step);
-    collector.add(entry, file);
+    collector.add(entry, root.place());
   }
   for (const auto& [step, loss] : golden_series(root["lm loss validation"])) {
     collector.add_validation(step, loss);
   }
-  return collector.finish();
 }
 
 }  // namespace
 
-LossLog read_loss_json(std::string_view text, const std::string& file) {
-  const auto has = [&](std::string_view key) { return text.find(key) != std::string_view::npos; };
-  if (has("\"lm loss\"") && has("\"values\"")) {
-    return read_golden_values(parse_json(text, file), file);
-  }
-  std::string_view rest = trim(text);
-  const std::string_view first_line = trim(take_line(rest));
-  if (first_line.starts_with('[') || first_line == "{" || has("\"log_history\"")) {
-    return read_list(parse_json(text, file), file);
-  }
-  return read_lines(text, file);
+LossLog read_loss_json(const std::string& file) {
+  LossCollector collector(file);
+  bool has_means = false;
+  bool is_exact = false;
+  for_each_json_record(file, [&](const Json& record, const std::string& place) {
+    const JsonField root(record, file);
+    if (root["lm loss"].json().is_object()) return read_golden_values(root, collector);
+    if (record.contains("log_history")) return read_trainer_state(root, collector);
+    has_means |= is_llama_factorys(record);
+    is_exact |= record.contains("state_hash");
+    if (const auto entry = read_record(record, place, collector)) collector.add(*entry, place);
+  });
+  LossLog log = collector.finish();
+  log.is_exact = is_exact;
+  if (has_means) average_since_previous(log.losses);
+  return log;
 }
 
 }  // namespace plait

@@ -2,9 +2,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "data/logs/loss_console.h"
-#include "data/logs/loss_csv.h"
-#include "data/logs/loss_json.h"
+#include "data/logs/loss_collector.h"
 #include "data/words.h"
 
 namespace plait {
@@ -38,10 +36,10 @@ LossLog read_loss_log(const fs::path& path) {
   const std::string file = log_file(path).string();
   const std::string text = read_text(file, max_log_bytes);
   if (starts_as_json(text) || file.ends_with(".json") || file.ends_with(".jsonl")) {
-    return read_loss_json(text, file);
+    return read_loss_json(file);
   }
   if (std::optional<LossLog> log = read_loss_console(text, file)) return std::move(*log);
-  return read_loss_csv(text, file);
+  return read_loss_csv(file);
 }
 
 }  // namespace plait

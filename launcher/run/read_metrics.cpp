@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "core/file.h"
 #include "core/ops/loss_term.h"
 #include "data/logs/json_records.h"
 #include "data/logs/loss_log.h"
@@ -72,7 +71,7 @@ std::vector<StepMetrics> read_metrics(const std::filesystem::path& path) {
   const auto add = [&](const Json& record, const std::string& place) {
     steps.push_back(step_in(record, place));
   };
-  for_each_json_line(read_text(file, max_log_bytes), file, add);
+  for_each_json_record(file, add);
   return steps;
 }
 

@@ -168,6 +168,8 @@ TEST(LossLog, EveryUsualFormGivesTheSameLosses) {
            "1 5.5\n1000 4.25\n",
            "# step loss\r\n   1  5.5 \r\n\r\n1000  4.25",
            "step loss\n1 5.5\n1000 4.25\n",
+           "\"step\" \"loss\"\n1 5.5\n1000 4.25\n",
+           "{\n\"step\": 1, \"loss\": 5.5\n}\n{\n\"step\": 1000, \"loss\": 4.25\n}",
            "\xef\xbb\xbfLoss , Step\r\n\r\n5.5 , 1.0\r\n,\r\n4.25e0 , 1000.0\r\n",
            "sep=;\nMy run;;\n\nStep;Train Loss;\n1;5,5;\n1.000;4,25;\n",
            "step\tval_loss\tloss\n1\t9\t5.5\n2\t9\t\n1\u202f000\t\t4.25\n",
