@@ -132,7 +132,8 @@ TEST(SmallDisk, IsRefusedAtOnceOrKeepsRoomForTheLastCheckpoint) {
     return run_command(joined({"unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"},
                               run.command(4, {1, joined(after_every_step, {"output=" + disk})})));
   };
-  if (run_command({"unshare", "--map-root-user", "--mount", "true"}).status != 0) GTEST_SKIP();
+  if (run_command({"unshare", "--map-root-user", "--mount", "true"}).status != 0)
+    GTEST_SKIP() << "This system does not let us make user namespaces.";
   // A checkpoint takes about 220 KB.
   const Outcome none = train_on("200k");
   if (none.status == 77) GTEST_SKIP() << "This system does not let us mount a small disk.";
@@ -213,7 +214,8 @@ TEST(Save, NeedsNoFileFromOutsideTheRunNorAnEarlierCheckpoint) {
 }
 
 TEST(Save, WaitsWhereMemoryHasNoRoomForACopy) {
-  if (run_command({"unshare", "--map-root-user", "--mount", "true"}).status != 0) GTEST_SKIP();
+  if (run_command({"unshare", "--map-root-user", "--mount", "true"}).status != 0)
+    GTEST_SKIP() << "This system does not let us make user namespaces.";
   const TinyRun run;
   // 1.4 million parameters take 23 MB to train, and 17 MB to copy.
   const std::string script =

@@ -109,7 +109,8 @@ TEST(FullDisk, IsAClearErrorThatLeavesTheLastCheckpointWhole) {
       "mount -t tmpfs -o size=360k none {0} || exit 77; \"$@\"; status=$?; cp -r {0} {1}; exit "
       "$status",
       disk, run.folder().string());
-  if (run_command({"unshare", "--map-root-user", "--mount", "true"}).status != 0) GTEST_SKIP();
+  if (run_command({"unshare", "--map-root-user", "--mount", "true"}).status != 0)
+    GTEST_SKIP() << "This system does not let us make user namespaces.";
   const Outcome outcome = run_command(
       joined({"unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"},
              run.command(9, layout(1, 2, 1, {"checkpoint.every=2", "output=" + disk}))));

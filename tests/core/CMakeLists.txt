@@ -1,1 +1,1 @@
-plait_tests(core plait_core)
+plait_tests(core plait_core QUICK .)

@@ -1,6 +1,6 @@
 # The CUDA kernels' own source, built for the CPU under AddressSanitizer. This needs no toolkit.
 
-plait_mpi_tests(cuda_waiting RANKS 1 2 SOURCES runtime/waiting_test.cpp)
+plait_mpi_tests(cuda_waiting RANKS 1 2 SOURCES runtime/waiting_test.cpp QUICK .)
 
 find_package(Boost QUIET COMPONENTS context)
 if(NOT Boost_FOUND)
@@ -28,7 +28,7 @@ target_link_libraries(plait_cuda_emulator PUBLIC plait_kernels PRIVATE Boost::co
 
 add_library(plait_hopper_cases STATIC gpu/hopper_cases.cpp)
 target_link_libraries(plait_hopper_cases PUBLIC plait_kernels)
-plait_tests(cuda plait_cuda_emulated plait_hopper_cases)
+plait_tests(cuda plait_cuda_emulated plait_hopper_cases QUICK "^(Emulator|EmulatedLoss|EmulatedAttention)")
 plait_mpi_tests(cuda_exact RANKS 4 LIBRARIES plait_cuda_emulated plait_trials
                 SOURCES layouts/exact_test.cpp ../layouts/draws.cpp ../layouts/exact_draws.cpp)
 
@@ -37,24 +37,23 @@ if(NOT TARGET plait_cuda)
 endif()
 
 find_package(CUDAToolkit REQUIRED QUIET)
-add_test(NAME cuda_flash_code
-         COMMAND ${CMAKE_COMMAND} -DNVCC=${CUDAToolkit_NVCC_EXECUTABLE} -DSOURCE=${PROJECT_SOURCE_DIR}
-                 -P ${CMAKE_CURRENT_SOURCE_DIR}/flash_code_test.cmake)
-add_test(NAME cuda_hopper_code
-         COMMAND ${CMAKE_COMMAND} -DNVCC=${CUDAToolkit_NVCC_EXECUTABLE} -DSOURCE=${PROJECT_SOURCE_DIR}
-                 -P ${CMAKE_CURRENT_SOURCE_DIR}/hopper_code_test.cmake)
+plait_test(cuda_flash_code
+           COMMAND ${CMAKE_COMMAND} -DNVCC=${CUDAToolkit_NVCC_EXECUTABLE} -DSOURCE=${PROJECT_SOURCE_DIR}
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/flash_code_test.cmake)
+plait_test(cuda_hopper_code
+           COMMAND ${CMAKE_COMMAND} -DNVCC=${CUDAToolkit_NVCC_EXECUTABLE} -DSOURCE=${PROJECT_SOURCE_DIR}
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/hopper_code_test.cmake)
 
 # The real plug-in on a real GPU.
 add_library(plait_attention_cases STATIC gpu/attention_cases.cpp)
 target_link_libraries(plait_attention_cases PUBLIC plait_kernels plait_mpi_test_main)
 plait_mpi_tests(cuda_gpu RANKS 1 SOURCES gpu/device_test.cpp
-                LIBRARIES plait_attention_cases plait_hopper_cases)
+                LIBRARIES plait_attention_cases plait_hopper_cases
+                ENVIRONMENT PLAIT_PLUGIN_PATH=${PROJECT_BINARY_DIR})
 add_dependencies(cuda_gpu_tests plait_cuda)
-set_tests_properties(cuda_gpu_on_1 PROPERTIES ENVIRONMENT PLAIT_PLUGIN_PATH=${PROJECT_BINARY_DIR}
-                                              SKIP_REGULAR_EXPRESSION "no GPU was found")
 
 if(NOT PLAIT_SANITIZE)
-  add_test(NAME cuda_bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test.sh ${PROJECT_BINARY_DIR})
+  plait_test(cuda_bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test.sh ${PROJECT_BINARY_DIR})
 endif()
 
 # The real cuDNN, with a stand-in for the driver. The program lies beside the modules that it loads.
@@ -79,13 +78,12 @@ if(TARGET plait-cudnn AND TARGET plait-nccl AND PATCHELF AND CUDA_DRIVER_STUB)
   target_link_libraries(cuda_cudnn_tests PRIVATE plait_core CUDA::toolkit GTest::gmock_main)
   set_target_properties(cuda_cudnn_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   add_dependencies(cuda_cudnn_tests plait-cudnn plait-nccl cuda_driver_stand_in)
-  add_test(NAME cuda_cudnn COMMAND cuda_cudnn_tests --gtest_brief=1 --gtest_filter=-Broken*)
-  set_tests_properties(cuda_cudnn PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${stubs})
-  add_test(NAME cuda_broken_libraries COMMAND cuda_cudnn_tests --gtest_filter=Broken*)
-  set_tests_properties(cuda_broken_libraries PROPERTIES ENVIRONMENT
-                       LD_LIBRARY_PATH=${broken}:${stubs})
+  plait_cases(cuda_cudnn FILTER -Broken*
+              COMMAND env LD_LIBRARY_PATH=${stubs} $<TARGET_FILE:cuda_cudnn_tests>)
+  plait_cases(cuda_broken_libraries FILTER Broken*
+              COMMAND env LD_LIBRARY_PATH=${broken}:${stubs} $<TARGET_FILE:cuda_cudnn_tests>)
   # The plug-in itself must load without them, and get as far as looking for a GPU.
-  add_test(NAME cuda_without_libraries COMMAND plait devices)
+  plait_test(cuda_without_libraries COMMAND plait devices)
   set_tests_properties(cuda_without_libraries PROPERTIES
     ENVIRONMENT "LD_LIBRARY_PATH=${broken}:${stubs};PLAIT_PLUGIN_PATH=${PROJECT_BINARY_DIR}"
     PASS_REGULAR_EXPRESSION "CUDA says")
@@ -118,18 +116,13 @@ execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libasan.so
                 OUTPUT_VARIABLE libasan OUTPUT_STRIP_TRAILING_WHITESPACE)
 set(with_mock env PLAIT_PLUGIN_PATH=${CMAKE_CURRENT_BINARY_DIR}/mock LD_PRELOAD=${libasan}
                   ASAN_OPTIONS=detect_leaks=0)
-set(mpirun mpirun --allow-run-as-root --oversubscribe --bind-to none)
-add_test(NAME cuda_mock_products COMMAND ${with_mock} $<TARGET_FILE:cuda_gpu_tests> --gtest_brief=1
-                                         --gtest_filter=Gpu.MatrixProducts*:GpuRaces.*)
-add_test(NAME cuda_mock_attention COMMAND ${with_mock} $<TARGET_FILE:cuda_gpu_tests> --gtest_brief=1
-                                          --gtest_filter=GpuAttention.AgreesAnd*:*PerRankDropout*)
-add_test(NAME cuda_mock_hopper COMMAND ${with_mock} PLAIT_MOCK_HOPPER=1 $<TARGET_FILE:cuda_gpu_tests>
-                                       --gtest_brief=1 --gtest_filter=GpuHopper.*)
-add_test(NAME cuda_mock_transfers COMMAND ${mpirun} -n 3 ${with_mock} $<TARGET_FILE:cuda_gpu_tests>
-                                          --gtest_brief=1 --gtest_filter=GpuTransfers.*)
-set_tests_properties(cuda_mock_products cuda_mock_attention cuda_mock_hopper cuda_mock_transfers
-                     PROPERTIES FAIL_REGULAR_EXPRESSION SKIPPED)
-add_test(NAME cuda_mock_training COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mock_training_test.sh
-                                         $<TARGET_FILE:plait> ${with_mock})
-add_test(NAME cuda_check_script COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh
-                                        ${PROJECT_BINARY_DIR} ${with_mock})
+set(on_mock MUST_RUN COMMAND ${with_mock} $<TARGET_FILE:cuda_gpu_tests>)
+plait_cases(cuda_mock_products FILTER Gpu.MatrixProducts*:GpuRaces.* ${on_mock})
+plait_cases(cuda_mock_attention FILTER GpuAttention.AgreesAnd*:*PerRankDropout* ${on_mock})
+plait_cases(cuda_mock_transfers FILTER GpuTransfers.* RANKS 3 ${on_mock})
+plait_cases(cuda_mock_hopper FILTER GpuHopper.* MUST_RUN
+            COMMAND ${with_mock} PLAIT_MOCK_HOPPER=1 $<TARGET_FILE:cuda_gpu_tests>)
+plait_test(cuda_mock_training COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mock_training_test.sh
+                                      $<TARGET_FILE:plait> ${with_mock})
+plait_test(cuda_check_script COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.sh
+                                     ${PROJECT_BINARY_DIR} ${with_mock})

@@ -1,4 +1,5 @@
-plait_tests(data plait_data)
+# The hub's tests wait for retries.
+plait_tests(data plait_data QUICK "^[^H]")
 find_package(ZLIB REQUIRED)
 target_link_libraries(data_tests PRIVATE PkgConfig::zstd ZLIB::ZLIB)
 if(TARGET plait-parquet)

@@ -1,4 +1,4 @@
-plait_tests(kernels plait_kernels)
+plait_tests(kernels plait_kernels QUICK "^(Registry|Reference)|OnOneThread/avx2")
 
 # One tiny plug-in, built well, with another version, and as a device that is never there.
 foreach(name toy stale absent)

@@ -4,8 +4,9 @@ target_link_libraries(plait_trials PUBLIC plait_models plait_kernels plait_sched
 # It compares whole models element by element.
 target_compile_options(plait_trials PRIVATE -O1)
 
-plait_mpi_tests(layouts RANKS 8 LIBRARIES plait_trials)
-plait_mpi_tests(five_axes RANKS 16 SOURCES five_axes/five_axes_test.cpp draws.cpp
-                LIBRARIES plait_trials)
 # Their ranks' threads far outnumber the cores.
-set_tests_properties(layouts_on_8 five_axes_on_16 PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+set(passive ENVIRONMENT OMP_WAIT_POLICY=passive)
+plait_mpi_tests(layouts RANKS 8 LIBRARIES plait_trials ${passive}
+                QUICK "^(Layouts.ZeroStages|Exact.TheHashSees|Experts.GradientsAre|TheCheck)")
+plait_mpi_tests(five_axes RANKS 16 SOURCES five_axes/five_axes_test.cpp draws.cpp
+                LIBRARIES plait_trials ${passive})

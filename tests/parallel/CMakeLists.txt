@@ -1,1 +1,1 @@
-plait_tests(parallel plait_parallel)
+plait_tests(parallel plait_parallel QUICK .)

@@ -1,1 +1,1 @@
-plait_tests(schedules plait_trials)
+plait_tests(schedules plait_trials QUICK .)

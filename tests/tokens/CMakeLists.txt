@@ -1,2 +1,2 @@
-plait_tests(tokens plait_data)
+plait_tests(tokens plait_data QUICK .)
 add_dependencies(tokens_tests plait)

@@ -49,6 +49,7 @@ World& world() {
 int main(int argc, char** argv) {
   using plait::testing::world;
   testing::InitGoogleTest(&argc, argv);
+  if (GTEST_FLAG_GET(list_tests)) return RUN_ALL_TESTS();  // That needs no MPI.
   testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
   if (world().rank() != 0) {
     delete listeners.Release(listeners.default_result_printer());

@@ -1,0 +1,46 @@
+# CTest reads this as it starts. Each case of a GoogleTest program becomes a test of its own, named
+# NAME.Suite.Case, so that a hang names itself and a skip shows as one. `plait_cases` in
+# tests/CMakeLists.txt explains the arguments.
+
+function(add_failure name why)
+  add_test(${name} sh -c "echo \"$0\" && false" "${why}")
+  set_tests_properties(${name} PROPERTIES LABELS quick)
+endfunction()
+
+function(add_cases name)
+  cmake_parse_arguments(ARG MUST_RUN "RANKS;FILTER;QUICK;SECONDS" COMMAND ${ARGN})
+  execute_process(COMMAND ${ARG_COMMAND} --gtest_list_tests --gtest_filter=${ARG_FILTER}
+                  OUTPUT_VARIABLE listing ERROR_VARIABLE error RESULT_VARIABLE status TIMEOUT 120)
+  # A suite's line ends in a dot, and its cases follow, indented. Comments give their parameters.
+  string(REGEX REPLACE " *#[^\n]*" "" listing "\n${listing}")
+  string(REGEX MATCHALL "\n(  [^ \n]+|[^ \n]+\\.)" lines "${listing}")
+  if(NOT status EQUAL 0 OR NOT lines)
+    add_failure(${name}.listing "It lists no cases (${status}). Is it built? ${error}")
+    return()
+  endif()
+
+  if(ARG_RANKS)
+    set(launcher mpirun --allow-run-as-root --oversubscribe --bind-to none -n ${ARG_RANKS})
+  endif()
+  set(on_skip SKIP_REGULAR_EXPRESSION)
+  if(ARG_MUST_RUN)
+    set(on_skip FAIL_REGULAR_EXPRESSION)
+  endif()
+  foreach(line ${lines})
+    string(STRIP ${line} word)
+    if(word MATCHES "\\.$")
+      set(suite ${word})
+      continue()
+    endif()
+    set(test ${name}.${suite}${word})
+    add_test(${test} ${launcher} ${ARG_COMMAND} --gtest_filter=${suite}${word})
+    set_tests_properties(${test} PROPERTIES TIMEOUT ${ARG_SECONDS} ${on_skip} "\\[  SKIPPED \\]")
+    if(ARG_QUICK AND "${suite}${word}" MATCHES "${ARG_QUICK}")
+      set_tests_properties(${test} PROPERTIES LABELS quick)
+      set(has_quick TRUE)
+    endif()
+  endforeach()
+  if(ARG_QUICK AND NOT has_quick)
+    add_failure(${name}.quick "No case matches its QUICK expression, ${ARG_QUICK}")
+  endif()
+endfunction()
