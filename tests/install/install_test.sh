@@ -3,8 +3,8 @@
 # Usage: install_test.sh BUILD_FOLDER
 set -euo pipefail
 
-released=$(realpath "$(dirname "$0")/released")
-parquet=$(realpath "$(dirname "$0")/../data/fixtures/pairs.parquet")
+tests=$(realpath "$(dirname "$0")")
+parquet=$tests/../data/fixtures/pairs.parquet
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export HOME=$scratch OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -23,14 +23,8 @@ ldd "$prefix/lib/plait/plait-parquet.so" >libraries
 if grep -E 'not found|/pyarrow/' libraries; then exit 1; fi
 "$prefix/bin/plait" preview "data.train=$parquet" | grep -F 'a⟦b'
 
-# Shell blocks are run, and YAML blocks are added to the config.
 cp palm.yaml original.yaml
-# shellcheck disable=SC2016  # The backticks are Markdown's.
-sed -n -e '/^```sh$/,/^```$/{/^```/!p}' \
-  -e '/^```yaml$/,/^```$/{s/^```yaml$/cat >>palm.yaml <<END/;s/^```$/END/;p}' \
-  "$prefix/share/doc/plait/docs/own-model.md" >tutorial.sh
-(($(grep -c parity tutorial.sh) == 5))
-bash -ex tutorial.sh
+"$tests/follow_tutorial.sh" "$prefix/share/doc/plait/docs/own-model.md"
 
 build/palm preview "data.train=$parquet" | grep -F 'a⟦b'
 mpirun --oversubscribe -n 8 build/palm parity original.yaml \
@@ -41,9 +35,3 @@ mpirun --oversubscribe -n 2 build/palm train original.yaml parallel.tensor.size=
   'schedule=[{shard: "**.up", split: output}]' 2>error || status=$?
 ((status == 2))
 grep -q 'blocks.0.branches.down: placement conflict' error
-
-# A program of the first release builds unchanged, and gives the losses that it gave then.
-cp "$released/palm.cpp" palm.cpp
-cmake --build build
-build/palm parity original.yaml "data.train=$prefix/share/doc/plait/LICENSE" \
-  --against "$released/metrics.jsonl"

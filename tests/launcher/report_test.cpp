@@ -229,11 +229,11 @@ TEST_F(Report, AStepInWhichNoTokenCountsIsNoBlowUp) {
 }
 
 TEST_F(Report, TheFirstReleasesMetricsGiveEveryChartThatTheyHaveNumbersFor) {
-  const std::string page = page_for({source_path("tests/install/released/metrics.jsonl")});
+  const std::string page = page_for({source_path("tests/launcher/first-release/metrics.jsonl")});
   EXPECT_THAT(chart_titles(page),
               ElementsAre("Loss", "Loss after the first fifth", "Gradient norm", "Learning rate",
                           "Throughput, tokens/s", "Peak memory of the largest rank, GB"));
-  EXPECT_THAT(page, AllOf(HasSubstr(">released</span>"), Not(HasSubstr("&ndash;"))));
+  EXPECT_THAT(page, AllOf(HasSubstr(">first-release</span>"), Not(HasSubstr("&ndash;"))));
 }
 
 TEST(ShortNames, KeepWhatTellsThePathsApart) {
