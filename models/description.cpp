@@ -87,8 +87,8 @@ ModelDescription parse_checkpoint_json(const std::string& text, const std::strin
   const JsonField root(json, source, "model");
   const ModelType& family = find_family(families, root["type"].text(), root["type"].place());
   ModelConfig config{.options = family.defaults.options};
-  for_each_field(config, [&](const std::string& name, auto& field) {
-    if (root[name] || is_in_every_checkpoint(name)) read_field(root[name], field);
+  for_each_field(config, [&](const ModelField& field, auto& member) {
+    if (root[field.name] || !field.is(ModelField::defaulted)) read_field(root[field.name], member);
   });
   for (const auto& [name, value] : root.members()) {
     if (!name.starts_with(options_prefix) ||

@@ -39,53 +39,32 @@ ModelConfig varied(ModelConfig config, const ModelType& base, const ModelType& v
   config.options.insert(variation.defaults.options.begin(), variation.defaults.options.end());
 
   const auto in_base = shown_fields(base.defaults);
-  for (const auto& changed : shown_fields(variation.defaults)) {
-    if (changed.first == "type" || std::ranges::count(in_base, changed) > 0) continue;
-    for_each_field(variation.defaults, [&]<class From>(std::string_view name, const From& value) {
-      if (name != changed.first) return;
-      for_each_field(config, [&]<class To>(std::string_view target, To& field) {
-        if constexpr (std::is_same_v<From, To> && !std::is_same_v<To, int>) {
-          if (target == name) field = value;
-        }
-      });
+  const auto in_variation = shown_fields(variation.defaults);
+  for_each_field(variation.defaults, [&]<class From>(const ModelField& changed, const From& value) {
+    const std::string& name = changed.name;
+    if (name == "type" || (in_base.contains(name) && in_base.at(name) == in_variation.at(name)))
+      return;
+    for_each_field(config, [&]<class To>(const ModelField& field, To& member) {
+      if constexpr (std::is_same_v<From, To> && !std::is_same_v<To, int>) {
+        if (field.name == name) member = value;
+      }
     });
-  }
+  });
   return config;
 }
 
 ModelConfig overridden(ModelConfig config, const ModelRequest& request, const KeyNamer& name_key) {
-  const auto set = [](auto& field, const auto& value) { field = value.value_or(field); };
-  const auto set_size = [&](int& field, std::optional<int> value, std::string_view key) {
-    if (value && *value < 1) refuse("{} is {}. Use 1 or more.", name_key(key), *value);
-    set(field, value);
-  };
-  set_size(config.layers, request.layers, "layers");
-  set_size(config.hidden, request.hidden, "hidden");
-  set_size(config.heads, request.heads, "heads");
-  set_size(config.kv_heads, request.kv_heads, "kv_heads");
-  set_size(config.head_size, request.head_size, "head_size");
-  set_size(config.mlp_hidden, request.mlp_hidden, "mlp_hidden");
-  set_size(config.experts, request.experts, "experts");
-  set_size(config.experts_per_token, request.experts_per_token, "experts_per_token");
-  set_size(config.expert_hidden, request.expert_hidden, "expert_hidden");
-  set_size(config.vocab, request.vocab, "vocab");
-  set_size(config.max_positions, request.max_positions, "max_positions");
-  set_size(config.window, request.window, "window");
-  set_size(config.rotary.features, request.rotary_dim, "rotary_dim");
-  for (double* dropout :
-       {&config.attention_dropout, &config.residual_dropout, &config.embedding_dropout}) {
-    set(*dropout, request.dropout);
-  }
-  set(config.attention_dropout, request.attention_dropout);
-  set(config.residual_dropout, request.residual_dropout);
-  set(config.embedding_dropout, request.embedding_dropout);
-  set(config.rotary.theta, request.rope_theta);
-  set(config.norm_eps, request.norm_eps);
-  set(config.init_std, request.init_std);
-  set(config.tie_embeddings, request.tie_embeddings);
-  if (request.activation) {
-    config.activation = activation_named(*request.activation, name_key("activation"));
-  }
+  for_each_field(config, [&]<class T>(const ModelField& field, T& member) {
+    const bool follows_dropout = field.is(ModelField::probability) && !request.has(field.name);
+    const auto given = request.fields.find(follows_dropout ? "dropout" : field.name);
+    if (given == request.fields.end()) return;
+    if constexpr (std::is_same_v<T, Activation>) {
+      member = activation_named(std::get<std::string>(given->second), name_key(field.name));
+    } else if constexpr (std::is_same_v<T, int> || std::is_same_v<T, double> ||
+                         std::is_same_v<T, bool>) {
+      member = std::get<T>(given->second);
+    }
+  });
   for (const auto& [name, text] : request.options) {
     set_option(config, name, text, name_key(fmt::format("{}{}", options_prefix, name)));
   }
@@ -114,8 +93,8 @@ int original_positions(const ModelConfig& start, const ModelRequest& request) {
   const RotaryScaling kind = start.rotary.scaling;
   const bool has_one = kind == RotaryScaling::yarn || kind == RotaryScaling::longrope ||
                        (kind == RotaryScaling::llama3 && start.rotary.factor != 1);
-  return request.max_positions.value_or(has_one ? start.rotary.original_positions
-                                                : start.max_positions);
+  return request.get("max_positions")
+      .value_or(has_one ? start.rotary.original_positions : start.max_positions);
 }
 
 // Carries the pattern of `period` blocks over all that the config has.
@@ -128,11 +107,11 @@ void repeat_local_layers(ModelConfig& config, int period) {
 
 // Sizes that follow from others in an architecture go on following them, unless they are given.
 void rederive_sizes(ModelConfig& config, const ModelConfig& start, const ModelRequest& request) {
-  if (!request.kv_heads && start.kv_heads == start.heads) config.kv_heads = config.heads;
-  if (!request.head_size && start.head_size * start.heads == start.hidden) {
+  if (!request.has("kv_heads") && start.kv_heads == start.heads) config.kv_heads = config.heads;
+  if (!request.has("head_size") && start.head_size * start.heads == start.hidden) {
     config.head_size = config.hidden % config.heads == 0 ? config.hidden / config.heads : 0;
   }
-  if (!request.mlp_hidden && start.mlp_hidden == 4 * start.hidden) config.mlp_hidden = 0;
+  if (!request.has("mlp_hidden") && start.mlp_hidden == 4 * start.hidden) config.mlp_hidden = 0;
 }
 
 void check_size(std::int64_t size, std::string_view key, const KeyNamer& name_key,
@@ -160,13 +139,11 @@ void check_heads(const ModelConfig& config, const KeyNamer& name_key) {
 
 void complete_experts(ModelConfig& config, const ModelType& family, const KeyNamer& name_key) {
   if (family.defaults.experts == 0) {
-    for (const auto& [key, size] : {std::pair{"experts", config.experts},
-                                    {"experts_per_token", config.experts_per_token},
-                                    {"expert_hidden", config.expert_hidden}}) {
-      if (size == 0) continue;
+    for_each_field(config, [&]<class T>(const ModelField& field, const T& value) {
+      if (!field.is(ModelField::sparse_only) || value == T()) return;
       refuse("{} is set, but {} has no experts. Use a sparse model.type, such as mixtral.",
-             name_key(key), family.name);
-    }
+             name_key(field.name), family.name);
+    });
     return;
   }
   if (config.expert_hidden == 0) config.expert_hidden = config.mlp_hidden;
@@ -177,9 +154,10 @@ void complete_experts(ModelConfig& config, const ModelType& family, const KeyNam
 }
 
 void check_numbers(const ModelConfig& config, const KeyNamer& name_key) {
-  for_each_field(config, [&]<class T>(std::string_view key, const T& value) {
+  for_each_field(config, [&]<class T>(const ModelField& field, const T& value) {
+    const std::string& key = field.name;
     if constexpr (std::is_same_v<T, double>) {
-      if (key.ends_with("_dropout")) {
+      if (field.is(ModelField::probability)) {
         if (value >= 0 && value < 1) return;
         refuse("{} is {}. Use a probability from 0 up to, but not, 1.", name_key(key), value);
       }
@@ -257,7 +235,7 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
     start = varied(start, find_family(families, start.type), family);
   }
   ModelConfig config = overridden(start, request, name_key);
-  for (const auto& [key, is_set] : {std::pair{"rope_theta", request.rope_theta.has_value()},
+  for (const auto& [key, is_set] : {std::pair{"rope_theta", request.has("rope_theta")},
                                     {"rope_scaling", request.rope_scaling.has_value()}}) {
     if (!is_set || family.positions != Positions::learned) continue;
     refuse("{} is set, but {} learns its positions. Remove it.", name_key(key), family.name);
@@ -266,20 +244,23 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
     set_rope_scaling(config, *request.rope_scaling, original_positions(start, request), family,
                      name_key("rope_scaling"));
   }
-  if (family.only_experts && request.expert_hidden) config.mlp_hidden = config.expert_hidden;
+  if (family.only_experts && request.has("expert_hidden")) config.mlp_hidden = config.expert_hidden;
   if (pretrained && !context.has_weights) {
-    config.vocab = request.vocab.value_or(std::max(config.vocab, context.tokenizer_vocab));
+    config.vocab = request.get("vocab").value_or(std::max(config.vocab, context.tokenizer_vocab));
     rederive_sizes(config, start, request);
-    if (family.only_experts && !request.expert_hidden) config.expert_hidden = config.mlp_hidden;
+    if (family.only_experts && !request.has("expert_hidden"))
+      config.expert_hidden = config.mlp_hidden;
     if (config.layers != start.layers) repeat_local_layers(config, start.layers);
-    if (config.head_size != start.head_size && !request.rotary_dim) config.rotary.features = 0;
+    if (config.head_size != start.head_size && !request.has("rotary_dim"))
+      config.rotary.features = 0;
   } else if (pretrained) {
     ModelConfig expected = start;
     // The options that a variation adds are the user's to choose.
     std::erase_if(expected.options,
                   [&](const auto& option) { return !pretrained->options.contains(option.first); });
     if (pretrained->vocab < context.tokenizer_vocab) {
-      if (context.has_added_tokens) config.vocab = request.vocab.value_or(context.tokenizer_vocab);
+      if (context.has_added_tokens)
+        config.vocab = request.get("vocab").value_or(context.tokenizer_vocab);
       expected.vocab = config.vocab;
     }
     allow_lengthening(expected, config, family);
@@ -289,7 +270,7 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
     }
   }
   config = complete(config, family, name_key);
-  const bool may_choose_layers = !pretrained || (!context.has_weights && request.window);
+  const bool may_choose_layers = !pretrained || (!context.has_weights && request.has("window"));
   if (may_choose_layers && config.window > 0 && config.local_layers.empty()) {
     const int period = family.local_layer_period;
     for (int layer = period - 1; layer < config.layers; layer += period) {

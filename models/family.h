@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "models/model_types.h"
@@ -14,36 +15,25 @@
 
 namespace plait {
 
-// The keys of a config's `model:` section. Those that it leaves out are empty.
+// What a config's `model:` section asks for. What it leaves out is absent.
 struct ModelRequest {
+  using Value = std::variant<bool, int, double, std::string>;
+
   std::optional<std::string> type;
-  std::optional<std::string> pretrained;
-  std::optional<int> layers;
-  std::optional<int> hidden;
-  std::optional<int> heads;
-  std::optional<int> kv_heads;
-  std::optional<int> head_size;
-  std::optional<int> mlp_hidden;
-  std::optional<int> experts;
-  std::optional<int> experts_per_token;
-  std::optional<int> expert_hidden;
-  std::optional<int> vocab;
-  std::optional<int> max_positions;
-  std::optional<double> dropout;
-  std::optional<double> attention_dropout;
-  std::optional<double> residual_dropout;
-  std::optional<double> embedding_dropout;
-  std::optional<int> window;
-  std::optional<int> rotary_dim;
-  std::optional<double> rope_theta;
-  std::optional<double> norm_eps;
-  std::optional<double> init_std;
-  std::optional<std::string> activation;
-  std::optional<bool> tie_embeddings;
-  std::optional<int> qkv_groups;
+  // By the names in `for_each_field`. "dropout" stands for every dropout that is not named itself.
+  std::map<std::string, Value> fields;
   std::map<std::string, OptionText> options;
-  std::optional<std::string> architecture;
   std::optional<std::string> rope_scaling;  // A JSON object, as in a config.json.
+  std::optional<std::string> pretrained;
+  std::optional<std::string> architecture;
+  std::optional<int> qkv_groups;
+
+  Value& operator[](const std::string& name) { return fields[name]; }
+  bool has(const std::string& name) const { return fields.contains(name); }
+  template <class T = int>
+  std::optional<T> get(const std::string& name) const {
+    return has(name) ? std::optional(std::get<T>(fields.at(name))) : std::nullopt;
+  }
 };
 
 // How a message starts that is about a key such as "model.heads": "run.yaml:14: model.heads".
@@ -52,9 +42,8 @@ using KeyNamer = std::function<std::string(std::string_view key)>;
 // What a request is resolved against.
 struct ModelContext {
   std::optional<ModelConfig> pretrained;
-  bool has_weights =
-      true;  // Otherwise `pretrained` is only an architecture, whose sizes may change.
-  int tokenizer_vocab = 256;      // 0: unknown, and not checked.
+  bool has_weights = true;    // Otherwise `pretrained` is an architecture, whose sizes may change.
+  int tokenizer_vocab = 256;  // 0: unknown, and not checked.
   bool has_added_tokens = false;  // The ids that the pretrained model lacks are all added tokens.
   int seq_len = 128;
   KeyNamer name_key = [](std::string_view key) { return std::string(key); };

@@ -46,35 +46,24 @@ std::string show(const std::vector<T>& numbers) {
 
 }  // namespace
 
-std::vector<std::pair<std::string, std::string>> shown_fields(const ModelConfig& config) {
-  std::vector<std::pair<std::string, std::string>> fields;
-  for_each_field(config, [&](std::string_view name, const auto& value) {
-    fields.emplace_back(name, show(value));
+std::map<std::string, std::string> shown_fields(const ModelConfig& config) {
+  std::map<std::string, std::string> fields;
+  for_each_field(config, [&](const ModelField& field, const auto& value) {
+    fields[field.name] = show(value);
   });
   return fields;
-}
-
-bool is_in_every_checkpoint(std::string_view field) {
-  for (const auto& [name, value] : shown_fields({})) {
-    if (name == "rope_scaling") break;
-    if (name == field) return true;
-  }
-  return false;
 }
 
 std::optional<ModelDifference> first_difference(const ModelConfig& first,
                                                 const ModelConfig& second) {
   const auto seconds = shown_fields(second);
-  for (const auto& [name, value] : shown_fields(first)) {
-    const auto other =
-        std::ranges::find(seconds, name, [](const auto& field) { return field.first; });
-    const bool only_trains =
-        name.ends_with("_dropout") || name == "padding_id" || name == "init_std";
-    if (other != seconds.end() && value != other->second && !only_trains) {
-      return ModelDifference{name, value, other->second};
-    }
-  }
-  return std::nullopt;
+  std::optional<ModelDifference> difference;
+  for_each_field(first, [&](const ModelField& field, const auto& value) {
+    const auto other = seconds.find(field.name);
+    if (difference || field.is(ModelField::training_only) || other == seconds.end()) return;
+    if (show(value) != other->second) difference = {field.name, show(value), other->second};
+  });
+  return difference;
 }
 
 std::string_view name_of(Activation activation) {

@@ -42,13 +42,13 @@ void read_field(const JsonField& json, std::optional<int>& field) {
 
 Json fields_of(const ModelConfig& config) {
   Json json;
-  for_each_field(config, [&]<class T>(const char* name, const T& field) {
+  for_each_field(config, [&]<class T>(const ModelField& field, const T& value) {
     if constexpr (std::is_enum_v<T>) {
-      json[name] = name_of(field);
+      json[field.name] = name_of(value);
     } else if constexpr (std::is_same_v<T, std::optional<int>>) {
-      json[name] = field ? Json(*field) : Json();
+      json[field.name] = value ? Json(*value) : Json();
     } else {
-      json[name] = field;
+      json[field.name] = value;
     }
   });
   return json;

@@ -19,7 +19,7 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
       optimizer_(config.optimizer),
       position_(config, model, data, world) {
   // Checkpoints and exports name the longest length that the model has been trained on.
-  if (takes_any_length(model) && !config.model.max_positions) {
+  if (takes_any_length(model) && !config.model.has("max_positions")) {
     description_.config.max_positions = std::max(model.config.max_positions, config.data.seq_len);
   }
   require_agreement(world, "the model", checkpoint_json(description_));
@@ -46,7 +46,7 @@ Checkpointer::Checkpointer(const Config& config, const Registry& registry, const
 void Checkpointer::check_model(const Config& config, const Model& model, ModelConfig saved) {
   if (takes_any_length(model)) {
     int& longest = description_.config.max_positions;
-    if (!config.model.max_positions) longest = std::max(longest, saved.max_positions);
+    if (!config.model.has("max_positions")) longest = std::max(longest, saved.max_positions);
     saved.max_positions = model.config.max_positions;
   }
   const std::optional<ModelDifference> difference = first_difference(model.config, saved);

@@ -88,7 +88,7 @@ Model load_for(const Config& config, const Options& options, const Context& cont
   spec.seq_len = 1;
   Model model = load_model(spec, context.registry, context.world);
   if (config.model.pretrained || config.adapter || config.model.architecture ||
-      config.model.max_positions) {
+      config.model.has("max_positions")) {
     return model;
   }
   Index longest = default_conversation_tokens;
@@ -97,7 +97,7 @@ Model load_for(const Config& config, const Options& options, const Context& cont
   }
   const Index added =
       std::min(options.max_new_tokens.value_or(options.usual_new_tokens()), max_positions);
-  spec.request.max_positions = std::min(longest + added, max_positions);
+  spec.request["max_positions"] = static_cast<int>(std::min(longest + added, max_positions));
   return load_model(spec, context.registry, context.world);
 }
 

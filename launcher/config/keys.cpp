@@ -8,6 +8,7 @@
 #include "launcher/config/data_entries.h"
 #include "launcher/config/values.h"
 #include "launcher/config/yaml_schedule.h"
+#include "models/fields.h"
 
 namespace plait {
 namespace {
@@ -145,7 +146,7 @@ struct ScheduleChoice {
 };
 
 template <class T, class Kind>
-Key key(const char* name, T& member, Kind kind) {
+Key key(const std::string& name, T& member, Kind kind) {
   return {name,
           [&member, kind](const Yaml& value, std::string_view subject) {
             member = kind.read(value, subject);
@@ -155,7 +156,8 @@ Key key(const char* name, T& member, Kind kind) {
 
 // A key that may be left to Plait, which is written as `unset`.
 template <class T, class Kind>
-Key key(const char* name, std::optional<T>& member, Kind kind, std::string_view unset = "~") {
+Key key(const std::string& name, std::optional<T>& member, Kind kind,
+        std::string_view unset = "~") {
   return {name,
           [&member, kind, unset](const Yaml& value, std::string_view subject) {
             member.reset();
@@ -261,44 +263,53 @@ Key seq_len_key(const char* name, DataConfig& data) {
           [&data] { return data.fits_seq_len ? "auto" : Integer::write(data.seq_len); }};
 }
 
+constexpr Integer size{1, max_size};
+constexpr Number probability{below_one};
+
+// `model.NAME`, which is `~` while the request has no value for it.
+template <class T, class Kind>
+Key field_key(const std::string& name, ModelRequest& request, Kind kind) {
+  return {"model." + name,
+          [name, &request, kind](const Yaml& value, std::string_view subject) {
+            std::optional<T> given;
+            key("", given, kind).read(value, subject);
+            request.fields.erase(name);
+            if (given) request[name] = *given;
+          },
+          [name, &request, kind] {
+            return request.has(name) ? kind.write(*request.get<T>(name)) : "~";
+          }};
+}
+
+std::vector<Key> model_keys(ModelRequest& model) {
+  std::vector<Key> keys = {key("model.type", model.type, Name()),
+                           key("model.pretrained", model.pretrained, Path()),
+                           key("model.architecture", model.architecture, Path())};
+  const ModelConfig any;
+  for_each_field(any, [&]<class T>(const ModelField& field, const T& /*member*/) {
+    if (!field.is(ModelField::key)) return;
+    const Number number = field.is(ModelField::probability) ? probability : Number{above_zero};
+    keys.push_back(std::is_same_v<T, int>      ? field_key<int>(field.name, model, size)
+                   : std::is_same_v<T, double> ? field_key<double>(field.name, model, number)
+                   : std::is_same_v<T, bool>   ? field_key<bool>(field.name, model, Bool())
+                                               : field_key<std::string>(field.name, model, Name()));
+  });
+  return keys;
+}
+
 }  // namespace
 
 std::vector<Key> keys_of(Config& config) {
-  constexpr Integer size{1, max_size};
   constexpr Integer ranks{1, max_ranks};
   constexpr Integer steps{0, max_steps};
-  constexpr Number probability{below_one};
   ModelRequest& model = config.model;
   ParallelConfig& parallel = config.parallel;
   TrainConfig& train = config.train;
   OptimizerSettings& optimizer = config.optimizer;
-  return {
-      key("model.type", model.type, Name()),
-      key("model.pretrained", model.pretrained, Path()),
-      key("model.architecture", model.architecture, Path()),
-      key("model.layers", model.layers, size),
-      key("model.hidden", model.hidden, size),
-      key("model.heads", model.heads, size),
-      key("model.kv_heads", model.kv_heads, size),
-      key("model.head_size", model.head_size, size),
-      key("model.mlp_hidden", model.mlp_hidden, size),
-      key("model.experts", model.experts, size),
-      key("model.experts_per_token", model.experts_per_token, size),
-      key("model.expert_hidden", model.expert_hidden, size),
-      key("model.vocab", model.vocab, size),
-      key("model.max_positions", model.max_positions, size),
-      key("model.dropout", model.dropout, probability),
-      key("model.attention_dropout", model.attention_dropout, probability),
-      key("model.residual_dropout", model.residual_dropout, probability),
-      key("model.embedding_dropout", model.embedding_dropout, probability),
-      key("model.window", model.window, size),
-      key("model.rotary_dim", model.rotary_dim, size),
-      key("model.rope_theta", model.rope_theta, Number{above_zero}),
+  std::vector<Key> keys = model_keys(model);
+  const std::vector<Key> others = {
+      field_key<double>("dropout", model, probability),
       map_key("model.rope_scaling", model.rope_scaling, JsonObject()),
-      key("model.norm_eps", model.norm_eps, Number{above_zero}),
-      key("model.init_std", model.init_std, Number{above_zero}),
-      key("model.activation", model.activation, Name()),
-      key("model.tie_embeddings", model.tie_embeddings, Bool()),
       key("model.qkv_groups", model.qkv_groups, size),
       key("model.freeze", config.freeze, Patterns()),
       key("model.adapter", config.adapter, Path()),
@@ -383,6 +394,8 @@ std::vector<Key> keys_of(Config& config) {
 
       key("output", config.output, Path()),
   };
+  keys.insert(keys.end(), others.begin(), others.end());
+  return keys;
 }
 
 std::string_view name_of(PipelineOrder order) { return order_names[static_cast<int>(order)]; }

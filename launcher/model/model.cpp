@@ -28,7 +28,7 @@ AdaptedSource source_of(const ModelSpec& spec, const Registry& registry, HubFile
     source.model = find_architecture(*request.architecture, registry.families, files, progress);
   }
   if (source.model && source.model->untied_by_weights) {
-    source.model->model.config.tie_embeddings = request.tie_embeddings.value_or(false);
+    source.model->model.config.tie_embeddings = request.get<bool>("tie_embeddings").value_or(false);
   }
   return source;
 }
@@ -116,8 +116,8 @@ Model build(const ModelSpec& spec, const Registry& registry, const AdaptedSource
 // that the weights and the tokenizer have a say in are checked afterwards.
 void check_before_download(ModelSpec spec, const Registry& registry, const Progress& progress) {
   if (!spec.request.pretrained || std::filesystem::exists(*spec.request.pretrained)) return;
-  spec.request.tie_embeddings.reset();
-  spec.request.vocab.reset();
+  spec.request.fields.erase("tie_embeddings");
+  spec.request.fields.erase("vocab");
   build(spec, registry, source_of(spec, registry, HubFiles::config, progress), 0);
 }
 
@@ -189,7 +189,7 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
   if (pretrained && !keeps_ids) adapted.model->model.config.padding_id.reset();
 
   // A model that has no tokenizer of its own may well have fewer than 256 ids: it is given ids.
-  const bool may_be_smaller = traits.is_bytes && (pretrained || spec.request.vocab);
+  const bool may_be_smaller = traits.is_bytes && (pretrained || spec.request.has("vocab"));
   Model model = build(spec, registry, adapted, may_be_smaller ? 0 : traits.vocabulary_size);
   model.tokenizer = tokenizer;
   std::filesystem::path tokenizer_path;
@@ -247,7 +247,7 @@ Model outline_model(const Config& config, const Registry& registry, const Progre
   Index tokenizer_vocab = 0;
   if (adapted.model) {
     tokenizer_vocab = planned_tokenizer_vocab(source, progress);
-  } else if (!spec.request.vocab) {
+  } else if (!spec.request.has("vocab")) {
     tokenizer_vocab = load_tokenizer(source, progress)->traits().vocabulary_size;
   }
   Model model = build(spec, registry, adapted, tokenizer_vocab);

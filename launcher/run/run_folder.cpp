@@ -86,9 +86,9 @@ Config as_recorded(Config config, const RunSetup& setup, const fs::path& folder)
   config.lora.dropout = setup.lora.dropout;
   if (!config.model.pretrained && !config.adapter) {
     config.model.type = setup.model.type;
-    config.model.layers = setup.model.layers;
-    config.model.hidden = setup.model.hidden;
-    config.model.heads = setup.model.heads;
+    config.model["layers"] = setup.model.layers;
+    config.model["hidden"] = setup.model.hidden;
+    config.model["heads"] = setup.model.heads;
   }
   config.model.options = option_texts(setup.model);
   config.output = folder.string();

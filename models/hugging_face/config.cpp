@@ -35,8 +35,8 @@ void read_key(const JsonField& root, const std::string& source, const ConfigKey&
     if (value.json() == (key.only.empty() ? omitted : parse_table_json(key.only, key))) return;
     refuse("{} is {:.80}, an option that Plait does not have.", value.place(), value.json().dump());
   } else if (value && (given || !takes_null || !root.json().contains(key.key))) {
-    for_each_field(config, [&](std::string_view name, auto& field) {
-      if (name == key.field) read_field(value, field);
+    for_each_field(config, [&](const ModelField& field, auto& member) {
+      if (field.name == key.field) read_field(value, member);
     });
   }
 }
@@ -73,7 +73,7 @@ Json text_config_of(const JsonField& whole) {
 
 void check_config_keys(const ModelType& family) {
   std::vector<std::string> fields;
-  for (auto& [name, value] : shown_fields(family.defaults)) fields.push_back(std::move(name));
+  for (const auto& [name, value] : shown_fields(family.defaults)) fields.push_back(name);
   for (const ConfigKey& key : family.hugging_face.keys) {
     parse_table_json(key.omitted, key);
     if (!key.only.empty()) parse_table_json(key.only, key);

@@ -60,16 +60,16 @@ TEST(Config, EachKeyReachesItsOwnMemberAndSurvivesWriting) {
     const auto& [model, attention, data, parallel, train, optimizer] =
         std::tie(config.model, config.attention, config.data, config.parallel, config.train,
                  config.optimizer);
-    const std::vector<std::optional<Index>> integers = {model.layers,
-                                                        model.hidden,
-                                                        model.heads,
-                                                        model.kv_heads,
-                                                        model.head_size,
-                                                        model.mlp_hidden,
-                                                        model.vocab,
-                                                        model.max_positions,
-                                                        model.window,
-                                                        model.rotary_dim,
+    const std::vector<std::optional<Index>> integers = {model.get("layers"),
+                                                        model.get("hidden"),
+                                                        model.get("heads"),
+                                                        model.get("kv_heads"),
+                                                        model.get("head_size"),
+                                                        model.get("mlp_hidden"),
+                                                        model.get("vocab"),
+                                                        model.get("max_positions"),
+                                                        model.get("window"),
+                                                        model.get("rotary_dim"),
                                                         data.seq_len,
                                                         parallel.data,
                                                         parallel.pipeline,
@@ -91,12 +91,12 @@ TEST(Config, EachKeyReachesItsOwnMemberAndSurvivesWriting) {
     EXPECT_EQ(integers, (std::vector<std::optional<Index>>{
                             2,  3,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15, 16,
                             17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 8,  3,  9007199254740993}));
-    const std::vector<double> numbers = {*model.dropout,
-                                         *model.attention_dropout,
-                                         *model.residual_dropout,
-                                         *model.embedding_dropout,
-                                         *model.rope_theta,
-                                         *model.norm_eps,
+    const std::vector<double> numbers = {*model.get<double>("dropout"),
+                                         *model.get<double>("attention_dropout"),
+                                         *model.get<double>("residual_dropout"),
+                                         *model.get<double>("embedding_dropout"),
+                                         *model.get<double>("rope_theta"),
+                                         *model.get<double>("norm_eps"),
                                          data.sources.validation_fraction,
                                          parallel.recompute,
                                          parallel.timeout_s,
@@ -110,11 +110,12 @@ TEST(Config, EachKeyReachesItsOwnMemberAndSurvivesWriting) {
     EXPECT_EQ(numbers, (std::vector<double>{0.1, 0.2, 0.3, 0.4, 5e5, 1e-6, 0.25, 0.5, 1.5, 0.6, 0.7,
                                             0.8, 0.85, 1e-9, 0.9, 0}));
     EXPECT_EQ((std::vector<std::string>{
-                  *model.type, *model.pretrained, *model.activation, data.sources.train.at(0).path,
-                  data.sources.train.at(1).path, *data.tokenizer, train.device, *config.output}),
+                  *model.type, *model.pretrained, *model.get<std::string>("activation"),
+                  data.sources.train.at(0).path, data.sources.train.at(1).path, *data.tokenizer,
+                  train.device, *config.output}),
               (std::vector<std::string>{"llama", "a/b", "silu", "a \"b\", c.txt", "é: #1\\.bin",
                                         "no", "cuda", "123"}));
-    EXPECT_FALSE(*model.tie_embeddings || attention.flash || attention.recompute ||
+    EXPECT_FALSE(*model.get<bool>("tie_embeddings") || attention.flash || attention.recompute ||
                  attention.causal_mask || data.shuffle || train.deterministic);
     EXPECT_TRUE(attention.fast_softmax && parallel.sequence_parallel && train.profile);
     EXPECT_TRUE(parallel.order == PipelineOrder::interleaved && train.precision == DType::bf16 &&

@@ -12,9 +12,9 @@ namespace {
 
 TEST(Context, NeitherTheSequenceNorTheHeadsNeedDivide) {
   ModelRequest request = small_model("llama", 0.1);
-  request.heads = 9;
-  request.kv_heads = 3;
-  request.window = 4;
+  request["heads"] = 9;
+  request["kv_heads"] = 3;
+  request["window"] = 4;
   const Trial trial = make_trial(request);
   for (const Layout& layout : {Layout{.context = 7},
                                {.tensor = 2, .zero = 3, .context = 4},
@@ -26,7 +26,7 @@ TEST(Context, NeitherTheSequenceNorTheHeadsNeedDivide) {
 
 TEST(Context, AGrainKeepsAKeyValueHeadOnOneRank) {
   ModelRequest request = small_model("llama", 0.1);
-  request.kv_heads = 3;
+  request["kv_heads"] = 3;
   Trial trial = on_layout(make_trial(request), {.context = 2}, 3);
   trial.workload.schedule = [](Schedule& s, const ScheduleOptions& options) {
     schedule_decoder(s, options);
@@ -55,8 +55,9 @@ TEST(Context, ARankMayHaveNoTokenThatCounts) {
 }
 
 TEST(Context, ARankHoldsItsShareOfTheActivations) {
-  const Trial trial =
-      make_trial({.type = "llama", .layers = 8, .hidden = 512, .heads = 8, .vocab = 256}, 1, 8192);
+  const Trial trial = make_trial(
+      {.type = "llama", .fields = {{"layers", 8}, {"hidden", 512}, {"heads", 8}, {"vocab", 256}}},
+      1, 8192);
   const auto activations = [&](int context) {
     const Program program = compile_training(on_layout(trial, {.context = context}, 1).workload, 0);
     return static_cast<double>(

@@ -9,24 +9,24 @@ ModelRequest draw_model(Dice& dice, const Layout& layout) {
   }
   const ModelType& family = families[dice.from(0, std::ssize(families) - 1)];
   ModelRequest request = small_model(family.name, 0.1);
-  request.layers = std::max(2, dice.from(layout.stages() / 2, layout.stages() + 1));
-  request.heads = request.type == "codegen" ? 4 : dice.from(4, 7);
-  request.hidden = *request.heads * 6;
-  request.mlp_hidden = dice.from(20, 90);
+  request["layers"] = std::max(2, dice.from(layout.stages() / 2, layout.stages() + 1));
+  request["heads"] = request.type == "codegen" ? 4 : dice.from(4, 7);
+  request["hidden"] = *request.get("heads") * 6;
+  request["mlp_hidden"] = dice.from(20, 90);
   if (family.positions == Positions::rotary) {
-    if (dice.flip()) request.window = 4;
-    request.heads = 6;
-    request.hidden = 36;
-    request.kv_heads = dice.pick({1, 2, 3, 6});
-    request.tie_embeddings = dice.flip();
+    if (dice.flip()) request["window"] = 4;
+    request["heads"] = 6;
+    request["hidden"] = 36;
+    request["kv_heads"] = dice.pick({1, 2, 3, 6});
+    request["tie_embeddings"] = dice.flip();
   }
   if (request.type == "opt" && dice.flip()) {
     request.options = {{"pre_norm", "false"}, {"embedding_size", "14"}};
   }
   if (family.defaults.experts > 0) {
-    request.experts = dice.from(std::max(2, layout.expert), 9);
-    request.experts_per_token = dice.from(2, std::min(4, *request.experts));
-    if (dice.flip()) request.expert_hidden = dice.from(32, 50);
+    request["experts"] = dice.from(std::max(2, layout.expert), 9);
+    request["experts_per_token"] = dice.from(2, std::min(4, *request.get("experts")));
+    if (dice.flip()) request["expert_hidden"] = dice.from(32, 50);
     if (!family.only_experts && dice.flip()) request.options = {{"decoder_sparse_step", "2"}};
   }
   return request;

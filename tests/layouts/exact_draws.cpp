@@ -18,7 +18,7 @@ Layout draw_layout_for(Dice& dice, int draw, const ExactDevice& device, int sequ
 
 ModelRequest draw_model_for(Dice& dice, const ExactDevice& device, const Layout& layout) {
   ModelRequest request = draw_model(dice, layout);
-  if (device.for_tensor_cores) request.hidden = *request.heads * 8;
+  if (device.for_tensor_cores) request["hidden"] = *request.get("heads") * 8;
   return request;
 }
 
@@ -64,7 +64,7 @@ void expect_one_ranks_bits_across_a_resume(int draw, const ExactDevice& device) 
   Layout demanding = std::ranges::max(layouts, {}, &Layout::stages);
   demanding.expert = std::max(layouts[0].expert, layouts[1].expert);
   ModelRequest request = draw_model_for(dice, device, demanding);
-  request.mlp_hidden = dice.from(0, 3) > 0 ? dice.from(25, 90) : dice.from(500, 600);
+  request["mlp_hidden"] = dice.from(0, 3) > 0 ? dice.from(25, 90) : dice.from(500, 600);
   const int samples = dice.from(2, std::min(device.most_samples, sequence > 256 ? 5 : 12));
   Trial trial = draw_fine_tuning(draw, exact_trial(request, samples, sequence));
   trial = draw_recipe(draw, trial);

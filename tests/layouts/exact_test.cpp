@@ -62,7 +62,7 @@ TEST(Exact, EachOfEightRanksGetsACoarseLeafOfWholeSteps) {
 
 TEST(Exact, CoarseLeavesGiveOneRanksBitsOrPointToFineOnes) {
   ModelRequest request = small_model("llama", 0.1);
-  request.mlp_hidden = 1100;
+  request["mlp_hidden"] = 1100;
   Trial trial = exact_trial(request, 2, 530);
   const TrialResult fine = on_one_rank_exactly(trial, /*as_baseline=*/false);
   trial.workload.leaf_size = exact::LeafSize::coarse;
@@ -119,7 +119,7 @@ TEST(Exact, AgreesWithTheOrdinaryModeInEveryFamily) {
     if (!seen.insert(*request.type).second && draw >= quick_draws) continue;
     // At the usual 0.02, a post-norm OPT's first queries have gradients of only some thousand steps
     // of the grid, which cannot be right to a ten-thousandth.
-    request.init_std = 0.05;
+    request["init_std"] = 0.05;
     const Trial exact = draw_fine_tuning(draw, exact_trial(request));
     Trial ordinary = exact;
     ordinary.workload.exact = false;
@@ -132,7 +132,7 @@ TEST(Exact, AgreesWithTheOrdinaryModeInEveryFamily) {
 // The reference device computes each kernel in double precision.
 TEST(Exact, GradientsAreAsAccurateAsTheOrdinaryModes) {
   ModelRequest request = small_model("gpt2", 0);
-  request.layers = 1;
+  request["layers"] = 1;
   for (const int samples : {1, 150}) {
     Trial trial = make_trial(request, samples, /*sequence=*/16);
     trial.weights = fresh_weights(7);
@@ -195,7 +195,7 @@ TEST(Exact, TheHashSeesOneBitOfOneWeight) {
 
 TEST(Exact, ASplitThatIsTooFineIsRefusedWithTheLargestThatWorks) {
   ModelRequest request = small_model("gpt2", 0);
-  request.mlp_hidden = 20;
+  request["mlp_hidden"] = 20;
   Trial trial = exact_trial(request);
   trial.workload.layout.tensor = 10;
   EXPECT_THAT([&] { training_graph(trial.workload); },

@@ -16,10 +16,10 @@ using ::testing::Each;
 
 Trial sparse_trial(int experts, int per_token, const std::string& type = "qwen2_moe") {
   ModelRequest request = small_model(type, 0.1);
-  request.heads = 6;
-  request.experts = experts;
-  request.experts_per_token = per_token;
-  request.mlp_hidden = 27;
+  request["heads"] = 6;
+  request["experts"] = experts;
+  request["experts_per_token"] = per_token;
+  request["mlp_hidden"] = 27;
   Trial trial = make_trial(request, /*global_batch=*/8);
   trial.steps = 3;
   trial.workload.balance_loss = 1;
@@ -105,13 +105,13 @@ TEST(Experts, ARankHoldsOnlyItsOwn) {
 
 TEST(Experts, ActivationsDoNotGrowWithTheWorstRouting) {
   const Trial trial = make_trial({.type = "mixtral",
-                                  .layers = 16,
-                                  .hidden = 256,
-                                  .heads = 4,
-                                  .mlp_hidden = 1024,
-                                  .experts = 16,
-                                  .experts_per_token = 2,
-                                  .vocab = 256},
+                                  .fields = {{"layers", 16},
+                                             {"hidden", 256},
+                                             {"heads", 4},
+                                             {"mlp_hidden", 1024},
+                                             {"experts", 16},
+                                             {"experts_per_token", 2},
+                                             {"vocab", 256}}},
                                  8, 1024);
   const auto activations = [&](int expert) {
     const Program program = compile_training(

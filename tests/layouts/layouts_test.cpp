@@ -113,10 +113,10 @@ TEST(Layouts, ALoopOverManyMicroBatchesMatches) {
 TEST(Layouts, SequencesOfSeveralAttentionTilesMatchOnTwoThreads) {
   for (const char* type : {"gpt_neo", "llama"}) {
     ModelRequest request = small_model(type, 0.1);
-    request.layers = 2;
-    request.head_size = 6;
-    request.max_positions = 300;
-    if (request.window) request.window = 150;
+    request["layers"] = 2;
+    request["head_size"] = 6;
+    request["max_positions"] = 300;
+    if (request.has("window")) request["window"] = 150;
     Trial trial = make_trial(request, 2);
     trial.workload.sequence = 300;
     const Baseline baseline(trial);
@@ -151,9 +151,9 @@ TEST(Layouts, TiedWeightsStayBitEqualAcrossStages) {
 TEST(Layouts, HeadsNeedNotDivide) {
   const auto expect_match = [](int heads, int kv_heads, const Layout& layout) {
     ModelRequest request = small_model("llama", 0.1);
-    request.heads = heads;
-    request.kv_heads = kv_heads;
-    request.hidden = 4 * heads;
+    request["heads"] = heads;
+    request["kv_heads"] = kv_heads;
+    request["hidden"] = 4 * heads;
     Trial trial = on_layout(make_trial(request), layout, 3);
     trial.steps = 3;
     EXPECT_EQ(differences_from_one_rank(trial, ranks()), "") << describe(trial.workload);
@@ -281,7 +281,7 @@ TEST(TheCheck, FailsOnAMissingReduction) {
 
 TEST(Seeds, OnlyAttentionDropoutDependsOnThem) {
   ModelRequest request = small_model("gpt2", 0.1);
-  request.attention_dropout = 0;
+  request["attention_dropout"] = 0.0;
   Trial trial = on_layout(make_trial(request), {.tensor = 3}, 2);
   trial.workload.options.between_blocks = Sync::sequence;
   const Baseline baseline(trial);

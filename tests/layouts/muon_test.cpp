@@ -13,8 +13,8 @@ namespace {
 
 Trial muon_trial(const std::string& type) {
   ModelRequest request = small_model(type, 0.1);
-  request.heads = 6;
-  request.kv_heads = 2;
+  request["heads"] = 6;
+  request["kv_heads"] = 2;
   Trial trial = make_trial(request);
   trial.steps = 5;
   trial.workload.optimizer.type = OptimizerType::muon;
@@ -38,7 +38,7 @@ TEST(Muon, OrthogonalisesWholeMatricesOnEveryLayout) {
 TEST(Muon, MoreExpertsOfOneShapeTakeNoMoreKernels) {
   const auto kernels = [](int experts) {
     ModelRequest request = small_model("mixtral", 0);
-    request.experts = experts;
+    request["experts"] = experts;
     Workload workload = make_trial(request).workload;
     workload.optimizer.type = OptimizerType::muon;
     return compile_training(workload, 0)[Routine::update].size();

@@ -10,9 +10,9 @@ namespace {
 
 ModelRequest qwen3() {
   ModelRequest request = small_model("qwen3", 0.1);
-  request.kv_heads = 3;
-  request.head_size = 4;
-  request.mlp_hidden = 27;
+  request["kv_heads"] = 3;
+  request["head_size"] = 4;
+  request["mlp_hidden"] = 27;
   return request;
 }
 

@@ -264,7 +264,7 @@ TEST_F(OwnModel, ATableThatContradictsItselfIsRefused) {
 }
 
 TEST(Part, AWrapperKeepsThePathAndAFollowerRunsBesideIt) {
-  Decoder decoder(resolve_model({.layers = 1}));
+  Decoder decoder(resolve_model({.fields = {{"layers", 1}}}));
   decoder.blocks[0].mlp.down.wrap([](const Module& inner) {
     return [inner](const Scope& scope, Value x) {
       return scope.call("norm", Norm{}, inner(scope, x));

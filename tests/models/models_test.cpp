@@ -63,7 +63,8 @@ TEST(Families, APhi3HasTheThreeKeysThatTransformers4Takes) {
 }
 
 TEST(Families, AMixtralTakesTheKeysThatItWasMadeWith) {
-  const ModelRequest request = {.type = "mixtral", .mlp_hidden = 100, .expert_hidden = 70};
+  const ModelRequest request = {.type = "mixtral",
+                                .fields = {{"mlp_hidden", 100}, {"expert_hidden", 70}}};
   EXPECT_EQ(resolve_model(request, {.pretrained = resolve_model(request)}).expert_hidden, 70);
 }
 
@@ -106,10 +107,12 @@ TEST(Resolving, WhatIsLeftOutIsTheFamilysOwn) {
               ElementsAre(4, 32, 512, 300, 50, 0));
   EXPECT_EQ(resolve_model({.type = "gpt_bigcode"}).kv_heads, 1);
   EXPECT_EQ(resolve_model({.type = "gptj"}).rotary.features, 32);
-  EXPECT_EQ(resolve_model({.type = "codegen", .hidden = 512}).rotary.features, 64);
-  EXPECT_EQ(resolve_model({.type = "llama", .hidden = 512}).rotary.features, 128);
-  EXPECT_THAT(resolve_model({.type = "gpt_neo", .layers = 5}).local_layers, ElementsAre(1, 3));
-  EXPECT_THAT(resolve_model({.layers = 2, .window = 9}).local_layers, ElementsAre(0, 1));
+  EXPECT_EQ(resolve_model({.type = "codegen", .fields = {{"hidden", 512}}}).rotary.features, 64);
+  EXPECT_EQ(resolve_model({.type = "llama", .fields = {{"hidden", 512}}}).rotary.features, 128);
+  EXPECT_THAT(resolve_model({.type = "gpt_neo", .fields = {{"layers", 5}}}).local_layers,
+              ElementsAre(1, 3));
+  EXPECT_THAT(resolve_model({.fields = {{"layers", 2}, {"window", 9}}}).local_layers,
+              ElementsAre(0, 1));
 }
 
 Model of_architecture(const std::string& json, const Overrides& overrides) {
@@ -150,14 +153,16 @@ TEST(Resolving, ImpossibleSizesAreRefusedByKey) {
     return [=] { resolve_model(request); };
   };
   EXPECT_THAT(resolving({.type = "gpt3"}), refuses("model.type", "gpt_neo"));
-  EXPECT_THAT(resolving({.heads = 5}), refuses("model.heads is 5", "128"));
-  EXPECT_THAT(resolving({.kv_heads = 3}), refuses("model.kv_heads is 3"));
-  EXPECT_THAT(resolving({.vocab = 100}), refuses("model.vocab is 100", "256"));
-  EXPECT_THAT(resolving({.max_positions = 64}), refuses("data.seq_len is 128", "64"));
-  EXPECT_THAT(resolving({.rotary_dim = 8}), refuses("model.rotary_dim", "learns"));
-  EXPECT_THAT(resolving({.type = "gptj", .rotary_dim = 7}), refuses("model.rotary_dim is 7"));
-  EXPECT_THAT(resolving({.type = "llama", .hidden = 36}), refuses("model.head_size is 9", "even"));
-  EXPECT_THAT(resolving({.activation = "mish"}), refuses("model.activation", "mish"));
+  EXPECT_THAT(resolving({.fields = {{"heads", 5}}}), refuses("model.heads is 5", "128"));
+  EXPECT_THAT(resolving({.fields = {{"kv_heads", 3}}}), refuses("model.kv_heads is 3"));
+  EXPECT_THAT(resolving({.fields = {{"vocab", 100}}}), refuses("model.vocab is 100", "256"));
+  EXPECT_THAT(resolving({.fields = {{"max_positions", 64}}}), refuses("data.seq_len is 128", "64"));
+  EXPECT_THAT(resolving({.fields = {{"rotary_dim", 8}}}), refuses("model.rotary_dim", "learns"));
+  EXPECT_THAT(resolving({.type = "gptj", .fields = {{"rotary_dim", 7}}}),
+              refuses("model.rotary_dim is 7"));
+  EXPECT_THAT(resolving({.type = "llama", .fields = {{"hidden", 36}}}),
+              refuses("model.head_size is 9", "even"));
+  EXPECT_THAT(resolving({.fields = {{"activation", "mish"}}}), refuses("model.activation", "mish"));
 }
 
 TEST(Resolving, AKeyThatWouldDoNothingIsRefused) {
@@ -170,11 +175,13 @@ TEST(Resolving, AKeyThatWouldDoNothingIsRefused) {
 
 TEST(Resolving, APretrainedModelsDropoutMayChangeButNotItsSizes) {
   const ModelContext context{.pretrained = parse(R"({"model_type": "gpt2"})").config};
-  EXPECT_EQ(resolve_model({.layers = 12}, context).residual_dropout, 0.1);
-  const ModelConfig config = resolve_model({.dropout = 0, .attention_dropout = 0.5}, context);
+  EXPECT_EQ(resolve_model({.fields = {{"layers", 12}}}, context).residual_dropout, 0.1);
+  const ModelConfig config =
+      resolve_model({.fields = {{"dropout", 0.0}, {"attention_dropout", 0.5}}}, context);
   EXPECT_EQ(config.residual_dropout, 0);
   EXPECT_EQ(config.attention_dropout, 0.5);
-  EXPECT_THAT([&] { resolve_model({.layers = 6}, context); }, refuses("model.layers is 6", "12"));
+  EXPECT_THAT([&] { resolve_model({.fields = {{"layers", 6}}}, context); },
+              refuses("model.layers is 6", "12"));
   EXPECT_THAT([&] { resolve_model({.type = "llama"}, context); }, refuses("model.type is llama"));
 }
 
@@ -236,7 +243,7 @@ TEST(HuggingFaceConfig, WindowsAreWhereEachFamilyPutsThem) {
               ElementsAre(0, 2, 4, 6));
   EXPECT_THAT(local_layers(R"("smollm3", "use_sliding_window": true, "sliding_window": 9)"),
               ElementsAre(3));
-  EXPECT_THAT(resolve_model({.type = "gemma3_text", .layers = 7}).local_layers,
+  EXPECT_THAT(resolve_model({.type = "gemma3_text", .fields = {{"layers", 7}}}).local_layers,
               ElementsAre(0, 1, 2, 3, 4, 6));
 }
 

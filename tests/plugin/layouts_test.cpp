@@ -10,9 +10,9 @@ namespace {
 // Narrow, because the reference kernels are slow. The third step replays a capture.
 Trial narrow_trial(const std::string& type, const Layout& layout) {
   ModelRequest model = awkward_model(type, 0.1);
-  model.layers = std::max(2, layout.stages());
-  model.hidden = 18;
-  model.mlp_hidden = 20;
+  model["layers"] = std::max(2, layout.stages());
+  model["hidden"] = 18;
+  model["mlp_hidden"] = 20;
   Trial trial = on_layout(make_trial(model, 2 * layout.data), layout, 1);
   trial.steps = 3;
   return trial;

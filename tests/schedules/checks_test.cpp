@@ -69,7 +69,7 @@ TEST(Checks, AModelWithoutATableOfPositionsTakesAnyLength) {
   ModelRequest request = small_model("llama", 0);
   EXPECT_EQ(scheduled_model(make_trial(request).workload).max_sequence, 0);
   request.type = "gpt2";
-  request.max_positions = 40;
+  request["max_positions"] = 40;
   EXPECT_EQ(scheduled_model(make_trial(request).workload).max_sequence, 40);
 }
 

@@ -31,13 +31,13 @@ int count(const std::vector<Kernel>& kernels, std::string_view name) {
 
 Workload grouped(const std::string& type) {
   return make_trial({.type = type,
-                     .layers = 3,
-                     .hidden = 32,
-                     .heads = 4,
-                     .kv_heads = 2,
-                     .head_size = 8,
-                     .mlp_hidden = 48,
-                     .vocab = 64})
+                     .fields = {{"layers", 3},
+                                {"hidden", 32},
+                                {"heads", 4},
+                                {"kv_heads", 2},
+                                {"head_size", 8},
+                                {"mlp_hidden", 48},
+                                {"vocab", 64}}})
       .workload;
 }
 
@@ -49,13 +49,13 @@ Index scratch_bytes(const Workload& workload) {
 TEST(Passes, AQwen3BlockHasAtMost26Launches) {
   const auto launches = [](int layers) {
     const ModelRequest request = {.type = "qwen3",
-                                  .layers = layers,
-                                  .hidden = 1024,
-                                  .heads = 16,
-                                  .kv_heads = 8,
-                                  .head_size = 128,
-                                  .mlp_hidden = 3072,
-                                  .vocab = 151936};
+                                  .fields = {{"layers", layers},
+                                             {"hidden", 1024},
+                                             {"heads", 16},
+                                             {"kv_heads", 8},
+                                             {"head_size", 128},
+                                             {"mlp_hidden", 3072},
+                                             {"vocab", 151936}}};
     const auto kernels = kernels_of(compile_training(make_trial(request).workload, 0));
     // A GPU runs this one in two parts.
     return std::ssize(kernels) + count(kernels, "matmul_activate_backward");
@@ -153,8 +153,10 @@ TEST(Passes, AProductsActivationsStartOn16BytesAtAnyWidth) {
   for (const char* type : {"gpt2", "llama", "mixtral"}) {
     for (const bool exact : {false, true}) {
       ModelRequest request{
-          .type = type, .layers = 2, .hidden = 64, .heads = 4, .mlp_hidden = 2731, .vocab = 1001};
-      if (request.type == "mixtral") request.expert_hidden = 2731;
+          .type = type,
+          .fields = {
+              {"layers", 2}, {"hidden", 64}, {"heads", 4}, {"mlp_hidden", 2731}, {"vocab", 1001}}};
+      if (request.type == "mixtral") request["expert_hidden"] = 2731;
       Workload workload = make_trial(request).workload;
       workload.precision = DType::bf16;
       workload.exact = exact;
@@ -168,11 +170,11 @@ TEST(Passes, AProductsActivationsStartOn16BytesAtAnyWidth) {
 
 TEST(Passes, SoDoThoseOfUnequalShards) {
   Workload workload = make_trial({.type = "llama",
-                                  .layers = 2,
-                                  .hidden = 96,
-                                  .heads = 6,
-                                  .mlp_hidden = 8192,
-                                  .vocab = 1001})
+                                  .fields = {{"layers", 2},
+                                             {"hidden", 96},
+                                             {"heads", 6},
+                                             {"mlp_hidden", 8192},
+                                             {"vocab", 1001}}})
                           .workload;
   workload.precision = DType::bf16;
   workload.layout.tensor = 3;

@@ -120,7 +120,7 @@ TEST(Balance, EqualsTheBestOfAllDivisions) {
 
 TEST(Balance, CountsTheHead) {
   ModelRequest request = awkward_model("gpt2", 0);
-  request.vocab = 5 * 12 * 72;  // The head costs about five blocks, so 14 are halved.
+  request["vocab"] = 5 * 12 * 72;  // The head costs about five blocks, so 14 are halved.
   const Graph graph = training_graph(on_layout(make_trial(request), {.pipeline = 2}, 1).workload);
   EXPECT_EQ(block_of(std::ranges::find(graph.nodes, 1, &Node::stage)->path), "blocks.7");
 }

@@ -142,8 +142,8 @@ TEST(Step, AShardsFirstReductionNeedsNoCopy) {
 
 TEST(Step, AGatherCopiesOnlyTheParameterThatStraddlesTheShards) {
   ModelRequest request = small_model("gpt2", 0);
-  request.hidden = 32;
-  request.heads = 4;
+  request["hidden"] = 32;
+  request["heads"] = 4;
   const Workload workload = on_layout(make_trial(request, 2), {.data = 2, .zero = 3}, 1).workload;
   // In units of 32 x 32, a block's matrices are 3, 1, 4 and 4 long, and each rank holds 6.
   constexpr Index unit = 32 * 32;

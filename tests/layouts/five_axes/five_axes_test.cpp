@@ -20,7 +20,7 @@ TEST(FiveAxes, AnyCombinationMatchesOneRankInBothModes) {
     if (layout.order == PipelineOrder::interleaved) layout.chunks = 2;
     const bool exact = draw % 2 == 1;
     ModelRequest request = draw_model(dice, layout);
-    request.mlp_hidden = dice.from(25, 60);
+    request["mlp_hidden"] = dice.from(25, 60);
     // In the exact mode, each context rank needs a leaf of tokens.
     Trial trial = on_layout(make_trial(request, dice.pick({2, 4, 6}), exact ? 260 : 11), layout, 1);
     trial = draw_recipe(draw, draw_fine_tuning(draw, trial));

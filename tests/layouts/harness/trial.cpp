@@ -211,15 +211,17 @@ std::string gradient_differences(const Parameter& parameter, const std::vector<f
 
 ModelRequest awkward_model(const std::string& type, double dropout) {
   ModelRequest request{
-      .type = type, .layers = 9, .hidden = 72, .heads = 9, .vocab = 101, .dropout = dropout};
-  if (type == "gpt_neo") request.window = 5;
+      .type = type,
+      .fields = {
+          {"layers", 9}, {"hidden", 72}, {"heads", 9}, {"vocab", 101}, {"dropout", dropout}}};
+  if (type == "gpt_neo") request["window"] = 5;
   return request;
 }
 
 ModelRequest small_model(const std::string& type, double dropout) {
   ModelRequest request = awkward_model(type, dropout);
-  request.layers = 3;
-  request.hidden = 36;
+  request["layers"] = 3;
+  request["hidden"] = 36;
   return request;
 }
 
