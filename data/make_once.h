@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "data/progress.h"
+#include "core/reporter.h"
 
 namespace plait {
 

@@ -29,7 +29,7 @@ struct ModelDescription {
   // Of a checkpoint: the frozen matrices that a 16-bit type holds whole.
   ParameterTypes narrow_types;
   std::optional<TrainedLora> lora;  // Of a checkpoint that holds adapters and nothing else.
-  std::string notes;                // On how a folder was read: lines, each with its end.
+  bool is_multimodal = false;       // Of a folder, whose text model this is.
 };
 
 // The JSON object that a checkpoint's index keeps as CheckpointInfo::model.

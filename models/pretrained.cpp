@@ -48,13 +48,13 @@ SideFiles side_files_of(const Pretrained& pretrained) {
 
 Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_groups,
                            const std::vector<ModelType>& families, HubFiles files,
-                           const Progress& progress) {
-  const std::filesystem::path folder = local_folder(source, HubFiles::config, progress);
+                           const Reporter& reporter) {
+  const std::filesystem::path folder = local_folder(source, HubFiles::config, reporter);
   if (const auto path = folder / "config.json"; exists(path)) {
     ModelDescription model =
         parse_hugging_face_config(read_text(path, max_config_bytes), path.string(), families);
     model.qkv_groups = qkv_groups.value_or(model.qkv_groups);
-    local_folder(source, files, progress);
+    local_folder(source, files, reporter);
     const bool unties =
         model.config.tie_embeddings && files != HubFiles::config &&
         stores_own_head(folder, find_family(families, model.config.type).hugging_face);
@@ -73,8 +73,8 @@ Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_gro
 }
 
 Pretrained find_architecture(const std::string& source, const std::vector<ModelType>& families,
-                             HubFiles files, const Progress& progress) {
-  std::filesystem::path path = local_folder(source, std::min(files, HubFiles::tokenizer), progress);
+                             HubFiles files, const Reporter& reporter) {
+  std::filesystem::path path = local_folder(source, std::min(files, HubFiles::tokenizer), reporter);
   if (is_directory(path)) path /= "config.json";
   const std::string text = read_text(path, max_config_bytes);
   ModelDescription model = parse_hugging_face_config(text, path.string(), families);
@@ -89,9 +89,9 @@ Pretrained find_architecture(const std::string& source, const std::vector<ModelT
 }
 
 StoredWeights open_weights(const Pretrained& pretrained, const ModelType& family,
-                           const std::vector<Parameter>& parameters) {
+                           const std::vector<Parameter>& parameters, const Reporter& reporter) {
   if (!pretrained.is_checkpoint)
-    return open_hugging_face_weights(pretrained, family.hugging_face, parameters);
+    return open_hugging_face_weights(pretrained, family.hugging_face, parameters, reporter);
   const Checkpoint checkpoint(pretrained.folder);
   checkpoint.require(parameters, StateKind::weight);
   StoredWeights weights{.read = checkpoint.reader(StateKind::weight)};
@@ -99,9 +99,9 @@ StoredWeights open_weights(const Pretrained& pretrained, const ModelType& family
   // Format 1 does not say which files it had. A model of bytes ends its texts with the id 0.
   const std::vector<TokenId>& ends = pretrained.model.tokens.end_of_text;
   if (!ends.empty() && ends.front() != 0 && !has_tokenizer(pretrained.folder)) {
-    weights.notes = fmt::format(
-        "Warning: {} has no tokenizer, but its model is not one of bytes. If it has lost its "
-        "tokenizer.json, restore that, or set data.tokenizer.\n",
+    reporter.warn(
+        "{} has no tokenizer, but its model is not one of bytes. If it has lost its "
+        "tokenizer.json, restore that, or set data.tokenizer.",
         pretrained.folder.string());
   }
   return weights;

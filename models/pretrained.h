@@ -32,7 +32,7 @@ struct Pretrained {
 // A hub model's config is checked before its weights are downloaded.
 Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_groups,
                            const std::vector<ModelType>& families, HubFiles files,
-                           const Progress& progress = {});
+                           const Reporter& reporter = {});
 
 // With the adapter's tokenizer in place of the base's.
 SideFiles side_files_of(const Pretrained& pretrained);
@@ -40,17 +40,16 @@ SideFiles side_files_of(const Pretrained& pretrained);
 // As `find_pretrained`, for `model.architecture`: a config.json, or a folder or hub name that has
 // one. Its weights are neither fetched nor read.
 Pretrained find_architecture(const std::string& source, const std::vector<ModelType>& families,
-                             HubFiles files, const Progress& progress = {});
+                             HubFiles files, const Reporter& reporter = {});
 
 struct StoredWeights {
   ParameterReader read;
   ParameterTypes types;
-  std::string notes;  // Lines that the user should see, each with its end.
 };
 
 // Refuses unless every parameter is there, in its shape. Reads no values yet.
 StoredWeights open_weights(const Pretrained& pretrained, const ModelType& family,
-                           const std::vector<Parameter>& parameters);
+                           const std::vector<Parameter>& parameters, const Reporter& reporter);
 
 // Refuses a number of groups for any other family, and one that no model has.
 void check_qkv_groups(std::optional<int> groups, const ModelType& family, std::string_view subject);

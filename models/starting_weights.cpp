@@ -97,11 +97,11 @@ std::vector<std::string> new_parameters(const Pretrained& pretrained,
 StoredWeights open_starting_weights(const Pretrained& pretrained,
                                     const std::vector<ModelType>& families,
                                     const std::vector<Parameter>& parameters, int vocab,
-                                    std::uint64_t seed) {
+                                    std::uint64_t seed, const Reporter& reporter) {
   const ModelConfig& config = pretrained.model.config;
   const ModelType& family = find_family(families, config.type);
   const std::vector<Parameter> stored = stored_parameters(pretrained, family, parameters);
-  StoredWeights weights = open_weights(pretrained, family, stored);
+  StoredWeights weights = open_weights(pretrained, family, stored, reporter);
 
   const ByName wanted = by_name(parameters);
   std::vector<Parameter> grown;
@@ -121,15 +121,14 @@ StoredWeights open_starting_weights(const Pretrained& pretrained,
   }
   if (!grown.empty()) weights.read = with_grown_rows(std::move(weights.read), grown);
   if (!grown.empty() && vocab > config.vocab) {
-    weights.notes += fmt::format(
+    reporter.note(
         "The embedding and the head grow from {} to {} ids, for the tokenizer's added tokens. Each "
-        "new row starts as the mean of the old ones.\n",
+        "new row starts as the mean of the old ones.",
         config.vocab, vocab);
   }
 
   if (const auto dropped = missing_from(wanted, stored); !dropped.empty()) {
-    weights.notes +=
-        fmt::format("Warning: this model leaves out the pretrained {}.\n", list_of(dropped));
+    reporter.warn("this model leaves out the pretrained {}.", list_of(dropped));
   }
   std::vector<const Parameter*> added = missing_from(by_name(stored), parameters);
   const auto head = wanted.find(family.hugging_face.head + ".weight");
@@ -146,8 +145,8 @@ StoredWeights open_starting_weights(const Pretrained& pretrained,
     names.insert(parameter->name);
     weights.types[parameter->name] = DType::f32;
   }
-  weights.notes += fmt::format("The pretrained model lacks {} ({} values), which start fresh.\n",
-                               list_of(added), format_count(size));
+  reporter.note("The pretrained model lacks {} ({} values), which start fresh.", list_of(added),
+                format_count(size));
   weights.read = [names = std::move(names), read = std::move(weights.read),
                   fresh = fresh_weights(seed)](const Parameter& parameter, const Region& region,
                                                std::span<float> out) {

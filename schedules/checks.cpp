@@ -159,12 +159,10 @@ void require_something_to_train(const Graph& graph) {
       "Freeze fewer modules.");
 }
 
-std::string notes_on_ignored_options(const Graph& graph, const Workload& workload) {
-  std::string notes;
-  for (const std::string& sentence : ignored_options(graph, workload)) {
-    notes += fmt::format("Warning: {}\n", sentence);
-  }
-  return notes;
+void warn_of_ignored_options(const Graph& graph, const Workload& workload,
+                             const Reporter& reporter) {
+  for (const std::string& sentence : ignored_options(graph, workload))
+    reporter.warn("{}", sentence);
 }
 
 std::string first_changed_module(const Trace& original, const Trace& replaced) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/graph/tracer.h"
+#include "core/reporter.h"
 #include "schedules/compile.h"
 
 namespace plait {
@@ -15,9 +16,10 @@ void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence);
 // Refuses a graph in which no loss depends on a parameter that is trained.
 void require_something_to_train(const Graph& graph);
 
-// A line of warning for each thing that the workload asks of its schedule, and that `graph`, its
+// Warns of each thing that the workload asks of its schedule, and that `graph`, its
 // `training_graph`, shows no trace of.
-std::string notes_on_ignored_options(const Graph& graph, const Workload& workload);
+void warn_of_ignored_options(const Graph& graph, const Workload& workload,
+                             const Reporter& reporter);
 
 // The innermost module at which `replaced` first computes something other than `original` does,
 // rounding and dropout aside. Empty if both give the same logits from the same parameters.

@@ -131,7 +131,7 @@ bool holds_ids_as(const InputFile& file) {
          2 * std::ranges::count_if(values, is_telling) > std::ssize(values);
 }
 
-TokenLayout headerless_layout(const InputFile& file, const Notify& notify) {
+TokenLayout headerless_layout(const InputFile& file, const Reporter& reporter) {
   const std::string name = file.path().string();
   const int width = holds_ids_as<std::uint64_t>(file)   ? 8
                     : holds_ids_as<std::uint32_t>(file) ? 4
@@ -142,14 +142,14 @@ TokenLayout headerless_layout(const InputFile& file, const Notify& notify) {
         "Text needs a name that does not end in .bin.",
         name, file.size(), 8 * width);
   }
-  if (width > 2 && notify) {
-    notify(fmt::format("{} has no header. Its values show it to be uint{}, and it is read so.",
-                       name, 8 * width));
+  if (width > 2) {
+    reporter.note("{} has no header. Its values show it to be uint{}, and it is read so.", name,
+                  8 * width);
   }
   return {.count = file.size() / width, .width = width};
 }
 
-TokenLayout find_layout(const InputFile& file, const Notify& notify) {
+TokenLayout find_layout(const InputFile& file, const Reporter& reporter) {
   if (lower_case(file.path().extension().string()) != ".bin") {
     refuse("{}: is compressed, but a token file is read in place. Unpack it.",
            file.path().string());
@@ -159,7 +159,7 @@ TokenLayout find_layout(const InputFile& file, const Notify& notify) {
     return megatron_layout(file, InputFile(index));
   }
   if (const std::optional<LlmcFormat> format = llmc_format(file)) return llmc_layout(file, *format);
-  return headerless_layout(file, notify);
+  return headerless_layout(file, reporter);
 }
 
 fs::path numbered(const fs::path& path, Index number) {
@@ -169,10 +169,10 @@ fs::path numbered(const fs::path& path, Index number) {
 
 }  // namespace
 
-TokenFile open_bin_file(const fs::path& path, const Notify& notify) {
+TokenFile open_bin_file(const fs::path& path, const Reporter& reporter) {
   const InputFile file(path);
   const FileStamp stamp = file.stamp();
-  return {path, stamp, find_layout(file, notify)};
+  return {path, stamp, find_layout(file, reporter)};
 }
 
 std::vector<fs::path> find_numbered_files(const fs::path& path) {

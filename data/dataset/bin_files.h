@@ -14,7 +14,7 @@
 namespace plait {
 
 // Recognises the format, and checks the header or the .idx file against the size.
-TokenFile open_bin_file(const std::filesystem::path& path, const Notify& notify = {});
+TokenFile open_bin_file(const std::filesystem::path& path, const Reporter& reporter = {});
 
 // NAME_000000.bin and the files that follow it, for NAME.bin. Empty if there are none.
 std::vector<std::filesystem::path> find_numbered_files(const std::filesystem::path& path);

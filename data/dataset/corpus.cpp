@@ -15,10 +15,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-TokenFile open_tokens(const fs::path& path, const CorpusOptions& options, const Notify& notify) {
+TokenFile open_tokens(const fs::path& path, const CorpusOptions& options,
+                      const Reporter& reporter) {
   const Tokenizer::Traits& traits = options.tokenizer->traits();
-  const DataFormat format = inspect_format(path, options.records, notify);
-  if (format == DataFormat::tokens) return open_bin_file(path, notify);
+  const DataFormat format = inspect_format(path, options.records, reporter);
+  if (format == DataFormat::tokens) return open_bin_file(path, reporter);
   if (format == DataFormat::text && traits.is_bytes && !traits.is_missing) {
     const TextReader text(path);
     if (const std::optional<Index> start = text.verbatim_start()) {
@@ -46,7 +47,8 @@ TokenStream open_built_in_corpus(const CorpusOptions& options) {
 
 // The start of the record nearest to `offset` that leaves records on both sides.
 Index nearest_record(const TokenStream& tokens, Index offset, const CorpusOptions& options) {
-  const std::vector<Index> bounds = tokens.record_bounds(options.end_of_text(), options.progress);
+  const std::vector<Index> bounds =
+      tokens.record_bounds(options.end_of_text(), options.reporter.progress);
   if (bounds.size() < 3) {
     refuse(
         "data.validation holds out whole records, but {} has only {}. Give more, or name other "
@@ -61,19 +63,19 @@ Index nearest_record(const TokenStream& tokens, Index offset, const CorpusOption
 TokenStream open_files(const std::vector<DataEntry>& entries, CorpusOptions options) {
   constexpr Index max_notes = 3;
   Index notes = 0;
-  const Notify notify = [&](const std::string& line) {
-    if (++notes <= max_notes && options.notify) options.notify(line);
-  };
+  const Reporter first_few{[&](const std::string& line) {
+    if (++notes <= max_notes) options.reporter.note("{}", line);
+  }};
   const RecordOptions usual = options.records;
   std::vector<TokenFile> files;
   for (const DataEntry& entry : entries) {
     options.records = entry.record_options(usual);
     for (const fs::path& path : files_named({entry.path})) {
-      files.push_back(open_tokens(path, options, notify));
+      files.push_back(open_tokens(path, options, first_few));
     }
   }
-  if (notes > max_notes && options.notify) {
-    options.notify(fmt::format("There are such notes on {} more of the files.", notes - max_notes));
+  if (notes > max_notes) {
+    options.reporter.note("There are such notes on {} more of the files.", notes - max_notes);
   }
   return checked_stream(std::move(files), options);
 }

@@ -7,11 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "core/reporter.h"
 #include "data/dataset/data_format.h"
 #include "data/dataset/file_names.h"
 #include "data/dataset/packing.h"
 #include "data/dataset/token_stream.h"
-#include "data/progress.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace plait {
@@ -22,9 +22,8 @@ struct CorpusOptions {
   Index vocabulary = 0;                // the model's; 0 for the tokenizer's
   std::filesystem::path cache_folder;  // default: $PLAIT_CACHE, else the XDG cache folder's plait/
   int threads = 0;                     // for tokenizing; 0 for every core
-  Progress progress;
+  Reporter reporter;
   RecordOptions records;
-  Notify notify;
   std::shared_ptr<OpenFiles> open_files = {};  // default: each stream has its own
   bool packs_pairs = true;  // Otherwise only conversations are packed as records by default.
 

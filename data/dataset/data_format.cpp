@@ -68,7 +68,7 @@ DataFormat likely_format(const fs::path& path, const RecordOptions& options) {
 }
 
 DataFormat inspect_format(const fs::path& path, const RecordOptions& options,
-                          const Notify& notify) {
+                          const Reporter& reporter) {
   const DataFormat format = likely_format(path, options);
   if (format != DataFormat::table) return format;
   const std::optional<TableDialect> dialect = find_table_dialect(path, options);
@@ -78,9 +78,9 @@ DataFormat inspect_format(const fs::path& path, const RecordOptions& options,
         "the whole file as text, end its name in .txt.",
         path.string(), first_line(path), how_to_make_a_record(options));
   }
-  if (dialect->has_title && notify) {
-    notify(fmt::format("Warning: {} has its header in row {}. The rows above it are left out.",
-                       path.string(), dialect->rows_above_header + 1));
+  if (dialect->has_title) {
+    reporter.warn("{} has its header in row {}. The rows above it are left out.", path.string(),
+                  dialect->rows_above_header + 1);
   }
   return format;
 }

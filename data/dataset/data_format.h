@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "core/reporter.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace plait {
@@ -45,9 +46,6 @@ struct RecordOptions {
   Columns columns = {};
 };
 
-// Hears a line that the user should see. May be empty.
-using Notify = std::function<void(const std::string& line)>;
-
 // By the name's ending, apart from a last .gz or .zst.
 DataFormat data_format(const std::filesystem::path& path);
 
@@ -57,7 +55,7 @@ DataFormat likely_format(const std::filesystem::path& path, const RecordOptions&
 
 // The format to read the file in. Refuses a table whose columns make no record.
 DataFormat inspect_format(const std::filesystem::path& path, const RecordOptions& options,
-                          const Notify& notify = {});
+                          const Reporter& reporter = {});
 
 // Whether the file's first record is a pair or a conversation. It reads no further, and says no
 // for a file that cannot be read.

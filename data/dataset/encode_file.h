@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "core/reporter.h"
 #include "data/dataset/data_format.h"
-#include "data/progress.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace plait {

@@ -222,7 +222,7 @@ TokenFile open_through_cache(const fs::path& path, DataFormat format,
                .task = tokenizing_task(path),
                .is_done = [&] { return (file = entry.open()).has_value(); },
                .make = [&](const Progress& progress) { entry.write(progress); }},
-              options.progress);
+              options.reporter.progress);
   } catch (const RunError& fault) {
     fail("{} To keep the tokens of {} elsewhere, set PLAIT_CACHE to a folder.", fault.what(),
          path.string());

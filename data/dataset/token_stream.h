@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/range.h"
-#include "data/progress.h"
+#include "core/reporter.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace plait {

@@ -29,18 +29,14 @@ bool is_hub_name(std::string_view source) {
   return is_plain_name(source.substr(0, slash)) && is_plain_name(source.substr(slash + 1));
 }
 
-void announce(const Progress& progress, std::string_view line) {
-  if (progress) progress(line, 0, 0);
-}
-
 // Brings the wanted files of one model into the cache.
 class Fetcher {
  public:
   Fetcher(const std::string& name, const std::string& revision, HubFiles wanted,
-          const Progress& progress)
+          const Reporter& reporter)
       : name_(name),
         wanted_(wanted),
-        progress_(progress),
+        reporter_(reporter),
         cache_(name, revision),
         is_usable_(is_usable()) {}
 
@@ -57,10 +53,10 @@ class Fetcher {
       fetch_all();
     } catch (const std::runtime_error& error) {
       if (!is_usable_) throw;
-      announce(progress_,
-               fmt::format("Warning: going on with the cached files of {}, which may not "
-                           "be all. {}",
-                           name_, error.what()));
+      reporter_.warn(
+          "going on with the cached files of {}, which may not "
+          "be all. {}",
+          name_, error.what());
     }
     return cache_.snapshot();
   }
@@ -142,7 +138,7 @@ class Fetcher {
                  .lock = cache_.lock("commit"),
                  .is_done = [&] { return cache_.read_commit(), !cache_.commit().empty(); },
                  .make = ask},
-                progress_);
+                reporter_.progress);
     } catch (const RunError& error) {
       // Most often this is a mistyped folder on a machine without a network.
       refuse("{}: is not a folder. {}", name_, error.what());
@@ -202,7 +198,7 @@ class Fetcher {
                .task = task,
                .is_done = is_settled,
                .make = download_once_a_job},
-              progress_);
+              reporter_.progress);
     return cache_.has(file);
   }
 
@@ -264,8 +260,8 @@ class Fetcher {
     HubRequest asked = request(revision, file);
     asked.on_body = sink;
     asked.on_wait = [&](Index seconds) {
-      announce(progress, fmt::format("Waiting {} s, as {} asks, for its rate limit or its load.",
-                                     seconds, origin));
+      progress("Waiting", 0, 0);  // Ranks that wait for this one must not take it for hung.
+      reporter_.note("Waiting {} s, as {} asks, for its rate limit or its load.", seconds, origin);
     };
     HubResponse response;
     try {
@@ -287,14 +283,14 @@ class Fetcher {
 
   const std::string& name_;
   HubFiles wanted_;
-  const Progress& progress_;
+  const Reporter& reporter_;
   ModelCache cache_;
   bool is_usable_;  // Before anything was fetched.
 };
 
 }  // namespace
 
-fs::path local_folder(const std::string& source, HubFiles files, const Progress& progress) {
+fs::path local_folder(const std::string& source, HubFiles files, const Reporter& reporter) {
   if (is_there(source)) return source;
   const std::size_t at = source.find('@');
   const std::string name = source.substr(0, at);
@@ -303,7 +299,7 @@ fs::path local_folder(const std::string& source, HubFiles files, const Progress&
     refuse("{}: there is no such folder, and it is no hub name such as openai-community/gpt2.",
            source);
   }
-  return Fetcher(name, revision, files, progress).provide();
+  return Fetcher(name, revision, files, reporter).provide();
 }
 
 }  // namespace plait

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "data/progress.h"
+#include "core/reporter.h"
 
 namespace plait {
 
@@ -19,6 +19,6 @@ enum class HubFiles {
 // Files that the cache lacks are downloaded,
 // once however many processes ask at the same time. data/hub/settings.h has the variables.
 std::filesystem::path local_folder(const std::string& source, HubFiles files,
-                                   const Progress& progress = {});
+                                   const Reporter& reporter = {});
 
 }  // namespace plait

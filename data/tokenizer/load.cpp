@@ -31,12 +31,12 @@ bool has_tokenizer(const fs::path& folder) {
 }
 
 std::shared_ptr<const Tokenizer> load_tokenizer(const std::string& source,
-                                                const Progress& progress) {
+                                                const Reporter& reporter) {
   if (lower_case(source) == "bytes") return byte_tokenizer();
   std::error_code ignored;
   const bool is_file = fs::is_regular_file(source, ignored);
   const fs::path folder = is_file ? fs::path(source).parent_path()
-                                  : local_folder(source, HubFiles::tokenizer, progress);
+                                  : local_folder(source, HubFiles::tokenizer, reporter);
   if (!is_file && !has_tokenizer(folder)) {
     refuse("{}: has no tokenizer.json, and no vocab.json with merges.txt. {}", source,
            is_there(folder / "tokenizer.model")

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "data/progress.h"
+#include "core/reporter.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace plait {
@@ -25,6 +25,6 @@ bool has_tokenizer(const std::filesystem::path& folder);
 // `source` is `bytes`, a folder, a tokenizer.json or a hub name.
 // A feature that is not supported is refused by name.
 std::shared_ptr<const Tokenizer> load_tokenizer(const std::string& source,
-                                                const Progress& progress = {});
+                                                const Reporter& reporter = {});
 
 }  // namespace plait

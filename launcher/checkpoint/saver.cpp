@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "core/clock.h"
+#include "core/reporter.h"
 #include "core/units.h"
-#include "launcher/run/notices.h"
 #include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 
@@ -165,8 +165,8 @@ void Saver::await_writer() {
     const double waited = seconds_now() - start;
     if (waited < (warnings + 1) * longest_silence_s) continue;
     ++warnings;
-    warn(fmt::format("rank {} has waited {} to write to {}. Check that file system.", ranks_.rank(),
-                     format_duration(waited), draft_.parent_path().string()));
+    stderr_reporter().warn("rank {} has waited {} to write to {}. Check that file system.",
+                           ranks_.rank(), format_duration(waited), draft_.parent_path().string());
   }
   try {
     writer_.get();

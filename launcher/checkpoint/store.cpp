@@ -8,8 +8,8 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/reporter.h"
 #include "data/weights/checkpoint_index.h"
-#include "launcher/run/notices.h"
 #include "models/side_files.h"
 #include "parallel/ranks/tree.h"
 
@@ -109,8 +109,8 @@ std::optional<Checkpoint> CheckpointStore::newest_intact() {
       continue;
     }
     for (std::size_t i = 0; i < faults.size() && ranks_.rank() == 0; ++i) {
-      warn(fmt::format("the checkpoint {} is damaged, so {} is used. {}",
-                       damaged_[i].filename().string(), checkpoint_name(step), faults[i]));
+      stderr_reporter().warn("the checkpoint {} is damaged, so {} is used. {}",
+                             damaged_[i].filename().string(), checkpoint_name(step), faults[i]);
     }
     return checkpoint;
   }
@@ -156,8 +156,8 @@ std::vector<fs::path> CheckpointStore::folders() const {
 
 void CheckpointStore::set_damaged_aside() {
   for (const fs::path& folder : std::exchange(damaged_, {})) {
-    warn(fmt::format("the damaged checkpoint is kept as {}.",
-                     set_aside(folder, "damaged").string()));
+    stderr_reporter().warn("the damaged checkpoint is kept as {}.",
+                           set_aside(folder, "damaged").string());
   }
 }
 
@@ -262,7 +262,7 @@ void CheckpointStore::prune(const Pruning& pruning) {
         foreign_.insert(folder);
       }
     } catch (const std::runtime_error& error) {
-      warn(fmt::format("an old checkpoint stays. {}", error.what()));
+      stderr_reporter().warn("an old checkpoint stays. {}", error.what());
     }
   }
   remove_drafts();

@@ -2,8 +2,8 @@
 
 #include "core/clock.h"
 #include "core/error.h"
+#include "core/reporter.h"
 #include "core/units.h"
-#include "launcher/run/notices.h"
 #include "parallel/ranks/tree.h"
 
 namespace plait {
@@ -39,10 +39,10 @@ bool TimedSaves::has_room() {
                       broadcast(ranks_, is_first && std::ssize(store_.folders()) >= config_.keep));
   if (pushes_one_out && free >= checkpoint_bytes_) return true;
   if (is_first) {
-    warn(fmt::format(
+    stderr_reporter().warn(
         "a timed save is left out, since the disk of {} has {} free and the run's last checkpoint "
         "will need {}. Make room, or a crash will lose the work since the last save.",
-        store_.run().string(), format_bytes(free), format_bytes(checkpoint_bytes_)));
+        store_.run().string(), format_bytes(free), format_bytes(checkpoint_bytes_));
   }
   restart_clock();
   return false;

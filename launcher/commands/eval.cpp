@@ -6,7 +6,6 @@
 #include "data/json.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/config/resolve.h"
-#include "launcher/run/notices.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/sample_length.h"
 #include "launcher/training/steps.h"
@@ -57,7 +56,7 @@ int run(const Options& options, const Context& context) {
   }
   config = with_fitted_seq_len(config, DataUse::validation, context.registry, world);
   const Model model = load_model(model_spec(config), context.registry, world);
-  tell_user(world, inference_notes(config, model));
+  warn_if_untrained(config, world.reporter());
   const Layout layout = resolve_layout(config, world.size(), model.config);
   const Blend data = open_validation_data(config, model, world);
 

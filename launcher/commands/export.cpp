@@ -104,7 +104,7 @@ std::optional<fs::path> whole_model_of(fs::path folder) {
     while (is_there(folder / checkpoint_index_name)) {
       const Origin origin = Checkpoint(folder).info().origin.value_or(Origin{});
       if (origin.pretrained.empty()) return std::nullopt;
-      folder = local_folder(origin.pretrained, HubFiles::model, progress_printer());
+      folder = local_folder(origin.pretrained, HubFiles::model, stderr_reporter());
       if (identity_of(folder) != origin.pretrained_hash) return std::nullopt;
       folder = find_checkpoint(folder).value_or(folder);
     }
@@ -125,13 +125,14 @@ class Exporter {
         dtype_(dtype_named(options.dtype)),
         files_(side_files_of(*source_.model)),
         graph_(trace(build_module(family_, model_.config)).graph),
-        base_(find_base(source_, families, progress_printer())) {
+        base_(find_base(source_, families, stderr_reporter())) {
     model_.tokens = tokens_to_export(*source_.model);
     const std::uint64_t seed = source_.lora ? source_.lora->base.seed : 0;
     // This refuses a checkpoint with weights that the family lacks, as a `replace` may have left.
-    weights_ = base_ ? open_starting_weights(*base_, families, graph_.parameters,
-                                             model_.config.vocab, seed)
-                     : StoredWeights{.read = fresh_weights(seed)};
+    weights_ = base_
+                   ? open_starting_weights(*base_, families, graph_.parameters, model_.config.vocab,
+                                           seed, source_.lora ? Reporter() : stderr_reporter())
+                   : StoredWeights{.read = fresh_weights(seed)};
     for (const Parameter& parameter : graph_.parameters)
       weights_.types.emplace(parameter.name, DType::f32);
     if (!source_.lora) return;
@@ -151,8 +152,6 @@ class Exporter {
       weights_.read =
           merged(adapted(weights_.read, adapters_, 0), adapters_, source_.lora->settings);
       for (auto& [name, type] : weights_.types) type = DType::f32;  // Those sums need it.
-    } else {
-      fmt::print(stderr, "{}", weights_.notes);
     }
     if (dtype_) {
       for (auto& [name, type] : weights_.types) type = *dtype_;
@@ -276,7 +275,7 @@ int run(const Options& options, const std::vector<ModelType>& families) {
   const std::optional<std::string>& base = config.model.pretrained;
   AdaptedSource source = find_adapted(
       base.value_or(options.source), base ? std::optional(options.source.string()) : std::nullopt,
-      config.model.qkv_groups, families, HubFiles::model, progress_printer());
+      config.model.qkv_groups, families, HubFiles::model, stderr_reporter());
   const ModelDescription& model = source.model->model;
   if (!model.replaced_module.empty()) {
     refuse(

@@ -11,7 +11,6 @@
 #include "launcher/generation/prompts.h"
 #include "launcher/generation/text_printer.h"
 #include "launcher/model/chat.h"
-#include "launcher/run/notices.h"
 
 namespace plait {
 namespace {
@@ -174,7 +173,7 @@ int run(const Options& options, const Context& context) {
   }
   if (keeps_logits && world.rank() == 0) require_room_for_logits(options.logits_file);
   const Model model = load_for(config, options, context);
-  tell_user(world, inference_notes(config, model));
+  warn_if_untrained(config, world.reporter());
 
   Sampling sampling = options.sampling;
   sampling.seed = options.seed.value_or(config.train.seed);

@@ -134,7 +134,7 @@ std::string plan_text(const Options& options, const Registry& registry, World& w
   }
 
   const Plan plan = plan_to_fit(workload_on(resolve_layout(config, ranks, model.config)), machine);
-  fmt::print(stderr, "{}", notes_on_ignored_options(*plan.graph, plan.workload));
+  warn_of_ignored_options(*plan.graph, plan.workload, world.reporter());
   const int proved = prove_free_of_deadlock(plan.workload);
   if (options.json) return plan_json(config, plan, model, machine, proved);
   std::string text;

@@ -5,7 +5,6 @@
 #include "data/json.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
-#include "launcher/run/notices.h"
 #include "launcher/training/data_summary.h"
 #include "launcher/training/sample_length.h"
 #include "launcher/training/training_data.h"
@@ -152,8 +151,7 @@ int run(const Options& options, const Context& context) {
                                            context.registry, context.world);
   ModelSpec spec = model_spec(given);
   spec.needs_weights = false;
-  const Model model = load_model(spec, context.registry, progress_printer());
-  tell_user(context.world, model.notes);
+  const Model model = load_model(spec, context.registry, context.world.reporter());
   const TrainingData data = open_training_data(given, model, context.world);
   const Config config = with_steps_for(given, data.train.count());
   const Index run_samples = config.train.steps * config.train.global_batch;

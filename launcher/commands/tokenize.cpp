@@ -11,6 +11,7 @@
 #include "data/words.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
+#include "parallel/ranks/world.h"
 
 namespace plait {
 namespace {
@@ -29,11 +30,10 @@ struct Options {
 };
 
 // Faults that can be seen now are not left until hours of work are done.
-Index check_inputs(const Options& options) {
-  const Notify print = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
+Index check_inputs(const Options& options, const Reporter& reporter) {
   Index bytes = 0;
   for (const fs::path& name : options.files) {
-    const DataFormat format = inspect_format(name, {.field = options.field}, print);
+    const DataFormat format = inspect_format(name, {.field = options.field}, reporter);
     if (format == DataFormat::tokens) {
       refuse("{}: is a token file by its name. Give text or records.", name.string());
     }
@@ -57,13 +57,12 @@ void prepare_output(const fs::path& out) {
   require_writable("--out", out);
 }
 
-int run(Options options) {
+int run(Options options, const Reporter& reporter) {
   const int threads = in_range<Index>("--threads", options.threads, 0, max_threads);
   options.files = files_named(options.files);
-  const Index bytes = check_inputs(options);
+  const Index bytes = check_inputs(options, reporter);
   prepare_output(options.out);
-  const Progress print = progress_printer();
-  const auto tokenizer = load_tokenizer(options.tokenizer, print);
+  const auto tokenizer = load_tokenizer(options.tokenizer, reporter);
   const Index vocabulary = tokenizer->traits().vocabulary_size;
   RecordOptions records{.field = options.field};
   if (options.end_of_text) {
@@ -74,7 +73,7 @@ int run(Options options) {
   BinWriter writer(options.out, vocabulary);
   Index bytes_before = 0;
   const auto report = [&](std::string_view /*task*/, Index done, Index total) {
-    print("Tokenizing", bytes_before + done, bytes);
+    reporter.progress("Tokenizing", bytes_before + done, bytes);
     if (done == total) bytes_before += total;
   };
   for (const fs::path& name : options.files) {
@@ -107,7 +106,7 @@ Command tokenize_command() {
                 {"--end-of-text", &options->end_of_text,
                  "The id that ends a record. Default: the tokenizer's"},
                 {"--threads", &options->threads, "How many cores to use; 0 for all"}},
-      .run = [options](const Context& /*context*/) { return run(*options); }};
+      .run = [options](const Context& context) { return run(*options, context.world.reporter()); }};
 }
 
 }  // namespace plait

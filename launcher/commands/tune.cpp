@@ -4,12 +4,12 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/units.h"
+#include "data/words.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
 #include "launcher/planning/json.h"
 #include "launcher/planning/overrides.h"
 #include "launcher/planning/text.h"
-#include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/sample_length.h"
@@ -99,7 +99,7 @@ int tune(const Options& options, const Registry& registry, World& world) {
 
   Machine machine = measure_machine(*compute.device, compute.precision, model.config.hidden, world);
   if (memory > 0) machine.memory_bytes = std::min(machine.memory_bytes, memory);
-  tell_user(world, describe(machine));
+  world.reporter().note("{}", trim(describe(machine)));
   const Index wanted = options.all ? most_choices : top;
   const Workload workload = make_workload(config, model, {}, machine.precision, machine.hardware);
   const SearchResult search =
@@ -112,8 +112,8 @@ int tune(const Options& options, const Registry& registry, World& world) {
   }
 
   std::vector<Choice> timed = shortlist(search.fitting, wanted);
-  tell_user(world, fmt::format("Timing {} of {} that fit.", timed.size(),
-                               counted(search.fitting.size(), "candidate")));
+  world.reporter().note("Timing {} of {} that fit.", timed.size(),
+                        counted(search.fitting.size(), "candidate"));
   std::vector<double> measured_s =
       time_choices(timed, model.config.vocab, seconds, *compute.device, world);
   if (world.rank() != 0) return 0;

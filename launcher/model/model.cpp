@@ -7,25 +7,25 @@
 #include "launcher/config/resolve.h"
 #include "launcher/model/lora.h"
 #include "launcher/model/weights.h"
-#include "launcher/run/notices.h"
 #include "models/grown_vocabulary.h"
 #include "models/lora/base.h"
 #include "models/pretrained.h"
 #include "models/side_files.h"
 #include "models/starting_weights.h"
 #include "models/text_ends.h"
+#include "parallel/ranks/world.h"
 #include "schedules/compile.h"
 
 namespace plait {
 namespace {
 
 AdaptedSource source_of(const ModelSpec& spec, const Registry& registry, HubFiles files,
-                        const Progress& progress) {
+                        const Reporter& reporter) {
   const ModelRequest& request = spec.request;
   AdaptedSource source = find_adapted(request.pretrained, spec.adapter, request.qkv_groups,
-                                      registry.families, files, progress);
+                                      registry.families, files, reporter);
   if (!source.model && request.architecture) {
-    source.model = find_architecture(*request.architecture, registry.families, files, progress);
+    source.model = find_architecture(*request.architecture, registry.families, files, reporter);
   }
   if (source.model && source.model->untied_by_weights) {
     source.model->model.config.tie_embeddings = request.get<bool>("tie_embeddings").value_or(false);
@@ -114,11 +114,11 @@ Model build(const ModelSpec& spec, const Registry& registry, const AdaptedSource
 
 // Refuses a hub model that the config contradicts, before gigabytes are downloaded. The two keys
 // that the weights and the tokenizer have a say in are checked afterwards.
-void check_before_download(ModelSpec spec, const Registry& registry, const Progress& progress) {
+void check_before_download(ModelSpec spec, const Registry& registry, const Reporter& reporter) {
   if (!spec.request.pretrained || std::filesystem::exists(*spec.request.pretrained)) return;
   spec.request.fields.erase("tie_embeddings");
   spec.request.fields.erase("vocab");
-  build(spec, registry, source_of(spec, registry, HubFiles::config, progress), 0);
+  build(spec, registry, source_of(spec, registry, HubFiles::config, reporter), 0);
 }
 
 // `tokenizer` is a folder or a file. Empty: bytes.
@@ -132,9 +132,9 @@ SideFiles side_files_for(const std::optional<Pretrained>& pretrained,
 
 // 0 for bytes, and for a tokenizer that cannot be read, which a pretrained model's plan does
 // without.
-Index planned_tokenizer_vocab(const std::string& source, const Progress& progress) {
+Index planned_tokenizer_vocab(const std::string& source, const Reporter& reporter) {
   try {
-    const Tokenizer::Traits traits = load_tokenizer(source, progress)->traits();
+    const Tokenizer::Traits traits = load_tokenizer(source, reporter)->traits();
     return traits.is_bytes ? 0 : traits.vocabulary_size;
   } catch (const std::runtime_error&) {
     return 0;
@@ -177,13 +177,13 @@ Index Model::trained_parameter_count() const {
   return count;
 }
 
-Model load_model(const ModelSpec& spec, const Registry& registry, const Progress& progress) {
-  check_before_download(spec, registry, progress);
+Model load_model(const ModelSpec& spec, const Registry& registry, const Reporter& reporter) {
+  check_before_download(spec, registry, reporter);
   AdaptedSource adapted = source_of(
-      spec, registry, spec.needs_weights ? HubFiles::model : HubFiles::tokenizer, progress);
+      spec, registry, spec.needs_weights ? HubFiles::model : HubFiles::tokenizer, reporter);
   const std::optional<Pretrained>& pretrained = adapted.model;
   const std::string source = tokenizer_source(spec, pretrained);
-  const std::shared_ptr<const Tokenizer> tokenizer = load_tokenizer(source, progress);
+  const std::shared_ptr<const Tokenizer> tokenizer = load_tokenizer(source, reporter);
   const Tokenizer::Traits& traits = tokenizer->traits();
   const bool keeps_ids = pretrained && !has_other_tokenizer(spec, *pretrained);
   if (pretrained && !keeps_ids) adapted.model->model.config.padding_id.reset();
@@ -203,7 +203,7 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
     tokenizer_path = model.tokenizer_folder = pretrained->tokenizer_folder();
   }
   model.read_side_files = std::bind_front(side_files_for, pretrained, tokenizer_path, keeps_ids);
-  if (spec.needs_weights) attach_weights(model, spec, adapted, registry, progress);
+  if (spec.needs_weights) attach_weights(model, spec, adapted, registry, reporter);
   if (keeps_ids) {
     if (traits.is_bytes && !spec.tokenizer && !pretrained->is_checkpoint &&
         model.config.vocab > traits.vocabulary_size) {
@@ -214,9 +214,8 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
             "data.tokenizer, which is `bytes` if it was trained on those.",
             folder));
       } else {
-        model.notes += fmt::format(
-            "Warning: {} has no tokenizer.json, so text is taken as bytes. Set data.tokenizer.\n",
-            folder);
+        reporter.warn("{} has no tokenizer.json, so text is taken as bytes. Set data.tokenizer.",
+                      folder);
       }
     }
     model.tokens = pretrained->model.tokens;
@@ -237,28 +236,27 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Progress
 
 Model load_model(ModelSpec spec, const Registry& registry, World& world) {
   spec.ranks = &world.group();
-  return load_model(spec, registry, progress_reporter(world));
+  return load_model(spec, registry, world.reporter());
 }
 
-Model outline_model(const Config& config, const Registry& registry, const Progress& progress) {
+Model outline_model(const Config& config, const Registry& registry, const Reporter& reporter) {
   const ModelSpec spec = model_spec(config);
-  const AdaptedSource adapted = source_of(spec, registry, HubFiles::tokenizer, progress);
+  const AdaptedSource adapted = source_of(spec, registry, HubFiles::tokenizer, reporter);
   const std::string source = tokenizer_source(spec, adapted.model);
   Index tokenizer_vocab = 0;
   if (adapted.model) {
-    tokenizer_vocab = planned_tokenizer_vocab(source, progress);
+    tokenizer_vocab = planned_tokenizer_vocab(source, reporter);
   } else if (!spec.request.has("vocab")) {
-    tokenizer_vocab = load_tokenizer(source, progress)->traits().vocabulary_size;
+    tokenizer_vocab = load_tokenizer(source, reporter)->traits().vocabulary_size;
   }
   Model model = build(spec, registry, adapted, tokenizer_vocab);
   note_narrow_types(model, adapted, registry);
   return model;
 }
 
-std::string inference_notes(const Config& config, const Model& model) {
-  if (config.model.pretrained || config.adapter) return model.notes;
-  return "Warning: model.pretrained is not set, so the weights are random. Name a model or a "
-         "run.\n";
+void warn_if_untrained(const Config& config, const Reporter& reporter) {
+  if (config.model.pretrained || config.adapter) return;
+  reporter.warn("model.pretrained is not set, so the weights are random. Name a model or a run.");
 }
 
 ModelDescription description_of(const Model& model) {

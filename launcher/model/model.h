@@ -12,7 +12,7 @@
 
 #include "core/communicator.h"
 #include "core/lora.h"
-#include "data/progress.h"
+#include "core/reporter.h"
 #include "launcher/config/config.h"
 #include "launcher/registry.h"
 #include "models/description.h"
@@ -69,7 +69,6 @@ struct Model {
   // Reads the files that go wherever the weights go, as an export is to have them.
   std::function<SideFiles()> read_side_files;
   std::filesystem::path tokenizer_folder;  // Where its chat template is, if it has one.
-  std::string notes;  // Lines, each with its end, for one rank to print on standard error.
 
   bool has_adapters() const { return !lora.adapters.empty(); }
   Index parameter_count() const;
@@ -80,16 +79,16 @@ struct Model {
 
 // Downloads what a hub name lacks and checks the weights' names and shapes, but reads no values,
 // except to hash the base of adapters.
-Model load_model(const ModelSpec& spec, const Registry& registry, const Progress& progress = {});
+Model load_model(const ModelSpec& spec, const Registry& registry, const Reporter& reporter = {});
 // Collective.
 Model load_model(ModelSpec spec, const Registry& registry, World& world);
 
 // Only the config, module and parameters, for planning. It needs no weights, and no tokenizer
 // unless the vocabulary comes from that.
-Model outline_model(const Config& config, const Registry& registry, const Progress& progress = {});
+Model outline_model(const Config& config, const Registry& registry, const Reporter& reporter = {});
 
-// The model's notes, for a command that does not train, where fresh weights are seldom meant.
-std::string inference_notes(const Config& config, const Model& model);
+// For a command that does not train, where fresh weights are seldom meant.
+void warn_if_untrained(const Config& config, const Reporter& reporter);
 
 // What a checkpoint keeps of the model beside its weights.
 ModelDescription description_of(const Model& model);

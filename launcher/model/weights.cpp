@@ -20,10 +20,9 @@ std::vector<Parameter> without_adapters(const Model& model) {
 
 // Returns the weights apart from adapters.
 ParameterReader take_weights(Model& model, const Pretrained& source, const Registry& registry,
-                             std::uint64_t seed) {
+                             std::uint64_t seed, const Reporter& reporter) {
   StoredWeights weights = open_starting_weights(source, registry.families, without_adapters(model),
-                                                model.config.vocab, seed);
-  model.notes = std::move(weights.notes);
+                                                model.config.vocab, seed, reporter);
 
   // A checkpoint has all its weights in fp32, but knows those that were only widened.
   const bool knows_narrow = source.is_checkpoint && source.model.config.vocab == model.config.vocab;
@@ -49,7 +48,7 @@ std::uint64_t hash_of_base(const Model& model, const ParameterReader& weights,
 }  // namespace
 
 void attach_weights(Model& model, const ModelSpec& spec, const AdaptedSource& source,
-                    const Registry& registry, const Progress& progress) {
+                    const Registry& registry, const Reporter& reporter) {
   BaseModel base = {source.base, spec.request.qkv_groups, spec.seed};
   if (source.lora && source.lora->is_checkpoint) {
     base = source.lora->base;
@@ -57,8 +56,8 @@ void attach_weights(Model& model, const ModelSpec& spec, const AdaptedSource& so
   }
   ParameterReader weights = fresh_weights(base.seed);
   if (const auto stored =
-          spec.has_weights() ? find_base(source, registry.families, progress) : std::nullopt) {
-    weights = take_weights(model, *stored, registry, base.seed);
+          spec.has_weights() ? find_base(source, registry.families, reporter) : std::nullopt) {
+    weights = take_weights(model, *stored, registry, base.seed, reporter);
   }
   const std::string replaced = source.model ? source.model->model.replaced_module : "";
   if (!replaced.empty() && replaced != model.replaced_module && !spec.allows_changed_model) {
@@ -88,7 +87,7 @@ void note_narrow_types(Model& model, const AdaptedSource& source, const Registry
     return;
   }
   try {
-    take_weights(model, *source.model, registry, /*seed=*/0);
+    take_weights(model, *source.model, registry, /*seed=*/0, {});
   } catch (const InputError&) {
     model.narrow_types.clear();
   }

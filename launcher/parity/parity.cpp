@@ -11,7 +11,7 @@
 #include "launcher/parity/tolerance.h"
 #include "launcher/parity/variant.h"
 #include "launcher/run/console.h"
-#include "launcher/run/notices.h"
+#include "launcher/training/advice.h"
 #include "launcher/training/sample_length.h"
 
 namespace plait {
@@ -101,8 +101,7 @@ class Checker {
         config_(with_steps_for(config, variants_.data().train.count())),
         tolerance_(variants_.compute().precision, config.attention.fast_softmax),
         verdict_{.run = describe(layout_)} {
-    tell_user(world, model_.notes);
-    warn_of_shared_seeds(config.parallel.dropout_seeds, world);
+    warn_of_shared_seeds(config.parallel.dropout_seeds, world.reporter());
   }
 
   Verdict against(const Layout& baseline) && {

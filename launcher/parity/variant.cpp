@@ -4,7 +4,6 @@
 
 #include "core/clock.h"
 #include "core/error.h"
-#include "launcher/run/notices.h"
 #include "launcher/training/steps.h"
 #include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
@@ -71,8 +70,8 @@ void VariantRunner::train_on(Variant& variant, ProcessGroup& ranks, Index steps,
     validate_after(step);
     if (seconds_now() - last_line < longest_silence_s) continue;
     last_line = seconds_now();
-    tell_user(world_, fmt::format("{}: step {}/{}, loss {:.4f}", variant.name, step, steps,
-                                  result.steps.back().loss));
+    world_.reporter().note("{}: step {}/{}, loss {:.4f}", variant.name, step, steps,
+                           result.steps.back().loss);
   }
 }
 

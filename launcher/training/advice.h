@@ -1,7 +1,8 @@
 #pragma once
 
-// What a run tells its user to look at, or to do next. Warnings are lines, each with its end.
+// What a run tells its user to look at, or to do next.
 
+#include <optional>
 #include <string>
 
 #include "launcher/checkpoint/store.h"
@@ -12,10 +13,18 @@
 
 namespace plait {
 
+// For a run that resumes to take `steps`: if its learning rate jumps away from `last_rate`, which
+// the step before them had, or is 0.
+void warn_of_learning_rate(const OptimizerSettings& settings, Range steps,
+                           std::optional<double> last_rate, const Reporter& reporter);
+// If the other settings keep the cooldown from being as long as it was asked to be.
+void warn_of_cooldown(const OptimizerSettings& settings, const Reporter& reporter);
 // Of keys that cannot do what they were set for.
-std::string start_warnings(const Config& config, const Model& model, const TrainingData& data);
-// Of a step in the exact mode.
-std::string range_warnings(const StepMetrics& metrics);
+void warn_of_idle_keys(const TrainConfig& train, const Model& model, const TrainingData& data,
+                       const Reporter& reporter);
+void warn_of_shared_seeds(DropoutSeeds seeds, const Reporter& reporter);
+// For a step in the exact mode.
+void warn_of_overflow(const StepMetrics& metrics, const Reporter& reporter);
 
 // Sets aside the checkpoints that no healthy step has followed, and says what the user can do.
 std::string recovery_advice(const CheckpointStore& store, const Health& health);

@@ -2,7 +2,6 @@
 
 #include "core/error.h"
 #include "kernels/registry.h"
-#include "launcher/run/notices.h"
 #include "parallel/ranks/agreement.h"
 #include "parallel/ranks/threads.h"
 
@@ -11,7 +10,7 @@ namespace {
 
 int resolve_threads(const Config& config, World& world) {
   const ThreadChoice choice = choose_threads(world);
-  tell_user(world, choice.warning);
+  if (!choice.warning.empty()) world.reporter().note("{}", choice.warning);
   return config.train.threads.value_or(choice.threads);
 }
 
@@ -22,7 +21,7 @@ DType resolve_precision(const Config& config, const World& world, const Capabili
   }
   if (config.train.precision) return *config.train.precision;
   if (!device.fast_bf16 && !device.host_memory) {
-    tell_user(world, fmt::format("The device {} has no fast bf16, so fp32 is used.", device.name));
+    world.reporter().note("The device {} has no fast bf16, so fp32 is used.", device.name);
   }
   return device.fast_bf16 ? DType::bf16 : DType::f32;
 }
@@ -41,7 +40,8 @@ Compute open_compute(const Config& config, World& world, Use use) {
                                 .exact = config.train.exact && use == Use::training},
                                &reason);
   const Capabilities& device = compute.device->capabilities();
-  if (device.name == "cpu" && !reason.empty() && has_nvidia_gpu()) tell_user(world, reason);
+  if (device.name == "cpu" && !reason.empty() && has_nvidia_gpu())
+    world.reporter().note("{}", reason);
   compute.precision = resolve_precision(config, world, device);
   const std::string kind = device.exact_kind.empty() ? "" : " (" + device.exact_kind + ")";
   require_agreement(world.group(), "the device",

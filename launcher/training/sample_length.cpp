@@ -3,7 +3,6 @@
 #include "core/error.h"
 #include "launcher/checkpoint/data_position.h"
 #include "launcher/checkpoint/own_sources.h"
-#include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/training/training_data.h"
 
@@ -51,9 +50,9 @@ Index needed_length(const std::vector<SourceTokens>& sources, const CorpusOption
     if (source.packing != PackingMode::records || !source.streams.empty())
       needed = std::max(needed, usual);
     if (source.packing != PackingMode::records) continue;
-    const SamplePacking packing{
-        .record_bounds = source.tokens.record_bounds(options.end_of_text(), options.progress),
-        .streams = source.streams};
+    const SamplePacking packing{.record_bounds = source.tokens.record_bounds(
+                                    options.end_of_text(), options.reporter.progress),
+                                .streams = source.streams};
     // A text without any end-of-text is no record to make room for.
     const bool is_one_text = packing.record_bounds.size() <= 2 && !source.tokens.lists_records();
     const RecordLength longest = is_one_text ? RecordLength{} : longest_record(packing);
@@ -85,7 +84,7 @@ Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry,
   ModelSpec spec = resumes ? model_spec_of_run(config) : model_spec(config);
   spec.needs_weights = false;
   spec.seq_len = 1;
-  const Model model = load_model(spec, registry, progress_reporter(world));
+  const Model model = load_model(spec, registry, world.reporter());
   Index positions = model.config.max_positions;
   if (positions == 1) positions = resumes && !takes_any_length(model) ? kept : max_seq_len;
 

@@ -6,18 +6,18 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/reporter.h"
 #include "core/units.h"
+#include "data/words.h"
 #include "kernels/host/memory.h"
 #include "launcher/checkpoint/saver.h"
 #include "launcher/checkpoint/timed_saves.h"
-#include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/run/run_log.h"
 #include "launcher/run/summary.h"
 #include "launcher/training/advice.h"
 #include "launcher/training/health.h"
 #include "launcher/training/profile.h"
-#include "launcher/training/rate_change.h"
 #include "launcher/training/sample_length.h"
 #include "launcher/training/step_status.h"
 #include "launcher/training/steps.h"
@@ -97,9 +97,9 @@ class Run {
   }
 
   void announce() const {
-    tell_user(world_, job_.model.notes);
-    warn_of_shared_seeds(config_.parallel.dropout_seeds, world_);
-    tell_user(world_, start_warnings(config_, job_.model, job_.data));
+    warn_of_shared_seeds(config_.parallel.dropout_seeds, world_.reporter());
+    warn_of_cooldown(config_.optimizer, world_.reporter());
+    warn_of_idle_keys(config_.train, job_.model, job_.data, world_.reporter());
     if (!job_.folder) return;
     show(describe_run(job_.setup(), job_.folder->path()));
     if (job_.resumes()) {
@@ -121,8 +121,8 @@ class Run {
                        world_.group().make_progress();
                      });
       health_.resume_at(position_.step, last_rate.has_value());
-      tell_user(world_, learning_rate_warnings(config_.optimizer,
-                                               {first_step_, config_.train.steps + 1}, last_rate));
+      warn_of_learning_rate(config_.optimizer, {first_step_, config_.train.steps + 1}, last_rate,
+                            world_.reporter());
     }
     health_ = broadcast(world_.group(), health_);
   }
@@ -156,7 +156,7 @@ class Run {
       const bool is_timed = !is_asked_for && save_is_due_ && timed_saves_->has_room();
       const bool saves = is_asked_for || is_timed;
       if (job_.workload.exact) {
-        tell_user(world_, range_warnings(metrics));
+        warn_of_overflow(metrics, world_.reporter());
         if (saves) metrics.state_hash = job_.trainer.state_hash();
       }
       open_log();
@@ -242,10 +242,10 @@ class Run {
     if (status.wants_to_stop) stop_ = first_stop(world_.group(), stop);
     const std::optional<Straggler> straggler = stragglers_.note(status.kernel_times);
     if (straggler && straggler->rank == world_.rank()) {
-      warn(fmt::format(
+      stderr_reporter().warn(
           "rank {} on {} is steadily slower than its peers: its kernels take {:.1f} times as long, "
           "and all ranks wait for it. Check what else runs there, and its cooling.",
-          straggler->rank, world_.host(), straggler->slowdown));
+          straggler->rank, world_.host(), straggler->slowdown);
     }
     return status;
   }
@@ -287,9 +287,10 @@ class Run {
     if (saves_in_background_ || !config_.checkpoint.background) return;
     saves_in_background_ = saver_.reserve_copy(available_host_memory() / world_.local_ranks() / 2);
     if (*saves_in_background_) return;
-    tell_user(world_, fmt::format("Training waits for each save, since a host has too little free "
-                                  "memory to copy the state ({} on rank 0).",
-                                  format_bytes(saver_.copy_bytes())));
+    world_.reporter().note(
+        "Training waits for each save, since a host has too little free "
+        "memory to copy the state ({} on rank 0).",
+        format_bytes(saver_.copy_bytes()));
   }
 
   void start_save(bool is_best, bool is_timed) {
@@ -327,7 +328,7 @@ class Run {
       const std::string line =
           fmt::format("Stopped by {} after step {}.\nTo go on, run again with {}\n", stop.cause,
                       position_.step, override_for_shell("output", job_.folder->path()));
-      if (!print_to_console(line)) tell_user(world_, line);
+      if (!print_to_console(line)) world_.reporter().note("{}", trim(line));
     }
     if (!stop.error.empty()) refuse("{}", stop.error);
   }

@@ -3,7 +3,6 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "launcher/model/chat.h"
-#include "launcher/run/notices.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/training/objective.h"
 
@@ -24,12 +23,12 @@ RecordOptions record_options(const Config& config, const Model& model) {
 }
 
 // A thousand sources could each have the same thing to say.
-Notify first_few_notes(World& world) {
-  return [&world, notes = std::make_shared<Index>(0)](const std::string& line) {
-    constexpr Index max_notes = 12;
-    if (++*notes <= max_notes) tell_user(world, line);
-    if (*notes == max_notes + 1) tell_user(world, "Further notes on the data are left out.");
+Reporter first_few_lines(const Reporter& all) {
+  const auto say = [&all, lines = std::make_shared<Index>(0)](const std::string& line) {
+    constexpr Index max_lines = 12;
+    all.note("{}", ++*lines <= max_lines ? line : "Further notes on the data are left out.");
   };
+  return {say, all.progress};
 }
 
 bool any_token_counts(const Samples& samples) {
@@ -43,7 +42,7 @@ class SampleMaker {
  public:
   SampleMaker(const Config& config, const Model& model, World& world)
       : config_(config), model_(model), options_(corpus_options(config, model, world)) {
-    options_.notify = first_few_notes(world);
+    options_.reporter = first_few_lines(world.reporter());
   }
 
   const CorpusOptions& options() const { return options_; }
@@ -72,10 +71,10 @@ class SampleMaker {
       if (std::optional<Samples> samples = validation_samples(stream)) {
         sources.push_back({stream.name, std::move(*samples)});
       } else if (streams.size() > 1) {
-        options_.notify(fmt::format(
-            "Warning: {} gets no validation loss, since its {} make no sample in which one counts. "
+        options_.reporter.warn(
+            "{} gets no validation loss, since its {} make no sample in which one counts. "
             "Hold out more.",
-            stream.name, counted(stream.tokens.size(), "held-out token")));
+            stream.name, counted(stream.tokens.size(), "held-out token"));
       }
     }
     if (!sources.empty()) return Blend(std::move(sources));
@@ -104,11 +103,11 @@ class SampleMaker {
     if (!stream.name.empty() && tokens < least) return std::nullopt;
     Samples samples = make(stream, "data.validation", std::nullopt);
     if (100 * samples.tail() > tokens) {
-      options_.notify(fmt::format(
+      options_.reporter.note(
           "Validation{} leaves out the last {} of its {}, which do not fill a sample. With "
           "data.packing=records it covers every record.",
           stream.name.empty() ? "" : " on " + stream.name, format_count(samples.tail()),
-          counted(tokens, "token")));
+          counted(tokens, "token"));
     }
     return any_token_counts(samples) ? std::optional(std::move(samples)) : std::nullopt;
   }
@@ -137,7 +136,7 @@ class SampleMaker {
         .mode = mode, .end_of_text = options_.end_of_text(), .streams = source.streams};
     if (mode == PackingMode::records ||
         (mode == PackingMode::documents && tokens.has_conversations())) {
-      packing.record_bounds = tokens.record_bounds(packing.end_of_text, options_.progress);
+      packing.record_bounds = tokens.record_bounds(packing.end_of_text, options_.reporter.progress);
     } else if (mode == PackingMode::documents && !packing.end_of_text) {
       refuse("{} is documents, but nothing says what ends one. Give that id as data.end_of_text.",
              config_.name("data.packing"));
@@ -153,12 +152,12 @@ class SampleMaker {
       refuse("{} comes to records, but all of {} is one record of {}. Use stream.",
              config_.name("data.packing"), tokens.name(), counted(tokens.size(), "token"));
     }
-    options_.notify(
-        fmt::format("Warning: {} of the {} of {} {} cut to fit data.seq_len {}, which leaves out "
-                    "{}. Raise it to keep them whole.",
-                    format_count(records.cut_records()), counted(records.records(), "record"), key,
-                    records.cut_records() == 1 ? "is" : "are", config_.data.seq_len,
-                    counted(records.cut_tokens(), "token")));
+    options_.reporter.warn(
+        "{} of the {} of {} {} cut to fit data.seq_len {}, which leaves out "
+        "{}. Raise it to keep them whole.",
+        format_count(records.cut_records()), counted(records.records(), "record"), key,
+        records.cut_records() == 1 ? "is" : "are", config_.data.seq_len,
+        counted(records.cut_tokens(), "token"));
   }
 
   const Config& config_;
@@ -171,7 +170,7 @@ class SampleMaker {
 CorpusOptions corpus_options(const Config& config, const Model& model, World& world) {
   return {.tokenizer = model.tokenizer,
           .vocabulary = model.config.vocab,
-          .progress = progress_reporter(world),
+          .reporter = {.progress = world.reporter().progress},
           .records = record_options(config, model),
           .packs_pairs = model.objective == Objective::causal};
 }

@@ -66,7 +66,7 @@ TrainingJob::TrainingJob(const Config& given, const Registry& registry, World& w
       batches(checkpointer.data(), workload.global_batch, trainer.samples()) {
   const Graph graph = training_graph(workload);
   flops_per_token = training_flops_per_token(graph, workload.sequence);
-  model.notes += notes_on_ignored_options(graph, workload);
+  warn_of_ignored_options(graph, workload, world.reporter());
 }
 
 RunSetup TrainingJob::setup() const {

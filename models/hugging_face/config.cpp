@@ -104,13 +104,10 @@ ModelDescription parse_hugging_face_config(const std::string& text, const std::s
     return fmt::format("{}: {}", source, key == keys.end() ? field : key->key);
   };
   const auto& qkv_groups = family.hugging_face.qkv_groups;
-  ModelDescription model = {complete(config, family, name_key), read_tokens(root),
-                            qkv_groups ? qkv_groups({root, root}) : standard_qkv_groups};
-  if (is_multimodal) {
-    model.notes = fmt::format("{} is of a multimodal {}. Plait takes its text model alone, a {}.\n",
-                              source, type, family.name);
-  }
-  return model;
+  return {.config = complete(config, family, name_key),
+          .tokens = read_tokens(root),
+          .qkv_groups = qkv_groups ? qkv_groups({root, root}) : standard_qkv_groups,
+          .is_multimodal = is_multimodal};
 }
 
 bool is_multimodal_config(const std::string& text, const HuggingFaceForm& form) {

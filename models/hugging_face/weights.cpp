@@ -55,44 +55,47 @@ void add_rows(StoredRows& rows, const Parameter& parameter, const StoredTensor& 
 }
 
 // Old files also hold attention masks and rotary tables, which are neither weights nor biases.
-std::string note_on_unused(const StoredTensors& unused, const HuggingFaceForm& names,
-                           const std::filesystem::path& folder) {
+void warn_of_unused(const StoredTensors& unused, const HuggingFaceForm& names,
+                    const std::filesystem::path& folder, const Reporter& reporter) {
   for (const auto& entry : unused) {
     const std::string& name = entry.first;
     const bool is_bias = name.ends_with(".bias") && entry.second.shape.size() == 1;
     if (!is_unused(names, name) && (is_bias || name.ends_with(".weight"))) {
-      return fmt::format("Warning: {} has weights that its config does not use, such as {:.200}.\n",
-                         folder.string(), name);
+      return reporter.warn("{} has weights that its config does not use, such as {:.200}.",
+                           folder.string(), name);
     }
   }
-  return "";
 }
 
 }  // namespace
 
 StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const HuggingFaceForm& names,
-                                        const std::vector<Parameter>& parameters) {
+                                        const std::vector<Parameter>& parameters,
+                                        const Reporter& reporter) {
   const ModelDescription& model = pretrained.model;
-  StoredWeights weights{.notes = model.notes};
+  const std::string config_file = pretrained.folder / model_config_name;
+  if (model.is_multimodal) {
+    reporter.note("{} is of a multimodal {}. Plait takes its text model alone, a {}.", config_file,
+                  names.multimodal_type, model.config.type);
+  }
   if (has_qkv_groups(names)) {
     if (model.config.heads % model.qkv_groups != 0) {
       refuse("{}: its {} heads cannot be in {} QKV groups. Set model.qkv_groups to a divisor.",
              pretrained.folder.string(), model.config.heads, model.qkv_groups);
     }
-    weights.notes += fmt::format(
-        "Reading CodeGen's QKV weights in {} groups (model.qkv_groups overrides this).\n",
-        model.qkv_groups);
+    reporter.note("Reading CodeGen's QKV weights in {} groups (model.qkv_groups overrides this).",
+                  model.qkv_groups);
   }
 
   auto [tensors, prefix] = open_unwrapped(pretrained.folder, names);
   if (!prefix.empty()) {
-    weights.notes += fmt::format("Reading the weights under the prefix '{:.200}'.\n", prefix);
+    reporter.note("Reading the weights under the prefix '{:.200}'.", prefix);
   }
   if (pretrained.untied_by_weights) {
-    weights.notes += fmt::format(
-        "Warning: {} ties the head to the embedding, but the weights hold a head that differs. "
-        "{}\n",
-        (pretrained.folder / "config.json").string(),
+    reporter.warn(
+        "{} ties the head to the embedding, but the weights hold a head that differs. "
+        "{}",
+        config_file,
         model.config.tie_embeddings ? "It is dropped, as model.tie_embeddings asks."
                                     : "That head is used, and stays untied.");
   }
@@ -100,6 +103,7 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Hugg
   const std::string head = names.head + ".weight";
   std::optional<std::string> tied_head;
   if (model.config.tie_embeddings) tied_head = stored_name(names, head);
+  StoredWeights weights;
   const auto rows = std::make_shared<StoredRows>();
   for (const Parameter& parameter : parameters) {
     for (const StoredPart& part : parts_in(tensors, names, parameter, model.qkv_groups)) {
@@ -114,7 +118,7 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Hugg
     }
   }
   if (tied_head) tensors.erase(*tied_head);
-  weights.notes += note_on_unused(tensors, names, pretrained.folder);
+  warn_of_unused(tensors, names, pretrained.folder, reporter);
   weights.read = std::bind_front(&StoredRows::read, rows);
   return weights;
 }

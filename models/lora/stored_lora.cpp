@@ -69,14 +69,14 @@ AdapterWeights open_checkpoint_adapters(const StoredLora& lora,
 // cannot run is refused before its weights are fetched.
 std::optional<fs::path> peft_folder_of(const std::string& name,
                                        const std::vector<ModelType>& families, HubFiles files,
-                                       const Progress& progress) {
-  fs::path folder = model_or_adapter_folder(name, HubFiles::config, progress);
+                                       const Reporter& reporter) {
+  fs::path folder = model_or_adapter_folder(name, HubFiles::config, reporter);
   if (!is_there(name) && !is_peft_folder(folder) && files == HubFiles::model) {
-    find_pretrained(name, {}, families, HubFiles::config, progress);
-    folder = model_or_adapter_folder(name, files, progress);
+    find_pretrained(name, {}, families, HubFiles::config, reporter);
+    folder = model_or_adapter_folder(name, files, reporter);
   }
   if (!is_peft_folder(folder)) return std::nullopt;
-  return local_folder(name, HubFiles::adapter, progress);
+  return local_folder(name, HubFiles::adapter, reporter);
 }
 
 }  // namespace
@@ -99,13 +99,13 @@ void AdapterWeights::add_rows(Range ids, const HuggingFaceForm& form,
 }
 
 fs::path model_or_adapter_folder(const std::string& name, HubFiles files,
-                                 const Progress& progress) {
+                                 const Reporter& reporter) {
   try {
-    return local_folder(name, files, progress);
+    return local_folder(name, files, reporter);
   } catch (const std::runtime_error&) {
     const std::exception_ptr as_a_model = std::current_exception();
     try {
-      return local_folder(name, HubFiles::adapter, progress);
+      return local_folder(name, HubFiles::adapter, reporter);
     } catch (const std::runtime_error&) {
       std::rethrow_exception(as_a_model);
     }
@@ -127,16 +127,16 @@ std::optional<fs::path> base_checkpoint(const BaseModel& base) {
 AdaptedSource find_adapted(const std::optional<std::string>& pretrained,
                            const std::optional<std::string>& adapter, std::optional<int> qkv_groups,
                            const std::vector<ModelType>& families, HubFiles files,
-                           const Progress& progress) {
+                           const Reporter& reporter) {
   const auto find = [&](const std::string& name) {
-    return find_pretrained(name, qkv_groups, families, files, progress);
+    return find_pretrained(name, qkv_groups, families, files, reporter);
   };
   std::optional<fs::path> adapters;
   std::optional<std::string> model = pretrained;
   if (adapter) {
-    adapters = local_folder(*adapter, HubFiles::adapter, progress);
+    adapters = local_folder(*adapter, HubFiles::adapter, reporter);
   } else if (pretrained) {
-    adapters = peft_folder_of(*pretrained, families, files, progress);
+    adapters = peft_folder_of(*pretrained, families, files, reporter);
     // As in Transformers, weights that lie beside an adapter are its base.
     if (adapters && !has_weight_files(*adapters)) model.reset();
   }
@@ -182,13 +182,13 @@ AdaptedSource find_adapted(const std::optional<std::string>& pretrained,
 
 std::optional<Pretrained> find_base(const AdaptedSource& source,
                                     const std::vector<ModelType>& families,
-                                    const Progress& progress) {
+                                    const Reporter& reporter) {
   if (!source.lora) return source.model;
   if (!source.lora->is_checkpoint) return source.peft_base;
   if (source.base.empty()) return std::nullopt;
   try {
     return find_pretrained(source.base, source.lora->base.qkv_groups, families, HubFiles::model,
-                           progress);
+                           reporter);
   } catch (const InputError& error) {
     refuse(
         "{0} holds only adapters, and its base model cannot be opened. If that has moved, give it "

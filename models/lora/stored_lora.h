@@ -56,7 +56,7 @@ struct AdaptedSource {
 
 // As `local_folder`, for a name that may be a model's or an adapter's.
 std::filesystem::path model_or_adapter_folder(const std::string& name, HubFiles files,
-                                              const Progress& progress = {});
+                                              const Reporter& reporter = {});
 // Whether it is a PEFT folder, a LoRA run, or a checkpoint of one.
 bool holds_adapters(const std::filesystem::path& folder);
 // The base's folder, if it is a checkpoint.
@@ -66,13 +66,13 @@ std::optional<std::filesystem::path> base_checkpoint(const BaseModel& base);
 AdaptedSource find_adapted(const std::optional<std::string>& pretrained,
                            const std::optional<std::string>& adapter, std::optional<int> qkv_groups,
                            const std::vector<ModelType>& families, HubFiles files,
-                           const Progress& progress = {});
+                           const Reporter& reporter = {});
 
 // The folder of `source.base`, or none for fresh weights. It is `source.model` itself, unless that
 // has adapters.
 std::optional<Pretrained> find_base(const AdaptedSource& source,
                                     const std::vector<ModelType>& families,
-                                    const Progress& progress = {});
+                                    const Reporter& reporter = {});
 
 // What it has for a model of these `parameters`, whose `sites` can take adapters. Refuses a tensor
 // that fits nothing.

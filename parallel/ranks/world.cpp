@@ -37,6 +37,12 @@ World::World() : job_(std::make_unique<Job>()) {
   std::iota(members.begin(), members.end(), 0);
   group_ = std::make_unique<MpiGroup>(*job_, std::move(members), /*lane=*/0, "world");
   if (size() > 1) job_->watchdog().set_hosts(group_->exchange(host()));
+  if (rank() == 0) reporter_ = stderr_reporter();
+  reporter_.progress = [this, print = reporter_.progress](std::string_view task, Index done,
+                                                          Index total) {
+    group_->make_progress();
+    if (print) print(task, done, total);
+  };
 }
 
 World::~World() = default;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/communicator.h"
+#include "core/reporter.h"
 
 namespace plait {
 
@@ -22,6 +23,9 @@ class World {
   ProcessGroup& group() { return *group_; }
   int rank() const { return group_->rank(); }
   int size() const { return group_->size(); }
+
+  // Only the first rank's prints. On every rank, progress keeps it from seeming to hang.
+  const Reporter& reporter() const { return reporter_; }
 
   // Among the ranks of this host.
   int local_rank() const;
@@ -45,6 +49,7 @@ class World {
  private:
   std::unique_ptr<Job> job_;
   std::unique_ptr<ProcessGroup> group_;
+  Reporter reporter_;
 };
 
 }  // namespace plait

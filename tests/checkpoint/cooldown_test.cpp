@@ -1,7 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "launcher/training/rate_change.h"
+#include "launcher/training/advice.h"
 #include "tests/checkpoint/tiny_run.h"
+#include "tests/support/reports.h"
 
 namespace plait::testing {
 namespace {
@@ -36,10 +37,17 @@ TEST(Cooldown, HoldsTheRateAndThenFallsInTheShapeOfTheDecay) {
 }
 
 TEST(Cooldown, ThatCannotBeAsAskedIsPointedOut) {
-  EXPECT_EQ(cooldown_warning({.warmup_steps = 2, .decay_steps = 8, .cooldown_steps = 6}), "");
-  EXPECT_EQ(cooldown_warning({.warmup_steps = 9, .decay = Decay::constant, .decay_steps = 8}), "");
-  EXPECT_THAT(cooldown_warning({.warmup_steps = 2, .decay_steps = 8, .cooldown_steps = 7}),
-              HasSubstr("only the 6 steps"));
+  EXPECT_EQ(reports_of(warn_of_cooldown,
+                       OptimizerSettings{.warmup_steps = 2, .decay_steps = 8, .cooldown_steps = 6}),
+            "");
+  EXPECT_EQ(
+      reports_of(warn_of_cooldown,
+                 OptimizerSettings{.warmup_steps = 9, .decay = Decay::constant, .decay_steps = 8}),
+      "");
+  EXPECT_THAT(
+      reports_of(warn_of_cooldown,
+                 OptimizerSettings{.warmup_steps = 2, .decay_steps = 8, .cooldown_steps = 7}),
+      HasSubstr("only the 6 steps"));
   EXPECT_THAT(TinyRun().train(1, {1, {"optimizer={decay: constant, cooldown_steps: 3}"}}).err,
               HasSubstr("does nothing while optimizer.decay is constant"));
 }

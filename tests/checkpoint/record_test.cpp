@@ -4,8 +4,9 @@
 
 #include <gmock/gmock.h>
 
-#include "launcher/training/rate_change.h"
+#include "launcher/training/advice.h"
 #include "tests/checkpoint/tiny_run.h"
+#include "tests/support/reports.h"
 
 namespace plait::testing {
 namespace {
@@ -116,9 +117,13 @@ TEST(LearningRate, ThatJumpsOrIsZeroOnResumingIsPointedOut) {
 TEST(LearningRate, ThatKeepsItsCourseIsNot) {
   const OptimizerSettings settings{.lr = 1, .warmup_steps = 2, .decay_steps = 6};
   for (Index step = 2; step <= 6; ++step) {
-    EXPECT_EQ(learning_rate_warnings(settings, {step, 7}, learning_rate(settings, step - 1)), "");
+    EXPECT_EQ(reports_of(warn_of_learning_rate, settings, Range{step, 7},
+                         learning_rate(settings, step - 1)),
+              "");
   }
-  EXPECT_EQ(learning_rate_warnings({.lr = 1, .decay_steps = 1010}, {1001, 1011}, 0), "");
+  EXPECT_EQ(reports_of(warn_of_learning_rate, OptimizerSettings{.lr = 1, .decay_steps = 1010},
+                       Range{1001, 1011}, 0.0),
+            "");
 }
 
 }  // namespace

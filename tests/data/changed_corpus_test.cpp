@@ -77,7 +77,7 @@ TEST_F(ChangedCorpus, ABatchThatWasFoundUnchangedCanBeReadWhateverHappensNext) {
 
 TEST_F(ChangedCorpus, AFileThatChangesWhileItIsTokenizedIsNotCached) {
   write_old("a.jsonl", R"({"text":"a"})");
-  options.progress = [&](auto...) { put("a.jsonl", 9, "b"); };
+  options.reporter.progress = [&](auto...) { put("a.jsonl", 9, "b"); };
   EXPECT_THAT([&] { open("a.jsonl"); }, refuses("a.jsonl", "changed while"));
 }
 

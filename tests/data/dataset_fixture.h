@@ -6,6 +6,7 @@
 
 #include "data/dataset/corpus.h"
 #include "tests/support/errors.h"
+#include "tests/support/reports.h"
 #include "tests/support/scratch_folder.h"
 
 namespace plait::testing {
@@ -42,9 +43,8 @@ class DatasetFixture : public ::testing::Test {
 
   ScratchFolder folder;
   std::string notes;
-  CorpusOptions options{.vocabulary = 100'000,
-                        .cache_folder = folder / "cache",
-                        .notify = [this](const std::string& line) { notes += line + "\n"; }};
+  CorpusOptions options{
+      .vocabulary = 100'000, .cache_folder = folder / "cache", .reporter = recording(notes)};
 };
 
 }  // namespace plait::testing

@@ -217,7 +217,9 @@ TEST_F(Dataset, ABadRecordIsGivenWithItsLine) {
 
 TEST_F(Dataset, TheCacheIsUsedUntilItsSourceChangesOrItIsDamaged) {
   int tokenized = 0;
-  options.progress = [&](std::string_view, Index done, Index total) { tokenized += done == total; };
+  options.reporter.progress = [&](std::string_view, Index done, Index total) {
+    tokenized += done == total;
+  };
   open("a.jsonl", R"({"text": "ab"})");
   open("a.jsonl");
   EXPECT_EQ(tokenized, 1);

@@ -117,9 +117,8 @@ class Hub : public ::testing::Test {
   // The lines for the user while the model is fetched.
   static std::vector<std::string> notices() {
     std::vector<std::string> lines;
-    local_folder("org/tiny", HubFiles::model, [&](std::string_view task, Index done, Index total) {
-      if (done == 0 && total == 0) lines.emplace_back(task);
-    });
+    local_folder("org/tiny", HubFiles::model,
+                 {[&](const std::string& line) { lines.push_back(line); }});
     return lines;
   }
 
@@ -140,9 +139,10 @@ TEST_F(Hub, FetchesOnlyWhatIsNeededAndOnlyOnce) {
   EXPECT_EQ(files_in(snapshot), (Files{{"config.json", "{}"}, {"tokenizer.json", "[]"}}));
 
   std::string last;
-  local_folder("org/tiny", HubFiles::model, [&](std::string_view task, Index done, Index total) {
-    last = fmt::format("{} {}/{}", task, done, total);
-  });
+  local_folder("org/tiny", HubFiles::model,
+               {.progress = [&](std::string_view task, Index done, Index total) {
+                 last = fmt::format("{} {}/{}", task, done, total);
+               }});
   EXPECT_EQ(last,
             fmt::format("Downloading org/tiny/model.safetensors {0}/{0}", real_weights.size()));
   EXPECT_EQ(files_in(snapshot), expected);

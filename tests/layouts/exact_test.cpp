@@ -13,6 +13,7 @@
 #include "schedules/checks.h"
 #include "tests/layouts/exact_draws.h"
 #include "tests/support/errors.h"
+#include "tests/support/reports.h"
 
 namespace plait::testing {
 namespace {
@@ -202,7 +203,7 @@ TEST(Exact, ASplitThatIsTooFineIsRefusedWithTheLargestThatWorks) {
               refuses("mlp.up has only 3 leaves", "Use 3 or fewer"));
   trial.workload.layout.tensor = 3;
   trial.workload.options.grain = 5;
-  EXPECT_THAT(notes_on_ignored_options(training_graph(trial.workload), trial.workload),
+  EXPECT_THAT(reports_of(warn_of_ignored_options, training_graph(trial.workload), trial.workload),
               HasSubstr("rounds the grain of 5 up"));
 }
 

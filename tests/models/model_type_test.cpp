@@ -9,6 +9,7 @@
 #include "models/hugging_face/export.h"
 #include "plait/decoder.h"
 #include "tests/support/errors.h"
+#include "tests/support/reports.h"
 #include "tests/support/scratch_folder.h"
 
 namespace plait::testing {
@@ -67,7 +68,12 @@ Values values_of(const Model& model, const std::string& name) {
 class OwnModel : public ::testing::Test {
  protected:
   Model load(const Overrides& overrides) const {
-    return load_model(model_spec(load_config("", overrides)), registry);
+    notes.clear();
+    return load_model(model_spec(load_config("", overrides)), registry, recording(notes));
+  }
+  std::string notes_on(const Overrides& overrides) const {
+    load(overrides);
+    return notes;
   }
   auto loading(const Overrides& overrides) const {
     return [this, overrides] { load(overrides); };
@@ -97,6 +103,7 @@ class OwnModel : public ::testing::Test {
     file.commit();
   }
 
+  mutable std::string notes;  // Of the last `load`.
   Registry registry = make_registry({.models = {normed_llama(), stored_normed_llama()}});
   ScratchFolder folder;
 };
@@ -160,10 +167,10 @@ TEST_F(OwnModel, AVariationStartsFromItsFamilysFolder) {
   }
   EXPECT_THAT(values_of(model, "blocks.1.post_norm.weight"), Each(1.F));
   EXPECT_THAT(
-      model.notes,
+      notes,
       HasSubstr("lacks blocks.0.post_norm.weight and 1 more (32 values), which start fresh"));
   // Its own table names the gains, but a Llama's folder need not have them.
-  EXPECT_THAT(load({source, "model.type=stored"}).notes, HasSubstr("start fresh"));
+  EXPECT_THAT(notes_on({source, "model.type=stored"}), HasSubstr("start fresh"));
   EXPECT_TRUE(registry.schedules.contains("normed"));
 
   rename_tensor("model.layers.1.mlp.up_proj.weight", "other");
@@ -183,7 +190,7 @@ TEST_F(OwnModel, AVariationMayDropAPretrainedWeightButNotReshapeOne) {
   const std::string source = save(small("type: llama"));
   EXPECT_THAT(loading({source, "model.type=ungated"}),
               refuses("blocks.1.mlp.up.weight is 64 x 16", "128 x 16"));
-  EXPECT_THAT(load({source, "model.type=parallel"}).notes,
+  EXPECT_THAT(notes_on({source, "model.type=parallel"}),
               HasSubstr("leaves out the pretrained blocks.1.mlp_norm.weight."));
 }
 
@@ -199,7 +206,7 @@ TEST_F(OwnModel, ATableOfNamesExportsAndLoads) {
   EXPECT_THAT(tensors, AllOf(Contains(Key("final_gain")), Not(Contains(Key("model.norm.weight")))));
 
   const Model loaded = load({source});
-  EXPECT_EQ(loaded.notes, "");
+  EXPECT_EQ(notes, "");
   EXPECT_EQ(loaded.config.number("gain"), 0.25);
   for (const Parameter& parameter : model.parameters) {
     EXPECT_TRUE(values_of(loaded, parameter.name) == values_of(model, parameter.name));
@@ -214,7 +221,7 @@ TEST_F(OwnModel, ATableOfNamesExportsAndLoads) {
   marked.hugging_face.modules.push_back({"blocks.0.post_norm", {}});
   registry = make_registry({.models = {marked}});
   EXPECT_EQ(
-      load({source}).notes,
+      notes_on({source}),
       "The pretrained model lacks blocks.0.post_norm.weight (16 values), which start fresh.\n");
 
   Json changed = config;

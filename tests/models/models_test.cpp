@@ -7,6 +7,7 @@
 #include "models/hugging_face/export.h"
 #include "tests/support/errors.h"
 #include "tests/support/program.h"
+#include "tests/support/reports.h"
 
 namespace plait::testing {
 namespace {
@@ -15,8 +16,8 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Overrides = std::vector<std::string>;
 
-Model model_of(const Overrides& overrides) {
-  return load_model(model_spec(load_config("", overrides)), make_registry());
+Model model_of(const Overrides& overrides, const Reporter& reporter = {}) {
+  return load_model(model_spec(load_config("", overrides)), make_registry(), reporter);
 }
 
 ModelDescription parse(const std::string& json) {
@@ -320,7 +321,8 @@ TEST_F(Folders, WeightsThatContradictTheConfigAreNamed) {
   edit_config("\"n_layer\": 2", "\"n_layer\": 3");
   EXPECT_THAT([&] { load(); }, refuses("lack transformer.h.2.ln_1.weight"));
   edit_config("\"n_layer\": 3", "\"n_layer\": 1");
-  EXPECT_THAT(load().notes, HasSubstr("does not use, such as transformer.h.1."));
+  EXPECT_THAT(reports_of(model_of, Overrides{"model.pretrained=" + folder.path().string()}),
+              HasSubstr("does not use, such as transformer.h.1."));
   edit_config("\"n_inner\": 50", "\"n_inner\": 51");
   EXPECT_THAT([&] { load(); }, refuses("h.0.mlp.c_fc.weight", "[48, 50]", "[48, 51]"));
   remove(folder / "model.safetensors");

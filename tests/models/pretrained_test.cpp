@@ -10,6 +10,7 @@
 #include "tests/data/mock_server.h"
 #include "tests/support/errors.h"
 #include "tests/support/program.h"
+#include "tests/support/reports.h"
 
 namespace plait::testing {
 namespace {
@@ -85,9 +86,15 @@ class SavedModel : public ::testing::Test {
     return load_config("", overrides);
   }
   Model load(const std::vector<std::string>& overrides = {}) const {
-    return load_model(model_spec(config_with(overrides)), registry);
+    notes.clear();
+    return load_model(model_spec(config_with(overrides)), registry, recording(notes));
+  }
+  std::string notes_on(const std::vector<std::string>& overrides = {}) const {
+    load(overrides);
+    return notes;
   }
 
+  mutable std::string notes;  // Of the last `load`.
   const Registry registry = make_registry();
   const ScratchFolder folder;
   const fs::path source = folder / "model";
@@ -100,16 +107,16 @@ TEST_F(SavedModel, AStoredHeadIsTheHeadIfItDiffersFromTheEmbedding) {
     Weight& head = weights["lm_head.weight"] = weights.at(embedding);
     rewrite(weights);
     EXPECT_TRUE(load().config.tie_embeddings);
-    EXPECT_THAT(load().notes, Not(HasSubstr("head")));
+    EXPECT_THAT(notes_on(), Not(HasSubstr("head")));
 
     head.values.back() += 1;
     rewrite(weights);
     const Model model = load();
     EXPECT_EQ(values_of(model, "head.weight"), head.values);
     EXPECT_EQ(values_of(model, "tokens.weight"), weights.at(embedding).values);
-    EXPECT_THAT(model.notes, HasSubstr("That head is used"));
+    EXPECT_THAT(notes, HasSubstr("That head is used"));
     EXPECT_EQ(outline_model(config_with(), registry).parameter_count(), model.parameter_count());
-    EXPECT_THAT(load({"model.tie_embeddings=true"}).notes, HasSubstr("It is dropped"));
+    EXPECT_THAT(notes_on({"model.tie_embeddings=true"}), HasSubstr("It is dropped"));
 
     ASSERT_EQ(run_plait({"export", source, folder / type}).status, 0);
     EXPECT_EQ(read_weights(folder / type).at("lm_head.weight").values, head.values);
@@ -142,7 +149,7 @@ TEST_F(SavedModel, AWrappersNamesMakeNoDifference) {
       }
       rewrite(wrapped);
       const Model model = load();
-      EXPECT_THAT(model.notes, Not(HasSubstr("does not use")));
+      EXPECT_THAT(notes, Not(HasSubstr("does not use")));
       for (const Parameter& parameter : expected.parameters) {
         EXPECT_TRUE(values_of(model, parameter.name) == values_of(expected, parameter.name))
             << family.name << " " << outer << inner << " " << parameter.name;
@@ -173,7 +180,7 @@ TEST_F(SavedModel, AnAddedTokenStartsAsTheMeanOfTheOthersInAnyRegion) {
   folder.write("model/tokenizer.json", tokenizer_json(2));
 
   const Model model = load();
-  EXPECT_THAT(model.notes, HasSubstr("grow from 6 to 8 ids"));
+  EXPECT_THAT(notes, HasSubstr("grow from 6 to 8 ids"));
   EXPECT_EQ(outline_model(config_with(), registry).config.vocab, 8);
   for (const char* name : {"tokens.weight", "head.weight"}) {
     EXPECT_EQ(values_of(model, name, Region{{5, 8}, {3, 5}}), (Values{83, 84, 43, 44, 43, 44}));
@@ -229,7 +236,7 @@ TEST_F(SavedModel, AGrownModelTrainsAlikeOnEveryLayoutAndResumesAndExports) {
   ASSERT_EQ(run_plait({"export", folder / "split", folder / "out"}).status, 0);
   EXPECT_THAT(folder.read("out/config.json"), HasSubstr("\"vocab_size\": 9"));
   const Model exported = load({"model.pretrained=" + (folder / "out").string()});
-  EXPECT_EQ(exported.notes, "");
+  EXPECT_EQ(notes, "");
   EXPECT_NE(values_of(exported, "tokens.weight", Region{{6, 7}, {0, 16}}),
             values_of(exported, "tokens.weight", Region{{7, 8}, {0, 16}}));
 }

@@ -6,6 +6,7 @@
 
 #include "tests/layouts/harness/trial.h"
 #include "tests/support/errors.h"
+#include "tests/support/reports.h"
 
 namespace plait::testing {
 namespace {
@@ -79,7 +80,7 @@ TEST(Checks, TheBuiltInScheduleHeedsEveryOptionAndReplacesNothing) {
     workload.options = {.attention = {on, on, on, on},
                         .between_blocks = on ? Sync::sequence : Sync::replicated,
                         .recompute = on ? 0.5 : 0};
-    EXPECT_EQ(notes_on_ignored_options(training_graph(workload), workload), "");
+    EXPECT_EQ(reports_of(warn_of_ignored_options, training_graph(workload), workload), "");
     EXPECT_EQ(scheduled_model(workload).replaced_module, "");
   }
 }

@@ -6,6 +6,7 @@
 
 #include <nccl.h>
 
+#include "core/reporter.h"
 #include "kernels/cuda/calls/nccl_call.h"
 #include "kernels/cuda/calls/nccl_settings.h"
 #include "kernels/cuda/runtime/modules.h"
@@ -142,7 +143,7 @@ class NcclCommunicator final : public Communicator, public Link {
       settle("closing the GPUs' connections");
       Release<ncclCommDestroy>()(std::exchange(comm_, nullptr));
     } catch (const RunError& error) {
-      fmt::print(stderr, "Warning: {}\n", error.what());
+      stderr_reporter().warn("{}", error.what());
     }
   }
 

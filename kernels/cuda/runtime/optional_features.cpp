@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "core/reporter.h"
 #include "kernels/cuda/calls/attention_plan.h"
 #include "kernels/cuda/calls/nccl_settings.h"
 
@@ -55,7 +56,7 @@ bool any_share_a_gpu(ProcessGroup& world, const std::string& gpu_uuid) {
 
 }  // namespace
 
-void note_fall_back(std::string_view message) { fmt::print(stderr, "Fall-back: {}\n", message); }
+void note_fall_back(std::string_view message) { stderr_reporter().note("Fall-back: {}", message); }
 
 OptionalFeatures::OptionalFeatures(const CudnnRequest& cudnn, bool is_hopper) {
   const std::set<std::string> disabled = disabled_features();

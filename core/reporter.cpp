@@ -1,13 +1,16 @@
-#include "data/progress.h"
+#include "core/reporter.h"
 
-#include <string>
-
-#include <fmt/core.h>
+#include <cstdio>
+#include <memory>
+#include <set>
 
 #include "core/clock.h"
 #include "core/units.h"
 
 namespace plait {
+namespace {
+
+void print_line(const std::string& line) { std::fputs((line + '\n').c_str(), stderr); }
 
 Progress progress_printer() {
   return [current = std::string(), next_line = 0.0, has_printed = false](
@@ -17,7 +20,6 @@ Progress progress_printer() {
       current = task;
       next_line = now + 1;
       has_printed = false;
-      if (done == 0 && total == 0) fmt::print(stderr, "{}\n", task);
     }
     if (done == 0 && total == 0) return;
     if (now < next_line && (!has_printed || done != total)) return;
@@ -25,8 +27,18 @@ Progress progress_printer() {
     next_line = now + 3;
     const std::string share =
         total > 0 ? fmt::format(" of {} ({}%)", format_bytes(total), 100 * done / total) : "";
-    fmt::print(stderr, "{}: {}{}\n", task, format_bytes(done), share);
+    print_line(fmt::format("{}: {}{}", task, format_bytes(done), share));
   };
+}
+
+}  // namespace
+
+Reporter stderr_reporter() {
+  const auto say_once = [said =
+                             std::make_shared<std::set<std::string>>()](const std::string& line) {
+    if (said->insert(line).second) print_line(line);
+  };
+  return {say_once, progress_printer()};
 }
 
 }  // namespace plait
