@@ -8,6 +8,7 @@
 
 #include "launcher/config/resolve.h"
 #include "launcher/registry.h"
+#include "launcher/run/run_folder.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/steps.h"
 #include "launcher/training/training_data.h"
@@ -89,15 +90,15 @@ class Watcher {
 };
 
 void measure(const Config& config, World& world) {
-  const Model model = load_model(model_spec(config), make_registry(), world);
-  const TrainingData data = open_training_data(config, model, world);
-  const Compute compute = open_compute(config, world);
-  Workload workload = make_workload(config, model, {}, compute.precision, Hardware::cpu);
+  const Model model = load_model(model_spec(config), make_registry(), world.reporter());
+  const TrainingData data = open_training_data(data_spec(config), model, world.reporter());
+  const Compute compute = open_compute(config.train, config.keys, world);
+  Workload workload = make_workload(config, model.network, {}, compute.precision, Hardware::cpu);
   prepare_for(data, workload);
   Executor executor(compile_training(workload, 0), *compute.device, world.group());
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
   BatchReader batches(data.train, workload.global_batch, trainer.samples());
-  load_state(executor, StateKind::weight, model.weights);
+  load_state(executor, StateKind::weight, model.network.weights);
 
   Watcher watcher(*compute.device);
   executor.observe([&](const Instruction& instruction, double /*start_s*/, double /*end_s*/) {

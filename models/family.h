@@ -24,9 +24,6 @@ struct ModelRequest {
   std::map<std::string, Value> fields;
   std::map<std::string, OptionText> options;
   std::optional<std::string> rope_scaling;  // A JSON object, as in a config.json.
-  std::optional<std::string> pretrained;
-  std::optional<std::string> architecture;
-  std::optional<int> qkv_groups;
 
   Value& operator[](const std::string& name) { return fields[name]; }
   bool has(const std::string& name) const { return fields.contains(name); }

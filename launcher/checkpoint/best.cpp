@@ -25,9 +25,10 @@ std::optional<double> loss_on(std::uint64_t fingerprint, const fs::path& checkpo
 
 }  // namespace
 
-BestCheckpoint::BestCheckpoint(const Config& config, const std::optional<Blend>& validation,
-                               const CheckpointStore& store, ProcessGroup& ranks)
-    : store_(store), ranks_(ranks), is_kept_(config.checkpoint.keep_best), lowest_(HUGE_VAL) {
+BestCheckpoint::BestCheckpoint(bool is_kept, const KeyPlaces& keys,
+                               const std::optional<Blend>& validation, const CheckpointStore& store,
+                               ProcessGroup& ranks)
+    : store_(store), ranks_(ranks), is_kept_(is_kept), lowest_(HUGE_VAL) {
   if (validation) {
     std::vector<std::uint64_t> fingerprints;
     for (const Source& source : validation->sources()) {
@@ -38,7 +39,7 @@ BestCheckpoint::BestCheckpoint(const Config& config, const std::optional<Blend>&
     fingerprint_ = joint_fingerprint(fingerprints);
   }
   if (!is_kept_) return;
-  const std::string key = config.name("checkpoint.keep_best");
+  const std::string key = keys.name("checkpoint.keep_best");
   if (!validation) refuse("{} needs a validation loss. Set data.validation, such as to 0.05.", key);
   const fs::path link = store.run() / link_name;
   if (exists(link) && !is_symlink(link)) {

@@ -15,7 +15,7 @@ namespace plait {
 class BestCheckpoint {
  public:
   // Collective. Refuses `keep_best` without validation data.
-  BestCheckpoint(const Config& config, const std::optional<Blend>& validation,
+  BestCheckpoint(bool is_kept, const KeyPlaces& keys, const std::optional<Blend>& validation,
                  const CheckpointStore& store, ProcessGroup& ranks);
 
   // Collective, before the first step. Finds the best of the earlier jobs. If that was validated on

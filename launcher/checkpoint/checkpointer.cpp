@@ -12,58 +12,63 @@
 #include "parallel/runtime/state.h"
 
 namespace plait {
-Checkpointer::Checkpointer(const Config& config, const Registry& registry, const Model& model,
-                           const Blend& data, ProcessGroup& world, CheckpointStore& store)
-    : description_(description_of(model)),
-      base_weights_(model.weights),
-      optimizer_(config.optimizer),
-      position_(config, model, data, world) {
+
+Checkpointer::Checkpointer(const ModelSpec& given, const Model& model, const DataSpec& data_spec,
+                           const TrainingData& data, const OptimizerSettings& optimizer,
+                           const Registry& registry, ProcessGroup& world, CheckpointStore& store)
+    : description_(description_of(model, data.end_of_turn)),
+      base_weights_(model.network.weights),
+      optimizer_(optimizer),
+      position_(data_spec, model.network, data.train, world) {
+  const NetworkSpec& spec = given.network;
+  const Network& network = model.network;
   // Checkpoints and exports name the longest length that the model has been trained on.
-  if (takes_any_length(model) && !config.model.has("max_positions")) {
-    description_.config.max_positions = std::max(model.config.max_positions, config.data.seq_len);
+  if (network.takes_any_length() && !spec.request.has("max_positions")) {
+    description_.config.max_positions = std::max(network.config.max_positions, spec.seq_len);
   }
   require_agreement(world, "the model", checkpoint_json(description_));
   newest_ = store.newest_intact();
   if (!newest_) {
-    if (world.rank() == 0) origin_ = origin_of(config);
+    if (world.rank() == 0) origin_ = origin_of(given.origin);
     return;
   }
   const CheckpointInfo& info = newest_->info();
   origin_ = info.origin;
   newest_name_ = store.folder_of(info.step).string();
   const ModelDescription saved = parse_checkpoint_json(info.model, newest_name_, registry.families);
-  resumes_at_ = {info.step, position_.resume(config, model, info, newest_name_, notes_)};
-  check_model(config, model, saved.config);
-  check_lora(config, saved.lora);
-  check_weights(model);
-  check_replacement(config, model, saved.replaced_module);
-  check_slots(model);
+  resumes_at_ = {info.step, position_.resume(data_spec, network, info, newest_name_, notes_)};
+  check_model(spec, network, saved.config);
+  check_lora(spec, saved.lora);
+  check_weights(network);
+  check_replacement(spec, network, saved.replaced_module);
+  check_slots(network);
   // A weight that an earlier job has trained needs fp32, even if it is frozen now.
   std::erase_if(description_.narrow_types,
                 [&](const auto& entry) { return !saved.narrow_types.contains(entry.first); });
 }
 
-void Checkpointer::check_model(const Config& config, const Model& model, ModelConfig saved) {
-  if (takes_any_length(model)) {
+void Checkpointer::check_model(const NetworkSpec& spec, const Network& network, ModelConfig saved) {
+  if (network.takes_any_length()) {
     int& longest = description_.config.max_positions;
-    if (!config.model.has("max_positions")) longest = std::max(longest, saved.max_positions);
-    saved.max_positions = model.config.max_positions;
+    if (!spec.request.has("max_positions")) longest = std::max(longest, saved.max_positions);
+    saved.max_positions = network.config.max_positions;
   }
-  const std::optional<ModelDifference> difference = first_difference(model.config, saved);
-  if (!difference || config.checkpoint.allow_changed_model) return;
+  const std::optional<ModelDifference> difference = first_difference(network.config, saved);
+  if (!difference || spec.allows_changed_model) return;
   refuse(
       "{} is {}, but {} holds a different model, with {}. Name another output to start a new "
       "run, or set checkpoint.allow_changed_model=true if the weights keep their shapes.",
-      config.name("model." + difference->field), difference->first, newest_name_,
+      spec.keys.name("model." + difference->field), difference->first, newest_name_,
       difference->second);
 }
 
-void Checkpointer::check_lora(const Config& config, const std::optional<TrainedLora>& saved) const {
+void Checkpointer::check_lora(const NetworkSpec& spec,
+                              const std::optional<TrainedLora>& saved) const {
   const std::optional<TrainedLora>& ours = description_.lora;
   const auto rank_of = [](const auto& lora) { return lora ? lora->settings.rank : 0; };
   if (rank_of(ours) != rank_of(saved)) {
     refuse("{} is {}, but {} was trained with {}. Undo that, or name another output.",
-           config.name("lora.rank"), rank_of(ours), newest_name_, rank_of(saved));
+           spec.keys.name("lora.rank"), rank_of(ours), newest_name_, rank_of(saved));
   }
   if (!ours) return;
   if (ours->base.hash != saved->base.hash) {
@@ -74,22 +79,22 @@ void Checkpointer::check_lora(const Config& config, const std::optional<TrainedL
         saved->base.source.empty() ? fmt::format("fresh from train.seed {}", saved->base.seed)
                                    : saved->base.source);
   }
-  if (ours->settings.scale() != saved->settings.scale() && !config.checkpoint.allow_changed_model) {
+  if (ours->settings.scale() != saved->settings.scale() && !spec.allows_changed_model) {
     refuse(
         "{} comes to {}, but {} was trained with {}. Undo that, or set "
         "checkpoint.allow_changed_model=true.",
-        config.name("lora.alpha"), ours->settings.alpha_or_default(), newest_name_,
+        spec.keys.name("lora.alpha"), ours->settings.alpha_or_default(), newest_name_,
         saved->settings.alpha_or_default());
   }
 }
 
 // The model and the checkpoint must have the same weights, whatever the config allows.
-void Checkpointer::check_weights(const Model& model) const {
-  std::vector<Parameter> stored = model.parameters;
+void Checkpointer::check_weights(const Network& network) const {
+  std::vector<Parameter> stored = network.parameters;
   std::erase_if(stored, std::mem_fn(&Parameter::in_base));
   newest_->require(stored, StateKind::weight);
   std::set<std::string_view> kept;
-  for (const Parameter& parameter : model.parameters) kept.insert(parameter.name);
+  for (const Parameter& parameter : network.parameters) kept.insert(parameter.name);
   for (const std::string& name : newest_->parameters()) {
     if (kept.contains(name)) continue;
     refuse(
@@ -100,9 +105,9 @@ void Checkpointer::check_weights(const Model& model) const {
 }
 
 // A checkpoint that names no replacement may be from before they were recorded.
-void Checkpointer::check_replacement(const Config& config, const Model& model,
+void Checkpointer::check_replacement(const NetworkSpec& spec, const Network& network,
                                      const std::string& saved) const {
-  if (saved.empty() || saved == model.replaced_module || config.checkpoint.allow_changed_model) {
+  if (saved.empty() || saved == network.replaced_module || spec.allows_changed_model) {
     return;
   }
   refuse(
@@ -112,12 +117,12 @@ void Checkpointer::check_replacement(const Config& config, const Model& model,
 }
 
 // What is frozen may change between two jobs, as when layers are thawed one after another.
-void Checkpointer::check_slots(const Model& model) {
+void Checkpointer::check_slots(const Network& network) {
   std::map<std::string_view, std::vector<Parameter>> kept;  // By slot.
   Index thawed = 0;
   Index frozen = 0;
   Index moved = 0;
-  for (const Parameter& parameter : model.parameters) {
+  for (const Parameter& parameter : network.parameters) {
     const bool had_muon = newest_->holds(parameter, slot::momentum);
     const bool was_trained = had_muon || newest_->holds(parameter, slot::first_moment);
     if (was_trained == parameter.frozen) (parameter.frozen ? frozen : thawed) += parameter.size();

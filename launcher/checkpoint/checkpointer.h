@@ -6,9 +6,7 @@
 
 #include "launcher/checkpoint/data_position.h"
 #include "launcher/checkpoint/store.h"
-#include "launcher/config/config.h"
-#include "launcher/model/model.h"
-#include "launcher/registry.h"
+#include "launcher/training/training_data.h"
 #include "parallel/runtime/trainer.h"
 
 namespace plait {
@@ -24,8 +22,9 @@ class Checkpointer {
  public:
   // Collective. Finds that checkpoint. Refuses one of another model or other data, unless the
   // config allows it, and ranks whose models or data differ. Changes nothing.
-  Checkpointer(const Config& config, const Registry& registry, const Model& model,
-               const Blend& data, ProcessGroup& world, CheckpointStore& store);
+  Checkpointer(const ModelSpec& given, const Model& model, const DataSpec& data_spec,
+               const TrainingData& data, const OptimizerSettings& optimizer,
+               const Registry& registry, ProcessGroup& world, CheckpointStore& store);
 
   // Empty if there is no checkpoint.
   const std::optional<RunPosition>& resumes_at() const { return resumes_at_; }
@@ -44,11 +43,12 @@ class Checkpointer {
   CheckpointInfo info_at(const RunPosition& position, const Trainer& trainer) const;
 
  private:
-  void check_model(const Config& config, const Model& model, ModelConfig saved);
-  void check_replacement(const Config& config, const Model& model, const std::string& saved) const;
-  void check_lora(const Config& config, const std::optional<TrainedLora>& saved) const;
-  void check_weights(const Model& model) const;
-  void check_slots(const Model& model);
+  void check_model(const NetworkSpec& spec, const Network& network, ModelConfig saved);
+  void check_replacement(const NetworkSpec& spec, const Network& network,
+                         const std::string& saved) const;
+  void check_lora(const NetworkSpec& spec, const std::optional<TrainedLora>& saved) const;
+  void check_weights(const Network& network) const;
+  void check_slots(const Network& network);
 
   ModelDescription description_;
   std::optional<Origin> origin_;  // The first rank's goes into the index.

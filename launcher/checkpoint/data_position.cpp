@@ -72,30 +72,30 @@ class EarlierSources {
   std::multimap<std::uint64_t, std::size_t> unclaimed_;
 };
 
-std::string describe_other_tokens(const Config& config, const Source& source) {
+std::string describe_other_tokens(const DataSpec& spec, const Source& source) {
   constexpr std::string_view causes =
       "files, data.tokenizer, the chat template or a data.validation fraction differ, or an "
       "earlier version read them in another way";
   if (source.name.empty()) {
-    return fmt::format("{} gives other tokens. Its {}", config.name("data.train"), causes);
+    return fmt::format("{} gives other tokens. Its {}", spec.keys.name("data.train"), causes);
   }
   return fmt::format("{} has {}, whose tokens no source had. It is new, or its {}",
-                     config.name("data.train"), source.name, causes);
+                     spec.keys.name("data.train"), source.name, causes);
 }
 
 }  // namespace
 
-DataPosition::DataPosition(const Config& config, const Model& model, Blend data,
+DataPosition::DataPosition(const DataSpec& spec, const Network& network, Blend data,
                            ProcessGroup& world)
     : data_(std::move(data)) {
   const auto seed_if = [&](bool is_used) {
-    return is_used ? std::optional(config.train.seed) : std::nullopt;
+    return is_used ? std::optional(spec.seed) : std::nullopt;
   };
   for (const Source& source : data_.sources()) {
     fingerprints_.push_back(source.samples.tokens().fingerprint());
     orders_.push_back({.seq_len = source.samples.seq_len(),
-                       .shuffle_seed = seed_if(config.data.shuffle),
-                       .masking_seed = seed_if(model.objective == Objective::masked),
+                       .shuffle_seed = seed_if(spec.shuffle),
+                       .masking_seed = seed_if(network.objective == Objective::masked),
                        .packs_records = source.samples.packing() == PackingMode::records});
     world.make_progress();
   }
@@ -104,8 +104,9 @@ DataPosition::DataPosition(const Config& config, const Model& model, Blend data,
                                 joint_fingerprint(fingerprints_)));
 }
 
-Index DataPosition::resume(const Config& config, const Model& model, const CheckpointInfo& saved,
-                           const std::string& checkpoint, std::string& notes) {
+Index DataPosition::resume(const DataSpec& spec, const Network& network,
+                           const CheckpointInfo& saved, const std::string& checkpoint,
+                           std::string& notes) {
   const auto refuse_change = [&](const std::string& change) {
     refuse(
         "The data has changed since {} was saved: {}. Undo that, name another output, or set "
@@ -115,7 +116,7 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
             ? ": new or changed sources from their start, and the others from where they were"
             : " from the new data's start");
   };
-  const bool may_change = config.checkpoint.allow_changed_data;
+  const bool may_change = spec.may_change;
   EarlierSources earlier(saved);
   std::vector<Source> sources = data_.sources();
   bool is_unchanged = earlier.shares() == data_.shares();
@@ -129,7 +130,7 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
     std::optional<Index> start;
     if (is_same) {
       start = earlier.given_by(*match);
-    } else if (match && takes_any_length(model)) {
+    } else if (match && network.takes_any_length()) {
       start = position_at_new_length(earlier.given_by(*match), source.samples.tokens().size(),
                                      earlier[*match].order, orders_[i]);
     }
@@ -138,7 +139,7 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
       ++restarted;
       continue;
     }
-    if (!match) refuse_change(describe_other_tokens(config, source));
+    if (!match) refuse_change(describe_other_tokens(spec, source));
     const SavedSource& before = earlier[*match];
     if (!start) {
       refuse_change(fmt::format("it had {}, and this run has {}", describe_order(before.order),
@@ -150,7 +151,7 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
   }
   if (const SavedSource* dropped = earlier.any_unclaimed(); dropped != nullptr && !may_change) {
     refuse_change(fmt::format("{} lacks the source {:.200}, which could stay with a weight of 0",
-                              config.name("data.train"), dropped->name));
+                              spec.keys.name("data.train"), dropped->name));
   }
 
   // The interleaving goes on as if the run had never stopped. After any change it begins anew.
@@ -161,8 +162,7 @@ Index DataPosition::resume(const Config& config, const Model& model, const Check
   if (old_length > 0) {
     notes += fmt::format(
         "data.seq_len was {} and is now {}. The run goes on as many tokens into its epoch{}.\n",
-        old_length, config.data.seq_len,
-        config.data.shuffle ? ", whose samples are cut and shuffled anew" : "");
+        old_length, spec.seq_len, spec.shuffle ? ", whose samples are cut and shuffled anew" : "");
   }
   if (restarted > 0) {
     notes += data_.has_weights()

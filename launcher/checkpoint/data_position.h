@@ -7,23 +7,20 @@
 #include "data/dataset/blend.h"
 #include "data/weights/checkpoint.h"
 #include "launcher/config/config.h"
-#include "launcher/model/model.h"
+#include "launcher/model/network.h"
 
 namespace plait {
-
-// No weight of such a model belongs to a position.
-inline bool takes_any_length(const Model& model) { return model.max_sequence == 0; }
 
 // Carries a run's place in each of its sources from one job to the next. A source is known by its
 // tokens, so it may move, be renamed, or stand elsewhere in the list.
 class DataPosition {
  public:
   // Collective. Refuses ranks whose data differ.
-  DataPosition(const Config& config, const Model& model, Blend data, ProcessGroup& world);
+  DataPosition(const DataSpec& spec, const Network& network, Blend data, ProcessGroup& world);
 
   // Has each source go on from where `saved` left it, and returns the position of the next sample.
   // Refuses other data, unless the config allows it. Adds lines on what changes to `notes`.
-  Index resume(const Config& config, const Model& model, const CheckpointInfo& saved,
+  Index resume(const DataSpec& spec, const Network& network, const CheckpointInfo& saved,
                const std::string& checkpoint, std::string& notes);
 
   const Blend& data() const { return data_; }

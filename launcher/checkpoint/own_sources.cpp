@@ -5,7 +5,6 @@
 #include "data/tokenizer/load.h"
 #include "launcher/run/run_folder.h"
 #include "models/identity.h"
-#include "models/lora/stored_lora.h"
 
 namespace plait {
 namespace {
@@ -24,9 +23,9 @@ std::optional<fs::path> newest_whole_model(const fs::path& run) {
 }
 
 // A run that has lost its config.yaml is taken to have had `given`.
-Config recorded_config(const Config& given) {
+ModelSpec recorded_spec(const fs::path& run, const ModelSpec& given) {
   try {
-    return load_config(fs::path(*given.output) / config_file_name, {});
+    return model_spec(load_config(run / config_file_name, {}));
   } catch (const InputError&) {
     return given;
   }
@@ -69,8 +68,8 @@ bool lies_in(const fs::path& path, const fs::path& folder) {
 }
 
 // Sets `spec` to take the model from the run's checkpoint `own`.
-void go_on_from(const fs::path& own, const Config& config, const Config& recorded,
-                ModelSpec& spec) {
+void go_on_from(const fs::path& own, const std::string& output, const OriginSpec& recorded,
+                const KeyPlaces& keys, OriginSpec& spec) {
   const std::optional<Origin> origin = Checkpoint(own).info().origin;
   const auto require_same = [&](std::string_view key, const std::string& given, const Name& theirs,
                                 std::uint64_t Origin::* hash) {
@@ -78,27 +77,25 @@ void go_on_from(const fs::path& own, const Config& config, const Config& recorde
     refuse(
         "{} is {}, but {} holds a run that began {}. Name another output to start a new run, or "
         "undo the change to go on with that one.",
-        config.name(key), given, *config.output,
+        keys.name(key), given, output,
         theirs ? fmt::format("from other weights, {}", *theirs) : "without it");
   };
-  Name& pretrained = spec.request.pretrained;
-  const bool names_own_adapters = spec.adapter && lies_in(*spec.adapter, *config.output);
+  Name& pretrained = spec.pretrained;
+  const bool names_own_adapters = spec.adapter && lies_in(*spec.adapter, output);
   if (spec.adapter && !names_own_adapters) {
     require_same("model.adapter", *spec.adapter, recorded.adapter, &Origin::adapter_hash);
   }
   // A LoRA run needs its base, and checks all its weights. So a new name says where that is now.
   if (pretrained && holds_adapters(own) && is_there(*pretrained) &&
-      (names_own_adapters || !is_same_name(pretrained, recorded.model.pretrained)) &&
+      (names_own_adapters || !is_same_name(pretrained, recorded.pretrained)) &&
       !holds_adapters(*pretrained)) {
     spec.adapter = own.string();
     return;
   }
   if (pretrained) {
-    require_same("model.pretrained", *pretrained, recorded.model.pretrained,
-                 &Origin::pretrained_hash);
+    require_same("model.pretrained", *pretrained, recorded.pretrained, &Origin::pretrained_hash);
   }
-  if (pretrained || spec.adapter ||
-      is_same_name(spec.request.architecture, recorded.model.architecture)) {
+  if (pretrained || spec.adapter || is_same_name(spec.architecture, recorded.architecture)) {
     pretrained = own.string();
     spec.adapter.reset();
   }
@@ -106,26 +103,24 @@ void go_on_from(const fs::path& own, const Config& config, const Config& recorde
 
 }  // namespace
 
-Origin origin_of(const Config& config) {
-  const std::string name = config.model.pretrained.value_or("");
-  return {is_there(name) ? fs::absolute(name).string() : name,
-          identity_of_source(config.model.pretrained), identity_of_source(config.adapter)};
+Origin origin_of(const OriginSpec& spec) {
+  const std::string name = spec.pretrained.value_or("");
+  return {is_there(name) ? fs::absolute(name).string() : name, identity_of_source(spec.pretrained),
+          identity_of_source(spec.adapter)};
 }
 
-ModelSpec model_spec_of_run(const Config& config) {
-  ModelSpec spec = model_spec(config);
-  Name& tokenizer = spec.tokenizer;
+ModelSpec as_resumed(ModelSpec spec, const std::optional<std::string>& output) {
+  Name& tokenizer = spec.vocabulary.tokenizer;
   const bool tokenizer_is_away = tokenizer && tokenizer != "bytes" && !fs::exists(*tokenizer);
-  if (!config.output || (!spec.has_weights() && !spec.request.architecture && !tokenizer_is_away)) {
+  if (!output || (!spec.origin.has_weights() && !spec.origin.architecture && !tokenizer_is_away))
     return spec;
-  }
-  const std::optional<fs::path> own = newest_whole_model(*config.output);
+  const std::optional<fs::path> own = newest_whole_model(*output);
   if (!own) return spec;
 
-  const Config recorded = recorded_config(config);
-  go_on_from(*own, config, recorded, spec);
+  const ModelSpec recorded = recorded_spec(*output, spec);
+  go_on_from(*own, *output, recorded.origin, spec.network.keys, spec.origin);
   if (tokenizer_is_away && has_tokenizer(*own) &&
-      is_same_name(tokenizer, recorded.data.tokenizer)) {
+      is_same_name(tokenizer, recorded.vocabulary.tokenizer)) {
     tokenizer = own->string();
   }
   return spec;

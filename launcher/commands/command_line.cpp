@@ -91,7 +91,7 @@ std::string overview(std::span<const Command> commands) {
 std::string config_help() {
   return "# Every key with its default. docs/config.md says what each one means.\n"
          "# Give them in a YAML file like this one, or as arguments: train.steps=500\n" +
-         config_text({});
+         config_text(settings_of({}));
 }
 
 const Command& find_command(const std::string& name, std::span<const Command> commands) {

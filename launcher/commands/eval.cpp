@@ -6,6 +6,7 @@
 #include "data/json.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/config/resolve.h"
+#include "launcher/run/run_folder.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/sample_length.h"
 #include "launcher/training/steps.h"
@@ -22,13 +23,9 @@ struct Options {
 };
 
 // The batch changes nothing but the speed, so one that the config leaves open suits the ranks.
-Config with_fitting_batch(Config config, int ranks) {
-  if (config.places.contains("train.global_batch")) return config;
-  const int data = std::max(
-      1, ranks / config.parallel.context / config.parallel.pipeline / config.parallel.tensor);
-  TrainConfig& train = config.train;
-  train.global_batch = round_up(train.global_batch, Index{data} * train.micro_batch.value_or(1));
-  return config;
+int fitting_batch(const TrainConfig& train, const ParallelConfig& parallel, int ranks) {
+  const Index data = std::max(1, ranks / parallel.context / parallel.pipeline / parallel.tensor);
+  return round_up(train.global_batch, data * train.micro_batch.value_or(1));
 }
 
 void report(const ValidationResult& result, bool as_json) {
@@ -47,26 +44,32 @@ void report(const ValidationResult& result, bool as_json) {
 
 int run(const Options& options, const Context& context) {
   World& world = context.world;
-  Config config = with_fitting_batch(load_config(options.arguments), world.size());
+  Config config = load_config(options.arguments);
+  if (!config.keys.has("train.global_batch")) {
+    config.train.global_batch = fitting_batch(config.train, config.parallel, world.size());
+  }
   world.set_timeout(config.parallel.timeout_s);
   const DataSources& sources = config.data.sources;
   if (sources.validation.empty() && sources.validation_fraction == 0) {
     refuse("{} is not set. Name the files to evaluate on, or a fraction of data.train.",
-           config.name("data.validation"));
+           config.keys.name("data.validation"));
   }
-  config = with_fitted_seq_len(config, DataUse::validation, context.registry, world);
-  const Model model = load_model(model_spec(config), context.registry, world);
-  warn_if_untrained(config, world.reporter());
-  const Layout layout = resolve_layout(config, world.size(), model.config);
-  const Blend data = open_validation_data(config, model, world);
+  config = with_fitted_seq_len(config, DataUse::validation, context.registry, world.reporter());
+  const Model model =
+      load_model(model_spec(config), context.registry, world.reporter(), &world.group());
+  warn_if_untrained(model.origin, world.reporter());
+  const Layout layout = resolve_layout(config.parallel, config.train, world.size(),
+                                       model.network.config, config.keys);
+  const Blend data = open_validation_data(data_spec(config), model, world.reporter());
 
-  const Compute compute = open_compute(config, world);
+  const Compute compute = open_compute(config.train, config.keys, world);
   Device& device = *compute.device;
-  Workload workload = make_workload(config, model, layout, compute.precision, hardware_of(device));
+  Workload workload =
+      make_workload(config, model.network, layout, compute.precision, hardware_of(device));
   prepare_for(data, workload);
   Executor executor(compile_to_fit(compile_evaluation, workload, device, world.group()), device,
                     world.group());
-  load_state(executor, StateKind::weight, model.weights);
+  load_state(executor, StateKind::weight, model.network.weights);
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
 
   const ValidationResult result = validate(trainer, data, workload.global_batch);

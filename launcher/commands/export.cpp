@@ -40,17 +40,6 @@ struct Options {
   std::vector<std::string> overrides;
 };
 
-Config read_overrides(const std::vector<std::string>& overrides) {
-  Config config = load_config("", overrides);
-  for (const auto& [key, place] : config.places) {
-    if (key != "model.qkv_groups" && key != "model.pretrained") {
-      refuse("{} does not apply to export, which takes only model.qkv_groups and model.pretrained.",
-             config.name(key));
-    }
-  }
-  return config;
-}
-
 std::string exported_type(const std::string& type, const std::string& as) {
   if (as.empty() || as == type) return type;
   if (as != "gptj" || type != "codegen") {
@@ -116,7 +105,7 @@ std::optional<fs::path> whole_model_of(fs::path folder) {
 
 class Exporter {
  public:
-  Exporter(const Options& options, AdaptedSource source, const std::vector<ModelType>& families)
+  Exporter(const Options& options, ModelOrigin source, const std::vector<ModelType>& families)
       : options_(options),
         families_(families),
         source_(std::move(source)),
@@ -258,7 +247,7 @@ class Exporter {
 
   const Options& options_;
   const std::vector<ModelType>& families_;
-  AdaptedSource source_;
+  ModelOrigin source_;
   ModelDescription model_;
   const ModelType& family_;
   std::optional<DType> dtype_;
@@ -270,12 +259,17 @@ class Exporter {
 };
 
 int run(const Options& options, const std::vector<ModelType>& families) {
-  const Config config = read_overrides(options.overrides);
+  const Config config = load_config("", options.overrides);
+  for (const auto& [key, place] : config.keys.places) {
+    if (key == "model.qkv_groups" || key == "model.pretrained") continue;
+    refuse("{} does not apply to export, which takes only model.qkv_groups and model.pretrained.",
+           config.keys.name(key));
+  }
   dtype_named(options.dtype);
-  const std::optional<std::string>& base = config.model.pretrained;
-  AdaptedSource source = find_adapted(
-      base.value_or(options.source), base ? std::optional(options.source.string()) : std::nullopt,
-      config.model.qkv_groups, families, HubFiles::model, stderr_reporter());
+  // If a base is given, the source has the adapters.
+  OriginSpec spec = config.origin;
+  (spec.pretrained ? spec.adapter : spec.pretrained) = options.source.string();
+  ModelOrigin source = find_origin(spec, families, HubFiles::model, stderr_reporter());
   const ModelDescription& model = source.model->model;
   if (!model.replaced_module.empty()) {
     refuse(
@@ -284,8 +278,8 @@ int run(const Options& options, const std::vector<ModelType>& families) {
         "schedule.",
         source.model->folder.string(), model.replaced_module, model.config.type);
   }
-  check_qkv_groups(config.model.qkv_groups, find_family(families, model.config.type),
-                   config.name("model.qkv_groups"));
+  check_qkv_groups(config.origin.qkv_groups, find_family(families, model.config.type),
+                   config.keys.name("model.qkv_groups"));
   if (options.adapter && !source.lora) {
     refuse("--adapter is given, but {} has no adapters. Leave it out.", options.source.string());
   }

@@ -10,7 +10,8 @@
 #include "launcher/generation/logits_file.h"
 #include "launcher/generation/prompts.h"
 #include "launcher/generation/text_printer.h"
-#include "launcher/model/chat.h"
+#include "launcher/training/compute.h"
+#include "launcher/training/workload.h"
 
 namespace plait {
 namespace {
@@ -64,45 +65,45 @@ Conversation opening_of(const Options& options) {
   return conversation;
 }
 
-std::vector<TokenId> stop_tokens_of(const Options& options, const Config& config,
-                                    const Model& model) {
+std::vector<TokenId> stop_tokens_of(const Options& options, const Model& model) {
   if (options.ignore_eos) return {};
-  std::vector<TokenId> ids = model.stop_tokens;
+  std::vector<TokenId> ids = model.vocabulary.ends.stop_tokens;
   if (!options.chat) return ids;
-  if (const auto end = chat_template_of(config, model)->end_of_turn(*model.tokenizer))
+  if (const auto end = model.vocabulary.chat_template()->end_of_turn(*model.vocabulary.tokenizer))
     ids.push_back(*end);
   return ids;
 }
 
-std::vector<TokenIds> prompts_of(const Options& options, const Config& config, const Model& model) {
+std::vector<TokenIds> prompts_of(const Options& options, const Model& model) {
   if (!options.chat) return plain_prompts(options.prompts, options.prompt_ids, model);
-  return chat_prompts(options.prompts, opening_of(options), *chat_template_of(config, model),
+  return chat_prompts(options.prompts, opening_of(options), *model.vocabulary.chat_template(),
                       model);
 }
 
 // Fresh weights do not depend on how many positions there are, so a model whose config leaves
 // that open gets as many as the request needs.
-Model load_for(const Config& config, const Options& options, const Context& context) {
-  ModelSpec spec = model_spec(config);
-  spec.seq_len = 1;
-  Model model = load_model(spec, context.registry, context.world);
-  if (config.model.pretrained || config.adapter || config.model.architecture ||
-      config.model.has("max_positions")) {
-    return model;
-  }
+Model load_for(ModelSpec spec, const Options& options, const Context& context) {
+  World& world = context.world;
+  spec.network.seq_len = 1;
+  Model model = load_model(spec, context.registry, world.reporter(), &world.group());
+  if (model.origin.model || spec.network.request.has("max_positions")) return model;
   Index longest = default_conversation_tokens;
   if (!options.is_interactive()) {
-    longest = std::ranges::max(prompts_of(options, config, model), {}, &TokenIds::size).size();
+    longest = std::ranges::max(prompts_of(options, model), {}, &TokenIds::size).size();
   }
   const Index added =
       std::min(options.max_new_tokens.value_or(options.usual_new_tokens()), max_positions);
-  spec.request["max_positions"] = static_cast<int>(std::min(longest + added, max_positions));
-  return load_model(spec, context.registry, context.world);
+  spec.network.request["max_positions"] =
+      static_cast<int>(std::min(longest + added, max_positions));
+  return {model.origin, model.vocabulary,
+          load_network(spec.network, model.origin, model.vocabulary, context.registry, {},
+                       &world.group())};
 }
 
 Index new_tokens_for(const Options& options, const std::vector<TokenIds>& prompts,
                      const Model& model) {
-  const Index positions = model.max_sequence > 0 ? model.max_sequence : max_positions;
+  const Index positions =
+      model.network.max_sequence > 0 ? model.network.max_sequence : max_positions;
   const Index longest = std::ranges::max(prompts, {}, &TokenIds::size).size();
   const Index wanted = std::max<Index>(1, options.max_new_tokens.value_or(1));
   // The last new token is never fed back, and so needs no position.
@@ -143,22 +144,11 @@ void report(const Generation& result, const Tokenizer& tokenizer,
   }
 }
 
-Index conversation_capacity(const Config& config, const Model& model) {
-  const Index wanted = !config.data.fits_seq_len ? config.data.seq_len
-                                                 : std::min<Index>(default_conversation_tokens,
-                                                                   model.config.max_positions);
-  return model.max_sequence > 0 ? std::min(wanted, model.max_sequence) : wanted;
-}
-
-void run_chat(const Options& options, const Config& config, const Model& model,
-              const Sampling& sampling, World& world) {
-  const std::shared_ptr<const ChatTemplate> chat_template = chat_template_of(config, model);
-  Chat chat(config, model, *chat_template,
-            {opening_of(options), conversation_capacity(config, model),
-             options.max_new_tokens.value_or(default_reply_tokens), sampling,
-             stop_tokens_of(options, config, model)},
-            world);
-  converse(chat, options.json, world);
+Index conversation_capacity(const DataConfig& data, const Model& model) {
+  const Index wanted = !data.fits_seq_len ? data.seq_len
+                                          : std::min<Index>(default_conversation_tokens,
+                                                            model.network.config.max_positions);
+  return model.network.max_sequence > 0 ? std::min(wanted, model.network.max_sequence) : wanted;
 }
 
 int run(const Options& options, const Context& context) {
@@ -172,27 +162,39 @@ int run(const Options& options, const Context& context) {
            world.size());
   }
   if (keeps_logits && world.rank() == 0) require_room_for_logits(options.logits_file);
-  const Model model = load_for(config, options, context);
-  warn_if_untrained(config, world.reporter());
+  const Model model = load_for(model_spec(config), options, context);
+  warn_if_untrained(model.origin, world.reporter());
 
   Sampling sampling = options.sampling;
   sampling.seed = options.seed.value_or(config.train.seed);
+  GenerationRequest request{.sampling = sampling, .stop_tokens = stop_tokens_of(options, model)};
+  if (!options.is_interactive()) {
+    request.prompts = prompts_of(options, model);
+    request.max_new_tokens = new_tokens_for(options, request.prompts, model);
+  }
+  const Layout layout =
+      generation_layout(config.parallel, world.size(), model.network.config, config.keys);
+  const Compute compute = open_compute(config.train, config.keys, world, Use::generation);
+  Device& device = *compute.device;
+  const Inference inference{
+      make_workload(config, model.network, layout, compute.precision, hardware_of(device)),
+      model.network.weights, device, world};
+
   if (options.is_interactive()) {
-    run_chat(options, config, model, sampling, world);
+    Chat chat(
+        inference, model,
+        {opening_of(options), conversation_capacity(config.data, model),
+         options.max_new_tokens.value_or(default_reply_tokens), sampling, request.stop_tokens});
+    converse(chat, options.json, world);
     return 0;
   }
-
-  GenerationRequest request{.prompts = prompts_of(options, config, model),
-                            .sampling = sampling,
-                            .stop_tokens = stop_tokens_of(options, config, model)};
-  request.max_new_tokens = new_tokens_for(options, request.prompts, model);
   if (request.max_new_tokens == 0) {
-    const auto logits = logits_of_prompts(config, model, request.prompts, world);
-    if (world.rank() == 0) write_logits(options.logits_file, logits, model.config.vocab);
+    const auto logits = logits_of_prompts(inference, request.prompts);
+    if (world.rank() == 0) write_logits(options.logits_file, logits, model.network.config.vocab);
     return 0;
   }
 
-  TextPrinter printer(*model.tokenizer, request, /*shows_prompts=*/!options.chat);
+  TextPrinter printer(*model.vocabulary.tokenizer, request, /*shows_prompts=*/!options.chat);
   std::vector<std::vector<float>> logits(request.prompts.size());
   if (world.rank() == 0 && !options.json) {
     request.listener = [&](Index prompt, TokenId id) {
@@ -204,12 +206,12 @@ int run(const Options& options, const Context& context) {
       logits[prompt].insert(logits[prompt].end(), row.begin(), row.end());
     };
   }
-  const Generation result = generate(config, model, request, world);
+  const Generation result = generate(inference, request);
   if (world.rank() != 0) return 0;
-  if (keeps_logits) write_logits(options.logits_file, logits, model.config.vocab);
+  if (keeps_logits) write_logits(options.logits_file, logits, model.network.config.vocab);
   if (!options.json) printer.finish(result.ids);
-  report(result, *model.tokenizer, options.chat ? request.stop_tokens : std::vector<TokenId>(),
-         options.json);
+  report(result, *model.vocabulary.tokenizer,
+         options.chat ? request.stop_tokens : std::vector<TokenId>(), options.json);
   return 0;
 }
 

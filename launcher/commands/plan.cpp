@@ -12,12 +12,14 @@
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
 #include "launcher/config/resolve.h"
+#include "launcher/model/model.h"
 #include "launcher/planning/json.h"
 #include "launcher/planning/overrides.h"
 #include "launcher/planning/text.h"
 #include "launcher/training/sample_length.h"
 #include "launcher/training/workload.h"
 #include "parallel/program/print.h"
+#include "parallel/ranks/world.h"
 #include "schedules/checks.h"
 
 namespace plait {
@@ -63,11 +65,11 @@ std::string_view default_preset(const std::string& device) {
   return device == "cpu" || device == "reference" ? "cpu" : "h100";
 }
 
-Machine machine_of(const Options& options, const Config& config, int ranks) {
+Machine machine_of(const Options& options, const TrainConfig& train, int ranks) {
   const std::string name = lower_case(options.machine);
-  Machine machine = preset_machine(
-      name.empty() ? default_preset(config.train.device) : name,
-      {config.train.precision, ranks, config.train.threads.value_or(1), available_host_memory()});
+  Machine machine =
+      preset_machine(name.empty() ? default_preset(train.device) : name,
+                     {train.precision, ranks, train.threads.value_or(1), available_host_memory()});
   const auto take_speed = [](std::string_view flag, std::string_view text, double& speed) {
     if (text.ends_with("/s")) text.remove_suffix(2);
     if (text.ends_with("Mb") || text.ends_with("Gb") || text.ends_with("Tb")) {
@@ -92,19 +94,19 @@ Machine machine_of(const Options& options, const Config& config, int ranks) {
   return machine;
 }
 
-std::string search_text(const Options& options, const Config& config, const Model& model,
+std::string search_text(const Options& options, const PlanSpec& spec, const Network& network,
                         const SearchSpace& space, const Machine& machine) {
   const Index top = in_range("--top", options.top, Index{1}, most_choices);
   const SearchResult search = search_layouts(space, machine, top);
   const std::vector<Choice> listed = shortlist(search.fitting, top);
-  if (options.json) return search_json(config, search, listed, model, machine);
+  if (options.json) return search_json(spec, search, listed, network, machine);
 
   const std::string opening =
       fmt::format("{}\nOf {} on {}, {} were planned in full, and {} of those fit.\n",
                   describe(machine), counted(search.candidates, "candidate"),
                   counted(space.ranks, "rank"), search.planned, search.fitting.size());
   if (listed.empty()) return opening + "Use more ranks or more memory, or lower data.seq_len.\n";
-  const std::string overrides = joined(overrides_for(config, listed[0].candidate));
+  const std::string overrides = joined(overrides_for(spec, listed[0].candidate));
   return fmt::format(
       "{}The fastest by estimated step time, which is not measured:\n{}\n{}{}\n", opening,
       choice_table(listed),
@@ -118,32 +120,36 @@ std::string plan_text(const Options& options, const Registry& registry, World& w
         "--program, --graph and --shards show one layout as text. Leave out --json and --search.");
   }
   if (options.program_rank && !options.program) refuse("--of-rank goes with --program. Add that.");
-  const Config config = as_planned(load_config(options.arguments), registry, world);
+  const Config config = with_fitted_seq_len(load_config(options.arguments), DataUse::planning,
+                                            registry, world.reporter());
   const int ranks = ranks_of(options, config.parallel);
   if (options.shards) in_range("--shards", *options.shards, Index{0}, Index{ranks - 1});
   const int program_rank =
       in_range("--of-rank", options.program_rank.value_or(0), Index{0}, Index{ranks - 1});
-  const Machine machine = machine_of(options, config, ranks);
-  const Model model = outline_model(config, registry);
+  const Machine machine = machine_of(options, config.train, ranks);
+  const Network network = planned_network(model_spec(config), registry);
+  const PlanSpec spec = plan_spec(config);
   const auto workload_on = [&](const Layout& layout) {
-    return make_workload(config, model, layout, machine.precision, machine.hardware);
+    return make_workload(config, network, layout, machine.precision, machine.hardware);
   };
   if (options.search) {
-    return search_text(options, config, model,
-                       search_space(config, model.config, workload_on({}), ranks), machine);
+    return search_text(options, spec, network,
+                       search_space(spec, network.config, workload_on({}), ranks), machine);
   }
 
-  const Plan plan = plan_to_fit(workload_on(resolve_layout(config, ranks, model.config)), machine);
+  const Plan plan = plan_to_fit(workload_on(resolve_layout(config.parallel, config.train, ranks,
+                                                           network.config, config.keys)),
+                                machine);
   warn_of_ignored_options(*plan.graph, plan.workload, world.reporter());
   const int proved = prove_free_of_deadlock(plan.workload);
-  if (options.json) return plan_json(config, plan, model, machine, proved);
+  if (options.json) return plan_json(spec, plan, network, machine, proved);
   std::string text;
   if (options.graph) text += to_string(*plan.graph) + '\n';
   if (options.shards) text += describe_shards(plan, *options.shards) + '\n';
   if (options.program) {
     text += to_string(compile_training(plan.workload, program_rank)) + '\n';
   }
-  return text + describe(config, plan, model, machine, proved);
+  return text + describe(spec, plan, network, machine, proved);
 }
 
 }  // namespace

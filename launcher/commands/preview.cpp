@@ -5,9 +5,11 @@
 #include "data/json.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
+#include "launcher/run/run_folder.h"
 #include "launcher/training/data_summary.h"
 #include "launcher/training/sample_length.h"
 #include "launcher/training/training_data.h"
+#include "parallel/ranks/world.h"
 
 namespace plait {
 namespace {
@@ -69,12 +71,12 @@ std::string sample_text(const Blend& data, Index position, const Model& model) {
   data.read({position, position + 1}, row);
   const auto [source, own_position] = data.at(position);
   const std::vector<Range> documents = documents_of(source.samples, own_position, row);
-  const bool is_causal = model.objective == Objective::causal;
+  const bool is_causal = model.network.objective == Objective::causal;
   std::string text;
   for (const Range& document : documents) {
     text += fmt::format("--- sample {}, places {} to {}{}\n", position + 1, document.begin,
                         document.end - 1, data.has_weights() ? ", from " + source.name : "");
-    MarkedText marked(*model.tokenizer);
+    MarkedText marked(*model.vocabulary.tokenizer);
     if (is_causal) marked.add(row.inputs[document.begin], false);
     for (Index place = document.begin; place < document.end; ++place) {
       marked.add((is_causal ? row.targets : row.inputs)[place], row.weights[place] > 0);
@@ -148,11 +150,9 @@ std::string totals_text(std::string_view name, const Blend& data) {
 int run(const Options& options, const Context& context) {
   in_range("--samples", options.samples, Index{0}, Index{1} << 20);
   const Config given = with_fitted_seq_len(load_config(options.arguments), DataUse::training,
-                                           context.registry, context.world);
-  ModelSpec spec = model_spec(given);
-  spec.needs_weights = false;
-  const Model model = load_model(spec, context.registry, context.world.reporter());
-  const TrainingData data = open_training_data(given, model, context.world);
+                                           context.registry, context.world.reporter());
+  const Model model = outline_model(model_spec(given), context.registry, context.world.reporter());
+  const TrainingData data = open_training_data(data_spec(given), model, context.world.reporter());
   const Config config = with_steps_for(given, data.train.count());
   const Index run_samples = config.train.steps * config.train.global_batch;
   const Index shown = std::min(options.samples, data.train.count());

@@ -7,6 +7,7 @@
 #include "data/words.h"
 #include "launcher/commands/all_commands.h"
 #include "launcher/commands/flag_values.h"
+#include "launcher/model/model.h"
 #include "launcher/planning/json.h"
 #include "launcher/planning/overrides.h"
 #include "launcher/planning/text.h"
@@ -33,14 +34,14 @@ struct Options {
 };
 
 // --out, or else the first free one of NAME-tuned.yaml, NAME-tuned-2.yaml and so on.
-fs::path free_path(const Options& options, const Config& config) {
+fs::path free_path(const Options& options, const fs::path& config) {
   if (!options.out.empty()) {
     if (is_taken(options.out)) {
       refuse("--out {} exists. Name a new file, or remove it.", options.out.string());
     }
     return options.out;
   }
-  const std::string name = config.file.empty() ? "tuned" : config.file.stem().string() + "-tuned";
+  const std::string name = config.empty() ? "tuned" : config.stem().string() + "-tuned";
   fs::path path = name + ".yaml";
   for (int number = 2; is_taken(path); ++number) path = fmt::format("{}-{}.yaml", name, number);
   return path;
@@ -78,32 +79,35 @@ void sort_by_time(std::vector<Choice>& choices, std::vector<double>& seconds) {
   }
 }
 
-void write_config(const fs::path& path, const Config& config, const Candidate& winner) {
-  Config tuned = configured(config, winner);
-  tuned.data.sources = data_sources(config);
+void write_config(const fs::path& path, std::vector<Setting> settings, const PlanSpec& spec,
+                  const Candidate& winner) {
+  for (const Setting& change : changes_for(spec, winner))
+    *std::ranges::find(settings, change.key, &Setting::key) = change;
   write_file(path, fmt::format("# Written by `plait tune` for {}.\n{}",
-                               counted(winner.layout.ranks(), "rank"), config_text(tuned)));
+                               counted(winner.layout.ranks(), "rank"), config_text(settings)));
 }
 
 int tune(const Options& options, const Registry& registry, World& world) {
   const Index top = in_range("--top", options.top, Index{1}, most_choices);
   const double seconds = in_range("--seconds", options.seconds, 0.001, 86400.0);
   const Index memory = options.memory.empty() ? 0 : read_bytes("--memory", options.memory);
-  const Config given = load_config(options.arguments);
+  Config given = load_config(options.arguments);
   world.set_timeout(given.parallel.timeout_s);
-  require_agreement(world.group(), "the config", config_text(given));
-  if (world.rank() == 0) require_writable("--out", free_path(options, given));
-  const Config config = as_planned(given, registry, world);
-  const Model model = outline_model(config, registry);
-  const Compute compute = open_compute(config, world);
+  require_agreement(world.group(), "the config", config_text(settings_of(given)));
+  if (world.rank() == 0) require_writable("--out", free_path(options, given.keys.file));
+  const Config config = with_fitted_seq_len(given, DataUse::planning, registry, world.reporter());
+  const Network network = planned_network(model_spec(config), registry);
+  const PlanSpec spec = plan_spec(config);
+  const Compute compute = open_compute(config.train, config.keys, world);
 
-  Machine machine = measure_machine(*compute.device, compute.precision, model.config.hidden, world);
+  Machine machine =
+      measure_machine(*compute.device, compute.precision, network.config.hidden, world);
   if (memory > 0) machine.memory_bytes = std::min(machine.memory_bytes, memory);
   world.reporter().note("{}", trim(describe(machine)));
   const Index wanted = options.all ? most_choices : top;
-  const Workload workload = make_workload(config, model, {}, machine.precision, machine.hardware);
+  const Workload workload = make_workload(config, network, {}, machine.precision, machine.hardware);
   const SearchResult search =
-      search_layouts(search_space(config, model.config, workload, world.size()), machine, wanted);
+      search_layouts(search_space(spec, network.config, workload, world.size()), machine, wanted);
   if (search.fitting.empty()) {
     refuse(
         "not enough memory: no layout on {} fits in {} a rank. Use more ranks, or lower "
@@ -115,16 +119,16 @@ int tune(const Options& options, const Registry& registry, World& world) {
   world.reporter().note("Timing {} of {} that fit.", timed.size(),
                         counted(search.fitting.size(), "candidate"));
   std::vector<double> measured_s =
-      time_choices(timed, model.config.vocab, seconds, *compute.device, world);
+      time_choices(timed, network.config.vocab, seconds, *compute.device, world);
   if (world.rank() != 0) return 0;
 
   sort_by_time(timed, measured_s);
   if (!options.json) fmt::print("{}", choice_table(timed, measured_s));
-  const fs::path path = free_path(options, config);
-  write_config(path, given, timed[0].candidate);
-  fmt::print("{}", options.json
-                       ? tune_json(config, search, timed, measured_s, machine, path.string())
-                       : fmt::format("Wrote the first to {}.\n", path.string()));
+  const fs::path path = free_path(options, given.keys.file);
+  given.data.sources = data_spec(given).sources;
+  write_config(path, settings_of(given), spec, timed[0].candidate);
+  fmt::print("{}", options.json ? tune_json(spec, search, timed, measured_s, machine, path.string())
+                                : fmt::format("Wrote the first to {}.\n", path.string()));
   return 0;
 }
 

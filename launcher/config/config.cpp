@@ -67,7 +67,7 @@ bool is_plain_name(std::string_view typed) {
 // Puts a tree's values into a config.
 class Reader {
  public:
-  explicit Reader(Config& config) : config_(config), keys_(keys_of(config)) {}
+  Reader(std::vector<Key> keys, KeyPlaces& given) : keys_(std::move(keys)), given_(given) {}
 
   void read_file(const Yaml& root) {
     if (root.kind != Yaml::Kind::map && root.kind != Yaml::Kind::null) {
@@ -107,11 +107,11 @@ class Reader {
     for (const Key& key : keys_) {
       if (!key.read_member || !name.starts_with(key.name + ".")) continue;
       note_place(name, value.place);
-      return key.read_member(name.substr(key.name.size() + 1), value, config_.name(name));
+      return key.read_member(name.substr(key.name.size() + 1), value, given_.name(name));
     }
     if (const auto key = std::find_if(keys_.begin(), keys_.end(), is_named); key != keys_.end()) {
       note_place(name, value.place);
-      key->read(value, config_.name(name));
+      key->read(value, given_.name(name));
       return;
     }
     const auto inner = std::find_if(keys_.begin(), keys_.end(), is_inside);
@@ -127,7 +127,7 @@ class Reader {
 
   // A file can give a key twice in two spellings: nested, and with dots.
   void note_place(const std::string& name, const std::string& place) {
-    std::string& known = config_.places[name];
+    std::string& known = given_.places[name];
     if (!known.empty() && place != command_line) {
       refuse("{}: {} is given twice, first at {}. Keep one.", place, name, known);
     }
@@ -152,8 +152,8 @@ class Reader {
     return fmt::format("Those that can stand there are {}.", fmt::join(siblings, ", "));
   }
 
-  Config& config_;
   std::vector<Key> keys_;
+  KeyPlaces& given_;
 };
 
 // Sweeps make paths such as runs/lr=1e-3/config.yaml.
@@ -165,39 +165,39 @@ bool is_override(const std::string& argument) {
 }
 
 // The command line's choice between steps and epochs wins over the file's.
-void settle_length(Config& config) {
-  if (!config.train.epochs || !config.places.contains("train.steps")) return;
-  if (config.overrides("train.steps") == config.overrides("train.epochs")) {
-    refuse("{} and train.steps both say how long to train. Keep one.", config.name("train.epochs"));
+void settle_length(TrainConfig& train, const KeyPlaces& keys) {
+  if (!train.epochs || !keys.has("train.steps")) return;
+  if (keys.overrides("train.steps") == keys.overrides("train.epochs")) {
+    refuse("{} and train.steps both say how long to train. Keep one.", keys.name("train.epochs"));
   }
-  if (config.overrides("train.steps")) config.train.epochs.reset();
+  if (keys.overrides("train.steps")) train.epochs.reset();
 }
 
 }  // namespace
 
-std::string Config::name(std::string_view key) const {
+std::string KeyPlaces::name(std::string_view key) const {
   const auto place = places.find(key);
   if (place != places.end()) return fmt::format("{}: {}", place->second, key);
   return file.empty() ? std::string(key) : fmt::format("{}: {}", file.string(), key);
 }
 
-bool Config::overrides(std::string_view key) const {
+bool KeyPlaces::overrides(std::string_view key) const {
   const auto place = places.find(key);
   return place != places.end() && place->second == command_line;
 }
 
 Config load_config(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
   Config config;
-  config.file = expand_home(file.string());
-  if (std::error_code ignored; is_directory(config.file, ignored)) {
+  config.keys.file = expand_home(file.string());
+  if (std::error_code ignored; is_directory(config.keys.file, ignored)) {
     refuse("{0}: is a folder, not a YAML file. For the model in it, write model.pretrained={0}.",
-           config.file.string());
+           config.keys.file.string());
   }
-  Reader reader(config);
-  if (!file.empty()) reader.read_file(read_yaml(config.file));
+  Reader reader(keys_of(config), config.keys);
+  if (!file.empty()) reader.read_file(read_yaml(config.keys.file));
   for (const std::string& text : overrides) reader.read_override(text);
-  settle_length(config);
-  check_data_entries(config);
+  settle_length(config.train, config.keys);
+  check_data_entries(config.data.sources, config.keys);
   config.optimizer.decay_steps = config.decay_steps.value_or(config.train.steps);
   return config;
 }
@@ -209,7 +209,7 @@ Config with_steps_for(Config config, Index samples, Index steps_done, Index samp
   const double steps =
       steps_done + std::max(0.0, std::ceil(samples_left / config.train.global_batch));
   if (steps > max_steps)
-    refuse("{} makes more than {} steps. Lower it.", config.name("train.epochs"), max_steps);
+    refuse("{} makes more than {} steps. Lower it.", config.keys.name("train.epochs"), max_steps);
   config.train.steps = static_cast<Index>(steps);
   config.optimizer.decay_steps = config.decay_steps.value_or(config.train.steps);
   return config;
@@ -237,10 +237,11 @@ std::vector<Setting> settings_of(Config config) {
   return settings;
 }
 
-std::string config_text(const Config& config, const std::map<std::string, std::string>& outcomes) {
+std::string config_text(const std::vector<Setting>& settings,
+                        const std::map<std::string, std::string>& outcomes) {
   std::string text;
   std::string previous;
-  for (const auto& [key, value] : settings_of(config)) {
+  for (const auto& [key, value] : settings) {
     std::string indent;
     for (const std::string& section : sections_of(key)) {
       if (!previous.starts_with(section + ".")) {

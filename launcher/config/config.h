@@ -11,7 +11,7 @@
 #include "data/dataset/corpus.h"
 #include "launcher/config/yaml.h"
 #include "models/family.h"
-#include "models/lora/settings.h"
+#include "models/origin.h"
 #include "parallel/layout.h"
 #include "parallel/optimizer/settings.h"
 #include "plait/schedule.h"
@@ -79,11 +79,31 @@ struct CheckpointConfig {
   bool allow_changed_model = false;
 };
 
-// What a user asks for. docs/config.md explains each key, and keys.cpp ties it to its member.
+// Where a config's keys were given, so that a message can point there.
+struct KeyPlaces {
+  std::filesystem::path file;                              // Empty if there was none.
+  std::map<std::string, std::string, std::less<>> places;  // Such as "gpt.yaml:14", by key.
+
+  // How a message about `key` starts: "gpt.yaml:14: parallel.tensor.size".
+  std::string name(std::string_view key) const;
+  bool has(std::string_view key) const { return places.contains(key); }
+  // Whether the command line gave `key`.
+  bool overrides(std::string_view key) const;
+};
+
+// The `data` section as a run reads it.
+struct DataSpec : DataConfig {
+  Index seed = 0;           // Of shuffling and masking.
+  bool may_change = false;  // `checkpoint.allow_changed_data`.
+  KeyPlaces keys;
+};
+
+// What a user asks for. docs/config.md explains each key, and keys.cpp ties it to its member. A
+// command hands down only its sections, or the specs that it makes of them.
 struct Config {
+  OriginSpec origin;
   ModelRequest model;
-  std::vector<std::string> freeze;     // `model.freeze`, which goes to the schedule.
-  std::optional<std::string> adapter;  // `model.adapter`.
+  std::vector<std::string> freeze;  // `model.freeze`, which goes to the schedule.
   LoraSettings lora;
   AttentionOptions attention;
   DataConfig data;
@@ -94,14 +114,7 @@ struct Config {
   std::optional<Index> decay_steps;  // Loading puts this, or else train.steps, in `optimizer`.
   CheckpointConfig checkpoint;
   std::optional<std::string> output;
-
-  std::filesystem::path file;                              // Empty if there was none.
-  std::map<std::string, std::string, std::less<>> places;  // Of the keys that were given.
-
-  // How a message about `key` starts: "gpt.yaml:14: parallel.tensor.size". It is a KeyNamer.
-  std::string name(std::string_view key) const;
-  // Whether the command line gave `key`.
-  bool overrides(std::string_view key) const;
+  KeyPlaces keys;
 };
 
 // Reads `file`, unless it is empty, and then the overrides, each as "section.key=value".
@@ -119,11 +132,13 @@ Config with_steps_for(Config config, Index samples, Index steps_done = 0, Index 
 struct Setting {
   std::string key;
   std::string value;
+
+  bool operator==(const Setting&) const = default;
 };
 std::vector<Setting> settings_of(Config config);
 
 // A complete config file. A key that is `auto` or `~` gets its entry in `outcomes` as a comment.
-std::string config_text(const Config& config,
+std::string config_text(const std::vector<Setting>& settings,
                         const std::map<std::string, std::string>& outcomes = {});
 
 // Whether a setting leaves its value for the run to choose.

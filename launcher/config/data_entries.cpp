@@ -108,20 +108,19 @@ std::string write_columns(const Columns& columns) {
   return fmt::format("{{{}}}", fmt::join(names, ", "));
 }
 
-void check_data_entries(const Config& config) {
-  const DataSources& sources = config.data.sources;
+void check_data_entries(const DataSources& sources, const KeyPlaces& keys) {
   for (const DataEntry& entry : sources.validation) {
     if (!entry.weight) continue;
     refuse("{} gives {} a weight, but validation counts every token once. Leave it out.",
-           config.name("data.validation"), entry.name);
+           keys.name("data.validation"), entry.name);
   }
   if (!sources.has_weights()) return;
   if (std::ranges::all_of(sources.train,
                           [](const DataEntry& entry) { return entry.weight == 0; })) {
-    refuse("{} has only weights of 0. Raise one.", config.name("data.train"));
+    refuse("{} has only weights of 0. Raise one.", keys.name("data.train"));
   }
-  require_own_names(sources.train, config.name("data.train"));
-  require_own_names(sources.validation, config.name("data.validation"));
+  require_own_names(sources.train, keys.name("data.train"));
+  require_own_names(sources.validation, keys.name("data.validation"));
 }
 
 }  // namespace plait

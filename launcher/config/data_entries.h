@@ -22,6 +22,6 @@ Columns read_columns(const Yaml& value, std::string_view subject);
 std::string write_columns(const Columns& columns);
 
 // Refuses weights that are all 0 or on validation data, and sources that share a name.
-void check_data_entries(const Config& config);
+void check_data_entries(const DataSources& sources, const KeyPlaces& keys);
 
 }  // namespace plait

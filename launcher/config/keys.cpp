@@ -281,10 +281,10 @@ Key field_key(const std::string& name, ModelRequest& request, Kind kind) {
           }};
 }
 
-std::vector<Key> model_keys(ModelRequest& model) {
+std::vector<Key> model_keys(OriginSpec& origin, ModelRequest& model) {
   std::vector<Key> keys = {key("model.type", model.type, Name()),
-                           key("model.pretrained", model.pretrained, Path()),
-                           key("model.architecture", model.architecture, Path())};
+                           key("model.pretrained", origin.pretrained, Path()),
+                           key("model.architecture", origin.architecture, Path())};
   const ModelConfig any;
   for_each_field(any, [&]<class T>(const ModelField& field, const T& /*member*/) {
     if (!field.is(ModelField::key)) return;
@@ -306,13 +306,13 @@ std::vector<Key> keys_of(Config& config) {
   ParallelConfig& parallel = config.parallel;
   TrainConfig& train = config.train;
   OptimizerSettings& optimizer = config.optimizer;
-  std::vector<Key> keys = model_keys(model);
+  std::vector<Key> keys = model_keys(config.origin, model);
   const std::vector<Key> others = {
       field_key<double>("dropout", model, probability),
       map_key("model.rope_scaling", model.rope_scaling, JsonObject()),
-      key("model.qkv_groups", model.qkv_groups, size),
+      key("model.qkv_groups", config.origin.qkv_groups, size),
       key("model.freeze", config.freeze, Patterns()),
-      key("model.adapter", config.adapter, Path()),
+      key("model.adapter", config.origin.adapter, Path()),
       options_key("model.options", model.options),
 
       key("lora.rank", config.lora.rank, Integer{0, 1 << 16}),

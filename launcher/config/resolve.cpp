@@ -11,8 +11,7 @@
 namespace plait {
 namespace {
 
-int data_size(const Config& config, int ranks) {
-  const ParallelConfig& parallel = config.parallel;
+int data_size(const ParallelConfig& parallel, int ranks, const KeyPlaces& keys) {
   const Index replica = Index{parallel.context} * parallel.pipeline * parallel.tensor;
   const std::string job = counted(ranks, "rank");
   const std::string sizes =
@@ -23,7 +22,7 @@ int data_size(const Config& config, int ranks) {
     refuse(
         "{0} is {1}, and {1} data x {2} needs {3:.0f} ranks, but the job has {4}. Start it with "
         "'mpirun -n {3:.0f}', or change the sizes.",
-        config.name("parallel.data.size"), *parallel.data, sizes, 1.0 * *parallel.data * replica,
+        keys.name("parallel.data.size"), *parallel.data, sizes, 1.0 * *parallel.data * replica,
         job);
   }
   if (ranks % replica != 0) {
@@ -34,30 +33,14 @@ int data_size(const Config& config, int ranks) {
     refuse(
         "{0} is {1}, and {2} needs a multiple of {3} ranks, but the job has {4}. Start it with "
         "'mpirun -n {3}', or change the sizes.",
-        config.name(blamed.first), blamed.second, sizes, replica, job);
+        keys.name(blamed.first), blamed.second, sizes, replica, job);
   }
   return static_cast<int>(ranks / replica);
 }
 
-void check_batch(const Config& config, int data) {
-  const TrainConfig& train = config.train;
-  if (train.global_batch % data != 0) {
-    refuse("{} is {}, which the {} data ranks do not divide. Use a multiple, such as {}.",
-           config.name("train.global_batch"), train.global_batch, data,
-           round_up(train.global_batch, data));
-  }
-  const int share = train.global_batch / data;
-  if (train.micro_batch && share % *train.micro_batch != 0) {
-    refuse(
-        "{} is {}, which does not divide a data rank's {} samples (train.global_batch {} / data "
-        "size {}). Use a divisor, or auto.",
-        config.name("train.micro_batch"), *train.micro_batch, share, train.global_batch, data);
-  }
-}
-
-void check_experts(const Config& config, int data, const ModelConfig& model) {
-  const ParallelConfig& parallel = config.parallel;
-  const std::string key = config.name("parallel.expert.size");
+void check_experts(const ParallelConfig& parallel, int data, const ModelConfig& model,
+                   const KeyPlaces& keys) {
+  const std::string key = keys.name("parallel.expert.size");
   if (model.experts > 0 && parallel.expert > model.experts) {
     refuse("{0} is {1}, but the model has only {2} experts. Use {2} or fewer.", key,
            parallel.expert, model.experts);
@@ -78,9 +61,8 @@ ScheduleFunction schedule_named(const Registry& registry, std::string_view name)
   return {};
 }
 
-ScheduleFunction chosen_schedule(const Config& config, const Registry& registry,
-                                 std::string_view model_type) {
-  const Yaml& choice = config.schedule;
+ScheduleFunction chosen_schedule(const Yaml& choice, const Registry& registry,
+                                 std::string_view model_type, const KeyPlaces& keys) {
   if (choice.kind != Yaml::Kind::scalar) {
     const ScheduleFunction own = schedule_named(registry, model_type);
     return own && choice.kind == Yaml::Kind::null ? own : schedule_from_list(choice.items, own);
@@ -89,29 +71,29 @@ ScheduleFunction chosen_schedule(const Config& config, const Registry& registry,
   std::string known;
   for (const auto& [name, schedule] : registry.schedules) known += name + ", ";
   refuse("{} is '{}', which is not registered. Use {}or a list of primitives.",
-         config.name("schedule"), choice.text, known);
+         keys.name("schedule"), choice.text, known);
 }
 
 }  // namespace
 
-Layout resolve_layout_for_any_batch(const Config& config, int ranks, const ModelConfig& model) {
-  const ParallelConfig& parallel = config.parallel;
+Layout resolve_layout(const ParallelConfig& parallel, int ranks, const ModelConfig& model,
+                      const KeyPlaces& keys) {
   if (parallel.tensor > model.heads) {
     refuse("{0} is {1}, but the model has only {2} attention heads. Use {2} or fewer.",
-           config.name("parallel.tensor.size"), parallel.tensor, model.heads);
+           keys.name("parallel.tensor.size"), parallel.tensor, model.heads);
   }
   if (const int most = model.heads / parallel.tensor; parallel.context > most) {
     refuse(
         "{} is {}, but context x tensor ranks can be at most the {} attention heads. Use {} or "
         "fewer.",
-        config.name("parallel.context.size"), parallel.context, model.heads, most);
+        keys.name("parallel.context.size"), parallel.context, model.heads, most);
   }
   if (parallel.chunks > 1 && parallel.order != PipelineOrder::interleaved) {
     refuse("{} is {}, but the order {} runs one chunk a rank. Use 1, or the order interleaved.",
-           config.name("parallel.pipeline.chunks"), parallel.chunks, name_of(parallel.order));
+           keys.name("parallel.pipeline.chunks"), parallel.chunks, name_of(parallel.order));
   }
-  const int data = data_size(config, ranks);
-  check_experts(config, data, model);
+  const int data = data_size(parallel, ranks, keys);
+  check_experts(parallel, data, model, keys);
   return {.data = data,
           .pipeline = parallel.pipeline,
           .tensor = parallel.tensor,
@@ -122,24 +104,38 @@ Layout resolve_layout_for_any_batch(const Config& config, int ranks, const Model
           .expert = parallel.expert};
 }
 
-Layout resolve_layout(const Config& config, int ranks, const ModelConfig& model) {
-  const Layout layout = resolve_layout_for_any_batch(config, ranks, model);
-  check_batch(config, layout.data);
+Layout resolve_layout(const ParallelConfig& parallel, const TrainConfig& train, int ranks,
+                      const ModelConfig& model, const KeyPlaces& keys) {
+  const Layout layout = resolve_layout(parallel, ranks, model, keys);
+  const int data = layout.data;
+  if (train.global_batch % data != 0) {
+    refuse("{} is {}, which the {} data ranks do not divide. Use a multiple, such as {}.",
+           keys.name("train.global_batch"), train.global_batch, data,
+           round_up(train.global_batch, data));
+  }
+  const int share = train.global_batch / data;
+  if (train.micro_batch && share % *train.micro_batch != 0) {
+    refuse(
+        "{} is {}, which does not divide a data rank's {} samples (train.global_batch {} / data "
+        "size {}). Use a divisor, or auto.",
+        keys.name("train.micro_batch"), *train.micro_batch, share, train.global_batch, data);
+  }
   return layout;
 }
 
-ScheduleFunction resolve_schedule(const Config& config, const Registry& registry,
-                                  std::string_view model_type) {
-  return [chosen = chosen_schedule(config, registry, model_type), frozen = config.freeze,
-          origin = config.name("model.freeze")](Schedule& s, const ScheduleOptions& options) {
+ScheduleFunction resolve_schedule(const Yaml& choice, const std::vector<std::string>& frozen,
+                                  const Registry& registry, std::string_view model_type,
+                                  const KeyPlaces& keys) {
+  return [chosen = chosen_schedule(choice, registry, model_type, keys), frozen,
+          origin = keys.name("model.freeze")](Schedule& s, const ScheduleOptions& options) {
     chosen(s, options);
     for (const std::string& pattern : frozen) s.select(pattern, origin).freeze();
   };
 }
 
-ScheduleOptions schedule_options(const Config& config) {
-  const ParallelConfig& parallel = config.parallel;
-  return {.attention = config.attention,
+ScheduleOptions schedule_options(const ParallelConfig& parallel,
+                                 const AttentionOptions& attention) {
+  return {.attention = attention,
           .grain = parallel.grain,
           .between_blocks = parallel.sequence_parallel ? Sync::sequence : Sync::replicated,
           .dropout_seeds = parallel.dropout_seeds,

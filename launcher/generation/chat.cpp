@@ -18,25 +18,24 @@ DecodingShape shape_for(Index capacity) {
 
 }  // namespace
 
-Chat::Chat(const Config& config, const Model& model, const ChatTemplate& chat_template,
-           ChatOptions options, World& world)
+Chat::Chat(const Inference& inference, const Model& model, ChatOptions options)
     : model_(model),
-      template_(chat_template),
+      template_(model.vocabulary.chat_template()),
       options_(std::move(options)),
-      decoder_(config, model, shape_for(options_.capacity), options_.sampling, world,
+      decoder_(inference, shape_for(options_.capacity), options_.sampling,
                "Use more tensor ranks, or set data.seq_len to a shorter conversation."),
       conversation_(options_.opening) {}
 
 Reply Chat::answer(const std::string& message,
                    const std::function<void(const std::string&)>& listener) {
   conversation_.add("user", message);
-  const TokenIds prompt = prompt_of(conversation_, template_, model_);
+  const TokenIds prompt = prompt_of(conversation_, *template_, model_);
   // The last new token is never fed back, and so needs no position.
   const Index room = options_.capacity - std::ssize(prompt) + 1;
   if (room < 1) {
     refuse("The conversation has grown to {} tokens, and there is room for {}. Start another{}.",
            prompt.size(), options_.capacity,
-           options_.capacity == model_.max_sequence ? "" : ", or raise data.seq_len");
+           options_.capacity == model_.network.max_sequence ? "" : ", or raise data.seq_len");
   }
   // A template may rewrite earlier turns, so the cache holds only as far as the tokens agree.
   Reply reply{.prompt_tokens = std::ssize(prompt),
@@ -44,7 +43,7 @@ Reply Chat::answer(const std::string& message,
   Generator& generator = decoder_.generator();
   generator.read_prompts({&prompt, 1}, reply.cached_tokens);
 
-  StreamDecoder text(*model_.tokenizer, /*continues_prompt=*/true);
+  StreamDecoder text(*model_.vocabulary.tokenizer, /*continues_prompt=*/true);
   const auto add = [&](const std::string& piece) {
     reply.text += piece;
     listener(piece);

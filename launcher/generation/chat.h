@@ -1,10 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 
-#include "data/chat/chat_template.h"
 #include "launcher/generation/decoder.h"
+#include "launcher/model/model.h"
 
 namespace plait {
 
@@ -26,15 +27,14 @@ struct Reply {
 // One conversation, which all ranks follow alike. Every call is collective.
 class Chat {
  public:
-  Chat(const Config& config, const Model& model, const ChatTemplate& chat_template,
-       ChatOptions options, World& world);
+  Chat(const Inference& inference, const Model& model, ChatOptions options);
 
   // Shows `listener` the reply's text as it grows. Refuses once the conversation is full.
   Reply answer(const std::string& message, const std::function<void(const std::string&)>& listener);
 
  private:
   const Model& model_;
-  const ChatTemplate& template_;
+  std::shared_ptr<const ChatTemplate> template_;
   ChatOptions options_;
   LoadedDecoder decoder_;
   Conversation conversation_;

@@ -2,49 +2,46 @@
 
 #include "core/error.h"
 #include "launcher/config/resolve.h"
-#include "launcher/training/workload.h"
 #include "parallel/runtime/state.h"
+#include "schedules/planning/fit.h"
 
 namespace plait {
 namespace {
 
-Program decoding_program(const Config& config, const Model& model, const DecodingShape& shape,
-                         const Compute& compute, World& world, std::string_view advice) {
-  Workload workload =
-      make_workload(config, model, generation_layout(config, world.size(), model.config),
-                    compute.precision, hardware_of(*compute.device));
+Program decoding_program(const Inference& inference, const DecodingShape& shape,
+                         std::string_view advice) {
+  Workload workload = inference.workload;
   workload.options.between_blocks = Sync::replicated;  // One token cannot be split among ranks.
-  Program program = compile_decoding(workload, shape, world.rank());
-  require_memory(program, *compute.device, world.group(), advice);
+  Program program = compile_decoding(workload, shape, inference.world.rank());
+  require_memory(program, inference.device, inference.world.group(), advice);
   return program;
 }
 
 }  // namespace
 
-Layout generation_layout(const Config& config, int ranks, const ModelConfig& model) {
-  if (config.parallel.pipeline > 1) {
+Layout generation_layout(ParallelConfig parallel, int ranks, const ModelConfig& model,
+                         const KeyPlaces& keys) {
+  if (parallel.pipeline > 1) {
     refuse("{} is {}, but generation has no pipeline. Set it to 1, and use tensor ranks.",
-           config.name("parallel.pipeline.size"), config.parallel.pipeline);
+           keys.name("parallel.pipeline.size"), parallel.pipeline);
   }
-  if (config.parallel.context > 1) {
+  if (parallel.context > 1) {
     refuse(
         "{} is {}, but generation does not split the context. Set it to 1, and use tensor ranks.",
-        config.name("parallel.context.size"), config.parallel.context);
+        keys.name("parallel.context.size"), parallel.context);
   }
   // Data ranks continue their own prompts at their own pace, so they cannot share weights.
-  Config apart = config;
-  apart.parallel.zero = 0;
-  apart.parallel.expert = 1;
-  return resolve_layout_for_any_batch(apart, ranks, model);
+  parallel.zero = 0;
+  parallel.expert = 1;
+  return resolve_layout(parallel, ranks, model, keys);
 }
 
-LoadedDecoder::LoadedDecoder(const Config& config, const Model& model, const DecodingShape& shape,
-                             const Sampling& sampling, World& world, std::string_view advice)
-    : compute_(open_compute(config, world, Use::generation)),
-      executor_(decoding_program(config, model, shape, compute_, world, advice), *compute_.device,
-                world.group()),
+LoadedDecoder::LoadedDecoder(const Inference& inference, const DecodingShape& shape,
+                             const Sampling& sampling, std::string_view advice)
+    : executor_(decoding_program(inference, shape, advice), inference.device,
+                inference.world.group()),
       generator_(executor_, shape, sampling) {
-  load_state(executor_, StateKind::weight, model.weights);
+  load_state(executor_, StateKind::weight, inference.weights);
 }
 
 }  // namespace plait

@@ -1,28 +1,37 @@
 #pragma once
 
-#include "launcher/model/model.h"
-#include "launcher/training/compute.h"
+#include <string_view>
+
+#include "launcher/config/config.h"
 #include "parallel/ranks/world.h"
 #include "parallel/runtime/generator.h"
+#include "schedules/compile.h"
 
 namespace plait {
 
 // Tensor ranks share the model, and each data rank has all of it. Refuses pipeline and context
 // ranks.
-Layout generation_layout(const Config& config, int ranks, const ModelConfig& model);
+Layout generation_layout(ParallelConfig parallel, int ranks, const ModelConfig& model,
+                         const KeyPlaces& keys);
 
-// A model with its weights on the device, and room for texts of one shape.
+// A network, and where it is to run.
+struct Inference {
+  Workload workload;  // On a `generation_layout`.
+  ParameterReader weights;
+  Device& device;
+  World& world;
+};
+
+// A network with its weights on the device, and a KV cache for texts of one shape.
 class LoadedDecoder {
  public:
   // Collective. `advice` says what to do if the memory is too small.
-  LoadedDecoder(const Config& config, const Model& model, const DecodingShape& shape,
-                const Sampling& sampling, World& world, std::string_view advice);
+  LoadedDecoder(const Inference& inference, const DecodingShape& shape, const Sampling& sampling,
+                std::string_view advice);
 
   Generator& generator() { return generator_; }
-  Index peak_memory() const { return compute_.device->peak_memory(); }
 
  private:
-  Compute compute_;
   Executor executor_;
   Generator generator_;
 };

@@ -7,9 +7,8 @@
 #include <fmt/core.h>
 
 #include "core/clock.h"
-#include "launcher/generation/decoder.h"
-#include "launcher/training/workload.h"
 #include "parallel/runtime/state.h"
+#include "schedules/planning/fit.h"
 
 namespace plait {
 namespace {
@@ -67,18 +66,17 @@ Generation merged(const Generation& mine, ProcessGroup& world) {
 
 }  // namespace
 
-Generation generate(const Config& config, const Model& model, const GenerationRequest& request,
-                    World& world) {
-  const Layout layout = generation_layout(config, world.size(), model.config);
+Generation generate(const Inference& inference, const GenerationRequest& request) {
+  World& world = inference.world;
+  const Layout& layout = inference.workload.layout;
 
   // A data rank without prompts still joins in the set-up, shaped for the first.
   const Range mine =
       deal(std::ssize(request.prompts), layout.data, layout.at(world.rank()).index(data_axis));
   const auto prompts = mine.empty() ? std::span(request.prompts).first(1)
                                     : std::span(request.prompts).subspan(mine.begin, mine.size());
-  LoadedDecoder decoder(config, model, decoding_shape(prompts, request.max_new_tokens),
-                        request.sampling, world,
-                        "Use more tensor ranks, or fewer prompts or new tokens.");
+  LoadedDecoder decoder(inference, decoding_shape(prompts, request.max_new_tokens),
+                        request.sampling, "Use more tensor ranks, or fewer prompts or new tokens.");
   Generator& generator = decoder.generator();
 
   Generation result{.ids = std::vector<TokenIds>(request.prompts.size())};
@@ -88,17 +86,15 @@ Generation generate(const Config& config, const Model& model, const GenerationRe
   result.prompt_seconds = seconds_now() - start;
   continue_prompts(generator, request, mine, result.ids);
   result.seconds = seconds_now() - start;
-  result.peak_memory_bytes = decoder.peak_memory();
+  result.peak_memory_bytes = inference.device.peak_memory();
   return merged(result, world.group());
 }
 
-std::vector<std::vector<float>> logits_of_prompts(const Config& config, const Model& model,
-                                                  const std::vector<TokenIds>& prompts,
-                                                  World& world) {
-  const Layout layout = generation_layout(config, world.size(), model.config);
-  const Compute compute = open_compute(config, world, Use::generation);
-  Device& device = *compute.device;
-  Workload workload = make_workload(config, model, layout, compute.precision, hardware_of(device));
+std::vector<std::vector<float>> logits_of_prompts(const Inference& inference,
+                                                  const std::vector<TokenIds>& prompts) {
+  World& world = inference.world;
+  Device& device = inference.device;
+  Workload workload = inference.workload;
 
   // Each has a program of its own length, since an encoder would see any padding.
   std::vector<std::vector<float>> logits;
@@ -107,7 +103,7 @@ std::vector<std::vector<float>> logits_of_prompts(const Config& config, const Mo
     Program program = compile_logits(workload, world.rank());
     require_memory(program, device, world.group(), "Use more tensor ranks, or a shorter prompt.");
     Executor executor(std::move(program), device, world.group());
-    load_state(executor, StateKind::weight, model.weights);
+    load_state(executor, StateKind::weight, inference.weights);
 
     const Ports& ports = executor.program().ports;
     std::vector<std::int32_t> positions(prompt.size());

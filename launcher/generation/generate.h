@@ -3,9 +3,8 @@
 #include <functional>
 #include <vector>
 
-#include "launcher/model/model.h"
-#include "parallel/ranks/world.h"
-#include "parallel/runtime/generator.h"
+#include "data/tokenizer/tokenizer.h"
+#include "launcher/generation/decoder.h"
 
 namespace plait {
 
@@ -29,12 +28,10 @@ struct Generation {
 
 // Collective. Tensor ranks share the model, and data ranks share out the prompts. Every rank gets
 // all the ids, with the slowest rank's times and the largest rank's memory.
-Generation generate(const Config& config, const Model& model, const GenerationRequest& request,
-                    World& world);
+Generation generate(const Inference& inference, const GenerationRequest& request);
 
 // Collective. By prompt: a row of logits for each of its tokens. It serves an encoder too.
-std::vector<std::vector<float>> logits_of_prompts(const Config& config, const Model& model,
-                                                  const std::vector<TokenIds>& prompts,
-                                                  World& world);
+std::vector<std::vector<float>> logits_of_prompts(const Inference& inference,
+                                                  const std::vector<TokenIds>& prompts);
 
 }  // namespace plait

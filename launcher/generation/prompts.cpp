@@ -27,9 +27,9 @@ TokenIds parse_ids(std::string_view list) {
 }
 
 void require_known_ids(const TokenIds& ids, std::string_view name, const Model& model) {
-  if (const TokenId id = std::ranges::max(ids); id >= model.config.vocab) {
+  if (const TokenId id = std::ranges::max(ids); id >= model.network.config.vocab) {
     refuse("{} has the token id {}, but the model's vocabulary has only {} ids.", name, id,
-           model.config.vocab);
+           model.network.config.vocab);
   }
 }
 
@@ -40,11 +40,13 @@ std::vector<TokenIds> plain_prompts(const std::vector<std::string>& texts,
   std::vector<TokenIds> prompts(id_lists.size());
   std::ranges::transform(id_lists, prompts.begin(), parse_ids);
   for (const std::string& text : texts) {
-    TokenIds& ids = prompts.emplace_back(model.tokenizer->encode_prompt(text));
+    TokenIds& ids = prompts.emplace_back(model.vocabulary.tokenizer->encode_prompt(text));
     // An empty prompt stands for the start of a document.
-    if (ids.empty() && model.tokens.start) ids = {*model.tokens.start};
-    if (ids.empty() && !model.stop_tokens.empty()) ids = {model.stop_tokens.front()};
-    if (ids.empty() && model.document_end) ids = {*model.document_end};
+    if (ids.empty() && model.vocabulary.tokens.start) ids = {*model.vocabulary.tokens.start};
+    if (ids.empty() && !model.vocabulary.ends.stop_tokens.empty())
+      ids = {model.vocabulary.ends.stop_tokens.front()};
+    if (ids.empty() && model.vocabulary.ends.document_end)
+      ids = {*model.vocabulary.ends.document_end};
     if (ids.empty()) refuse("--prompt is empty, and the model has no start token. Give some text.");
   }
   for (std::size_t number = 0; number < prompts.size(); ++number) {
@@ -55,8 +57,8 @@ std::vector<TokenIds> plain_prompts(const std::vector<std::string>& texts,
 
 TokenIds prompt_of(const Conversation& conversation, const ChatTemplate& chat_template,
                    const Model& model) {
-  const TokenIds ids =
-      model.tokenizer->encode(chat_template.render(conversation, /*add_generation_prompt=*/true));
+  const TokenIds ids = model.vocabulary.tokenizer->encode(
+      chat_template.render(conversation, /*add_generation_prompt=*/true));
   if (ids.empty()) refuse("The chat template turns this conversation into no text at all.");
   require_known_ids(ids, "The conversation", model);
   return ids;

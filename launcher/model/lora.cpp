@@ -52,9 +52,9 @@ bool is_named(const std::vector<std::string>& targets, const Parameter& paramete
 
 // The parameters of the modules that `lora.also_train` names. A tied head and its embedding are
 // one.
-std::set<std::string> also_trained(const ModelSpec& spec, const HuggingFaceForm& form,
+std::set<std::string> also_trained(const NetworkSpec& spec, const HuggingFaceForm& form,
                                    std::vector<Parameter> parameters) {
-  const std::string subject = spec.name_key("lora.also_train");
+  const std::string subject = spec.keys.name("lora.also_train");
   const std::string embedding = form.embedding + ".weight";
   const std::string head = form.head + ".weight";
   const auto table = std::ranges::find(parameters, embedding, &Parameter::name);
@@ -116,14 +116,14 @@ std::vector<AdapterSite> targeted(std::vector<AdapterSite> sites, std::vector<st
 }
 
 // A layer that is trained whole needs no adapter.
-std::vector<AdapterSite> adapted_sites(const ModelSpec& spec, const std::vector<AdapterSite>& all,
+std::vector<AdapterSite> adapted_sites(const NetworkSpec& spec, const std::vector<AdapterSite>& all,
                                        const std::vector<OwnWeight>& own_weights) {
-  std::vector<AdapterSite> sites = targeted(all, spec.lora.targets, spec.name_key("lora.targets"));
+  std::vector<AdapterSite> sites = targeted(all, spec.lora.targets, spec.keys.name("lora.targets"));
   const AdapterWeights whole{.own_weights = own_weights};
   std::erase_if(sites, [&](const AdapterSite& site) { return whole.trains(site.weight.name); });
   if (sites.empty()) {
     refuse("{} leaves no layer for an adapter. Name fewer modules, or leave out lora.rank.",
-           spec.name_key("lora.also_train"));
+           spec.keys.name("lora.also_train"));
   }
   return sites;
 }
@@ -136,7 +136,7 @@ std::vector<Adapter> adapters_of(const std::vector<AdapterSite>& sites) {
 }
 
 // Stored adapters fix all but their dropout. The config may repeat what they say.
-void require_same_settings(const ModelSpec& spec, const StoredLora& stored,
+void require_same_settings(const NetworkSpec& spec, const StoredLora& stored,
                            const std::vector<AdapterSite>& all, const AdapterWeights& weights,
                            const std::set<std::string>& whole) {
   const std::vector<AdapterSite>& found = weights.sites;
@@ -146,7 +146,7 @@ void require_same_settings(const ModelSpec& spec, const StoredLora& stored,
     refuse(
         "{} does not fit the adapters in {}, which have {}. Leave it out, or export them and start "
         "from the export.",
-        spec.name_key(key), stored.folder.string(), theirs);
+        spec.keys.name(key), stored.folder.string(), theirs);
   };
   const int rank = stored.settings.rank;
   const double alpha = stored.settings.alpha_or_default();
@@ -162,48 +162,48 @@ void require_same_settings(const ModelSpec& spec, const StoredLora& stored,
   }
 }
 
-void refuse_keys_without_rank(const ModelSpec& spec) {
+void refuse_keys_without_rank(const NetworkSpec& spec) {
   const LoraSettings& given = spec.lora;
   for (const auto& [key, is_set] : {std::pair{"lora.alpha", given.alpha.has_value()},
                                     {"lora.dropout", given.dropout > 0},
                                     {"lora.targets", !given.targets.empty()},
                                     {"lora.also_train", !given.also_train.empty()}}) {
     if (is_set)
-      refuse("{} does nothing while lora.rank is 0. Give a rank, such as 16.", spec.name_key(key));
+      refuse("{} does nothing while lora.rank is 0. Give a rank, such as 16.", spec.keys.name(key));
   }
 }
 
 }  // namespace
 
-ChosenLora choose_lora(const ModelSpec& spec, const AdaptedSource& source,
+ChosenLora choose_lora(const NetworkSpec& spec, const ModelOrigin& origin,
                        const HuggingFaceForm& form, const ScheduledModel& model,
                        const std::function<NewParts()>& new_parts) {
-  if (!source.lora && spec.lora.rank == 0) {
+  if (!origin.lora && spec.lora.rank == 0) {
     refuse_keys_without_rank(spec);
     return {};
   }
   const std::vector<AdapterSite> all =
       adapter_sites(form, model.parameters, model.adaptable_weights,
-                    source.model ? source.model->model.qkv_groups : standard_qkv_groups);
+                    origin.model ? origin.model->model.qkv_groups : standard_qkv_groups);
   LoraSettings settings = spec.lora;
   std::set<std::string> whole = also_trained(spec, form, model.parameters);
   AdapterWeights weights;
-  if (source.lora) {
-    weights = open_adapters(*source.lora, form, model.parameters, all);
-    require_same_settings(spec, *source.lora, all, weights, whole);
-    settings = source.lora->settings;
-    if (spec.sets_lora_dropout) settings.dropout = spec.lora.dropout;
+  if (origin.lora) {
+    weights = open_adapters(*origin.lora, form, model.parameters, all);
+    require_same_settings(spec, *origin.lora, all, weights, whole);
+    settings = origin.lora->settings;
+    if (spec.keys.has("lora.dropout")) settings.dropout = spec.lora.dropout;
     whole.clear();
   }
   // A run's checkpoint has all that the run trains.
-  if (!source.lora || !source.lora->is_checkpoint) {
+  if (!origin.lora || !origin.lora->is_checkpoint) {
     const NewParts added = new_parts();
     for (const Parameter& parameter : model.parameters) {
       const bool is_new = std::ranges::count(added.parameters, parameter.name) > 0 &&
                           !parameter.frozen && !weights.stored.contains(parameter.name);
       if (is_new || whole.contains(parameter.name)) weights.own_weights.push_back({parameter.name});
     }
-    if (!source.lora) weights.sites = adapted_sites(spec, all, weights.own_weights);
+    if (!origin.lora) weights.sites = adapted_sites(spec, all, weights.own_weights);
     weights.add_rows(added.ids, form, model.parameters);
   }
   const Lora lora = {settings.rank,
@@ -212,7 +212,10 @@ ChosenLora choose_lora(const ModelSpec& spec, const AdaptedSource& source,
                      adapters_of(weights.sites),
                      weights.added_rows,
                      weights.own_weights};
-  return {settings, std::move(weights), lora};
+  TrainedLora trained = {.settings = settings, .own_weights = weights.own_weights};
+  for (const AddedRows& added : weights.added_rows)
+    trained.added_ids[added.table.name] = added.rows;
+  return {lora, trained, std::move(weights)};
 }
 
 }  // namespace plait

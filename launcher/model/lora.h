@@ -2,9 +2,7 @@
 
 // From a config's `lora` section, and any stored adapters, to the adapters that a model gets.
 
-#include "launcher/model/model.h"
-#include "models/lora/stored_lora.h"
-#include "schedules/compile.h"
+#include "launcher/model/network.h"
 
 namespace plait {
 
@@ -15,13 +13,13 @@ struct NewParts {
 };
 
 struct ChosenLora {
-  LoraSettings settings;
-  AdapterWeights weights;
   Lora lora;
+  TrainedLora trained;  // Without its base.
+  AdapterWeights weights;
 };
 
 // `model` has no adapters yet. `new_parts` is called only if it is to get some.
-ChosenLora choose_lora(const ModelSpec& spec, const AdaptedSource& source,
+ChosenLora choose_lora(const NetworkSpec& spec, const ModelOrigin& origin,
                        const HuggingFaceForm& form, const ScheduledModel& model,
                        const std::function<NewParts()>& new_parts);
 

@@ -11,6 +11,7 @@
 #include "launcher/parity/tolerance.h"
 #include "launcher/parity/variant.h"
 #include "launcher/run/console.h"
+#include "launcher/run/run_folder.h"
 #include "launcher/training/advice.h"
 #include "launcher/training/sample_length.h"
 
@@ -31,11 +32,9 @@ std::optional<Layout> baseline_layout(const std::string& name, int ranks) {
   return found == layouts.end() ? std::nullopt : std::optional(found->second);
 }
 
-Model without_dropout(Model model, const Registry& registry) {
-  ModelConfig& config = model.config;
+Module without_dropout(ModelConfig config, const Registry& registry) {
   config.attention_dropout = config.residual_dropout = config.embedding_dropout = 0;
-  model.module = build_module(find_family(registry.families, config.type), config);
-  return model;
+  return build_module(find_family(registry.families, config.type), config);
 }
 
 // Moves a random half of the weights by about one rounding of `precision`.
@@ -91,57 +90,55 @@ double loss_as_logged(const Curve& curve, const LoggedLoss& logged) {
 
 class Checker {
  public:
-  Checker(const Config& config, const Registry& registry, World& world, Compiler compile)
-      : registry_(registry),
+  Checker(Variant run, Index steps, const Network& network, VariantRunner variants, World& world)
+      : run_(std::move(run)),
+        steps_(steps),
+        network_(network),
+        variants_(std::move(variants)),
         world_(world),
-        compile_(std::move(compile)),
-        model_(load_model(model_spec(config), registry, world)),
-        layout_(resolve_layout(config, world.size(), model_.config)),
-        variants_(config, model_, world),
-        config_(with_steps_for(config, variants_.data().train.count())),
-        tolerance_(variants_.compute().precision, config.attention.fast_softmax),
-        verdict_{.run = describe(layout_)} {
-    warn_of_shared_seeds(config.parallel.dropout_seeds, world.reporter());
-  }
+        tolerance_(run_.workload.precision, run_.workload.options.attention.fast_softmax),
+        verdict_{.run = describe(run_.workload.layout)} {}
 
-  Verdict against(const Layout& baseline) && {
+  Verdict against(const Layout& baseline, const Registry& registry) {
     verdict_.baseline = describe(baseline) + ", without the schedule";
-    if (config_.train.exact) {
+    if (run_.workload.exact) {
       tolerance_ = Tolerance::none();
       verdict_.notes.emplace_back(
           "With train.exact no bit may differ. So the baseline must use the run's attention "
           "kernel, which only a check without train.exact compares with another.");
     }
-    if (config_.parallel.dropout_seeds != DropoutSeeds::per_rank ||
-        model_.config.attention_dropout == 0) {
-      compare_in_full(model_, baseline);
+    if (run_.workload.options.dropout_seeds != DropoutSeeds::per_rank ||
+        network_.config.attention_dropout == 0) {
+      compare_in_full(run_, baseline);
       return conclude();
     }
     verdict_.notes.emplace_back(
         "With per_rank seeds the dropout masks differ by design, so the table below has "
         "dropout off.");
-    compare_in_full(without_dropout(model_, registry_), baseline);
+    Variant steady = run_;
+    steady.workload.model = without_dropout(network_.config, registry);
+    compare_in_full(steady, baseline);
     compare_with_seeds(baseline);
     return conclude();
   }
 
-  Verdict against(const LossLog& log, const std::string& path) && {
+  Verdict against(const LossLog& log, const std::string& path) {
     std::vector<LoggedLoss> common = log.losses;
     std::erase_if(common, [&](const LoggedLoss& logged) {
-      return logged.step < logged.steps_averaged || logged.step > config_.train.steps;
+      return logged.step < logged.steps_averaged || logged.step > steps_;
     });
     if (common.empty()) {
       refuse("{}: logs steps {} to {}, and the config runs steps 1 to {}: none is in common.", path,
-             log.losses.front().step, log.losses.back().step, config_.train.steps);
+             log.losses.front().step, log.losses.back().step, steps_);
     }
     verdict_.baseline = path;
-    if (config_.train.exact && log.is_exact) {
+    if (run_.workload.exact && log.is_exact) {
       tolerance_ = Tolerance::none();
-    } else if (config_.train.exact) {
+    } else if (run_.workload.exact) {
       verdict_.notes.emplace_back(
           "The log is not of a run with train.exact, so the usual tolerances apply.");
     }
-    Variant run = run_of(model_);
+    Variant run = run_;
     for (const ValidationLoss& logged : log.validation) run.validate_after.insert(logged.step);
     const VariantResult ours = variants_.train(std::move(run), common.back().step, 0);
     for (const LoggedLoss& logged : common) {
@@ -153,7 +150,7 @@ class Checker {
       if (!ours.validation.contains(step)) continue;
       verdict_.validation.push_back({step, {ours.validation.at(step), loss}});
     }
-    allow_for_sensitivity(run_of(model_), ours.steps);
+    allow_for_sensitivity(run_, ours.steps);
     if (!verdict_.match() && !log.caveat.empty()) verdict_.notes.push_back(log.caveat);
     if (!verdict_.match() && log.losses.front().step == 0) {
       verdict_.notes.emplace_back(
@@ -167,7 +164,7 @@ class Checker {
   bool is_exact() const { return tolerance_.loss(1) == 0; }
 
   Verdict conclude() {
-    if (verdict_.match() && !is_exact() && variants_.compute().precision == DType::bf16) {
+    if (verdict_.match() && !is_exact() && run_.workload.precision == DType::bf16) {
       verdict_.notes.emplace_back(
           "In bf16 this check is coarse: a small fault, such as a window that is off by one, can "
           "pass. With train.exact=true, it allows no difference at all.");
@@ -175,37 +172,23 @@ class Checker {
     return std::move(verdict_);
   }
 
-  Variant variant_of(const std::string& name, const Model& model, const Layout& layout) const {
-    const Compute& compute = variants_.compute();
-    return {name,
-            make_workload(config_, model, layout, compute.precision, hardware_of(*compute.device)),
-            model.weights};
-  }
-
-  Variant run_of(const Model& model) const {
-    Variant run = variant_of("run", model, layout_);
-    run.compile = compile_;
-    return run;
-  }
-
   // The model as it was written, so that the baseline shares no fault with the schedule. It does
   // recompute where the run does, because it may not fit otherwise.
-  Variant baseline_of(const Model& model, const Layout& layout) const {
-    Variant baseline = variant_of("baseline", model, layout);
+  static Variant baseline_of(const Variant& run, const Layout& layout) {
+    Variant baseline{"baseline", run.workload, run.weights};
+    baseline.workload.layout = layout;
     baseline.workload.as_baseline = true;
     baseline.workload.auto_micro_batch = true;
     return baseline;
   }
 
-  void compare_in_full(const Model& model, const Layout& layout) {
-    const Variant run = run_of(model);
-    Variant baseline = baseline_of(model, layout);
-    const auto [ours, theirs] = compare_gradients_at(1, run, baseline, config_.train.steps);
+  void compare_in_full(const Variant& run, const Layout& layout) {
+    Variant baseline = baseline_of(run, layout);
+    const auto [ours, theirs] = compare_gradients_at(1, run, baseline, steps_);
     // A step in which no token counts has no gradients.
     const Index first = std::ranges::find(ours, false, &StepResult::empty) - ours.begin() + 1;
-    if (first > 1 && first <= config_.train.steps)
-      compare_gradients_at(first, run, baseline, first);
-    for (Index step = 1; step <= config_.train.steps; ++step) {
+    if (first > 1 && first <= steps_) compare_gradients_at(first, run, baseline, first);
+    for (Index step = 1; step <= steps_; ++step) {
       const StepResult& a = ours[step - 1];
       const StepResult& b = theirs[step - 1];
       verdict_.steps.push_back(
@@ -222,7 +205,7 @@ class Checker {
   std::pair<VariantResult, VariantResult> train_both(Variant run, Variant& baseline, Index steps,
                                                      Index step) {
     const bool has_ties =
-        !is_exact() && std::ranges::any_of(model_.parameters, &Parameter::experts);
+        !is_exact() && std::ranges::any_of(network_.parameters, &Parameter::experts);
     if (has_ties) {
       run.workload.choice_log = ChoiceLog::record;
       baseline.workload.choice_log = ChoiceLog::follow;
@@ -239,7 +222,7 @@ class Checker {
     verdict_.gradient_step = step;
     verdict_.gradient_tolerance = tolerance_.gradient(step);
     verdict_.gradients =
-        compare_gradients(model_.parameters, ours.gradients, theirs.gradients, world_.group());
+        compare_gradients(network_.parameters, ours.gradients, theirs.gradients, world_.group());
     compare_activations_at(step, run, baseline);
     return {ours.steps, theirs.steps};
   }
@@ -285,47 +268,55 @@ class Checker {
     const auto curve_of = [&](Variant variant, std::uint64_t seed_offset) {
       variant.name += " with dropout";
       variant.workload.seed += seed_offset;
-      return variants_.train(std::move(variant), config_.train.steps, 0).steps;
+      return variants_.train(std::move(variant), steps_, 0).steps;
     };
-    const Variant baseline = baseline_of(model_, layout);
+    const Variant baseline = baseline_of(run_, layout);
     const Curve same_seed = curve_of(baseline, 0);
-    verdict_.seeds = {root_mean_square_distance(curve_of(run_of(model_), 0), same_seed),
+    verdict_.seeds = {root_mean_square_distance(curve_of(run_, 0), same_seed),
                       std::max(root_mean_square_distance(curve_of(baseline, 1), same_seed),
                                root_mean_square_distance(curve_of(baseline, 2), same_seed))};
   }
 
-  const Registry& registry_;
-  World& world_;
-  Compiler compile_;
-  Model model_;
-  Layout layout_;
+  Variant run_;
+  Index steps_;
+  const Network& network_;
   VariantRunner variants_;
-  Config config_;
+  World& world_;
   Tolerance tolerance_;
   Verdict verdict_;
 };
 
 }  // namespace
 
-Verdict check_parity(const Config& config, const Registry& registry, World& world,
+Verdict check_parity(Config config, const Registry& registry, World& world,
                      const std::string& against, const Compiler& compile) {
   world.set_timeout(config.parallel.timeout_s);
   if (config.train.steps < 1 && !config.train.epochs) {
-    refuse("{} is 0, which leaves nothing to compare.", config.name("train.steps"));
+    refuse("{} is 0, which leaves nothing to compare.", config.keys.name("train.steps"));
   }
-  const auto checker = [&] {
-    return Checker(with_fitted_seq_len(config, DataUse::training, registry, world), registry, world,
-                   compile);
-  };
-  if (const std::optional<Layout> layout = baseline_layout(against, world.size())) {
-    return checker().against(*layout);
-  }
-  if (!std::filesystem::exists(against)) {
+  const std::optional<Layout> baseline = baseline_layout(against, world.size());
+  if (!baseline && !std::filesystem::exists(against)) {
     refuse("--against is '{}'. Give zero3, zero2, zero1, ddp, single, or the path of a loss log.",
            against);
   }
-  const LossLog log = read_loss_log(against);
-  return checker().against(log, against);
+  const LossLog log = baseline ? LossLog() : read_loss_log(against);
+
+  const Reporter& reporter = world.reporter();
+  config = with_fitted_seq_len(config, DataUse::training, registry, reporter);
+  const Model model = load_model(model_spec(config), registry, reporter, &world.group());
+  const Network& network = model.network;
+  const Layout layout =
+      resolve_layout(config.parallel, config.train, world.size(), network.config, config.keys);
+  TrainingData data = open_training_data(data_spec(config), model, reporter);
+  config = with_steps_for(config, data.train.count());
+  Compute compute = open_compute(config.train, config.keys, world);
+  warn_of_shared_seeds(config.parallel.dropout_seeds, reporter);
+
+  const Workload workload =
+      make_workload(config, network, layout, compute.precision, hardware_of(*compute.device));
+  Checker checker({"run", workload, network.weights, compile}, config.train.steps, network,
+                  {std::move(data), std::move(compute), world}, world);
+  return baseline ? checker.against(*baseline, registry) : checker.against(log, against);
 }
 
 }  // namespace plait

@@ -15,11 +15,6 @@ constexpr double longest_silence_s = 10;
 
 }  // namespace
 
-VariantRunner::VariantRunner(const Config& config, const Model& model, World& world)
-    : world_(world),
-      data_(open_training_data(config, model, world)),
-      compute_(open_compute(config, world)) {}
-
 VariantResult VariantRunner::train(Variant variant, Index steps, Index gradient_step) {
   const bool takes_part = world_.rank() < variant.workload.layout.ranks();
   const std::unique_ptr<ProcessGroup> ranks = world_.group().split(takes_part ? 0 : 1, "parity");

@@ -37,10 +37,8 @@ struct VariantResult {
 // Trains variants one after another, so that only one is in memory, and writes no files.
 class VariantRunner {
  public:
-  VariantRunner(const Config& config, const Model& model, World& world);
-
-  const TrainingData& data() const { return data_; }
-  const Compute& compute() const { return compute_; }
+  VariantRunner(TrainingData data, Compute compute, World& world)
+      : world_(world), data_(std::move(data)), compute_(std::move(compute)) {}
 
   // Collective. Keeps the gradients of `gradient_step`, unless that is 0, or its activations if the
   // workload has probes. Ranks that the layout has no place for wait, and get the steps' results

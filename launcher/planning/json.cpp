@@ -2,7 +2,6 @@
 
 #include "data/json.h"
 #include "launcher/config/keys.h"
-#include "launcher/planning/overrides.h"
 
 namespace plait {
 namespace {
@@ -41,7 +40,7 @@ Json json_of(const RankClass& rank) {
   return json;
 }
 
-Json json_of(const Config& config, const Plan& plan, const Machine& machine) {
+Json json_of(const PlanSpec& spec, const Plan& plan, const Machine& machine) {
   const Workload& workload = plan.workload;
   const Layout& layout = workload.layout;
   Json json;
@@ -59,7 +58,7 @@ Json json_of(const Config& config, const Plan& plan, const Machine& machine) {
   json["micro_batch"] = workload.micro_batch;
   json["micro_batches"] = workload.micro_batches();
   json["peak_memory_bytes"] = plan.peak_memory_bytes();
-  json["host_memory_bytes"] = plan.host_memory_bytes(machine, saves_in_background(config));
+  json["host_memory_bytes"] = plan.host_memory_bytes(machine, spec.saves_in_background);
   json["estimate"] = {{"step_s", plan.step_s},
                       {"tokens_per_s", plan.tokens_per_s()},
                       {"tokens_per_s_per_device", plan.tokens_per_s() / layout.ranks()},
@@ -70,7 +69,7 @@ Json json_of(const Config& config, const Plan& plan, const Machine& machine) {
   return json;
 }
 
-Json json_of(const Config& config, const SearchResult& search, const std::vector<Choice>& choices,
+Json json_of(const PlanSpec& spec, const SearchResult& search, const std::vector<Choice>& choices,
              const Machine& machine) {
   Json json;
   json["machine"] = json_of(machine);
@@ -78,8 +77,8 @@ Json json_of(const Config& config, const SearchResult& search, const std::vector
   json["planned"] = search.planned;
   Json& layouts = json["layouts"] = Json::array();
   for (const Choice& choice : choices) {
-    layouts.push_back(json_of(config, choice.plan, machine));
-    layouts.back()["overrides"] = overrides_for(config, choice.candidate);
+    layouts.push_back(json_of(spec, choice.plan, machine));
+    layouts.back()["overrides"] = overrides_for(spec, choice.candidate);
   }
   for (const char* key : {"peak_memory_bytes", "host_memory_bytes"}) {
     json[key] = choices.empty() ? Json() : layouts[0][key];
@@ -87,20 +86,20 @@ Json json_of(const Config& config, const SearchResult& search, const std::vector
   return json;
 }
 
-void add_parameter_counts(Json& json, const Model& model) {
-  json["parameters"] = model.parameter_count();
-  json["active_parameters"] = model.active_parameter_count();
-  json["trained_parameters"] = model.trained_parameter_count();
+void add_parameter_counts(Json& json, const Network& network) {
+  json["parameters"] = network.parameter_count();
+  json["active_parameters"] = network.active_parameter_count();
+  json["trained_parameters"] = network.trained_parameter_count();
 }
 
 }  // namespace
 
-std::string plan_json(const Config& config, const Plan& plan, const Model& model,
+std::string plan_json(const PlanSpec& spec, const Plan& plan, const Network& network,
                       const Machine& machine, int proved) {
-  const std::optional<Index> steps = known_steps(config);
-  Json json = json_of(config, plan, machine);
+  const std::optional<Index> steps = spec.steps;
+  Json json = json_of(spec, plan, machine);
   json["estimate"]["run_s"] = steps ? Json(*steps * plan.step_s) : Json();
-  add_parameter_counts(json, model);
+  add_parameter_counts(json, network);
   json["machine"] = json_of(machine);
   json["fits"] = plan.fits(machine);
   json["deadlock_free_micro_batches"] = proved;
@@ -108,18 +107,18 @@ std::string plan_json(const Config& config, const Plan& plan, const Model& model
   return line_of(json);
 }
 
-std::string search_json(const Config& config, const SearchResult& search,
-                        const std::vector<Choice>& listed, const Model& model,
+std::string search_json(const PlanSpec& spec, const SearchResult& search,
+                        const std::vector<Choice>& listed, const Network& network,
                         const Machine& machine) {
-  Json json = json_of(config, search, listed, machine);
-  add_parameter_counts(json, model);
+  Json json = json_of(spec, search, listed, machine);
+  add_parameter_counts(json, network);
   return line_of(json);
 }
 
-std::string tune_json(const Config& config, const SearchResult& search,
+std::string tune_json(const PlanSpec& spec, const SearchResult& search,
                       const std::vector<Choice>& timed, const std::vector<double>& measured_s,
                       const Machine& machine, const std::string& written) {
-  Json json = json_of(config, search, timed, machine);
+  Json json = json_of(spec, search, timed, machine);
   for (std::size_t index = 0; index < timed.size(); ++index) {
     json["layouts"][index]["measured_step_s"] = measured_s[index];
   }

@@ -1,15 +1,24 @@
 #include "launcher/planning/overrides.h"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 namespace plait {
 
-SearchSpace search_space(const Config& config, const ModelConfig& model, Workload workload,
+PlanSpec plan_spec(const Config& config) {
+  const CheckpointConfig& saves = config.checkpoint;
+  return {config.parallel, config.train.micro_batch,
+          config.train.epochs ? std::nullopt : std::optional(config.train.steps),
+          saves.background && (saves.every > 0 || saves.every_minutes > 0), config.keys};
+}
+
+SearchSpace search_space(const PlanSpec& spec, const ModelConfig& model, Workload workload,
                          int ranks) {
   const auto fixed = [&](std::string_view key, const auto& value) {
-    return config.overrides(key) ? std::optional(value) : std::nullopt;
+    return spec.keys.overrides(key) ? std::optional(value) : std::nullopt;
   };
-  const ParallelConfig& parallel = config.parallel;
+  const ParallelConfig& parallel = spec.parallel;
   return {.workload = std::move(workload),
           .model = {model.layers, model.heads, model.mlp_hidden, model.vocab, model.experts},
           .ranks = ranks,
@@ -25,12 +34,12 @@ SearchSpace search_space(const Config& config, const ModelConfig& model, Workloa
                     .sequence_parallel =
                         fixed("parallel.tensor.sequence_parallel", parallel.sequence_parallel),
                     .recompute = fixed("parallel.recompute", parallel.recompute),
-                    .micro_batch = fixed("train.micro_batch", config.train.micro_batch)}};
+                    .micro_batch = fixed("train.micro_batch", spec.micro_batch)}};
 }
 
-Config configured(Config config, const Candidate& candidate) {
+std::vector<Setting> changes_for(const PlanSpec& spec, const Candidate& candidate) {
   const Layout& layout = candidate.layout;
-  ParallelConfig& parallel = config.parallel;
+  ParallelConfig parallel = spec.parallel;
   if (parallel.data) parallel.data = layout.data;
   parallel.zero = layout.zero;
   parallel.context = layout.context;
@@ -42,18 +51,19 @@ Config configured(Config config, const Candidate& candidate) {
   parallel.grain = candidate.grain;
   parallel.sequence_parallel = candidate.sequence_parallel;
   parallel.recompute = candidate.recompute;
-  config.train.micro_batch = candidate.micro_batch;
-  return config;
+  const std::vector<Setting> before =
+      settings_of({.parallel = spec.parallel, .train = {.micro_batch = spec.micro_batch}});
+  std::vector<Setting> changes =
+      settings_of({.parallel = parallel, .train = {.micro_batch = candidate.micro_batch}});
+  std::erase_if(changes,
+                [&](const Setting& after) { return std::ranges::count(before, after) > 0; });
+  return changes;
 }
 
-std::vector<std::string> overrides_for(const Config& config, const Candidate& candidate) {
-  const std::vector<Setting> before = settings_of(config);
-  const std::vector<Setting> after = settings_of(configured(config, candidate));
+std::vector<std::string> overrides_for(const PlanSpec& spec, const Candidate& candidate) {
   std::vector<std::string> overrides;
-  for (std::size_t index = 0; index < after.size(); ++index) {
-    const auto& [key, value] = after[index];
-    if (value != before[index].value) overrides.push_back(fmt::format("{}={}", key, value));
-  }
+  for (const auto& [key, value] : changes_for(spec, candidate))
+    overrides.push_back(fmt::format("{}={}", key, value));
   return overrides;
 }
 

@@ -2,34 +2,33 @@
 
 // Between a config's keys and a search's choices.
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "launcher/config/config.h"
-#include "plait/model_type.h"
 #include "schedules/planning/candidates.h"
 
 namespace plait {
 
+// What a plan needs of a config, beside its workload.
+struct PlanSpec {
+  ParallelConfig parallel;
+  std::optional<int> micro_batch;
+  std::optional<Index> steps;        // None for epochs, which become steps only once data is read.
+  bool saves_in_background = false;  // The run may save before its end, and train meanwhile.
+  KeyPlaces keys;
+};
+
+PlanSpec plan_spec(const Config& config);
+
 // A key that the command line gives keeps its value. `workload` is the config's, on any layout.
-SearchSpace search_space(const Config& config, const ModelConfig& model, Workload workload,
+SearchSpace search_space(const PlanSpec& spec, const ModelConfig& model, Workload workload,
                          int ranks);
 
-// The config that asks for the candidate.
-Config configured(Config config, const Candidate& candidate);
-
-// The arguments, as "section.key=value", that turn `config` into that.
-std::vector<std::string> overrides_for(const Config& config, const Candidate& candidate);
-
-// Epochs become steps only once the data is read.
-inline std::optional<Index> known_steps(const Config& config) {
-  return config.train.epochs ? std::nullopt : std::optional(config.train.steps);
-}
-
-// Whether the run may save before its end, and go on training meanwhile.
-inline bool saves_in_background(const Config& config) {
-  const CheckpointConfig& saves = config.checkpoint;
-  return saves.background && (saves.every > 0 || saves.every_minutes > 0);
-}
+// The keys that must change for the config to ask for the candidate, with their new values.
+std::vector<Setting> changes_for(const PlanSpec& spec, const Candidate& candidate);
+// The same as arguments: "section.key=value".
+std::vector<std::string> overrides_for(const PlanSpec& spec, const Candidate& candidate);
 
 }  // namespace plait

@@ -7,7 +7,6 @@
 
 #include "core/units.h"
 #include "launcher/config/keys.h"
-#include "launcher/planning/overrides.h"
 #include "launcher/run/console.h"
 #include "schedules/planning/costs.h"
 
@@ -176,10 +175,10 @@ std::string describe_crossings(const Layout& layout, const Machine& machine) {
   return crossing.empty() ? "" : fmt::format("  Between hosts: {}.\n", joined(crossing, ", "));
 }
 
-std::string describe_fit(const Config& config, const Plan& plan, const Machine& machine) {
+std::string describe_fit(const PlanSpec& spec, const Plan& plan, const Machine& machine) {
   const bool fits = plan.fits(machine);
   const Index kept_back = machine.memory_bytes - machine.usable_bytes();
-  const bool copies = saves_in_background(config);
+  const bool copies = spec.saves_in_background;
   return fmt::format(
       "\nPeak memory: {}, which {} in {}{}.{}\nHost memory: {} for a rank{}.\n",
       format_bytes(plan.peak_memory_bytes()), fits ? "fits" : "does not fit",
@@ -218,18 +217,18 @@ std::string describe(const Machine& machine) {
       machine.efficiency == 1 ? "" : fmt::format(", all at {:.0f}%", 100 * machine.efficiency));
 }
 
-std::string describe(const Config& config, const Plan& plan, const Model& model,
+std::string describe(const PlanSpec& spec, const Plan& plan, const Network& network,
                      const Machine& machine, int proved) {
-  const std::optional<Index> steps = known_steps(config);
+  const std::optional<Index> steps = spec.steps;
   const Workload& workload = plan.workload;
-  std::string text =
-      fmt::format("model   {}\nlayout  {}\nbatch   {} of {} a step, micro-batch {}\n{}",
-                  describe(model.config, model.parameter_count(), model.trained_parameter_count()),
-                  describe(workload.layout), counted(workload.global_batch, "sample"),
-                  counted(workload.sequence, "token"), workload.micro_batch, describe(machine));
+  std::string text = fmt::format(
+      "model   {}\nlayout  {}\nbatch   {} of {} a step, micro-batch {}\n{}",
+      describe(network.config, network.parameter_count(), network.trained_parameter_count()),
+      describe(workload.layout), counted(workload.global_batch, "sample"),
+      counted(workload.sequence, "token"), workload.micro_batch, describe(machine));
   text += describe_stages(plan) + describe_splits(*plan.graph) + describe_ranks(plan) +
           describe_crossings(workload.layout, machine) + describe_pipeline(plan, proved);
-  return text + describe_fit(config, plan, machine) +
+  return text + describe_fit(spec, plan, machine) +
          fmt::format(
              "Estimate, not measured: {} a step, {} tokens/s{}.\n"
              "Each device: {} tokens/s, {:.3g} TFLOPS with masked attention ({:.0f}% MFU), "

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "launcher/model/model.h"
+#include "launcher/model/network.h"
+#include "launcher/planning/overrides.h"
 #include "schedules/planning/search.h"
 
 namespace plait {
@@ -14,7 +15,7 @@ namespace plait {
 std::string describe(const Machine& machine);
 
 // The whole of what `plan` prints. `proved` is from `prove_free_of_deadlock`.
-std::string describe(const Config& config, const Plan& plan, const Model& model,
+std::string describe(const PlanSpec& spec, const Plan& plan, const Network& network,
                      const Machine& machine, int proved);
 
 // A line for each rectangle of a parameter whose state the rank keeps.

@@ -9,7 +9,6 @@
 #include "data/words.h"
 #include "launcher/report/short_names.h"
 #include "launcher/run/read_metrics.h"
-#include "launcher/run/resolved_values.h"
 #include "launcher/run/run_folder.h"
 
 namespace plait {

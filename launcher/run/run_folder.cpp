@@ -12,9 +12,9 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "data/json.h"
 #include "data/weights/checkpoint.h"
 #include "launcher/run/metrics.h"
-#include "launcher/run/resolved_values.h"
 #include "launcher/version.h"
 #include "models/fields.h"
 #include "models/lora/peft_config.h"
@@ -28,27 +28,28 @@ namespace fs = std::filesystem;
 // It stays after the run, and marks the folder as ours.
 constexpr const char* lock_file_name = "plait.lock";
 constexpr const char* corpus_file_name = "built-in-corpus.txt";
+constexpr const char* resolved_file_name = "resolved.json";
 constexpr std::string_view signature = "# Written by Plait";
 
 // Whether the folder was missing.
-bool make_folder(const fs::path& path, const Config& config) {
+bool make_folder(const fs::path& path, const KeyPlaces& keys) {
   std::error_code error;
   const bool created = fs::create_directories(path, error);
   if (error) {
-    refuse("{}: the folder {} cannot be made: {}. Name another.", config.name("output"),
+    refuse("{}: the folder {} cannot be made: {}. Name another.", keys.name("output"),
            path.string(), error.message());
   }
   return created;
 }
 
-fs::path make_new_folder(const Config& config) {
+fs::path make_new_folder(const KeyPlaces& keys) {
   const std::time_t now = std::time(nullptr);
   char stamp[32];
   std::strftime(stamp, sizeof(stamp), "%Y%m%d-%H%M%S", std::localtime(&now));
-  const std::string stem = config.file.empty() ? "run" : config.file.stem().string();
+  const std::string stem = keys.file.empty() ? "run" : keys.file.stem().string();
   const std::string name = fmt::format("runs/{}-{}", stem, stamp);
   fs::path path = name;
-  for (int n = 2; !make_folder(path, config); ++n) path = fmt::format("{}-{}", name, n);
+  for (int n = 2; !make_folder(path, keys); ++n) path = fmt::format("{}-{}", name, n);
   return path;
 }
 
@@ -63,41 +64,7 @@ bool is_run_folder(const fs::path& folder) {
   return file.size() >= std::ssize(signature) && file.read(0, signature.size()) == signature;
 }
 
-// So that config.yaml runs from any working directory.
-void make_paths_absolute(Config& config) {
-  // These need not exist: they may stand for numbered files, a Megatron-LM pair or a pattern.
-  for (DataEntry& entry : config.data.sources.train) entry.path = absolute(entry.path);
-  for (DataEntry& entry : config.data.sources.validation) entry.path = absolute(entry.path);
-  // A hub's name is no path, and stays.
-  const auto unless_a_name = [](std::optional<std::string>& source) {
-    if (source && is_taken(*source)) source = fs::absolute(*source).string();
-  };
-  unless_a_name(config.model.pretrained);
-  unless_a_name(config.model.architecture);
-  unless_a_name(config.adapter);
-  unless_a_name(config.data.chat_template);
-  if (config.data.tokenizer != "bytes") unless_a_name(config.data.tokenizer);
-}
-
-// What config.yaml says of a run in `folder`.
-Config as_recorded(Config config, const RunSetup& setup, const fs::path& folder) {
-  make_paths_absolute(config);
-  config.lora.rank = setup.lora.rank;
-  config.lora.dropout = setup.lora.dropout;
-  if (!config.model.pretrained && !config.adapter) {
-    config.model.type = setup.model.type;
-    config.model["layers"] = setup.model.layers;
-    config.model["hidden"] = setup.model.hidden;
-    config.model["heads"] = setup.model.heads;
-  }
-  config.model.options = option_texts(setup.model);
-  config.output = folder.string();
-  // They allow one change, and not whatever else may have changed by a later resume.
-  config.checkpoint.allow_changed_data = config.checkpoint.allow_changed_model = false;
-  return config;
-}
-
-ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
+ResolvedValues outcomes_of(const RunSetup& setup) {
   ResolvedValues outcomes = {
       {"data.train", fmt::format("{} in this folder", corpus_file_name)},
       {"data.packing", setup.packing_mode},
@@ -107,25 +74,72 @@ ResolvedValues resolved_values(const Config& config, const RunSetup& setup) {
       {"train.objective", setup.objective == Objective::masked ? "masked" : "causal"},
       {"train.device", setup.device},
       {"train.precision", std::string(name_of(setup.precision))},
-      {"train.threads", std::to_string(setup.threads)},
-      {"optimizer.decay_steps", std::to_string(config.optimizer.decay_steps)}};
+      {"train.threads", std::to_string(setup.threads)}};
   if (setup.lora.rank > 0)
     outcomes["lora.alpha"] = fmt::format("{}", setup.lora.alpha_or_default());
   for (const auto& [name, value] : shown_fields(setup.model)) outcomes["model." + name] = value;
-  ResolvedValues open;
-  for (const auto& [key, value] : settings_of(config)) {
-    if (is_left_open(value) && outcomes.contains(key)) open[key] = outcomes[key];
-  }
-  return open;
+  return outcomes;
 }
 
 }  // namespace
 
-RunFolder::RunFolder(const Config& config)
-    : path_(config.output ? fs::path(*config.output) : make_new_folder(config)),
-      created_(!config.output || make_folder(path_, config)),
+ResolvedValues read_resolved_values(const fs::path& run_folder) {
+  const fs::path file = run_folder / resolved_file_name;
+  if (!is_there(file)) return {};
+  const Json json = read_json(file, max_yaml_bytes);
+  if (!json.is_object() ||
+      !std::all_of(json.begin(), json.end(), [](const Json& value) { return value.is_string(); })) {
+    refuse("{}: is not an object of keys and texts, as Plait writes it. Remove it.", file.string());
+  }
+  return json.get<ResolvedValues>();
+}
+
+RunRecord record_of(Config config, const RunSetup& setup, const fs::path& folder) {
+  RunRecord record;
+  DataConfig& data = config.data;
+  if (data.sources.train.empty()) {
+    const std::vector<DataEntry> copy = data_spec(config).sources.train;
+    record.corpus = copy.empty() ? std::string(built_in_corpus())
+                                 : read_text(copy.front().path, max_json_bytes);
+  }
+  // These need not exist: they may stand for numbered files, a Megatron-LM pair or a pattern.
+  for (DataEntry& entry : data.sources.train) entry.path = absolute(entry.path);
+  for (DataEntry& entry : data.sources.validation) entry.path = absolute(entry.path);
+  // A hub's name is no path, and stays.
+  OriginSpec& origin = config.origin;
+  for (auto* name : {&origin.pretrained, &origin.architecture, &origin.adapter, &data.chat_template,
+                     &data.tokenizer}) {
+    const bool is_bytes = name == &data.tokenizer && *name == "bytes";
+    if (*name && !is_bytes && is_taken(**name)) *name = fs::absolute(**name).string();
+  }
+  config.lora.rank = setup.lora.rank;
+  config.lora.dropout = setup.lora.dropout;
+  if (!origin.has_weights()) {
+    config.model.type = setup.model.type;
+    config.model["layers"] = setup.model.layers;
+    config.model["hidden"] = setup.model.hidden;
+    config.model["heads"] = setup.model.heads;
+  }
+  config.model.options = option_texts(setup.model);
+  config.output = folder.string();
+  // They allow one change, and not whatever else may have changed by a later resume.
+  config.checkpoint.allow_changed_data = config.checkpoint.allow_changed_model = false;
+  record.settings = settings_of(config);
+
+  ResolvedValues outcomes = outcomes_of(setup);
+  outcomes["optimizer.decay_steps"] = std::to_string(config.optimizer.decay_steps);
+  for (const auto& [key, value] : record.settings) {
+    if (is_left_open(value) && outcomes.contains(key)) record.resolved[key] = outcomes[key];
+  }
+  return record;
+}
+
+RunFolder::RunFolder(const std::optional<std::string>& output, bool writes_trace,
+                     const KeyPlaces& keys)
+    : path_(output ? fs::path(*output) : make_new_folder(keys)),
+      created_(!output || make_folder(path_, keys)),
       held_a_run_(is_run_folder(path_)) {
-  const std::string subject = config.name("output");
+  const std::string subject = keys.name("output");
   // As a source, the folder would go on standing for that model, and not for the run.
   for (const std::string_view name : {model_config_name, peft_config_name, checkpoint_index_name}) {
     if (held_a_run_ || !is_taken(path_ / name)) continue;
@@ -134,7 +148,7 @@ RunFolder::RunFolder(const Config& config)
   }
   std::vector<const char*> names = {config_file_name, metrics_file_name, resolved_file_name,
                                     corpus_file_name};
-  if (config.train.profile) names.push_back(trace_file_name);
+  if (writes_trace) names.push_back(trace_file_name);
   for (const char* name : names) {
     if (!held_a_run_ && is_taken(path_ / name)) {
       refuse("{}: {} is not from a run of Plait, and would be overwritten. Name another folder.",
@@ -180,29 +194,17 @@ void RunFolder::release() {
   close(lock_);
 }
 
-void RunFolder::start(const Config& given, const RunSetup& setup) {
-  const std::vector<fs::path> earlier_copy = paths_of(data_sources(given).train);
-  const Config config = as_recorded(given, setup, path_);
+void RunFolder::start(const RunRecord& record) {
   started_ = true;
-  const ResolvedValues resolved = resolved_values(config, setup);
   write_file(path_ / config_file_name,
              fmt::format("{} {}. A comment gives what `auto` or `~` became.\n{}", signature,
-                         version(), config_text(config, resolved)));
-  write_resolved_values(path_, resolved);
-  const fs::path copy = path_ / corpus_file_name;
-  if (config.data.sources.train.empty() && !is_taken(copy)) {
-    OutputFile file(copy);
-    if (earlier_copy.empty()) {
-      file.append(built_in_corpus());
-    } else {
-      const InputFile original(earlier_copy.front());
-      file.append(original.read(0, original.size()));
-    }
-    file.commit();
-  }
+                         version(), config_text(record.settings, record.resolved)));
+  write_file(path_ / resolved_file_name, json_text(record.resolved, 2) + '\n');
+  if (record.corpus && !is_taken(path_ / corpus_file_name))
+    write_file(path_ / corpus_file_name, *record.corpus);
 }
 
-std::string RunFolder::changed_settings(const Config& given, const RunSetup& setup) const {
+std::string RunFolder::changed_settings(const RunRecord& record) const {
   std::map<std::string, std::string> earlier;
   try {
     for (auto& [key, value] : settings_of(load_config(path_ / config_file_name, {}))) {
@@ -211,26 +213,25 @@ std::string RunFolder::changed_settings(const Config& given, const RunSetup& set
   } catch (const InputError&) {
     return "";  // A checkpoint that was copied here comes without one.
   }
-  const ResolvedValues resolved = resolved_values(given, setup);
   std::string lines;
-  for (const auto& [key, value] : settings_of(as_recorded(given, setup, path_))) {
+  for (const auto& [key, value] : record.settings) {
     const std::string theirs = earlier.contains(key) ? earlier[key] : "~";
-    const bool comes_to_theirs = resolved.contains(key) && resolved.at(key) == theirs;
+    const bool comes_to_theirs = record.resolved.contains(key) && record.resolved.at(key) == theirs;
     if (value == theirs || comes_to_theirs || key == "output") continue;
     lines += fmt::format("  {} is {}, where the run had {}\n", key, value, theirs);
   }
   return lines;
 }
 
-DataSources data_sources(const Config& config) {
-  DataSources sources = config.data.sources;
+DataSpec data_spec(const Config& config) {
+  DataSpec spec{config.data, config.train.seed, config.checkpoint.allow_changed_data, config.keys};
   const auto take_copy_in = [&](const fs::path& folder) {
     const fs::path copy = folder / corpus_file_name;
-    if (sources.train.empty() && is_taken(copy)) sources.train = {DataEntry{copy}};
+    if (spec.sources.train.empty() && is_taken(copy)) spec.sources.train = {DataEntry{copy}};
   };
   if (config.output) take_copy_in(*config.output);
-  if (config.file.filename() == config_file_name) take_copy_in(config.file.parent_path());
-  return sources;
+  if (spec.keys.file.filename() == config_file_name) take_copy_in(spec.keys.file.parent_path());
+  return spec;
 }
 
 }  // namespace plait

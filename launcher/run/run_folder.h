@@ -1,7 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "launcher/config/config.h"
 #include "launcher/run/run_setup.h"
@@ -11,13 +14,28 @@ namespace plait {
 constexpr const char* config_file_name = "config.yaml";
 constexpr const char* trace_file_name = "trace.json";
 
+// What the keys that a run's config leaves at `auto` or `~` became: {"train.device", "cpu"}.
+using ResolvedValues = std::map<std::string, std::string>;
+
+// Empty if the folder does not record them.
+ResolvedValues read_resolved_values(const std::filesystem::path& run_folder);
+
+// What a run folder keeps of a config, so that it can be run again from anywhere.
+struct RunRecord {
+  std::vector<Setting> settings;
+  ResolvedValues resolved;
+  std::optional<std::string> corpus;  // The built-in one's text, if the run trains on that.
+};
+
+RunRecord record_of(Config config, const RunSetup& setup, const std::filesystem::path& folder);
+
 // The right to write a run folder. One rank of a job holds it, for as long as the run lasts.
 class RunFolder {
  public:
-  // Takes `config.output`, or makes a new folder under runs/. Refuses a folder that cannot be
+  // Takes `output`, or makes a new folder under runs/. Refuses a folder that cannot be
   // written, that another job holds, that holds a model, or that has someone else's file under one
   // of our names.
-  explicit RunFolder(const Config& config);
+  RunFolder(const std::optional<std::string>& output, bool writes_trace, const KeyPlaces& keys);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   // A folder that no run has started in is left as it was found.
@@ -29,9 +47,9 @@ class RunFolder {
 
   // Writes config.yaml, resolved.json, and the built-in corpus if the run trains on it. Call it
   // once nothing is left to refuse.
-  void start(const Config& given, const RunSetup& setup);
+  void start(const RunRecord& record);
   // A line for each key in which the run's config.yaml differs from what `start` would write.
-  std::string changed_settings(const Config& given, const RunSetup& setup) const;
+  std::string changed_settings(const RunRecord& record) const;
 
  private:
   void lock();
@@ -46,6 +64,6 @@ class RunFolder {
 
 // The built-in corpus changes between versions, so a run goes on with its own copy. This gives the
 // config's data with that copy, if there is one in its output or beside its file.
-DataSources data_sources(const Config& config);
+DataSpec data_spec(const Config& config);
 
 }  // namespace plait

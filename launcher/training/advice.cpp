@@ -69,12 +69,12 @@ void warn_of_cooldown(const OptimizerSettings& settings, const Reporter& reporte
   }
 }
 
-void warn_of_idle_keys(const TrainConfig& train, const Model& model, const TrainingData& data,
+void warn_of_idle_keys(const TrainConfig& train, const Network& network, const TrainingData& data,
                        const Reporter& reporter) {
   if (train.eval_every > 0 && !data.validation) {
     reporter.warn("train.eval_every does nothing without data.validation.");
   }
-  if (train.balance_loss > 0 && std::ranges::none_of(model.parameters, &Parameter::experts)) {
+  if (train.balance_loss > 0 && std::ranges::none_of(network.parameters, &Parameter::experts)) {
     reporter.warn("train.balance_loss does nothing, since the model has no experts.");
   }
   if (constexpr Index few_steps = 10; train.epochs && train.steps < few_steps) {
@@ -117,12 +117,12 @@ std::string recovery_advice(const CheckpointStore& store, const Health& health) 
       text, good ? "go back to the good one" : "start again at step 1");
 }
 
-Prompting prompting_of(const Config& config, const Model& model, const TrainingData& data) {
+Prompting prompting_of(const Model& model, const TrainingData& data) {
   // Token files that come without their tokenizer leave no way to turn a prompt into ids.
-  const bool lacks_tokenizer = model.tokenizer->traits().is_bytes &&
-                               std::ranges::count(files_named(paths_of(config.data.sources.train)),
+  const bool lacks_tokenizer = model.vocabulary.tokenizer->traits().is_bytes &&
+                               std::ranges::count(files_named(model.vocabulary.spec.texts.files),
                                                   DataFormat::tokens, data_format) > 0;
-  if (model.objective != Objective::causal || lacks_tokenizer) return Prompting::none;
+  if (model.network.objective != Objective::causal || lacks_tokenizer) return Prompting::none;
   return data.end_of_turn ? Prompting::chat : Prompting::text;
 }
 

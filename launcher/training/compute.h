@@ -18,7 +18,8 @@ struct Compute {
 // Generation has no exact mode, and is faster on a device that is not opened for it.
 enum class Use { training, generation };
 
-// Collective. Also sets the job's deadline, and says why, if `auto` leaves a GPU unused.
-Compute open_compute(const Config& config, World& world, Use use = Use::training);
+// Collective. Says why, if `auto` leaves a GPU unused.
+Compute open_compute(const TrainConfig& train, const KeyPlaces& keys, World& world,
+                     Use use = Use::training);
 
 }  // namespace plait

@@ -5,22 +5,22 @@
 
 namespace plait {
 
-std::optional<Masking> masking_of(const Config& config, const Model& model,
+std::optional<Masking> masking_of(const DataSpec& spec, const Model& model,
                                   std::string_view data_key) {
-  if (model.objective == Objective::causal) {
-    if (model.is_causal) return std::nullopt;
+  if (model.network.objective == Objective::causal) {
+    if (model.network.is_causal) return std::nullopt;
     refuse(
         "{} is causal, but the model's attention sees the very tokens that it is to predict. Use "
         "masked.",
-        config.name("train.objective"));
+        spec.keys.name("train.objective"));
   }
-  if (config.data.seq_len <= masked_frame_tokens) {
+  if (spec.seq_len <= masked_frame_tokens) {
     refuse(
         "{} is {}, but a masked sample needs a start token, text and an end token. Use {} or more.",
-        config.name("data.seq_len"), config.data.seq_len, masked_frame_tokens + 1);
+        spec.keys.name("data.seq_len"), spec.seq_len, masked_frame_tokens + 1);
   }
-  return masking_for(model.tokenizer->traits(), config.name("data.tokenizer"),
-                     site_key(config.train.seed, data_key));
+  return masking_for(model.vocabulary.tokenizer->traits(), spec.keys.name("data.tokenizer"),
+                     site_key(spec.seed, data_key));
 }
 
 }  // namespace plait

@@ -4,7 +4,6 @@
 
 #include "launcher/config/config.h"
 #include "launcher/registry.h"
-#include "parallel/ranks/world.h"
 
 namespace plait {
 
@@ -15,10 +14,9 @@ enum class DataUse {
 };
 
 // The config with that length, if it leaves the length open: 128, or under `records` packing what
-// the longest record needs. A record beyond the model's positions is refused.
-Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry, World& world);
-
-// For `plan` and `tune`, which make no samples: that, with the packing that prompts would get.
-Config as_planned(const Config& given, const Registry& registry, World& world);
+// the longest record needs. A record beyond the model's positions is refused. For planning, which
+// makes no samples, it also has the packing that prompts would get.
+Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry,
+                           const Reporter& reporter);
 
 }  // namespace plait

@@ -24,7 +24,6 @@
 #include "launcher/training/stop.h"
 #include "launcher/training/training_job.h"
 #include "launcher/version.h"
-#include "models/lora/stored_lora.h"
 #include "parallel/ranks/agreement.h"
 #include "parallel/runtime/state.h"
 
@@ -37,18 +36,19 @@ class Run {
  public:
   Run(TrainingJob& job, World& world)
       : job_(job),
-        config_(job.config),
+        train_(job.config.train),
         world_(world),
         position_(job.start),
         first_step_(position_.step + 1),
-        health_(job.model.config.vocab),
+        health_(job.model.network.config.vocab),
         saver_(job.executor, world.group(), job.store, std::move(job.side_files)) {}
 
   void train() {
-    if (job_.resumes() && position_.step >= config_.train.steps) {
+    if (job_.resumes() && position_.step >= train_.steps) {
       return report_finished();
     }
-    timed_saves_.emplace(config_.checkpoint, job_.store, world_.group(), saver_.checkpoint_bytes());
+    timed_saves_.emplace(job_.config.checkpoint, job_.store, world_.group(),
+                         saver_.checkpoint_bytes());
     if (job_.resumes()) {
       job_.best.recall([this](const Checkpoint& earlier) {
         job_.checkpointer.load_weights(earlier, job_.trainer);
@@ -56,7 +56,7 @@ class Run {
       });
       job_.checkpointer.restore(job_.trainer);
     } else {
-      load_state(job_.executor, StateKind::weight, job_.model.weights);
+      load_state(job_.executor, StateKind::weight, job_.model.network.weights);
     }
     announce();
     if (job_.resumes()) recall_earlier_steps();
@@ -72,7 +72,7 @@ class Run {
       fail("{} The run has diverged. {}", divergence.what(), first_text(world_.group(), advice));
     }
     if (stop_) report(*stop_);
-    if (position_.step < config_.train.steps) return;
+    if (position_.step < train_.steps) return;
     if (position_.step > 0 && job_.trainer.updates() == 0) {
       fail(
           "The run has learned nothing: every step was skipped, since no token counted or the "
@@ -89,17 +89,17 @@ class Run {
   void report_finished() const {
     if (!job_.folder) return;
     show(fmt::format("The run has completed step {} already. Raise train.{} to go on.\n",
-                     position_.step, config_.train.epochs ? "epochs" : "steps"));
-    const std::string changes = job_.folder->changed_settings(config_, job_.setup());
+                     position_.step, train_.epochs ? "epochs" : "steps"));
+    const std::string changes = job_.folder->changed_settings(job_.record());
     if (changes.empty()) return;
     show(fmt::format("These settings were not used. To train with them, name another output.\n{}",
                      changes));
   }
 
   void announce() const {
-    warn_of_shared_seeds(config_.parallel.dropout_seeds, world_.reporter());
-    warn_of_cooldown(config_.optimizer, world_.reporter());
-    warn_of_idle_keys(config_.train, job_.model, job_.data, world_.reporter());
+    warn_of_shared_seeds(job_.workload.options.dropout_seeds, world_.reporter());
+    warn_of_cooldown(job_.workload.optimizer, world_.reporter());
+    warn_of_idle_keys(train_, job_.model.network, job_.data, world_.reporter());
     if (!job_.folder) return;
     show(describe_run(job_.setup(), job_.folder->path()));
     if (job_.resumes()) {
@@ -121,7 +121,7 @@ class Run {
                        world_.group().make_progress();
                      });
       health_.resume_at(position_.step, last_rate.has_value());
-      warn_of_learning_rate(config_.optimizer, {first_step_, config_.train.steps + 1}, last_rate,
+      warn_of_learning_rate(job_.workload.optimizer, {first_step_, train_.steps + 1}, last_rate,
                             world_.reporter());
     }
     health_ = broadcast(world_.group(), health_);
@@ -130,28 +130,28 @@ class Run {
   void open_log() {
     if (!job_.folder || log_) return;
     job_.store.set_damaged_aside();
-    job_.folder->start(config_, job_.setup());
+    job_.folder->start(job_.record());
     job_.best.link_recalled();
-    if (const auto base = base_checkpoint(job_.model.trained_lora.base)) {
+    if (const auto base = base_checkpoint(job_.model.network.trained_lora.base)) {
       job_.store.adopt(*base, kept_base_name);
     }
     log_.emplace(job_.setup(), job_.folder->path(), first_step_ - 1);
   }
 
   void take_steps() {
-    if (config_.train.profile) {
+    if (train_.profile) {
       profile_.emplace(job_.executor);
     } else if (world_.size() > 1) {
       kernel_timer_.emplace(job_.executor);
     }
-    const Index every = config_.checkpoint.every;
+    const Index every = job_.config.checkpoint.every;
     timed_saves_->restart_clock();
     bool is_best = false;
-    for (Index step = first_step_; step <= config_.train.steps; ++step) {
+    for (Index step = first_step_; step <= train_.steps; ++step) {
       StepMetrics metrics = take_step(step);
       if (validates_after(step) && (!stop_ || stop_->error.empty())) add_validation(metrics);
       is_best = job_.best.note(metrics.val_loss);
-      const bool is_last = stop_ || step == config_.train.steps;
+      const bool is_last = stop_ || step == train_.steps;
       const bool is_asked_for = is_last || is_best || (every > 0 && step % every == 0);
       const bool is_timed = !is_asked_for && save_is_due_ && timed_saves_->has_room();
       const bool saves = is_asked_for || is_timed;
@@ -165,7 +165,7 @@ class Run {
       require_health();
       if (is_last) break;
       // By now a step has touched all the memory that training needs, so what is free is spare.
-      if (is_timed || (every > 0 && round_up(step, every) < config_.train.steps)) reserve_copy();
+      if (is_timed || (every > 0 && round_up(step, every) < train_.steps)) reserve_copy();
       if (!saves) continue;
       start_save(is_best, is_timed);
       if (saves_in_background_ != true) saver_.finish();
@@ -222,7 +222,7 @@ class Run {
   // Why this rank wants the run to stop after the present step.
   std::optional<Stop> own_stop(Index step) {
     std::optional<std::string> fault =
-        step < config_.train.steps
+        step < train_.steps
             ? job_.batches.find_fault(position_.samples + job_.workload.global_batch)
             : job_.data.train.find_change();
     if (!fault && validates_after(step)) fault = job_.data.validation->find_change();
@@ -268,11 +268,11 @@ class Run {
 
   // A run that is counted in epochs validates after each, unless it is told when.
   bool validates_after(Index step) const {
-    const Index every = config_.train.eval_every;
+    const Index every = train_.eval_every;
     const bool is_due = every > 0 ? step % every == 0
-                                  : config_.train.epochs && std::floor(epochs_after(step)) >
-                                                                std::floor(epochs_after(step - 1));
-    return job_.data.validation && (is_due || step == config_.train.steps);
+                                  : train_.epochs && std::floor(epochs_after(step)) >
+                                                         std::floor(epochs_after(step - 1));
+    return job_.data.validation && (is_due || step == train_.steps);
   }
 
   void require_health() {
@@ -284,7 +284,7 @@ class Run {
 
   // The other half of what is free is left to the page cache and to other programs.
   void reserve_copy() {
-    if (saves_in_background_ || !config_.checkpoint.background) return;
+    if (saves_in_background_ || !job_.config.checkpoint.background) return;
     saves_in_background_ = saver_.reserve_copy(available_host_memory() / world_.local_ranks() / 2);
     if (*saves_in_background_) return;
     world_.reporter().note(
@@ -311,7 +311,7 @@ class Run {
     show(summary_.text(first_step_, Index{job_.workload.global_batch} * job_.workload.sequence,
                        seconds));
     show(next_commands(program_invocation_name, job_.folder->path(),
-                       prompting_of(config_, job_.model, job_.data)));
+                       prompting_of(job_.model, job_.data)));
   }
 
   void report(const Profile& profile) const {
@@ -324,7 +324,7 @@ class Run {
   }
 
   void report(const Stop& stop) const {
-    if (job_.folder && position_.step < config_.train.steps) {
+    if (job_.folder && position_.step < train_.steps) {
       const std::string line =
           fmt::format("Stopped by {} after step {}.\nTo go on, run again with {}\n", stop.cause,
                       position_.step, override_for_shell("output", job_.folder->path()));
@@ -334,7 +334,7 @@ class Run {
   }
 
   TrainingJob& job_;
-  const Config& config_;
+  const TrainConfig& train_;
   World& world_;
   std::optional<RunLog> log_;  // The first rank has it.
   RunSummary summary_;
@@ -361,8 +361,9 @@ void train(const Config& config, const Registry& registry, World& world) {
   catch_early_stops();
   world.set_timeout(config.parallel.timeout_s);
   require_agreement(world.group(), "Plait's version", version());
-  require_agreement(world.group(), "the config", config_text(config));
-  TrainingJob job(with_fitted_seq_len(config, DataUse::training, registry, world), registry, world);
+  require_agreement(world.group(), "the config", config_text(settings_of(config)));
+  TrainingJob job(with_fitted_seq_len(config, DataUse::training, registry, world.reporter()),
+                  registry, world);
   Run(job, world).train();
   // The result is the run folder, so a console that could not be written is no failure.
   std::fflush(stdout);

@@ -2,21 +2,19 @@
 
 #include "core/error.h"
 #include "core/units.h"
-#include "launcher/model/chat.h"
-#include "launcher/run/run_folder.h"
 #include "launcher/training/objective.h"
 
 namespace plait {
 namespace {
 
 // A tokenizer's template that is missing or unreadable matters only once a conversation comes.
-RecordOptions record_options(const Config& config, const Model& model) {
-  RecordOptions options = config.data.records;
-  options.end_of_text = model.document_end;
+RecordOptions record_options(const DataSpec& spec, const Model& model) {
+  RecordOptions options = spec.records;
+  options.end_of_text = model.vocabulary.ends.document_end;
   try {
-    options.chat_template = chat_template_of(config, model);
+    options.chat_template = model.vocabulary.chat_template();
   } catch (const InputError& error) {
-    if (config.data.chat_template) throw;
+    if (spec.chat_template) throw;
     options.why_no_template = error.what();
   }
   return options;
@@ -40,16 +38,16 @@ bool any_token_counts(const Samples& samples) {
 
 class SampleMaker {
  public:
-  SampleMaker(const Config& config, const Model& model, World& world)
-      : config_(config), model_(model), options_(corpus_options(config, model, world)) {
-    options_.reporter = first_few_lines(world.reporter());
-  }
+  SampleMaker(const DataSpec& spec, const Model& model, const Reporter& reporter)
+      : spec_(spec),
+        model_(model),
+        options_(corpus_options(spec, model, first_few_lines(reporter))) {}
 
   const CorpusOptions& options() const { return options_; }
 
   Blend training(const std::vector<SourceTokens>& streams) const {
     std::optional<std::uint64_t> shuffle_seed;
-    if (config_.data.shuffle) shuffle_seed = config_.train.seed;
+    if (spec_.shuffle) shuffle_seed = spec_.seed;
     std::vector<Source> sources;
     for (const SourceTokens& stream : streams) {
       Samples samples = make(stream, "data.train", shuffle_seed);
@@ -79,14 +77,14 @@ class SampleMaker {
     }
     if (!sources.empty()) return Blend(std::move(sources));
     refuse("{} has no token that counts in the loss. Give more {}.",
-           config_.name("data.validation"),
+           spec_.keys.name("data.validation"),
            streams.front().tokens.counts_every_token() ? "text" : "records with completions");
   }
 
  private:
   [[noreturn]] void refuse_as_uncounted(const Samples& samples) const {
     const bool is_cut = samples.records() != nullptr && samples.records()->cut_records() > 0;
-    refuse("{} has no token that counts in the loss{}.", config_.name("data.train"),
+    refuse("{} has no token that counts in the loss{}.", spec_.keys.name("data.train"),
            is_cut ? fmt::format(
                         ", since samples of {} end before any answer starts. Raise data.seq_len",
                         counted(samples.seq_len(), "token"))
@@ -96,8 +94,8 @@ class SampleMaker {
   // None if no token counts, since a mean over none would be logged as a perfect loss.
   std::optional<Samples> validation_samples(const SourceTokens& stream) const {
     const Index tokens = stream.tokens.size();
-    const SampleSpacing spacing(config_.data.seq_len,
-                                masking_of(config_, model_, "data.validation").has_value());
+    const SampleSpacing spacing(spec_.seq_len,
+                                masking_of(spec_, model_, "data.validation").has_value());
     const Index least =
         stream.packing == PackingMode::records ? 2 : spacing.stride + spacing.overlap;
     if (!stream.name.empty() && tokens < least) return std::nullopt;
@@ -114,12 +112,12 @@ class SampleMaker {
 
   Samples make(const SourceTokens& stream, std::string_view key,
                std::optional<std::uint64_t> shuffle_seed) const {
-    const std::optional<Masking> masking = masking_of(config_, model_, key);
+    const std::optional<Masking> masking = masking_of(spec_, model_, key);
     if (masking && stream.packing == PackingMode::records) {
       refuse("{} comes to records, which the masked objective does not have. Use documents.",
-             config_.name("data.packing"));
+             spec_.keys.name("data.packing"));
     }
-    Samples samples(stream.tokens, config_.data.seq_len, shuffle_seed, config_.name(key), masking,
+    Samples samples(stream.tokens, spec_.seq_len, shuffle_seed, spec_.keys.name(key), masking,
                     packing(stream));
     if (samples.records() != nullptr) {
       report_cuts(
@@ -139,7 +137,7 @@ class SampleMaker {
       packing.record_bounds = tokens.record_bounds(packing.end_of_text, options_.reporter.progress);
     } else if (mode == PackingMode::documents && !packing.end_of_text) {
       refuse("{} is documents, but nothing says what ends one. Give that id as data.end_of_text.",
-             config_.name("data.packing"));
+             spec_.keys.name("data.packing"));
     }
     return packing;
   }
@@ -150,29 +148,29 @@ class SampleMaker {
     // Such as a text without any end-of-text.
     if (records.records() == 1 && records.cut_tokens() > 100 * records.filled_places()) {
       refuse("{} comes to records, but all of {} is one record of {}. Use stream.",
-             config_.name("data.packing"), tokens.name(), counted(tokens.size(), "token"));
+             spec_.keys.name("data.packing"), tokens.name(), counted(tokens.size(), "token"));
     }
     options_.reporter.warn(
         "{} of the {} of {} {} cut to fit data.seq_len {}, which leaves out "
         "{}. Raise it to keep them whole.",
         format_count(records.cut_records()), counted(records.records(), "record"), key,
-        records.cut_records() == 1 ? "is" : "are", config_.data.seq_len,
+        records.cut_records() == 1 ? "is" : "are", spec_.seq_len,
         counted(records.cut_tokens(), "token"));
   }
 
-  const Config& config_;
+  const DataSpec& spec_;
   const Model& model_;
   CorpusOptions options_;
 };
 
 }  // namespace
 
-CorpusOptions corpus_options(const Config& config, const Model& model, World& world) {
-  return {.tokenizer = model.tokenizer,
-          .vocabulary = model.config.vocab,
-          .reporter = {.progress = world.reporter().progress},
-          .records = record_options(config, model),
-          .packs_pairs = model.objective == Objective::causal};
+CorpusOptions corpus_options(const DataSpec& spec, const Model& model, const Reporter& reporter) {
+  return {.tokenizer = model.vocabulary.tokenizer,
+          .vocabulary = model.network.config.vocab,
+          .reporter = reporter,
+          .records = record_options(spec, model),
+          .packs_pairs = model.network.objective == Objective::causal};
 }
 
 void prepare_for(const Blend& data, Workload& workload) {
@@ -187,21 +185,23 @@ void prepare_for(const TrainingData& data, Workload& workload) {
   if (data.validation) prepare_for(*data.validation, workload);
 }
 
-TrainingData open_training_data(const Config& config, const Model& model, World& world) {
-  masking_of(config, model, "data.train");  // Its refusals come before the long work.
-  const SampleMaker maker(config, model, world);
-  const Corpus corpus = open_train_and_validation(data_sources(config), maker.options());
+TrainingData open_training_data(const DataSpec& spec, const Model& model,
+                                const Reporter& reporter) {
+  masking_of(spec, model, "data.train");  // Its refusals come before the long work.
+  const SampleMaker maker(spec, model, reporter);
+  const Corpus corpus = open_train_and_validation(spec.sources, maker.options());
   TrainingData data{.train = maker.training(corpus.train)};
   if (!corpus.validation.empty()) data.validation = maker.validation(corpus.validation);
   if (std::ranges::any_of(corpus.train, &TokenStream::has_conversations, &SourceTokens::tokens)) {
-    data.end_of_turn = maker.options().records.chat_template->end_of_turn(*model.tokenizer);
+    data.end_of_turn =
+        maker.options().records.chat_template->end_of_turn(*model.vocabulary.tokenizer);
   }
   return data;
 }
 
-Blend open_validation_data(const Config& config, const Model& model, World& world) {
-  const SampleMaker maker(config, model, world);
-  return maker.validation(open_validation(data_sources(config), maker.options()));
+Blend open_validation_data(const DataSpec& spec, const Model& model, const Reporter& reporter) {
+  const SampleMaker maker(spec, model, reporter);
+  return maker.validation(open_validation(spec.sources, maker.options()));
 }
 
 }  // namespace plait

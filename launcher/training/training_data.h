@@ -7,7 +7,6 @@
 #include "data/dataset/blend.h"
 #include "launcher/config/config.h"
 #include "launcher/model/model.h"
-#include "parallel/ranks/world.h"
 #include "schedules/compile.h"
 
 namespace plait {
@@ -23,14 +22,14 @@ struct TrainingData {
 void prepare_for(const Blend& data, Workload& workload);
 void prepare_for(const TrainingData& data, Workload& workload);
 
-// How the config's files become this model's tokens. It gives no notes.
-CorpusOptions corpus_options(const Config& config, const Model& model, World& world);
+// How the spec's files become this model's tokens.
+CorpusOptions corpus_options(const DataSpec& spec, const Model& model, const Reporter& reporter);
 
-// Opens the config's data, and tokenizes what has not been yet.
-TrainingData open_training_data(const Config& config, const Model& model, World& world);
+// Opens the spec's data, and tokenizes what has not been yet.
+TrainingData open_training_data(const DataSpec& spec, const Model& model, const Reporter& reporter);
 
-// The same for the validation data, which the config must name. The training data is opened only
+// The same for the validation data, which the spec must name. The training data is opened only
 // if that is a fraction of it.
-Blend open_validation_data(const Config& config, const Model& model, World& world);
+Blend open_validation_data(const DataSpec& spec, const Model& model, const Reporter& reporter);
 
 }  // namespace plait

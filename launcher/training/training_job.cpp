@@ -1,7 +1,5 @@
 #include "launcher/training/training_job.h"
 
-#include "core/file.h"
-#include "data/tokenizer/load.h"
 #include "launcher/config/resolve.h"
 #include "launcher/training/data_summary.h"
 #include "launcher/training/peak_speed.h"
@@ -12,34 +10,11 @@
 namespace plait {
 namespace {
 
-std::optional<RunFolder> take_folder(const Config& config, const World& world) {
-  if (world.rank() != 0) return std::nullopt;
-  return std::optional<RunFolder>(std::in_place, config);
-}
-
-// A template that is given takes the place of the tokenizer's, so that it goes with the weights.
-SideFiles side_files_of(const Config& config, const Model& model) {
-  SideFiles files = model.read_side_files();
-  if (config.data.chat_template) {
-    replace_chat_template(files, read_text(*config.data.chat_template, max_uncut_bytes));
-  }
-  return as_in_checkpoint(files, model.tokenizer_folder);
-}
-
-// The token that ends the assistant's turns must end generation too.
-TrainingData open_data(const Config& config, Model& model, World& world) {
-  TrainingData data = open_training_data(config, model, world);
-  std::vector<TokenId>& ends = model.tokens.trained_ends;
-  if (data.end_of_turn && std::ranges::count(ends, *data.end_of_turn) == 0) {
-    ends.push_back(*data.end_of_turn);
-  }
-  return data;
-}
-
 // Reads only the members that are set up before the workload.
-Workload workload_of(TrainingJob& job) {
-  job.model.narrow_types = job.checkpointer.narrow_types();
-  Workload workload = make_workload(job.config, job.model, job.layout, job.compute.precision,
+Workload workload_of(const TrainingJob& job) {
+  Network resumed = job.model.network;
+  resumed.narrow_types = job.checkpointer.narrow_types();
+  Workload workload = make_workload(job.config, resumed, job.layout, job.compute.precision,
                                     hardware_of(*job.compute.device));
   prepare_for(job.data, workload);
   return workload;
@@ -48,17 +23,22 @@ Workload workload_of(TrainingJob& job) {
 }  // namespace
 
 TrainingJob::TrainingJob(const Config& given, const Registry& registry, World& world)
-    : model(load_model(model_spec_of_run(given), registry, world)),
-      side_files(world.rank() == 0 ? side_files_of(given, model) : SideFiles{}),
-      layout(resolve_layout(given, world.size(), model.config)),
-      folder(take_folder(given, world)),
-      data(open_data(given, model, world)),
+    : model(load_model(as_resumed(model_spec(given), given.output), registry, world.reporter(),
+                       &world.group())),
+      side_files(world.rank() == 0 ? side_files_of(model.origin, model.vocabulary) : SideFiles{}),
+      layout(resolve_layout(given.parallel, given.train, world.size(), model.network.config,
+                            given.keys)),
+      folder(world.rank() == 0
+                 ? std::make_optional<RunFolder>(given.output, given.train.profile, given.keys)
+                 : std::nullopt),
+      data(open_training_data(data_spec(given), model, world.reporter())),
       store(world.group(), first_text(world.group(), folder ? folder->path().string() : "")),
-      checkpointer(given, registry, model, data.train, world.group(), store),
+      checkpointer(model_spec(given), model, data_spec(given), data, given.optimizer, registry,
+                   world.group(), store),
       start(checkpointer.resumes_at().value_or(RunPosition{})),
       config(with_steps_for(given, data.train.count(), start.step, start.samples)),
-      best(given, data.validation, store, world.group()),
-      compute(open_compute(given, world)),
+      best(given.checkpoint.keep_best, given.keys, data.validation, store, world.group()),
+      compute(open_compute(given.train, given.keys, world)),
       workload(workload_of(*this)),
       executor(compile_to_fit(compile_training, workload, *compute.device, world.group()),
                *compute.device, world.group()),
@@ -71,9 +51,9 @@ TrainingJob::TrainingJob(const Config& given, const Registry& registry, World& w
 
 RunSetup TrainingJob::setup() const {
   const Capabilities& device = compute.device->capabilities();
-  return {.model = model.config,
-          .parameters = model.parameter_count(),
-          .trained_parameters = model.trained_parameter_count(),
+  return {.model = model.network.config,
+          .parameters = model.network.parameter_count(),
+          .trained_parameters = model.network.trained_parameter_count(),
           .train_files = paths_of(config.data.sources.train),
           .train_tokens = data.train.tokens(),
           .validation_tokens = data.validation ? data.validation->tokens() : 0,
@@ -89,8 +69,8 @@ RunSetup TrainingJob::setup() const {
           .peak_tflops = peak_tflops(device, compute.precision),
           .exact_kind = device.exact_kind,
           .threads = compute.threads,
-          .objective = model.objective,
-          .lora = model.trained_lora.settings,
+          .objective = model.network.objective,
+          .lora = model.network.trained_lora.settings,
           .packing = describe_packing(data.train),
           .packing_mode = packing_names(data.train),
           .source_table = source_table(checkpointer.data(), samples_after(config.train.steps))};

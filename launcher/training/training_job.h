@@ -27,6 +27,7 @@ struct TrainingJob {
     return start.samples + (step - start.step) * workload.global_batch;
   }
   RunSetup setup() const;
+  RunRecord record() const { return record_of(config, setup(), folder->path()); }
 
   Model model;
   SideFiles side_files;  // Read at once, since their folder may be gone before the first save.

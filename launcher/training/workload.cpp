@@ -4,23 +4,22 @@
 
 namespace plait {
 
-Workload make_workload(const Config& config, const Model& model, const Layout& layout,
+Workload make_workload(const Config& config, const Network& network, const Layout& layout,
                        DType precision, Hardware hardware) {
   // A head that is trained passes over its gradient for each chunk, so it needs larger ones.
-  const Index cpu_loss_rows = model.has_adapters() ? 256 : 512;
-  const bool is_pretrained = config.model.pretrained || config.adapter;
+  const Index cpu_loss_rows = network.has_adapters() ? 256 : 512;
   const bool fine_leaves = hardware == Hardware::cpu || config.train.fine_leaves;
   Workload workload{
-      .model = model.module,
-      .schedule = model.schedule,
-      .options = schedule_options(config),
-      .lora = model.lora,
-      .vocabulary = model.config.vocab,
+      .model = network.module,
+      .schedule = network.schedule,
+      .options = schedule_options(config.parallel, config.attention),
+      .lora = network.lora,
+      .vocabulary = network.config.vocab,
       .layout = layout,
       .precision = precision,
       .exact = config.train.exact,
       .leaf_size = fine_leaves ? exact::LeafSize::fine : exact::LeafSize::coarse,
-      .narrow_types = hardware == Hardware::cpu ? model.narrow_types : ParameterTypes{},
+      .narrow_types = hardware == Hardware::cpu ? network.narrow_types : ParameterTypes{},
       .sequence = config.data.seq_len,
       .global_batch = config.train.global_batch,
       .micro_batch = config.train.micro_batch.value_or(1),
@@ -33,8 +32,8 @@ Workload make_workload(const Config& config, const Model& model, const Layout& l
       .counts_every_token = config.data.sources.packing != PackingMode::records,
       .seed = static_cast<std::uint64_t>(config.train.seed),
       .z_loss = static_cast<float>(config.train.z_loss),
-      .balance_loss =
-          static_cast<float>(config.train.balance_loss.value_or(is_pretrained ? 0 : 0.01)),
+      .balance_loss = static_cast<float>(
+          config.train.balance_loss.value_or(config.origin.has_weights() ? 0 : 0.01)),
       .optimizer = config.optimizer};
   workload.micro_batch = micro_batch_choices(workload, hardware)[0];
   return workload;

@@ -3,13 +3,13 @@
 // From a config to what the compiler takes.
 
 #include "launcher/config/config.h"
-#include "launcher/model/model.h"
+#include "launcher/model/network.h"
 #include "schedules/planning/fit.h"
 
 namespace plait {
 
 // If `train.micro_batch` is auto, the micro-batch is the first of `micro_batch_choices`.
-Workload make_workload(const Config& config, const Model& model, const Layout& layout,
+Workload make_workload(const Config& config, const Network& network, const Layout& layout,
                        DType precision, Hardware hardware);
 
 }  // namespace plait

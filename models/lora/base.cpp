@@ -83,12 +83,12 @@ std::uint64_t base_hash(const std::vector<Parameter>& parameters, const Paramete
   return sum;
 }
 
-void require_base(const AdaptedSource& source, std::uint64_t hash) {
-  if (!source.lora || source.lora->base.hash.value_or(hash) == hash) return;
+void require_base(const ModelOrigin& origin, std::uint64_t hash) {
+  if (!origin.lora || origin.lora->base.hash.value_or(hash) == hash) return;
   refuse(
       "The adapters in {0} were trained on other weights than {1} has now. Give their base as "
       "model.pretrained, with model.adapter={0}.",
-      source.lora->folder.string(), source.base.empty() ? "this fresh model" : source.base);
+      origin.lora->folder.string(), origin.base.empty() ? "this fresh model" : origin.base);
 }
 
 ParameterReader adapted(ParameterReader base, const AdapterWeights& adapters, std::uint64_t seed) {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "models/lora/stored_lora.h"
+#include "models/origin.h"
 
 namespace plait {
 
@@ -16,7 +16,7 @@ std::uint64_t base_hash(const std::vector<Parameter>& parameters, const Paramete
                         int part = 0, int parts = 1, const std::function<void()>& progress = {});
 
 // Refuses unless the adapters were trained on weights with this hash, if they know.
-void require_base(const AdaptedSource& source, std::uint64_t hash);
+void require_base(const ModelOrigin& origin, std::uint64_t hash);
 
 // Every parameter of the adapted model. Those that the adapters do not store are the base's, or if
 // only LoRA has them, fresh from `seed`.

@@ -14,9 +14,6 @@
 
 namespace plait {
 
-// A run whose base is another run's checkpoint keeps that under this name, since it may be pruned.
-constexpr std::string_view kept_base_name = "base-checkpoint";
-
 struct StoredLora : TrainedLora {
   std::filesystem::path folder;
   bool is_checkpoint = false;
@@ -44,35 +41,10 @@ struct AdapterWeights {
   void add_rows(Range ids, const HuggingFaceForm& form, const std::vector<Parameter>& parameters);
 };
 
-// A model as `model.pretrained` and `model.adapter` name it.
-struct AdaptedSource {
-  // Gives the config, the special tokens and the tokenizer. None if all else is fresh.
-  std::optional<Pretrained> model;
-  std::optional<StoredLora> lora;
-  std::string base;  // The name of the weights apart from adapters. Empty: they are fresh.
-  // The base of a PEFT folder as it is stored. That folder may resize it, or untie its head.
-  std::optional<Pretrained> peft_base = {};
-};
-
-// As `local_folder`, for a name that may be a model's or an adapter's.
-std::filesystem::path model_or_adapter_folder(const std::string& name, HubFiles files,
-                                              const Reporter& reporter = {});
 // Whether it is a PEFT folder, a LoRA run, or a checkpoint of one.
 bool holds_adapters(const std::filesystem::path& folder);
 // The base's folder, if it is a checkpoint.
 std::optional<std::filesystem::path> base_checkpoint(const BaseModel& base);
-
-// Either may name adapters, which then bring their base with them.
-AdaptedSource find_adapted(const std::optional<std::string>& pretrained,
-                           const std::optional<std::string>& adapter, std::optional<int> qkv_groups,
-                           const std::vector<ModelType>& families, HubFiles files,
-                           const Reporter& reporter = {});
-
-// The folder of `source.base`, or none for fresh weights. It is `source.model` itself, unless that
-// has adapters.
-std::optional<Pretrained> find_base(const AdaptedSource& source,
-                                    const std::vector<ModelType>& families,
-                                    const Reporter& reporter = {});
 
 // What it has for a model of these `parameters`, whose `sites` can take adapters. Refuses a tensor
 // that fits nothing.

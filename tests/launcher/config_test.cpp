@@ -56,7 +56,8 @@ output: "123"
 )";
 
 TEST(Config, EachKeyReachesItsOwnMemberAndSurvivesWriting) {
-  for (const Config& config : {load(everything), load(config_text(load(everything)))}) {
+  for (const Config& config :
+       {load(everything), load(config_text(settings_of(load(everything))))}) {
     const auto& [model, attention, data, parallel, train, optimizer] =
         std::tie(config.model, config.attention, config.data, config.parallel, config.train,
                  config.optimizer);
@@ -85,7 +86,7 @@ TEST(Config, EachKeyReachesItsOwnMemberAndSurvivesWriting) {
                                                         optimizer.decay_steps,
                                                         config.checkpoint.every,
                                                         config.checkpoint.keep,
-                                                        model.qkv_groups,
+                                                        config.origin.qkv_groups,
                                                         parallel.zero,
                                                         train.seed};
     EXPECT_EQ(integers, (std::vector<std::optional<Index>>{
@@ -110,7 +111,7 @@ TEST(Config, EachKeyReachesItsOwnMemberAndSurvivesWriting) {
     EXPECT_EQ(numbers, (std::vector<double>{0.1, 0.2, 0.3, 0.4, 5e5, 1e-6, 0.25, 0.5, 1.5, 0.6, 0.7,
                                             0.8, 0.85, 1e-9, 0.9, 0}));
     EXPECT_EQ((std::vector<std::string>{
-                  *model.type, *model.pretrained, *model.get<std::string>("activation"),
+                  *model.type, *config.origin.pretrained, *model.get<std::string>("activation"),
                   data.sources.train.at(0).path, data.sources.train.at(1).path, *data.tokenizer,
                   train.device, *config.output}),
               (std::vector<std::string>{"llama", "a/b", "silu", "a \"b\", c.txt", "é: #1\\.bin",
@@ -179,7 +180,7 @@ TEST(Config, EachFurtherKeyChangesOnlyItselfAndNoneIsLeftUntried) {
   std::set<std::string> tried = changed_keys(load(everything));
   for (const auto& [key, value] : further_keys) {
     const Config config = load(fmt::format("{}: {}", key, value));
-    std::set<std::string> changed = changed_keys(load(config_text(config)));
+    std::set<std::string> changed = changed_keys(load(config_text(settings_of(config))));
     if (key == "train.epochs") changed.erase("train.steps");  // They exclude each other.
     EXPECT_THAT(changed, ElementsAre(key));
     tried.insert(key);
@@ -206,7 +207,7 @@ TEST(Config, AnOverrideHasNoCommentsOrAnchors) {
   for (const std::string name : {"runs/try #2", "#2", "a#b", "*.jsonl", "**/a", "&x", "!x"}) {
     const Config config = load("", {"output=" + name});
     EXPECT_EQ(config.output, name);
-    EXPECT_EQ(load(config_text(config)).output, name);
+    EXPECT_EQ(load(config_text(settings_of(config))).output, name);
   }
   EXPECT_EQ(load("", {"output='a #2'"}).output, "a #2");
 }
@@ -216,7 +217,7 @@ TEST(Config, MapsKeepTheirValuesTypesAndTakeOneMemberAtATime) {
       load("data: {template_variables: {a: false, b: 'false', c: [1, 2.5, '3'], d: 007, e: 1}}",
            {"data.template_variables.e=~", "data.template_variables.f=x #1",
             "data.columns.prompt=Question", "data.columns.completion=no"});
-  for (const Config& config : {given, load(config_text(given))}) {
+  for (const Config& config : {given, load(config_text(settings_of(given)))}) {
     EXPECT_EQ(config.data.template_variables,
               R"({"a": false, "b": "false", "c": [1, 2.5, "3"], "d": "007", "f": "x #1"})");
     EXPECT_EQ(config.data.records.columns, (Columns{{"prompt", "Question"}, {"completion", "no"}}));
@@ -232,7 +233,7 @@ TEST(Config, ArgumentsAreAFileAndOverrides) {
   const ScratchFolder folder;
   const std::string file = folder.write("lr=0.1/config.yaml", "train: {steps: 5}");
   EXPECT_EQ(load_config({file, "train.seed=1"}).train.steps, 5);
-  EXPECT_EQ(load_config({"data.train=a/b"}).file, "");
+  EXPECT_EQ(load_config({"data.train=a/b"}).keys.file, "");
   EXPECT_THAT([&] { load_config({file, "5"}); }, refuses("section.key=value"));
 }
 
@@ -253,15 +254,15 @@ TEST(Config, FilesAsPeopleSaveThemGiveTheCleanResult) {
            "x-base: &base {steps: 1, device: cpu}\nx-lr: &lr 1e-4\n"
            "train: {<<: *base, steps: 1000.0}\noptimizer: {lr: *lr}"s,
        }) {
-    EXPECT_EQ(config_text(load(text)), config_text(load(clean))) << text;
+    EXPECT_EQ(config_text(settings_of(load(text))), config_text(settings_of(load(clean)))) << text;
   }
   EXPECT_EQ(load(clean).optimizer.lr, 1e-4);
-  EXPECT_EQ(config_text(load("# nothing\n")), config_text({}));
+  EXPECT_EQ(config_text(settings_of(load("# nothing\n"))), config_text(settings_of({})));
 }
 
 TEST(Config, DataEntriesKeepTheirWeightsAndNames) {
   const Config given = load("data: {train: [{path: ~/a, weight: 1e-7}, b, {path: c, name: d}]}");
-  for (const Config& config : {given, load(config_text(given))}) {
+  for (const Config& config : {given, load(config_text(settings_of(given)))}) {
     const std::vector<DataEntry>& entries = config.data.sources.train;
     ASSERT_EQ(entries.size(), 3);
     EXPECT_EQ(entries[0].name + entries[1].name + entries[2].name, "~/abd");
@@ -399,7 +400,10 @@ TEST(Config, TextPastTheLimitsIsRefused) {
 }
 
 auto resolving(const std::string& text, int ranks) {
-  return [=] { return resolve_layout(load(text), ranks, {.heads = 6}); };
+  return [=] {
+    const Config config = load(text);
+    return resolve_layout(config.parallel, config.train, ranks, {.heads = 6}, config.keys);
+  };
 }
 
 TEST(Layout, TheDataAxisTakesTheRanksThatAreLeft) {
@@ -429,12 +433,14 @@ TEST(Registry, AModelGetsTheScheduleOfItsNameUnlessTheConfigNamesAnother) {
   };
   const Registry registry =
       make_registry({.models = {{"mine"}}, .schedules = {{"mine", named("a")}, {"b", named("b")}}});
+  const auto chosen = [&](const Config& config) {
+    return resolve_schedule(config.schedule, {}, registry, "mine", config.keys);
+  };
   Schedule schedule;
-  resolve_schedule(load(""), registry, "mine")(schedule, {});
-  resolve_schedule(load("schedule: b"), registry, "mine")(schedule, {});
+  chosen(load(""))(schedule, {});
+  chosen(load("schedule: b"))(schedule, {});
   EXPECT_EQ(ran, "ab");
-  EXPECT_THAT([&] { resolve_schedule(load("schedule: c"), registry, "mine"); },
-              refuses("gpt.yaml:1: schedule is 'c'", "mine"));
+  EXPECT_THAT([&] { chosen(load("schedule: c")); }, refuses("gpt.yaml:1: schedule is 'c'", "mine"));
   EXPECT_THAT([] { make_registry({.models = {{"gpt2"}}}); }, refuses("Two models"));
 }
 
@@ -445,7 +451,8 @@ TEST(Configs, EachIsAValidModelAndLayout) {
     const ModelConfig model = resolve_model(config.model, {.seq_len = config.data.seq_len});
     const int replica = config.parallel.context * config.parallel.pipeline * config.parallel.tensor;
     EXPECT_NO_THROW(resolve_layout(
-        config, config.parallel.data.value_or(2 * config.parallel.expert) * replica, model));
+        config.parallel, config.train,
+        config.parallel.data.value_or(2 * config.parallel.expert) * replica, model, config.keys));
     ++count;
   }
   EXPECT_GE(count, 5);

@@ -27,19 +27,25 @@ class RunFolderTest : public ::testing::Test {
   const fs::path original = fs::current_path();
   const ScratchFolder folder;
   const RunSetup setup = {.model = resolve_model({}), .layout = {.data = 4}, .device = "cpu"};
-  const Config config = {.output = "run"};
+
+  static RunFolder take(const std::string& output = "run") {
+    return {output, /*writes_trace=*/true, {}};
+  }
+  RunRecord record(const std::vector<std::string>& overrides = {}) const {
+    return record_of(load_config("", overrides), setup, "run");
+  }
 };
 
 TEST_F(RunFolderTest, RunsWithoutAnOutputGetAFolderEach) {
-  const RunFolder first({.file = "configs/gpt.yaml"});
-  const RunFolder second({.file = "configs/gpt.yaml"});
+  const RunFolder first({}, false, {.file = "configs/gpt.yaml"});
+  const RunFolder second({}, false, {.file = "configs/gpt.yaml"});
   EXPECT_THAT(first.path().string(), StartsWith("runs/gpt-20"));
   EXPECT_NE(first.path(), second.path());
 }
 
 TEST_F(RunFolderTest, ItsConfigKeepsAutoAndRunsFromAnywhere) {
   const fs::path text = fs::canonical(folder.write("a.txt", ""));
-  RunFolder(config).start(load_config("", {"data.train=a.txt", "data.tokenizer=org/name"}), setup);
+  take().start(record({"data.train=a.txt", "data.tokenizer=org/name"}));
   EXPECT_THAT(folder.read("run/config.yaml"),
               AllOf(HasSubstr("size: auto  # 4\n"), HasSubstr("device: auto  # cpu\n"),
                     HasSubstr("layers: 4\n"), HasSubstr("mlp_hidden: ~  # 512\n")));
@@ -59,7 +65,7 @@ std::string reported_settings(const fs::path& run) {
 }
 
 TEST_F(RunFolderTest, AReportGivesWhatAutoBecameWithoutTheConfigsComments) {
-  RunFolder(config).start(config, setup);
+  take().start(record());
   folder.write("run/metrics.jsonl", "{\"step\": 1, \"loss\": 5}\n");
   folder.write("run/config.yaml", "parallel: {data: {size: auto, zero: 0}}\n");
   EXPECT_EQ(reported_settings("run"), "parallel.data.size=auto (4);parallel.data.zero=0;");
@@ -67,44 +73,48 @@ TEST_F(RunFolderTest, AReportGivesWhatAutoBecameWithoutTheConfigsComments) {
   EXPECT_THAT([] { reported_settings("run"); }, refuses("run/resolved.json", "Remove it"));
 }
 
+TEST_F(RunFolderTest, AReportOnAFolderWithoutResolvedValuesHasItsConfig) {
+  folder.write("run/metrics.jsonl", "{\"step\": 1, \"loss\": 5}\n");
+  folder.write("run/config.yaml", "train:\n  steps: 3\n  device: auto  # cpu\n");
+  EXPECT_EQ(reported_settings("run"), "train.steps=3;train.device=auto;");
+}
+
 TEST_F(RunFolderTest, ItsConfigFindsPatternsAndPrefixesFromAnywhereToo) {
-  RunFolder(config).start(load_config("", {"data.train=a*.txt", "data.validation=prefix"}), setup);
+  take().start(record({"data.train=a*.txt", "data.validation=prefix"}));
   const DataSources sources = load_config("run/config.yaml", {}).data.sources;
   EXPECT_EQ(sources.train.at(0).path, fs::current_path() / "a*.txt");
   EXPECT_EQ(sources.validation.at(0).path, fs::current_path() / "prefix");
 }
 
 TEST_F(RunFolderTest, ARunKeepsTheCorpusThatItStartedWithWhenMovedOrRepeated) {
-  RunFolder(config).start(config, setup);
+  take().start(record());
   EXPECT_TRUE(folder.read("run/built-in-corpus.txt") == built_in_corpus());
   folder.write("run/built-in-corpus.txt", "an older version's");
   fs::rename("run", "moved");
   for (const std::string output : {"moved", "repeated"}) {
     const Config again = load_config("moved/config.yaml", {"output=" + output});
-    RunFolder run(again);
+    RunFolder run = take(output);
     EXPECT_EQ(run.held_a_run(), output == "moved");
-    run.start(again, setup);
-    EXPECT_EQ(data_sources(again).train.at(0).path, output + "/built-in-corpus.txt");
+    run.start(record_of(again, setup, output));
+    EXPECT_EQ(data_spec(again).sources.train.at(0).path, output + "/built-in-corpus.txt");
     EXPECT_EQ(folder.read(output + "/built-in-corpus.txt"), "an older version's");
   }
 }
 
 TEST_F(RunFolderTest, TwoJobsCannotHoldOne) {
-  const auto take = [&] { const RunFolder run(config); };
   {
-    RunFolder first(config);
-    first.start(config, setup);
-    EXPECT_THAT(take, refuses("run is in use by another job"));
+    RunFolder first = take();
+    first.start(record());
+    EXPECT_THAT([] { take(); }, refuses("run is in use by another job"));
   }
   EXPECT_NO_THROW(take());
 }
 
 TEST_F(RunFolderTest, SomeoneElsesFilesAreNotOverwritten) {
-  const Config profiled = {.train = {.profile = true}, .output = "run"};
   for (const std::string name :
        {"run/config.yaml", "run/metrics.jsonl", "run/resolved.json", "run/trace.json"}) {
     folder.write(name, "mine");
-    EXPECT_THAT([&] { const RunFolder run(profiled); }, refuses(name, "would be overwritten"));
+    EXPECT_THAT([&] { take(); }, refuses(name, "would be overwritten"));
     EXPECT_EQ(folder.read(name), "mine");
     fs::remove(name);
   }
@@ -113,14 +123,12 @@ TEST_F(RunFolderTest, SomeoneElsesFilesAreNotOverwritten) {
 TEST_F(RunFolderTest, AnUnwritableOutputIsRefused) {
   folder.write("file", "");
   for (const char* output : {"file", "file/run", "/proc"}) {
-    EXPECT_THAT([&] { const RunFolder run({.output = output}); }, refuses("output: ", output));
+    EXPECT_THAT([&] { take(output); }, refuses("output: ", output));
   }
 }
 
 TEST_F(RunFolderTest, ARunThatNeverStartsLeavesNothing) {
-  {
-    const RunFolder run(config);
-  }
+  take();
   EXPECT_TRUE(fs::is_empty(folder.path()));
 }
 

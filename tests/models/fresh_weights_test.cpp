@@ -57,16 +57,16 @@ TEST(FreshWeights, AreDrawnByTheDeviceWithTheHostsValues) {
   World world;
   CountingDevice device;
   Executor executor(
-      compile_training(make_workload(config, model, {}, DType::bf16, Hardware::cpu), 0), device,
-      world.group());
+      compile_training(make_workload(config, model.network, {}, DType::bf16, Hardware::cpu), 0),
+      device, world.group());
   device.uploaded = 0;
-  load_state(executor, StateKind::weight, model.weights);
+  load_state(executor, StateKind::weight, model.network.weights);
   EXPECT_EQ(device.uploaded, 0);
 
   for (const Shard& shard : executor.program().shards) {
     const Parameter& parameter = executor.program().parameters[shard.parameter];
     std::vector<float> expected(shard.region.size()), loaded(expected.size());
-    model.weights(parameter, shard.region, expected);
+    model.network.weights(parameter, shard.region, expected);
     executor.read_floats(shard.weight, loaded);
     EXPECT_TRUE(loaded == expected) << parameter.name;
     for (float& value : expected) value = bf16_to_float(float_to_bf16(value));

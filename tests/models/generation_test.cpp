@@ -8,6 +8,7 @@
 #include "data/json.h"
 #include "kernels/registry.h"
 #include "launcher/generation/generate.h"
+#include "launcher/model/model.h"
 #include "launcher/training/workload.h"
 #include "models/hugging_face/export.h"
 #include "parallel/runtime/state.h"
@@ -54,8 +55,8 @@ TEST(Sampler, OnlyARowWithNanIsAFailure) {
 }
 
 // Fresh weights are too small for attention to matter, and their biases are zero.
-Model lively_model(const Config& config) {
-  Model model = load_model(model_spec(config), make_registry());
+Network lively_model(const Config& config) {
+  Network model = load_model(model_spec(config), make_registry()).network;
   model.weights = [](Parameter parameter, const Region& region, std::span<float> out) {
     parameter.deviation = 0.15F;
     fresh_weights(1)(parameter, region, out);
@@ -130,7 +131,7 @@ class OneRank {
  private:
   World world_;
   std::unique_ptr<Device> device_ = open_device("cpu", {});
-  Model model_;
+  Network model_;
   Workload workload_;
 };
 
@@ -162,7 +163,7 @@ TEST(Decoding, TheCacheChangesNothingForAnyKindOfModelOrAttentionOption) {
 class Commands : public ::testing::Test {
  protected:
   void save(const std::string& family) {
-    const Model model = lively_model(small_config(family));
+    const Network model = lively_model(small_config(family));
     StoredWeights weights{.read = model.weights};
     for (const Parameter& parameter : model.parameters) weights.types[parameter.name] = DType::f32;
     remove_all(folder / "model");

@@ -59,9 +59,9 @@ ModelType stored_normed_llama() {
 }
 
 Values values_of(const Model& model, const std::string& name) {
-  const Parameter& parameter = *std::ranges::find(model.parameters, name, &Parameter::name);
+  const Parameter& parameter = *std::ranges::find(model.network.parameters, name, &Parameter::name);
   Values values(parameter.size());
-  model.weights(parameter, parameter.whole(), values);
+  model.network.weights(parameter, parameter.whole(), values);
   return values;
 }
 
@@ -85,9 +85,11 @@ class OwnModel : public ::testing::Test {
 
   // Exports it, and returns the override that loads it again.
   std::string save(const Model& model) const {
-    StoredWeights weights{.read = model.weights};
-    for (const Parameter& parameter : model.parameters) weights.types[parameter.name] = DType::f32;
-    export_model({model.config, model.tokens}, weights, {}, registry.families, folder.path());
+    StoredWeights weights{.read = model.network.weights};
+    for (const Parameter& parameter : model.network.parameters)
+      weights.types[parameter.name] = DType::f32;
+    export_model({model.network.config, model.vocabulary.tokens}, weights, {}, registry.families,
+                 folder.path());
     return "model.pretrained=" + folder.path().string();
   }
 
@@ -113,11 +115,12 @@ TEST_F(OwnModel, OptionsTakeTheirDeclaredTypesAndSurviveWriting) {
       folder.write("a.yaml", "model: {type: normed, options: {gain: 3, depth: 9, style: '007'}}"),
       {"model.options.depth=-1", "model.options={fancy: yes, skipped: [4, 1]}"});
   for (const Config& config :
-       {given, load_config(folder.write("b.yaml", config_text(given)), {})}) {
+       {given, load_config(folder.write("b.yaml", config_text(settings_of(given))), {})}) {
     const Model model = load_model(model_spec(config), registry);
     const ModelConfig stored =
-        parse_checkpoint_json(checkpoint_json(description_of(model)), "", registry.families).config;
-    for (const ModelConfig& resolved : {model.config, stored}) {
+        parse_checkpoint_json(checkpoint_json(description_of(model, {})), "", registry.families)
+            .config;
+    for (const ModelConfig& resolved : {model.network.config, stored}) {
       EXPECT_EQ(resolved.number("gain"), 3);
       EXPECT_EQ(resolved.integer("depth"), -1);
       EXPECT_TRUE(resolved.flag("fancy"));
@@ -126,7 +129,7 @@ TEST_F(OwnModel, OptionsTakeTheirDeclaredTypesAndSurviveWriting) {
     }
   }
   EXPECT_EQ(load({"model.type=normed", "model.options.gain=2", "model.options.gain=~"})
-                .config.number("gain"),
+                .network.config.number("gain"),
             1.5);
 }
 
@@ -143,12 +146,13 @@ TEST_F(OwnModel, ABadOptionIsRefusedByName) {
   EXPECT_THAT(setting("=3"), refuses("model.options is 3", "section"));
   EXPECT_THAT(setting(".depth=-6"), refuses("normed cannot be built", "below -5"));
   EXPECT_THAT(loading({"model.options.gain=2"}), refuses("not an option of gpt2", "no options"));
-  EXPECT_THAT([&] { small("type: normed").config.integer("gain"); }, refuses("'gain'", "a number"));
+  EXPECT_THAT([&] { small("type: normed").network.config.integer("gain"); },
+              refuses("'gain'", "a number"));
 }
 
 TEST_F(OwnModel, ACheckpointsOptionsAreThoseOfTheProgram) {
   Json json =
-      Json::parse(checkpoint_json(description_of(small("type: normed, options: {gain: 4}"))));
+      Json::parse(checkpoint_json(description_of(small("type: normed, options: {gain: 4}"), {})));
   const auto parse = [&] { return parse_checkpoint_json(json.dump(), "index", registry.families); };
   json.erase("options.gain");
   EXPECT_EQ(parse().config.number("gain"), 1.5);
@@ -160,9 +164,9 @@ TEST_F(OwnModel, AVariationStartsFromItsFamilysFolder) {
   const Model llama = small("type: llama");
   const std::string source = save(llama);
   const Model model = load({source, "model.type=normed", "model.options.gain=2"});
-  EXPECT_EQ(model.config.hidden, 16);
-  EXPECT_EQ(model.config.activation, Activation::relu);
-  for (const Parameter& parameter : llama.parameters) {
+  EXPECT_EQ(model.network.config.hidden, 16);
+  EXPECT_EQ(model.network.config.activation, Activation::relu);
+  for (const Parameter& parameter : llama.network.parameters) {
     EXPECT_TRUE(values_of(model, parameter.name) == values_of(llama, parameter.name));
   }
   EXPECT_THAT(values_of(model, "blocks.1.post_norm.weight"), Each(1.F));
@@ -207,8 +211,8 @@ TEST_F(OwnModel, ATableOfNamesExportsAndLoads) {
 
   const Model loaded = load({source});
   EXPECT_EQ(notes, "");
-  EXPECT_EQ(loaded.config.number("gain"), 0.25);
-  for (const Parameter& parameter : model.parameters) {
+  EXPECT_EQ(loaded.network.config.number("gain"), 0.25);
+  for (const Parameter& parameter : model.network.parameters) {
     EXPECT_TRUE(values_of(loaded, parameter.name) == values_of(model, parameter.name));
   }
   EXPECT_THAT(loading({source, "model.options.gain=2"}),

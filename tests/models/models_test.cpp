@@ -27,20 +27,21 @@ ModelDescription parse(const std::string& json) {
 Index count_parameters(const std::string& json) {
   const ModelConfig config = parse(json).config;
   const Module module = find_family(built_in_families(), config.type).build(config);
-  return Model{.parameters = parameters_of(module)}.parameter_count();
+  return Network{{parameters_of(module)}}.parameter_count();
 }
 
 std::vector<float> values_of(const Model& model, const Parameter& parameter, const Region& region) {
   std::vector<float> values(region.size());
-  model.weights(parameter, region, values);
+  model.network.weights(parameter, region, values);
   return values;
 }
 
 void save(const Model& model, const std::filesystem::path& folder, Index shard_bytes = 1 << 30,
           DType type = DType::f32) {
-  StoredWeights weights{.read = model.weights};
-  for (const Parameter& parameter : model.parameters) weights.types[parameter.name] = type;
-  export_model({model.config, model.tokens}, weights, {}, built_in_families(), folder, shard_bytes);
+  StoredWeights weights{.read = model.network.weights};
+  for (const Parameter& parameter : model.network.parameters) weights.types[parameter.name] = type;
+  export_model({model.network.config, model.vocabulary.tokens}, weights, {}, built_in_families(),
+               folder, shard_bytes);
 }
 
 Json exported_config(const std::string& source) {
@@ -93,7 +94,7 @@ TEST(Families, OmittedKeysGiveTransformersDefaultModels) {
 
 TEST(Families, FreshProjectionsIntoTheResidualStreamShrinkWithDepth) {
   const Model model = model_of({"model.type=llama", "model.layers=8"});
-  for (const Parameter& parameter : model.parameters) {
+  for (const Parameter& parameter : model.network.parameters) {
     const bool adds =
         parameter.name.ends_with("out.weight") || parameter.name.ends_with("down.weight");
     EXPECT_FLOAT_EQ(parameter.deviation, parameter.is_vector ? 0 : adds ? 0.005 : 0.02);
@@ -125,7 +126,7 @@ Model of_architecture(const std::string& json, const Overrides& overrides) {
 TEST(Architecture, SizesThatFollowedFromOthersGoOnFollowingThem) {
   const Overrides smaller = {"model.hidden=256", "model.heads=8"};
   const auto sizes = [&](const std::string& json) {
-    const ModelConfig config = of_architecture(json, smaller).config;
+    const ModelConfig config = of_architecture(json, smaller).network.config;
     return std::vector{config.kv_heads, config.head_size, config.mlp_hidden};
   };
   EXPECT_THAT(sizes(R"({"model_type": "gpt2"})"), ElementsAre(8, 32, 1024));
@@ -134,19 +135,19 @@ TEST(Architecture, SizesThatFollowedFromOthersGoOnFollowingThem) {
 }
 
 TEST(Architecture, GainsAWindow) {
-  EXPECT_THAT(
-      of_architecture(R"({"model_type": "llama"})", {"model.window=64"}).config.local_layers,
-      ElementsAre(0, 1));
+  EXPECT_THAT(of_architecture(R"({"model_type": "llama"})", {"model.window=64"})
+                  .network.config.local_layers,
+              ElementsAre(0, 1));
 }
 
 TEST(Architecture, LeavesItsSpecialIdsBehindForAnotherTokenizer) {
   const std::string opt = R"({"model_type": "opt", "eos_token_id": 2, "pad_token_id": 1})";
   const Model own = of_architecture(opt, {});
-  EXPECT_THAT(own.stop_tokens, ElementsAre(2));
-  EXPECT_EQ(own.config.padding_id, 1);
+  EXPECT_THAT(own.vocabulary.ends.stop_tokens, ElementsAre(2));
+  EXPECT_EQ(own.network.config.padding_id, 1);
   const Model other = of_architecture(opt, {"data.tokenizer=bytes"});
-  EXPECT_EQ(other.stop_tokens, model_of({}).stop_tokens);
-  EXPECT_EQ(other.config.padding_id, std::nullopt);
+  EXPECT_EQ(other.vocabulary.ends.stop_tokens, model_of({}).vocabulary.ends.stop_tokens);
+  EXPECT_EQ(other.network.config.padding_id, std::nullopt);
 }
 
 TEST(Resolving, ImpossibleSizesAreRefusedByKey) {
@@ -267,8 +268,8 @@ TEST(HuggingFaceConfig, CodeGensHeadSizeTellsItsGroups) {
 // The first feature of each run, in the order that the file has them, for 8 heads of size 2.
 std::vector<Index> stored_order(const std::string& type, int groups) {
   const Model model = model_of({"model={hidden: 16, heads: 8, kv_heads: 8, type: " + type + "}"});
-  const auto qkv =
-      std::ranges::find(model.parameters, "blocks.0.attention.qkv.weight", &Parameter::name);
+  const auto qkv = std::ranges::find(model.network.parameters, "blocks.0.attention.qkv.weight",
+                                     &Parameter::name);
   const auto parts =
       stored_parts(find_family(built_in_families(), type).hugging_face, *qkv, groups);
   std::vector<Index> order;
@@ -305,8 +306,8 @@ TEST_F(Folders, AnyRegionOfAShardedExportIsTheModels) {
     save(model, folder / family.name, /*shard_bytes=*/30'000);
     ASSERT_TRUE(exists(folder / family.name / "model.safetensors.index.json"));
     const Model loaded = model_of({"model.pretrained=" + (folder / family.name).string()});
-    EXPECT_FALSE(first_difference(model.config, loaded.config));
-    for (const Parameter& parameter : model.parameters) {
+    EXPECT_FALSE(first_difference(model.network.config, loaded.network.config));
+    for (const Parameter& parameter : model.network.parameters) {
       const Index first_column = std::min<Index>(5, parameter.columns / 3);  // A head has few.
       const Region region{{parameter.rows / 3, parameter.rows},
                           {first_column, parameter.columns - 3}};
@@ -334,11 +335,11 @@ TEST_F(Folders, WeightsThatContradictTheConfigAreNamed) {
 TEST_F(Folders, EndOfTextIsTheModelsElseTheTokenizers) {
   save(small("type: llama"), folder.path());
   edit_config("\"eos_token_id\": 0", "\"eos_token_id\": null");
-  EXPECT_THAT(load().stop_tokens, ElementsAre(0));
+  EXPECT_THAT(load().vocabulary.ends.stop_tokens, ElementsAre(0));
   edit_config("\"eos_token_id\": null", "\"eos_token_id\": [7, 9]");
-  EXPECT_THAT(load().stop_tokens, ElementsAre(7, 9));
+  EXPECT_THAT(load().vocabulary.ends.stop_tokens, ElementsAre(7, 9));
   folder.write("generation_config.json", R"({"eos_token_id": 11})");
-  EXPECT_THAT(load().stop_tokens, ElementsAre(11));
+  EXPECT_THAT(load().vocabulary.ends.stop_tokens, ElementsAre(11));
 }
 
 TEST_F(Folders, WhatTransformersCannotRunIsNotExported) {

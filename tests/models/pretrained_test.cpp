@@ -41,10 +41,10 @@ Weights read_weights(const fs::path& folder) {
 }
 
 Values values_of(const Model& model, const std::string& name, std::optional<Region> region = {}) {
-  const auto parameter = std::ranges::find(model.parameters, name, &Parameter::name);
-  if (parameter == model.parameters.end()) return {};
+  const auto parameter = std::ranges::find(model.network.parameters, name, &Parameter::name);
+  if (parameter == model.network.parameters.end()) return {};
   Values values(region.value_or(parameter->whole()).size());
-  model.weights(*parameter, region.value_or(parameter->whole()), values);
+  model.network.weights(*parameter, region.value_or(parameter->whole()), values);
   return values;
 }
 
@@ -66,10 +66,12 @@ class SavedModel : public ::testing::Test {
     const Model model = load_model(
         model_spec(load_config("", {"model={layers: 2, hidden: 16, heads: 4, " + keys + "}"})),
         registry);
-    StoredWeights weights{.read = model.weights};
-    for (const Parameter& parameter : model.parameters) weights.types[parameter.name] = DType::f32;
+    StoredWeights weights{.read = model.network.weights};
+    for (const Parameter& parameter : model.network.parameters)
+      weights.types[parameter.name] = DType::f32;
     fs::remove_all(source);
-    export_model({model.config, model.tokens}, weights, {}, registry.families, source);
+    export_model({model.network.config, model.vocabulary.tokens}, weights, {}, registry.families,
+                 source);
     return read_weights(source);
   }
 
@@ -106,7 +108,7 @@ TEST_F(SavedModel, AStoredHeadIsTheHeadIfItDiffersFromTheEmbedding) {
     Weights weights = save(fmt::format("type: {}, tie_embeddings: true", type));
     Weight& head = weights["lm_head.weight"] = weights.at(embedding);
     rewrite(weights);
-    EXPECT_TRUE(load().config.tie_embeddings);
+    EXPECT_TRUE(load().network.config.tie_embeddings);
     EXPECT_THAT(notes_on(), Not(HasSubstr("head")));
 
     head.values.back() += 1;
@@ -115,7 +117,8 @@ TEST_F(SavedModel, AStoredHeadIsTheHeadIfItDiffersFromTheEmbedding) {
     EXPECT_EQ(values_of(model, "head.weight"), head.values);
     EXPECT_EQ(values_of(model, "tokens.weight"), weights.at(embedding).values);
     EXPECT_THAT(notes, HasSubstr("That head is used"));
-    EXPECT_EQ(outline_model(config_with(), registry).parameter_count(), model.parameter_count());
+    EXPECT_EQ(planned_network(model_spec(config_with()), registry).parameter_count(),
+              model.network.parameter_count());
     EXPECT_THAT(notes_on({"model.tie_embeddings=true"}), HasSubstr("It is dropped"));
 
     ASSERT_EQ(run_plait({"export", source, folder / type}).status, 0);
@@ -150,7 +153,7 @@ TEST_F(SavedModel, AWrappersNamesMakeNoDifference) {
       rewrite(wrapped);
       const Model model = load();
       EXPECT_THAT(notes, Not(HasSubstr("does not use")));
-      for (const Parameter& parameter : expected.parameters) {
+      for (const Parameter& parameter : expected.network.parameters) {
         EXPECT_TRUE(values_of(model, parameter.name) == values_of(expected, parameter.name))
             << family.name << " " << outer << inner << " " << parameter.name;
       }
@@ -181,14 +184,14 @@ TEST_F(SavedModel, AnAddedTokenStartsAsTheMeanOfTheOthersInAnyRegion) {
 
   const Model model = load();
   EXPECT_THAT(notes, HasSubstr("grow from 6 to 8 ids"));
-  EXPECT_EQ(outline_model(config_with(), registry).config.vocab, 8);
+  EXPECT_EQ(planned_network(model_spec(config_with()), registry).config.vocab, 8);
   for (const char* name : {"tokens.weight", "head.weight"}) {
     EXPECT_EQ(values_of(model, name, Region{{5, 8}, {3, 5}}), (Values{83, 84, 43, 44, 43, 44}));
     EXPECT_EQ(values_of(model, name, Region{{7, 8}, {15, 16}}), Values{55});
   }
   EXPECT_EQ(values_of(model, "head.bias"), (Values{1, 2, 3, 4, 5, 9, 4, 4}));
   EXPECT_EQ(values_of(model, "head.bias", Region{{0, 1}, {7, 8}}), Values{4});
-  EXPECT_EQ(load({"model.vocab=64"}).config.vocab, 64);
+  EXPECT_EQ(load({"model.vocab=64"}).network.config.vocab, 64);
   EXPECT_THAT([&] { load({"model.vocab=7"}); }, refuses("model.vocab is 7", "8 ids"));
 }
 
@@ -197,7 +200,7 @@ TEST_F(SavedModel, ALargerTokenizerOfAnotherKindNeedsTheUsersWord) {
   EXPECT_THAT([&] { load({"model.vocab=7"}); }, refuses("the pretrained model has 4"));
   const std::string other = "data.tokenizer=" + folder.write("t.json", tokenizer_json(1)).string();
   EXPECT_THAT([&] { load({other}); }, refuses("the model's own tokenizer", "model.vocab=7"));
-  EXPECT_EQ(load({other, "model.vocab=7"}).config.vocab, 7);
+  EXPECT_EQ(load({other, "model.vocab=7"}).network.config.vocab, 7);
 }
 
 TEST_F(SavedModel, AGrownModelTrainsAlikeOnEveryLayoutAndResumesAndExports) {

@@ -4,6 +4,7 @@
 #include "launcher/checkpoint/checkpointer.h"
 #include "launcher/checkpoint/saver.h"
 #include "launcher/config/resolve.h"
+#include "launcher/run/run_folder.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/training_data.h"
 #include "launcher/training/workload.h"
@@ -14,16 +15,19 @@ namespace {
 int resave(const Config& config, World& world) {
   const Registry registry = make_registry({});
   const Model model = load_model(model_spec(config), registry);
-  const TrainingData data = open_training_data(config, model, world);
-  const Compute compute = open_compute(config, world);
+  const TrainingData data = open_training_data(data_spec(config), model, world.reporter());
+  const Compute compute = open_compute(config.train, config.keys, world);
   const Workload workload =
-      make_workload(config, model, resolve_layout(config, world.size(), model.config),
+      make_workload(config, model.network,
+                    resolve_layout(config.parallel, config.train, world.size(),
+                                   model.network.config, config.keys),
                     compute.precision, Hardware::cpu);
   Executor executor(compile_training(workload, world.rank()), *compute.device, world.group());
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
 
   CheckpointStore store(world.group(), *config.output);
-  Checkpointer checkpointer(config, registry, model, data.train, world.group(), store);
+  Checkpointer checkpointer(model_spec(config), model, data_spec(config), data, config.optimizer,
+                            registry, world.group(), store);
   checkpointer.restore(trainer);
   RunPosition position = checkpointer.resumes_at().value();
   ++position.step;

@@ -1,0 +1,139 @@
+#include "models/origin.h"
+
+#include <exception>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "data/weights/checkpoint.h"
+#include "data/weights/weight_folder.h"
+#include "models/lora/peft_config.h"
+#include "models/lora/peft_weights.h"
+
+namespace plait {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<StoredLora> lora_of(const Pretrained& pretrained) {
+  if (!pretrained.model.lora) return std::nullopt;
+  StoredLora lora{*pretrained.model.lora, pretrained.folder, /*is_checkpoint=*/true};
+  const fs::path kept = fs::canonical(lora.folder).parent_path() / kept_base_name;
+  if (is_there(kept / checkpoint_index_name)) lora.base.source = kept;
+  return lora;
+}
+
+// So that it means the same from any working directory, and after a run has saved again.
+std::string lasting_name(const std::string& source, const Pretrained& found) {
+  return fs::exists(source) ? fs::canonical(found.folder).string() : source;
+}
+
+// The PEFT folder that `model.pretrained` names, if it names one. A model on the hub that Plait
+// cannot run is refused before its weights are fetched.
+std::optional<fs::path> peft_folder_of(const std::string& name,
+                                       const std::vector<ModelType>& families, HubFiles files,
+                                       const Reporter& reporter) {
+  fs::path folder = model_or_adapter_folder(name, HubFiles::config, reporter);
+  if (!is_there(name) && !is_peft_folder(folder) && files == HubFiles::model) {
+    find_pretrained(name, {}, families, HubFiles::config, reporter);
+    folder = model_or_adapter_folder(name, files, reporter);
+  }
+  if (!is_peft_folder(folder)) return std::nullopt;
+  return local_folder(name, HubFiles::adapter, reporter);
+}
+
+}  // namespace
+
+fs::path model_or_adapter_folder(const std::string& name, HubFiles files,
+                                 const Reporter& reporter) {
+  try {
+    return local_folder(name, files, reporter);
+  } catch (const std::runtime_error&) {
+    const std::exception_ptr as_a_model = std::current_exception();
+    try {
+      return local_folder(name, HubFiles::adapter, reporter);
+    } catch (const std::runtime_error&) {
+      std::rethrow_exception(as_a_model);
+    }
+  }
+}
+
+ModelOrigin find_origin(const OriginSpec& spec, const std::vector<ModelType>& families,
+                        HubFiles files, const Reporter& reporter) {
+  const auto& [pretrained, adapter, architecture, qkv_groups, tie_embeddings] = spec;
+  const auto find = [&](const std::string& name) {
+    return find_pretrained(name, spec.qkv_groups, families, files, reporter);
+  };
+  std::optional<fs::path> adapters;
+  std::optional<std::string> model = pretrained;
+  if (adapter) {
+    adapters = local_folder(*adapter, HubFiles::adapter, reporter);
+  } else if (pretrained) {
+    adapters = peft_folder_of(*pretrained, families, files, reporter);
+    // As in Transformers, weights that lie beside an adapter are its base.
+    if (adapters && !has_weight_files(*adapters)) model.reset();
+  }
+
+  ModelOrigin origin{.qkv_groups = qkv_groups};
+  if (adapters && is_peft_folder(*adapters)) {
+    origin.lora = read_peft_config(*adapters);
+    if (!model && origin.lora->base.source.empty()) {
+      refuse(
+          "{} does not name its base model. Give that as model.pretrained, and this as "
+          "model.adapter.",
+          adapters->string());
+    }
+    model = model.value_or(origin.lora->base.source);
+  } else if (adapters) {
+    if (fs::is_directory(*adapters) && find_checkpoint(*adapters)) origin.model = find(*adapters);
+    if (origin.model) origin.lora = lora_of(*origin.model);
+    if (!origin.lora) {
+      refuse("{}: holds no adapters. Name a folder that has {}, or a run with lora.rank.",
+             adapters->string(), peft_config_name);
+    }
+    origin.base = origin.lora->base.source;
+  }
+  if (!model) {
+    if (!origin.model && architecture)
+      origin.model = find_architecture(*architecture, families, files, reporter);
+    return origin;
+  }
+
+  const Pretrained found = find(*model);
+  if (found.model.lora && origin.lora) {
+    refuse(
+        "{} has adapters already, so it cannot take those of {}. Export it, and name the export.",
+        *model, origin.lora->folder.string());
+  }
+  if (!origin.model) origin.model = found;
+  if (found.model.lora) origin.lora = lora_of(found);
+  origin.base = found.model.lora ? origin.lora->base.source : lasting_name(*model, found);
+  if (origin.lora && !origin.lora->is_checkpoint) {
+    origin.peft_base = found;
+    origin.model->adapter_folder = origin.lora->folder;
+    ModelConfig& config = origin.model->model.config;
+    fit_to_peft_folder(config, *origin.lora, find_family(families, config.type).hugging_face);
+  }
+  if (origin.model->untied_by_weights)
+    origin.model->model.config.tie_embeddings = tie_embeddings.value_or(false);
+  return origin;
+}
+
+std::optional<Pretrained> find_base(const ModelOrigin& origin,
+                                    const std::vector<ModelType>& families,
+                                    const Reporter& reporter) {
+  if (!origin.has_weights()) return std::nullopt;
+  if (!origin.lora) return origin.model;
+  if (!origin.lora->is_checkpoint) return origin.peft_base;
+  if (origin.base.empty()) return std::nullopt;
+  try {
+    return find_pretrained(origin.base, origin.lora->base.qkv_groups, families, HubFiles::model,
+                           reporter);
+  } catch (const InputError& error) {
+    refuse(
+        "{0} holds only adapters, and its base model cannot be opened. If that has moved, give it "
+        "as model.pretrained, with model.adapter={0}. {1}",
+        origin.lora->folder.string(), error.what());
+  }
+}
+
+}  // namespace plait

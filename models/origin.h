@@ -1,0 +1,54 @@
+#pragma once
+
+// Where a network's sizes and weights come from.
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "models/lora/stored_lora.h"
+
+namespace plait {
+
+// A run whose base is another run's checkpoint keeps that under this name, since it may be pruned.
+constexpr std::string_view kept_base_name = "base-checkpoint";
+
+// The keys of these names under `model`. The first three are folders or hub names.
+struct OriginSpec {
+  std::optional<std::string> pretrained;  // It may name adapters too, which bring their base.
+  std::optional<std::string> adapter;
+  std::optional<std::string> architecture;
+  std::optional<int> qkv_groups;
+  std::optional<bool> tie_embeddings;  // For a folder whose weights contradict its config.json.
+
+  bool has_weights() const { return pretrained || adapter; }
+};
+
+struct ModelOrigin {
+  // Gives the config, the special tokens and the tokenizer. None if all is fresh.
+  std::optional<Pretrained> model;
+  std::optional<StoredLora> lora;
+  std::string base;  // The name of the weights apart from adapters. Empty: they are fresh.
+  // The base of a PEFT folder as it is stored. That folder may resize it, or untie its head.
+  std::optional<Pretrained> peft_base;
+  std::optional<int> qkv_groups;  // As in the spec.
+
+  bool has_weights() const { return model && model->architecture.empty(); }
+};
+
+// Downloads those `files` that a hub name lacks.
+ModelOrigin find_origin(const OriginSpec& spec, const std::vector<ModelType>& families,
+                        HubFiles files, const Reporter& reporter = {});
+
+// The weights apart from adapters, or none if they are fresh.
+std::optional<Pretrained> find_base(const ModelOrigin& origin,
+                                    const std::vector<ModelType>& families,
+                                    const Reporter& reporter);
+
+// As `local_folder`, for a name that may be a model's or an adapter's.
+std::filesystem::path model_or_adapter_folder(const std::string& name, HubFiles files,
+                                              const Reporter& reporter = {});
+
+}  // namespace plait
