@@ -8,9 +8,13 @@
 
 namespace plait::kernel {
 
-// The heads that one rank attends with. Queries are [samples * queries, heads * head_size], keys
-// and values [samples * keys, key_value_heads * head_size], and scores
-// [samples * heads * queries, keys], contiguous.
+// The heads that one rank attends with. The matrices are
+//
+//   q       [samples * queries, heads * head_size]
+//   k       [samples * keys, key_value_heads * head_size]
+//   v       [samples * keys, key_value_heads * value_size]
+//   out     [samples * queries, heads * value_size]
+//   scores  [samples * heads * queries, keys], contiguous
 struct HeadLayout {
   int samples = 0;
   int queries = 0;  // Per sample.
@@ -18,7 +22,8 @@ struct HeadLayout {
   int heads = 0;
   int head_size = 0;
   int first_head = 0;  // The global index of the first query head.
-  int group = 1;       // Query heads per key-value head in the whole model.
+  int group = 1;       // Query heads per key-value head in the whole model (GQA).
+  int value_size = head_size;
 
   // Local groups are unequal where a rank's first or last key-value head is shared with another.
   PLAIT_PORTABLE int key_value_head(int head) const {
@@ -31,16 +36,21 @@ struct HeadLayout {
   }
   // The same query heads, each with keys and values of its own.
   PLAIT_PORTABLE HeadLayout ungrouped() const {
-    return {samples, queries, keys, heads, head_size, first_head, /*group=*/1};
+    return {samples, queries, keys, heads, head_size, first_head, /*group=*/1, value_size};
   }
-  // Of one matrix product over every query and key.
+  // The same heads, for code that takes v and out in the places of k and q.
+  PLAIT_PORTABLE HeadLayout of_values() const {
+    return {samples, queries, keys, heads, value_size, first_head, group};
+  }
+  int larger_size() const { return std::max(head_size, value_size); }
+  // Of the product of every query and every key.
   double product_flops() const { return 2.0 * samples * heads * queries * keys * head_size; }
 };
 
 // A causal query at position p sees the keys in (p - window, p], or all up to p if `window` is 0.
 // Unseen keys and values are finite.
 struct Visibility {
-  // int32 [samples * queries, 1], when decoding. They never fall within a sample. If left out,
+  // int32 [samples * queries, 1], when decoding. They never fall within a sample. If null,
   // query i is at i.
   Tensor positions;
   int window = 0;
@@ -48,13 +58,13 @@ struct Visibility {
   bool causal = true;
   // int32 [samples * queries, 2], contiguous, and never while decoding. Where each query's document
   // begins and ends within its sample. Documents lie one after another, and no query sees another's
-  // keys. If left out, each sample is one document.
+  // keys. If null, each sample is one document.
   Tensor documents;
 
   constexpr void list_operands(auto& list) { list.reads(positions, documents); }
 };
 
-// How scores become weights: dropout(softmax(scale * scores + mask)).
+// How scores become weights: dropout(softmax(cap(scale * scores) + mask)).
 struct SoftmaxOptions {
   float scale = 1;
   Visibility visibility;
@@ -67,10 +77,14 @@ struct SoftmaxOptions {
   bool any_generator = false;     // A library may draw its own mask from the site and origin.
   // Optional, from DrawDropout: flash attention may read its mask here instead of drawing it again.
   Tensor drawn_dropout;
+  float soft_cap = 0;  // cap(x) = soft_cap * tanh(x / soft_cap), or x if this is 0.
+  // Optional, [samples * queries, heads]: one more logit in each softmax, neither scaled nor
+  // capped. It has no value, so the weights of the keys add up to less than 1.
+  Tensor sinks;
 
   constexpr void list_operands(auto& list) {
     visibility.list_operands(list);
-    list.reads(explicit_mask, dropout.origin, drawn_dropout);
+    list.reads(explicit_mask, dropout.origin, drawn_dropout, sinks);
   }
 };
 
@@ -124,23 +138,25 @@ struct FlashAttention {
   SoftmaxOptions softmax_options;
   Tensor q, k, v;
   Tensor out;
-  Tensor log_sum_exp;  // fp32 [samples * heads, queries], contiguous, natural logarithm.
+  Tensor log_sum_exp;  // fp32 [samples * heads, queries], contiguous. It includes the sink.
 
   static constexpr std::string_view name = "flash_attention";
   constexpr void list_operands(auto& list) {
     softmax_options.list_operands(list);
     list.reads(q, k, v).writes(out, log_sum_exp);
   }
-  double flops() const { return 2 * product_flops(); }
+  double flops() const {
+    return (layout.product_flops() + layout.of_values().product_flops()) * computed_share();
+  }
 
-  // Of one matrix product over the scores that are not skipped, if no sample holds two documents.
-  double product_flops() const {
+  // The share of the scores that is not skipped, if no sample holds two documents.
+  double computed_share() const {
     const auto& [positions, window, causal, documents] = softmax_options.visibility;
-    if (softmax_options.explicit_mask || positions || !causal) return layout.product_flops();
+    if (softmax_options.explicit_mask || positions || !causal) return 1;
     const double keys = layout.keys;
     const double band = window == 0 ? keys : std::min<double>(window, keys);
     const double seen = band * (band + 1) / 2 + (keys - band) * band;
-    return layout.product_flops() * seen / (keys * keys);
+    return seen / (keys * keys);
   }
 };
 
@@ -163,11 +179,30 @@ struct FlashAttentionBackward {
     list.reads(forward.q, forward.k, forward.v, forward.out, forward.log_sum_exp, out_gradient);
     list.writes(q_gradient, k_gradient, v_gradient);
   }
-  double flops() const { return 5 * forward.product_flops(); }
+  double flops() const {
+    return 2 * forward.flops() + forward.layout.product_flops() * forward.computed_share();
+  }
+};
+
+// The gradient of each query's sink: minus its probability, exp(sink - log_sum_exp), times the dot
+// product of the head's output and that output's gradient.
+struct SinkBackward {
+  HeadLayout layout;
+  Tensor sinks;
+  Tensor log_sum_exp;  // As in FlashAttention.
+  Tensor out;
+  Tensor out_gradient;
+  Tensor sink_gradient;  // [samples * queries, heads]
+
+  static constexpr std::string_view name = "sink_backward";
+  constexpr void list_operands(auto& list) {
+    list.reads(sinks, log_sum_exp, out, out_gradient).writes(sink_gradient);
+  }
 };
 
 // The matrix products of textbook attention, for every sample and head. Each form computes one of
 // the three tensors from the other two; the backward pass uses them with gradients in these roles.
+// Their heads have `layout.head_size` features, so products with v take `of_values()`.
 struct HeadProduct {
   enum class Into {
     scores,     // scores = per_query per_keyᵀ, in fp32
@@ -194,26 +229,28 @@ struct Softmax {
   SoftmaxOptions softmax_options;
   Tensor scores;         // fp32.
   Tensor probabilities;  // Before dropout, and zero where a key is unseen.
-  Tensor dropped;        // After dropout. Left out if there is none.
+  Tensor dropped;        // After dropout. Null if there is none.
+  Tensor log_sum_exp;    // Optional. As in FlashAttention.
 
   static constexpr std::string_view name = "softmax";
   constexpr void list_operands(auto& list) {
     softmax_options.list_operands(list);
-    list.reads(scores).writes(probabilities, dropped);
+    list.reads(scores).writes(probabilities, dropped, log_sum_exp);
   }
 };
 
 struct SoftmaxBackward {
   HeadLayout layout;
-  SoftmaxOptions softmax_options;  // Only its scale and dropout matter.
+  SoftmaxOptions softmax_options;  // Only its scale, cap and dropout matter.
   Tensor probabilities;
   Tensor dropped_gradient;  // fp32.
   Tensor score_gradient;
+  Tensor scores;  // The forward pass's, if they are capped.
 
   static constexpr std::string_view name = "softmax_backward";
   constexpr void list_operands(auto& list) {
     softmax_options.list_operands(list);
-    list.reads(probabilities, dropped_gradient).writes(score_gradient);
+    list.reads(probabilities, dropped_gradient, scores).writes(score_gradient);
   }
 };
 
@@ -241,7 +278,7 @@ struct StoreCache {
   constexpr void list_operands(auto& list) { list.reads(x, positions).updates(cache); }
 };
 
-using AttentionKernels = Group<DrawDropout, FlashAttention, FlashAttentionBackward, HeadProduct,
-                               Softmax, SoftmaxBackward, BuildMask, StoreCache>;
+using AttentionKernels = Group<DrawDropout, FlashAttention, FlashAttentionBackward, SinkBackward,
+                               HeadProduct, Softmax, SoftmaxBackward, BuildMask, StoreCache>;
 
 }  // namespace plait::kernel

@@ -26,6 +26,8 @@ struct Setting {
   bool drawn = false;  // Flash attention is given its dropout mask.
   bool causal = true;
   bool documents = false;
+  float soft_cap = 0;
+  bool sinks = false;
 };
 
 HeadLayout heads(int samples, int sequence, int count, int size, int first = 0, int group = 1) {
@@ -39,6 +41,21 @@ Setting bidirectional(Setting s) {
 
 Setting packed(Setting s) {
   s.documents = true;
+  return s;
+}
+
+Setting capped(Setting s) {
+  s.soft_cap = 1.5F;  // Low enough that the scores reach the flat part of the tanh.
+  return s;
+}
+
+Setting with_sinks(Setting s) {
+  s.sinks = true;
+  return s;
+}
+
+Setting with_values_of(int size, Setting s) {
+  s.layout.value_size = size;
   return s;
 }
 
@@ -77,6 +94,19 @@ std::vector<Setting> settings(const CaseBuilder& b) {
       packed({"documents,window", heads(2, b.width(83), 1, size), 13}),
       packed({"documents,explicit_mask", heads(2, sequence, 1, size), 0, 0, true}),
       packed(bidirectional({"documents,bidirectional", heads(2, b.width(75), 1, size), 0, 0.1F})),
+      with_sinks({"sinks,window", heads(2, sequence, 4, size, 0, 2), 11}),
+      capped({"soft_cap,dropout", heads(2, sequence, 2, size), 0, 0.1F}),
+      capped(
+          with_sinks({"soft_cap,sinks,explicit_mask", heads(1, sequence, 2, size), 13, 0, true})),
+      with_values_of(b.width(7), {"narrow_values", heads(2, sequence, 4, size, 2, 3), 11, 0.1F}),
+      with_values_of(b.width(75), with_sinks(packed({"wide_values,sinks,documents",
+                                                     heads(2, sequence, 2, size, 0, 2)}))),
+      with_values_of(b.width(43), capped(with_sinks({.name = "decode,soft_cap,sinks,wide_values",
+                                                     .layout = {3, 1, b.width(155), 4, size, 2, 3},
+                                                     .decoding = true}))),
+      with_values_of(b.width(7), capped(with_sinks({.name = "prefill,soft_cap,sinks,narrow_values",
+                                                    .layout = {2, 35, b.width(91), 2, size, 0, 2},
+                                                    .decoding = true}))),
   };
   for (const auto& [name, head_size] :
        {std::pair{"size_64", 64}, {"size_80", 80}, {"size_128", 128}, {"size_256", 256}}) {
@@ -97,6 +127,8 @@ std::vector<Setting> settings(const CaseBuilder& b) {
                bidirectional({"long,bidirectional", heads(2, 331, 2, 5, 0, 2), 0, 0.1F}),
                packed({"long,documents", heads(2, 451, 2, 5, 0, 2), 0, 0.1F}),
                packed(bidirectional({"long,documents,bidirectional", heads(2, 451, 1, 5)})),
+               with_values_of(19, capped(with_sinks({"long,soft_cap,sinks,wide_values",
+                                                     heads(2, 331, 2, 5, 0, 2), 0, 0.1F}))),
                {.name = "long,prefill", .layout = {2, 139, 403, 2, 5}, .decoding = true}});
   }
   // Odd lengths over several of a tensor core's tiles, for each width that it pads heads to.
@@ -117,6 +149,10 @@ std::vector<Setting> settings(const CaseBuilder& b) {
          {"tiles_64,many_heads", heads(3, 131, 3, 8, 1, 2)},
          packed({"tiles_256,documents", heads(2, 77, 1, 136)}),
          packed(bidirectional({"tiles_64,documents,bidirectional", heads(2, 331, 1, 16), 0, 0.1F})),
+         with_sinks({"tiles_64,sinks", heads(1, 267, 2, 64, 0, 2), 128}),
+         capped({"tiles_128,soft_cap", heads(1, 141, 2, 128, 0, 2), 99, 0.1F}),
+         capped({"tiles_256,soft_cap", heads(1, 77, 2, 256, 0, 2), 50}),
+         with_values_of(128, {"tiles_256,narrow_values", heads(1, 77, 2, 192)}),
          {.name = "tiles,prefill", .layout = {2, 131, 300, 1, 16}, .window = 90, .decoding = true},
          {.name = "tiles,decode", .layout = {2, 1, 700, 2, 256, 0, 2}, .decoding = true}});
   }
@@ -146,6 +182,10 @@ Tensor per_key(CaseBuilder& b, const HeadLayout& layout, const CaseBuilder::Valu
 Tensor per_score(CaseBuilder& b, const HeadLayout& layout, DType type,
                  const CaseBuilder::Values& values = {}) {
   return b.contiguous(type, tokens(layout) * layout.heads, layout.keys, values);
+}
+
+Tensor log_sum_exp_of(CaseBuilder& b, const HeadLayout& layout) {
+  return b.contiguous(DType::f32, layout.samples * layout.heads, layout.queries);
 }
 
 // The first sample has a long document and then short ones, of which one is a single token. The
@@ -182,7 +222,9 @@ SoftmaxOptions softmax_options_of(CaseBuilder& b, const Setting& s) {
                          .visibility = visibility_of(b, s),
                          .fast_exponential = s.fast_exponential,
                          .dropout = b.dropout(s.dropout),
-                         .first_dropout_head = 7};
+                         .first_dropout_head = 7,
+                         .soft_cap = s.soft_cap};
+  if (s.sinks) options.sinks = b.input(tokens(s.layout), s.layout.heads, /*radius=*/6);
   if (s.explicit_mask) {
     const BuildMask mask = mask_of(b, s, options.visibility);
     b.run_before(mask);
@@ -210,17 +252,22 @@ FlashAttention flash_of(CaseBuilder& b, const Setting& s, const CaseBuilder::Val
           softmax_options,
           per_query(b, layout, b.uniform(s.spread)),
           per_key(b, layout, b.uniform(s.spread)),
-          per_key(b, layout, values),
-          per_query(b, layout),
-          b.contiguous(DType::f32, layout.samples * layout.heads, layout.queries)};
+          per_key(b, layout.of_values(), values),
+          per_query(b, layout.of_values()),
+          log_sum_exp_of(b, layout)};
 }
 
 FlashAttentionBackward backward_of(CaseBuilder& b, const FlashAttention& forward,
-                                   const CaseBuilder::Values& gradients) {
-  const HeadLayout& layout = forward.layout;
+                                   const CaseBuilder::Values& gradients,
+                                   bool by_query_head = false) {
+  const HeadLayout layout = by_query_head ? forward.layout.ungrouped() : forward.layout;
   b.run_before(forward);
-  return {forward, per_query(b, layout, gradients), per_query(b, layout), per_key(b, layout),
-          per_key(b, layout)};
+  return {forward,
+          per_query(b, layout.of_values(), gradients),
+          per_query(b, layout),
+          per_key(b, layout),
+          per_key(b, layout.of_values()),
+          by_query_head};
 }
 
 void finish(KernelCase& added, const Setting& s) {
@@ -236,10 +283,8 @@ void add_flash(CaseBuilder& b, const Setting& s) {
   if (s.decoding || s.layout.keys == 1) return;
   finish(b.add_rounding(name_of(s), backward_of(b, flash_of(b, s, b.uniform()), b.uniform())), s);
   if (s.layout.group == 1 || s.drawn) return;
-  FlashAttentionBackward apart = backward_of(b, flash_of(b, s, b.uniform()), b.uniform());
-  apart.by_query_head = true;
-  apart.k_gradient = per_key(b, apart.gradient_layout());
-  apart.v_gradient = per_key(b, apart.gradient_layout());
+  const FlashAttentionBackward apart =
+      backward_of(b, flash_of(b, s, b.uniform()), b.uniform(), /*by_query_head=*/true);
   finish(b.add_rounding(fmt::format("by_query_head,{}", name_of(s)), apart), s);
 }
 
@@ -253,10 +298,12 @@ void add_flash_masks(CaseBuilder& b, const Setting& s) {
 }
 
 Softmax softmax_of(CaseBuilder& b, const Setting& s) {
-  return {s.layout, softmax_options_of(b, s),
+  return {s.layout,
+          softmax_options_of(b, s),
           per_score(b, s.layout, DType::f32, b.uniform(3 * s.spread * s.spread)),
           per_score(b, s.layout, b.type()),
-          s.dropout > 0 ? per_score(b, s.layout, b.type()) : Tensor{}};
+          s.dropout > 0 ? per_score(b, s.layout, b.type()) : Tensor{},
+          s.sinks ? log_sum_exp_of(b, s.layout) : Tensor{}};
 }
 
 void add_softmax(CaseBuilder& b, const Setting& s) {
@@ -269,7 +316,17 @@ void add_softmax(CaseBuilder& b, const Setting& s) {
   b.run_before(forward);
   b.add(s.name, SoftmaxBackward{s.layout, forward.softmax_options, forward.probabilities,
                                 per_score(b, s.layout, DType::f32, b.uniform()),
-                                per_score(b, s.layout, b.type())});
+                                per_score(b, s.layout, b.type()),
+                                s.soft_cap > 0 ? forward.scores : Tensor{}});
+}
+
+void add_sink_backward(CaseBuilder& b, const Setting& s) {
+  const FlashAttention forward = flash_of(b, s, b.uniform());
+  b.run_before(forward);
+  b.add(s.name, SinkBackward{s.layout, forward.softmax_options.sinks, forward.log_sum_exp,
+                             forward.out, per_query(b, s.layout.of_values(), b.uniform()),
+                             b.output(tokens(s.layout), s.layout.heads)})
+      .large = s.large;
 }
 
 void add_head_products(CaseBuilder& b, const char* name, const HeadLayout& layout) {
@@ -296,6 +353,7 @@ void add_attention_cases(CaseBuilder& b) {
       add_flash(b, with_drawn_mask(setting));
     }
     if (!setting.flash_only) add_softmax(b, setting);
+    if (setting.sinks && !setting.decoding) add_sink_backward(b, setting);
   }
   Setting mask{
       .name = "mask", .layout = heads(2, b.width(61), 2, 64), .dropout = 0.4F, .spread = 0};

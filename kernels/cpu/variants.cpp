@@ -10,7 +10,7 @@ Index scratch_floats(const Kernel& kernel) {
   constexpr Index packed_blocks = Index{5} << 18;
   const auto for_attention = [](const HeadLayout& layout, Index matrices) {
     constexpr Index rows_for_queries = 768;
-    return (matrices * layout.keys + rows_for_queries) * round_up(layout.head_size, 16);
+    return (matrices * layout.keys + rows_for_queries) * round_up(layout.larger_size(), 16);
   };
   if (const auto* k = std::get_if<FlashAttention>(&kernel)) {
     return packed_blocks / 8 + for_attention(k->layout, 2);

@@ -38,9 +38,14 @@ void enqueue_attention(Queue& queue, const kernel::FlashAttention& k) {
     refuse("Flash attention on a GPU needs a positive scale, not {}. Use attention.flash=false.",
            k.softmax_options.scale);
   }
-  if (own::can_decode(k) && !queue.is_exact()) return own::decode(queue, k);
-  if (library_takes(queue, k)) return attend(queue, *attention_call(k), k.softmax_options);
-  own::run(queue, k);
+  if (own::can_decode(k) && !queue.is_exact()) {
+    own::decode(queue, k);
+  } else if (library_takes(queue, k)) {
+    attend(queue, *attention_call(k), k.softmax_options);
+  } else {
+    own::run(queue, k);
+  }
+  if (k.softmax_options.sinks) own::add_sinks(queue, k);
 }
 
 void enqueue_attention(Queue& queue, const kernel::FlashAttentionBackward& k) {

@@ -60,9 +60,15 @@ inline double mask_value(const kernel::Visibility& visibility, Index token, Inde
   return seen ? 0 : -infinity;
 }
 
+// A score after its scale and its cap.
+inline double logit(const SoftmaxOptions& options, double score) {
+  const double cap = options.soft_cap;
+  return cap > 0 ? cap * std::tanh(options.scale * score / cap) : options.scale * score;
+}
+
 inline double masked_score(const SoftmaxOptions& options, const ScoreRow& at, Index key,
                            double score) {
-  return options.scale * score +
+  return logit(options, score) +
          (options.explicit_mask
               ? get(options.explicit_mask, at.token % options.explicit_mask.rows, key)
               : mask_value(options.visibility, at.token, at.query, key));
@@ -78,23 +84,38 @@ inline double dropout_factor(const SoftmaxOptions& options, const ScoreRow& at, 
 
 inline double log_sum_exp(const HeadLayout& layout, const SoftmaxOptions& options,
                           const Tensor& scores, Index r) {
-  const auto score = [&](Index key) {
-    return masked_score(options, {layout, r}, key, get(scores, r, key));
-  };
-  double largest = -infinity;
+  const ScoreRow at(layout, r);
+  const auto score = [&](Index key) { return masked_score(options, at, key, get(scores, r, key)); };
+  const double sink = options.sinks ? get(options.sinks, at.token, at.head) : -infinity;
+  double largest = sink;
   for (Index key = 0; key < layout.keys; ++key) largest = std::max(largest, score(key));
-  return largest +
-         std::log(sum_over(layout.keys, [&](Index key) { return std::exp(score(key) - largest); }));
+  const double sum =
+      sum_over(layout.keys, [&](Index key) { return std::exp(score(key) - largest); });
+  return largest + std::log(sum + std::exp(sink - largest));
+}
+
+// The dot product of one head's output and its gradient. In bf16 it differs a little from the sum
+// over the keys of each probability times its gradient, and is what a tiled kernel has at hand.
+inline double output_dot(const HeadLayout& layout, const ScoreRow& at, const Tensor& out,
+                         const Tensor& out_gradient) {
+  return sum_over(layout.value_size, [&](Index feature) {
+    const Index c = at.head * layout.value_size + feature;
+    return get(out, at.token, c) * get(out_gradient, at.token, c);
+  });
 }
 
 // The gradient of one row of raw scores, given that of the weights after dropout. `mean_gradient`
 // is the mean of the probabilities' gradients, weighted by the probabilities.
 inline void differentiate_row(const kernel::SoftmaxBackward& k, Index r, double mean_gradient) {
+  const SoftmaxOptions& options = k.softmax_options;
   for (int key = 0; key < k.layout.keys; ++key) {
     const double gradient =
-        get(k.dropped_gradient, r, key) * dropout_factor(k.softmax_options, {k.layout, r}, key);
+        get(k.dropped_gradient, r, key) * dropout_factor(options, {k.layout, r}, key);
+    const double tanh =
+        options.soft_cap > 0 ? logit(options, get(k.scores, r, key)) / options.soft_cap : 0;
+    const double slope = options.scale * (1 - tanh * tanh);
     set(k.score_gradient, r, key,
-        k.softmax_options.scale * get(k.probabilities, r, key) * (gradient - mean_gradient));
+        slope * get(k.probabilities, r, key) * (gradient - mean_gradient));
   }
 }
 
@@ -143,6 +164,7 @@ inline void run(const kernel::Softmax& k) {
   for (Index r = 0; r < k.scores.rows; ++r) {
     const ScoreRow at(k.layout, r);
     const double normalizer = log_sum_exp(k.layout, k.softmax_options, k.scores, r);
+    if (k.log_sum_exp) set(k.log_sum_exp, r / k.layout.queries, at.query, normalizer);
     for (int key = 0; key < k.layout.keys; ++key) {
       const double probability =
           std::exp(masked_score(k.softmax_options, at, key, get(k.scores, r, key)) - normalizer);
@@ -183,11 +205,8 @@ inline void run(const kernel::DrawDropout& k) {
 inline void run(const kernel::FlashAttention& k) {
   const Scores raw(k.layout), probabilities(k.layout), dropped(k.layout);
   run(kernel::HeadProduct{scores, k.layout, k.q, k.k, *raw});
-  run(kernel::Softmax{k.layout, k.softmax_options, *raw, *probabilities, *dropped});
-  run(kernel::HeadProduct{per_query, k.layout, k.out, k.v, *dropped});
-  fill(k.log_sum_exp, [&](Index head, Index query) {
-    return log_sum_exp(k.layout, k.softmax_options, *raw, head * k.layout.queries + query);
-  });
+  run(kernel::Softmax{k.layout, k.softmax_options, *raw, *probabilities, *dropped, k.log_sum_exp});
+  run(kernel::HeadProduct{per_query, k.layout.of_values(), k.out, k.v, *dropped});
 }
 
 inline void run(const kernel::FlashAttentionBackward& k) {
@@ -196,21 +215,26 @@ inline void run(const kernel::FlashAttentionBackward& k) {
   const Scores raw(layout), probabilities(layout), dropped(layout), gradient(layout);
   run(kernel::HeadProduct{scores, layout, f.q, f.k, *raw});
   run(kernel::Softmax{layout, f.softmax_options, *raw, *probabilities, *dropped});
-  run(kernel::HeadProduct{per_key, k.gradient_layout(), k.out_gradient, k.v_gradient, *dropped});
-  run(kernel::HeadProduct{scores, layout, k.out_gradient, f.v, *gradient});
-  // Each row's mean gradient is the stored output times its gradient. In bf16 that differs a
-  // little from the sum over the keys, and it is what a tiled kernel has at hand.
+  run(kernel::HeadProduct{per_key, k.gradient_layout().of_values(), k.out_gradient, k.v_gradient,
+                          *dropped});
+  run(kernel::HeadProduct{scores, layout.of_values(), k.out_gradient, f.v, *gradient});
+  // The scores' gradient takes the place of the weights'.
   for (Index r = 0; r < (*raw).rows; ++r) {
-    const ScoreRow at(layout, r);
-    const double mean_gradient = sum_over(layout.head_size, [&](Index feature) {
-      const Index c = at.head * layout.head_size + feature;
-      return get(f.out, at.token, c) * get(k.out_gradient, at.token, c);
-    });
-    differentiate_row({layout, f.softmax_options, *probabilities, *gradient, *raw}, r,
-                      mean_gradient);
+    differentiate_row({layout, f.softmax_options, *probabilities, *gradient, *gradient, *raw}, r,
+                      output_dot(layout, {layout, r}, f.out, k.out_gradient));
   }
-  run(kernel::HeadProduct{per_query, layout, k.q_gradient, f.k, *raw});
-  run(kernel::HeadProduct{per_key, k.gradient_layout(), f.q, k.k_gradient, *raw});
+  run(kernel::HeadProduct{per_query, layout, k.q_gradient, f.k, *gradient});
+  run(kernel::HeadProduct{per_key, k.gradient_layout(), f.q, k.k_gradient, *gradient});
+}
+
+inline void run(const kernel::SinkBackward& k) {
+  for (Index r = 0; r < k.log_sum_exp.size(); ++r) {
+    const ScoreRow at(k.layout, r);
+    const double probability = std::exp(get(k.sinks, at.token, at.head) -
+                                        get(k.log_sum_exp, r / k.layout.queries, at.query));
+    set(k.sink_gradient, at.token, at.head,
+        -probability * output_dot(k.layout, at, k.out, k.out_gradient));
+  }
 }
 
 inline void run(const kernel::BuildMask& k) {

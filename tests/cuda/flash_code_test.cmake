@@ -34,7 +34,7 @@ foreach(name flash_forward flash_backward)
   endforeach()
 endforeach()
 
-# Three passes for each of three head sizes.
-if(NOT kernels EQUAL 9)
-  message(FATAL_ERROR "Found ${kernels} tensor-core kernels, not 9")
+# Three passes for each of three head sizes, and of two under a soft cap.
+if(NOT kernels EQUAL 15)
+  message(FATAL_ERROR "Found ${kernels} tensor-core kernels, not 15")
 endif()

@@ -27,7 +27,8 @@ std::vector<KernelCase>& attention_cases() {
     std::erase_if(all, [](const KernelCase& test) {
       const auto has = [&](const char* part) { return test.name.find(part) != test.name.npos; };
       return !test.name.starts_with("flash_attention") || !test.name.ends_with("bf16/round") ||
-             has("explicit_mask") || has("_256") || has("tiles,decode");
+             has("explicit_mask") || has("_256") || has("tiles,decode") || has("soft_cap") ||
+             has("_values");
     });
     return all;
   }();

@@ -25,6 +25,7 @@ void weighted_sum_of_values(const float* weights, Matrix values, Range keys, flo
 // Flash attention for so few queries that they would not fill a vector. Reads the cache in place.
 void decode(const kernel::FlashAttention& k, const Team& team) {
   const kernel::HeadLayout& layout = k.layout;
+  const kernel::HeadLayout values = layout.of_values();
   const Index cycles = ScoreRow(layout, k.softmax_options, 0).keys.size() * layout.head_size;
   for_rows(team, k.log_sum_exp.size(), cycles, [&](Index r, Worker worker) {
     const ScoreRow row(layout, k.softmax_options, r);
@@ -35,9 +36,9 @@ void decode(const kernel::FlashAttention& k, const Team& team) {
                       {scores + row.keys.begin, 0}},
                      1, row.keys.size());
     k.log_sum_exp.data<float>()[r] = softmax_row(k.softmax_options, row, scores, scores);
-    weighted_sum_of_values(scores, head_of_keys(k.v, layout, row.sample, row.head), row.keys,
-                           head_of_queries(k.out, layout, row.sample, row.head).row(row.query),
-                           layout.head_size);
+    weighted_sum_of_values(scores, head_of_keys(k.v, values, row.sample, row.head), row.keys,
+                           head_of_queries(k.out, values, row.sample, row.head).row(row.query),
+                           layout.value_size);
   });
 }
 

@@ -13,22 +13,23 @@ namespace {
 // One worker's sums for the keys and values of one head.
 struct KeyGradients {
   KeyGradients(const kernel::HeadLayout& layout, Worker& worker)
-      : keys(take_matrix(worker, 2 * layout.keys, round_up(layout.head_size, lanes))),
-        values(keys.from(layout.keys, 0)) {}
+      : keys(take_matrix(worker, layout.keys, round_up(layout.head_size, lanes))),
+        values(take_matrix(worker, layout.keys, round_up(layout.value_size, lanes))) {}
 
-  void clear() const { std::fill_n(keys.data, 2 * (values.data - keys.data), 0.0F); }
+  void clear(Index rows) const {
+    for (const Matrix& sums : {keys, values}) std::fill_n(sums.data, rows * sums.stride, 0.0F);
+  }
 
   void write_to(const kernel::FlashAttentionBackward& k, const QueryBlock& block, Range rows,
                 bool add) const {
-    for (const auto& [sums, gradient] : {std::pair{keys, k.k_gradient}, {values, k.v_gradient}}) {
-      const Matrix out = head_of_keys(gradient, k.gradient_layout(), block.sample, block.head);
+    const auto write = [&](Matrix sums, const Tensor& gradient, const kernel::HeadLayout& layout) {
+      const Matrix out = head_of_keys(gradient, layout, block.sample, block.head);
       for (Index r = rows.begin; r < rows.end; ++r) {
-        for_vectors(k.forward.layout.head_size,
-                    [add, from = sums.row(r), to = out.row(r)](auto part) {
-                      part.write(to, add ? part.read(to) + part.read(from) : part.read(from));
-                    });
+        sum_into(sums.row(r), out.row(r), layout.head_size, add);
       }
-    }
+    };
+    write(keys, k.k_gradient, k.gradient_layout());
+    write(values, k.v_gradient, k.gradient_layout().of_values());
   }
 
   Matrix keys;
@@ -42,12 +43,13 @@ class FlashBackward {
       : k_(k),
         keys_at_once_(keys_at_once),
         size_(k.forward.layout.head_size),
+        value_size_(k.forward.layout.value_size),
         dropout_(k.forward.softmax_options.dropout),
         head_(k.forward, worker),
         query_rows_(take_matrix(worker, query_block, head_.keys.stride)),
-        gradient_rows_(take_matrix(worker, query_block, head_.keys.stride)),
+        gradient_rows_(take_matrix(worker, query_block, head_.values.stride)),
         queries_(take_per_query(worker, size_)),
-        out_gradient_(take_per_query(worker, size_)),
+        out_gradient_(take_per_query(worker, value_size_)),
         q_gradient_(take_per_query(worker, size_)),
         weights_(take_per_query(worker, key_block)),
         score_gradients_(take_per_query(worker, key_block)),
@@ -63,26 +65,25 @@ class FlashBackward {
       for (Index q = 0; q < block.count; q += query_panel) {
         differentiate_panel(block, block.panel(q), keys);
       }
-      add_to_keys(block, keys, weights_, gradient_rows_, sums.values);
-      add_to_keys(block, keys, score_gradients_, query_rows_, sums.keys);
+      add_to_keys(block, keys, weights_, gradient_rows_, sums.values, value_size_);
+      add_to_keys(block, keys, score_gradients_, query_rows_, sums.keys, size_);
     }
-    transpose(q_gradient_, block.rows_of(k_.q_gradient), size_, block.count);
+    transpose(q_gradient_, block.rows_of(k_.q_gradient, size_), size_, block.count);
   }
 
  private:
   void load_block(const QueryBlock& block) {
-    const Matrix out = block.rows_of(k_.forward.out);
-    copy_padded(block.rows_of(k_.forward.q), query_rows_, block.count, size_);
-    copy_padded(block.rows_of(k_.out_gradient), gradient_rows_, block.count, size_);
+    const Matrix out = block.rows_of(k_.forward.out, value_size_);
+    copy_padded(block.rows_of(k_.forward.q, size_), query_rows_, block.count, size_);
+    copy_padded(block.rows_of(k_.out_gradient, value_size_), gradient_rows_, block.count,
+                value_size_);
     block.load_queries(queries_);
-    transpose_padded(gradient_rows_, out_gradient_, block.count, size_);
+    transpose_padded(gradient_rows_, out_gradient_, block.count, value_size_);
     std::fill_n(q_gradient_.data, size_ * q_gradient_.stride, 0.0F);
     const float* log_sum_exp = block.log_sum_exp();
     for (Index q = 0; q < block.count; ++q) {
       normalizers_[q] = log_sum_exp[q] * std::numbers::log2e;
-      deltas_[q] = sum_of(size_, [&](auto part) {
-        return part.read(out.row(q)) * part.read(gradient_rows_.row(q));
-      });
+      deltas_[q] = dot(out.row(q), gradient_rows_.row(q), value_size_);
     }
   }
 
@@ -97,14 +98,17 @@ class FlashBackward {
     const Matrix score_gradients = score_gradients_.from(keys.begin - origin, queries.begin);
     const Matrix q_gradient = q_gradient_.from(0, queries.begin);
     multiply_padded({as_factor(head_.values.from(keys.begin, 0)),
-                     out_gradient_.from(0, queries.begin), size_, score_gradients},
+                     out_gradient_.from(0, queries.begin), value_size_, score_gradients},
                     keys.size(), queries.size());
     multiply_padded({as_factor(head_keys), queries_.from(0, queries.begin), size_, weights},
                     keys.size(), queries.size());
-    block.mask(weights, keys, queries);
+    block.cap_and_mask(weights, keys, queries);
     if (dropout_) block.draw(dropout_, keys, queries, origin, bits_);
-    for (Index q = queries.begin; q < queries.end; q += lanes)
-      softmax_backward(q, keys.shifted(-origin));
+    const Range rows = keys.shifted(-origin);
+    for (Index q = queries.begin; q < queries.end; q += lanes) {
+      k_.forward.softmax_options.soft_cap > 0 ? softmax_backward<true>(q, rows)
+                                              : softmax_backward<false>(q, rows);
+    }
     multiply_padded(
         {as_transposed_factor(head_keys), score_gradients, keys.size(), q_gradient, q_gradient},
         size_, queries.size());
@@ -120,11 +124,13 @@ class FlashBackward {
     }
   }
 
-  // Turns scores into weights after dropout, and the weights' gradients into the scores'.
+  // Turns logits into weights after dropout, and the weights' gradients into the scores'.
+  template <bool is_capped>
   void softmax_backward(Index q, Range rows) const {
     const Floats normalizer = load(normalizers_ + q);
     const Floats delta = load(deltas_ + q);
     const Floats scale = splat(k_.forward.softmax_options.scale);
+    const float to_tanh = is_capped ? 1 / (k_.forward.softmax_options.soft_cap * log2_e) : 0;
     const bool fast = k_.forward.softmax_options.fast_exponential;
     const Dropout dropout = dropout_;
     const Matrix bits = bits_.from(0, q);
@@ -133,14 +139,20 @@ class FlashBackward {
       float* gradient = score_gradients_.row(r) + q;
       const Floats probability = power_of_two(load(weight) - normalizer, fast);
       const Floats factor = dropout ? dropout.tile_factors(bits, r) : splat(1);
+      Floats slope = scale;
+      if constexpr (is_capped) {
+        // A masked logit is -infinity, and gets a slope of 0.
+        const Floats tanh = load(weight) * to_tanh;
+        slope *= maximum(Floats{}, 1 - tanh * tanh);
+      }
       store(weight, probability * factor);
-      store(gradient, multiply_add(load(gradient), factor, -delta) * (probability * scale));
+      store(gradient, multiply_add(load(gradient), factor, -delta) * (probability * slope));
     }
   }
 
   // sums[key] += the sum over the queries that see it of per_score[key, query] * per_query[query].
   void add_to_keys(const QueryBlock& block, Range keys, Matrix per_score, Matrix per_query,
-                   Matrix sums) const {
+                   Matrix sums, Index size) const {
     for (Index key = keys.begin; key < keys.end; key += tile_rows) {
       const Range tile = {key, std::min<Index>(key + tile_rows, keys.end)};
       const Range queries = block.queries_for(tile);
@@ -148,13 +160,14 @@ class FlashBackward {
       const Matrix out = sums.from(key, 0);
       multiply_padded({as_factor(per_score.from(key - keys.begin, queries.begin)),
                        per_query.from(queries.begin, 0), queries.size(), out, out},
-                      tile.size(), size_);
+                      tile.size(), size);
     }
   }
 
   const kernel::FlashAttentionBackward& k_;
   Index keys_at_once_;
   Index size_;
+  Index value_size_;
   Dropout dropout_;
   HeadCopy head_;
   Matrix query_rows_;  // [query, feature], like the next.
@@ -181,7 +194,7 @@ void differentiate_blocks(const kernel::FlashAttentionBackward& k, Range blocks,
   const QueryBlock first(forward, blocks.begin);
   const bool starts = k.by_query_head || first.starts_key_value_head();
   const KeyGradients& sums = starts ? own : partial;
-  sums.clear();
+  sums.clear(forward.layout.keys);
   for (Index number = blocks.begin; number < blocks.end; ++number) {
     pass.differentiate({forward, number}, sums);
   }

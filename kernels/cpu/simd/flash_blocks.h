@@ -58,10 +58,12 @@ class QueryBlock {
   bool starts_key_value_head() const { return first == 0 && k_.layout.starts_group(head); }
   Range panel(Index q) const { return {q, std::min(q + query_panel, count)}; }
 
-  Matrix rows_of(const Tensor& x) const {
-    return head_of_queries(x, k_.layout, sample, head).from(first, 0);
+  // The block's part of a matrix that has a row for each query, and `size` features a head.
+  Matrix rows_of(const Tensor& x, Index size) const {
+    return matrix_of(x).from(sample * k_.layout.queries + first, head * size);
   }
-  Matrix keys_of(const Tensor& x) const { return head_of_keys(x, k_.layout, sample, head); }
+  Matrix keys() const { return head_of_keys(k_.k, k_.layout, sample, head); }
+  Matrix values() const { return head_of_keys(k_.v, k_.layout.of_values(), sample, head); }
   float* log_sum_exp() const {
     return k_.log_sum_exp.row<float>(sample * k_.layout.heads + head) + first;
   }
@@ -79,17 +81,20 @@ class QueryBlock {
             std::lower_bound(first_keys_, first_keys_ + count, keys.end) - first_keys_};
   }
 
-  // The queries, transposed and scaled so that their scores are powers of two.
+  // The queries, transposed. Unless the scores are capped, they are scaled so that their scores are
+  // logits in base 2.
   void load_queries(Matrix out) const {
-    transpose_padded(rows_of(k_.q), out, count, k_.layout.head_size);
+    transpose_padded(rows_of(k_.q, k_.layout.head_size), out, count, k_.layout.head_size);
+    if (k_.softmax_options.soft_cap > 0) return;
     const float scale = k_.softmax_options.scale * log2_e;
     for (Index f = 0; f < k_.layout.head_size; ++f) {
       for (Index q = 0; q < count; q += lanes) store(out.row(f) + q, load(out.row(f) + q) * scale);
     }
   }
 
-  // `scores` starts at the first of these keys and queries.
-  void mask(Matrix scores, Range keys, Range queries) const {
+  // Makes logits in base 2 of `scores`, which starts at the first of these keys and queries.
+  void cap_and_mask(Matrix scores, Range keys, Range queries) const {
+    if (k_.softmax_options.soft_cap > 0) cap(scores, keys.size(), queries.size());
     if (k_.softmax_options.explicit_mask) return add_explicit_mask(scores, keys, queries);
     const Range seen_by_all = {first_keys_[queries.end - 1], key_ends_[queries.begin]};
     for (const Range partly_seen :
@@ -113,6 +118,15 @@ class QueryBlock {
   }
 
  private:
+  void cap(Matrix scores, Index keys, Index queries) const {
+    const float limit = k_.softmax_options.soft_cap * log2_e;
+    for (Index key = 0; key < keys; ++key) {
+      for (float* x = scores.row(key); x < scores.row(key) + queries; x += lanes) {
+        store(x, limit * capped(k_.softmax_options, load(x)).value);
+      }
+    }
+  }
+
   void hide(float* scores, std::int32_t key, Range queries) const {
     for (Index q = 0; q < queries.size(); q += lanes) {
       const Ints first_key = load<Ints>(first_keys_ + queries.begin + q);
@@ -147,7 +161,7 @@ class HeadCopy {
  public:
   HeadCopy(const kernel::FlashAttention& k, Worker& worker)
       : keys(take_matrix(worker, k.layout.keys, round_up(k.layout.head_size, lanes))),
-        values(take_matrix(worker, k.layout.keys, keys.stride)),
+        values(take_matrix(worker, k.layout.keys, round_up(k.layout.value_size, lanes))),
         k_(k) {}
 
   const Matrix keys;
@@ -155,12 +169,14 @@ class HeadCopy {
 
   // Copies the keys below `end` that this block's head does not have here yet.
   void extend(const QueryBlock& block, Index end) {
-    const Matrix source = block.keys_of(k_.k);
+    const Matrix source = block.keys();
     if (std::exchange(source_, source.data) != source.data) copied_ = 0;
     if (end <= copied_) return;
-    const Index size = k_.layout.head_size;
-    copy_padded(source.from(copied_, 0), keys.from(copied_, 0), end - copied_, size);
-    copy_padded(block.keys_of(k_.v).from(copied_, 0), values.from(copied_, 0), end - copied_, size);
+    const auto copy = [&](Matrix from, Matrix to, Index size) {
+      copy_padded(from.from(copied_, 0), to.from(copied_, 0), end - copied_, size);
+    };
+    copy(source, keys, k_.layout.head_size);
+    copy(block.values(), values, k_.layout.value_size);
     copied_ = end;
   }
 

@@ -13,19 +13,21 @@ class FlashForward {
       : k_(k),
         keys_at_once_(keys_at_once),
         size_(k.layout.head_size),
+        value_size_(k.layout.value_size),
         dropout_(k.softmax_options.dropout),
         head_(k, worker),
         queries_(take_per_query(worker, size_)),
-        out_(take_per_query(worker, size_)),
+        out_(take_per_query(worker, value_size_)),
         scores_(take_matrix(worker, key_block, query_panel)),
         bits_(take_per_query(worker, key_block / 2)) {}
 
   void attend(const QueryBlock& block) {
     block.load_queries(queries_);
-    std::fill_n(out_.data, size_ * out_.stride, 0.0F);
+    std::fill_n(out_.data, value_size_ * out_.stride, 0.0F);
     // Finite, so that a query that has seen no key yet subtracts no infinity from another.
     std::fill_n(largest_, query_block, std::numeric_limits<float>::lowest());
     std::fill_n(sums_, query_block, 0.0F);
+    if (k_.softmax_options.sinks) start_from_sinks(block);
     const Range all = block.keys_for({0, block.count});
     for (Index origin = all.begin / 16 * 16; origin < all.end; origin += keys_at_once_) {
       head_.extend(block, std::min(origin + keys_at_once_, all.end));
@@ -39,19 +41,28 @@ class FlashForward {
   }
 
  private:
+  // A sink is a key that comes before all others, and whose value is zero.
+  void start_from_sinks(const QueryBlock& block) {
+    const Matrix sinks = block.rows_of(k_.softmax_options.sinks, 1);
+    for (Index q = 0; q < block.count; ++q) {
+      largest_[q] = std::max(largest_[q], *sinks.row(q) * log2_e);
+      sums_[q] = 1;
+    }
+  }
+
   void attend_panel(const QueryBlock& block, Range queries, Range keys, Index origin) {
     const Matrix out = out_.from(0, queries.begin);
     multiply_padded({as_factor(head_.keys.from(keys.begin, 0)), queries_.from(0, queries.begin),
                      size_, scores_},
                     keys.size(), queries.size());
-    block.mask(scores_, keys, queries);
+    block.cap_and_mask(scores_, keys, queries);
     if (dropout_) block.draw(dropout_, keys, queries, origin, bits_);
     for (Index q = queries.begin; q < queries.end; q += lanes) {
       update_softmax(scores_.data + q - queries.begin, q, keys.shifted(-origin));
     }
     multiply_padded(
         {as_transposed_factor(head_.values.from(keys.begin, 0)), scores_, keys.size(), out, out},
-        size_, queries.size());
+        value_size_, queries.size());
   }
 
   // One step of the online softmax, for the vector of queries at q: turns the scores into weights
@@ -84,12 +95,12 @@ class FlashForward {
 
   void rescale(Index q, Floats factors) const {
     const Matrix out = out_.from(0, q);
-    for (Index f = 0; f < size_; ++f) store(out.row(f), load(out.row(f)) * factors);
+    for (Index f = 0; f < value_size_; ++f) store(out.row(f), load(out.row(f)) * factors);
   }
 
   void finish(const QueryBlock& block) const {
     for (Index q = 0; q < block.count; q += lanes) rescale(q, 1 / load(sums_ + q));
-    transpose(out_, block.rows_of(k_.out), size_, block.count);
+    transpose(out_, block.rows_of(k_.out, value_size_), value_size_, block.count);
     float* log_sum_exp = block.log_sum_exp();
     for (Index q = 0; q < block.count; ++q) {
       log_sum_exp[q] = largest_[q] * std::numbers::ln2 + std::log(sums_[q]);
@@ -99,6 +110,7 @@ class FlashForward {
   const kernel::FlashAttention& k_;
   Index keys_at_once_;
   Index size_;
+  Index value_size_;
   Dropout dropout_;
   HeadCopy head_;
   Matrix queries_;  // [feature, query], like `out_`.

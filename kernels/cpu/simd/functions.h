@@ -44,14 +44,15 @@ inline float largest_of(const float* x, Index count) {
   return largest_lane(maximum(older, newer));
 }
 
-// Returns the log-sum-exp of x. `out` may be x.
-inline float softmax(const float* x, float* out, Index count, bool fast) {
-  const float largest = largest_of(x, count);
-  const float sum = sum_of(count, [=](auto part) {
+// Returns the log-sum-exp of x and of `sink`, one more logit that has no output. `out` may be x.
+inline float softmax(const float* x, float* out, Index count, bool fast, float sink = -infinity) {
+  const float largest = std::max(largest_of(x, count), sink);
+  float sum = sum_of(count, [=](auto part) {
     const Floats weight = power_of_two((part.read(x) - largest) * log2_e, fast);
     part.write(out, weight);
     return weight;
   });
+  if (sink != -infinity) sum += std::exp(sink - largest);
   scale_row(out, 1 / sum, out, count);
   return largest + std::log(sum);
 }

@@ -62,8 +62,8 @@ struct ScoreRow {
       : sample(r / layout.queries / layout.heads),
         head(r / layout.queries % layout.heads),
         query(r % layout.queries),
+        token(sample * layout.queries + query),
         keys{0, layout.keys} {
-    const Index token = sample * layout.queries + query;
     if (options.explicit_mask) {
       mask = options.explicit_mask.row<float>(token % options.explicit_mask.rows);
     } else {
@@ -74,9 +74,15 @@ struct ScoreRow {
   Index sample;
   int head;
   Index query;
+  Index token;  // Its row among the queries.
   Range keys;
   const float* mask = nullptr;
 };
+
+// tanh(scale * score / soft_cap), and its derivative by its argument.
+inline Activated capped(const kernel::SoftmaxOptions& options, Floats scores) {
+  return evaluate<Activation::tanh>(scores * (options.scale / options.soft_cap));
+}
 
 // Turns the scores of `row.keys` into probabilities, and returns their log-sum-exp.
 float softmax_row(const kernel::SoftmaxOptions& options, const ScoreRow& row, const float* scores,
@@ -84,11 +90,19 @@ float softmax_row(const kernel::SoftmaxOptions& options, const ScoreRow& row, co
   const Index count = row.keys.size();
   scores += row.keys.begin;
   out += row.keys.begin;
-  for_vectors(count, [=, scale = options.scale, mask = row.mask](auto part) {
+  float scale = options.scale;
+  if (options.soft_cap > 0) {
+    for_vectors(count,
+                [&](auto part) { part.write(out, capped(options, part.read(scores)).value); });
+    scores = out;
+    scale = options.soft_cap;
+  }
+  for_vectors(count, [=, mask = row.mask](auto part) {
     const Floats score = part.read(scores) * scale;
     part.write(out, mask == nullptr ? score : score + part.read(mask));
   });
-  return softmax(out, out, count, options.fast_exponential);
+  const float sink = options.sinks ? options.sinks.row<float>(row.token)[row.head] : -infinity;
+  return softmax(out, out, count, options.fast_exponential, sink);
 }
 
 // Null without dropout.
@@ -106,7 +120,9 @@ void run(const kernel::Softmax& k, const Context& context) {
     const ScoreRow row(k.layout, k.softmax_options, r);
     float* probabilities = k.probabilities.row<float>(r);
     std::fill(probabilities, probabilities + row.keys.begin, 0.0F);
-    softmax_row(k.softmax_options, row, k.scores.row<float>(r), probabilities);
+    const float log_sum_exp =
+        softmax_row(k.softmax_options, row, k.scores.row<float>(r), probabilities);
+    if (k.log_sum_exp) k.log_sum_exp.data<float>()[r] = log_sum_exp;
     std::fill(probabilities + row.keys.end, probabilities + keys, 0.0F);
     if (!dropout) return;
     const std::uint16_t* bits = draw_row(dropout, k.softmax_options, row, row.keys.end, worker);
@@ -136,6 +152,26 @@ void run(const kernel::SoftmaxBackward& k, const Context& context) {
     for_vectors(keys, [=, scale = k.softmax_options.scale](auto part) {
       part.write(out, (part.read(out) - mean_gradient) * part.read(probabilities) * scale);
     });
+    if (!k.scores) return;
+    for_vectors(keys, [&, scores = k.scores.row<float>(r)](auto part) {
+      part.write(out, part.read(out) * capped(k.softmax_options, part.read(scores)).derivative);
+    });
+  });
+}
+
+inline float dot(const float* x, const float* y, Index count) {
+  return sum_of(count, [=](auto part) { return part.read(x) * part.read(y); });
+}
+
+void run(const kernel::SinkBackward& k, const Context& context) {
+  const Index size = k.layout.value_size;
+  for_rows(context.team, k.log_sum_exp.size(), size + 32, [&](Index r, const Worker& /*worker*/) {
+    const ScoreRow row(k.layout, {}, r);
+    const auto of_head = [&](const Tensor& x) { return x.row<float>(row.token) + row.head * size; };
+    const float sink = k.sinks.row<float>(row.token)[row.head];
+    k.sink_gradient.row<float>(row.token)[row.head] =
+        -std::exp(sink - k.log_sum_exp.data<float>()[r]) *
+        dot(of_head(k.out), of_head(k.out_gradient), size);
   });
 }
 

@@ -28,13 +28,17 @@ void add(AttentionCall& call, Role role, const Tensor& tensor, const kernel::Hea
 }  // namespace
 
 bool suits_tensor_cores(const kernel::FlashAttention& k) {
-  return k.q.type == DType::bf16 && k.layout.head_size % 8 == 0 &&
+  return k.q.type == DType::bf16 && k.layout.head_size % 8 == 0 && k.layout.value_size % 8 == 0 &&
          all_aligned({k.q, k.k, k.v, k.out});
 }
 
 bool suits_tensor_cores(const kernel::FlashAttentionBackward& k) {
   return suits_tensor_cores(k.forward) &&
          all_aligned({k.out_gradient, k.q_gradient, k.k_gradient, k.v_gradient});
+}
+
+bool has_one_size_and_no_cap(const kernel::FlashAttention& k) {
+  return k.layout.value_size == k.layout.head_size && k.softmax_options.soft_cap == 0;
 }
 
 std::optional<AttentionCall> attention_call(const kernel::FlashAttention& k) {
@@ -44,7 +48,7 @@ std::optional<AttentionCall> attention_call(const kernel::FlashAttention& k) {
   const bool needs_our_mask = options.dropout.probability > 0 && !options.any_generator;
   if (needs_our_mask || options.visibility.positions || options.visibility.documents ||
       options.explicit_mask || !suits_tensor_cores(k) || layout.keys != layout.queries ||
-      !has_equal_groups(layout) || k.log_sum_exp.address % 16 != 0) {
+      !has_one_size_and_no_cap(k) || !has_equal_groups(layout) || k.log_sum_exp.address % 16 != 0) {
     return std::nullopt;
   }
   AttentionCall call;

@@ -64,5 +64,7 @@ std::string known_fault(const AttentionGraph& graph, int version);
 // Whether the operands are bf16, and each head's rows are made of aligned 16-byte pieces.
 bool suits_tensor_cores(const kernel::FlashAttention& k);
 bool suits_tensor_cores(const kernel::FlashAttentionBackward& k);
+// cuDNN and the Hopper kernels take only such attention.
+bool has_one_size_and_no_cap(const kernel::FlashAttention& k);
 
 }  // namespace plait::cuda

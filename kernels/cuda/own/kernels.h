@@ -69,6 +69,7 @@ void sum_on_grid(Queue& queue, const kernel::NormalizeBackward& k);
 
 void run(Queue& queue, const kernel::Softmax& k);
 void run(Queue& queue, const kernel::SoftmaxBackward& k);
+void run(Queue& queue, const kernel::SinkBackward& k);
 void run(Queue& queue, const kernel::BuildMask& k);
 void run(Queue& queue, const kernel::DrawDropout& k);
 
@@ -79,6 +80,10 @@ void run(Queue& queue, const kernel::FlashAttentionBackward& k);
 // Attention of a few queries to a cache, with the keys spread over the whole chip.
 bool can_decode(const kernel::FlashAttention& k);
 void decode(Queue& queue, const kernel::FlashAttention& k);
+
+// The forward kernels ignore sinks. This follows any of them: a sink joins the log-sum-exp, and the
+// output shrinks to the keys' share of it. The backward kernels need no more than those two.
+void add_sinks(Queue& queue, const kernel::FlashAttention& k);
 
 // For the exact mode, and for the calls that cuBLASLt declines. It has no activation. The order of
 // an element's sum depends on the depth and the leaves alone. `grid` and `leaves` are a Matmul's.

@@ -34,10 +34,10 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
   const auto q = Matrix<T>::of(k.q), keys = Matrix<T>::of(k.k), values = Matrix<T>::of(k.v);
   const auto out = Matrix<T>::of(k.out);
   auto* const log_sum_exp = k.log_sum_exp.data<float>();
-  const Index size = layout.head_size;
-  // Each of these lanes takes one octet of the key.
+  const Index size = layout.head_size, value_size = layout.value_size;
+  // Each of these lanes takes one octet of the key, and one of the value.
   const auto lanes_per_key =
-      static_cast<int>(std::bit_ceil(static_cast<unsigned>(octets_in(size))));
+      static_cast<int>(std::bit_ceil(static_cast<unsigned>(octets_in(layout.larger_size()))));
   const Index rows = k.log_sum_exp.size();  // Of (sample, head, query).
   const Index wanted = queue.chip().multiprocessors * Index{32} / rows;
   const int splits = std::clamp<Index>(wanted, 1, std::min<Index>(32, divide_up(layout.keys, 32)));
@@ -52,7 +52,7 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
     const int query = row % layout.queries, head = row / layout.queries % layout.heads;
     const int sample = row / layout.queries / layout.heads;
     const int column = lane_index() % lanes_per_key * octet_size;
-    const Index key_column = layout.key_value_head(head) * size;
+    const int key_head = layout.key_value_head(head);
     const Span seen = options.visibility.keys_seen_by(sample, query);
     const Octet<T> own_query =
         q.slice_columns(head * size, size).load(options.visibility.token(sample, query), column);
@@ -63,11 +63,12 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
          first += splits * keys_per_warp) {
       const int key = first + lane_index() / lanes_per_key;
       const Index key_row = Index{sample} * layout.keys + smaller(key, seen.end - 1);
-      const Octet<T> own_key = keys.slice_columns(key_column, size).load(key_row, column);
-      const Octet<T> value = values.slice_columns(key_column, size).load(key_row, column);
+      const Octet<T> own_key = keys.slice_columns(key_head * size, size).load(key_row, column);
+      const Octet<T> value =
+          values.slice_columns(key_head * value_size, value_size).load(key_row, column);
       float score = 0;
       for_octet([&](int i) { score += own_query[i] * own_key[i]; });
-      score = reduce_lanes(score, lanes_per_key, Add{}) * options.scale;
+      score = options.logit(reduce_lanes(score, lanes_per_key, Add{}));
       const auto widened = Octet<float>::of([&](int i) { return value[i]; });
       so_far.merge({key < seen.end ? score : -infinity, 1, widened});
     }
@@ -77,25 +78,26 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
     if (lane_index() < lanes_per_key) partial[warp * lanes_per_key + lane_index()] = so_far;
   });
 
-  for_each_octet(queue, {.rows = rows, .columns = size}, [=] PLAIT_LAMBDA(Index row, Index column) {
-    PartialResult whole;
-    for (int split = 0; split < splits; ++split) {
-      whole.merge(partial[(row * splits + split) * lanes_per_key + column / octet_size]);
-    }
-    const int query = row % layout.queries, head = row / layout.queries % layout.heads;
-    const Index token = options.visibility.token(row / layout.queries / layout.heads, query);
-    out.slice_columns(head * size, size).fill(token, column, [&](int i) {
-      return whole.values[i] / whole.sum;
-    });
-    if (column == 0) log_sum_exp[row] = whole.largest + logf(whole.sum);
-  });
+  for_each_octet(
+      queue, {.rows = rows, .columns = value_size}, [=] PLAIT_LAMBDA(Index row, Index column) {
+        PartialResult whole;
+        for (int split = 0; split < splits; ++split) {
+          whole.merge(partial[(row * splits + split) * lanes_per_key + column / octet_size]);
+        }
+        const int query = row % layout.queries, head = row / layout.queries % layout.heads;
+        const Index token = options.visibility.token(row / layout.queries / layout.heads, query);
+        out.slice_columns(head * value_size, value_size).fill(token, column, [&](int i) {
+          return whole.values[i] / whole.sum;
+        });
+        if (column == 0) log_sum_exp[row] = whole.largest + logf(whole.sum);
+      });
 }
 
 }  // namespace
 
 bool can_decode(const kernel::FlashAttention& k) {
   return k.softmax_options.visibility.positions && !k.softmax_options.explicit_mask &&
-         k.layout.queries <= most_queries && k.layout.head_size <= warp_size * octet_size;
+         k.layout.queries <= most_queries && k.layout.larger_size() <= warp_size * octet_size;
 }
 
 void decode(Queue& queue, const kernel::FlashAttention& k) {

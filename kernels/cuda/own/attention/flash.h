@@ -11,6 +11,36 @@ namespace plait::cuda::own {
 
 constexpr int largest_tensor_core_head = 256;
 
+// Tiles for scores under a soft cap. They are a type of their own, so that attention without a cap
+// spends no instruction or register on one.
+template <class Tiles>
+struct Capped : Tiles {};
+
+template <class Tiles>
+constexpr bool is_capped = false;
+template <class Tiles>
+constexpr bool is_capped<Capped<Tiles>> = true;
+
+// Turns raw scores into what the softmax takes, before their mask.
+template <class Tiles>
+PLAIT_DEVICE void cap(typename Tiles::Scores& scores, const SoftmaxOptions& options) {
+  if constexpr (is_capped<Tiles>) {
+    scores.for_each([&](float& score, Slot) { score = options.capped(score); });
+  }
+}
+
+// The derivative of that, given its result.
+template <class Tiles>
+PLAIT_DEVICE float cap_slope(float score, const SoftmaxOptions& options) {
+  return is_capped<Tiles> ? options.cap_slope(score) : 1;
+}
+
+// Calls run(tiles...), with Capped ones if the scores have a cap.
+template <class Run, class... Tiles>
+void with_cap(const kernel::FlashAttention& k, Run run, const Tiles&... tiles) {
+  k.softmax_options.soft_cap > 0 ? run(Capped<Tiles>{tiles}...) : run(tiles...);
+}
+
 // How a result of [samples * rows, heads * head_size] is divided among blocks.
 template <class Tiles>
 struct Tiling {

@@ -37,12 +37,14 @@ struct QueryGradient {
     buffers.stream(keys.begin, keys.end, fetch, [&](int stage, int key) {
       typename Tiles::Scores scores, gradients;
       tiles.multiply_transposed(scores, queries, buffers.streamed(stage, 0));
+      cap<Tiles>(scores, in.options);
       block.hide(scores, key);
       tiles.multiply_transposed(gradients, out_gradients, buffers.streamed(stage, 1));
       block.drop(gradients, buffers.mask(stage, Tiles::step));
       scores.for_each([&](float& score, Slot slot) {
         const QueryStatistics& query = statistics[slot.line()];
-        score = in.score_gradient(in.probability(score, query), gradients[slot], query);
+        score = in.score_gradient(in.probability(score, query), gradients[slot], query) *
+                cap_slope<Tiles>(score, in.options);
       });
       tiles.multiply(result, scores, buffers.streamed(stage, 0), at.first_feature);
     });
@@ -88,6 +90,7 @@ struct KeyGradients {
       Scores scores, gradients;
       tiles.multiply_transposed(scores, keys, buffers.streamed(stage, 0));
       tiles.multiply_transposed(gradients, values, buffers.streamed(stage, 1));
+      cap<Tiles>(scores, in.options);
       hide(scores, at, now.query, seeing_all);
       differentiate(stage, scores, gradients);
       tiles.multiply(of_values, scores, buffers.streamed(stage, 1), at.first_feature);
@@ -130,8 +133,10 @@ struct KeyGradients {
     const auto* statistics = reinterpret_cast<const QueryStatistics*>(buffers.streamed(stage, 2));
     scores.for_each([&](float& score, Slot slot) {
       const QueryStatistics of_query = statistics[slot.column()];
+      const float slope = cap_slope<Tiles>(score, in.options);
       score = in.probability(score, of_query);
       in.differentiate(score, gradients[slot], kept[slot], of_query);
+      gradients[slot] *= slope;
     });
   }
 
@@ -168,7 +173,8 @@ void backward(Queue& queue, const kernel::FlashAttentionBackward& k, const Query
       QueryGradient<QueryTiles>{by_query, in,
                                 Head::of(k.q_gradient, layout.queries, layout.head_size)});
 
-  const auto tiling = [&](int heads) { return Tiling<KeyTiles>(key_tiles, heads, in.k); };
+  const Head& wider = in.k.size < in.v.size ? in.v : in.k;
+  const auto tiling = [&](int heads) { return Tiling<KeyTiles>(key_tiles, heads, wider); };
   const auto grid = [&](int heads) {
     return tiling(heads).grid(layout.samples, Buffers<KeyTiles, 2>{key_tiles}.bytes());
   };
@@ -184,17 +190,22 @@ void backward(Queue& queue, const kernel::FlashAttentionBackward& k, const Query
 }  // namespace
 
 void ampere::run(Queue& queue, const kernel::FlashAttentionBackward& k) {
-  const int size = k.forward.layout.head_size;
+  const int size = k.forward.layout.larger_size();
+  const auto run = [&](const auto&... tiles) { backward(queue, k, tiles...); };
   if (!suits_tensor_cores(k) || size > largest_tensor_core_head) {
     const PlainTiles tiles = plain_tiles<2>(queue.chip(), size);
-    backward(queue, k, tiles, tiles);
+    with_cap(k.forward, run, tiles, tiles);
+  } else if (size <= 128 && k.forward.softmax_options.soft_cap > 0) {
+    // The cap needs the registers that would hold the keys.
+    run(Capped<TensorCoreTiles<128, 1, 64, 1>>{}, Capped<TensorCoreTiles<128, 1, 32, 0>>{});
   } else if (size <= 64) {
-    backward(queue, k, TensorCoreTiles<64, 2, 32, 2>{}, TensorCoreTiles<64, 1, 64, 2>{});
+    run(TensorCoreTiles<64, 2, 32, 2>{}, TensorCoreTiles<64, 1, 64, 2>{});
   } else if (size <= 128) {
-    backward(queue, k, TensorCoreTiles<128, 1, 64, 1>{}, TensorCoreTiles<128, 1, 32, 1>{});
+    run(TensorCoreTiles<128, 1, 64, 1>{}, TensorCoreTiles<128, 1, 32, 1>{});
   } else {
     // Two results of 256 features would take all of a thread's registers.
-    backward(queue, k, TensorCoreTiles<256, 1, 16, 0>{}, TensorCoreTiles<256, 1, 16, 0, 128>{});
+    with_cap(k.forward, run, TensorCoreTiles<256, 1, 16, 0>{},
+             TensorCoreTiles<256, 1, 16, 0, 128>{});
   }
 }
 

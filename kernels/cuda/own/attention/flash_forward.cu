@@ -32,6 +32,7 @@ struct FlashForward {
     buffers.stream(keys.begin, keys.end, fetch, [&](int stage, int key) {
       typename Tiles::Scores scores;
       tiles.multiply_transposed(scores, queries, buffers.streamed(stage, 0));
+      cap<Tiles>(scores, in.options);
       block.hide(scores, key);
       softmax.weigh(scores);
       softmax.rescale(result);
@@ -47,7 +48,7 @@ struct FlashForward {
 
 template <class Tiles>
 void forward(Queue& queue, const kernel::FlashAttention& k, const Tiles& tiles) {
-  const Head out = Head::of(k.out, k.layout.queries, k.layout.head_size);
+  const Head out = Head::of(k.out, k.layout.queries, k.layout.value_size);
   const Tiling<Tiles> tiling(tiles, k.layout.heads, out);
   launch<most_flash_threads, flash_blocks>(
       queue, tiling.grid(k.layout.samples, Buffers<Tiles, 1>{tiles}.bytes()),
@@ -56,17 +57,19 @@ void forward(Queue& queue, const kernel::FlashAttention& k, const Tiles& tiles) 
 
 }  // namespace
 
-// Every shape fits the 99 KiB of shared memory of the smallest supported chips.
+// Every shape fits the 99 KiB of shared memory of the smallest supported chips. Keys and values are
+// padded to one size, and under a cap to at least 128, since few such models have smaller heads.
 void ampere::run(Queue& queue, const kernel::FlashAttention& k) {
-  const int size = k.layout.head_size;
+  const int size = k.layout.larger_size();
+  const auto run = [&](const auto& tiles) { forward(queue, k, tiles); };
   if (!suits_tensor_cores(k) || size > largest_tensor_core_head) {
-    forward(queue, k, plain_tiles<1>(queue.chip(), size));
-  } else if (size <= 64) {
-    forward(queue, k, TensorCoreTiles<64, 2, 64, 1>{});
+    with_cap(k, run, plain_tiles<1>(queue.chip(), size));
+  } else if (size <= 64 && k.softmax_options.soft_cap == 0) {
+    run(TensorCoreTiles<64, 2, 64, 1>{});
   } else if (size <= 128) {
-    forward(queue, k, TensorCoreTiles<128, 2, 32, 0>{});
+    with_cap(k, run, TensorCoreTiles<128, 2, 32, 0>{});
   } else {
-    forward(queue, k, TensorCoreTiles<256, 1, 32, 0>{});
+    with_cap(k, run, TensorCoreTiles<256, 1, 32, 0>{});
   }
 }
 

@@ -29,7 +29,7 @@ struct Operands {
             DrawnDropout::of(layout, f.softmax_options),
             Head::of(f.q, layout.queries, layout.head_size),
             Head::of(f.k, layout.keys, layout.head_size),
-            Head::of(f.v, layout.keys, layout.head_size)};
+            Head::of(f.v, layout.keys, layout.value_size)};
   }
 
   // The keys that any of a block's `queries` sees, from a multiple of `step`. There is always one.

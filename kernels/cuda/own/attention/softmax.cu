@@ -1,4 +1,4 @@
-// What textbook attention does between its matrix products.
+// What textbook attention does between its matrix products, and flash attention after its own.
 
 #include "kernels/cuda/own/attention/softmax_options.h"
 #include "kernels/cuda/own/kernels.h"
@@ -37,6 +37,8 @@ void softmax(Queue& queue, const kernel::Softmax& k) {
   const auto scores = Matrix<float>::of(k.scores);
   const auto probabilities = Matrix<T>::of(k.probabilities);
   const auto dropped = Matrix<T>::of(k.dropped);
+  const auto sinks = Matrix<T>::of(k.softmax_options.sinks);
+  auto* const log_sum_exp = k.log_sum_exp ? k.log_sum_exp.data<float>() : nullptr;
   launch<most_row_threads>(queue, block_per_row(k.scores), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
     const ScoreRow at(layout);
@@ -49,11 +51,13 @@ void softmax(Queue& queue, const kernel::Softmax& k) {
       const Octet<float> added = visibility.explicit_mask.load(mask_row, key);
       return Octet<float>::of([&](int i) {
         const bool seen = visibility.explicit_mask ? key + i < layout.keys : span.contains(key + i);
-        return seen ? options.scale * raw[i] + added[i] : -infinity;
+        return seen ? options.logit(raw[i]) + added[i] : -infinity;
       });
     };
 
-    float largest = lowest_score;
+    const float sink =
+        sinks ? widen(sinks.at(visibility.token(at.sample, at.query), at.head)) : -infinity;
+    float largest = fmaxf(lowest_score, sink);
     for_own_octets(layout.keys, [&](int key) {
       const Octet<float> score = masked_scores(key);
       for_octet([&](int i) { largest = fmaxf(largest, score[i]); });
@@ -64,7 +68,9 @@ void softmax(Queue& queue, const kernel::Softmax& k) {
       const Octet<float> score = masked_scores(key);
       for_octet([&](int i) { sum += fast_exp(score[i] - largest); });
     });
-    const float share = 1 / reduce_block(sum, Add{});
+    sum = reduce_block(sum, Add{}) + fast_exp(sink - largest);
+    if (log_sum_exp != nullptr && thread_index() == 0) log_sum_exp[row] = largest + logf(sum);
+    const float share = 1 / sum;
     for_own_octets(layout.keys, [&](int key) {
       const Octet<float> score = masked_scores(key);
       const auto weight = [&](int i) { return share * fast_exp(score[i] - largest); };
@@ -82,6 +88,7 @@ void softmax_backward(Queue& queue, const kernel::SoftmaxBackward& k) {
   const auto probabilities = Matrix<T>::of(k.probabilities);
   const auto dropped_gradient = Matrix<float>::of(k.dropped_gradient);
   const auto score_gradient = Matrix<T>::of(k.score_gradient);
+  const auto scores = Matrix<float>::of(k.scores);
   launch<most_row_threads>(queue, block_per_row(k.probabilities), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
     const ScoreRow at(layout);
@@ -100,12 +107,46 @@ void softmax_backward(Queue& queue, const kernel::SoftmaxBackward& k) {
     for_own_octets(layout.keys, [&](int key) {
       const Octet<T> p = probabilities.load(row, key);
       const Octet<float> dp = gradients(key);
-      score_gradient.fill(row, key, [&](int i) { return options.scale * p[i] * (dp[i] - mean); });
+      const Octet<float> raw = scores.load(row, key);
+      score_gradient.fill(row, key, [&](int i) {
+        const float slope = scores ? options.cap_slope(options.capped(raw[i])) : 1;
+        return options.scale * slope * p[i] * (dp[i] - mean);
+      });
     });
   });
 }
 
+// A few lanes take each head of each token. All have read its log-sum-exp before one writes it.
+template <class T>
+void add_sinks_as(Queue& queue, const kernel::FlashAttention& k) {
+  constexpr int threads = 256, lanes = 8;
+  const int heads = k.layout.heads, queries = k.layout.queries, size = k.layout.value_size;
+  const auto sinks = Matrix<T>::of(k.softmax_options.sinks), out = Matrix<T>::of(k.out);
+  auto* const log_sum_exp = k.log_sum_exp.data<float>();
+  const Index count = k.log_sum_exp.size();
+  launch<threads>(queue, {divide_up(count * lanes, threads), threads}, [=] PLAIT_LAMBDA() {
+    const Index entry = smaller(thread_in_grid() / lanes, count - 1);
+    const Index token = entry / heads, head = entry % heads;
+    float& stored = log_sum_exp[(token / queries * heads + head) * queries + token % queries];
+    const float of_keys = stored, sink = widen(sinks.at(token, head));
+    const float largest = fmaxf(of_keys, sink), keys = fast_exp(of_keys - largest);
+    const float sum = keys + fast_exp(sink - largest), share = keys / sum;
+    sync_warp();
+    if (thread_in_grid() >= count * lanes) return;
+    if (lane_index() % lanes == 0) stored = largest + logf(sum);
+    const Matrix<T> of_head = out.slice_columns(head * size, size);
+    for (int c = lane_index() % lanes * octet_size; c < size; c += lanes * octet_size) {
+      const Octet<T> x = of_head.load(token, c);
+      of_head.fill(token, c, [&](int i) { return share * x[i]; });
+    }
+  });
+}
+
 }  // namespace
+
+void add_sinks(Queue& queue, const kernel::FlashAttention& k) {
+  with_element(k.out.type, [&]<class T>(T) { add_sinks_as<T>(queue, k); });
+}
 
 void run(Queue& queue, const kernel::Softmax& k) {
   with_element(k.probabilities.type, [&]<class T>(T) { softmax<T>(queue, k); });

@@ -65,18 +65,28 @@ struct Visibility {
   }
 };
 
-// A kernel::SoftmaxOptions in the form that device code reads.
+// A kernel::SoftmaxOptions in the form that device code reads, but for its sinks.
 struct SoftmaxOptions {
+  // A score's logit is scale * score, or under a soft cap, scale * tanh(tanh_scale * score).
   float scale = 1;
+  float tanh_scale = 0;
   Visibility visibility;
   DropoutMask dropout;
   int first_dropout_head = 0;
 
   static SoftmaxOptions of(const kernel::HeadLayout& layout,
                            const kernel::SoftmaxOptions& options) {
-    return {options.scale,
+    const float cap = options.soft_cap;
+    return {cap > 0 ? cap : options.scale, cap > 0 ? options.scale / cap : 0,
             Visibility::of(options.visibility, options.explicit_mask, layout.queries, layout.keys),
             DropoutMask::of(options.dropout), options.first_dropout_head};
+  }
+
+  PLAIT_DEVICE float capped(float score) const { return tanhf(tanh_scale * score); }
+  // The derivative of `capped`, given its result. A masked score is -infinity, and gets 0.
+  PLAIT_DEVICE float cap_slope(float tanh) const { return tanh_scale * fmaxf(1 - tanh * tanh, 0); }
+  PLAIT_DEVICE float logit(float score) const {
+    return scale * (tanh_scale != 0 ? capped(score) : score);
   }
 
   // The kept slots of `lane` in the 16 x 16 tile that holds (query, key).

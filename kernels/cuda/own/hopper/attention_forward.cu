@@ -92,7 +92,7 @@ struct Forward {
 
 bool suits(const kernel::FlashAttention& k) {
   return suits_tensor_cores(k) && k.layout.head_size <= largest_head &&
-         !k.softmax_options.explicit_mask;
+         has_one_size_and_no_cap(k) && !k.softmax_options.explicit_mask;
 }
 
 void run(const Target& target, const kernel::FlashAttention& k) {
