@@ -36,13 +36,16 @@ std::vector<std::uint64_t> fingerprints(const Graph& graph) {
 
 void add_ignored_attention(std::vector<std::string>& notes, const Graph& graph,
                            const AttentionOptions& asked) {
+  const std::vector<const Node*> nodes = attention_nodes(graph);
   using Option = std::pair<std::string_view, bool AttentionOptions::*>;
   for (const auto& [key, option] : {Option{"flash", &AttentionOptions::flash},
                                     Option{"recompute", &AttentionOptions::recompute},
                                     Option{"fast_softmax", &AttentionOptions::fast_softmax},
                                     Option{"causal_mask", &AttentionOptions::causal_mask}}) {
-    const auto obeys = [&](const Attention& x) { return x.options.*option == asked.*option; };
-    if (graph.attentions.empty() || std::ranges::any_of(graph.attentions, obeys)) continue;
+    const auto obeys = [&](const Node* x) {
+      return x->op->attention()->options.*option == asked.*option;
+    };
+    if (nodes.empty() || std::ranges::any_of(nodes, obeys)) continue;
     notes.push_back(fmt::format(
         "attention.{} is {}, but the schedule gives that to no attention. Have it replace the "
         "attention modules with attention_kernel.",
@@ -132,11 +135,11 @@ void require_enough_for_context(const Graph& graph, Index sequence) {
       fmt::format("a sample has only {} {}", most,
                   graph.exact ? describe_leaves(graph, leaves.size, "tokens") : "tokens");
   for (const Node& node : graph.nodes) {
-    if (node.op->head_size() == 0) continue;
-    const ValueInfo& out = graph.values[node.outputs[0]];
-    const std::vector<Extents>& shards = out.placement[tensor_axis].extents;
-    const Index heads =
-        (shards.empty() ? out.type.features : total_size(shards.back())) / node.op->head_size();
+    const HeadShapes* shapes = node.op->mixes_tokens();
+    if (shapes == nullptr) continue;
+    const std::vector<Extents>& shards =
+        graph.values[node.outputs[0]].placement[tensor_axis].extents;
+    const Index heads = shapes->heads / std::max<Index>(1, std::ssize(shards));
     if (divide_up(heads, node.context_grain) >= most) continue;
     most = divide_up(heads, node.context_grain);
     cause = fmt::format("{} has only {} heads{}{}", node.path, heads,

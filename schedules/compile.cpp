@@ -37,20 +37,17 @@ bool defines_model(const Rule& rule, const Module& model) {
 // Gives the model's own attention modules the kernels of their counterparts in `scheduled`.
 void add_attention_kernels(ScheduleRules& rules, const Module& model, const Graph& scheduled) {
   const Graph own = trace_replaced(model, rules).graph;
-  if (own.attentions.size() != scheduled.attentions.size()) return;
+  const std::vector<const Node*> nodes = attention_nodes(own);
+  const std::vector<const Node*> counterparts = attention_nodes(scheduled);
+  if (nodes.size() != counterparts.size()) return;
   const auto fields = [](const AttentionOptions& x) {
     return std::tie(x.flash, x.recompute, x.fast_softmax, x.causal_mask);
   };
-  std::size_t next = 0;
-  for (const Node& node : own.nodes) {
-    if (node.op->head_size() == 0) continue;
-    const AttentionOptions& wanted = scheduled.attentions[next].options;
-    if (fields(own.attentions[next++].options) == fields(wanted)) continue;
-    const auto replacement = [kernel = attention_kernel(wanted)](const Module& original) {
-      const Module replaced = kernel(original);
-      return replaced ? replaced : original;
-    };
-    rules.list.push_back({node.path, "", Rule::Replace{replacement}});
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    const AttentionOptions& wanted = counterparts[i]->op->attention()->options;
+    if (fields(nodes[i]->op->attention()->options) == fields(wanted)) continue;
+    rules.list.push_back(
+        {nodes[i]->path, "", Rule::Replace{attention_kernel(wanted)}, /*optional=*/true});
   }
 }
 

@@ -80,8 +80,17 @@ Index max_sequence(const Graph& graph) {
   return graph.inputs[graph.index_of(input::positions)].most_ids;
 }
 
+std::vector<const Node*> attention_nodes(const Graph& graph) {
+  std::vector<const Node*> nodes;
+  for (const Node& node : graph.nodes) {
+    if (node.op->attention() != nullptr) nodes.push_back(&node);
+  }
+  return nodes;
+}
+
 bool is_causal(const Graph& graph) {
-  return std::ranges::all_of(graph.attentions, &Attention::causal);
+  return std::ranges::all_of(attention_nodes(graph),
+                             [](const Node* node) { return node->op->attention()->causal; });
 }
 
 double training_flops_per_token(const Graph& graph, Index sequence) {

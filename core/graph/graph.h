@@ -61,7 +61,7 @@ struct Node {
 
   // Set by the schedule.
   MaskSeeding seeding;
-  Index context_grain = 1;  // Of attention: context ranks get multiples of so many heads.
+  Index context_grain = 1;  // Where tokens mix: context ranks get multiples of so many heads.
   int checkpoint = -1;  // Nodes that share a number are run again together in the backward pass.
   int unit = 0;         // Those that share this have their weights gathered together by ZeRO.
   int stage = 0;
@@ -105,7 +105,6 @@ struct Graph {
   std::vector<Parameter> parameters;
   std::vector<GraphInput> inputs;
   std::vector<std::string> losses = {"loss"};  // The cross-entropy, then the model's own terms.
-  std::vector<Attention> attentions;           // As they are computed.
   std::vector<int> routers;                    // The experts of each.
   float z_loss = 0;                            // These two are coefficients.
   float balance_loss = 0;
@@ -151,6 +150,9 @@ void mark_gradients(Graph& graph);
 
 // The most tokens that a model's tables of positions allow in a sequence. 0: it has no such table.
 Index max_sequence(const Graph& graph);
+
+// The nodes that are attention, in their order.
+std::vector<const Node*> attention_nodes(const Graph& graph);
 
 // Whether no token sees a later one, so that the model can predict the next.
 bool is_causal(const Graph& graph);

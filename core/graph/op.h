@@ -42,8 +42,12 @@ class Op {
   // Whether it can also run before the reduction of its first input, and then gives a partial sum.
   virtual bool takes_partial_sum() const { return false; }
 
-  // The size of the heads that its result is made of, if it is attention.
-  virtual Index head_size() const { return 0; }
+  // Null unless it mixes the tokens of a sample. Among context ranks it then gets the placement
+  // `heads`, and gives it. In the exact mode, the gradients of its inputs must be `ungrouped`.
+  virtual const HeadShapes* mixes_tokens() const { return nullptr; }
+
+  // Null unless it is attention.
+  virtual const Attention* attention() const { return nullptr; }
 
   // Emits one rank's forward kernels, and returns how to emit the backward ones.
   virtual Backward emit(Emitter& emitter) const = 0;

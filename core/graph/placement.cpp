@@ -62,6 +62,7 @@ std::string to_string(const Placement& placement) {
   if (placement.is(replicated)) return "replicated";
   if (placement.is(partial)) return "a partial sum";
   if (placement.is(tokens)) return "split by tokens";
+  if (placement.is(heads)) return "whole samples of some heads";
   std::string sizes;
   for (const Extents& runs : placement.extents) {
     sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", total_size(runs));
@@ -82,19 +83,46 @@ std::vector<Range> split_by_grain(Index size, int ranks, Index grain, Index leaf
   return shards;
 }
 
-std::vector<Extents> split_by_heads(const Heads& heads, int ranks) {
-  const Index group = heads.queries / heads.key_values;
-  const auto features = [&](Range run) {
-    return Range{run.begin * heads.size, run.end * heads.size};
-  };
-  std::vector<Extents> extents(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    const Range queries = deal(heads.queries, ranks, rank);
-    const Range keys =
-        Range{queries.begin / group, divide_up(queries.end, group)}.shifted(heads.queries);
-    extents[rank] = {features(queries), features(keys), features(keys.shifted(heads.key_values))};
+bool are_valid(const Heads& heads) {
+  return heads.queries > 0 && heads.size > 0 && heads.value_size >= 0 && heads.key_values >= 0 &&
+         (heads.key_values == 0 || heads.queries % heads.key_values == 0);
+}
+
+HeadColumns qkv_columns(const Heads& heads) {
+  if (heads.key_values == 0) return {{heads.size}};
+  const int group = heads.queries / heads.key_values;
+  const int value_size = heads.value_size > 0 ? heads.value_size : heads.size;
+  return {{heads.size}, {heads.size, group}, {value_size, group}};
+}
+
+HeadColumns ungrouped(HeadColumns columns) {
+  for (HeadRun& run : columns) run.group = 1;
+  return columns;
+}
+
+Extents columns_of(const HeadColumns& columns, Range heads, Range among) {
+  Extents extents;
+  Index start = 0;
+  for (const HeadRun& run : columns) {
+    const auto features = [&](Range of) {
+      return Range{of.begin / run.group * run.size, divide_up(of.end, run.group) * run.size};
+    };
+    extents.push_back(features(heads).shifted(start - features(among).begin));
+    start += features(among).size();
   }
   return extents;
+}
+
+std::vector<Extents> split_by_heads(const HeadColumns& columns, int heads, int ranks) {
+  std::vector<Extents> extents(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    extents[rank] = columns_of(columns, deal(heads, ranks, rank), {0, heads});
+  }
+  return extents;
+}
+
+std::vector<Extents> split_by_heads(const Heads& heads, int ranks) {
+  return split_by_heads(qkv_columns(heads), heads.queries, ranks);
 }
 
 }  // namespace plait

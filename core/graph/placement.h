@@ -24,6 +24,7 @@ struct Placement {
     tokens,      // An activation's rows are dealt among them.
     rows,        // A parameter's rows are split by `extents`.
     columns,     // Its columns are split by `extents`.
+    heads,       // Among context ranks: each has whole samples of some of an activation's heads.
   };
 
   Kind kind = Kind::replicated;
@@ -56,7 +57,35 @@ std::string to_string(const Placement& placement);
 // to the last. With fewer grains than ranks, single leaves are dealt instead.
 std::vector<Range> split_by_grain(Index size, int ranks, Index grain, Index leaf = 1);
 
-// Each rank's query, key and value features of a QkvProjection's output.
+// A run of columns that is made of heads of `size` features. Heads are counted as attention's query
+// heads are, and each `group` of adjacent ones shares a head of this run, as in GQA.
+struct HeadRun {
+  Index size = 0;
+  Index group = 1;
+
+  bool operator==(const HeadRun&) const = default;
+};
+
+// A value's runs, side by side.
+using HeadColumns = std::vector<HeadRun>;
+
+// The values of an operation whose heads need nothing of each other.
+struct HeadShapes {
+  int heads = 0;
+  std::vector<HeadColumns> inputs;
+  HeadColumns output;
+};
+
+bool are_valid(const Heads& heads);
+// A QkvProjection's output: the queries, and then the keys and the values if it has those.
+HeadColumns qkv_columns(const Heads& heads);
+// The same runs, with no head shared.
+HeadColumns ungrouped(HeadColumns columns);
+// What `heads` need of each run, in a matrix that has just what the heads `among` need.
+Extents columns_of(const HeadColumns& columns, Range heads, Range among);
+
+// Each rank's columns, when `heads` are divided evenly.
+std::vector<Extents> split_by_heads(const HeadColumns& columns, int heads, int ranks);
 std::vector<Extents> split_by_heads(const Heads& heads, int ranks);
 
 }  // namespace plait

@@ -25,8 +25,10 @@ std::string node_text(const Graph& graph, const Node& node) {
   if (node.outputs.empty()) return call;
   std::string placements;
   for (const ValueId id : node.outputs) {
-    placements +=
-        (placements.empty() ? "" : "; ") + to_string(graph.values[id].placement[tensor_axis]);
+    const ByAxis<Placement>& placement = graph.values[id].placement;
+    placements += (placements.empty() ? "" : "; ") + to_string(placement[tensor_axis]);
+    if (placement[context_axis].is(Placement::Kind::heads))
+      placements += ", " + to_string(placement[context_axis]);
   }
   return fmt::format("{} = {}: {}", names_of(graph, node.outputs), call, placements);
 }

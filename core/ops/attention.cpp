@@ -2,33 +2,25 @@
 
 #include <fmt/core.h>
 
-#include "core/ops/context_trade.h"
-#include "core/ops/local_heads.h"
-#include "core/ops/shared_heads.h"
+#include "core/ops/heads.h"
 #include "core/random.h"
 
 namespace plait {
 namespace {
 
 using Into = kernel::HeadProduct::Into;
-using Columns = ContextTrade::Columns;
 
 struct Qkv {
   Tensor q, k, v;
 };
 
-Qkv unpack(const Tensor& qkv, const kernel::HeadLayout& layout) {
-  const Range q = {0, Index{layout.heads} * layout.head_size};
-  const Range k = Range{0, Index{layout.key_value_heads()} * layout.head_size}.shifted(q.end);
-  return {qkv.slice_columns(q), qkv.slice_columns(k), qkv.slice_columns(k.shifted(k.size()))};
+// `qkv` has the `columns` of the heads `own`.
+Qkv unpack(const Tensor& qkv, const HeadColumns& columns, Range own) {
+  const Extents runs = columns_of(columns, own, own);
+  return {qkv.slice_columns(runs[0]), qkv.slice_columns(runs[1]), qkv.slice_columns(runs[2])};
 }
 
-Tensor new_scores(Emitter& emitter, const kernel::HeadLayout& layout, DType type) {
-  return emitter.temporary(Index{layout.samples} * layout.heads * layout.queries, layout.keys,
-                           type);
-}
-
-// Appends the new keys or values to a cache, and returns the cache.
+// Appends the new keys or values to a KV cache, and returns the cache.
 Tensor through_cache(Emitter& emitter, const Tensor& x) {
   const Tensor cache = emitter.new_cache(x.columns);
   emitter.run(kernel::StoreCache{emitter.spec().samples, x, emitter.feed(input::positions), cache});
@@ -36,7 +28,7 @@ Tensor through_cache(Emitter& emitter, const Tensor& x) {
 }
 
 // Draws the dropout mask for both of flash attention's passes. It grows with the square of the
-// sequence, so it is left out once it would take more than 4 bytes for each element of the output.
+// sequence, so this gives a null tensor once it would take more than 4 bytes for each element of q.
 Tensor emit_drawn_dropout(Emitter& emitter, const kernel::FlashAttention& flash) {
   const kernel::HeadLayout& layout = flash.layout;
   const kernel::SoftmaxOptions& softmax_options = flash.softmax_options;
@@ -52,16 +44,20 @@ Tensor emit_drawn_dropout(Emitter& emitter, const kernel::FlashAttention& flash)
   return draw.out;
 }
 
-// Textbook attention, as far as the probabilities.
-kernel::Softmax emit_softmax(Emitter& emitter, const kernel::HeadLayout& layout,
-                             const kernel::SoftmaxOptions& softmax_options, const Qkv& x) {
+// Textbook attention on the operands of `flash`, as far as the probabilities.
+kernel::Softmax emit_softmax(Emitter& emitter, const kernel::FlashAttention& flash,
+                             const Tensor& log_sum_exp = {}) {
+  const kernel::HeadLayout& layout = flash.layout;
+  const Index rows = Index{layout.samples} * layout.heads * layout.queries;
   kernel::Softmax softmax{.layout = layout,
-                          .softmax_options = softmax_options,
-                          .scores = new_scores(emitter, layout, DType::f32),
-                          .probabilities = new_scores(emitter, layout, x.q.type)};
-  if (softmax_options.dropout.probability > 0)
+                          .softmax_options = flash.softmax_options,
+                          .scores = emitter.temporary(rows, layout.keys, DType::f32),
+                          .probabilities = emitter.temporary(rows, layout.keys, flash.q.type),
+                          .log_sum_exp = log_sum_exp};
+  if (flash.softmax_options.dropout.probability > 0) {
     softmax.dropped = emitter.like(softmax.probabilities);
-  emitter.run(kernel::HeadProduct{Into::scores, layout, x.q, x.k, softmax.scores});
+  }
+  emitter.run(kernel::HeadProduct{Into::scores, layout, flash.q, flash.k, softmax.scores});
   emitter.run(softmax);
   return softmax;
 }
@@ -70,28 +66,42 @@ Tensor weights_of(const kernel::Softmax& softmax) {
   return softmax.dropped ? softmax.dropped : softmax.probabilities;
 }
 
-void emit_textbook_backward(Emitter& emitter, const kernel::Softmax& softmax, const Qkv& x,
-                            const Tensor& dy, const Qkv& dx) {
+// Computes what `flash` would, from the stored probabilities of `softmax`.
+void emit_textbook_backward(Emitter& emitter, const kernel::Softmax& softmax,
+                            const kernel::FlashAttentionBackward& flash) {
   const kernel::HeadLayout& layout = softmax.layout;
-  const kernel::HeadLayout of_gradients = emitter.is_exact() ? layout.ungrouped() : layout;
+  const kernel::FlashAttention& x = flash.forward;
+  const kernel::SoftmaxOptions& options = softmax.softmax_options;
   const Tensor d_weights = emitter.like(softmax.scores);
   const Tensor d_scores = emitter.like(softmax.probabilities);
-  const kernel::SoftmaxOptions softmax_options{
-      .scale = softmax.softmax_options.scale,
-      .dropout = softmax.softmax_options.dropout,
-      .first_dropout_head = softmax.softmax_options.first_dropout_head};
-  emitter.run(kernel::HeadProduct{Into::per_key, of_gradients, dy, dx.v, weights_of(softmax)});
-  emitter.run(kernel::HeadProduct{Into::scores, layout, dy, x.v, d_weights});
-  emitter.run(
-      kernel::SoftmaxBackward{layout, softmax_options, softmax.probabilities, d_weights, d_scores});
-  emitter.run(kernel::HeadProduct{Into::per_query, layout, dx.q, x.k, d_scores});
-  emitter.run(kernel::HeadProduct{Into::per_key, of_gradients, x.q, dx.k, d_scores});
+  const auto multiply = [&](auto... operands) { emitter.run(kernel::HeadProduct{operands...}); };
+  multiply(Into::per_key, flash.gradient_layout().of_values(), flash.out_gradient, flash.v_gradient,
+           weights_of(softmax));
+  multiply(Into::scores, layout.of_values(), flash.out_gradient, x.v, d_weights);
+  emitter.run(kernel::SoftmaxBackward{layout,
+                                      {.scale = options.scale,
+                                       .dropout = options.dropout,
+                                       .first_dropout_head = options.first_dropout_head,
+                                       .soft_cap = options.soft_cap},
+                                      softmax.probabilities,
+                                      d_weights,
+                                      d_scores,
+                                      options.soft_cap > 0 ? softmax.scores : Tensor{}});
+  multiply(Into::per_query, layout, flash.q_gradient, x.k, d_scores);
+  multiply(Into::per_key, flash.gradient_layout(), x.q, flash.k_gradient, d_scores);
 }
 
+// Inputs: the queries, keys and values side by side, and perhaps the sinks, with a feature for each
+// query head. Those are a value like any other, so that the sum over tokens which gives their
+// parameter's gradient is the Vector's, on every layout.
 class AttentionOp : public Op {
  public:
   AttentionOp(std::string site, const Attention& attention)
-      : site_(std::move(site)), attention_(attention) {}
+      : site_(std::move(site)), attention_(attention) {
+    const HeadColumns qkv = qkv_columns(attention.heads);
+    shapes_ = {attention.heads.queries, {qkv}, {{qkv[2].size}}};
+    if (attention.sinks) shapes_.inputs.push_back({{1}});
+  }
 
   std::string_view name() const override {
     return attention_.options.flash ? "flash_attention" : "attention";
@@ -99,81 +109,94 @@ class AttentionOp : public Op {
 
   std::string formula() const override {
     const Heads& heads = attention_.heads;
-    return fmt::format("attention {} {} {} {} {} {}", heads.queries, heads.key_values, heads.size,
-                       attention_.scale, attention_.window, attention_.causal);
+    return fmt::format("attention {} {} {} {} {} {} {}", heads.queries, heads.key_values,
+                       heads.size, attention_.scale, attention_.window, attention_.causal,
+                       attention_.soft_cap);
   }
 
-  Index head_size() const override { return attention_.heads.size; }
+  const HeadShapes* mixes_tokens() const override { return &shapes_; }
+  const Attention* attention() const override { return &attention_; }
+  int value_size() const { return static_cast<int>(shapes_.output[0].size); }
 
   double flops_per_token(Index sequence) const override {
-    return 4.0 * sequence * attention_.heads.queries * attention_.heads.size;
+    return 2.0 * sequence * shapes_.heads * (attention_.heads.size + value_size());
   }
 
   Signature place(const std::vector<Placement>& given) const override {
-    const Placement qkv = with_whole_heads(given[0], attention_.heads);
-    Placement out = qkv;
-    for (Extents& runs : out.extents) runs.resize(1);  // The queries' run.
-    return {{qkv}, {out}};
+    return place_by_heads(shapes_, given);
   }
 
+  // `flash` describes the work, also where the textbook kernels do it.
   Backward emit(Emitter& emitter) const override {
     const AttentionOptions& options = attention_.options;
-    const kernel::HeadLayout of_tensor_rank = local_heads(emitter, attention_.heads);
-    const ContextTrade trade(emitter, of_tensor_rank);
-    kernel::HeadLayout layout = trade.own_heads();
-    Qkv x = unpack(trade.to_heads(emitter.input(0), Columns::queries_keys_and_values), layout);
+    const Range own = context_rank_heads(emitter, shapes_.heads, emitter.rank(context_axis));
+    const kernel::HeadLayout layout = layout_of(emitter.spec(), own);
+    Qkv x = unpack(emitter.input(0), shapes_.inputs[0], own);
     if (emitter.spec().is(Mode::decoding)) {
       x = {x.q, through_cache(emitter, x.k), through_cache(emitter, x.v)};
-      layout.keys = emitter.spec().cache_capacity;
+    }
+    kernel::FlashAttention flash{layout, softmax_options_of(emitter, own), x.q, x.k, x.v};
+    emit_mask(emitter, flash);
+    flash.out = emitter.temporary(x.q.rows, own.size() * value_size(), x.q.type);
+    if (options.flash || attention_.sinks) {
+      flash.log_sum_exp =
+          emitter.temporary(layout.samples * own.size(), layout.queries, DType::f32);
     }
 
-    kernel::FlashAttention flash{
-        layout, emit_softmax_options(emitter, layout), x.q, x.k, x.v, emitter.like(x.q)};
     const bool keeps = !options.recompute && emitter.spec().is(Mode::training);
     kernel::Softmax softmax;
-    if (keeps || !options.flash) softmax = emit_softmax(emitter, layout, flash.softmax_options, x);
     if (options.flash) {
-      flash.log_sum_exp =
-          emitter.temporary(Index{layout.samples} * layout.heads, layout.queries, DType::f32);
+      if (keeps) softmax = emit_softmax(emitter, flash);
       if (!keeps) flash.softmax_options.drawn_dropout = emit_drawn_dropout(emitter, flash);
       emitter.run(flash);
     } else {
-      emitter.run(
-          kernel::HeadProduct{Into::per_query, layout, flash.out, x.v, weights_of(softmax)});
+      softmax = emit_softmax(emitter, flash, flash.log_sum_exp);
+      emitter.run(kernel::HeadProduct{Into::per_query, layout.of_values(), flash.out, x.v,
+                                      weights_of(softmax)});
     }
-    emitter.set_output(trade.to_tokens(flash.out, Columns::queries));
+    emitter.set_output(flash.out);
 
     return [=, this](Emitter& emitter, Tensor dy) mutable {
-      const ContextTrade trade(emitter, of_tensor_rank);
-      dy = trade.to_heads(dy, Columns::queries);
-      const kernel::HeadLayout of_gradients = emitter.is_exact() ? layout.ungrouped() : layout;
-      const Tensor d_packed = emitter.temporary(
-          dy.rows, dy.columns + Index{2} * of_gradients.key_value_heads() * layout.head_size);
-      const Qkv dx = unpack(d_packed, of_gradients);
-      if (keeps) {
-        emit_textbook_backward(emitter, softmax, x, dy, dx);
-      } else if (attention_.options.flash) {
-        flash.softmax_options.explicit_mask = emit_softmax_options(emitter, layout).explicit_mask;
-        emitter.run(
-            kernel::FlashAttentionBackward{flash, dy, dx.q, dx.k, dx.v, emitter.is_exact()});
-      } else {
-        softmax = emit_softmax(emitter, layout, emit_softmax_options(emitter, layout), x);
-        emit_textbook_backward(emitter, softmax, x, dy, dx);
+      if (emitter.needs_gradient(1)) {
+        const Tensor sinks = flash.softmax_options.sinks;
+        const Tensor d_sinks = emitter.like(sinks);
+        emitter.run(kernel::SinkBackward{layout, sinks, flash.log_sum_exp, flash.out, dy, d_sinks});
+        emitter.add_gradient(1, d_sinks);
       }
-      const bool by_query_head = emitter.is_exact() && layout.group > 1;
-      const Tensor by_token =
-          trade.to_tokens(d_packed, by_query_head ? Columns::three_by_query_head
-                                                  : Columns::queries_keys_and_values);
-      emitter.add_gradient(
-          0, by_query_head ? add_up_shared_heads(emitter, of_tensor_rank, by_token) : by_token);
+      if (!emitter.needs_gradient(0)) return;
+      const bool by_query_head = emitter.is_exact();
+      const HeadColumns columns = by_query_head ? ungrouped(shapes_.inputs[0]) : shapes_.inputs[0];
+      const Tensor d_qkv = emitter.temporary(dy.rows, total_size(columns_of(columns, own, own)));
+      const Qkv dx = unpack(d_qkv, columns, own);
+      if (!keeps) emit_mask(emitter, flash);
+      const kernel::FlashAttentionBackward backward{flash, dy, dx.q, dx.k, dx.v, by_query_head};
+      if (attention_.options.flash && !keeps) {
+        emitter.run(backward);
+      } else {
+        emit_textbook_backward(emitter, keeps ? softmax : emit_softmax(emitter, flash), backward);
+      }
+      emitter.add_gradient(0, d_qkv);
     };
   }
 
  private:
-  kernel::SoftmaxOptions emit_softmax_options(Emitter& emitter,
-                                              const kernel::HeadLayout& layout) const {
+  kernel::HeadLayout layout_of(const BatchSpec& spec, Range own) const {
+    const Heads& heads = attention_.heads;
+    return {.samples = spec.samples,
+            .queries = spec.sequence,
+            .keys = spec.is(Mode::decoding) ? spec.cache_capacity : spec.sequence,
+            .heads = static_cast<int>(own.size()),
+            .head_size = heads.size,
+            .first_head = static_cast<int>(own.begin),
+            .group = heads.queries / heads.key_values,
+            .value_size = value_size()};
+  }
+
+  kernel::SoftmaxOptions softmax_options_of(Emitter& emitter, Range own) const {
     const AttentionOptions& options = attention_.options;
     const MaskSeeding seeding = emitter.seeding();
+    const Index counted_from =
+        seeding.local_coordinates ? tensor_rank_heads(emitter, shapes_.heads).begin : 0;
     kernel::SoftmaxOptions softmax_options{
         .scale = attention_.scale,
         .visibility = {.window = attention_.window,
@@ -181,40 +204,75 @@ class AttentionOp : public Op {
                        .documents = emitter.optional_feed(input::documents)},
         .fast_exponential = options.fast_softmax,
         .dropout = emitter.mask(site_, attention_.dropout),
-        .first_dropout_head =
-            layout.first_head -
-            (seeding.local_coordinates ? local_heads(emitter, attention_.heads).first_head : 0),
-        .any_generator = seeding.seed_per_rank && options.flash && options.recompute};
+        .first_dropout_head = static_cast<int>(own.begin - counted_from),
+        .any_generator = seeding.seed_per_rank && options.flash && options.recompute,
+        .soft_cap = attention_.soft_cap,
+        .sinks = emitter.input(1)};
     // A library's generator counts from its own first head.
     if (softmax_options.any_generator && emitter.rank(context_axis) > 0) {
       softmax_options.dropout.site = mix(softmax_options.dropout.site, emitter.rank(context_axis));
     }
-    const bool decoding = emitter.spec().is(Mode::decoding);
-    if (decoding) softmax_options.visibility.positions = emitter.feed(input::positions);
-    if (!options.causal_mask) {
-      const bool samples_differ = decoding || softmax_options.visibility.documents;
-      const Index rows = (samples_differ ? layout.samples : 1) * Index{layout.queries};
-      softmax_options.explicit_mask = emitter.temporary(rows, layout.keys, DType::f32);
-      emitter.run(kernel::BuildMask{softmax_options.visibility, softmax_options.explicit_mask});
+    if (emitter.spec().is(Mode::decoding)) {
+      softmax_options.visibility.positions = emitter.feed(input::positions);
     }
     return softmax_options;
   }
 
+  // Each pass builds its own explicit mask, if the options ask for one, rather than keep it.
+  void emit_mask(Emitter& emitter, kernel::FlashAttention& flash) const {
+    if (attention_.options.causal_mask) return;
+    const kernel::Visibility& visibility = flash.softmax_options.visibility;
+    const Index samples = visibility.positions || visibility.documents ? flash.layout.samples : 1;
+    Tensor& mask = flash.softmax_options.explicit_mask;
+    mask = emitter.temporary(samples * flash.layout.queries, flash.layout.keys, DType::f32);
+    emitter.run(kernel::BuildMask{visibility, mask});
+  }
+
   std::string site_;
   Attention attention_;
+  HeadShapes shapes_;
 };
+
+void require_keys(const Tracer& tracer, const Heads& heads) {
+  tracer.require(are_valid(heads) && heads.key_values > 0,
+                 "attention's query heads must be a multiple of its key-value heads, and its sizes "
+                 "at least 1");
+}
 
 }  // namespace
 
 Value Attention::operator()(const Scope& scope, Value qkv) const {
-  require_qkv(qkv, heads);
   Tracer& tracer = Tracer::of(scope);
+  require_qkv(qkv, heads);
+  require_keys(tracer, heads);
   tracer.require(dropout >= 0 && dropout < 1, "dropout must be at least 0 and below 1");
   tracer.require(window >= 0, "its window cannot be negative");
   tracer.require(causal || window == 0, "a window needs causal attention. Leave one of them out");
-  tracer.graph().attentions.push_back(*this);
-  return tracer.apply(std::make_shared<AttentionOp>(tracer.claim_random_site(), *this), {qkv},
-                      Index{heads.queries} * heads.size);
+  tracer.require(std::isfinite(soft_cap) && soft_cap >= 0,
+                 "its soft_cap must be 0 or a positive number");
+  std::vector<Value> inputs = {qkv};
+  if (sinks) inputs.push_back(scope.call("sinks", Vector{heads.queries}));
+  const auto op = std::make_shared<AttentionOp>(tracer.claim_random_site(), *this);
+  return tracer.apply(op, inputs, Index{heads.queries} * op->value_size());
+}
+
+// The join is a view, so this costs what attention on a QkvProjection does. And `core` stays a
+// module of one input, which schedules can replace.
+Value attention(const Scope& scope, std::string_view name, const Attention& core, Value q, Value k,
+                Value v) {
+  const Tracer& tracer = Tracer::of(scope);
+  require_keys(tracer, core.heads);
+  const Extents runs = split_by_heads(core.heads, 1)[0];
+  tracer.require(
+      q.features() == runs[0].size() && k.features() == runs[1].size() &&
+          v.features() == runs[2].size(),
+      fmt::format("the heads of '{}' need queries, keys and values of {}, {} and {} features, but "
+                  "they have {}, {} and {}",
+                  name, runs[0].size(), runs[1].size(), runs[2].size(), q.features(), k.features(),
+                  v.features()));
+  const HeadColumns qkv = qkv_columns(core.heads);
+  const HeadShapes shapes = {core.heads.queries, {{qkv[0]}, {qkv[1]}, {qkv[2]}}, qkv};
+  return scope.call(name, core, concat_heads({q, k, v}, shapes));
 }
 
 Attention scaled_attention(const Heads& heads) {

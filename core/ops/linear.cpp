@@ -41,13 +41,13 @@ Value Linear::operator()(const Scope& scope, Value x) const {
 
 Value QkvProjection::operator()(const Scope& scope, Value x) const {
   Tracer& tracer = Tracer::of(scope);
-  tracer.require(heads.key_values > 0 && heads.queries % heads.key_values == 0,
-                 "its query heads must be a multiple of its key-value heads");
+  tracer.require(
+      are_valid(heads),
+      "its query heads must be a multiple of its key-value heads, and its sizes at least 1");
   const Extents qkv = split_by_heads(heads, 1)[0];
-  Parameter shape{.deviation = deviation,
-                  .frozen = frozen,
-                  .parts = {{"q", qkv[0]}, {"k", qkv[1]}, {"v", qkv[2]}},
-                  .heads = heads};
+  Parameter shape{.deviation = deviation, .frozen = frozen, .heads = heads};
+  for (std::size_t run = 0; run < qkv.size(); ++run)
+    shape.parts.push_back({{"qkv"[run]}, qkv[run]});
   return project(tracer, x, std::move(shape), bias, "");
 }
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "core/ops/local_heads.h"
+#include "core/ops/heads.h"
 #include "core/ops/norm.h"
 #include "core/ops/rotary.h"
 
@@ -24,9 +24,8 @@ class QkNormRotaryOp : public Op {
 
   Backward emit(Emitter& emitter) const override {
     const Heads& heads = rotary_.heads();
-    const kernel::HeadLayout own = local_heads(emitter, heads);
-    const Range q = {0, Index{own.heads} * heads.size};
-    const Range k = Range{0, Index{own.key_value_heads()} * heads.size}.shifted(q.end);
+    const Extents own = local_qkv(emitter, heads);
+    const Range q = own[0], k = own[1];
     const int q_weight = 1;
     const int k_weight = queries_.has_bias() ? 3 : 2;
 
@@ -102,8 +101,9 @@ std::optional<Node> fused(const Graph& graph, std::span<const Node, fused_nodes>
 
 Value QkNorm::operator()(const Scope& scope, Value qkv) const {
   require_qkv(qkv, heads);
-  const Index keys = Index{heads.key_values} * heads.size;
-  const std::vector<Value> parts = split(qkv, {Index{heads.queries} * heads.size, keys, keys});
+  Tracer::of(qkv).require(heads.key_values > 0, "it has no keys. Use a Norm with a head_size");
+  const Extents runs = split_by_heads(heads, 1)[0];
+  const std::vector<Value> parts = split(qkv, {runs[0].size(), runs[1].size(), runs[2].size()});
   Norm each_head = norm;
   each_head.head_size = heads.size;
   return concat({scope.call("queries", each_head, parts[0]),

@@ -8,8 +8,8 @@
 namespace plait {
 
 // Changes a value's placement along one axis. Only here do tensor ranks exchange activations, apart
-// from the small sums inside the loss and some operations of the exact mode. Attention and experts
-// make their own exchanges among context and expert ranks.
+// from the small sums inside the loss and some operations of the exact mode. AllToAllOp does the
+// same among context ranks, and experts make their own exchanges.
 //
 // A value's gradient is placed as the value is, except that a partial sum's is replicated, and that
 // a replicated value's is a partial sum where it feeds a split computation. The backward pass is

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "core/ops/local_heads.h"
+#include "core/ops/heads.h"
 #include "core/ops/views.h"
 #include "core/rotary.h"
 
@@ -15,8 +15,8 @@ std::string RotaryOp::formula() const {
 }
 
 Signature RotaryOp::place(const std::vector<Placement>& given) const {
-  const Placement qkv = with_whole_heads(given[0], heads_);
-  return {{qkv}, {qkv}};
+  const HeadColumns qkv = qkv_columns(heads_);
+  return place_by_heads({heads_.queries, {qkv}, qkv}, given);
 }
 
 Backward RotaryOp::emit(Emitter& emitter) const {
@@ -28,10 +28,11 @@ Backward RotaryOp::emit(Emitter& emitter) const {
 
 Tensor RotaryOp::turn(Emitter& emitter, const Tensor& qkv, bool inverse,
                       const std::function<Kernel(const kernel::Rotate&)>& kernel_with) const {
-  const Index values = Index{local_heads(emitter, heads_).key_value_heads()} * heads_.size;
+  const Index values = heads_.key_values > 0 ? local_qkv(emitter, heads_)[2].size() : 0;
   const Tensor x = qkv.slice_columns({0, qkv.columns - values});
   const Tensor out = emitter.like(x);
   emitter.run(kernel_with({angles(emitter), rotary_.interleaved, heads_.size, inverse, x, out}));
+  if (values == 0) return out;
   return emit_join(emitter, {out, qkv.slice_columns({x.columns, qkv.columns})});
 }
 

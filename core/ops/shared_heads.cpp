@@ -1,80 +1,90 @@
 #include "core/ops/shared_heads.h"
 
+#include <algorithm>
+#include <vector>
+
 namespace plait {
 namespace {
 
-// The gradients of the keys, and then of the values, of some of a rank's heads.
-struct KeysAndValues {
-  Tensor both;
+// The terms that some query heads give to one run, such as the keys, and where their sums go.
+struct RunTerms {
   Index head_size = 0;
-
-  Tensor of(int part, Range heads) const {
-    const Range columns = {heads.begin * head_size, heads.end * head_size};
-    return both.slice_columns(columns.shifted(part * both.columns / 2));
-  }
+  Tensor terms;
+  Tensor out;
 };
 
-// For a `group` of query heads that this rank shares with others. It is counted from the rank's
-// first head, and `shared` is its key-value head among the rank's.
-void add_up_across_ranks(Emitter& emitter, Range group, Range here, const KeysAndValues& terms,
-                         const KeysAndValues& out, Range shared) {
+// For the heads `here` of a `group` that goes on in another tensor rank.
+void add_up_across_ranks(Emitter& emitter, Range group, Range here,
+                         const std::vector<RunTerms>& runs) {
   // Only some ranks send, but all must put off the same collectives when a pass is split in two.
   const auto run = [&](const auto&... work) { emitter.run(work...).urgent = true; };
-  const KeysAndValues sums = {emitter.temporary(out.both.rows, 2 * out.head_size, DType::f32),
-                              out.head_size};
+  Extents places;
+  for (const RunTerms& x : runs)
+    places.push_back(Range{0, x.head_size}.shifted(total_size(places)));
+  const Tensor sums = emitter.temporary(runs[0].out.rows, total_size(places), DType::f32);
+
   if (here.end < group.end) {
-    run(tensor_axis, Transfer{Transfer::Kind::receive, {}, sums.both, emitter.rank() + 1});
+    run(tensor_axis, Transfer{Transfer::Kind::receive, {}, sums, emitter.rank() + 1});
   }
   for (Index head = here.end - 1; head >= here.begin; --head) {
-    for (const int part : {0, 1}) {
-      run(kernel::Copy{terms.of(part, {head, head + 1}), sums.of(part, {0, 1}),
+    for (std::size_t i = 0; i < runs.size(); ++i) {
+      const Range term =
+          Range{0, runs[i].head_size}.shifted((head - here.begin) * runs[i].head_size);
+      run(kernel::Copy{runs[i].terms.slice_columns(term), sums.slice_columns(places[i]),
                        head + 1 < group.end});
     }
   }
   const bool is_whole = here.begin == group.begin;
-  if (!is_whole) {
-    run(tensor_axis, Transfer{Transfer::Kind::send, sums.both, {}, emitter.rank() - 1});
+  if (!is_whole) run(tensor_axis, Transfer{Transfer::Kind::send, sums, {}, emitter.rank() - 1});
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    emitter.run(is_whole ? Kernel(kernel::Copy{sums.slice_columns(places[i]), runs[i].out})
+                         : Kernel(kernel::Zero{runs[i].out}));
   }
-  for (const int part : {0, 1}) {
-    const Tensor to = out.of(part, shared);
-    emitter.run(is_whole ? Kernel(kernel::Copy{sums.of(part, {0, 1}), to})
-                         : Kernel(kernel::Zero{to}));
+}
+
+// For whole groups. Runs of one head size that follow each other share a kernel.
+void add_up_here(Emitter& emitter, std::vector<RunTerms> runs) {
+  for (auto x = runs.begin(); x != runs.end(); ++x) {
+    const auto next = x + 1;
+    if (next != runs.end() && next->head_size == x->head_size &&
+        next->out == x->out.slice_columns(Range{0, next->out.columns}.shifted(x->out.columns))) {
+      next->terms = x->terms.slice_columns({0, x->terms.columns + next->terms.columns});
+      next->out = x->out.slice_columns({0, x->out.columns + next->out.columns});
+      continue;
+    }
+    emitter.run(kernel::SumHeads{x->head_size, x->terms, x->out}).urgent =
+        !emitter.input_placement(0).overlap().empty();
   }
 }
 
 }  // namespace
 
-Tensor add_up_shared_heads(Emitter& emitter, const kernel::HeadLayout& layout,
-                           const Tensor& by_query_head) {
-  const Index size = layout.head_size;
-  const Range queries = {0, layout.heads * size};
+Tensor add_up_shared_heads(Emitter& emitter, const HeadColumns& columns, Range own,
+                           const Tensor& terms) {
   const Tensor dx = emitter.like(emitter.input(0));
-  emitter.run(kernel::Copy{by_query_head.slice_columns(queries), dx.slice_columns(queries)});
-  const KeysAndValues terms = {by_query_head.slice_columns({queries.end, 3 * queries.end}), size};
-  const KeysAndValues out = {dx.slice_columns({queries.end, dx.columns}), size};
-  const auto query_heads_of = [&](Range shared) {
-    return Range{shared.begin * layout.group, shared.end * layout.group}.shifted(
-        -(layout.first_head % layout.group));
+  const auto runs_of = [&](Range heads, bool shared) {
+    const Extents from = columns_of(ungrouped(columns), heads, own);
+    const Extents to = columns_of(columns, heads, own);
+    std::vector<RunTerms> runs;
+    for (std::size_t run = 0; run < columns.size(); ++run) {
+      if ((columns[run].group > 1) != shared) continue;
+      runs.push_back(
+          {columns[run].size, terms.slice_columns(from[run]), dx.slice_columns(to[run])});
+    }
+    return runs;
   };
+  for (const RunTerms& x : runs_of(own, /*shared=*/false))
+    emitter.run(kernel::Copy{x.terms, x.out});
 
   // Only the first group and the last can have heads on other ranks.
-  Range whole = {0, layout.key_value_heads()};
-  for (Index shared = 0; shared < layout.key_value_heads(); ++shared) {
-    const Range group = query_heads_of({shared, shared + 1});
-    const Range here = intersect(group, {0, layout.heads});
-    if (here == group) continue;
-    add_up_across_ranks(emitter, group, here, terms, out, {shared, shared + 1});
-    shared == 0 ? ++whole.begin : --whole.end;
+  const Index size = std::ranges::max(columns, {}, &HeadRun::group).group;
+  for (Index first = own.begin / size * size; first < own.end; first += size) {
+    const Range group = {first, first + size};
+    const Range here = intersect(group, own);
+    if (here != group) add_up_across_ranks(emitter, group, here, runs_of(here, /*shared=*/true));
   }
-  const auto sum = [&](const Tensor& x, const Tensor& to) {
-    emitter.run(kernel::SumHeads{size, x, to}).urgent =
-        !emitter.input_placement(0).overlap().empty();
-  };
-  if (whole.size() == layout.key_value_heads()) {
-    sum(terms.both, out.both);
-  } else if (!whole.empty()) {
-    for (const int part : {0, 1}) sum(terms.of(part, query_heads_of(whole)), out.of(part, whole));
-  }
+  const Range whole = {round_up(own.begin, size), own.end / size * size};
+  if (!whole.empty()) add_up_here(emitter, runs_of(whole, /*shared=*/true));
   return dx;
 }
 

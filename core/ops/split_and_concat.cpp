@@ -9,7 +9,7 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
-#include "core/graph/tracer.h"
+#include "core/ops/heads.h"
 #include "core/ops/views.h"
 
 namespace plait {
@@ -72,11 +72,13 @@ class SplitOp : public Op {
 
 class ConcatOp : public Op {
  public:
-  explicit ConcatOp(std::vector<Index> sizes) : sizes_(std::move(sizes)) {}
+  ConcatOp(std::vector<Index> sizes, HeadShapes shapes)
+      : sizes_(std::move(sizes)), shapes_(std::move(shapes)) {}
 
   std::string_view name() const override { return "concat"; }
 
   Signature place(const std::vector<Placement>& given) const override {
+    if (shapes_.heads > 0) return place_by_heads(shapes_, given);
     if (std::ranges::all_of(given, [](const Placement& part) { return part.is(columns); })) {
       return {given, {side_by_side(given)}, /*regroups_features=*/true};
     }
@@ -116,6 +118,7 @@ class ConcatOp : public Op {
   }
 
   std::vector<Index> sizes_;
+  HeadShapes shapes_;  // Of no heads, unless the parts must be placed by them.
 };
 
 }  // namespace
@@ -141,7 +144,9 @@ Value slice(Value x, std::int64_t begin, std::int64_t end) {
   return split(x, sizes)[begin == 0 ? 0 : 1];
 }
 
-Value concat(const std::vector<Value>& parts) {
+Value concat(const std::vector<Value>& parts) { return concat_heads(parts, {}); }
+
+Value concat_heads(const std::vector<Value>& parts, HeadShapes shapes) {
   if (parts.empty()) refuse("the model joins no values. Give concat at least one.");
   Tracer& tracer = Tracer::of(parts[0]);
   std::vector<Index> sizes;
@@ -150,7 +155,7 @@ Value concat(const std::vector<Value>& parts) {
     sizes.push_back(part.features());
   }
   if (parts.size() == 1) return parts[0];
-  return tracer.apply(std::make_shared<ConcatOp>(sizes), parts,
+  return tracer.apply(std::make_shared<ConcatOp>(sizes, std::move(shapes)), parts,
                       std::reduce(sizes.begin(), sizes.end()));
 }
 

@@ -11,6 +11,7 @@ namespace plait {
 // What a schedule asks of the tensor ranks for one value.
 struct ValuePlan {
   bool follows_input = false;     // A weight whose columns are split as its input's turn out to be.
+  bool may_gather = false;        // A weight that an `if_any` has split, and so what it computes.
   std::optional<Sync> reduce_to;  // If it turns out to be a partial sum.
   std::optional<Sync> sync_to;    // Whatever it turns out to be.
 };

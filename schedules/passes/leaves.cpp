@@ -24,7 +24,8 @@ std::vector<Index> input_head_sizes(const Graph& traced) {
     }
     // Heads last through whatever else keeps the number of features.
     for (const ValueId output : node.outputs) {
-      sizes[output] = node.op->head_size();
+      if (const HeadShapes* shapes = node.op->mixes_tokens())
+        sizes[output] = shapes->output[0].size;
       for (const ValueId input : node.inputs) {
         if (traced.values[input].type.features != traced.values[output].type.features) continue;
         sizes[output] = std::max(sizes[output], sizes[input]);

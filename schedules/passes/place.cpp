@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "core/error.h"
+#include "core/ops/all_to_all.h"
 #include "core/ops/redistribute.h"
 
 namespace plait {
@@ -25,7 +26,10 @@ class Placer {
         producers_(graph_.values.size()),
         used_(graph_.values.size()),
         regrouped_(graph_.values.size()) {
-    for (ValueId id = 0; id < std::ssize(graph_.values); ++id) latest_.push_back(id);
+    for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
+      latest_.push_back(id);
+      regrouped_[id] = plans_[id].may_gather;
+    }
   }
 
   Graph run() && {
@@ -49,7 +53,7 @@ class Placer {
         signature.outputs, [](const Placement& output) { return !output.is(replicated); });
     bool regrouped = signature.regroups_features;
     for (std::size_t i = 0; i < given.size(); ++i) {
-      regrouped = regrouped || (given[i].is(columns) && regrouped_[traced_inputs[i]]);
+      regrouped = regrouped || (!given[i].extents.empty() && regrouped_[traced_inputs[i]]);
     }
     for (std::size_t i = 0; i < given.size(); ++i) {
       ValueId& id = node.inputs[i];
@@ -115,6 +119,7 @@ class Placer {
     const Index leaf = graph_.values[weight].column_leaf;
     for (const Extents& runs : input.extents) {
       if (leaf == 0 || runs[0].begin % leaf == 0) continue;
+      if (plans_[weight].may_gather) return;
       refuse(
           "{}: its input is {}, but train.exact sums it in whole leaves of {} features. Give what "
           "computes the input a grain that is a multiple of {}.",
@@ -164,10 +169,42 @@ class Placer {
   std::map<std::tuple<ValueId, Placement::Kind, bool, int, int>, ValueId> redistributed_;
 };
 
+// Puts all-to-alls around each operation that mixes tokens.
+void place_context(Graph& graph) {
+  using To = AllToAllOp::To;
+  const auto by_heads = [&](ValueId id) {
+    ValueInfo value = graph.values[id];
+    if (graph.mesh.sizes[context_axis] > 1) value.placement[context_axis] = {heads};
+    value.type.rows = RowSpace::whole_samples;
+    return graph.add(std::move(value));
+  };
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    const HeadShapes* shapes = node.op->mixes_tokens();
+    const auto append = [&](To to, const HeadColumns& columns, ValueId input, ValueId output) {
+      Node& exchange = graph.nodes.emplace_back(node);
+      exchange.op = std::make_shared<AllToAllOp>(to, shapes->heads, columns);
+      exchange.inputs = {input};
+      exchange.outputs = {output};
+      return output;
+    };
+    for (std::size_t i = 0; shapes != nullptr && i < shapes->inputs.size(); ++i) {
+      if (!AllToAllOp::is_needed(graph, shapes->inputs[i])) continue;
+      ValueId& id = node.inputs[i];
+      id = append(To::heads, shapes->inputs[i], id, by_heads(id));
+    }
+    graph.nodes.push_back(node);
+    if (shapes == nullptr || !AllToAllOp::is_needed(graph, shapes->output)) continue;
+    const ValueId result = graph.nodes.back().outputs[0] = by_heads(node.outputs[0]);
+    append(To::positions, shapes->output, result, node.outputs[0]);
+  }
+}
+
 }  // namespace
 
 Graph place(ScheduledGraph scheduled, Axis axis) {
-  return Placer(std::move(scheduled), axis).run();
+  Graph graph = Placer(std::move(scheduled), axis).run();
+  place_context(graph);
+  return graph;
 }
 
 }  // namespace plait

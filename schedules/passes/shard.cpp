@@ -1,6 +1,7 @@
 #include "schedules/passes/shard.h"
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "core/error.h"
@@ -12,6 +13,21 @@ namespace plait {
 namespace {
 
 constexpr Index default_grain = 64;
+
+// Why a module with these parameters cannot be split so. Empty if it can.
+std::string_view misfit(const Graph& graph, const std::vector<ValueId>& parameters, Split split) {
+  if (parameters.empty()) {
+    return "has no parameters to shard. Shard the module that computes its input";
+  }
+  for (const ValueId id : parameters) {
+    const Parameter& parameter = graph.parameters[graph.values[id].index];
+    if (parameter.experts > 0) return "has experts. Split them by hidden, or by experts";
+    if (split == Split::heads && !parameter.heads && !graph.values[id].placed_by_use) {
+      return "has no heads to split. Only a QkvProjection has";
+    }
+  }
+  return {};
+}
 
 }  // namespace
 
@@ -36,19 +52,16 @@ void Sharder::shard(const Rule& rule, const ModuleCall& call, std::vector<ValueP
     return shard_experts(call, shard);
 
   const std::vector<ValueId> parameters = parameters_used_by(graph_, call);
-  if (parameters.empty()) {
-    refuse("{}: {} has no parameters to shard. Shard the module that computes its input.",
-           rule.where(), call.path);
+  if (const std::string_view problem = misfit(graph_, parameters, shard.split); !problem.empty()) {
+    if (rule.optional) return;
+    refuse("{}: {} {}.", rule.where(), call.path, problem);
   }
   for (const ValueId id : parameters) {
-    const Parameter& parameter = graph_.parameters[graph_.values[id].index];
-    if (parameter.experts > 0) {
-      refuse("{}: {} has experts. Split them by hidden, or by experts.", rule.where(), call.path);
-    }
-    if (graph_.values[id].placed_by_use || (shard.split == Split::input && parameter.is_vector))
-      continue;
+    const bool is_vector = graph_.parameters[graph_.values[id].index].is_vector;
+    if (graph_.values[id].placed_by_use || (shard.split == Split::input && is_vector)) continue;
     shard_parameter(id, shard, call.path);
     plans[id].follows_input = shard.split == Split::input && shard.grain == 0;
+    plans[id].may_gather = rule.optional;
   }
 }
 
@@ -58,8 +71,9 @@ void Sharder::require_enough_to_split() const {
 
 void Sharder::shard_attention(const ModuleCall& call, Index grain) {
   const std::span nodes = std::span(graph_.nodes).subspan(call.nodes.begin, call.nodes.size());
-  if (!rule_->optional &&
-      std::ranges::none_of(nodes, [](const Node& node) { return node.op->head_size() > 0; })) {
+  if (!rule_->optional && std::ranges::none_of(nodes, [](const Node& node) {
+        return node.op->mixes_tokens() != nullptr;
+      })) {
     refuse("{}: {} has no attention to split among context ranks.", rule_->where(), call.path);
   }
   for (Node& node : nodes) node.context_grain = grain;
@@ -120,7 +134,9 @@ void Sharder::shard_parameter(ValueId id, const Rule::Shard& shard, const std::s
 Index Sharder::leaf_of(ValueId id, Split split, const std::string& path) const {
   const Parameter& parameter = graph_.parameters[graph_.values[id].index];
   Index head = split == Split::input ? head_sizes_[id] : 0;
-  if (split == Split::heads && parameter.heads) head = parameter.heads->size;
+  if (split == Split::heads && parameter.heads) {
+    head = std::gcd(parameter.heads->size, parameter.heads->value_size);
+  }
   if (head > kernel::Matmul::largest_leaf) {
     refuse("{}: {} has heads of {} features, and train.exact shards none above {}.", rule_->where(),
            path, head, kernel::Matmul::largest_leaf);
@@ -132,9 +148,6 @@ Index Sharder::leaf_of(ValueId id, Split split, const std::string& path) const {
 }
 
 std::vector<Extents> Sharder::by_heads(const Parameter& parameter, const std::string& path) {
-  if (!parameter.heads) {
-    refuse("{}: {} has no heads to split. Only a QkvProjection has.", rule_->where(), path);
-  }
   require_enough(parameter.heads->queries, "attention heads", path);
   return split_by_heads(*parameter.heads, tensor_ranks());
 }

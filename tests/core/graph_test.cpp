@@ -100,6 +100,15 @@ TEST(Tracer, RefusesSizesThatDoNotFit) {
               refuses("layer:", "4 x 4", "10 x 4"));
   EXPECT_THAT(calling(Linear{.outputs = 4, .tied_to = "nothing"}), refuses("layer:", "'nothing'"));
   EXPECT_THAT(calling(Attention{.heads = {2, 2, 2}}), refuses("layer:", "QkvProjection"));
+  EXPECT_THAT(calling([](const Scope& scope, Value x) {
+                return attention(scope, "core", {.heads = {2, 2, 2, 3}}, x, x, x);
+              }),
+              refuses("layer:", "'core'", "4, 4 and 6", "4, 4 and 4"));
+  EXPECT_THAT(calling([](const Scope& scope, Value x) {
+                return attention(scope, "core", {.heads = {2, 2, 2}, .soft_cap = -1}, x, x, x);
+              }),
+              refuses("layer.core:", "soft_cap"));
+  EXPECT_THAT(calling(Attention{.heads = {2, 0, 2}}), refuses("layer:", "key-value heads"));
   EXPECT_THAT(calling(Embedding{4, 4}), refuses("layer:", "token ids"));
 }
 

@@ -32,17 +32,38 @@ Activation draw_activation(Dice& dice) {
   return dice.pick({gelu_tanh, gelu, silu, sigmoid, tanh, squared_relu});
 }
 
-Value attend(const Scope& scope, Value x, Dice& dice) {
-  const Heads heads = {.queries = 4, .key_values = dice.pick({1, 2, 4}), .size = 6};
-  x = scope.call("qkv", QkvProjection{.heads = heads, .bias = false, .deviation = lively}, x);
-  if (dice.flip()) x = scope.call("qk_norm", QkNorm{heads, {.kind = NormKind::rms}}, x);
-  if (dice.flip()) x = rotate(x, heads, {.features = 4});
+Value attend(const Scope& scope, Value x, Value skip, Dice& dice) {
+  const Heads heads = {.queries = 4,
+                       .key_values = dice.pick({1, 2, 4}),
+                       .size = 6,
+                       .value_size = dice.pick({6, 4, 9})};
   Attention core = scaled_attention(heads);
   core.causal = dice.flip();
+  core.window = core.causal ? dice.pick({0, 3}) : 0;
   core.dropout = 0.1F;
   core.options = {.flash = dice.flip(), .recompute = dice.flip()};
-  x = scope.call("core", core, x);
-  return dice.flip() ? scope.call("head_norm", Norm{.head_size = heads.size}, x) : x;
+  core.soft_cap = dice.pick({0.0F, 0.8F});
+  core.sinks = dice.flip();
+
+  // Or the keys and values come from an earlier layer's result, by projections that are not split.
+  const bool is_packed = dice.from(0, 2) > 0;
+  const Heads projected = is_packed ? heads : Heads{heads.queries, 0, heads.size};
+  x = scope.call("qkv", QkvProjection{.heads = projected, .bias = false, .deviation = lively}, x);
+  if (is_packed && dice.flip())
+    x = scope.call("qk_norm", QkNorm{heads, {.kind = NormKind::rms}}, x);
+  if (dice.flip()) x = rotate(x, projected, {.features = 4});
+  if (is_packed) {
+    x = scope.call("core", core, x);
+  } else {
+    const Linear keys = {
+        .outputs = heads.key_values * heads.size, .bias = false, .deviation = lively};
+    const Value k = scope.call("k", keys, skip);
+    const Value v = scope.call("v", linear(dice, heads.key_values * heads.value_size), skip);
+    x = attention(scope, "core", core, x, k, v);
+  }
+  // A sink only scales its head, which a norm would undo. Its gradient would be rounding errors.
+  if (core.sinks) return x;
+  return dice.flip() ? scope.call("head_norm", Norm{.head_size = heads.value_size}, x) : x;
 }
 
 // What lies between a layer's widening `up`, and its `down`.
@@ -51,7 +72,7 @@ Value mix_features(Layer layer, const Scope& scope, Value x, Value skip, Dice& d
     return scope.call(name, linear(dice, wide), input);
   };
   switch (layer) {
-    case Layer::attention: return attend(scope, x, dice);
+    case Layer::attention: return attend(scope, x, skip, dice);
     case Layer::norm:
       return up("up", scope.call("norm",
                                  Norm{.kind = dice.pick({NormKind::layer, NormKind::rms}),

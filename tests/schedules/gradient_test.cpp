@@ -148,6 +148,23 @@ TEST(Gradient, OfAttentionInEveryForm) {
   }
 }
 
+TEST(Gradient, OfAttentionWithSinksACapAndTwoHeadSizes) {
+  constexpr Heads narrow = {.queries = 4, .key_values = 2, .size = 6, .value_size = 3};
+  for (int bits = 0; bits < 4; ++bits) {
+    const Attention core = {.heads = narrow,
+                            .scale = 0.7F,
+                            .dropout = 0.2F,
+                            .options = {.flash = (bits & 1) != 0, .recompute = (bits & 2) != 0},
+                            .soft_cap = 0.9F,
+                            .sinks = true};
+    expect_true_gradients(around({[=](const Scope& scope, Value x) {
+      const Value q = scope.call("q", Linear{4 * 6}, x);
+      const Value k = scope.call("k", Linear{2 * 6}, x);
+      return attention(scope, "core", core, q, k, slice(x, 0, 2 * 3));
+    }}));
+  }
+}
+
 TEST(Gradient, OfAttentionInBothDirections) {
   for (const bool flash : {false, true}) {
     Attention attention = scaled_attention(heads);

@@ -119,14 +119,16 @@ struct Dropout {
   Value operator()(const Scope& scope, Value x) const;
 };
 
-// Attention's heads. `queries` is a multiple of `key_values`.
+// Attention's heads. `queries` is a multiple of `key_values`, as in grouped-query attention (GQA).
 struct Heads {
   int queries = 0;
   int key_values = 0;
   int size = 0;
+  int value_size = 0;  // Of each value head, and so of each head's result. 0: `size`.
 };
 
 // A Linear whose outputs are all the query heads, then all the key heads, then all the value heads.
+// With no key-value heads it gives only queries, for attention to keys that were made elsewhere.
 struct QkvProjection {
   Heads heads;
   bool bias = true;
@@ -162,12 +164,20 @@ struct Attention {
   float dropout = 0;
   AttentionOptions options = {.flash = false};  // Schedules choose.
   bool causal = true;  // Otherwise a query sees every key of its sample, as in an encoder.
+  float soft_cap = 0;  // If set, each scaled score s becomes soft_cap * tanh(s / soft_cap).
+  // Each query head's softmax has one more logit, which has no value. These are the Vector `sinks`.
+  bool sinks = false;
 
   Value operator()(const Scope& scope, Value qkv) const;
 };
 
 // Attention with the usual scale, 1 / sqrt(heads.size).
 Attention scaled_attention(const Heads& heads);
+
+// Runs `core` as the child `name` on queries, keys and values that come from anywhere, such as an
+// earlier block. Each has its heads side by side. They are not copied to be joined.
+Value attention(const Scope& scope, std::string_view name, const Attention& core, Value q, Value k,
+                Value v);
 
 // How rotary frequencies are lowered for sequences beyond those of a model's first training.
 enum class RotaryScaling {
