@@ -43,14 +43,14 @@ DecoderBlock make_block(const ModelConfig& config, const Norm& norm, int layer) 
           .down = into_residual(config.mlp_bias),
           .dropout = dropout}};
   if (config.experts > 0) {
-    block.sparse_mlp = SparseMlp{.router = Router{.experts = config.experts,
-                                                  .per_token = config.experts_per_token,
-                                                  .deviation = deviation},
-                                 .experts = {.hidden = config.expert_hidden,
-                                             .activation = config.activation,
-                                             .up_deviation = deviation,
-                                             .down_deviation = block.mlp.down.deviation},
-                                 .dropout = dropout};
+    block.mlp.replacement = SparseMlp{.router = Router{.experts = config.experts,
+                                                       .per_token = config.experts_per_token,
+                                                       .deviation = deviation},
+                                      .experts = {.hidden = config.expert_hidden,
+                                                  .activation = config.activation,
+                                                  .up_deviation = deviation,
+                                                  .down_deviation = block.mlp.down.deviation},
+                                      .dropout = dropout};
   }
   return block;
 }
@@ -84,19 +84,16 @@ Value SparseMlp::operator()(const Scope& scope, Value x) const {
 }
 
 Value DecoderBlock::operator()(const Scope& scope, Value x) const {
-  const auto call_mlp = [&](Value input) {
-    return sparse_mlp ? sparse_mlp->call(scope, "mlp", input) : mlp.call(scope, "mlp", input);
-  };
   if (wiring == Wiring::post_norm) {
     x = attention_norm.call(scope, "attention_norm", x + attention.call(scope, "attention", x));
-    return mlp_norm.call(scope, "mlp_norm", x + call_mlp(x));
+    return mlp_norm.call(scope, "mlp_norm", x + mlp.call(scope, "mlp", x));
   }
   Value normal = attention_norm.call(scope, "attention_norm", x);
   const Value attended = x + attention.call(scope, "attention", normal);
   if (wiring != Wiring::parallel_on_one_norm) {
     normal = mlp_norm.call(scope, "mlp_norm", wiring == Wiring::parallel ? x : attended);
   }
-  return attended + call_mlp(normal);
+  return attended + mlp.call(scope, "mlp", normal);
 }
 
 Decoder::Decoder(const ModelConfig& config, Norm each_norm)

@@ -3,14 +3,12 @@
 namespace plait {
 
 void schedule_decoder(Schedule& s, const ScheduleOptions& options) {
-  s["blocks.*.attention.core"].replace(attention_kernel(options.attention));
+  // A block may have any modules. Those without these names stay whole on every tensor rank.
+  s.if_any("blocks.**").replace(attention_kernel(options.attention));
 
-  // Each pair splits its first product's outputs and its second's inputs, so that the ranks meet
-  // once per pair.
-  s["blocks.*.attention.qkv"].shard(Split::heads);
-  s["blocks.*.attention.core"].fork_rng(options.dropout_seeds);
-  s.if_any("blocks.*.attention.core").shard(Split::context);
-  s["blocks.*.attention.out"].shard(Split::input).sync(options.between_blocks);
+  s.if_any("blocks.*.attention.qkv").shard(Split::heads);
+  s.if_any("blocks.*.attention.core").fork_rng(options.dropout_seeds);
+  s.if_any("blocks.*.attention.out").shard(Split::input).sync(options.between_blocks);
   s.if_any("blocks.*.mlp.{up,shared.up}").shard(Split::output, options.grain);
   s.if_any("blocks.*.mlp.{down,shared.down}")
       .shard(Split::input, options.grain)
@@ -24,7 +22,7 @@ void schedule_decoder(Schedule& s, const ScheduleOptions& options) {
   s["tokens"].sync(options.between_blocks);
 
   s["blocks.*"].checkpoint(options.recompute);
-  s["blocks.*.{attention,mlp}"].cut_balanced(options.stages);
+  s.if_any("blocks.*.{attention,mlp}").cut_balanced(options.stages);
 }
 
 }  // namespace plait

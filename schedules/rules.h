@@ -32,7 +32,7 @@ struct Rule {
   std::string pattern;
   std::string origin;
   std::variant<Replace, Shard, Sync, DropoutSeeds, Checkpoint, Cut, Freeze, ZeroUnit> primitive;
-  bool optional = false;  // It may match nothing, or find no attention or experts to split.
+  bool optional = false;  // As Schedule::if_any describes.
 
   template <class Primitive>
   bool is() const {

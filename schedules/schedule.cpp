@@ -14,47 +14,31 @@ Selection Schedule::if_any(std::string_view pattern) {
   return {rules_, std::string(pattern), "", /*optional=*/true};
 }
 
-const Selection& Selection::replace(Replacement replacement) const& {
-  rules_->list.push_back({pattern_, origin_, Rule::Replace{std::move(replacement)}, optional_});
+Selection Selection::add(Rule rule) const {
+  rule.pattern = pattern_;
+  rule.origin = origin_;
+  rule.optional = optional_;
+  rules_->list.push_back(std::move(rule));
   return *this;
 }
 
-const Selection& Selection::shard(Split split, std::int64_t grain) const& {
-  rules_->list.push_back({pattern_, origin_, Rule::Shard{split, grain}, optional_});
-  return *this;
+Selection Selection::replace(Replacement replacement) const {
+  return add({.primitive = Rule::Replace{std::move(replacement)}});
 }
-
-const Selection& Selection::sync(Sync to) const& {
-  rules_->list.push_back({pattern_, origin_, to, optional_});
-  return *this;
+Selection Selection::shard(Split split, std::int64_t grain) const {
+  return add({.primitive = Rule::Shard{split, grain}});
 }
-
-const Selection& Selection::fork_rng(DropoutSeeds seeds) const& {
-  rules_->list.push_back({pattern_, origin_, seeds, optional_});
-  return *this;
+Selection Selection::sync(Sync to) const { return add({.primitive = to}); }
+Selection Selection::fork_rng(DropoutSeeds seeds) const { return add({.primitive = seeds}); }
+Selection Selection::checkpoint(double fraction) const {
+  return add({.primitive = Rule::Checkpoint{fraction}});
 }
-
-const Selection& Selection::checkpoint(double fraction) const& {
-  rules_->list.push_back({pattern_, origin_, Rule::Checkpoint{fraction}, optional_});
-  return *this;
+Selection Selection::cut() const { return cut_balanced(0); }
+Selection Selection::cut_balanced(int stages) const {
+  return add({.primitive = Rule::Cut{stages}});
 }
-
-const Selection& Selection::cut() const& { return cut_balanced(0); }
-
-const Selection& Selection::cut_balanced(int stages) const& {
-  rules_->list.push_back({pattern_, origin_, Rule::Cut{stages}, optional_});
-  return *this;
-}
-
-const Selection& Selection::freeze() const& {
-  rules_->list.push_back({pattern_, origin_, Rule::Freeze{}, optional_});
-  return *this;
-}
-
-const Selection& Selection::zero_unit() const& {
-  rules_->list.push_back({pattern_, origin_, Rule::ZeroUnit{}, optional_});
-  return *this;
-}
+Selection Selection::freeze() const { return add({.primitive = Rule::Freeze{}}); }
+Selection Selection::zero_unit() const { return add({.primitive = Rule::ZeroUnit{}}); }
 
 Replacement attention_kernel(const AttentionOptions& options) {
   return [options](const Module& original) -> Module {

@@ -23,9 +23,9 @@ ModelType with_experts(ModelType type) {
   type.build = [dense = type.build](const ModelConfig& config) {
     Module model = dense(config);
     for (int layer = 0; layer < config.layers; ++layer) {
-      auto& sparse = model.target<Decoder>()->blocks[layer].sparse_mlp;
-      if (sparse) sparse->router.normalized = config.flag("norm_topk_prob");
-      if (!is_sparse(config, layer)) sparse.reset();
+      Module& mlp = model.target<Decoder>()->blocks[layer].mlp.replacement;
+      if (mlp) mlp.target<SparseMlp>()->router.normalized = config.flag("norm_topk_prob");
+      if (!is_sparse(config, layer)) mlp = nullptr;
     }
     return model;
   };
@@ -56,14 +56,14 @@ ModelType with_experts(ModelType type) {
 }
 
 void add_shared_expert(DecoderBlock& block, const ModelConfig& config) {
-  if (!block.sparse_mlp) return;
+  auto* sparse = block.mlp.replacement.target<SparseMlp>();
+  if (sparse == nullptr) return;
   Mlp shared = block.mlp;
   if (const std::int64_t hidden = config.integer("shared_expert_hidden"))
     shared.up.outputs = hidden;
   shared.dropout.probability = 0;
-  block.sparse_mlp->shared = shared;
-  block.sparse_mlp->shared_gate =
-      Linear{.outputs = 1, .bias = false, .deviation = shared.up.deviation};
+  sparse->shared = shared;
+  sparse->shared_gate = Linear{.outputs = 1, .bias = false, .deviation = shared.up.deviation};
 }
 
 // 0 stands for `mlp_hidden`.

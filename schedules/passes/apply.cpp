@@ -20,8 +20,9 @@ Module with_replacements(const ScheduleRules& rules, const std::string& path, Mo
   for (const Rule& rule : rules.list) {
     const auto* replace = std::get_if<Rule::Replace>(&rule.primitive);
     if (replace == nullptr || !matches(rule.pattern, path)) continue;
-    module = replace->replacement(module);
-    if (!module) {
+    if (Module replaced = replace->replacement(module)) {
+      module = std::move(replaced);
+    } else if (!rule.optional) {
       refuse("{}: {} is not the kind of module that this replacement is for. Narrow '{}'.",
              rule.where(), path, rule.pattern);
     }
@@ -62,7 +63,7 @@ class Applier {
 
   void operator()(const Rule::Replace& /*done while tracing*/) {
     for (const ModuleCall* call : selected_) {
-      if (call->replaceable) continue;
+      if (call->replaceable || rule_->optional) continue;
       refuse(
           "{}: {} does not have one input and one output, so it cannot be replaced. Replace a "
           "module around it or inside it.",

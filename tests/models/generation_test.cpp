@@ -13,6 +13,7 @@
 #include "models/hugging_face/export.h"
 #include "parallel/runtime/state.h"
 #include "parallel/runtime/trainer.h"
+#include "tests/layouts/own_blocks.h"
 #include "tests/support/program.h"
 
 namespace plait::testing {
@@ -84,9 +85,13 @@ const std::vector<std::string> families = {
 // One rank, in this process.
 class OneRank {
  public:
-  explicit OneRank(const Config& config)
+  using Change = std::function<Module(Module)>;
+
+  explicit OneRank(const Config& config, const Change& change = std::identity())
       : model_(lively_model(config)),
-        workload_(make_workload(config, model_, {}, DType::f32, Hardware::cpu)) {}
+        workload_(make_workload(config, model_, {}, DType::f32, Hardware::cpu)) {
+    workload_.model = change(workload_.model);
+  }
 
   // For each text, the loss of each of its last `count` tokens, decoded with the cache.
   std::vector<std::vector<double>> cached(const std::vector<TokenIds>& texts, Index count) {
@@ -135,28 +140,36 @@ class OneRank {
   Workload workload_;
 };
 
-TEST(Decoding, TheCacheChangesNothingForAnyKindOfModelOrAttentionOption) {
+void expect_cache_to_change_nothing(const std::string& family, const OneRank::Change& change) {
   constexpr Index count = 5;
   std::vector<TokenIds> texts;
   for (const int length : {9, 25, 6}) {
     TokenIds& text = texts.emplace_back();
     for (int i = 0; i < length; ++i) text.push_back(mix(length, i) % 101);
   }
-  for (const std::string& family : families) {
-    std::vector<std::vector<double>> expected(texts.size());
-    OneRank whole(small_config(family, "{flash: false}"));
-    std::ranges::transform(texts, expected.begin(),
-                           [&](auto& t) { return whole.uncached(t, count); });
-    for (const char* attention : {"{}", "{flash: false}", "{causal_mask: false}",
-                                  "{flash: false, causal_mask: false}", "{fast_softmax: true}"}) {
-      const auto losses = OneRank(small_config(family, attention)).cached(texts, count);
-      const double tolerance = std::string_view(attention).starts_with("{fast") ? 2e-3 : 2e-5;
-      for (std::size_t text = 0; text < texts.size(); ++text) {
-        EXPECT_THAT(losses[text], Pointwise(DoubleNear(tolerance), expected[text]))
-            << family << " " << attention;
-      }
+  std::vector<std::vector<double>> expected(texts.size());
+  OneRank whole(small_config(family, "{flash: false}"), change);
+  std::ranges::transform(texts, expected.begin(),
+                         [&](auto& t) { return whole.uncached(t, count); });
+  for (const char* attention : {"{}", "{flash: false}", "{causal_mask: false}",
+                                "{flash: false, causal_mask: false}", "{fast_softmax: true}"}) {
+    const auto losses = OneRank(small_config(family, attention), change).cached(texts, count);
+    const double tolerance = std::string_view(attention).starts_with("{fast") ? 2e-3 : 2e-5;
+    for (std::size_t text = 0; text < texts.size(); ++text) {
+      EXPECT_THAT(losses[text], Pointwise(DoubleNear(tolerance), expected[text]))
+          << family << " " << attention;
     }
   }
+}
+
+TEST(Decoding, TheCacheChangesNothingForAnyKindOfModelOrAttentionOption) {
+  for (const std::string& family : families)
+    expect_cache_to_change_nothing(family, std::identity());
+}
+
+TEST(Decoding, NorWithReusedKeysSinksACapAndTwoHeadSizes) {
+  expect_cache_to_change_nothing("type: mistral, window: 5, heads: 6, kv_heads: 2",
+                                 with_shared_keys);
 }
 
 // The program itself, on a model that has been saved as a Hugging Face folder.

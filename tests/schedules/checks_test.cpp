@@ -100,21 +100,5 @@ TEST(Selection, MayBeKeptBeyondTheExpressionAndTheScheduleThatMadeIt) {
   EXPECT_THAT(frozen, ::testing::ElementsAre("positions.weight"));
 }
 
-// Users' helpers take a selection by reference, and return what its primitives return.
-TEST(Selection, ThatHasANameReturnsItself) {
-  Schedule schedule;
-  const Selection head = schedule["head"];
-  const Selection& chained = head.replace(flash_attention())
-                                 .shard(Split::input)
-                                 .sync()
-                                 .fork_rng(DropoutSeeds{})
-                                 .checkpoint()
-                                 .cut()
-                                 .cut_balanced(2)
-                                 .freeze()
-                                 .zero_unit();
-  EXPECT_EQ(&chained, &head);
-}
-
 }  // namespace
 }  // namespace plait::testing

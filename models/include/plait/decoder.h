@@ -15,13 +15,16 @@
 
 namespace plait {
 
-// A layer whose members can still be set, and which other modules can wrap or follow.
+// A layer whose members can still be set, and which other modules can replace, wrap or follow.
 template <class Layer>
 class Part : public Layer {
  public:
   using Wrapper = std::function<Module(const Module& inner)>;
 
   Part(Layer layer = {}) : Layer(std::move(layer)) {}
+
+  // If set, it runs in the layer's place, under the same path, and is wrapped and followed alike.
+  Module replacement;
 
   // Runs what `wrapper` makes of the layer in its place, under the same path.
   void wrap(Wrapper wrapper) { wrappers_.push_back(std::move(wrapper)); }
@@ -32,7 +35,7 @@ class Part : public Layer {
 
   // Runs the layer as the child `name` of `scope`, and then what follows it.
   Value call(const Scope& scope, std::string_view name, Value x) const {
-    Module module = static_cast<const Layer&>(*this);
+    Module module = replacement ? replacement : Module(static_cast<const Layer&>(*this));
     for (const Wrapper& wrapper : wrappers_) module = wrapper(module);
     x = scope.call(name, module, x);
     for (const auto& [follower_name, follower] : followers_) {
@@ -90,9 +93,8 @@ struct DecoderBlock {
   Part<Norm> attention_norm;
   Part<SelfAttention> attention;
   Part<Norm> mlp_norm;
-  Part<Mlp> mlp;
+  Part<Mlp> mlp;  // In a sparse block, its replacement is a SparseMlp.
   Wiring wiring = Wiring::pre_norm;
-  std::optional<Part<SparseMlp>> sparse_mlp;  // If set, it runs as `mlp`, in its place.
 
   Value operator()(const Scope& scope, Value x) const;
 };

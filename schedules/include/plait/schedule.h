@@ -56,48 +56,34 @@ Replacement attention_kernel(const AttentionOptions& options);
 // The same, with `options.flash` on.
 Replacement flash_attention(AttentionOptions options = {});
 
+struct Rule;
 struct ScheduleRules;
 
-// The modules that a pattern matches. Each primitive returns the selection, so calls chain.
+// The modules that a pattern matches. A cheap handle, which each primitive returns, so calls chain.
 class Selection {
  public:
   // Swaps the modules for others. Paths stay, and with them the weights and the dropout masks.
   // Parameters that only the new modules have start fresh.
-  const Selection& replace(Replacement replacement) const&;
+  Selection replace(Replacement replacement) const;
   // Divides the modules' parameters in multiples of `grain` features. Without a grain,
   // Split::input follows how its input is divided, and the others use 64. The grain of
   // Split::context counts heads, and Split::heads and Split::experts have none.
-  const Selection& shard(Split split, std::int64_t grain = 0) const&;
+  Selection shard(Split split, std::int64_t grain = 0) const;
   // Sums or gathers the modules' results.
-  const Selection& sync(Sync to = Sync::replicated) const&;
-  const Selection& fork_rng(DropoutSeeds seeds) const&;
+  Selection sync(Sync to = Sync::replicated) const;
+  Selection fork_rng(DropoutSeeds seeds) const;
   // Rebuilds the activations of `fraction` of the modules, rounded up and evenly spaced, in the
   // backward pass instead of keeping them.
-  const Selection& checkpoint(double fraction = 1) const&;
+  Selection checkpoint(double fraction = 1) const;
   // Ends a pipeline stage after each of the modules, and after a sum that takes its result at once.
-  const Selection& cut() const&;
+  Selection cut() const;
   // Cuts after some of the modules, so that `stages` stages have about equal FLOPs.
-  const Selection& cut_balanced(int stages) const&;
+  Selection cut_balanced(int stages) const;
   // Leaves the modules' parameters as they are, wherever else a tied one is used.
-  const Selection& freeze() const&;
+  Selection freeze() const;
   // Makes each of the modules one unit, whose weights ZeRO gathers, and whose gradients are
   // reduced, together. By default a unit is a block: a path up to its first number.
-  const Selection& zero_unit() const&;
-
-  // A temporary returns a copy, so that the result may be kept. It is const for `auto&` to take it.
-  // NOLINTBEGIN(readability-const-return-type)
-  const Selection replace(Replacement replacement) const&& {
-    return replace(std::move(replacement));
-  }
-  const Selection shard(Split split, std::int64_t grain = 0) const&& { return shard(split, grain); }
-  const Selection sync(Sync to = Sync::replicated) const&& { return sync(to); }
-  const Selection fork_rng(DropoutSeeds seeds) const&& { return fork_rng(seeds); }
-  const Selection checkpoint(double fraction = 1) const&& { return checkpoint(fraction); }
-  const Selection cut() const&& { return cut(); }
-  const Selection cut_balanced(int stages) const&& { return cut_balanced(stages); }
-  const Selection freeze() const&& { return freeze(); }
-  const Selection zero_unit() const&& { return zero_unit(); }
-  // NOLINTEND(readability-const-return-type)
+  Selection zero_unit() const;
 
  private:
   friend class Schedule;
@@ -107,6 +93,7 @@ class Selection {
         pattern_(std::move(pattern)),
         origin_(std::move(origin)),
         optional_(optional) {}
+  Selection add(Rule rule) const;
 
   std::shared_ptr<ScheduleRules> rules_;
   std::string pattern_;
@@ -121,7 +108,9 @@ class Schedule {
   // In a pattern, `*` stands for any run of characters but the dot, `**` for any run at all, and
   // `{a,b}` for either. It is an error if no module's path matches.
   Selection operator[](std::string_view pattern) { return select(pattern, ""); }
-  // The same, but it may match nothing, as in a part that only some models have.
+  // The same for a schedule that several models share. It may match nothing, its primitives pass
+  // over the modules that they do not fit, and what they split is gathered where it is needed
+  // whole.
   Selection if_any(std::string_view pattern);
   // As operator[], where errors start with `origin`, such as "run.yaml:12".
   Selection select(std::string_view pattern, std::string_view origin);
@@ -134,7 +123,8 @@ class Schedule {
 
 using ScheduleFunction = std::function<void(Schedule&, const ScheduleOptions&)>;
 
-// The schedule of every built-in family, and of any other model that is a Decoder.
+// The schedule of every built-in family, and of any other Decoder, whatever modules its blocks
+// have.
 void schedule_decoder(Schedule& s, const ScheduleOptions& options);
 
 }  // namespace plait
