@@ -105,6 +105,21 @@ TEST(HopperAttention, HasTheSameBitsInAnyOrderAndOnAnyNumberOfBlocks) {
   }
 }
 
+TEST(HopperAttention, LeavesACapAndTwoHeadSizesToTheAmpereKernels) {
+  EmulatedDevice device(hopper);
+  int checked = 0;
+  for (KernelCase& test : kernel_cases()) {
+    if (!test.name.ends_with("/soft_cap,dropout/bf16/round") &&
+        !test.name.ends_with("/narrow_values/bf16/round"))
+      continue;
+    if (!test.name.starts_with("flash_attention")) continue;
+    EXPECT_EQ(check_case(device, test).failure, "");
+    ++checked;
+  }
+  EXPECT_EQ(checked, 4);
+  EXPECT_EQ(device.wgmmas(), 0);
+}
+
 TEST(HopperAttention, LeavesCudnnOnlyTheForwardPass) {
   EmulatedDevice device({.chip = hopper_chip, .cudnn_forward = true, .cudnn_backward = true});
   EXPECT_EQ(check_case(device, named("flash_attention/causal")).failure, "");

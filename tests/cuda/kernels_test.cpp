@@ -323,16 +323,18 @@ TEST(Dispatch, AlignmentIsThatOfTheWorstColumn) {
 constexpr Installation with_cudnn = {.cudnn_forward = true, .cudnn_backward = true};
 
 TEST(Dispatch, CudnnTakesAlignedBf16WithoutOurMasks) {
-  for (const char* name : {"/causal/", "/window/", "/multi_query/", "/tiles_64,no_dropout/",
-                           "/bidirectional/", "/tiles_64,bidirectional,no_dropout/"}) {
+  for (const char* name :
+       {"/causal/", "/window/", "/multi_query/", "/tiles_64,no_dropout/", "/bidirectional/",
+        "/tiles_64,bidirectional,no_dropout/", "/sinks,window/"}) {
     EXPECT_EQ(expect_agreement(cases_with({"flash", name, "bf16/round"}), with_cudnn).attentions, 2)
         << name;
   }
 }
 
 TEST(Dispatch, CudnnGetsNothingThatItWouldComputeOtherwise) {
-  for (const char* name : {"/dropout/bf16/round", "/prefill/bf16/round", "/causal/fp32/round",
-                           "/causal/bf16/strided"}) {
+  for (const char* name :
+       {"/dropout/bf16/round", "/prefill/bf16/round", "/causal/fp32/round", "/causal/bf16/strided",
+        "/tiles_256,soft_cap/", "/tiles_256,narrow_values/"}) {
     EXPECT_EQ(expect_agreement(cases_with({"flash", name}), with_cudnn).attentions, 0) << name;
   }
   auto k = std::get<kernel::FlashAttention>(
