@@ -44,7 +44,7 @@ void expect_right_on_every_layout(const Trial& trial) {
 // In the exact mode, a sample has two leaves.
 Trial small_trial(bool exact) {
   ModelRequest request = small_model("mistral", 0.1);
-  request.window = 7;
+  request["window"] = 7;
   Trial trial = make_trial(request, /*global_batch=*/2, exact ? 260 : 11);
   trial.workload.exact = exact;
   return trial;
