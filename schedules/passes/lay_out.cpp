@@ -20,6 +20,17 @@ bool has_become_view(Step& step) {
   return step.view && kernel_of<kernel::Copy>(step)->x == kernel_of<kernel::Copy>(step)->out;
 }
 
+// Whether the step is attention that a GPU runs on tensor cores, and no longer could with `x`. That
+// would be slow, and in the exact mode give other bits than a layout that copies x.
+bool misaligns_attention(Step& step, const Tensor& x) {
+  const auto* backward = kernel_of<kernel::FlashAttentionBackward>(step);
+  const auto* k =
+      backward != nullptr ? &backward->forward : kernel_of<kernel::FlashAttention>(step);
+  if (k == nullptr || x.type != DType::bf16) return false;
+  return k->layout.head_size % 8 == 0 && k->layout.value_size % 8 == 0 &&
+         (x.address % 16 != 0 || x.stride % 8 != 0);
+}
+
 // A matrix, and another place for it.
 struct Move {
   Tensor from;
@@ -112,6 +123,7 @@ class Arranger {
     for (const Operand& operand : operands) {
       const std::optional<Tensor> place = moved(*operand.tensor, moves);
       if (operand.is_transferred || !place) return false;
+      if (misaligns_attention(*operand.step, *place)) return false;
       places.push_back(*place);
     }
     auto place = places.begin();

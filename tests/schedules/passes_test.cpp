@@ -108,6 +108,27 @@ TEST(Passes, SlicesAndJoinsAreViews) {
   EXPECT_EQ(count(kernels_of(compile_training(workload, 0)), "copy"), 0);
 }
 
+TEST(Passes, NoViewTakesFlashAttentionOffAlignedRows) {
+  for (const int first : {8, 3}) {
+    Workload workload = grouped("llama");
+    workload.precision = DType::bf16;
+    workload.schedule = [](Schedule&, const ScheduleOptions&) {};
+    workload.model = [first](const Scope& scope, Value ids) {
+      const Value x = scope.call("tokens", Embedding{64, 32}, ids);
+      const Value part = slice(x, first, first + 16);
+      const Attention core = {.heads = {2, 2, 8}, .options = {.flash = true}};
+      return scope.call("head", Linear{64}, attention(scope, "core", core, part, part, part));
+    };
+    const auto kernels = kernels_of(compile_training(workload, 0), {Routine::evaluate});
+    ASSERT_EQ(count(kernels, "flash_attention"), 1);
+    for (const Kernel& kernel : kernels) {
+      const auto* k = std::get_if<kernel::FlashAttention>(&kernel);
+      EXPECT_TRUE(k == nullptr || (k->q.address | k->k.address | k->v.address) % 16 == 0) << first;
+    }
+    EXPECT_EQ(count(kernels, "copy") > 0, first == 3);
+  }
+}
+
 TEST(Passes, InTheExactModeARanksWholeGroupsOfHeadsAreSummedAtOnce) {
   Workload workload = grouped("llama");
   workload.exact = true;
