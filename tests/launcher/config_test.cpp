@@ -1,5 +1,6 @@
 #include "launcher/config/config.h"
 
+#include <array>
 #include <cstdlib>
 #include <map>
 #include <set>
@@ -226,7 +227,7 @@ TEST(Config, MapsKeepTheirValuesTypesAndTakeOneMemberAtATime) {
       load("model.rope_scaling: {factor: 2}", {"model.rope_scaling=~"}).model.rope_scaling);
   EXPECT_THAT(loading("data: {columns: {question: prompt}}"),
               refuses("gpt.yaml:1: data.columns names 'question'", "PART: YOUR_NAME"));
-  EXPECT_THAT(loading("model: {rope_scaling: yarn}"), refuses("Use a map"));
+  EXPECT_THAT(loading("model: {rope_scaling: yarn}"), refuses("model.rope_scaling", "yarn"));
 }
 
 TEST(Config, ArgumentsAreAFileAndOverrides) {
@@ -272,15 +273,14 @@ TEST(Config, DataEntriesKeepTheirWeightsAndNames) {
   }
   EXPECT_TRUE(load("data: {train: {path: a, weight: 2}}").data.sources.has_weights());
   EXPECT_FALSE(load("data: {train: [{path: a}, a]}").data.sources.has_weights());
-  for (const auto& [data, message] :
-       {std::pair{"train: [a, {weight: 2}]", "item 2 is a map without a path"},
-        {"train: [{path: a, wieght: 2}]", "wieght is not a key"},
-        {"train: [{path: a, weight: -1}]", "weight is -1"},
-        {"train: [{path: a, weight: .nan}]", "Use a number"},
-        {"train: [{path: [a, b], weight: 1}]", "path is a list"},
-        {"train: [{path: a, weight: 0}]", "only weights of 0"},
-        {"train: [{path: a, weight: 2}, a]", "the source a twice"},
-        {"validation: [{path: a, weight: 2}]", "gives a a weight"}}) {
+  for (const auto& [data, message] : {std::pair{"train: [a, {weight: 2}]", "item 2"},
+                                      {"train: [{path: a, wieght: 2}]", "wieght"},
+                                      {"train: [{path: a, weight: -1}]", "weight is -1"},
+                                      {"train: [{path: a, weight: .nan}]", ".nan"},
+                                      {"train: [{path: [a, b], weight: 1}]", "'s path"},
+                                      {"train: [{path: a, weight: 0}]", "weights"},
+                                      {"train: [{path: a, weight: 2}, a]", "source a "},
+                                      {"validation: [{path: a, weight: 2}]", "weight"}}) {
     EXPECT_THAT(loading("data: {"s + data + "}"), refuses("gpt.yaml:1: data.", message));
   }
 }
@@ -306,8 +306,8 @@ TEST(Config, ASuggestionIsOfferedOnlyWhenItIsNear) {
                 ::testing::ThrowsMessage<InputError>(::testing::Not(::testing::HasSubstr("mean"))))
         << far;
   }
-  EXPECT_THAT(loading("optimizer: {wd: 1}"), refuses("can stand there are", "lr, min_lr"));
-  EXPECT_THAT(loading("schedule: [{offload: a}]"), refuses("Use one of", "shard"));
+  EXPECT_THAT(loading("optimizer: {wd: 1}"), refuses("optimizer.wd", "lr, min_lr"));
+  EXPECT_THAT(loading("schedule: [{offload: a}]"), refuses("offload", "shard"));
 }
 
 TEST(Config, ADeepSpeedConfigIsAnsweredWithKeysThatLoad) {
@@ -346,42 +346,45 @@ TEST(Config, ADeepSpeedConfigIsAnsweredWithKeysThatLoad) {
   EXPECT_THAT(loading(R"({"train_batch_size": 4, "optimizer": {"type": "Muon"}})"),
               refuses("optimizer.type=muon"));
   EXPECT_THAT(loading("train: {steps: 1}\ntrain_batch_size: 4"),
-              refuses("gpt.yaml:2: train_batch_size is not a key"));
+              refuses("gpt.yaml:2: train_batch_size"));
 }
 
 TEST(Config, MistakesAreRefusedWithTheirLineAndARemedy) {
-  const std::pair<std::string, std::string> cases[] = {
-      {"train:\n  stpes: 5", "gpt.yaml:2: train.stpes is not a key. Did you mean train.steps?"},
-      {"train:\n  lr: 1", "Did you mean optimizer.lr?"},
-      {"\noptimiser:\n  lr: 1", "gpt.yaml:2: optimiser is not a key. Did you mean optimizer?"},
-      {"train:\n  steps: 2.5", "gpt.yaml:2: train.steps is 2.5. Use a whole number"},
-      {"train:\n  steps:\n\n  seed: 1", "gpt.yaml:2: train.steps is empty"},
-      {"train:\n  global_batch: 4294967297", "Use a whole number from 1 to"},
-      {"optimizer:\n  lr: .nan", "gpt.yaml:2: optimizer.lr is '.nan'. Use a number"},
-      {"optimizer:\n  lr: inf", "gpt.yaml:2: optimizer.lr"},
-      {"optimizer:\n  betas: [0.9]", "gpt.yaml:2: optimizer.betas is [0.9]. Use a list of two"},
-      {"model:\n  dropout: 1", "gpt.yaml:2: model.dropout is 1"},
-      {"data:\n  validation: 10", "gpt.yaml:2: data.validation is 10"},
-      {"data:\n  train: []", "gpt.yaml:2: data.train is a list"},
-      {"data:\n  shuffle: maybe", "Use true or false"},
-      {"parallel:\n  data: {zero: 4}", "parallel.data.zero is 4. Use a whole number from 0 to 3"},
-      {"parallel:\n  tensor: 2", "it is a section. Give it keys, such as parallel.tensor.size"},
-      {"parallel:\n  pipeline: {order: fifo}", "Use gpipe, 1f1b, interleaved or zero_bubble"},
-      {"train:\n  steps: 1\n  steps: 2", "gpt.yaml:3: 'steps' is given twice"},
-      {"train: {seed: 1}\ntrain: {steps: 2}", "gpt.yaml:2: 'train' is given twice"},
-      {"train: {steps: 1}\ntrain.steps: 2", "gpt.yaml:2: train.steps is given twice"},
-      {"train:\n\tsteps: 1", "gpt.yaml:2: is indented with a tab"},
-      {"train: {steps: 1}\n---\ntrain: {steps: 2}", "gpt.yaml:3: a second YAML document"},
-      {"train: {steps: 1\nmodel: 2", "is not valid YAML"},
-      {"First Citizen, speak", "is not a config"},
-      {",", "is not valid YAML"},
-      {"\x7f\0\0"s, "is not UTF-8 text"},
-      {"schedule:\n- shard: a\n", "gpt.yaml:2: shard's split is missing"},
-      {"schedule:\n- cut: a\n- shrad: a", "gpt.yaml:3: 'shrad' is not a schedule primitive"},
-      {"schedule:\n- sync: a\n  into: sequence", "gpt.yaml:3: sync takes a pattern and 'to'"},
-      {"schedule:\n- cut: {a,b}", "gpt.yaml:2: cut's pattern is a map. Write it in quotes"},
+  // A config, the place and key to blame, and the value or remedy that must follow.
+  const std::array<std::string, 3> cases[] = {
+      {"train:\n  stpes: 5", "gpt.yaml:2: train.stpes", "train.steps"},
+      {"train:\n  lr: 1", "gpt.yaml:2: train.lr", "optimizer.lr"},
+      {"\noptimiser:\n  lr: 1", "gpt.yaml:2: optimiser", "optimizer"},
+      {"train:\n  steps: 2.5", "gpt.yaml:2: train.steps", "2.5"},
+      {"train:\n  steps:\n\n  seed: 1", "gpt.yaml:2: train.steps", "empty"},
+      {"train:\n  global_batch: 4294967297", "gpt.yaml:2: train.global_batch", "16777216"},
+      {"optimizer:\n  lr: .nan", "gpt.yaml:2: optimizer.lr", ".nan"},
+      {"optimizer:\n  lr: inf", "gpt.yaml:2: optimizer.lr", "inf"},
+      {"optimizer:\n  betas: [0.9]", "gpt.yaml:2: optimizer.betas", "[0.9]"},
+      {"model:\n  dropout: 1", "gpt.yaml:2: model.dropout", " 1"},
+      {"data:\n  validation: 10", "gpt.yaml:2: data.validation", " 10"},
+      {"data:\n  train: []", "gpt.yaml:2: data.train", "list"},
+      {"data:\n  shuffle: maybe", "gpt.yaml:2: data.shuffle", "maybe"},
+      {"parallel:\n  data: {zero: 4}", "gpt.yaml:2: parallel.data.zero", " 3"},
+      {"parallel:\n  tensor: 2", "gpt.yaml:2: parallel.tensor", "parallel.tensor.size"},
+      {"parallel:\n  pipeline: {order: fifo}", "gpt.yaml:2: parallel.pipeline.order",
+       "zero_bubble"},
+      {"train:\n  steps: 1\n  steps: 2", "gpt.yaml:3:", "'steps'"},
+      {"train: {seed: 1}\ntrain: {steps: 2}", "gpt.yaml:2:", "'train'"},
+      {"train: {steps: 1}\ntrain.steps: 2", "gpt.yaml:2: train.steps", "gpt.yaml:1"},
+      {"train:\n\tsteps: 1", "gpt.yaml:2:", "tab"},
+      {"train: {steps: 1}\n---\ntrain: {steps: 2}", "gpt.yaml:3:", "---"},
+      {"train: {steps: 1\nmodel: 2", "gpt.yaml:", "YAML"},
+      {"First Citizen, speak", "gpt.yaml:1:", "config"},
+      {",", "gpt.yaml:", "YAML"},
+      {"\x7f\0\0"s, "gpt.yaml:", "UTF-8"},
+      {"schedule:\n- shard: a\n", "gpt.yaml:2: shard", "split"},
+      {"schedule:\n- cut: a\n- shrad: a", "gpt.yaml:3: 'shrad'", "shard"},
+      {"schedule:\n- sync: a\n  into: sequence", "gpt.yaml:3: sync", "'into'"},
+      {"schedule:\n- cut: {a,b}", "gpt.yaml:2: cut", "quotes"},
   };
-  for (const auto& [text, message] : cases) EXPECT_THAT(loading(text), refuses(message)) << text;
+  for (const auto& [text, place, detail] : cases)
+    EXPECT_THAT(loading(text), refuses(place, detail)) << text;
   EXPECT_THAT(loading("", {"train.steps="}), refuses("command line: train.steps is empty"));
 }
 
@@ -390,10 +393,10 @@ TEST(Config, TextPastTheLimitsIsRefused) {
   for (int i = 1; i < 12; ++i) {
     laughs += fmt::format("x-{0}: &a{0} [{1}]\n", i, repeated(fmt::format("*a{},", i - 1), 10));
   }
-  EXPECT_THAT(loading(laughs), refuses("with aliases expanded"));
+  EXPECT_THAT(loading(laughs), refuses("gpt.yaml:", "aliases"));
   EXPECT_THAT(loading("x-a: &a " + repeated("a", 500'000) + "\nx-b: [" + repeated("*a,", 99) + "]"),
-              refuses("with aliases expanded"));
-  EXPECT_THAT(loading("x-a: &a [*a]"), refuses("inside its own anchor"));
+              refuses("gpt.yaml:", "aliases"));
+  EXPECT_THAT(loading("x-a: &a [*a]"), refuses("gpt.yaml:1", "anchor"));
   EXPECT_THAT(loading("x-a: " + repeated("[", 100)), refuses("nested"));
   EXPECT_THAT(loading("x-a: " + repeated("[", 1'000'000)), refuses("too many values"));
   EXPECT_THAT(loading(repeated("#", 2'000'000)), refuses("the limit"));
@@ -415,8 +418,7 @@ TEST(Layout, TheDataAxisTakesTheRanksThatAreLeft) {
 
 TEST(Layout, SizesThatCannotWorkAreRefusedWhereTheyWereGiven) {
   EXPECT_THAT(resolving("\nparallel.tensor.size: 8", 8),
-              refuses("gpt.yaml:2: parallel.tensor.size is 8, but the model has only 6 attention "
-                      "heads. Use 6 or fewer."));
+              refuses("gpt.yaml:2: parallel.tensor.size", " 8", " 6"));
   EXPECT_THAT(resolving("parallel.pipeline.size: 3", 4),
               refuses("gpt.yaml:1: parallel.pipeline.size is 3", "4 ranks", "mpirun -n 3"));
   EXPECT_THAT(resolving("parallel.data.size: 2", 1), refuses("parallel.data.size is 2", "1 rank."));

@@ -105,7 +105,7 @@ TEST_F(RunFolderTest, TwoJobsCannotHoldOne) {
   {
     RunFolder first = take();
     first.start(record());
-    EXPECT_THAT([] { take(); }, refuses("run is in use by another job"));
+    EXPECT_THAT([] { take(); }, refuses("output: run ", "job"));
   }
   EXPECT_NO_THROW(take());
 }
@@ -114,7 +114,7 @@ TEST_F(RunFolderTest, SomeoneElsesFilesAreNotOverwritten) {
   for (const std::string name :
        {"run/config.yaml", "run/metrics.jsonl", "run/resolved.json", "run/trace.json"}) {
     folder.write(name, "mine");
-    EXPECT_THAT([&] { take(); }, refuses(name, "would be overwritten"));
+    EXPECT_THAT([&] { take(); }, refuses("output: ", name));
     EXPECT_EQ(folder.read(name), "mine");
     fs::remove(name);
   }

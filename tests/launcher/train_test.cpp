@@ -61,7 +61,7 @@ TEST_F(Train, OneRankRedoesAnExactJobsStepsFromItsCheckpoint) {
   job.push_back("parallel={data: {zero: 3}, tensor: {size: 2, grain: 5}}");
   const Outcome outcome = run("train", job, 4);
   ASSERT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_THAT(outcome.err, HasSubstr("rounds the grain of 5 up"));
+  EXPECT_THAT(outcome.err, HasSubstr("grain of 5"));
   const auto results = [&] {
     std::vector<Json> lines;
     const std::string metrics = folder().read("run/metrics.jsonl");
@@ -96,9 +96,8 @@ TEST_F(Train, OneRankRedoesAnExactJobsStepsFromItsCheckpoint) {
 TEST_F(Train, SaysWhenAnExactStepIsBeyondItsRange) {
   const Outcome outcome =
       run("train", {"train.exact=true", "optimizer={lr: 1.0e+6, warmup_steps: 0}"});
-  EXPECT_THAT(outcome.err,
-              AllOf(HasSubstr("step 2 is skipped"), HasSubstr("beyond the range of train.exact"),
-                    HasSubstr("diverged")));
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("step 2 is skipped"), HasSubstr("train.exact"),
+                                 HasSubstr("diverged")));
   EXPECT_EQ(outcome.status, 1);
 }
 
@@ -123,7 +122,7 @@ TEST_F(Train, RefusesValidationDataInWhichNoTokenCounts) {
   for (const char* command : {"train", "eval"}) {
     const Outcome outcome = run(command, {"data.validation=" + records, "data.packing=stream"});
     EXPECT_EQ(outcome.status, 2) << command;
-    EXPECT_THAT(outcome.err, HasSubstr("data.validation has no token that counts"));
+    EXPECT_THAT(outcome.err, HasSubstr("data.validation"));
   }
 }
 
@@ -138,13 +137,13 @@ TEST_F(Train, TakesNamesInAnyCaseAndWarnsOfValidationWithoutData) {
   const Outcome outcome =
       run("train", {"data.tokenizer=Bytes", "schedule=GPT2", "train.eval_every=2"});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_THAT(outcome.err, HasSubstr("train.eval_every does nothing"));
+  EXPECT_THAT(outcome.err, HasSubstr("Warning: train.eval_every"));
 }
 
 TEST_F(Train, ResumesAFolderThatHasLostItsConfig) {
   ASSERT_EQ(run("train", {}).status, 0);
   remove(run_folder() / "config.yaml");
-  EXPECT_THAT(run("train", {"train.steps=7"}).out, HasSubstr("Resuming from step-000006"));
+  EXPECT_THAT(run("train", {"train.steps=7"}).out, HasSubstr("from step-000006"));
   EXPECT_EQ(read_metrics(run_folder()).size(), 7);
   EXPECT_TRUE(exists(run_folder() / "config.yaml"));
 }

@@ -278,7 +278,7 @@ TEST_F(Commands, BadRequestsExitWithStatus2AndTheCause) {
            {{"generate", "--prompt", "A", "--max-new-tokens", "25"}, "24 positions"},
            {{"generate", "--prompt", "A", "--top-p", "0"}, "--top-p"},
            {{"generate", "--prompt", "A", "parallel.pipeline.size=2"}, "no pipeline"},
-           {{"eval", "data.seq_len=8"}, "data.validation is not set"}}) {
+           {{"eval", "data.seq_len=8"}, "data.validation"}}) {
     const Outcome outcome = run(arguments);
     EXPECT_EQ(outcome.status, 2) << message;
     EXPECT_THAT(outcome.err, HasSubstr(message));

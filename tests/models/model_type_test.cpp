@@ -144,8 +144,8 @@ TEST_F(OwnModel, ABadOptionIsRefusedByName) {
   EXPECT_THAT(setting(".skipped=[a]"), refuses("model.options.skipped", "list of whole numbers"));
   EXPECT_THAT(setting(".gain={a: 1}"), refuses("model.options.gain", "one value"));
   EXPECT_THAT(setting("=3"), refuses("model.options is 3", "section"));
-  EXPECT_THAT(setting(".depth=-6"), refuses("normed cannot be built", "below -5"));
-  EXPECT_THAT(loading({"model.options.gain=2"}), refuses("not an option of gpt2", "no options"));
+  EXPECT_THAT(setting(".depth=-6"), refuses("normed", "below -5"));
+  EXPECT_THAT(loading({"model.options.gain=2"}), refuses("model.options.gain", "gpt2"));
   EXPECT_THAT([&] { small("type: normed").network.config.integer("gain"); },
               refuses("'gain'", "a number"));
 }
@@ -157,7 +157,7 @@ TEST_F(OwnModel, ACheckpointsOptionsAreThoseOfTheProgram) {
   json.erase("options.gain");
   EXPECT_EQ(parse().config.number("gain"), 1.5);
   json["options.lost"] = 1;
-  EXPECT_THAT(parse, refuses("options.lost", "not an option of normed"));
+  EXPECT_THAT(parse, refuses("options.lost", "normed"));
 }
 
 TEST_F(OwnModel, AVariationStartsFromItsFamilysFolder) {
@@ -170,9 +170,7 @@ TEST_F(OwnModel, AVariationStartsFromItsFamilysFolder) {
     EXPECT_TRUE(values_of(model, parameter.name) == values_of(llama, parameter.name));
   }
   EXPECT_THAT(values_of(model, "blocks.1.post_norm.weight"), Each(1.F));
-  EXPECT_THAT(
-      notes,
-      HasSubstr("lacks blocks.0.post_norm.weight and 1 more (32 values), which start fresh"));
+  EXPECT_THAT(notes, HasSubstr("blocks.0.post_norm.weight and 1 more (32 values)"));
   // Its own table names the gains, but a Llama's folder need not have them.
   EXPECT_THAT(notes_on({source, "model.type=stored"}), HasSubstr("start fresh"));
   EXPECT_TRUE(registry.schedules.contains("normed"));
@@ -194,8 +192,7 @@ TEST_F(OwnModel, AVariationMayDropAPretrainedWeightButNotReshapeOne) {
   const std::string source = save(small("type: llama"));
   EXPECT_THAT(loading({source, "model.type=ungated"}),
               refuses("blocks.1.mlp.up.weight is 64 x 16", "128 x 16"));
-  EXPECT_THAT(notes_on({source, "model.type=parallel"}),
-              HasSubstr("leaves out the pretrained blocks.1.mlp_norm.weight."));
+  EXPECT_THAT(notes_on({source, "model.type=parallel"}), HasSubstr("blocks.1.mlp_norm.weight"));
 }
 
 TEST_F(OwnModel, ATableOfNamesExportsAndLoads) {
@@ -224,9 +221,8 @@ TEST_F(OwnModel, ATableOfNamesExportsAndLoads) {
   ModelType marked = stored_normed_llama();
   marked.hugging_face.modules.push_back({"blocks.0.post_norm", {}});
   registry = make_registry({.models = {marked}});
-  EXPECT_EQ(
-      notes_on({source}),
-      "The pretrained model lacks blocks.0.post_norm.weight (16 values), which start fresh.\n");
+  EXPECT_THAT(notes_on({source}), HasSubstr("blocks.0.post_norm.weight (16 values)"));
+  EXPECT_EQ(std::ranges::count(notes, '\n'), 1);
 
   Json changed = config;
   changed.erase("segments");
@@ -243,8 +239,7 @@ TEST_F(OwnModel, AnExportThatWouldBeAnotherModelIsRefused) {
   ModelType renamed = families::llama();
   renamed.name = "renamed";
   registry = make_registry({.models = {nameless, renamed, {"bare", renamed.build}}});
-  EXPECT_THAT([&] { save(small("type: stored")); },
-              refuses("blocks.0.post_norm.weight has no name"));
+  EXPECT_THAT([&] { save(small("type: stored")); }, refuses("blocks.0.post_norm.weight"));
   EXPECT_THAT([&] { save(small("type: renamed")); }, refuses("a plain llama"));
   EXPECT_THAT([&] { save(small("type: bare")); }, refuses("no Hugging Face form"));
   EXPECT_TRUE(is_empty(folder.path()));

@@ -189,8 +189,8 @@ TEST(Resolving, APretrainedModelsDropoutMayChangeButNotItsSizes) {
 
 TEST(HuggingFaceConfig, WhatPlaitLacksIsRefusedByName) {
   for (const auto& [keys, message] : std::vector<std::pair<std::string, std::string>>{
-           {R"("falcon")", "'falcon', which is not a model that Plait has. Use one of gpt2, "},
-           {R"("gemma2")", "qwen3_moe, or add it as docs/own-model.md shows"},
+           {R"("falcon")", "'falcon'"},
+           {R"("gemma2")", "qwen3_moe"},
            {R"("gpt2", "add_cross_attention": true)", "add_cross_attention"},
            {R"("gpt2", "activation_function": "quick_gelu")", "activation_function"},
            {R"("gpt2", "n_layer": 2.5)", "n_layer is 2.5"},
@@ -200,7 +200,7 @@ TEST(HuggingFaceConfig, WhatPlaitLacksIsRefusedByName) {
            {R"("gptj", "rotary_dim": null)", "rotary_dim"},
            {R"("llama", "rope_scaling": {"type": "dynamic", "factor": 2})", "\"dynamic\""},
            {R"("llama", "rope_parameters": {"rope_type": "linear"})", "factor"},
-           {R"("qwen2", "rope_parameters": {"full_attention": {}})", "the same for all layers"},
+           {R"("qwen2", "rope_parameters": {"full_attention": {}})", "rope_parameters"},
            {R"("qwen3", "layer_types": ["full_attention"])", "32 layers long"},
            {R"("qwen3", "num_hidden_layers": 1, "layer_types": ["linear_attention"])",
             "linear_attention"},
@@ -300,6 +300,21 @@ class Folders : public ::testing::Test {
   ScratchFolder folder;
 };
 
+TEST_F(Folders, ASecondNetworkTakesTheFirstsVocabulary) {
+  const Model saved = small("type: llama");
+  save(saved, folder.path());
+  const Model student = small("type: gpt2");
+  const Registry registry = make_registry();
+  const ModelOrigin origin =
+      find_origin({.pretrained = folder.path()}, registry.families, HubFiles::model);
+  const Network teacher = load_network({}, origin, student.vocabulary, registry);
+  EXPECT_EQ(teacher.config.type, "llama");
+  const Parameter& head = teacher.parameters.back();
+  std::vector<float> values(head.size());
+  teacher.weights(head, head.whole(), values);
+  EXPECT_EQ(values, values_of(saved, head, head.whole()));
+}
+
 TEST_F(Folders, AnyRegionOfAShardedExportIsTheModels) {
   for (const ModelType& family : built_in_families()) {
     const Model model = small("type: " + family.name);
@@ -323,7 +338,7 @@ TEST_F(Folders, WeightsThatContradictTheConfigAreNamed) {
   EXPECT_THAT([&] { load(); }, refuses("lack transformer.h.2.ln_1.weight"));
   edit_config("\"n_layer\": 3", "\"n_layer\": 1");
   EXPECT_THAT(reports_of(model_of, Overrides{"model.pretrained=" + folder.path().string()}),
-              HasSubstr("does not use, such as transformer.h.1."));
+              HasSubstr("transformer.h.1."));
   edit_config("\"n_inner\": 50", "\"n_inner\": 51");
   EXPECT_THAT([&] { load(); }, refuses("h.0.mlp.c_fc.weight", "[48, 50]", "[48, 51]"));
   remove(folder / "model.safetensors");

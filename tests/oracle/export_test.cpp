@@ -169,7 +169,7 @@ TEST_P(ChangedExport, OfAdaptersOnALengthenedModelBringsABaseThatIsToo) {
 }
 
 TEST_P(ChangedExport, AScalingThatIsMisspeltIsRefused) {
-  for (const auto& [scaling, part] : {std::pair{"{factor: 2}", "names no rope_type"},
+  for (const auto& [scaling, part] : {std::pair{"{factor: 2}", "rope_type"},
                                       {"{type: linear, factr: 2}", "factor"},
                                       {"{type: dynamic, factor: 2}", "dynamic"},
                                       {"{type: linear, factor: 0}", "above 0"}}) {

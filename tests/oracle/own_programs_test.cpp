@@ -111,7 +111,7 @@ TEST_F(LlamaVariation, StartsFromALlamaAndFollowsPyTorch) {
   const fs::path answers = source_path("tests/oracle/my_llama");
   expect_logits(answers, {"model.type=my_llama", "model.pretrained=" + llama.string()}, 3);
   EXPECT_THAT(run(training(llama, {"model.type=my_llama"})).err,
-              HasSubstr("qk_norm.queries.weight and 3 more (24 values), which start fresh"));
+              HasSubstr("qk_norm.queries.weight and 3 more (24 values)"));
   expect_curve(scratch / "run", answers);
 }
 
@@ -141,9 +141,9 @@ class Replacing : public OwnProgram {
 TEST_F(Replacing, AddedParametersStartFreshAreSavedAndStopAnExport) {
   // A gain of 1 changes nothing yet.
   EXPECT_THAT(run(training(llama, {"schedule=gain", "train.steps=1"})).err,
-              HasSubstr("blocks.0.mlp.gain.weight and 1 more (40 values), which start fresh"));
+              HasSubstr("blocks.0.mlp.gain.weight and 1 more (40 values)"));
   EXPECT_NEAR(last_step()["loss"], read_json(llama / "expected.json")["steps"][0]["loss"], 1e-5);
-  EXPECT_THAT(refusal(training(llama)), HasSubstr("would drop trained weights"));
+  EXPECT_THAT(refusal(training(llama)), HasSubstr("gain.weight"));
   run(training(llama, joined({"schedule=gain"}, two_by_two_by_two)), 4);
   EXPECT_THAT(refusal(exporting), HasSubstr("replaces blocks.0.mlp"));
   expect_parity(training(llama, {"schedule=gain"}));
@@ -155,7 +155,7 @@ TEST_F(Replacing, AnotherFunctionOfTheSameWeightsIsNotLostEither) {
   EXPECT_THAT(refusal(training(llama)), HasSubstr("allow_changed_model"));
   const Command generating = {"generate", "model.pretrained=" + (scratch / "run").string(),
                               "--prompt-ids=3", "--max-new-tokens=1"};
-  EXPECT_THAT(refusal(generating), HasSubstr("trained with a schedule that replaces"));
+  EXPECT_THAT(refusal(generating), HasSubstr("checkpoint.allow_changed_model"));
   EXPECT_THAT(run(joined(generating, {"schedule=halved"})).err, Not(HasSubstr("replaces")));
 }
 

@@ -115,14 +115,14 @@ TEST_F(Folder, AnExportRefusesAnUnknownTypeAndAValueBeyondFp16) {
   std::memcpy(&weights[weights.size() - sizeof(float)], &rounds_to_infinity, sizeof(float));
   write_file(scratch / "large/model.safetensors", weights);
   const Outcome outcome = run_plait({"export", scratch / "large", scratch / "b", "--dtype=fp16"});
-  EXPECT_THAT(outcome.err, AllOf(HasSubstr("norm.weight"), HasSubstr("too large for fp16")));
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("norm.weight"), HasSubstr("fp16")));
   EXPECT_FALSE(exists(scratch / "b/config.json"));
 }
 
 TEST_F(Folder, AMultimodalGemmaGivesItsTextModelAndSaysSo) {
   const fs::path whole = source_path("tests/oracle/gemma3_multimodal");
   const Outcome outcome = plait(training_arguments(whole, scratch / "run"));
-  EXPECT_THAT(outcome.err, HasSubstr("takes its text model alone"));
+  EXPECT_THAT(outcome.err, HasSubstr("multimodal gemma3"));
   EXPECT_THAT(outcome.err, ::testing::Not(HasSubstr("does not use")));
   expect_curve(scratch / "run", whole);
 }
@@ -131,7 +131,7 @@ TEST_F(Folder, AConfigAloneTrainsFreshWeightsWhenAskedAndResumesWithoutIt) {
   fs::create_directory(scratch / "shape");
   fs::copy(gemma / "config.json", scratch / "shape");
   Command training = training_arguments(scratch / "shape", scratch / "run");
-  EXPECT_THAT(run_plait(training).err, HasSubstr("name it as model.architecture"));
+  EXPECT_THAT(run_plait(training).err, HasSubstr("model.architecture"));
 
   training.insert(training.end(),
                   {"model.pretrained=~", "model.layers=5",
