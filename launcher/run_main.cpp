@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 #include "launcher/commands/command_line.h"
 #include "launcher/registry.h"
 #include "parallel/ranks/world.h"

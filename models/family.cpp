@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "models/fields.h"
-#include "models/rope_scaling.h"
+#include "models/hugging_face/config.h"
 
 namespace plait {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 constexpr int max_features = 1 << 24;
 constexpr int max_experts = 4096;
 
-// A model that no key describes.
+// The family's defaults, with small sizes where it has none.
 ModelConfig smallest(const ModelType& family, const ModelContext& context) {
   ModelConfig config = family.defaults;
   const auto fill = [](int& size, int value) { size = size == 0 ? value : size; };
@@ -87,8 +87,8 @@ void allow_lengthening(ModelConfig& expected, const ModelConfig& config, const M
   expected.rotary.theta = unscaled.theta;
 }
 
-// The length that a new scaling stretches, unless it says. As in config.json that is the model's
-// own, but a model that has such a scaling already goes on from the same length.
+// The default for a new RoPE scaling's original_max_position_embeddings: the model's length, as in
+// config.json, or if the model is scaled already, the length from before that scaling.
 int original_positions(const ModelConfig& start, const ModelRequest& request) {
   const RotaryScaling kind = start.rotary.scaling;
   const bool has_one = kind == RotaryScaling::yarn || kind == RotaryScaling::longrope ||
@@ -126,14 +126,14 @@ void check_heads(const ModelConfig& config, const KeyNamer& name_key) {
     refuse("{} is {}, which does not divide the {} attention heads. Use a divisor.",
            name_key("kv_heads"), config.kv_heads, config.heads);
   }
-  const int turned = config.rotary.features;
-  if (turned == config.head_size && turned % 2 != 0) {
+  const int rotated = config.rotary.features;
+  if (rotated == config.head_size && rotated % 2 != 0) {
     refuse("{} is {}, but rotary positions need an even one. Change the hidden size or the heads.",
-           name_key("head_size"), turned);
+           name_key("head_size"), rotated);
   }
-  if (turned < 0 || turned > config.head_size || turned % 2 != 0) {
+  if (rotated < 0 || rotated > config.head_size || rotated % 2 != 0) {
     refuse("{} is {}, but it must be even and at most the head size, {}. Change one of them.",
-           name_key("rotary_dim"), turned, config.head_size);
+           name_key("rotary_dim"), rotated, config.head_size);
   }
 }
 
@@ -168,7 +168,7 @@ void check_numbers(const ModelConfig& config, const KeyNamer& name_key) {
       if (config.rotary.scaling != RotaryScaling::longrope) return;
       if (value.size() == pairs && std::ranges::all_of(value, [](double x) { return x > 0; }))
         return;
-      refuse("{} must be {} numbers above 0, one for each pair that turns.", name_key(key), pairs);
+      refuse("{} must be {} numbers above 0, one for each RoPE frequency.", name_key(key), pairs);
     }
   });
 }

@@ -2,6 +2,7 @@
 
 // Where a network's sizes and weights come from.
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -50,5 +51,12 @@ std::optional<Pretrained> find_base(const ModelOrigin& origin,
 // As `local_folder`, for a name that may be a model's or an adapter's.
 std::filesystem::path model_or_adapter_folder(const std::string& name, HubFiles files,
                                               const Reporter& reporter = {});
+
+// A hash that tells a folder's weights from others, wherever the folder lies. It may be a Hugging
+// Face folder, a PEFT folder, a checkpoint or a run. Never 0.
+//
+// A checkpoint's index has the checksums of all its values. Of other tensors this reads the name,
+// the shape and 16 evenly spaced runs of 256 values, so that a large model takes under a second.
+std::uint64_t identity_of(const std::filesystem::path& folder);
 
 }  // namespace plait

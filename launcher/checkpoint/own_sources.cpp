@@ -4,7 +4,7 @@
 #include "core/file.h"
 #include "data/tokenizer/load.h"
 #include "launcher/run/run_folder.h"
-#include "models/identity.h"
+#include "models/origin.h"
 
 namespace plait {
 namespace {

@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "data/dataset/token_cache.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 
 namespace plait {
 namespace {

@@ -51,4 +51,35 @@ struct Command {
   std::function<int(const Context&)> run;
 };
 
+// The positional arguments of a command that takes a config.
+inline Flag config_flag(std::vector<std::string>& arguments,
+                        Flag::Need need = Flag::Need::optional) {
+  return {"CONFIG", &arguments, "An optional YAML file, then any section.key=value", need};
+}
+
+// Each is defined in the file of its name.
+Command cache_command();
+Command devices_command();
+Command eval_command();
+Command export_command();
+Command generate_command();
+Command launch_command();
+Command plan_command();
+Command preview_command();
+Command report_command();
+Command parity_command();
+Command tflops_command();
+Command tokenize_command();
+Command train_command();
+Command tune_command();
+
+// The program's commands, in the order that its help lists them.
+inline std::vector<Command> all_commands() {
+  return {
+      train_command(),    launch_command(), preview_command(), parity_command(), eval_command(),
+      generate_command(), export_command(), plan_command(),    tune_command(),   report_command(),
+      tokenize_command(), tflops_command(), devices_command(), cache_command(),
+  };
+}
+
 }  // namespace plait

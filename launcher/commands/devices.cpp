@@ -5,7 +5,7 @@
 #include "core/units.h"
 #include "kernels/check/check.h"
 #include "kernels/registry.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 #include "parallel/ranks/threads.h"
 #include "parallel/ranks/world.h"
 

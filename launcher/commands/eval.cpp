@@ -4,7 +4,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "data/json.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 #include "launcher/config/resolve.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/training/compute.h"
@@ -85,8 +85,7 @@ Command eval_command() {
   return {.name = "eval",
           .summary = "Measure a model's loss on all of data.validation",
           .example = "plait eval model.pretrained=runs/my-run data.validation=held-out.txt",
-          .flags = {{"CONFIG", &options->arguments,
-                     "An optional YAML file, then any section.key=value"},
+          .flags = {config_flag(options->arguments),
                     {"--json", &options->json, "Print one JSON object"}},
           .ranks = Command::Ranks::all,
           .run = [options](const Context& context) { return run(*options, context); }};

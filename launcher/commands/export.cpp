@@ -12,15 +12,15 @@
 #include "data/weights/checkpoint.h"
 #include "data/weights/weight_folder.h"
 #include "data/words.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 #include "launcher/config/config.h"
 #include "launcher/registry.h"
 #include "models/fields.h"
 #include "models/hugging_face/config.h"
-#include "models/identity.h"
 #include "models/lora/base.h"
 #include "models/lora/peft_config.h"
 #include "models/lora/peft_export.h"
+#include "models/origin.h"
 #include "models/side_files.h"
 #include "models/starting_weights.h"
 #include "models/text_ends.h"
@@ -130,9 +130,9 @@ class Exporter {
     adapters_ = open_adapters(
         *source_.lora, form, graph_.parameters,
         adapter_sites(form, graph_.parameters, adaptable_weights(graph_), model_.qkv_groups));
-    if (!adapters_.left_out.empty()) {
+    if (!adapters_.unused_tensor.empty()) {
       refuse("{} holds {:.200}, which an export would lose. Merge the adapter with PEFT.",
-             source_.lora->folder.string(), adapters_.left_out);
+             source_.lora->folder.string(), adapters_.unused_tensor);
     }
   }
 

@@ -5,8 +5,8 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "data/json.h"
-#include "launcher/commands/all_commands.h"
-#include "launcher/generation/chat_console.h"
+#include "launcher/commands/command.h"
+#include "launcher/generation/chat.h"
 #include "launcher/generation/logits_file.h"
 #include "launcher/generation/prompts.h"
 #include "launcher/generation/text_printer.h"
@@ -226,7 +226,7 @@ Command generate_command() {
       .example =
           "plait generate model.pretrained=openai-community/gpt2 --prompt 'Once upon a time'",
       .flags =
-          {{"CONFIG", &options->arguments, "An optional YAML file, then any section.key=value"},
+          {config_flag(options->arguments),
            {"--prompt", &options->prompts, "A text to continue. Repeat it for a batch"},
            {"--prompt-ids", &options->prompt_ids, "A prompt as token ids, such as 1,2,3"},
            {"--chat", &options->chat,

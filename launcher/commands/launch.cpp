@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "kernels/registry.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 #include "launcher/commands/command_line.h"
 #include "launcher/commands/flag_values.h"
 #include "launcher/config/config.h"

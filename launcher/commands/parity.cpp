@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 
 namespace plait {
 namespace {
@@ -27,16 +27,15 @@ int run_parity(const Options& options, const Context& context) {
 
 Command parity_command() {
   const auto options = std::make_shared<Options>();
-  return {
-      .name = "parity",
-      .summary = "Check that a config gives a baseline's loss and gradients",
-      .example = "mpirun -n 8 plait parity configs/gpt-3d.yaml train.steps=20 --against zero3",
-      .flags = {{"CONFIG", &options->config, "An optional YAML file, then any section.key=value"},
-                {"--against", &options->against,
-                 "zero3, zero2, zero1, ddp, single, or the path of a loss log"},
-                {"--json", &options->json, "Print one JSON object"}},
-      .ranks = Command::Ranks::all,
-      .run = [options](const Context& context) { return run_parity(*options, context); }};
+  return {.name = "parity",
+          .summary = "Check that a config gives a baseline's loss and gradients",
+          .example = "mpirun -n 8 plait parity configs/gpt-3d.yaml train.steps=20 --against zero3",
+          .flags = {config_flag(options->config),
+                    {"--against", &options->against,
+                     "zero3, zero2, zero1, ddp, single, or the path of a loss log"},
+                    {"--json", &options->json, "Print one JSON object"}},
+          .ranks = Command::Ranks::all,
+          .run = [options](const Context& context) { return run_parity(*options, context); }};
 }
 
 }  // namespace plait

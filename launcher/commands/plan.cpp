@@ -3,13 +3,15 @@
 #include <memory>
 #include <numeric>
 
+#include <fmt/ranges.h>
+
 #include "core/error.h"
 #include "core/graph/print.h"
 #include "core/units.h"
 #include "data/words.h"
 #include "kernels/host/memory.h"
 #include "kernels/registry.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 #include "launcher/commands/flag_values.h"
 #include "launcher/config/resolve.h"
 #include "launcher/model/model.h"
@@ -106,12 +108,12 @@ std::string search_text(const Options& options, const PlanSpec& spec, const Netw
                   describe(machine), counted(search.candidates, "candidate"),
                   counted(space.ranks, "rank"), search.planned, search.fitting.size());
   if (listed.empty()) return opening + "Use more ranks or more memory, or lower data.seq_len.\n";
-  const std::string overrides = joined(overrides_for(spec, listed[0].candidate));
+  const std::vector<std::string> overrides = overrides_for(spec, listed[0].candidate);
   return fmt::format(
       "{}The fastest by estimated step time, which is not measured:\n{}\n{}{}\n", opening,
       choice_table(listed),
       overrides.empty() ? "The config already has the first of them." : "For the first, add: ",
-      overrides);
+      fmt::join(overrides, " "));
 }
 
 std::string plan_text(const Options& options, const Registry& registry, World& world) {
@@ -161,25 +163,26 @@ Command plan_command() {
       .summary = "Show what each rank would hold and do, or find the layouts that fit",
       .example =
           "plait plan configs/gpt3-175b.yaml --ranks 1024 --machine a100 --search --memory 80GB",
-      .flags =
-          {{"CONFIG", &options->arguments, "An optional YAML file, then any section.key=value"},
-           {"--ranks", &options->ranks, "The job's size. By default the config's smallest"},
-           {"--json", &options->json, "Print one JSON object"},
-           {"--graph", &options->graph, "Print the scheduled graph, with its collectives"},
-           {"--shards", &options->shards, "List the shards that this rank updates"},
-           {"--program", &options->program, "Print one rank's instructions"},
-           {"--of-rank", &options->program_rank, "Whose --program to print. By default 0's"},
-           {"--search", &options->search, "Rank the layouts that fit. Keys given here stay fixed"},
-           {"--top", &options->top, "How many layouts --search lists"},
-           {"--machine", &options->machine,
-            "a100, h100, h200, b200 or cpu. By default as train.device"},
-           {"--memory", &options->memory, "A device's whole memory, such as 80GB"},
-           {"--ranks-per-host", &options->ranks_per_host, "How many ranks share a host"},
-           {"--tflops", &options->tflops, "A rank's peak speed in matrix products"},
-           {"--memory-speed", &options->memory_speed, "Of a rank's memory, such as 2TB/s"},
-           {"--link-speed", &options->link_speed, "What a rank can send within its host"},
-           {"--network-speed", &options->network_speed, "What a rank can send to other hosts"},
-           {"--efficiency", &options->efficiency, "The share of those speeds that is reached"}},
+      .flags = {config_flag(options->arguments),
+                {"--ranks", &options->ranks, "The job's size. By default the config's smallest"},
+                {"--json", &options->json, "Print one JSON object"},
+                {"--graph", &options->graph, "Print the scheduled graph, with its collectives"},
+                {"--shards", &options->shards, "List the shards that this rank updates"},
+                {"--program", &options->program, "Print one rank's instructions"},
+                {"--of-rank", &options->program_rank, "Whose --program to print. By default 0's"},
+                {"--search", &options->search,
+                 "Rank the layouts that fit. Keys given here stay fixed"},
+                {"--top", &options->top, "How many layouts --search lists"},
+                {"--machine", &options->machine,
+                 "a100, h100, h200, b200 or cpu. By default as train.device"},
+                {"--memory", &options->memory, "A device's whole memory, such as 80GB"},
+                {"--ranks-per-host", &options->ranks_per_host, "How many ranks share a host"},
+                {"--tflops", &options->tflops, "A rank's peak speed in matrix products"},
+                {"--memory-speed", &options->memory_speed, "Of a rank's memory, such as 2TB/s"},
+                {"--link-speed", &options->link_speed, "What a rank can send within its host"},
+                {"--network-speed", &options->network_speed, "What a rank can send to other hosts"},
+                {"--efficiency", &options->efficiency,
+                 "The share of those speeds that is reached"}},
       .run = [options](const Context& context) {
         fmt::print("{}", plan_text(*options, context.registry, context.world));
         return 0;

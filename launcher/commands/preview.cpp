@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "data/json.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 #include "launcher/commands/flag_values.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/training/data_summary.h"
@@ -192,8 +192,7 @@ Command preview_command() {
           .example =
               "plait preview model.pretrained=HuggingFaceTB/SmolLM2-135M-Instruct "
               "data.train=chats.jsonl",
-          .flags = {{"CONFIG", &options->arguments,
-                     "An optional YAML file, then any section.key=value"},
+          .flags = {config_flag(options->arguments),
                     {"--samples", &options->samples, "How many to show"},
                     {"--json", &options->json, "Print one JSON object, with ids in place of text"}},
           .run = [options](const Context& context) { return run(*options, context); }};

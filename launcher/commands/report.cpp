@@ -3,9 +3,9 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/words.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 #include "launcher/commands/flag_values.h"
-#include "launcher/report/page.h"
+#include "launcher/report/sections.h"
 
 namespace plait {
 namespace {

@@ -1,7 +1,7 @@
 #include <memory>
 
 #include "core/error.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 
 namespace plait {
 namespace {

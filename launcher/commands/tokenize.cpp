@@ -9,7 +9,7 @@
 #include "data/dataset/text_reader.h"
 #include "data/tokenizer/load.h"
 #include "data/words.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 #include "launcher/commands/flag_values.h"
 #include "parallel/ranks/world.h"
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 
 namespace plait {
 
@@ -11,8 +11,7 @@ Command train_command() {
   return {.name = "train",
           .summary = "Train a model, and write its run folder",
           .example = "plait train configs/gpt-3d.yaml data.train=book.txt",
-          .flags = {{"CONFIG", arguments.get(), "An optional YAML file, then any section.key=value",
-                     Flag::Need::required}},
+          .flags = {config_flag(*arguments, Flag::Need::required)},
           .ranks = Command::Ranks::all,
           .run = [arguments](const Context& context) {
             train(load_config(*arguments), context.registry, context.world);

@@ -5,7 +5,7 @@
 #include "core/file.h"
 #include "core/units.h"
 #include "data/words.h"
-#include "launcher/commands/all_commands.h"
+#include "launcher/commands/command.h"
 #include "launcher/commands/flag_values.h"
 #include "launcher/model/model.h"
 #include "launcher/planning/json.h"

@@ -42,4 +42,7 @@ class Chat {
   Index turns_ = 0;
 };
 
+// Collective. Takes each line of standard input as a turn of the user's, and prints the replies.
+void converse(Chat& chat, bool as_json, World& world);
+
 }  // namespace plait

@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
-#include <sstream>
-
-#include <fmt/core.h>
 
 #include "core/clock.h"
+#include "data/json.h"
 #include "parallel/runtime/state.h"
 #include "schedules/planning/fit.h"
 
@@ -37,28 +35,15 @@ void continue_prompts(Generator& generator, const GenerationRequest& request, Ra
 
 // Collective. Each rank has only its own prompts' ids, and its own measurements.
 Generation merged(const Generation& mine, ProcessGroup& world) {
-  std::string message =
-      fmt::format("{} {} {}", mine.seconds, mine.prompt_seconds, mine.peak_memory_bytes);
-  for (const TokenIds& ids : mine.ids) {
-    message += fmt::format(" {}", ids.size());
-    for (const TokenId id : ids) message += fmt::format(" {}", id);
-  }
+  const Json message = {mine.seconds, mine.prompt_seconds, mine.peak_memory_bytes, mine.ids};
   Generation all = mine;
-  for (const std::string& theirs : world.exchange(message)) {
-    std::istringstream words(theirs);
-    const auto keep_largest = [&](auto& largest) {
-      auto value = largest;
-      words >> value;
-      largest = std::max(largest, value);
-    };
-    keep_largest(all.seconds);
-    keep_largest(all.prompt_seconds);
-    keep_largest(all.peak_memory_bytes);
-    for (TokenIds& ids : all.ids) {
-      std::size_t count = 0;
-      if (!(words >> count) || count == 0) continue;
-      ids.resize(count);
-      for (TokenId& id : ids) words >> id;
+  for (const std::string& text : world.exchange(message.dump())) {
+    const Json theirs = Json::parse(text);
+    all.seconds = std::max<double>(all.seconds, theirs[0]);
+    all.prompt_seconds = std::max<double>(all.prompt_seconds, theirs[1]);
+    all.peak_memory_bytes = std::max<Index>(all.peak_memory_bytes, theirs[2]);
+    for (std::size_t prompt = 0; prompt < all.ids.size(); ++prompt) {
+      if (!theirs[3][prompt].empty()) theirs[3][prompt].get_to(all.ids[prompt]);
     }
   }
   return all;

@@ -29,8 +29,6 @@ bool is_meant(std::string_view target, const AdapterSite& site) {
   return names_module(target, site.module(), site.stored_module);
 }
 
-std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
-
 // Whether any of `targets` names the parameter's module. Refuses if they name only some of the
 // layers whose weights it fuses.
 bool is_named(const std::vector<std::string>& targets, const Parameter& parameter,

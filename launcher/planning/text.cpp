@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include "core/units.h"
 #include "launcher/config/keys.h"
@@ -46,7 +46,7 @@ std::string format_runs(const std::vector<int>& numbers) {
     runs.push_back(first == last ? std::to_string(numbers[first])
                                  : fmt::format("{}-{}", numbers[first], numbers[last]));
   }
-  return joined(runs, ",");
+  return fmt::to_string(fmt::join(runs, ","));
 }
 
 // "blocks.*.mlp.up" and 3 for "blocks.3.mlp.up". The number is -1 if the path has none.
@@ -107,7 +107,7 @@ std::string modules_on(const Graph& graph, int pipeline_rank, int pipeline) {
     if (name.ends_with('*'))
       name.replace(name.size() - 1, 1, format_runs({held.begin(), held.end()}));
   }
-  return joined(names, ", ");
+  return fmt::to_string(fmt::join(names, ", "));
 }
 
 std::string describe_stages(const Plan& plan) {
@@ -172,7 +172,7 @@ std::string describe_crossings(const Layout& layout, const Machine& machine) {
       crossing.emplace_back(name_of(axis));
     }
   }
-  return crossing.empty() ? "" : fmt::format("  Between hosts: {}.\n", joined(crossing, ", "));
+  return crossing.empty() ? "" : fmt::format("  Between hosts: {}.\n", fmt::join(crossing, ", "));
 }
 
 std::string describe_fit(const PlanSpec& spec, const Plan& plan, const Machine& machine) {
@@ -304,12 +304,6 @@ std::string draw(const Timeline& timeline, int width) {
     rows.push_back({std::to_string(rows.size()), line});
   }
   return table(rows, 0);
-}
-
-std::string joined(const std::vector<std::string>& words, std::string_view separator) {
-  std::string text;
-  for (const std::string& word : words) text.append(text.empty() ? "" : separator).append(word);
-  return text;
 }
 
 }  // namespace plait

@@ -28,6 +28,4 @@ std::string choice_table(const std::vector<Choice>& choices,
 // A row for each pipeline rank, in which time runs from left to right.
 std::string draw(const Timeline& timeline, int width);
 
-std::string joined(const std::vector<std::string>& words, std::string_view separator = " ");
-
 }  // namespace plait

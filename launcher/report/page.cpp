@@ -1,4 +1,3 @@
-#include "launcher/report/page.h"
 
 #include <fmt/core.h>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The parts of a report's page, in their order, as HTML. One with nothing to show is empty.
+// A report's page and its parts, in their order, as HTML. A part with nothing to show is empty.
 
 #include <string>
 
@@ -18,5 +18,8 @@ std::string sources_section(const Runs& runs);
 
 // The keys that differ, or all of them if only one run has a config.
 std::string settings_section(const Runs& runs);
+
+// An HTML page that compares runs with the first. It has no scripts, and loads nothing.
+std::string report_page(const Runs& runs);
 
 }  // namespace plait

@@ -1,9 +1,11 @@
 #include "launcher/training/compute.h"
 
 #include "core/error.h"
+#include "data/words.h"
 #include "kernels/registry.h"
 #include "parallel/ranks/agreement.h"
 #include "parallel/ranks/threads.h"
+#include "schedules/planning/machine.h"
 
 namespace plait {
 namespace {
@@ -44,6 +46,21 @@ Compute open_compute(const TrainConfig& train, const KeyPlaces& keys, World& wor
                     fmt::format("{}{} in {}", device.name, kind, name_of(compute.precision)));
   compute.device->join(world.group());
   return compute;
+}
+
+std::optional<double> peak_tflops(const Capabilities& device, DType precision) {
+  std::string words = " " + lower_case(device.description) + " ";
+  for (char& letter : words) {
+    if (letter == '-' || letter == ',') letter = ' ';
+  }
+  const auto has = [&](std::string_view word) {
+    return words.find(" " + std::string(word) + " ") != std::string::npos;
+  };
+  // The presets are for whole SXM parts. Of the cards, only the A100's has the same peak.
+  const std::string_view preset = preset_for(device);
+  const bool is_slower = has("mig") || has("nvl") || (has("pcie") && preset != "a100");
+  if (device.host_memory || !has(preset) || is_slower) return std::nullopt;
+  return preset_machine(preset, {.precision = precision}).flops_per_s / 1e12;
 }
 
 }  // namespace plait

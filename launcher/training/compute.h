@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "core/device.h"
 #include "launcher/config/config.h"
@@ -21,5 +22,8 @@ enum class Use { training, generation };
 // Collective. Says why, if `auto` leaves a GPU unused.
 Compute open_compute(const TrainConfig& train, const KeyPlaces& keys, World& world,
                      Use use = Use::training);
+
+// What MFU is a share of. None unless the device is a chip whose peak the planner knows.
+std::optional<double> peak_tflops(const Capabilities& device, DType precision);
 
 }  // namespace plait

@@ -1,8 +1,8 @@
 #include "launcher/training/training_job.h"
 
 #include "launcher/config/resolve.h"
+#include "launcher/training/compute.h"
 #include "launcher/training/data_summary.h"
-#include "launcher/training/peak_speed.h"
 #include "launcher/training/workload.h"
 #include "parallel/ranks/tree.h"
 #include "schedules/checks.h"

@@ -1,4 +1,4 @@
-// StarCoder's family: GPT-2 with one key-value head for all queries, and no transposed weights.
+// StarCoder's family: GPT-2 with multi-query attention (MQA), and no transposed weights.
 
 #include "plait/decoder.h"
 

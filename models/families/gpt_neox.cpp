@@ -1,4 +1,4 @@
-// GPT-NeoX and Pythia: parallel blocks with a norm for each branch, and rotary in part of a head.
+// GPT-NeoX and Pythia: parallel blocks with a norm for each branch, and partial RoPE.
 
 #include "plait/decoder.h"
 

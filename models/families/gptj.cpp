@@ -1,4 +1,4 @@
-// GPT-J: parallel blocks, rotary on adjacent pairs in part of each head, and a head with a bias.
+// GPT-J: parallel blocks, RoPE on adjacent pairs in part of each head, and a head with a bias.
 
 #include "plait/decoder.h"
 

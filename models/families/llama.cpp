@@ -1,4 +1,4 @@
-// Llama: RMSNorm, a gated MLP, rotary on the two halves of each head, and shared key-value heads.
+// Llama: RMSNorm, SwiGLU, RoPE on the two halves of each head, and grouped-query attention (GQA).
 
 #include "plait/decoder.h"
 

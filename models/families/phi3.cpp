@@ -1,4 +1,4 @@
-// Phi-3 and Phi-4: a Mistral with fused weights in its files, which may turn only part of a head.
+// Phi-3 and Phi-4: a Mistral with fused weights in its files, whose RoPE may be partial.
 
 #include <string>
 

@@ -1,4 +1,4 @@
-// Qwen3: a Llama that normalises each query head and each key head before it turns them. Its
+// Qwen3: a Llama with QK-norm, an RMSNorm of each query and key head before RoPE. Its sliding
 // windows are Qwen2's.
 
 #include "plait/decoder.h"

@@ -1,4 +1,4 @@
-// SmolLM3: a Llama in which every fourth block has no rotary positions. Only those may be local.
+// SmolLM3: a Llama in which every fourth block has no RoPE (NoPE). Only those may be local.
 
 #include <cstdint>
 #include <stdexcept>
@@ -10,8 +10,8 @@
 namespace plait::families {
 namespace {
 
-// In `no_rope_layers`, despite its name, 1 is a block that turns.
-bool turns(const ModelConfig& config, int layer) {
+// In `no_rope_layers`, despite its name, 1 is a block that has RoPE.
+bool has_rope(const ModelConfig& config, int layer) {
   const std::vector<std::int64_t>& listed = config.integers("no_rope_layers");
   const std::int64_t interval = config.integer("no_rope_layer_interval");
   if (listed.empty() ? interval < 1 : layer >= std::ssize(listed)) {
@@ -23,7 +23,7 @@ bool turns(const ModelConfig& config, int layer) {
 
 bool is_local(const ConfigValue& any, const ModelConfig& config, int layer) {
   try {
-    return config.window > 0 && !turns(config, layer);
+    return config.window > 0 && !has_rope(config, layer);
   } catch (const std::invalid_argument&) {
     any.in_file("no_rope_layers").refuse_as_not("a 0 or 1 for each layer");
   }
@@ -31,8 +31,8 @@ bool is_local(const ConfigValue& any, const ModelConfig& config, int layer) {
 
 std::string write_listed(const ModelConfig& config) {
   std::string list;
-  for (const std::int64_t turning : config.integers("no_rope_layers")) {
-    list += (list.empty() ? "" : ", ") + std::to_string(turning);
+  for (const std::int64_t flag : config.integers("no_rope_layers")) {
+    list += (list.empty() ? "" : ", ") + std::to_string(flag);
   }
   return list.empty() ? "null" : "[" + list + "]";
 }
@@ -45,7 +45,7 @@ ModelType smollm3() {
   type.build = [llama = type.build](const ModelConfig& config) {
     Module model = llama(config);
     for (int layer = 0; layer < config.layers; ++layer) {
-      if (!turns(config, layer)) model.target<Decoder>()->blocks[layer].attention.rotary = {};
+      if (!has_rope(config, layer)) model.target<Decoder>()->blocks[layer].attention.rotary = {};
     }
     return model;
   };

@@ -1,5 +1,4 @@
-// StarCoder2: GPT-2's block, with the rotary positions, shared key-value heads and window of a
-// Mistral.
+// StarCoder2: GPT-2's block, with a Mistral's RoPE, GQA and sliding window.
 
 #include "plait/decoder.h"
 

@@ -14,6 +14,9 @@ namespace plait {
 // The only grouping of a Packing::grouped weight that Transformers can run.
 constexpr int standard_qkv_groups = 4;
 
+// "blocks.0.mlp.up" for "blocks.0.mlp.up.weight".
+inline std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
 // A run of a parameter's output features that a stored tensor holds in the same order.
 struct StoredRun {
   Range features;

@@ -1,12 +1,15 @@
 // Transformers 4 describes rotary scaling in an object called rope_scaling. Version 5 calls it
 // rope_parameters, and moves rope_theta and partial_rotary_factor into it.
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 
-#include "data/json.h"
+#include "core/error.h"
+#include "core/suggestion.h"
+#include "data/json_fields.h"
 #include "models/fields.h"
-#include "plait/model_type.h"
+#include "models/hugging_face/config.h"
 
 namespace plait {
 namespace {
@@ -40,7 +43,7 @@ double usual_amplitude(const Rotary& rotary) {
   return std::sqrt(1 + std::log(rotary.factor) / std::log(rotary.original_positions));
 }
 
-// And one that names no factor.
+// What a file that names no factor means.
 double usual_factor(const ModelConfig& config) {
   return static_cast<double>(config.max_positions) / config.rotary.original_positions;
 }
@@ -99,7 +102,7 @@ void read_rope(const ConfigValue& scaling, ModelConfig& config) {
     rope.refuse_as_not("the same for all layers in this family");
   }
   config.rotary.theta = number_or(rope["rope_theta"], config.rotary.theta);
-  // A family that turns part of a head has read that by now.
+  // A family with partial RoPE has read its fraction by now.
   const ConfigValue fraction = rope["partial_rotary_factor"];
   if (config.rotary.features == 0 && number_or(fraction, 1) != 1) fraction.refuse_as_not("1");
   const ConfigValue type = rope[rope["rope_type"] ? "rope_type" : "type"];
@@ -169,6 +172,44 @@ ConfigKey rotary_fraction_key(std::string key, std::string omitted) {
           .omitted = std::move(omitted),
           .read = read_fraction,
           .write = write_fraction};
+}
+
+void set_rope_scaling(ModelConfig& config, const std::string& text, int original_positions,
+                      const ModelType& family, const std::string& subject) {
+  const std::vector<std::string> known = {"rope_type",
+                                          "type",
+                                          "rope_theta",
+                                          "factor",
+                                          "original_max_position_embeddings",
+                                          "attention_factor",
+                                          "low_freq_factor",
+                                          "high_freq_factor",
+                                          "beta_slow",
+                                          "beta_fast",
+                                          "truncate",
+                                          "mscale",
+                                          "mscale_all_dim",
+                                          "short_factor",
+                                          "long_factor"};
+  Json scaling = parse_json(text, subject);
+  for (const auto& [key, value] : scaling.items()) {
+    if (std::ranges::count(known, key) > 0) continue;
+    refuse("{} has the key '{:.80}', which no scaling has. The nearest is {}.", subject, key,
+           nearest(key.substr(0, 80), known));
+  }
+  if (!scaling.empty() && !scaling.contains("rope_type") && !scaling.contains("type")) {
+    refuse("{} names no rope_type. Add linear, llama3, yarn, longrope or default.", subject);
+  }
+  scaling.emplace("original_max_position_embeddings", original_positions);
+
+  const Rotary& old = config.rotary;
+  config.rotary = {.features = old.features, .interleaved = old.interleaved, .theta = old.theta};
+  const std::vector<ConfigKey>& keys = family.hugging_face.keys;
+  const auto own = std::ranges::find(keys, "rope_scaling", &ConfigKey::key);
+  const Json file = {{"rope_scaling", scaling}};
+  const JsonField root(file, subject);
+  const ConfigKey key = own != keys.end() && own->read ? *own : rope_scaling_key();
+  key.read({root["rope_scaling"], root}, config);
 }
 
 }  // namespace plait

@@ -3,7 +3,9 @@
 // What a Hugging Face folder's tensors say about the model, beside or against its config.json.
 
 #include <filesystem>
+#include <map>
 #include <string>
+#include <vector>
 
 #include "data/weights/stored_tensor.h"
 #include "models/hugging_face/names.h"
@@ -25,5 +27,17 @@ bool have_equal_values(const StoredTensor& first, const StoredTensor& second);
 
 // Whether the tensors hold both an embedding and a head, with different values.
 bool has_own_head(const StoredTensors& tensors, const HuggingFaceForm& names);
+
+// Parameters whose output features lie in runs of stored tensors, which have a row for each.
+class StoredRows {
+ public:
+  void add(const std::string& parameter, const StoredTensor& tensor,
+           const std::vector<StoredRun>& runs);
+  // A ParameterReader.
+  void read(const Parameter& parameter, const Region& region, std::span<float> out) const;
+
+ private:
+  std::map<std::string, std::vector<std::pair<StoredTensor, StoredRun>>> sources_;
+};
 
 }  // namespace plait

@@ -5,7 +5,6 @@
 
 #include "core/error.h"
 #include "models/hugging_face/stored_form.h"
-#include "models/hugging_face/stored_rows.h"
 
 namespace plait {
 namespace {

@@ -52,7 +52,7 @@ class PeftWriter {
 
   // PEFT has the rows themselves, and gives those of an embedding to a head that is tied to it.
   void add_rows(const AddedRows& added) {
-    const std::string module = module_of(parts_of(added.table).front());
+    const std::string module = module_of(parts_of(added.table).front().name);
     std::vector<Index> ids(added.rows.size());
     std::iota(ids.begin(), ids.end(), added.rows.begin);
     config_["trainable_token_indices"][in_base(module)] = ids;
@@ -81,7 +81,7 @@ class PeftWriter {
     const bool has_rows = std::ranges::any_of(
         rows, [&](const AddedRows& added) { return added.table.name == parameter.name; });
     for (StoredPart& part : parts) {
-      const std::string module = module_of(part);
+      const std::string module = module_of(part.name);
       if (is_trained) {
         saved_modules_.insert(in_base(module));
       } else if (has_rows || model_.adapters.trains(parameter.name)) {
@@ -104,10 +104,6 @@ class PeftWriter {
         "{} has no name in Transformers, so PEFT has no place for what it has learned. Give it a "
         "row in the model's table of names.",
         parameter.name);
-  }
-
-  static std::string module_of(const StoredPart& part) {
-    return part.name.substr(0, part.name.rfind('.'));
   }
 
   std::vector<StoredPart> parts_of(const Parameter& parameter) const {

@@ -5,15 +5,12 @@
 
 #include "core/error.h"
 #include "models/hugging_face/stored_form.h"
-#include "models/hugging_face/stored_rows.h"
 #include "models/lora/peft_config.h"
 
 namespace plait {
 namespace {
 
 constexpr Index max_vocabulary = 1 << 24;
-
-std::string module_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
 
 // A PEFT folder's tensors, by the names that the family's table gives them.
 class PeftTensors {
@@ -53,7 +50,7 @@ class PeftTensors {
   // Refuses what is left, unless it is of a part that Plait does not run, such as a vision tower.
   // Returns the name of such a tensor that changes that part, if there is one.
   std::string finish() const {
-    std::string left_out;
+    std::string unused_tensor;
     for (const auto& [key, entry] : tensors_) {
       if (!is_unused(form_, key)) {
         refuse(
@@ -62,9 +59,9 @@ class PeftTensors {
             lora_.folder.string(), entry.name, form_.model_type);
       }
       if (key.ends_with(".lora_A.weight")) continue;
-      if (!key.ends_with(".lora_B.weight") || !is_zero(entry.tensor)) left_out = entry.name;
+      if (!key.ends_with(".lora_B.weight") || !is_zero(entry.tensor)) unused_tensor = entry.name;
     }
-    return left_out;
+    return unused_tensor;
   }
 
  private:
@@ -157,7 +154,7 @@ class Opener {
   }
 
   AdapterWeights finish() && {
-    weights_.left_out = tensors_.finish();
+    weights_.unused_tensor = tensors_.finish();
     if (weights_.sites.empty()) refuse("{}: holds no adapter's weights.", lora_.folder.string());
     weights_.read = std::bind_front(&StoredRows::read, rows_);
     weights_.stores_whole_rows = true;

@@ -27,8 +27,7 @@ std::vector<AdapterSite> adapter_sites(const HuggingFaceForm& form,
     for (std::size_t index = 0; index < parts.size(); ++index) {
       AdapterSite& site = sites.emplace_back(site_of(weight, parts[index]));
       if (stored.empty()) continue;
-      const std::string& name = stored[index].name;
-      site.stored_module = name.substr(0, name.rfind('.'));
+      site.stored_module = module_of(stored[index].name);
       site.transposed = stored[index].transposed;
       site.runs = stored[index].runs;
       for (StoredRun& run : site.runs)
@@ -47,15 +46,6 @@ std::vector<AddedRows> added_rows_for(Range ids, const HuggingFaceForm& form,
     if (has_row_for_each_id && !ids.empty() && ids.end <= table.rows) added.push_back({table, ids});
   }
   return added;
-}
-
-std::vector<Parameter> adapter_parameters(const std::vector<AdapterSite>& sites, int rank) {
-  std::vector<Parameter> parameters;
-  for (const AdapterSite& site : sites) {
-    parameters.push_back(a_of(site.adapter, site.weight, rank));
-    parameters.push_back(b_of(site.adapter, site.weight, rank));
-  }
-  return parameters;
 }
 
 }  // namespace plait

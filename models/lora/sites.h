@@ -21,7 +21,7 @@ struct AdapterSite {
   std::vector<StoredRun> runs;  // The rows of B, in the order in which PEFT has them.
 
   // The path of the Linear.
-  std::string module() const { return weight.name.substr(0, weight.name.rfind('.')); }
+  std::string module() const { return module_of(weight.name); }
 };
 
 // `adaptable` names some of the `parameters`.
@@ -33,8 +33,5 @@ std::vector<AdapterSite> adapter_sites(const HuggingFaceForm& form,
 // Rows for `ids` in the embedding, and in the head if that is not tied to it.
 std::vector<AddedRows> added_rows_for(Range ids, const HuggingFaceForm& form,
                                       const std::vector<Parameter>& parameters);
-
-// Each site's A and then its B.
-std::vector<Parameter> adapter_parameters(const std::vector<AdapterSite>& sites, int rank);
 
 }  // namespace plait

@@ -33,7 +33,11 @@ AdapterWeights open_checkpoint_adapters(const StoredLora& lora,
     weights.added_rows.push_back({table, ids->second});
   }
 
-  std::vector<Parameter> wanted = adapter_parameters(weights.sites, lora.settings.rank);
+  std::vector<Parameter> wanted;
+  for (const AdapterSite& site : weights.sites) {
+    wanted.push_back(a_of(site.adapter, site.weight, lora.settings.rank));
+    wanted.push_back(b_of(site.adapter, site.weight, lora.settings.rank));
+  }
   for (const AddedRows& rows : weights.added_rows) wanted.push_back(rows.parameter());
   std::ranges::copy_if(parameters, std::back_inserter(wanted), [&](const Parameter& parameter) {
     return std::ranges::count(lora.own_weights, parameter.name, &OwnWeight::name) > 0;

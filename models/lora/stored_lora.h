@@ -26,14 +26,12 @@ struct AdapterWeights {
   std::vector<AdapterSite> sites;
   std::vector<AddedRows> added_rows = {};
   std::vector<OwnWeight> own_weights = {};
-  std::set<std::string> stored =
-      {};  // The parameters that `read` has. Others are yet to be trained.
+  std::set<std::string> stored = {};  // The parameters that `read` has. Others start fresh.
   ParameterReader read = {};
-  // PEFT stores an added row itself, and not what it has gained. `read` then skips rows that it
-  // lacks.
+  // PEFT stores a token's whole row, where Plait stores its difference from the base's row.
   bool stores_whole_rows = false;
-  std::string left_out =
-      {};  // A trained tensor of a part that Plait does not run, if there is one.
+  // The name of a trained tensor in a part that Plait does not run, such as a vision tower.
+  std::string unused_tensor = {};
 
   // Whether the table's rows can change without added rows.
   bool trains(const std::string& table) const;

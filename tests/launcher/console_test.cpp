@@ -9,7 +9,7 @@
 #include "launcher/config/config.h"
 #include "launcher/run/progress_lines.h"
 #include "launcher/run/summary.h"
-#include "launcher/training/peak_speed.h"
+#include "launcher/training/compute.h"
 #include "tests/support/program.h"
 
 namespace plait::testing {

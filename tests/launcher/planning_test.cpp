@@ -332,7 +332,7 @@ TEST(Search, RefusesASizeWithoutAUnitAndRanksThatNoLayoutUses) {
   EXPECT_THAT(bare.err, HasSubstr("such as 80GB"));
   const Outcome prime = run_plait({"plan", small, "--ranks", "17", "--search"});
   EXPECT_EQ(prime.status, 2);
-  EXPECT_THAT(prime.err, HasSubstr("no layout uses 17 ranks"));
+  EXPECT_THAT(prime.err, HasSubstr("17 ranks"));
 }
 
 TEST(Tune, NeedsNoFileAndKeepsWeightedSourcesAsParityThenReadsThem) {

@@ -170,7 +170,7 @@ TEST_F(SavedModel, TwoModelsInOneFileOrAnUnmergedAdapterAreRefused) {
   rewrite(two);
   EXPECT_THAT([&] { load(); }, refuses("'ema.'", "'student.'"));
   rewrite(adapted);
-  EXPECT_THAT([&] { load(); }, refuses("holds an adapter", "merge_and_unload"));
+  EXPECT_THAT([&] { load(); }, refuses("lora_A", "merge_and_unload"));
 }
 
 TEST_F(SavedModel, AnAddedTokenStartsAsTheMeanOfTheOthersInAnyRegion) {
@@ -197,9 +197,9 @@ TEST_F(SavedModel, AnAddedTokenStartsAsTheMeanOfTheOthersInAnyRegion) {
 
 TEST_F(SavedModel, ALargerTokenizerOfAnotherKindNeedsTheUsersWord) {
   save("type: gpt2, vocab: 4");
-  EXPECT_THAT([&] { load({"model.vocab=7"}); }, refuses("the pretrained model has 4"));
+  EXPECT_THAT([&] { load({"model.vocab=7"}); }, refuses("model.vocab is 7", " 4"));
   const std::string other = "data.tokenizer=" + folder.write("t.json", tokenizer_json(1)).string();
-  EXPECT_THAT([&] { load({other}); }, refuses("the model's own tokenizer", "model.vocab=7"));
+  EXPECT_THAT([&] { load({other}); }, refuses("tokenizer", "model.vocab=7"));
   EXPECT_EQ(load({other, "model.vocab=7"}).network.config.vocab, 7);
 }
 
