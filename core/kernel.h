@@ -40,8 +40,7 @@ void stop_accumulating(Kernel& kernel);
 // Gives each of the kernel's grids its `out_of_range`.
 void report_range_to(Kernel& kernel, const Tensor& out_of_range);
 
-// Cuts the kernel down to the first `count` of its tokens. Only those of the head, the loss and
-// the experts can be.
+// Cuts the kernel down to the first `count` of its tokens. It must have a `keep_tokens`.
 void keep_tokens(Kernel& kernel, Index count);
 
 std::string_view name_of(const Kernel& kernel);

@@ -12,7 +12,7 @@ using BufferId = std::int32_t;
 constexpr BufferId no_buffer = -1;
 
 // A view of a row-major matrix. Activations have one row per token, and vectors are one row.
-// A default-constructed tensor stands for an operand that is left out.
+// A default-constructed tensor is null, and stands for an optional operand that is absent.
 //
 // While a program is being compiled, `address` is an offset into `buffer`. Loading the program
 // makes it an address in the device's memory, which only that device may dereference.

@@ -15,6 +15,7 @@ struct Activate {
 
   static constexpr std::string_view name = "activate";
   constexpr void list_operands(auto& list) { list.reads(x).writes(out); }
+  void keep_tokens(Index count) { keep_rows(count, x, out); }
 };
 
 // `activate.x` is `matmul.out`. The activation is never gated.
@@ -35,6 +36,7 @@ struct ActivateBackward {
 
   static constexpr std::string_view name = "activate_backward";
   constexpr void list_operands(auto& list) { list.reads(out_gradient, x).writes(x_gradient); }
+  void keep_tokens(Index count) { keep_rows(count, out_gradient, x, x_gradient); }
 };
 
 // `matmul.out` is `activate.out_gradient`, and the first columns of `activate.x_gradient`.

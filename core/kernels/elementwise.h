@@ -36,9 +36,7 @@ struct Sum {
   constexpr void list_operands(auto& list) {
     list.reads(x, bias, dropout.origin, residual).writes(out);
   }
-  void keep_tokens(Index count) {
-    for (Tensor* by_token : {&x, &residual, &out}) *by_token = by_token->first_rows(count);
-  }
+  void keep_tokens(Index count) { keep_rows(count, x, residual, out); }
 };
 
 // out = factor * x * y, element by element.
@@ -50,6 +48,7 @@ struct Multiply {
 
   static constexpr std::string_view name = "multiply";
   constexpr void list_operands(auto& list) { list.reads(x, y).writes(out); }
+  void keep_tokens(Index count) { keep_rows(count, x, y, out); }
 };
 
 // Each head of `out` is the sum of a group of adjacent heads of x. They are added in fp32, from the

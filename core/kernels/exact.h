@@ -14,6 +14,7 @@ struct AddLeaves {
 
   static constexpr std::string_view name = "add_leaves";
   constexpr void list_operands(auto& list) { list.reads(x).updates(out, grid.out_of_range); }
+  void keep_tokens(Index count) { keep_rows(count, x, out); }
 };
 
 // out = sums / steps_per_unit, rounded to fp32 and then to out's type.
@@ -24,6 +25,7 @@ struct RoundSums {
 
   static constexpr std::string_view name = "round_sums";
   constexpr void list_operands(auto& list) { list.reads(sums).writes(out); }
+  void keep_tokens(Index count) { keep_rows(count, sums, out); }
 };
 
 // A sum of the squares of int64s, which takes 192 bits. In memory it has an int64 for each 32 bits,

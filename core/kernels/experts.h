@@ -163,9 +163,7 @@ struct ActivateRouted {
   constexpr void list_operands(auto& list) {
     routing.list_operands(list.reads(x, gates).updates(out));
   }
-  void keep_tokens(Index count) {
-    for (Tensor* routed : {&x, &out}) *routed = routed->first_rows(count);
-  }
+  void keep_tokens(Index count) { keep_rows(count, x, out); }
 };
 
 struct ActivateRoutedBackward {
@@ -186,9 +184,7 @@ struct ActivateRoutedBackward {
     list.reads(out_gradient, x, gates).updates(x_gradient, gate_gradient, grid.out_of_range);
     routing.list_operands(list);
   }
-  void keep_tokens(Index count) {
-    for (Tensor* routed : {&out_gradient, &x, &x_gradient}) *routed = routed->first_rows(count);
-  }
+  void keep_tokens(Index count) { keep_rows(count, out_gradient, x, x_gradient); }
 };
 
 using ExpertKernels = Group<ChooseExperts, ChooseExpertsBackward, RouteTokens, GatherRouted,

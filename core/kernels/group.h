@@ -25,6 +25,9 @@
 
 namespace plait::kernel {
 
+// For `keep_tokens`.
+void keep_rows(Index count, auto&... by_token) { ((by_token = by_token.first_rows(count)), ...); }
+
 // The kernels of one header. core/kernel.h adds the groups up.
 template <class... Kernels>
 struct Group {

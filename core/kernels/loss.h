@@ -15,9 +15,7 @@ struct LossStatistics {
 
   static constexpr std::string_view name = "loss_statistics";
   constexpr void list_operands(auto& list) { list.reads(logits, targets).writes(statistics); }
-  void keep_tokens(Index count) {
-    for (Tensor* x : {&logits, &targets, &statistics}) *x = x->first_rows(count);
-  }
+  void keep_tokens(Index count) { keep_rows(count, logits, targets, statistics); }
 };
 
 // The softmax's denominator is at least 1, and has room for 2^23 ids.
@@ -37,38 +35,61 @@ struct ExponentialSums {
   constexpr void list_operands(auto& list) {
     list.reads(logits, statistics).writes(out).updates(grid.out_of_range);
   }
-  void keep_tokens(Index count) {
-    for (Tensor* x : {&logits, &out}) *x = x->first_rows(count);
-  }
+  void keep_tokens(Index count) { keep_rows(count, logits, out); }
 };
 
-// Cross-entropy over a vocabulary that may be spread over ranks.
+// The softmax over a vocabulary that may be spread over ranks. For each row, p is its target's
+// probability and Z the softmax's denominator. All by-row tensors are fp32 [rows, 1].
 struct Loss {
   Tensor logits;
   Tensor targets;
   Index first_id = 0;
-  // Each rank's LossStatistics as one row: [ranks, 3 * rows or more]. Left out if `logits` has the
+  // Each rank's LossStatistics as one row: [ranks, 3 * rows or more]. Null if `logits` has the
   // whole vocabulary.
   Tensor statistics;
-  Tensor weights;       // fp32 [rows, 1].
-  Tensor total;         // One fp64, += the sum of weight * cross-entropy.
-  Tensor gradient;      // Optional: weight * (softmax - one-hot). May be `logits` itself.
+  Tensor weights;  // By row.
+  Tensor total;    // Optional, one fp64: += the sum of weight * -log p.
+  // Optional: that of weight * (-log p + z_loss * log² Z). May be `logits` itself.
+  Tensor gradient;
   SumGrid grid;         // Of `total`. With it, the denominator is summed as in ExponentialSums.
   Tensor denominators;  // With a grid and `statistics`: the sum of all ranks' ExponentialSums.
-  // The gradient is that of the cross-entropy plus this times the square of the logarithm of the
-  // softmax's denominator.
   float z_loss = 0;
-  Tensor z_terms;  // Optional, fp32 [rows, 1]: that product, before its weight.
+  // Optional outputs by row. They are 0 where the weight is.
+  Tensor log_p;
+  Tensor log_z;
+  // With either of these, `gradient` is instead the backward pass of those two outputs.
+  Tensor log_p_gradient;
+  Tensor log_z_gradient;
 
   static constexpr std::string_view name = "loss";
   constexpr void list_operands(auto& list) {
-    list.reads(logits, targets, statistics, weights, denominators);
-    list.updates(total, grid.out_of_range).writes(gradient, z_terms);
+    list.reads(logits, targets, statistics, weights, denominators, log_p_gradient, log_z_gradient);
+    list.updates(total, grid.out_of_range).writes(gradient, log_p, log_z);
   }
   void keep_tokens(Index count) {
-    for (Tensor* x : {&logits, &targets, &weights, &gradient, &denominators, &z_terms}) {
-      *x = x->first_rows(count);
-    }
+    keep_rows(count, logits, targets, weights, gradient, denominators, log_p, log_z, log_p_gradient,
+              log_z_gradient);
+  }
+
+  // For the device. A row's gradient is (of_target + of_z) * softmax - of_target * one-hot.
+  struct RowWeights {
+    float of_target = 0;
+    float of_z = 0;
+  };
+  PLAIT_PORTABLE RowWeights weights_of(Index row) const {
+    const float weight = *at(weights, row);
+    if (weight == 0 || (!log_p_gradient.address && !log_z_gradient.address)) return {weight};
+    return {log_p_gradient.address ? -*at(log_p_gradient, row) : 0,
+            log_z_gradient.address ? *at(log_z_gradient, row) : 0};
+  }
+  PLAIT_PORTABLE void write_outputs(Index row, float cross_entropy, float log_sum_exp) const {
+    const bool counts = *at(weights, row) != 0;
+    if (log_p.address) *at(log_p, row) = counts ? -cross_entropy : 0;
+    if (log_z.address) *at(log_z, row) = counts ? log_sum_exp : 0;
+  }
+  PLAIT_PORTABLE static float* at(const Tensor& by_row, Index row) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return reinterpret_cast<float*>(by_row.address) + row * by_row.stride;
   }
 };
 
@@ -77,7 +98,7 @@ struct Loss {
 struct WeightedSum {
   Tensor x;
   Tensor weights;   // fp32 [rows, 1].
-  Tensor total;     // One fp64.
+  Tensor total;     // Optional, one fp64.
   Tensor gradient;  // Optional, of x's shape and type: weights[r] in every column.
   SumGrid grid;
 
@@ -85,9 +106,7 @@ struct WeightedSum {
   constexpr void list_operands(auto& list) {
     list.reads(x, weights).updates(total, grid.out_of_range).writes(gradient);
   }
-  void keep_tokens(Index count) {
-    for (Tensor* by_token : {&x, &weights, &gradient}) *by_token = by_token->first_rows(count);
-  }
+  void keep_tokens(Index count) { keep_rows(count, x, weights, gradient); }
 };
 
 using LossKernels = Group<LossStatistics, ExponentialSums, Loss, WeightedSum>;

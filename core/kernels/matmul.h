@@ -28,10 +28,9 @@ struct Matmul {
   constexpr void list_operands(auto& list) {
     list.reads(a, b, bias).sums(accumulate, out).updates(grid.out_of_range);
   }
-  double flops() const { return 2.0 * out.size() * (transpose_a ? a.rows : a.columns); }
-  void keep_tokens(Index count) {
-    for (Tensor* by_token : {&a, transpose_a ? &b : &out}) *by_token = by_token->first_rows(count);
-  }
+  PLAIT_PORTABLE Index depth() const { return transpose_a ? a.rows : a.columns; }
+  double flops() const { return 2.0 * out.size() * depth(); }
+  void keep_tokens(Index count) { keep_rows(count, a, transpose_a ? b : out); }
 };
 
 // Many products of one shape: out = op(a) op(b) + diagonal * I for each. Every operand holds its

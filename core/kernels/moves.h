@@ -20,6 +20,7 @@ struct Copy {
 
   static constexpr std::string_view name = "copy";
   constexpr void list_operands(auto& list) { list.reads(x).sums(accumulate, out); }
+  void keep_tokens(Index count) { keep_rows(count, x, out); }
 };
 
 using MoveKernels = Group<Zero, Copy>;

@@ -61,11 +61,23 @@ class ScoredTokens {
     }
     const Tensor weights = weights_.slice_rows(rows);
     const float z_loss = gradient ? emitter_.graph().z_loss : 0;
-    const Tensor z_terms = z_loss > 0 ? emitter_.like(weights) : Tensor{};
+    const Tensor log_z = z_loss > 0 ? emitter_.like(weights) : Tensor{};
     const SumGrid grid = emitter_.loss_grid();
-    run(rows, kernel::Loss{logits, targets, first_id, statistics, weights, emitter_.loss_total(0),
-                           gradient, grid, denominators, z_loss, z_terms});
-    if (z_terms) {
+    run(rows, kernel::Loss{logits,
+                           targets,
+                           first_id,
+                           statistics,
+                           weights,
+                           emitter_.loss_total(0),
+                           gradient,
+                           grid,
+                           denominators,
+                           z_loss,
+                           {},
+                           log_z});
+    if (log_z) {
+      const Tensor z_terms = emitter_.like(log_z);
+      run(rows, kernel::Multiply{log_z, log_z, z_loss, z_terms});
       run(rows, kernel::WeightedSum{z_terms, weights, emitter_.loss_total(z_loss_name), {}, grid});
     }
   }

@@ -17,7 +17,8 @@ constexpr std::pair<Activation, const char*> activations[] = {
     {Activation::silu, "silu"},
     {Activation::sigmoid, "sigmoid"},
     {Activation::tanh, "tanh"},
-    {Activation::squared_relu, "squared_relu"}};
+    {Activation::squared_relu, "squared_relu"},
+    {Activation::log_sigmoid, "log_sigmoid"}};
 
 void add_copies(CaseBuilder& b) {
   const int width = b.width(77);
@@ -323,6 +324,10 @@ void add_dense_cases(CaseBuilder& b) {
   // More than a GPU's block takes at once, and than its shared memory holds.
   if (b.storage() == Storage::round) add_norms(b, NormKind::layer, "layer", 3, 13000);
   for (const auto& [function, name] : activations) add_activations(b, function, name);
+  const auto positive = [&] { return b.matrix(b.type(), 7, 3, b.uniform(0.01, 30)); };
+  b.add("log", Activate{Activation::log, false, positive(), b.output(7, 3)});
+  b.add("log", ActivateBackward{Activation::log, false, b.input(7, 3), positive(), b.output(7, 3)});
+  b.add("step", Activate{Activation::step, false, b.input(7, 3), b.output(7, 3)});
   add_row_softmaxes(b);
   add_head_cases(b);
   add_embeddings(b);

@@ -52,8 +52,18 @@ void add_losses(CaseBuilder& b, const char* name, int rows, int width, int ranks
   k = loss();
   k.gradient = b.output(rows, width);
   k.z_loss = 0.05F;
-  k.z_terms = b.matrix(DType::f32, rows, 1);
+  k.log_z = b.matrix(DType::f32, rows, 1);
   b.add(fmt::format("{},z_loss", name), k);
+  k = loss();
+  k.total = {};
+  k.log_p = b.matrix(DType::f32, rows, 1);
+  b.add(fmt::format("{},log_probabilities", name), k);
+  k = loss();
+  k.total = {};
+  k.gradient = k.logits;
+  k.log_p_gradient = b.matrix(DType::f32, rows, 1, b.uniform());
+  k.log_z_gradient = b.matrix(DType::f32, rows, 1, b.uniform());
+  b.add(fmt::format("{},log_probabilities_backward", name), k);
 }
 
 void add_weighted_sums(CaseBuilder& b, int rows, int width) {

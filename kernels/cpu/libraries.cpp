@@ -32,10 +32,10 @@ Sgemm onednn_sgemm() {
 void onednn_product(const kernel::Matmul& k) {
   const int threads = omp_get_max_threads();
   omp_set_num_threads(1);
-  const int status = onednn_sgemm()(
-      k.transpose_a ? 'T' : 'N', k.transpose_b ? 'T' : 'N', k.out.rows, k.out.columns,
-      k.transpose_a ? k.a.rows : k.a.columns, 1, k.a.data<float>(), k.a.stride, k.b.data<float>(),
-      k.b.stride, k.accumulate ? 1 : 0, k.out.data<float>(), k.out.stride);
+  const int status =
+      onednn_sgemm()(k.transpose_a ? 'T' : 'N', k.transpose_b ? 'T' : 'N', k.out.rows,
+                     k.out.columns, k.depth(), 1, k.a.data<float>(), k.a.stride, k.b.data<float>(),
+                     k.b.stride, k.accumulate ? 1 : 0, k.out.data<float>(), k.out.stride);
   omp_set_num_threads(threads);
   if (status != 0) fail("oneDNN's matrix product ended with status {}.", status);
 }

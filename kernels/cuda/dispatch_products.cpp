@@ -68,7 +68,7 @@ void enqueue_product(Queue& queue, Matmul k) {
   }
 
   const Tensor out = k.out;
-  const Index depth = k.transpose_a ? k.a.rows : k.a.columns;
+  const Index depth = k.depth();
   const bool rounds_early = would_round_early(k);
   const bool is_own =
       k.grid || queue.is_exact() || (rounds_early && depth < least_depth_for_fp32(queue.chip()));

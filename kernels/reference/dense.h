@@ -47,6 +47,10 @@ inline Activated evaluate(Activation function, double x) {
     case Activation::sigmoid: return {1 / (1 + std::exp(-x)), 1 / (2 + 2 * std::cosh(x))};
     case Activation::tanh: return {std::tanh(x), 1 / (std::cosh(x) * std::cosh(x))};
     case Activation::squared_relu: return {x < 0 ? 0 : x * x, x < 0 ? 0 : 2 * x};
+    case Activation::log: return {std::log(x), 1 / x};
+    case Activation::log_sigmoid:
+      return {std::min(x, 0.0) - std::log1p(std::exp(-std::abs(x))), 1 / (1 + std::exp(x))};
+    case Activation::step: return {x > 0 ? 1.0 : 0.0, 0};
   }
   throw std::logic_error("No such activation.");
 }
@@ -73,7 +77,7 @@ inline void run(const kernel::Copy& k) {
 }
 
 inline void run(const kernel::Matmul& k) {
-  const Index depth = k.transpose_a ? k.a.rows : k.a.columns;
+  const Index depth = k.depth();
   const auto product = [&](Index r, Index c, Range terms) {
     return sum_over(terms.size(), [&](Index term) {
       const Index i = terms.begin + term;

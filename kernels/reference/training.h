@@ -64,13 +64,20 @@ inline void run(const kernel::Loss& k) {
     const double normalizer = largest + std::log(denominator);
     const double target_logit = sum_over(ranks, [&](Index rank) { return of(rank, 2); });
     const double weight = get(k.weights, r, 0);
-    add_leaf(k.total, 0, 0, k.grid, weight * (normalizer - target_logit));
-    if (k.z_terms) set(k.z_terms, r, 0, k.z_loss * normalizer * normalizer);
+    const auto if_counted = [&](double value) { return weight == 0 ? 0 : value; };
+    if (k.total) add_leaf(k.total, 0, 0, k.grid, weight * (normalizer - target_logit));
+    if (k.log_p) set(k.log_p, r, 0, if_counted(target_logit - normalizer));
+    if (k.log_z) set(k.log_z, r, 0, if_counted(normalizer));
+    double d_log_p = -weight;
+    double d_log_z = weight * 2 * k.z_loss * normalizer;
+    if (k.log_p_gradient || k.log_z_gradient) {
+      d_log_p = k.log_p_gradient ? if_counted(get(k.log_p_gradient, r, 0)) : 0;
+      d_log_z = k.log_z_gradient ? if_counted(get(k.log_z_gradient, r, 0)) : 0;
+    }
     for (Index c = 0; c < k.gradient.columns; ++c) {
       const double wanted = k.first_id + c == id_at(k.targets, r) ? 1 : 0;
       const double probability = std::exp(get(k.logits, r, c) - normalizer);
-      set(k.gradient, r, c,
-          weight * (probability - wanted + 2 * k.z_loss * normalizer * probability));
+      set(k.gradient, r, c, d_log_p * (wanted - probability) + d_log_z * probability);
     }
   }
 }
@@ -78,7 +85,7 @@ inline void run(const kernel::Loss& k) {
 inline void run(const kernel::WeightedSum& k) {
   for (Index r = 0; r < k.x.rows; ++r) {
     const double weight = get(k.weights, r, 0);
-    if (weight == 0) continue;
+    if (weight == 0 || !k.total) continue;
     add_leaf(k.total, 0, 0, k.grid,
              weight * sum_over(k.x.columns, [&](Index c) { return get(k.x, r, c); }));
   }

@@ -82,6 +82,8 @@ TEST_F(Reference, ActivationsHaveTheirKnownValuesAtOne) {
   EXPECT_THAT(at_one(Activation::sigmoid), are({0.7310586F, 2 * 0.2689414F}));
   EXPECT_THAT(at_one(Activation::tanh), are({0.7615942F, 2 * -0.7615942F}));
   EXPECT_THAT(at_one(Activation::squared_relu), are({1, 0}));
+  EXPECT_THAT(at_one(Activation::log_sigmoid), are({-0.3132617F, 2 * -1.3132617F}));
+  EXPECT_THAT(at_one(Activation::step), are({1, 0}));
 }
 
 TEST_F(Reference, ActivationsHaveTheirKnownDerivatives) {
@@ -95,6 +97,8 @@ TEST_F(Reference, ActivationsHaveTheirKnownDerivatives) {
   EXPECT_THAT(derivatives(Activation::sigmoid), are({3.0F / 16, 2 * 3.0F / 16}));
   EXPECT_THAT(derivatives(Activation::tanh), are({9.0F / 25, 2 * 9.0F / 25}));
   EXPECT_THAT(derivatives(Activation::squared_relu), are({2 * x, 0}));
+  EXPECT_THAT(derivatives(Activation::log_sigmoid), are({0.25F, 2 * 0.75F}));
+  EXPECT_THAT(derivatives(Activation::log), are({1 / x, -2 / x}));
 }
 
 TEST_F(Reference, MultipliesByAFactorAndByAnotherTensor) {

@@ -209,7 +209,18 @@ struct Rotary {
 // Turns the queries and keys of a QkvProjection's output.
 Value rotate(Value qkv, const Heads& heads, const Rotary& rotary);
 
-enum class Activation { gelu_tanh, gelu, relu, silu, sigmoid, tanh, squared_relu };
+enum class Activation {
+  gelu_tanh,
+  gelu,
+  relu,
+  silu,
+  sigmoid,
+  tanh,
+  squared_relu,
+  log,
+  log_sigmoid,
+  step,  // 1 above zero, and else 0. It has no gradient.
+};
 
 Value activate(Value x, Activation activation);
 // activation(gate) * value, for the output of a gated Linear.

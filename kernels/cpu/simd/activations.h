@@ -16,6 +16,9 @@ inline void with_activation(Activation function, Job job) {
     case Activation::sigmoid: return job.template operator()<Activation::sigmoid>();
     case Activation::tanh: return job.template operator()<Activation::tanh>();
     case Activation::squared_relu: return job.template operator()<Activation::squared_relu>();
+    case Activation::log: return job.template operator()<Activation::log>();
+    case Activation::log_sigmoid: return job.template operator()<Activation::log_sigmoid>();
+    case Activation::step: return job.template operator()<Activation::step>();
   }
 }
 

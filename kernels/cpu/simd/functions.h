@@ -62,6 +62,12 @@ inline Floats inverse_of_one_plus_exp2(Floats x) {
   return 1 / (1 + power_of_two(minimum(splat(126), x)));
 }
 
+// For functions that only objectives apply, to a number or two for each token.
+inline Floats by_lane(Floats x, float (*function)(float)) {
+  for (int lane = 0; lane < lanes; ++lane) x[lane] = function(x[lane]);
+  return x;
+}
+
 struct Activated {
   Floats value;
   Floats derivative;
@@ -74,6 +80,13 @@ inline Activated evaluate(Floats x) {
   } else if constexpr (Function == Activation::squared_relu) {
     const Floats positive = maximum(Floats{}, x);
     return {positive * positive, 2 * positive};
+  } else if constexpr (Function == Activation::step) {
+    return {x > 0 ? splat(1) : Floats{}, Floats{}};
+  } else if constexpr (Function == Activation::log) {
+    return {by_lane(x, logf), 1 / x};
+  } else if constexpr (Function == Activation::log_sigmoid) {
+    const Floats decay = power_of_two(maximum(-x, x) * -log2_e);
+    return {minimum(Floats{}, x) - by_lane(decay, log1pf), evaluate<Activation::sigmoid>(-x).value};
   } else if constexpr (Function == Activation::sigmoid) {
     // In terms of exp(-|x|), so that neither tail loses its digits.
     const Floats decay = power_of_two(maximum(-x, x) * -log2_e);

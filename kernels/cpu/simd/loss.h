@@ -98,7 +98,7 @@ RowStatistics join_ranks(const kernel::Loss& k, Index r) {
 double row_loss(const kernel::Loss& k, Index r) {
   const Index width = k.logits.columns;
   const Index target = k.targets.data<std::int32_t>()[r] - k.first_id;
-  const float weight = *k.weights.row<float>(r);
+  const auto [weight, z_weight] = k.weights_of(r);
   const float* logits = k.logits.row<float>(r);
   float* gradient = row_or_null(k.gradient, r);
   const bool whole = !k.statistics;
@@ -106,9 +106,9 @@ double row_loss(const kernel::Loss& k, Index r) {
   const RowStatistics row =
       whole ? row_statistics(logits, width, target, gradient, grid) : join_ranks(k, r);
   const double normalizer = row.largest + std::log(row.sum);
-  if (k.z_terms) *k.z_terms.row<float>(r) = k.z_loss * normalizer * normalizer;
+  k.write_outputs(r, row.cross_entropy(), normalizer);
   if (gradient != nullptr) {
-    const float scale = weight * (1 + 2 * k.z_loss * normalizer) / row.sum;
+    const float scale = (weight * (1 + 2 * k.z_loss * normalizer) + z_weight) / row.sum;
     for_vectors(width, [=, largest = row.largest](auto part) {
       const Floats term =
           whole ? part.read(gradient) : exponential_below(part.read(logits), largest);
@@ -119,16 +119,19 @@ double row_loss(const kernel::Loss& k, Index r) {
   return weight * row.cross_entropy();
 }
 
-// Adds row(r) for each of the `rows` to `total`, on the grid if there is one.
+// Adds row(r) for each of the `rows` to `total`, if there is one, and on the grid if there is one.
 template <class Row>
 void add_up_rows(const Team& team, int workers, Index rows, const Tensor& total,
                  const SumGrid& grid, Row row) {
-  if (grid) {
+  if (grid || !total) {
     return team.run(workers, [&](const Worker& worker) {
       const Range own = worker.share(rows);
       std::int64_t steps = 0;
-      for (Index r = own.begin; r < own.end; ++r) steps += grid.steps(row(r));
-      add_atomically(*total.data<std::int64_t>(), steps);
+      for (Index r = own.begin; r < own.end; ++r) {
+        const double leaf = row(r);
+        if (total) steps += grid.steps(leaf);
+      }
+      if (total) add_atomically(*total.data<std::int64_t>(), steps);
     });
   }
   add_up(team, workers, total, [&](const Worker& worker) {

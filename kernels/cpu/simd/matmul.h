@@ -37,8 +37,6 @@ struct FusedMatmul {
   }
 };
 
-inline Index depth_of(const kernel::Matmul& k) { return k.transpose_a ? k.a.rows : k.a.columns; }
-
 // The size that cuts `count` into the fewest pieces of at most `limit`, and about equal ones.
 inline Index piece_size(Index count, Index limit, Index unit) {
   return round_up(divide_up(count, divide_up(count, limit)), unit);
@@ -174,7 +172,7 @@ class DepthBlock {
  public:
   DepthBlock(const FusedMatmul& fused, Index first) : depths_{first, first} {
     const kernel::Matmul& k = fused.matmul;
-    const Index total = depth_of(k);
+    const Index total = k.depth();
     if (!k.grid) depths_.end = std::min(total, first + piece_size(total, depth_block, cache_line));
     while (k.grid && depths_.end < total) {
       const Index end = std::min(total, fused.end_of_leaf(depths_.end));
@@ -216,7 +214,7 @@ struct PackedProduct {
                                     height, width, adds, a.from(tile_rows, 0));
     }
     const Matrix out = matrix_of(k.out).from(r, block.columns.begin);
-    const bool is_last = depths.end == depth_of(k);
+    const bool is_last = depths.end == k.depth();
     // The bias comes last, as it would in a kernel of its own.
     const Matrix bias = k.bias && is_last ? addend_of(k, r, block.columns.begin) : Matrix{};
     multiply_strip({factor, {packed_b, tile_columns}, depth, out, adds ? out : bias}, height, width,
@@ -247,7 +245,7 @@ void multiply_packed(const FusedMatmul& fused, const Region& block, Worker worke
     const Range rows = intersect({r, r + height}, block.rows);
     Worker scratch = worker;
     const BiasSums bias(fused.bias, {rows, block.columns}, scratch);
-    for (Index d = 0; d < depth_of(k);) {
+    for (Index d = 0; d < k.depth();) {
       const DepthBlock terms(fused, d);
       const Range depths = terms.depths();
       d = depths.end;
@@ -296,7 +294,7 @@ void multiply_with_library(const FusedMatmul& fused, const Region& block, Librar
                            Worker worker) {
   const kernel::Matmul& k = fused.matmul;
   const BiasSums bias(fused.bias, block, worker);
-  bias.add({0, depth_of(k)});
+  bias.add({0, k.depth()});
   bias.store();
   kernel::Matmul product = block_product(k, block);
   for (Index r = 0; k.bias && r < product.out.rows; ++r) {
@@ -320,12 +318,12 @@ void multiply_block(const FusedMatmul& fused, const Region& block, const Context
   if (k.transpose_b && k.out.rows <= few_rows) {
     with_weights(k.b, [&]<class Weight>(MatrixOf<Weight> b) {
       multiply_by_dots<Weight>({matrix_of(k.a).from(rows.begin, 0), b.from(columns.begin, 0),
-                                depth_of(k), matrix_of(k.out).from(rows.begin, columns.begin),
+                                k.depth(), matrix_of(k.out).from(rows.begin, columns.begin),
                                 addend_of(k, rows.begin, columns.begin)},
                                rows.size(), columns.size());
     });
   } else if (context.library != nullptr && k.b.type == DType::f32 &&
-             block.size() * depth_of(k) >= worth_a_call) {
+             block.size() * k.depth() >= worth_a_call) {
     multiply_with_library(fused, block, context.library, worker);
   } else {
     return multiply_packed(fused, block, worker);
@@ -352,7 +350,7 @@ Region block_of(const kernel::Matmul& k, const Worker& worker) {
 }
 
 inline Index cycles_for(const kernel::Matmul& k) {
-  return k.out.size() * depth_of(k) / 16 + k.b.size() / 2;
+  return k.out.size() * k.depth() / 16 + k.b.size() / 2;
 }
 
 void multiply(const FusedMatmul& fused, const Context& context) {

@@ -70,6 +70,13 @@ PLAIT_DEVICE Activated evaluate(Activation function, const Octet<T>& input) {
     case Activation::squared_relu:
       apply([](float x) { return x < 0 ? Point{0, 0} : Point{x * x, 2 * x}; });
       break;
+    case Activation::log: apply([](float x) { return Point{logf(x), 1 / x}; }); break;
+    case Activation::log_sigmoid:
+      apply([](float x) {
+        return Point{fminf(x, 0) - log1pf(fast_exp(-fabsf(x))), precise_sigmoid(-x).value};
+      });
+      break;
+    case Activation::step: apply([](float x) { return Point{x > 0 ? 1.0F : 0.0F, 0}; }); break;
   }
   return result;
 }

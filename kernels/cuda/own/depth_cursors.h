@@ -16,7 +16,7 @@ struct DepthCursor {
   int period;
   int period_end;
 
-  static DepthCursor of(const kernel::Matmul& k) { return of(k, {0, depth_of(k)}); }
+  static DepthCursor of(const kernel::Matmul& k) { return of(k, {0, k.depth()}); }
   // `terms` start a leaf.
   static DepthCursor of(const kernel::Matmul& k, Range terms) {
     const Leaves leaves = k.grid ? k.leaves : Leaves{.size = terms.size()};
@@ -31,7 +31,6 @@ struct DepthCursor {
             at_most_all(leaves.period),
             begin + at_most_all(leaves.period - (leaves.first + begin) % leaves.period)};
   }
-  static Index depth_of(const kernel::Matmul& k) { return k.transpose_a ? k.a.rows : k.a.columns; }
 
   PLAIT_DEVICE int end(int step) const { return begin + smaller(step, leaf_end - begin); }
   PLAIT_DEVICE void advance(int step) {

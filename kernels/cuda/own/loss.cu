@@ -21,13 +21,14 @@ struct LossTotal {
   PLAIT_DEVICE void add(Index row, double term) const {
     by_row[row] = term;
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    if (grid) add_atomically(reinterpret_cast<std::int64_t*>(total.address), grid.steps(term));
+    auto* const steps = reinterpret_cast<std::int64_t*>(total.address);
+    if (grid && steps != nullptr) add_atomically(steps, grid.steps(term));
   }
 };
 
 void finish(Queue& queue, const LossTotal& loss, Index rows) {
   const double* by_row = loss.by_row;
-  if (!loss.grid)
+  if (loss.total && !loss.grid)
     add_terms(queue, loss.total, rows, [=] PLAIT_LAMBDA(Index row) { return by_row[row]; });
 }
 
@@ -115,11 +116,8 @@ void loss(Queue& queue, const kernel::Loss& k, Index shared) {
   const auto* targets = k.targets.data<const std::int32_t>();
   const Index first_id = k.first_id;
   const auto statistics = Matrix<float>::of(k.statistics);
-  const auto weights = Matrix<float>::of(k.weights);
   const auto gradient = Matrix<T>::of(k.gradient);
   const auto* denominators = k.denominators.data<const std::int64_t>();
-  const float z_loss = k.z_loss;
-  const auto z_terms = Matrix<float>::of(k.z_terms);
   const SumGrid exponentials = kernel::exponential_grid(k.grid.out_of_range);
   const LossTotal total = LossTotal::of(queue, k.total, k.grid, logits.rows);
   const Grid grid = block_per_held_row(queue.chip(), k.logits, shared);
@@ -142,14 +140,16 @@ void loss(Queue& queue, const kernel::Loss& k, Index shared) {
           statistics ? denominators[row] : exponential_steps(own, whole.largest, exponentials);
       whole.sum = static_cast<float>(steps) / exponentials.steps_per_unit;
     }
-    const float weight = weights.at(row, 0);
+    const kernel::Loss::RowWeights weights = k.weights_of(row);
+    const float weight = weights.of_target;
     const float normalizer = whole.largest + logf(whole.sum);
     if (thread_index() == 0) {
-      total.add(row, double{weight} * (whole.largest - whole.target_logit + logf(whole.sum)));
-      if (z_terms) z_terms.at(row, 0) = z_loss * normalizer * normalizer;
+      const float cross_entropy = whole.largest - whole.target_logit + logf(whole.sum);
+      total.add(row, double{weight} * cross_entropy);
+      k.write_outputs(row, cross_entropy, normalizer);
     }
     if (!gradient) return;
-    const float share = weight * (1 + 2 * z_loss * normalizer) / whole.sum;
+    const float share = (weight * (1 + 2 * k.z_loss * normalizer) + weights.of_z) / whole.sum;
     own.for_each([&](int c, const Octet<T>& logit) {
       float terms[octet_size];
       for_octet([&](int i) { terms[i] = share * fast_exp(logit[i] - whole.largest); });

@@ -46,7 +46,7 @@ struct DenseTiles {
 // A weight's gradient is deep, and may have too few tiles to fill the chip, or to fill its last
 // wave. Integers add up in any order, so several clusters can each take some of a tile's leaves.
 std::vector<Range> parts_of_depth(const MatmulBatch& k, Index tiles, Index clusters) {
-  const Index depth = DepthCursor::depth_of(k);
+  const Index depth = k.depth();
   if (k.out.type != DType::i64 || k.count > 1) return {{0, depth}};
   std::vector<Index> starts;
   for (Index term = 0; term < depth; term = k.leaves.end_of(term)) starts.push_back(term);

@@ -208,7 +208,7 @@ void launch_product(const Target& target, const TensorMap& a, const TensorMap& b
 // Along a line, a box starts at a whole octet, and only whole octets are cleared. So must leaves.
 inline bool suits_product(const kernel::Matmul& k) {
   const Leaves& leaves = k.leaves;
-  const bool has_one_period = leaves.period - leaves.first >= DepthCursor::depth_of(k);
+  const bool has_one_period = leaves.period - leaves.first >= k.depth();
   const bool on_octets = leaves.size % octet_size == 0 &&
                          (has_one_period || (leaves.period | leaves.first) % octet_size == 0);
   return k.a.type == DType::bf16 && k.b.type == DType::bf16 && has_aligned_rows(k.a) &&
