@@ -73,7 +73,7 @@ std::vector<std::string> ignored_options(const Graph& graph, const Workload& wor
       std::ranges::none_of(graph.values, &ValueInfo::has_dealt_experts)) {
     notes.push_back(fmt::format(
         "parallel.expert.size is {}, but {}", workload.layout.expert,
-        graph.routers.empty()
+        std::ranges::none_of(graph.parameters, &Parameter::experts)
             ? "the model has no experts."
             : "the schedule leaves all experts on every rank. Have it shard them by experts."));
   }

@@ -12,11 +12,24 @@ namespace plait {
 
 using Role = Buffer::Role;
 
+namespace {
+
+Index rows_of(RowSpace space, const BatchSpec& spec) {
+  switch (space) {
+    case RowSpace::tokens: return spec.tokens();
+    case RowSpace::whole_samples:
+    case RowSpace::records: return Index{spec.samples} * spec.sequence;
+    case RowSpace::samples: return spec.samples;
+    default: return 1;
+  }
+}
+
+}  // namespace
+
 Tensor shape_of(const Input& input, const BatchSpec& spec) {
   const ValueType& type = input.type;
-  Index rows = type.rows == RowSpace::tokens ? spec.tokens() : 1;
-  if (type.rows == RowSpace::whole_samples) rows = Index{spec.samples} * spec.sequence;
-  return Tensor::at(nullptr, type.element.value_or(spec.precision), rows, type.features);
+  return Tensor::at(nullptr, type.element.value_or(spec.precision), rows_of(type.rows, spec),
+                    type.features);
 }
 
 Range positions_of(const Graph& graph, Index sequence, int context_rank) {
@@ -144,7 +157,7 @@ Tensor Emitter::activation(const ValueInfo& value) {
 }
 
 Range Emitter::token_rows(const ValueInfo& value) const {
-  Range rows = {0, spec_.tokens()};
+  Range rows = {0, rows_of(value.type.rows, spec_)};
   for (const Axis axis : all_axes) {
     if (!value.placement[axis].is(Placement::Kind::tokens)) continue;
     rows = dealt_tokens().deal(rows.size(), ranks(axis), rank(axis)).shifted(rows.begin);
@@ -175,24 +188,20 @@ Tensor Emitter::shared(const std::string& key, const std::function<Tensor()>& em
   return known;
 }
 
-Tensor Emitter::loss_total(int loss) {
-  return declare(Role::loss, loss, is_exact() ? DType::i64 : DType::f64, 1, 1);
+Tensor Emitter::metric(int index) {
+  return declare(Role::metric, index, is_exact() ? DType::i64 : DType::f64, 1, 1);
 }
 
-Tensor Emitter::loss_total(std::string_view name) {
-  return loss_total(std::ranges::find(graph_.losses, name) - graph_.losses.begin());
-}
-
-Tensor Emitter::choice_counts(int router) {
-  return declare(Role::choices, router, DType::i64, 1, graph_.routers[router]);
+Tensor Emitter::histogram(int index) {
+  return declare(Role::histogram, index, DType::i64, 1, graph_.histograms[index].bins);
 }
 
 SumGrid Emitter::loss_grid() const {
   if (!is_exact()) return {};
   // Several nodes may add to one loss.
   const auto adds_to_loss = [](const Node& node) { return node.op->name() == "loss_term"; };
-  const Index terms =
-      std::max<Index>(1, std::ranges::count_if(graph_.nodes, adds_to_loss) + graph_.routers.size());
+  const Index terms = std::max<Index>(
+      1, std::ranges::count_if(graph_.nodes, adds_to_loss) + graph_.histograms.size());
   return spec_.loss_range().grid(terms * spec_.global_batch * spec_.sequence);
 }
 

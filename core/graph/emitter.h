@@ -112,11 +112,9 @@ class Emitter {
   Tensor constant(const Constant& constant);
   // What `emit` gave for this key, the first time that any node of the stage asked for it.
   Tensor shared(const std::string& key, const std::function<Tensor()>& emit);
-  // By index in Graph::losses.
-  Tensor loss_total(int loss);
-  Tensor loss_total(std::string_view name);
-  // One row of int64: how often each of a router's experts has been chosen in this step.
-  Tensor choice_counts(int router);
+  // Where a kernel adds to one of Graph::metrics, and to a row of int64 for Graph::histograms.
+  Tensor metric(int index);
+  Tensor histogram(int index);
   // Left out, like every grid, except in the exact mode.
   SumGrid loss_grid() const;
   // State that lasts from one decoding pass to the next, with a row per sample and position.

@@ -14,19 +14,19 @@ int Graph::declare(const Input& input) {
 }
 
 bool Graph::has(const Input& input) const {
-  return std::ranges::count(inputs, input.name, &Input::name) > 0;
+  return std::count(inputs.begin(), inputs.end(), input) > 0;
 }
 
 int Graph::index_of(const Input& input) const {
-  const auto found = std::ranges::find(inputs, input.name, &Input::name);
+  const auto found = std::find(inputs.begin(), inputs.end(), input);
   if (found == inputs.end()) fail("the graph has no input '{}'.", input.name);
   return static_cast<int>(found - inputs.begin());
 }
 
-int Graph::declare_loss(std::string_view name) {
-  const auto index = static_cast<int>(std::ranges::find(losses, name) - losses.begin());
-  if (index == std::ssize(losses)) losses.emplace_back(name);
-  return index;
+int Graph::declare(const Metric& metric) {
+  const auto index = std::ranges::find(metrics, metric.name, &Metric::name) - metrics.begin();
+  if (index == std::ssize(metrics)) metrics.push_back(metric);
+  return static_cast<int>(index);
 }
 
 std::vector<Region> regions_of(const Graph& graph, const ValueInfo& parameter,

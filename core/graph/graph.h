@@ -98,15 +98,32 @@ enum class ChoiceLog {
   follow,  // They choose as if each probability were larger by that share of itself.
 };
 
+// A number that operations add up over the global batch, and that a run logs.
+struct Metric {
+  std::string name;
+  Input weights = input::loss_weights;  // Which mean it is.
+  bool is_trained = true;               // It is a term of the loss.
+
+  // The terms beside "loss" itself only steer training.
+  bool is_validated() const { return name == "loss" || !is_trained; }
+};
+
+// Counts over the global batch, such as how often each expert is chosen. A run logs the fullest bin
+// over the mean bin: the largest such ratio of the histograms that share a name.
+struct Histogram {
+  std::string name;
+  Index bins = 0;
+};
+
 // A model's forward pass, in an order in which it can run.
 struct Graph {
   std::vector<ValueInfo> values;
   std::vector<Node> nodes;
   std::vector<Parameter> parameters;
   std::vector<GraphInput> inputs;
-  std::vector<std::string> losses = {"loss"};  // The cross-entropy, then the model's own terms.
-  std::vector<int> routers;                    // The experts of each.
-  float z_loss = 0;                            // These two are coefficients.
+  std::vector<Metric> metrics = {{"loss"}};
+  std::vector<Histogram> histograms;
+  float z_loss = 0;                   // These two are coefficients.
   float balance_loss = 0;
   ChoiceLog choice_log = ChoiceLog::none;
   ValueId logits = 0;
@@ -131,8 +148,8 @@ struct Graph {
   bool has(const Input& input) const;
   // It must have been declared.
   int index_of(const Input& input) const;
-  // Returns its index in `losses`, where it is added unless it is there.
-  int declare_loss(std::string_view name);
+  // Likewise, by its name.
+  int declare(const Metric& metric);
 };
 
 // What a rank holds of a parameter, in the order in which it stores it.

@@ -41,8 +41,8 @@ std::string name_of(const Graph& graph, const StageCode& code, BufferId id) {
     case Buffer::Role::input: return std::string(graph.inputs[buffer.index].name);
     case Buffer::Role::constant: return fmt::format("constant{}", buffer.index);
     case Buffer::Role::cache: return fmt::format("cache{}", buffer.index);
-    case Buffer::Role::loss: return graph.losses[buffer.index];
-    case Buffer::Role::choices: return fmt::format("choices{}", buffer.index);
+    case Buffer::Role::metric: return graph.metrics[buffer.index].name;
+    case Buffer::Role::histogram: return fmt::format("histogram{}", buffer.index);
     case Buffer::Role::temporary: break;
   }
   return fmt::format("t{}", id);

@@ -13,10 +13,10 @@ namespace plait {
 
 // What a buffer of a stage's code stands for. Only temporaries are the code's own.
 struct Buffer {
-  enum class Role { temporary, weight, gradient, input, cache, loss, choices, constant };
+  enum class Role { temporary, weight, gradient, input, cache, metric, histogram, constant };
 
   Role role = Role::temporary;
-  int index = 0;  // Of the graph's parameter, input, loss or router, or of the cache or constant.
+  int index = 0;  // Among the graph's parameters, inputs and so on, or the code's constants.
   Index bytes = 0;
 };
 

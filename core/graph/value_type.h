@@ -11,8 +11,10 @@ namespace plait {
 enum class RowSpace {
   tokens,
   whole_samples,  // The same, with the tokens that other context ranks have.
-  micro_batch,    // It has one row.
-  parameter,      // It has the rows that its Parameter states.
+  records,        // A record's row is where its first token lies in the whole samples.
+  samples,
+  micro_batch,  // It has one row.
+  parameter,    // It has the rows that its Parameter states.
 };
 
 struct ValueType {
@@ -22,10 +24,14 @@ struct ValueType {
   int chosen = 0;  // Of a router's gates: how many of a token's are not zero.
 };
 
-// Something that the host gives a program for each micro-batch. Both sides know it by its name.
+// Something that the host gives a program for each micro-batch. The operations that read it declare
+// it, and the Feeder knows it by its name.
 struct Input {
   std::string_view name;
   ValueType type;
+  int shift = 0;  // Each token gets the value of the one so many places later in its document.
+
+  bool operator==(const Input& other) const { return name == other.name && shift == other.shift; }
 };
 
 namespace input {
@@ -33,18 +39,24 @@ namespace input {
 constexpr Input tokens = {"tokens", {1, DType::i32}};
 constexpr Input positions = {"positions", {1, DType::i32}};
 constexpr Input targets = {"targets", {1, DType::i32}};
-// How much each token counts in the loss.
+// These three are as in a Prediction.
+constexpr Input loss_mask = {"loss_mask", {1, DType::f32}};
+constexpr Input last_tokens = {"last_tokens", {1, DType::f32}};
+constexpr Input preferences = {"preferences", {1, DType::f32}};
+// What a row counts in a mean over the global batch's counted tokens, over its records, and over
+// its samples' pairs of tokens.
 constexpr Input loss_weights = {"loss_weights", {1, DType::f32}};
+constexpr Input record_weights = {"record_weights", {1, DType::f32, RowSpace::records}};
+constexpr Input pair_weights = {"pair_weights", {1, DType::f32}};
+// The row of each token's record, and of its sample, or -1 for padding.
+constexpr Input records = {"records", {1, DType::i32}};
+constexpr Input samples = {"samples", {1, DType::i32}};
 // Only where samples hold several documents. As in kernel::Visibility.
 constexpr Input documents = {"documents", {2, DType::i32, RowSpace::whole_samples}};
 // Only where some tokens do not count in the loss. Those that do are numbered in their order: these
 // give the token with each number, and the number of each token, or else -1.
 constexpr Input counted_tokens = {"counted_tokens", {1, DType::i32}};
 constexpr Input counted_numbers = {"counted_numbers", {1, DType::i32}};
-// Only with a router: each token's sample within the micro-batch, or -1 for padding.
-constexpr Input samples = {"samples", {1, DType::i32}};
-// And what a token's term of the balance loss counts: its sample's weight over its length squared.
-constexpr Input balance_weights = {"balance_weights", {1, DType::f32}};
 // Only with a ChoiceLog. It has a feature for each expert of each router.
 constexpr Input choices = {"choices", {0, DType::f32}};
 // The step, and the micro-batch's first sample in the global batch.

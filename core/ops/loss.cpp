@@ -10,8 +10,6 @@
 namespace plait {
 namespace {
 
-constexpr std::string_view z_loss_name = "z_loss";
-
 // The tokens that a loss works on: all, or only those that count, gathered in their order.
 class ScoredTokens {
  public:
@@ -68,7 +66,7 @@ class ScoredTokens {
                            first_id,
                            statistics,
                            weights,
-                           emitter_.loss_total(0),
+                           emitter_.metric(0),
                            gradient,
                            grid,
                            denominators,
@@ -76,9 +74,11 @@ class ScoredTokens {
                            {},
                            log_z});
     if (log_z) {
+      const auto& metrics = emitter_.graph().metrics;
+      const int z_metric = std::ranges::find(metrics, "z_loss", &Metric::name) - metrics.begin();
       const Tensor z_terms = emitter_.like(log_z);
       run(rows, kernel::Multiply{log_z, log_z, z_loss, z_terms});
-      run(rows, kernel::WeightedSum{z_terms, weights, emitter_.loss_total(z_loss_name), {}, grid});
+      run(rows, kernel::WeightedSum{z_terms, weights, emitter_.metric(z_metric), {}, grid});
     }
   }
 
@@ -216,7 +216,7 @@ bool only_feeds(const Graph& graph, const Node& node, const Node& next) {
 
 void append_loss(Graph& graph, float z_loss) {
   graph.z_loss = z_loss;
-  if (z_loss > 0) graph.declare_loss(z_loss_name);
+  if (z_loss > 0) graph.declare(Metric{"z_loss"});
   graph.declare(input::targets);
   graph.declare(input::loss_weights);
   const Node& last = graph.nodes.back();

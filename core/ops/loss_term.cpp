@@ -1,5 +1,8 @@
 #include "core/ops/loss_term.h"
 
+#include <algorithm>
+#include <array>
+
 #include <fmt/core.h>
 
 #include "core/graph/emitter.h"
@@ -24,8 +27,8 @@ class LossTermOp : public Op {
     return [this](Emitter& emitter, Tensor /*none*/) {
       const Tensor x = emitter.input(0);
       const Tensor dx = emitter.needs_gradient(0) ? emitter.like(x) : Tensor{};
-      emitter.run(kernel::WeightedSum{x, emitter.feed(input::loss_weights),
-                                      emitter.loss_total(loss_), dx, emitter.loss_grid()});
+      emitter.run(kernel::WeightedSum{x, emitter.feed(input::loss_weights), emitter.metric(loss_),
+                                      dx, emitter.loss_grid()});
       emitter.add_gradient(0, dx);
     };
   }
@@ -36,18 +39,22 @@ class LossTermOp : public Op {
 
 }  // namespace
 
-bool is_loss_term_name(std::string_view name) {
-  return name.ends_with("_loss") && name != "val_loss" &&
+bool is_metric_name(std::string_view name) {
+  constexpr std::array taken = {"step",   "loss",         "grad_norm", "lr",
+                                "tflops", "tokens_per_s", "epoch",     "peak_memory_bytes",
+                                "tasks",  "batch_tokens", "skipped",   "state_hash",
+                                "losses"};
+  return !name.empty() && std::ranges::count(taken, name) == 0 && !name.starts_with("val_") &&
          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == name.npos;
 }
 
 void Scope::add_loss(std::string_view name, Value terms) const {
   tracer_->require_activation(terms);
-  tracer_->require(is_loss_term_name(name),
+  tracer_->require(is_metric_name(name) && name.ends_with("_loss"),
                    fmt::format("it calls a loss '{}'. Use lower-case letters, digits and _, end "
                                "with _loss, and leave val_loss to the validation",
                                name));
-  const int loss = tracer_->graph().declare_loss(name);
+  const int loss = tracer_->graph().declare(Metric{std::string(name)});
   tracer_->apply_multi(std::make_shared<LossTermOp>(loss), {terms}, {});
 }
 

@@ -6,7 +6,7 @@
 
 namespace plait {
 
-// Only such a name cannot be taken for another of a run's metrics, now or later.
-bool is_loss_term_name(std::string_view name);
+// Whether a model or an objective may log a number under this name: Plait's own are taken.
+bool is_metric_name(std::string_view name);
 
 }  // namespace plait

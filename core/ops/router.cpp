@@ -13,12 +13,12 @@ namespace {
 
 using Gate = kernel::ChooseExperts::Gate;
 
-constexpr std::string_view balance_loss_name = "balance_loss";
-
 Tensor logged_choices(Emitter& emitter, int router) {
-  const std::vector<int>& experts = emitter.graph().routers;
-  const Index first = std::reduce(experts.begin(), experts.begin() + router, Index{0});
-  return emitter.feed(input::choices).slice_columns({first, first + experts[router]});
+  Range columns;
+  for (int earlier = 0; earlier <= router; ++earlier) {
+    columns = {columns.end, columns.end + emitter.graph().histograms[earlier].bins};
+  }
+  return emitter.feed(input::choices).slice_columns(columns);
 }
 
 // What the router ranks its experts by. Left out if that is the probabilities, its first input.
@@ -129,7 +129,7 @@ class BalanceOp : public Op {
       emitter.run(kernel::EmbedBackward{emitter.feed(input::samples), 0, chosen, counts,
                                         /*accumulate=*/false});
       emitter.run(kernel::ColumnSum{.x = counts,
-                                    .out = emitter.choice_counts(router_),
+                                    .out = emitter.histogram(router_),
                                     .grid = {.steps_per_unit = 1, .limit = 0x1p40F}});
       if (emitter.graph().balance_loss > 0) add_loss(emitter, of_whole_samples(emitter, counts));
     };
@@ -150,15 +150,16 @@ class BalanceOp : public Op {
     const Tensor by_token = emitter.like(probabilities);
     emitter.run(kernel::Embed{emitter.feed(input::samples), 0, counts, by_token});
     const auto times_counts = [&](const Tensor& x) {
-      const float factor = graph.balance_loss * counts.columns / per_token_ / graph.routers.size();
+      const float factor =
+          graph.balance_loss * counts.columns / per_token_ / graph.histograms.size();
       const Tensor out = emitter.like(x);
       emitter.run(kernel::Multiply{x, by_token, factor, out});
       return out;
     };
     const Tensor weights = emitter.needs_gradient(0) ? emitter.like(probabilities) : Tensor{};
-    emitter.run(
-        kernel::WeightedSum{times_counts(probabilities), emitter.feed(input::balance_weights),
-                            emitter.loss_total(balance_loss_name), weights, emitter.loss_grid()});
+    emitter.run(kernel::WeightedSum{times_counts(probabilities), emitter.feed(input::pair_weights),
+                                    emitter.metric(graph.metrics.size() - 1), weights,
+                                    emitter.loss_grid()});
     if (weights) emitter.add_gradient(0, times_counts(weights));
   }
 
@@ -186,10 +187,10 @@ Value Router::operator()(const Scope& scope, Value x) const {
 
   Graph& graph = tracer.graph();
   graph.declare(input::samples);
-  graph.declare(input::balance_weights);
-  const auto router = static_cast<int>(graph.routers.size());
+  graph.declare(input::pair_weights);
+  const auto router = static_cast<int>(graph.histograms.size());
   tracer.apply_multi(std::make_shared<BalanceOp>(router, per_token), {probabilities}, {});
-  graph.routers.push_back(experts);
+  graph.histograms.push_back({"expert_load", experts});
   return tracer.apply(std::make_shared<ChooseExpertsOp>(
                           router, per_token, normalized ? Gate::normalized : Gate::probability),
                       {probabilities},
@@ -197,16 +198,16 @@ Value Router::operator()(const Scope& scope, Value x) const {
 }
 
 void add_balance_loss(Graph& graph, float coefficient) {
-  if (coefficient == 0 || graph.routers.empty()) return;
+  if (coefficient == 0 || graph.histograms.empty()) return;
   graph.balance_loss = coefficient;
-  graph.declare_loss(balance_loss_name);
+  graph.declare(Metric{"balance_loss"});
 }
 
 void add_choice_log(Graph& graph, ChoiceLog log) {
-  if (log == ChoiceLog::none || graph.routers.empty()) return;
+  if (log == ChoiceLog::none || graph.histograms.empty()) return;
   graph.choice_log = log;
   Input choices = input::choices;
-  choices.type.features = std::reduce(graph.routers.begin(), graph.routers.end(), Index{0});
+  for (const Histogram& load : graph.histograms) choices.type.features += load.bins;
   graph.declare(choices);
 }
 

@@ -34,12 +34,14 @@ void report(const ValidationResult& result, bool as_json) {
     // A number that is not finite is written as null.
     Json json = {{"loss", result.loss}, {"perplexity", perplexity}, {"tokens", result.tokens}};
     for (const auto& [name, loss] : result.source_losses) json["losses"][name] = loss;
+    for (const auto& [name, mean] : result.reports) json[name] = mean;
     return fmt::print("{}\n", json_text(json));
   }
   fmt::print("loss {:.4f}, perplexity {:.2f}, over {} tokens\n", result.loss, perplexity,
              format_count(result.tokens));
   for (const auto& [name, loss] : result.source_losses)
     fmt::print("loss {:.4f} on {}\n", loss, name);
+  for (const auto& [name, mean] : result.reports) fmt::print("{} {:.4f}\n", name, mean);
 }
 
 int run(const Options& options, const Context& context) {

@@ -24,7 +24,7 @@ class Figures {
       : runs_(runs), tokens_per_step_(common_tokens_per_step(runs)) {}
 
   std::string all() const {
-    return losses() + differences() + loss_terms() + optimization() + machine();
+    return losses() + differences() + named_metrics() + optimization() + machine();
   }
 
  private:
@@ -108,7 +108,7 @@ class Figures {
                                         magnitude);
   }
 
-  std::string loss_terms() const {
+  std::string named_metrics() const {
     std::set<std::string> names;
     for (const RecordedRun& run : runs_) {
       for (const auto& term : run.terms) names.insert(term.first);
@@ -124,10 +124,7 @@ class Figures {
   }
 
   std::string optimization() const {
-    const auto expert_load = [](const StepMetrics& step) { return step.expert_load.value_or(NAN); };
-    return draw({.title = "Load of the busiest expert", .note = "1 is even"},
-                series_of(expert_load)) +
-           draw({.title = "Gradient norm", .scale = Scale::logarithmic},
+    return draw({.title = "Gradient norm", .scale = Scale::logarithmic},
                 series_of(&StepMetrics::grad_norm)) +
            draw({.title = "Learning rate", .scale = Scale::from_zero}, series_of(&StepMetrics::lr));
   }

@@ -90,7 +90,7 @@ RecordedRun read_recorded_run(const fs::path& path) {
             [](const StepMetrics& a, const StepMetrics& b) { return a.step < b.step; });
   for (const StepMetrics& step : run.steps) {
     add_point(run.validation, step.step, step.val_loss.value_or(NAN));
-    for (const auto& [name, loss] : step.loss_terms) add_point(run.terms[name], step.step, loss);
+    for (const auto& [name, value] : step.named) add_point(run.terms[name], step.step, value);
     for (const auto& [source, loss] : step.val_losses) {
       add_point(run.sources[source], step.step, loss);
     }

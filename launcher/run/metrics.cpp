@@ -81,10 +81,9 @@ void MetricsFile::append(const StepMetrics& metrics) {
   if (metrics.batch_tokens > 0) {
     line += fmt::format(R"(, "batch_tokens": {})", metrics.batch_tokens);
   }
-  for (const auto& [name, value] : metrics.loss_terms) {
+  for (const auto& [name, value] : metrics.named) {
     line += fmt::format(R"(, "{}": {})", name, json_number(value));
   }
-  if (metrics.expert_load) line += R"(, "expert_load": )" + json_number(*metrics.expert_load);
   if (metrics.epoch) line += R"(, "epoch": )" + json_number(*metrics.epoch);
   if (metrics.val_loss) line += R"(, "val_loss": )" + json_number(*metrics.val_loss);
   if (!metrics.val_losses.empty()) line += R"(, "val_losses": )" + json_object(metrics.val_losses);

@@ -28,10 +28,10 @@ struct StepMetrics {
   bool skipped = false;
   bool empty = false;      // It was skipped because no token counted.
   Index batch_tokens = 0;  // 0 in the logs of older versions.
-  std::vector<std::pair<std::string, double>> loss_terms;  // The model's own, by name.
+  // What the model and the objective name, and after a validation "val_" before each report.
+  std::vector<std::pair<std::string, double>> named;
   std::optional<double> epoch = {};
   std::optional<std::uint64_t> state_hash = {};
-  std::optional<double> expert_load = {};
   std::vector<std::pair<std::string, double>> val_losses = {};  // By the source's path.
 };
 

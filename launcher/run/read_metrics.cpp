@@ -10,26 +10,28 @@
 namespace plait {
 namespace {
 
-using NamedLosses = std::vector<std::pair<std::string, double>>;
+using NamedNumbers = std::vector<std::pair<std::string, double>>;
 
-NamedLosses loss_terms_in(const Json& record, const std::string& place) {
-  NamedLosses terms;
+NamedNumbers named_in(const Json& record, const std::string& place) {
+  NamedNumbers terms;
   for (const auto& [name, value] : record.items()) {
-    if (is_loss_term_name(name) && (value.is_number() || value.is_null())) {
+    const std::string_view unprefixed =
+        std::string_view(name).substr(name.starts_with("val_") ? 4 : 0);
+    if (is_metric_name(unprefixed) && (value.is_number() || value.is_null())) {
       terms.emplace_back(name, number_in(record, name, place));
     }
   }
   return terms;
 }
 
-NamedLosses source_losses_in(const Json& record, const std::string& place) {
+NamedNumbers source_losses_in(const Json& record, const std::string& place) {
   const auto sources = record.find("val_losses");
   if (sources == record.end() || sources->is_null()) return {};
   if (!sources->is_object()) {
     refuse("{}: val_losses is {:.40}. It must be an object of paths and losses.", place,
            sources->dump());
   }
-  NamedLosses losses;
+  NamedNumbers losses;
   for (const auto& source : sources->items()) {
     losses.emplace_back(source.key(), number_in(*sources, source.key(), place));
   }
@@ -56,8 +58,7 @@ StepMetrics step_in(const Json& record, const std::string& place) {
   // Nothing ran in such a step, so it has no speed.
   step.empty = step.skipped && std::isnan(step.tokens_per_s);
   step.batch_tokens = count_or_zero("batch_tokens");
-  step.loss_terms = loss_terms_in(record, place);
-  step.expert_load = number_if_given("expert_load");
+  step.named = named_in(record, place);
   step.val_losses = source_losses_in(record, place);
   return step;
 }

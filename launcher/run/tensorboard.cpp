@@ -93,8 +93,7 @@ void EventFile::append(const StepMetrics& metrics) {
   add("tokens_per_s", metrics.tokens_per_s);
   add("tflops", metrics.tflops);
   add("peak_memory_bytes", metrics.peak_memory_bytes);
-  for (const auto& [name, value] : metrics.loss_terms) add(name, value);
-  if (metrics.expert_load) add("expert_load", *metrics.expert_load);
+  for (const auto& [name, value] : metrics.named) add(name, value);
   if (metrics.epoch) add("epoch", *metrics.epoch);
   if (metrics.val_loss) add("val_loss", *metrics.val_loss);
   for (const auto& [name, value] : metrics.val_losses) add("val_losses/" + name, value);

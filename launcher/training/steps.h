@@ -2,19 +2,16 @@
 
 // Gives a Trainer the batches of a run's data.
 
-#include <string>
-#include <utility>
-#include <vector>
-
 #include "data/dataset/batch_reader.h"
 #include "parallel/runtime/trainer.h"
 
 namespace plait {
 
 struct ValidationResult {
-  double loss = 0;  // The mean over the tokens.
+  double loss = 0;
   Index tokens = 0;
-  std::vector<std::pair<std::string, double>> source_losses = {};  // If the data has weights.
+  NamedNumbers source_losses = {};  // If the data has weights.
+  NamedNumbers reports = {};        // The objective's.
 };
 
 // Collective. Runs every sample once through a training or evaluation program. If any rank cannot

@@ -213,10 +213,8 @@ class Run {
             .skipped = result.skipped,
             .empty = result.empty,
             .batch_tokens = Index{job_.workload.global_batch} * job_.workload.sequence,
-            .loss_terms =
-                result.empty ? decltype(StepMetrics::loss_terms){} : job_.trainer.loss_terms(),
-            .epoch = epochs_after(step),
-            .expert_load = result.empty ? std::nullopt : job_.trainer.expert_load()};
+            .named = result.empty ? NamedNumbers{} : job_.trainer.metrics(),
+            .epoch = epochs_after(step)};
   }
 
   // Why this rank wants the run to stop after the present step.
@@ -257,6 +255,8 @@ class Run {
           validate(job_.trainer, *job_.data.validation, job_.workload.global_batch);
       metrics.val_loss = result.loss;
       metrics.val_losses = std::move(result.source_losses);
+      for (const auto& [name, mean] : result.reports)
+        metrics.named.emplace_back("val_" + name, mean);
     } catch (const InputError& fault) {
       stop_ = Stop{"its data", fault.what()};
     }

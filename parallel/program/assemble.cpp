@@ -20,23 +20,22 @@ class Assembler {
     Ports& ports = program_.ports;
     for (const Input& input : graph.inputs) {
       const Tensor one = shape_of(input, spec);
-      ports.inputs.push_back(
-          {input.name, add_port(one.type, micro_batches * one.rows, one.columns)});
+      ports.inputs.push_back({input, add_port(one.type, micro_batches * one.rows, one.columns)});
       program_.buffers.back().stride = one.bytes();
     }
     ports.micro_batch_tokens = spec.tokens();
     ports.positions = spec.positions();
-    ports.losses = graph.losses;
-    ports.routers = graph.routers;
-    if (!graph.routers.empty()) {
-      ports.choices =
-          add_port(DType::i64, std::ssize(graph.routers), std::ranges::max(graph.routers));
+    ports.metrics = graph.metrics;
+    ports.histograms = graph.histograms;
+    if (!graph.histograms.empty()) {
+      ports.bins = add_port(DType::i64, std::ssize(graph.histograms),
+                            std::ranges::max(graph.histograms, {}, &Histogram::bins).bins);
     }
     ports.rates = add_port(DType::f32, 1, 3);
-    ports.totals = add_port(DType::f64, 1, std::ssize(graph.losses) + 1);
+    ports.totals = add_port(DType::f64, 1, std::ssize(graph.metrics) + 1);
     ports.sums = ports.totals;
     if (graph.exact) {
-      ports.sums = add_port(DType::i64, 1, std::ssize(graph.losses) + kernel::WideSum::digits + 1);
+      ports.sums = add_port(DType::i64, 1, std::ssize(graph.metrics) + kernel::WideSum::digits + 1);
       ports.gradient_step = add_port(DType::f32, 1, 1);
       ports.gradient_steps_per_unit = spec.gradient_range().steps_per_unit();
     }
@@ -46,19 +45,19 @@ class Assembler {
 
   void write_training(const ActionLists& order, const BatchCode& code) {
     const Ports& ports = program_.ports;
-    const Index losses = std::ssize(ports.losses);
+    const Index metrics = std::ssize(ports.metrics);
     RoutineWriter writer(program_, Routine::gradients);
-    if (ports.choices) writer.run(kernel::Zero{ports.choices});
+    if (ports.bins) writer.run(kernel::Zero{ports.bins});
     program_.actions = write_batch(writer, order, code.training);
-    if (ports.choices) writer.sum(world_group, ports.choices);
+    if (ports.bins) writer.sum(world_group, ports.bins);
     write_shared_gradient_sums(writer, buckets_, graph_);
     const Index norm_columns = ports.is_exact() ? kernel::WideSum::digits : 1;
-    write_squared_norm(writer, ports.sums.slice_columns({losses, losses + norm_columns}));
+    write_squared_norm(writer, ports.sums.slice_columns({metrics, metrics + norm_columns}));
     write_totals(writer, code.spec);
 
     RoutineWriter update(program_, Routine::update);
     write_update(update, buckets_, graph_, code.optimizer,
-                 ports.totals.slice_columns({losses, losses + 1}));
+                 ports.totals.slice_columns({metrics, metrics + 1}));
   }
 
   void write_evaluation(const ActionLists& order, const BatchCode& code) {
@@ -97,7 +96,7 @@ class Assembler {
         StageWriter(writer, buckets_, chunks, caches_).write(order[here_.index(pipeline_axis)]);
     // Every tensor rank has worked out the same loss.
     if (here_.index(tensor_axis) > 0) {
-      writer.run(kernel::Zero{ports.sums.slice_columns({0, std::ssize(ports.losses)})});
+      writer.run(kernel::Zero{ports.sums.slice_columns({0, std::ssize(ports.metrics)})});
     }
     return spans;
   }

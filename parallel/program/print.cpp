@@ -33,7 +33,7 @@ std::vector<std::pair<std::string_view, Index>> places_of(const Program& program
     ends[kind] += round_up(buffer.bytes, Device::alignment);
   }
   const Ports& ports = program.ports;
-  for (const auto& [name, tensor] : ports.inputs) places[tensor.buffer] = {name, 0};
+  for (const auto& [input, tensor] : ports.inputs) places[tensor.buffer] = {input.name, 0};
   places[ports.rates.buffer] = {"rates", 0};
   places[ports.totals.buffer] = {"totals", 0};
   return places;

@@ -37,7 +37,7 @@ Tensor slot_in(const std::vector<Slot>& slots, StateKind kind) {
 }
 
 Tensor Ports::operator[](const Input& input) const {
-  const auto found = std::ranges::find(inputs, input.name, &Feed::name);
+  const auto found = std::ranges::find(inputs, input, &Feed::input);
   return found == inputs.end() ? Tensor{} : found->tensor;
 }
 

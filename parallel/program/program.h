@@ -138,21 +138,22 @@ struct Shard {
 // Where a program meets the host.
 struct Ports {
   struct Feed {
-    std::string_view name;
+    Input input;
     Tensor tensor;  // One micro-batch after another.
   };
 
   Index micro_batch_tokens = 0;
-  Range positions;                  // Those of each sample that this rank is fed.
-  std::vector<Feed> inputs;         // As in Graph::inputs.
-  std::vector<std::string> losses;  // As in Graph::losses.
-  Tensor rates;                     // As kernel::AdamW has them.
-  Tensor totals;                    // fp64: each of the losses, and then the squared gradient norm.
+  Range positions;  // Those of each sample that this rank is fed.
+  // These three are the Graph's.
+  std::vector<Feed> inputs;
+  std::vector<Metric> metrics;
+  std::vector<Histogram> histograms;
+  Tensor rates;   // As kernel::AdamW has them.
+  Tensor totals;  // fp64: each of the metrics, and then the squared gradient norm.
   // What kernels add those up in: `totals` itself, or in the exact mode as in kernel::RoundTotals.
   Tensor sums;
-  std::vector<int> routers;  // As in Graph::routers.
-  Tensor choices;            // int64, with a row for each router: how often each expert was chosen.
-  Tensor logits;             // fp32 [samples, vocabulary], after `decode`.
+  Tensor bins;    // int64, with a row for each histogram.
+  Tensor logits;  // fp32 [samples, vocabulary], after `decode`.
 
   // Only in the exact mode, whose losses and gradients are sums over the tokens, and not means.
   Tensor gradient_step;  // As in kernel::AdamW.

@@ -185,8 +185,8 @@ Tensor StageWriter::storage_of(const Action& action, BufferId id) {
         caches_.push_back({.buffer = allocate(Allocation::Kind::caches)});
       }
       return caches_[buffer.index];
-    case Role::loss: return program.ports.sums.slice_columns({buffer.index, buffer.index + 1});
-    case Role::choices: return program.ports.choices.slice_row(buffer.index);
+    case Role::metric: return program.ports.sums.slice_columns({buffer.index, buffer.index + 1});
+    case Role::histogram: return program.ports.bins.slice_row(buffer.index);
     case Role::constant: return program.place_of(code.constants[buffer.index]);
     case Role::temporary: break;
   }

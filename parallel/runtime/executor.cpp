@@ -39,7 +39,7 @@ void Executor::load() {
   };
   Ports& ports = program_.ports;
   for (Ports::Feed& feed : ports.inputs) locate(feed.tensor);
-  for (Tensor* port : {&ports.rates, &ports.totals, &ports.sums, &ports.choices, &ports.logits,
+  for (Tensor* port : {&ports.rates, &ports.totals, &ports.sums, &ports.bins, &ports.logits,
                        &ports.gradient_step}) {
     locate(*port);
   }

@@ -1,19 +1,17 @@
 #include "parallel/runtime/feeder.h"
 
 #include <algorithm>
-#include <vector>
+#include <bit>
+
+#include "core/error.h"
 
 namespace plait {
 namespace {
 
-// Takes the `own` positions of each sample.
+// Zero past the end, where the samples that pad the last micro-batch lie.
 template <class T>
-void copy_and_pad(std::span<const T> from, Index sequence, Range own, std::span<T> to) {
-  auto next = to.begin();
-  for (Index first = 0; first < std::ssize(from); first += sequence) {
-    next = std::copy_n(from.begin() + first + own.begin, own.size(), next);
-  }
-  std::fill(next, to.end(), 0);
+T at(std::span<const T> values, Index place) {
+  return place < std::ssize(values) ? values[place] : T{};
 }
 
 }  // namespace
@@ -21,99 +19,147 @@ void copy_and_pad(std::span<const T> from, Index sequence, Range own, std::span<
 Feeder::Feeder(Executor& executor, Index sequence)
     : executor_(executor),
       sequence_(sequence),
-      own_(ports().positions),
-      tokens_(executor.device(), ports()[input::tokens]),
-      targets_(executor.device(), ports()[input::targets]),
-      weights_(executor.device(), ports()[input::loss_weights]),
-      positions_(executor.device(), ports()[input::positions]),
-      documents_(optional_mirror(executor, ports()[input::documents])),
-      counted_tokens_(optional_mirror(executor, ports()[input::counted_tokens])),
-      counted_numbers_(optional_mirror(executor, ports()[input::counted_numbers])),
-      dropout_origins_(optional_mirror(executor, ports()[input::dropout_origin])),
-      samples_(optional_mirror(executor, ports()[input::samples])),
-      balance_weights_(optional_mirror<float>(executor, ports()[input::balance_weights])) {
-  const Index count = std::ssize(tokens_.host()) / own_.size();
-  places_ = Range{0, count}.shifted(count * executor.program().here.index(data_axis));
-
-  const std::span<std::int32_t> positions = positions_.host();
-  for (Index token = 0; token < std::ssize(positions); ++token) {
-    positions[token] = own_.begin + token % own_.size();
+      micro_batch_(ports().micro_batch_tokens / ports().positions.size()) {
+  const Index count = ports()[input::tokens].rows / ports().positions.size();
+  samples_ = Range{0, count}.shifted(count * executor.program().here.index(data_axis));
+  bounds_.resize(count * sequence);
+  for (const Ports::Feed& feed : ports().inputs) {
+    mirrors_.emplace_back(executor.device(), feed.tensor);
   }
-  positions_.upload();
-  executor.wait();
 }
 
-void Feeder::feed(const LocalBatch& batch, float token_weight) const {
-  copy_and_pad(batch.tokens, sequence_, own_, tokens_.host());
-  copy_and_pad(batch.targets, sequence_, own_, targets_.host());
-  copy_and_pad(batch.weights, sequence_, own_, weights_.host());
-  for (float& weight : weights_.host()) weight *= token_weight;
-  tokens_.upload();
-  targets_.upload();
-  weights_.upload();
-  if (documents_) feed_documents(batch.positions);
-  if (counted_tokens_) feed_counted_tokens();
+Index Feeder::length_of(Index sample) const {
+  if (sample * sequence_ >= std::ssize(batch_.tokens)) return 0;
+  return batch_.lengths.empty() ? sequence_ : batch_.lengths[sample];
 }
 
-void Feeder::feed_documents(std::span<const std::int32_t> positions) const {
-  copy_and_pad(positions, sequence_, own_, positions_.host());
-  const std::span<std::int32_t> documents = documents_->host();
-  const auto position = [&](Index token) {
-    return token < std::ssize(positions) ? positions[token] : 0;
+void Feeder::load(const LocalBatch& batch) {
+  batch_ = batch;
+  const bool has_documents = static_cast<bool>(ports()[input::documents]);
+  for (Index sample = 0; sample < samples_.size(); ++sample) {
+    const auto first = static_cast<std::int32_t>(sample * sequence_);
+    const auto last = static_cast<std::int32_t>(first + sequence_);
+    const Index padding = first + length_of(sample);
+    for (Bounds next{first, first}; next.document_end < last;) {
+      std::int32_t& end = next.document_end;
+      const std::int32_t begin = next.document_begin = end;
+      end = has_documents ? begin + 1 : last;
+      while (end < last && at(batch.positions, end) != 0) ++end;
+      if (at(batch.preferences, begin) >= 0) next.record_begin = begin;
+      std::fill(&bounds_[begin], &bounds_[begin] + (end - begin), next);
+    }
+    for (Index place = padding; place < last; ++place) bounds_[place].record_begin = -1;
+  }
+}
+
+Index Feeder::records() const {
+  Index count = 0;
+  for (Index place = 0; place < std::ssize(bounds_); ++place) {
+    count += bounds_[place].record_begin == place ? 1 : 0;
+  }
+  return count;
+}
+
+void Feeder::feed(const MeanWeights& weights, Index step) const {
+  for (std::size_t index = 0; index < mirrors_.size(); ++index) {
+    const Input& input = ports().inputs[index].input;
+    if (input == input::choices) continue;  // `parity` reads and writes these itself.
+    fill(input, mirrors_[index].host(), weights, step);
+    mirrors_[index].upload();
+  }
+}
+
+template <class ValueAt>
+void Feeder::fill_rows(const Input& input, std::span<std::int32_t> out,
+                       const ValueAt& value_at) const {
+  const Range own = input.type.rows == RowSpace::tokens ? ports().positions : Range{0, sequence_};
+  auto next = out.begin();
+  for (Index sample = 0; sample < samples_.size(); ++sample) {
+    const Range places = own.shifted(sample * sequence_);
+    for (Index place = places.begin; place < places.end; ++place) {
+      const Index source = place + input.shift;
+      const bool exists = input.shift == 0 || (source >= bounds_[place].document_begin &&
+                                               source < bounds_[place].document_end);
+      *next++ = exists ? std::bit_cast<std::int32_t>(value_at(sample, source)) : 0;
+    }
+  }
+}
+
+void Feeder::fill(const Input& input, std::span<std::int32_t> out, const MeanWeights& weights,
+                  Index step) const {
+  const auto is = [&](const Input& kind) { return input.name == kind.name; };
+  const auto ids = [&](const auto& id_at) {
+    fill_rows(input, out,
+              [&](Index sample, Index at) -> std::int32_t { return id_at(sample, at); });
   };
-  for (Index token = std::ssize(documents) / 2 - 1, end = 0; token >= 0; --token) {
-    const Index place = token % sequence_;
-    if (place + 1 == sequence_ || position(token + 1) == 0) end = place + 1;
-    documents[2 * token] = place - position(token);
-    documents[2 * token + 1] = end;
+  const auto numbers = [&](const auto& number_at) {
+    fill_rows(input, out, [&](Index sample, Index at) -> float { return number_at(sample, at); });
+  };
+  const auto is_padding = [&](Index place) { return bounds_[place].record_begin < 0; };
+
+  if (is(input::tokens)) {
+    ids([&](Index, Index place) { return at(batch_.tokens, place); });
+  } else if (is(input::targets)) {
+    ids([&](Index, Index place) { return at(batch_.targets, place); });
+  } else if (is(input::positions)) {
+    ids([&](Index, Index place) { return place - bounds_[place].document_begin; });
+  } else if (is(input::samples)) {
+    ids([&](Index sample, Index place) { return is_padding(place) ? -1 : sample % micro_batch_; });
+  } else if (is(input::records)) {
+    ids([&](Index, Index place) {
+      return is_padding(place) ? -1 : bounds_[place].record_begin % (micro_batch_ * sequence_);
+    });
+  } else if (is(input::loss_mask)) {
+    numbers([&](Index, Index place) { return at(batch_.weights, place); });
+  } else if (is(input::preferences)) {
+    numbers([&](Index, Index place) { return at(batch_.preferences, place); });
+  } else if (is(input::last_tokens)) {
+    numbers([&](Index, Index place) {
+      return !is_padding(place) &&
+             (place + 1 == bounds_[place].document_end || is_padding(place + 1));
+    });
+  } else if (is(input::loss_weights)) {
+    numbers([&](Index, Index place) { return at(batch_.weights, place) * weights.token; });
+  } else if (is(input::record_weights)) {
+    numbers([&](Index, Index at) { return bounds_[at].record_begin == at ? weights.record : 0; });
+  } else if (is(input::pair_weights)) {
+    numbers([&](Index sample, Index place) {
+      return is_padding(place) ? 0 : weights.sample / length_of(sample) / length_of(sample);
+    });
+  } else if (is(input::documents)) {
+    for (Index place = 0; place < std::ssize(bounds_); ++place) {
+      const Index first = place / sequence_ * sequence_;
+      out[2 * place] = bounds_[place].document_begin - first;
+      out[2 * place + 1] = bounds_[place].document_end - first;
+    }
+  } else if (is(input::dropout_origin)) {
+    for (Index index = 0; 2 * index < std::ssize(out); ++index) {
+      out[2 * index] = step;
+      out[2 * index + 1] = samples_.begin + index * micro_batch_;
+    }
+  } else if (is(input::counted_tokens) || is(input::counted_numbers)) {
+    number_counted_tokens(input, out);
+  } else {
+    fail("the program asks for the input '{}', which no batch has.", input.name);
   }
-  positions_.upload();
-  documents_->upload();
 }
 
-void Feeder::feed_counted_tokens() const {
+void Feeder::number_counted_tokens(const Input& input, std::span<std::int32_t> out) const {
+  const Range own = ports().positions;
   const Index size = ports().micro_batch_tokens;
-  const std::span<std::int32_t> tokens = counted_tokens_->host(),
-                                numbers = counted_numbers_->host();
-  std::ranges::fill(tokens, -1);
-  std::ranges::fill(numbers, -1);
-  std::vector<Index> counts(tokens.size() / size);
-  for (Index token = 0; token < std::ssize(tokens); ++token) {
-    if (weights_.host()[token] == 0) continue;
-    numbers[token] = counts[token / size]++;
-    tokens[token / size * size + numbers[token]] = token % size;
-  }
-  counted_tokens_->upload();
-  counted_numbers_->upload();
-  executor_.set_counted_tokens(std::move(counts), size);
-}
-
-void Feeder::feed_samples(const LocalBatch& batch, double sample_weight) const {
-  if (!samples_ || !balance_weights_) return;
-  const Index per_micro_batch = ports().micro_batch_tokens / own_.size();
-  for (Index sample = 0, token = 0; sample < places_.size(); ++sample) {
-    Index length = 0;
-    if (sample * sequence_ < std::ssize(batch.tokens)) {
-      length = batch.lengths.empty() ? sequence_ : batch.lengths[sample];
-    }
-    for (Index position = own_.begin; position < own_.end; ++position, ++token) {
-      samples_->host()[token] = position < length ? sample % per_micro_batch : -1;
-      balance_weights_->host()[token] = position < length ? sample_weight / length / length : 0;
+  const bool by_token = input == input::counted_numbers;
+  std::ranges::fill(out, -1);
+  std::vector<Index> counts(samples_.size() / micro_batch_);
+  for (Index sample = 0; sample < samples_.size(); ++sample) {
+    const Index micro_batch = sample / micro_batch_;
+    Index token = sample % micro_batch_ * own.size();
+    for (Index position = own.begin; position < own.end; ++position, ++token) {
+      if (at(batch_.weights, sample * sequence_ + position) == 0) continue;
+      const Index number = counts[micro_batch]++;
+      out[micro_batch * size + (by_token ? token : number)] = by_token ? number : token;
     }
   }
-  samples_->upload();
-  balance_weights_->upload();
-}
-
-void Feeder::feed_dropout_origins(Index step) const {
-  if (!dropout_origins_) return;
-  const std::span<std::int32_t> origins = dropout_origins_->host();
-  const Index micro_batches = std::ssize(origins) / 2;
-  for (Index index = 0; index < micro_batches; ++index) {
-    origins[2 * index] = step;
-    origins[2 * index + 1] = places_.begin + index * places_.size() / micro_batches;
-  }
-  dropout_origins_->upload();
+  if (by_token) executor_.set_counted_tokens(std::move(counts), size);
 }
 
 }  // namespace plait

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
+#include <vector>
 
 #include "parallel/runtime/executor.h"
 
@@ -12,11 +12,21 @@ namespace plait {
 struct LocalBatch {
   std::span<const std::int32_t> tokens;
   std::span<const std::int32_t> targets;
-  std::span<const float> weights;  // 1 where a token counts in the loss, and else 0.
+  std::span<const float> weights;  // The loss mask: 1 where a token counts, and else 0.
   // Within each token's document, so that 0 starts one. For a program that has input::documents.
   std::span<const std::int32_t> positions;
   // By sample: the tokens before its padding. Empty: none has any.
   std::span<const std::int32_t> lengths;
+  // By token: 1 in a preference pair's chosen document, and -1 in its rejected one, which follows.
+  // Empty: each document is a record of its own.
+  std::span<const std::int8_t> preferences;
+};
+
+// What each counted token, each record and each sample weighs in the means over them.
+struct MeanWeights {
+  float token = 1;
+  float record = 1;
+  double sample = 1;
 };
 
 // Fills the inputs of a training or evaluation program with this rank's part of a batch.
@@ -24,35 +34,39 @@ class Feeder {
  public:
   Feeder(Executor& executor, Index sequence);
 
-  // This rank's places in the global batch, padding included.
-  Range places() const { return places_; }
+  // This rank's samples of the global batch, padding included.
+  Range samples() const { return samples_; }
 
-  // Collective. A token that counts has the weight `token_weight` in the loss.
-  void feed(const LocalBatch& batch, float token_weight) const;
-  // What only training reads. A sample has the weight `sample_weight` in the balance loss.
-  void feed_samples(const LocalBatch& batch, double sample_weight) const;
-  void feed_dropout_origins(Index step) const;
+  // Takes the batch that the next two are about, which must stay valid until they have returned.
+  void load(const LocalBatch& batch);
+  Index records() const;
+  // Collective. `step` keys the dropout masks.
+  void feed(const MeanWeights& weights, Index step) const;
 
  private:
+  // A place is a token's index in this rank's whole samples. These are places too.
+  struct Bounds {
+    std::int32_t document_begin = 0;
+    std::int32_t document_end = 0;
+    std::int32_t record_begin = -1;  // -1 in padding.
+  };
+
   const Ports& ports() const { return executor_.program().ports; }
-  void feed_documents(std::span<const std::int32_t> positions) const;
-  void feed_counted_tokens() const;
+  Index length_of(Index sample) const;
+  void fill(const Input& input, std::span<std::int32_t> out, const MeanWeights& weights,
+            Index step) const;
+  // Writes value_at(sample, place) for each of the input's rows.
+  template <class ValueAt>
+  void fill_rows(const Input& input, std::span<std::int32_t> out, const ValueAt& value_at) const;
+  void number_counted_tokens(const Input& input, std::span<std::int32_t> out) const;
 
   Executor& executor_;
   Index sequence_;
-  Range own_;  // This rank's positions in each sample.
-  Range places_;
-  Mirror<std::int32_t> tokens_;
-  Mirror<std::int32_t> targets_;
-  Mirror<float> weights_;
-  Mirror<std::int32_t> positions_;
-  // These are for inputs that not every program has.
-  std::optional<Mirror<std::int32_t>> documents_;
-  std::optional<Mirror<std::int32_t>> counted_tokens_;
-  std::optional<Mirror<std::int32_t>> counted_numbers_;
-  std::optional<Mirror<std::int32_t>> dropout_origins_;
-  std::optional<Mirror<std::int32_t>> samples_;
-  std::optional<Mirror<float>> balance_weights_;
+  Index micro_batch_;  // In samples.
+  Range samples_;
+  std::vector<Mirror<std::int32_t>> mirrors_;  // By input. Those of floats hold their bits.
+  LocalBatch batch_;
+  std::vector<Bounds> bounds_;  // By place.
 };
 
 }  // namespace plait

@@ -2,12 +2,35 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "parallel/optimizer/slots.h"
+#include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 
 namespace plait {
+
+Evaluation& Evaluation::operator+=(const Evaluation& more) {
+  metrics = more.metrics;
+  sums.resize(more.sums.size());
+  std::ranges::transform(sums, more.sums, sums.begin(), std::plus());
+  tokens += more.tokens;
+  records += more.records;
+  return *this;
+}
+
+double Evaluation::mean(std::size_t metric) const {
+  return sums[metric] / (metrics[metric].weights == input::record_weights ? records : tokens);
+}
+
+NamedNumbers Evaluation::reports() const {
+  NamedNumbers numbers;
+  for (std::size_t metric = 1; metric < metrics.size(); ++metric) {
+    if (metrics[metric].is_validated()) numbers.emplace_back(metrics[metric].name, mean(metric));
+  }
+  return numbers;
+}
 
 Trainer::Trainer(Executor& executor, int sequence, int global_batch,
                  const OptimizerSettings& optimizer)
@@ -15,7 +38,7 @@ Trainer::Trainer(Executor& executor, int sequence, int global_batch,
       feeder_(executor, sequence),
       global_batch_(global_batch),
       optimizer_(optimizer),
-      choices_(optional_mirror<std::int64_t>(executor, ports().choices)),
+      bins_(optional_mirror<std::int64_t>(executor, ports().bins)),
       rates_(executor.device(), ports().rates),
       totals_(executor.device(), ports().totals),
       gradient_step_(optional_mirror<float>(executor, ports().gradient_step)) {}
@@ -27,14 +50,17 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
 
   // Dividing by the global count here is what makes the sum over ranks and micro-batches the mean.
   // The exact mode divides afterwards, so that its ranges suit any count.
-  feeder_.feed(batch, gradient_step_ ? 1 : 1.0 / counted);
+  const double whole = gradient_step_ ? counted : 1.0;
+  feeder_.load(batch);
+  feeder_.feed({.token = static_cast<float>(whole / counted),
+                .record = static_cast<float>(whole / std::max<Index>(1, records_in_batch())),
+                .sample = whole / global_batch_},
+               step);
   if (gradient_step_) {
     loss_scale_ = 1.0 / counted;
     gradient_step_->host()[0] = loss_scale_ / ports().gradient_steps_per_unit;
     gradient_step_->upload();
   }
-  feeder_.feed_samples(batch, (gradient_step_ ? counted : 1.0) / global_batch_);
-  feeder_.feed_dropout_origins(step);
 
   rates_.host()[0] = rate;
   rates_.host()[1] = 1 - std::pow(optimizer_.beta1, updates_ + 1);
@@ -43,7 +69,7 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
 
   executor_.run(Routine::gradients);
   executor_.run(Routine::update);
-  if (choices_) choices_->download();
+  if (bins_) bins_->download();
   totals_.download();
   executor_.wait();
 
@@ -52,34 +78,42 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
   return {totals_.host()[0] * loss_scale_, norm, rate, !std::isfinite(norm)};
 }
 
-std::vector<std::pair<std::string, double>> Trainer::loss_terms() const {
-  std::vector<std::pair<std::string, double>> terms;
-  const std::vector<std::string>& losses = ports().losses;
-  for (std::size_t term = 1; term < losses.size(); ++term) {
-    terms.emplace_back(losses[term], totals_.host()[term] * loss_scale_);
+NamedNumbers Trainer::metrics() const {
+  NamedNumbers numbers;
+  for (std::size_t metric = 1; metric < ports().metrics.size(); ++metric) {
+    numbers.emplace_back(ports().metrics[metric].name, totals_.host()[metric] * loss_scale_);
   }
-  return terms;
+  std::map<std::string, double> loads;
+  for (Index row = 0; row < ports().bins.rows; ++row) {
+    const auto& [name, size] = ports().histograms[row];
+    const std::span bins = bins_->host().subspan(row * ports().bins.columns, size);
+    const double load = 1.0 * size * std::ranges::max(bins) / std::reduce(bins.begin(), bins.end());
+    loads[name] = std::max(loads[name], load);
+  }
+  numbers.insert(numbers.end(), loads.begin(), loads.end());
+  return numbers;
 }
 
-std::optional<double> Trainer::expert_load() const {
-  if (!choices_) return std::nullopt;
-  double load = 0;
-  std::span<const std::int64_t> rows = choices_->host();
-  for (const int experts : ports().routers) {
-    const std::span counts = rows.first(experts);
-    load = std::max(
-        load, 1.0 * experts * std::ranges::max(counts) / std::reduce(counts.begin(), counts.end()));
-    rows = rows.subspan(ports().choices.columns);
-  }
-  return load;
-}
-
-double Trainer::evaluate(const LocalBatch& batch) {
-  feeder_.feed(batch, 1);
+Evaluation Trainer::evaluate(const LocalBatch& batch) {
+  feeder_.load(batch);
+  feeder_.feed({}, /*step=*/0);
   executor_.run(Routine::evaluate);
   totals_.download();
   executor_.wait();
-  return totals_.host()[0];
+  return {.metrics = ports().metrics,
+          .sums = {totals_.host().begin(), totals_.host().end() - 1},
+          .tokens = sum_over_batch(std::ranges::count(batch.weights, 1.0F)),
+          .records = records_in_batch()};
+}
+
+// The data axis' group spans the context ranks, which all have the same whole samples.
+Index Trainer::sum_over_batch(Index count) const {
+  return all_reduce(executor_.group(data_axis), count, std::plus()) /
+         executor_.group(context_axis).size();
+}
+
+Index Trainer::records_in_batch() const {
+  return ports()[input::record_weights] ? sum_over_batch(feeder_.records()) : 0;
 }
 
 std::uint64_t Trainer::state_hash() const { return hash_state(executor_, slot::all, updates_); }

@@ -11,13 +11,31 @@
 
 namespace plait {
 
+using NamedNumbers = std::vector<std::pair<std::string, double>>;
+
 // In the exact mode, a leaf that is out of range makes both the loss and the norm NaN.
 struct StepResult {
-  double loss = 0;  // The cross-entropy.
+  double loss = 0;  // Without the further terms.
   double gradient_norm = 0;
   double learning_rate = 0;
   bool skipped = false;  // No rank changed anything: the step is empty, or its gradient not finite.
   bool empty = false;  // No token counted, so nothing ran, and the loss and the norm are left at 0.
+};
+
+// The metrics of some batches without dropout, as sums.
+struct Evaluation {
+  std::vector<Metric> metrics;
+  std::vector<double> sums;  // By metric.
+  Index tokens = 0;          // Those that count.
+  Index records = 0;         // 0 unless a metric is a mean over them.
+
+  Evaluation& operator+=(const Evaluation& more);
+  double loss() const { return mean(0); }
+  // The means that the objective reports beside the loss.
+  NamedNumbers reports() const;
+
+ private:
+  double mean(std::size_t metric) const;
 };
 
 // Runs a training or evaluation program. Every call is collective, and every rank gets the result.
@@ -29,17 +47,13 @@ class Trainer {
   // `counted` tokens count in the whole global batch. The gradients stay, unclipped, until the
   // next.
   StepResult step(Index step, const LocalBatch& batch, Index counted);
-  // The model's own terms in the loss, by name. Ask right after a step that was not empty.
-  std::vector<std::pair<std::string, double>> loss_terms() const;
-  // Likewise: the most often that any expert was chosen, over the mean of its router's experts.
-  // Even routing gives 1. Empty without a router.
-  std::optional<double> expert_load() const;
-  // The loss without dropout, summed over the tokens of the global batch.
-  double evaluate(const LocalBatch& batch);
+  // The other metrics, and the histograms. Ask right after a step that was not empty.
+  NamedNumbers metrics() const;
+  Evaluation evaluate(const LocalBatch& batch);
 
   // The samples of a global batch that this rank is fed.
   Range samples() const {
-    const Range places = feeder_.places();
+    const Range places = feeder_.samples();
     return {std::min(places.begin, global_batch_), std::min(places.end, global_batch_)};
   }
 
@@ -54,12 +68,15 @@ class Trainer {
 
  private:
   const Ports& ports() const { return executor_.program().ports; }
+  // Of a count that each data rank has made of its own samples.
+  Index sum_over_batch(Index count) const;
+  Index records_in_batch() const;
 
   Executor& executor_;
   Feeder feeder_;
   Index global_batch_;
   OptimizerSettings optimizer_;
-  std::optional<Mirror<std::int64_t>> choices_;
+  std::optional<Mirror<std::int64_t>> bins_;
   Mirror<float> rates_;
   Mirror<double> totals_;
   std::optional<Mirror<float>> gradient_step_;  // In the exact mode.

@@ -43,21 +43,20 @@ TEST(Experts, FreshOnesAreBalancedAndPretrainedOnesOnlyIfAsked) {
   const TinyRun fresh;
   fresh.train(1, {1, sparse({})});
   const StepMetrics first = fresh.metrics().at(0);
-  ASSERT_EQ(first.loss_terms.size(), 1);
-  EXPECT_EQ(first.loss_terms[0].first, "balance_loss");
-  EXPECT_NEAR(first.loss_terms[0].second, 0.01, 1e-3);
-  EXPECT_THAT(first.expert_load.value_or(0),
-              ::testing::AllOf(::testing::Ge(1), ::testing::Le(2.5)));
+  ASSERT_EQ(first.named.size(), 2);
+  EXPECT_EQ(first.named[0].first, "balance_loss");
+  EXPECT_NEAR(first.named[0].second, 0.01, 1e-3);
+  EXPECT_THAT(first.named[1].second, ::testing::AllOf(::testing::Ge(1), ::testing::Le(2.5)));
 
   const TinyRun tuned;
   tuned.train(1, {1, sparse({"model.pretrained=" + fresh.folder().string(), "lora.rank=2"})});
-  EXPECT_THAT(tuned.metrics().at(0).loss_terms, ::testing::IsEmpty());
+  EXPECT_THAT(tuned.metrics().at(0).named, ::testing::ElementsAre(::testing::Key("expert_load")));
   EXPECT_THAT(read_state(tuned.checkpoint(1)), Contains(Key("blocks.0.attention.qkv.lora.q.b")));
 
   const TinyRun asked;
   asked.train(
       1, {1, sparse({"model.pretrained=" + fresh.folder().string(), "train.balance_loss=0.1"})});
-  EXPECT_NEAR(asked.metrics().at(0).loss_terms.at(0).second, 0.1, 1e-2);
+  EXPECT_NEAR(asked.metrics().at(0).named.at(0).second, 0.1, 1e-2);
 }
 
 TEST(Experts, AYamlScheduleSplitsThemAndTheContext) {

@@ -179,7 +179,7 @@ TEST_F(Report, DrawsEachTermOfTheLossAndTheExpertsLoad) {
   EXPECT_THAT(matches(chart(page, "z_loss"), "<title>([^<]*)"),
               ElementsAre("sparse, step 1: 0.5\n"));
   EXPECT_THAT(chart(page, "gate_loss"), HasSubstr("sparse, step 2: 0.125\n"));
-  EXPECT_THAT(chart(page, "Load of the busiest expert"), HasSubstr("sparse, step 1: 1.75\n"));
+  EXPECT_THAT(chart(page, "expert_load"), HasSubstr("sparse, step 1: 1.75\n"));
   EXPECT_THAT(chart_titles(page), Not(Contains("val_loss")));
 }
 

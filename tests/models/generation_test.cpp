@@ -127,8 +127,10 @@ class OneRank {
     for (Index position = end - count; position < end; ++position) {
       std::vector<float> weights(workload_.sequence);
       weights[position] = 1;
-      losses.push_back(trainer.evaluate(
-          {std::span(text).first(weights.size()), std::span(text).subspan(1), weights}));
+      losses.push_back(trainer
+                           .evaluate({std::span(text).first(weights.size()),
+                                      std::span(text).subspan(1), weights})
+                           .loss());
     }
     return losses;
   }

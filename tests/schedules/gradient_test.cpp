@@ -45,7 +45,7 @@ class Objective {
     const std::vector<float> counts = {1, 1, 0, 1, 1, 1, 1, 1, 1, 1};
     double loss =
         trainer_.step(1, {std::span(ids).first(10), std::span(ids).last(10), counts}, 9).loss;
-    for (const auto& [name, term] : trainer_.loss_terms()) loss += term;
+    for (const auto& [name, term] : trainer_.metrics()) loss += name.ends_with("_loss") ? term : 0;
     return loss;
   }
 

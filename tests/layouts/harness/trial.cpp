@@ -161,12 +161,10 @@ TrialResult run_on(const Trial& trial, ProcessGroup& ranks, const TrialResult& e
     if (workload.exact)
       result.final_slots[slot.name] = gather(executor, slot, faults, workload.optimizer);
   }
-  for (const auto& [name, value] : trainer.loss_terms()) result.loss_terms[name] = value;
-  if (const std::optional<double> load = trainer.expert_load())
-    result.loss_terms["expert_load"] = *load;
+  for (const auto& [name, value] : trainer.metrics()) result.loss_terms[name] = value;
   result.final_weights = gather(executor, StateKind::weight, faults);
   const Batch unseen(trial, 0, trainer.samples());
-  result.validation_loss = trainer.evaluate(unseen.view()) / unseen.counted();
+  result.validation_loss = trainer.evaluate(unseen.view()).loss();
   for (const std::string& theirs : ranks.exchange(faults)) result.faults += theirs;
   return result;
 }
