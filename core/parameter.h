@@ -67,6 +67,9 @@ inline constexpr StateKind StateKind::gradient{"gradient"};
 // An element type for each of some parameters, by their names.
 using ParameterTypes = std::map<std::string, DType>;
 
+// Whether it belongs to a layer of the objective's own, which no model's folder has.
+inline bool is_objective_parameter(std::string_view name) { return name.starts_with("objective."); }
+
 // The distinct parameters of a model, in the order of their first use.
 std::vector<Parameter> parameters_of(const Module& model);
 

@@ -38,6 +38,7 @@ std::vector<Parameter> stored_parameters(const Pretrained& pretrained, const Mod
   });
   for (const std::string& name : added) {
     if (!wanted_by_name.contains(name)) {
+      if (is_objective_parameter(name)) continue;
       refuse(
           "{} holds {:.200}, which this model lacks, so using it would drop trained weights. Use "
           "the model and the schedule that it was trained with.",

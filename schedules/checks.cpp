@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/exact.h"
+#include "core/ops/loss.h"
 #include "core/random.h"
 #include "schedules/passes/leaves.h"
 
@@ -62,6 +63,13 @@ std::vector<std::string> ignored_options(const Graph& graph, const Workload& wor
   const ScheduleOptions& options = workload.options;
   std::vector<std::string> notes;
   add_ignored_attention(notes, graph, options.attention);
+  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return scores_logits(*node.op); })) {
+    notes.emplace_back(
+        "a micro-batch's logits are made whole, which takes much memory. They are made a few "
+        "tokens "
+        "at a time if only the loss uses them, and they come from a Linear that is whole or split "
+        "by the vocabulary, with only arithmetic and activations after it.");
+  }
   if (options.recompute > 0 &&
       std::ranges::none_of(graph.nodes, [](const Node& node) { return node.checkpoint >= 0; })) {
     notes.push_back(
@@ -102,21 +110,21 @@ std::vector<std::string> ignored_options(const Graph& graph, const Workload& wor
 
 }  // namespace
 
+void require_room_for_logits(Index logits, Index vocabulary) {
+  if (logits >= vocabulary) return;
+  refuse(
+      "the model gives {} logits for each token, but the vocabulary has {} ids. Size its head by "
+      "model.vocab.",
+      logits, vocabulary);
+}
+
 void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence) {
-  const GraphInput& tokens = graph.inputs[graph.index_of(input::tokens)];
-  if (tokens.most_ids > 0 && tokens.most_ids < vocabulary) {
+  for (const GraphInput& ids : graph.inputs) {
+    if (ids.most_ids == 0 || ids.most_ids >= vocabulary || ids.name == input::positions.name)
+      continue;
+    if (ids.smallest_table == "objective") require_room_for_logits(ids.most_ids, vocabulary);
     refuse("{}: it has rows for {} ids, but the vocabulary has {}. Size it by model.vocab.",
-           tokens.smallest_table, tokens.most_ids, vocabulary);
-  }
-  if (const Index logits = graph.values[graph.logits].type.features; logits < vocabulary) {
-    refuse(
-        "the model gives {} logits for each token, but the vocabulary has {} ids. Size its head "
-        "by model.vocab.",
-        logits, vocabulary);
-  }
-  if (constexpr Index most = (1 << 23) - 1;
-      graph.exact && graph.values[graph.logits].type.features > most) {
-    refuse("train.exact takes a vocabulary of at most {} ids.", most);
+           ids.smallest_table, ids.most_ids, vocabulary);
   }
   const GraphInput& positions = graph.inputs[graph.index_of(input::positions)];
   if (positions.most_ids > 0 && positions.most_ids < sequence) {
@@ -152,7 +160,7 @@ void require_enough_for_context(const Graph& graph, Index sequence) {
 
 void require_something_to_train(const Graph& graph) {
   for (const Node& node : graph.nodes) {
-    if (!node.outputs.empty()) continue;
+    if (!node.outputs.empty() || !node.op->has_gradient()) continue;
     for (const ValueId id : node.inputs) {
       if (graph.values[id].needs_gradient) return;
     }

@@ -12,6 +12,7 @@ namespace plait {
 
 // Refuses a model whose tables or logits are too small for the workload's ids or positions.
 void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence);
+void require_room_for_logits(Index logits, Index vocabulary);
 
 // Refuses a graph in which no loss depends on a parameter that is trained.
 void require_something_to_train(const Graph& graph);

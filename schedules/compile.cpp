@@ -5,14 +5,15 @@
 #include "core/error.h"
 #include "core/graph/emitter.h"
 #include "core/ops/adapted_matmul.h"
+#include "core/ops/chunks.h"
 #include "core/ops/loss.h"
 #include "core/ops/probe.h"
 #include "core/ops/qk_norm.h"
-#include "core/ops/router.h"
 #include "parallel/program/assemble.h"
 #include "schedules/checks.h"
 #include "schedules/passes/apply.h"
 #include "schedules/passes/fuse.h"
+#include "schedules/passes/hoist.h"
 #include "schedules/passes/lay_out.h"
 #include "schedules/passes/leaves.h"
 #include "schedules/passes/merge_reductions.h"
@@ -58,6 +59,7 @@ ScheduleRules whole_schedule(const Workload& workload) {
   workload.schedule(schedule, options);
   ScheduleRules rules = schedule.rules();
   rules.lora = workload.lora;
+  rules.objective = workload.objective.trace ? &workload.objective : nullptr;
   rules.exact = workload.exact;
   rules.leaf_size = workload.leaf_size;
   return rules;
@@ -155,6 +157,7 @@ void keep_narrow(Graph& graph, const Workload& workload, bool training) {
 // The model without a loss, and with all the logits on every tensor rank.
 Graph logits_graph(Workload workload, Index sequence) {
   workload.exact = false;
+  workload.objective = {};
   ScheduledGraph scheduled = scheduled_graph(workload, sequence);
   scheduled.plans[scheduled.graph.logits].sync_to = Sync::replicated;
   Graph graph = placed_graph(std::move(scheduled));
@@ -188,9 +191,8 @@ ScheduledModel scheduled_model(const Workload& workload) {
 Graph training_graph(const Workload& workload) {
   ScheduledGraph scheduled = scheduled_graph(workload, workload.sequence);
   if (workload.has_probes) attach_probes(scheduled.graph, scheduled.calls);
-  append_loss(scheduled.graph, workload.z_loss);
-  add_balance_loss(scheduled.graph, workload.balance_loss);
-  add_choice_log(scheduled.graph, workload.choice_log);
+  hoist_objective(scheduled.graph);
+  attach_choice_log(scheduled.graph, workload.choice_log);
   if (workload.has_documents) scheduled.graph.declare(input::documents);
   if (!workload.counts_every_token) {
     scheduled.graph.declare(input::counted_tokens);
@@ -198,7 +200,8 @@ Graph training_graph(const Workload& workload) {
   }
   Graph graph = placed_graph(std::move(scheduled));
   require_enough_for_context(graph, workload.sequence);
-  fuse_head_into_loss(graph);
+  fuse_cross_entropy(graph);
+  run_logits_in_chunks(graph);
   index_stages(graph);
   keep_narrow(graph, workload, /*training=*/true);
   return graph;
@@ -228,6 +231,7 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
     refuse("generation does not use a pipeline. Set parallel.pipeline.size to 1.");
   }
   const Graph graph = logits_graph(workload, shape.capacity);
+  require_room_for_logits(graph.values[graph.logits].type.features, workload.vocabulary);
   if (!is_causal(graph)) {
     refuse("the model's attention looks at later tokens, so it cannot generate text.");
   }

@@ -10,16 +10,19 @@
 
 #include "core/graph/graph.h"
 #include "core/lora.h"
+#include "core/ops/router.h"
 #include "parallel/layout.h"
 #include "parallel/optimizer/settings.h"
 #include "parallel/program/decoding_shape.h"
 #include "parallel/program/program.h"
+#include "plait/objective.h"
 #include "plait/schedule.h"
 
 namespace plait {
 
 struct Workload {
   Module model;
+  Objective objective = Objective::causal;
   ScheduleFunction schedule;
   ScheduleOptions options;  // `stages` is taken from the layout.
   Lora lora;
@@ -48,8 +51,6 @@ struct Workload {
   bool has_probes = false;         // As in core/ops/probe.h.
   ChoiceLog choice_log = ChoiceLog::none;
   std::uint64_t seed = 0;
-  float z_loss = 0;  // These two are coefficients of terms in the loss.
-  float balance_loss = 0;
   OptimizerSettings optimizer;
 
   int micro_batches() const { return divide_up(global_batch, Index{layout.data} * micro_batch); }

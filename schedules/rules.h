@@ -7,6 +7,7 @@
 #include "core/exact.h"
 #include "core/lora.h"
 #include "core/range.h"
+#include "plait/objective.h"
 #include "plait/schedule.h"
 
 namespace plait {
@@ -46,6 +47,7 @@ struct Rule {
 struct ScheduleRules {
   std::vector<Rule> list;
   Lora lora;
+  const Objective* objective = nullptr;  // Null: the graph ends in the logits.
   bool exact = false;
   exact::LeafSize leaf_size = exact::LeafSize::fine;
 };

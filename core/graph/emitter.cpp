@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <limits>
-#include <span>
+#include <ranges>
+#include <unordered_set>
 #include <utility>
 
 #include "core/byte_count.h"
@@ -61,12 +62,9 @@ StageCode Emitter::emit(int stage) && {
     tensors_[id] = activation(graph_.values[id]);
     code_.inputs.push_back(tensors_[id]);
   }
-  std::vector<std::pair<const Node*, Backward>> backwards;
   const Range nodes = graph_.stages[stage].nodes;
-  for (const Node& node : std::span(graph_.nodes).subspan(nodes.begin, nodes.size())) {
-    enter(node);
-    backwards.emplace_back(&node, node.op->emit(*this));
-  }
+  const Tape tape =
+      emit_forward(std::span(graph_.nodes).subspan(nodes.begin, nodes.size()), outputs);
   for (const ValueId id : outputs) code_.outputs.push_back(tensors_[id]);
   if (!spec_.is(Mode::training)) return std::move(code_);
 
@@ -76,20 +74,58 @@ StageCode Emitter::emit(int stage) && {
     gradients_[id] = like(tensors_[id]);
     code_.output_gradients.push_back(gradients_[id]);
   }
-  for (; !backwards.empty(); backwards.pop_back()) {
-    const auto& [node, backward] = backwards.back();
+  emit_backward(tape);
+  for (const ValueId id : inputs) {
+    if (graph_.values[id].needs_gradient) code_.input_gradients.push_back(gradient_or_zero(id));
+  }
+  return std::move(code_);
+}
+
+Emitter::Tape Emitter::emit_forward(std::span<const Node> nodes,
+                                    const std::vector<ValueId>& outputs) {
+  std::unordered_set<ValueId> needed(outputs.begin(), outputs.end());
+  Tape tape;
+  for (const Node& node : std::views::reverse(nodes)) {
+    const auto is_needed = [&](ValueId id) { return needed.contains(id); };
+    if (node.outputs.empty() ? node.op->runs_in(spec_.mode)
+                             : std::ranges::any_of(node.outputs, is_needed)) {
+      needed.insert(node.inputs.begin(), node.inputs.end());
+      tape.emplace_back(&node, nullptr);
+    }
+  }
+  std::ranges::reverse(tape);
+  for (auto& [node, backward] : tape) {
     enter(*node);
-    const auto has_gradient = [&](ValueId id) { return static_cast<bool>(gradients_[id]); };
+    backward = node->op->emit(*this);
+  }
+  return tape;
+}
+
+void Emitter::emit_backward(const Tape& tape) {
+  const auto has_gradient = [&](ValueId id) { return static_cast<bool>(gradients_[id]); };
+  for (const auto& [node, backward] : std::views::reverse(tape)) {
+    enter(*node);
     if (node->outputs.empty()) {
       backward(*this, {});
     } else if (std::ranges::any_of(node->outputs, has_gradient)) {
       backward(*this, output_gradient(0));
     }
   }
-  for (const ValueId id : inputs) {
-    if (graph_.values[id].needs_gradient) code_.input_gradients.push_back(gradient_or_zero(id));
-  }
-  return std::move(code_);
+}
+
+void Emitter::emit_chunk(std::span<const Node> nodes, Chunk& chunk, bool with_backward) {
+  const Node& outer = *node_;
+  const auto swap = [&] {
+    tensors_.swap(chunk.values);
+    gradients_.swap(chunk.gradients);
+  };
+  swap();
+  chunk_rows_ = chunk.rows;
+  const Tape tape = emit_forward(nodes, nodes.back().outputs);
+  if (with_backward) emit_backward(tape);
+  chunk_rows_.reset();
+  swap();
+  enter(outer);
 }
 
 void Emitter::enter(const Node& node) {
@@ -131,8 +167,8 @@ Tensor Emitter::declare_parameter(Role role, const ValueInfo& value, DType type)
 Tensor Emitter::input(int index) {
   if (index >= std::ssize(node_->inputs)) return {};
   const ValueInfo& value = info(index);
-  if (value.is(ValueInfo::Source::input)) return feed(graph_.inputs[value.index]);
-  if (value.is(ValueInfo::Source::node)) return tensors_[node_->inputs[index]];
+  if (value.is(ValueInfo::Source::input) && !is_in_chunk()) return feed(graph_.inputs[value.index]);
+  if (!value.is(ValueInfo::Source::parameter)) return tensors_[node_->inputs[index]];
   return declare_parameter(Role::weight, value,
                            graph_.parameters[value.index].narrow_type.value_or(spec_.precision));
 }
@@ -157,7 +193,7 @@ Tensor Emitter::activation(const ValueInfo& value) {
 }
 
 Range Emitter::token_rows(const ValueInfo& value) const {
-  Range rows = {0, rows_of(value.type.rows, spec_)};
+  Range rows = chunk_rows_.value_or(Range{0, rows_of(value.type.rows, spec_)});
   for (const Axis axis : all_axes) {
     if (!value.placement[axis].is(Placement::Kind::tokens)) continue;
     rows = dealt_tokens().deal(rows.size(), ranks(axis), rank(axis)).shifted(rows.begin);
@@ -198,11 +234,7 @@ Tensor Emitter::histogram(int index) {
 
 SumGrid Emitter::loss_grid() const {
   if (!is_exact()) return {};
-  // Several nodes may add to one loss.
-  const auto adds_to_loss = [](const Node& node) { return node.op->name() == "loss_term"; };
-  const Index terms = std::max<Index>(
-      1, std::ranges::count_if(graph_.nodes, adds_to_loss) + graph_.histograms.size());
-  return spec_.loss_range().grid(terms * spec_.global_batch * spec_.sequence);
+  return spec_.loss_range().grid(Index{graph_.means} * spec_.global_batch * spec_.sequence);
 }
 
 void Emitter::show(const Tensor& x, const ProbedPart& part) {

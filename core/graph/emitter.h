@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -12,13 +13,6 @@
 #include "core/graph/stage_code.h"
 
 namespace plait {
-
-enum class Mode {
-  training,
-  evaluation,
-  logits,    // Of whole samples, without a loss.
-  decoding,  // The same, of tokens that follow those in the attention's caches.
-};
 
 // The micro-batch that a graph is turned into kernels for.
 struct BatchSpec {
@@ -67,6 +61,15 @@ StageCode emit_stage(const Graph& graph, int stage, const MeshRank& here, const 
 // node, and all tensors are this rank's part. The axis is by default the one that splits features.
 class Emitter {
  public:
+  using Tensors = std::unordered_map<ValueId, Tensor>;
+
+  // Some of the micro-batch's tokens, and the rows that values and their gradients have for them.
+  struct Chunk {
+    Range rows;
+    Tensors values;
+    Tensors gradients;
+  };
+
   const BatchSpec& spec() const { return spec_; }
   Range positions_of(int context_rank) const {
     return plait::positions_of(graph_, spec_.sequence, context_rank);
@@ -129,6 +132,13 @@ class Emitter {
   Step& run(const Kernel& kernel) { return append(kernel); }
   Step& run(Axis axis, const Transfer& transfer);
 
+  // For an operation that is made of `nodes`. The chunk has their inputs, and perhaps the gradients
+  // of the last one's outputs. It gains all that they compute.
+  void emit_chunk(std::span<const Node> nodes, Chunk& chunk, bool with_backward);
+  bool is_in_chunk() const { return chunk_rows_.has_value(); }
+  // Those of the present pass so far.
+  std::span<Step> steps() { return *steps_; }
+
   // For the backward pass.
   bool needs_gradient(int input) const;
   // Left out if no loss depends on that output.
@@ -146,7 +156,12 @@ class Emitter {
   friend StageCode emit_stage(const Graph&, int stage, const MeshRank&, const BatchSpec&);
   Emitter(const Graph& graph, const MeshRank& here, const BatchSpec& spec);
 
+  using Tape = std::vector<std::pair<const Node*, Backward>>;
+
   StageCode emit(int stage) &&;
+  // Leaves out the nodes that neither the `outputs` nor this mode's metrics depend on.
+  Tape emit_forward(std::span<const Node> nodes, const std::vector<ValueId>& outputs);
+  void emit_backward(const Tape& tape);
   void enter(const Node& node);
   Step& append(const std::variant<Kernel, Transfer>& work);
   Tensor declare(Buffer::Role role, int index, DType type, Index rows, Index columns);
@@ -161,8 +176,9 @@ class Emitter {
   const Node* node_ = nullptr;
   int block_ = 0;
   int caches_ = 0;
-  std::unordered_map<ValueId, Tensor> tensors_;
-  std::unordered_map<ValueId, Tensor> gradients_;  // The sums so far.
+  std::optional<Range> chunk_rows_;
+  Tensors tensors_;
+  Tensors gradients_;  // The sums so far.
   std::unordered_map<std::string, Tensor> shared_;
 };
 

@@ -64,6 +64,14 @@ void index_stages(Graph& graph) {
   }
 }
 
+std::vector<int> count_uses(const Graph& graph) {
+  std::vector<int> uses(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.inputs) ++uses[id];
+  }
+  return uses;
+}
+
 void mark_gradients(Graph& graph) {
   const auto needs_gradient = [&](ValueId id) { return graph.values[id].needs_gradient; };
   for (ValueInfo& value : graph.values) {
@@ -71,7 +79,7 @@ void mark_gradients(Graph& graph) {
         value.is(ValueInfo::Source::parameter) && !graph.parameters[value.index].frozen;
   }
   for (const Node& node : graph.nodes) {
-    const bool any = std::ranges::any_of(node.inputs, needs_gradient);
+    const bool any = node.op->has_gradient() && std::ranges::any_of(node.inputs, needs_gradient);
     for (const ValueId id : node.outputs) graph.values[id].needs_gradient = any;
   }
 }

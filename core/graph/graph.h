@@ -52,12 +52,13 @@ struct MaskSeeding {
   bool local_coordinates = false;
 };
 
-// A node without outputs adds to a loss, and the backward pass starts there.
+// A node without outputs adds to a metric, and the backward pass starts there.
 struct Node {
   std::shared_ptr<const Op> op;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   std::string path;  // Of the innermost module.
+  bool in_objective = false;
 
   // Set by the schedule.
   MaskSeeding seeding;
@@ -91,13 +92,6 @@ struct Probe {
   std::string first_user;   // A module's path.
 };
 
-// What routers do with input::choices, which lets one run settle near ties as another did.
-enum class ChoiceLog {
-  none,
-  record,  // They write 1 for each chosen expert, and else 0.
-  follow,  // They choose as if each probability were larger by that share of itself.
-};
-
 // A number that operations add up over the global batch, and that a run logs.
 struct Metric {
   std::string name;
@@ -115,17 +109,15 @@ struct Histogram {
   Index bins = 0;
 };
 
-// A model's forward pass, in an order in which it can run.
+// The forward pass of a model and its objective, in an order in which it can run.
 struct Graph {
   std::vector<ValueInfo> values;
   std::vector<Node> nodes;
   std::vector<Parameter> parameters;
   std::vector<GraphInput> inputs;
-  std::vector<Metric> metrics = {{"loss"}};
+  std::vector<Metric> metrics;  // With an objective, one is named "loss".
+  int means = 0;                // The nodes that add to them.
   std::vector<Histogram> histograms;
-  float z_loss = 0;                   // These two are coefficients.
-  float balance_loss = 0;
-  ChoiceLog choice_log = ChoiceLog::none;
   ValueId logits = 0;
   Mesh mesh;
   std::vector<Probe> probes;  // In the order in which their values are computed.
@@ -161,6 +153,9 @@ inline DType gradient_type(const Graph& graph) { return graph.exact ? DType::i64
 
 // To be called once the nodes are final.
 void index_stages(Graph& graph);
+
+// By value: how many inputs of nodes it is.
+std::vector<int> count_uses(const Graph& graph);
 
 // Works out which nodes' outputs depend on a parameter that is not frozen.
 void mark_gradients(Graph& graph);

@@ -12,6 +12,13 @@ namespace plait {
 
 class Emitter;
 
+enum class Mode {
+  training,
+  evaluation,
+  logits,    // Of whole samples, without a loss.
+  decoding,  // The same, of tokens that follow those in the KV caches.
+};
+
 // Along one axis: the placements that an operation needs of its inputs, and those that it gives.
 struct Signature {
   std::vector<Placement> inputs;
@@ -48,6 +55,16 @@ class Op {
 
   // Null unless it is attention.
   virtual const Attention* attention() const { return nullptr; }
+
+  // Whether it can run on any chunk of the tokens alone. Its backward pass must not read its
+  // output.
+  virtual bool runs_in_chunks() const { return false; }
+  // Whether it draws dropout masks, which depend on each token's place.
+  virtual bool draws_masks() const { return false; }
+
+  virtual bool has_gradient() const { return true; }
+  // An operation without outputs says when it runs. Any other runs if its outputs are needed.
+  virtual bool runs_in(Mode /*mode*/) const { return true; }
 
   // Emits one rank's forward kernels, and returns how to emit the backward ones.
   virtual Backward emit(Emitter& emitter) const = 0;

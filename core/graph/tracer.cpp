@@ -1,5 +1,9 @@
 #include "core/graph/tracer.h"
 
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
 #include "core/error.h"
 
 namespace plait {
@@ -29,28 +33,40 @@ Value Scope::call(std::string_view name, const Vector& vector) const {
   return call_multi(name, module, {})[0];
 }
 
-Value Scope::positions() const { return tracer_->positions(); }
+Value Scope::positions() const { return tracer_->input(input::positions); }
 
-Trace trace(const Module& model, const Substitution& substitute) {
-  return Tracer(substitute).run(model);
+Trace trace(const Module& model, const Objective* objective, const Substitution& substitute) {
+  return Tracer(substitute).run(model, objective);
 }
 
 std::vector<Parameter> parameters_of(const Module& model) { return trace(model).graph.parameters; }
 
-Trace Tracer::run(const Module& model) && {
-  const Value tokens(this, add_input(input::tokens));
-  positions_ = add_input(input::positions);
+Trace Tracer::run(const Module& model, const Objective* objective) && {
+  const Value tokens = input(input::tokens);
+  input(input::positions);
   const Value logits = model(Scope(this, ""), tokens);
   require(info(logits).is(ValueInfo::Source::node), "it returns ids, but must return logits");
   require_activation(logits);
   trace_.graph.logits = logits.id_;
+  if (objective != nullptr) {
+    objective_ = objective;
+    path_ = "objective";
+    claim("the module 'objective'");
+    objective->trace(Scope(this, path_), Prediction(logits));
+    require(std::ranges::count(trace_.graph.metrics, "loss", &Metric::name) > 0,
+            fmt::format("{} adds no term named 'loss'", objective->name));
+  }
   mark_gradients(trace_.graph);
   return std::move(trace_);
 }
 
-ValueId Tracer::add_input(const Input& input) {
-  Graph& graph = trace_.graph;
-  return graph.add({ValueInfo::Source::input, graph.declare(input), input.type});
+Value Tracer::input(const Input& input) {
+  const int index = trace_.graph.declare(input);
+  inputs_.resize(trace_.graph.inputs.size(), -1);
+  if (inputs_[index] < 0) {
+    inputs_[index] = trace_.graph.add({ValueInfo::Source::input, index, input.type});
+  }
+  return {this, inputs_[index]};
 }
 
 Value Tracer::call(const std::string& path, const Module& module, Value input) {
@@ -100,7 +116,7 @@ Value Tracer::apply(std::shared_ptr<const Op> op, const std::vector<Value>& inpu
 std::vector<Value> Tracer::apply_multi(std::shared_ptr<const Op> op,
                                        const std::vector<Value>& inputs,
                                        const std::vector<Index>& features) {
-  Node node{.op = std::move(op), .path = path_};
+  Node node{.op = std::move(op), .path = path_, .in_objective = is_in_objective()};
   for (const Value input : inputs) node.inputs.push_back(input.id_);
   std::vector<Value> outputs;
   for (const Index count : features) {
@@ -109,6 +125,65 @@ std::vector<Value> Tracer::apply_multi(std::shared_ptr<const Op> op,
   }
   trace_.graph.nodes.push_back(std::move(node));
   return outputs;
+}
+
+std::vector<Value> Tracer::apply_once(std::shared_ptr<const Op> op,
+                                      const std::vector<Value>& inputs,
+                                      const std::vector<ValueType>& types) {
+  std::vector<Node>& nodes = trace_.graph.nodes;
+  auto node = std::ranges::find_if(nodes, [&](const Node& earlier) {
+    return std::ranges::equal(earlier.inputs, inputs, {}, {}, &Value::id_) &&
+           earlier.op->formula() == op->formula();
+  });
+  if (node == nodes.end()) {
+    apply_multi(std::move(op), inputs, std::vector<Index>(types.size()));
+    node = nodes.end() - 1;
+  }
+  std::vector<Value> outputs;
+  for (const ValueId id : node->outputs) {
+    trace_.graph.values[id].type = types[outputs.size()];
+    outputs.push_back({this, id});
+  }
+  return outputs;
+}
+
+std::vector<Node> Tracer::head_nodes(Value output) const {
+  const auto is_parameter = [&](ValueId id) {
+    return trace_.graph.values[id].is(ValueInfo::Source::parameter);
+  };
+  std::vector<Node> head;
+  ValueId wanted = output.id_;
+  for (const Node& node : std::views::reverse(trace_.graph.nodes)) {
+    if (std::ranges::count(node.outputs, wanted) == 0) continue;
+    if (!node.op->runs_in_chunks() ||
+        !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_parameter)) {
+      break;
+    }
+    head.insert(head.begin(), node);
+    if (node.op->flops_per_token(1) > 0) return head;
+    wanted = node.inputs[0];
+  }
+  refuse(
+      "{}: it asks for the model's head, but the model does not end in a Linear, with only "
+      "factors and activations after it.",
+      path_);
+}
+
+Value Tracer::head_input(Value output) { return {this, head_nodes(output)[0].inputs[0]}; }
+
+Value Tracer::apply_head(Value output, Value input) {
+  require_activation(input);
+  require(input.features() == head_input(output).features(),
+          fmt::format("it gives the head {} features, where the model gives it {}",
+                      input.features(), head_input(output).features()));
+  Graph& graph = trace_.graph;
+  for (Node& node : head_nodes(output)) {
+    node.inputs[0] = input.id_;
+    node.outputs[0] = input.id_ = graph.add({.type = graph.values[node.outputs[0]].type});
+    node.in_objective = true;
+    graph.nodes.push_back(std::move(node));
+  }
+  return input;
 }
 
 Value Tracer::declare(Parameter parameter) {
@@ -160,9 +235,16 @@ void Tracer::require(bool condition, std::string_view problem) const {
   if (!condition) refuse("{}: {}.", path_.empty() ? "the model" : path_, problem);
 }
 
+ValueType Tracer::type_of_numbers(Value value) const {
+  const ValueType& type = info(value).type;
+  require(type.element != DType::i32, "it is given ids, which only an Embedding takes");
+  require(type.chosen == 0, "it is given a Router's gates, which only Experts take");
+  return type;
+}
+
 void Tracer::require_activation(Value value) const {
-  require(info(value).type.element != DType::i32, "it is given ids, which only an Embedding takes");
-  require(info(value).type.chosen == 0, "it is given a Router's gates, which only Experts take");
+  require(!type_of_numbers(value).element,
+          "it is given scores, masks or sums in fp32, which only arithmetic and activations take");
 }
 
 void Tracer::claim(const std::string& name) {

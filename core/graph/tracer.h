@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/graph/graph.h"
-#include "plait/model.h"
+#include "plait/objective.h"
 
 namespace plait {
 
@@ -28,8 +28,10 @@ struct Trace {
 // Gives the module to run at `path` in place of the model's own.
 using Substitution = std::function<Module(const std::string& path, const Module& original)>;
 
-// Runs a model once on symbolic values, and records what it does.
-Trace trace(const Module& model, const Substitution& substitute = {});
+// Runs a model once on symbolic values, and then its objective if it has one, and records what they
+// do.
+Trace trace(const Module& model, const Objective* objective = nullptr,
+            const Substitution& substitute = {});
 
 // What layers record themselves with.
 class Tracer {
@@ -48,6 +50,13 @@ class Tracer {
   // The same with any number of outputs.
   std::vector<Value> apply_multi(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
                                  const std::vector<Index>& features);
+  // Gives the outputs of an earlier node that is the same, if there is one.
+  std::vector<Value> apply_once(std::shared_ptr<const Op> op, const std::vector<Value>& inputs,
+                                const std::vector<ValueType>& types);
+  // The value that enters the last product before `output`, and the nodes from there on again, for
+  // another input.
+  Value head_input(Value output);
+  Value apply_head(Value output, Value input);
 
   // Declares a parameter of the running module; `parameter.name` is relative to it.
   Value declare(Parameter parameter);
@@ -58,27 +67,35 @@ class Tracer {
   void limit_ids(Value ids, Index count);
 
   Graph& graph() { return trace_.graph; }
-  Value positions() { return {this, positions_}; }
+  Value input(const Input& input);
+  std::vector<RouterOutput>& routers() { return routers_; }
+  bool is_in_objective() const { return objective_ != nullptr; }
+  const Objective& objective() const { return *objective_; }
   const ValueInfo& info(Value value) const { return trace_.graph.values[value.id_]; }
 
   // Refuses the model, at the running module, unless `condition` holds.
   void require(bool condition, std::string_view problem) const;
+  // Refuses ids and a router's gates, which only an Embedding and Experts take.
+  ValueType type_of_numbers(Value value) const;
+  // What layers take: a row for each token, in the run's precision.
   void require_activation(Value value) const;
 
  private:
-  friend Trace trace(const Module& model, const Substitution& substitute);
+  friend Trace trace(const Module&, const Objective*, const Substitution&);
   explicit Tracer(Substitution substitute) : substitute_(std::move(substitute)) {}
 
-  Trace run(const Module& model) &&;
+  Trace run(const Module& model, const Objective* objective) &&;
   std::vector<Value> record_call(ModuleCall call,
                                  const std::function<std::vector<Value>(const Scope&)>& body);
-  ValueId add_input(const Input& input);
+  std::vector<Node> head_nodes(Value output) const;
   void claim(const std::string& name);
 
   Substitution substitute_;
   Trace trace_;
   std::string path_;
-  ValueId positions_ = 0;
+  const Objective* objective_ = nullptr;  // Set once the model has been traced.
+  std::vector<ValueId> inputs_;           // By index in Graph::inputs.
+  std::vector<RouterOutput> routers_;
   double elements_ = 0;  // Of all parameters.
   std::unordered_set<std::string> claimed_;
   std::unordered_map<std::string, ValueId> parameters_;

@@ -16,6 +16,7 @@ class ActivationOp : public Op {
   std::string formula() const override {
     return fmt::format("{} {}", name(), static_cast<int>(function_));
   }
+  bool runs_in_chunks() const override { return true; }
 
   Signature place(const std::vector<Placement>& given) const override {
     const Placement& x = given[0];
@@ -54,8 +55,8 @@ class ActivationOp : public Op {
 
 Value activate(Value x, Activation activation) {
   Tracer& tracer = Tracer::of(x);
-  tracer.require_activation(x);
-  return tracer.apply(std::make_shared<ActivationOp>(activation, 0), {x}, x.features());
+  return tracer.apply(std::make_shared<ActivationOp>(activation, 0), {x},
+                      tracer.type_of_numbers(x));
 }
 
 Value gate(Value x, Activation activation) {

@@ -21,6 +21,8 @@ class AdaptedMatmulOp : public Op {
       : base_(std::move(base)), inputs_(inputs), lora_(std::move(lora)) {}
 
   std::string_view name() const override { return "adapted_matmul"; }
+  bool runs_in_chunks() const override { return true; }
+  bool draws_masks() const override { return lora_.dropout > 0; }
 
   // The graph counts two passes for a frozen weight, and an adapter makes three.
   double flops_per_token(Index sequence) const override {
@@ -70,13 +72,10 @@ ValueId declare(Graph& graph, Parameter parameter) {
 }  // namespace
 
 std::vector<std::string> adaptable_weights(const Graph& graph) {
-  std::vector<int> uses(graph.values.size());
-  for (const Node& node : graph.nodes) {
-    for (const ValueId id : node.inputs) ++uses[id];
-  }
+  const std::vector<int> uses = count_uses(graph);
   std::vector<std::string> names;
   for (const Node& node : graph.nodes) {
-    if (!is_matmul(node) || uses[node.inputs[1]] > 1) continue;
+    if (!is_matmul(node) || node.in_objective || uses[node.inputs[1]] > 1) continue;
     names.push_back(graph.parameters[graph.values[node.inputs[1]].index].name);
   }
   return names;
@@ -84,7 +83,9 @@ std::vector<std::string> adaptable_weights(const Graph& graph) {
 
 void attach_adapters(Graph& graph, const Lora& lora) {
   if (lora.adapters.empty()) return;
-  for (Parameter& parameter : graph.parameters) parameter.frozen = parameter.in_base = true;
+  for (Parameter& parameter : graph.parameters) {
+    if (!is_objective_parameter(parameter.name)) parameter.frozen = parameter.in_base = true;
+  }
   if (lora.dropout > 0) graph.declare(input::dropout_origin);
 
   std::map<std::string, std::vector<Adapter>> by_weight;

@@ -1,5 +1,6 @@
 #include "core/ops/adapter_pass.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/ops/dropout.h"
@@ -81,7 +82,8 @@ bool AdapterPass::covers_outputs_once() const {
 // And it changes the rounding, which in the exact mode may not depend on the micro-batch.
 bool AdapterPass::joins(Index depth) const {
   const BatchSpec& spec = emitter_.spec();
-  const Index tokens = Index{spec.samples} * spec.sequence / emitter_.ranks(context_axis);
+  Index tokens = Index{spec.samples} * spec.sequence / emitter_.ranks(context_axis);
+  if (emitter_.is_in_chunk()) tokens = std::min(tokens, spec.loss_rows);
   return spec.fast_adapters && !emitter_.is_exact() && 3 * tokens >= 4 * depth;
 }
 
@@ -119,7 +121,7 @@ Tensor AdapterPass::emit_joined_output() const {
 
 Tensor AdapterPass::emit_output(const FeatureSum& sum) const {
   const Tensor y = sum.new_sums(x_.rows, weight_.rows);
-  const bool adapters_start = !sum.is_on_grid() && covers_outputs_once();
+  const bool adapters_start = !sum.grid() && covers_outputs_once();
   const kernel::Matmul base{.a = x_,
                             .b = weight_,
                             .transpose_b = true,
@@ -129,14 +131,14 @@ Tensor AdapterPass::emit_output(const FeatureSum& sum) const {
   if (!adapters_start) sum.run(base);
   for (int adapter = 0; adapter < count(); ++adapter) {
     const Tensor own = y.slice_columns(output_columns(adapter));
-    const Tensor out = sum.is_on_grid() ? emitter_.temporary(own.rows, own.columns) : own;
+    const Tensor out = sum.grid() ? emitter_.temporary(own.rows, own.columns) : own;
     emitter_.run(kernel::Matmul{.a = hidden_.slice_columns(hidden_columns(adapter)),
                                 .b = emitter_.input(b_input(adapter)),
                                 .transpose_b = true,
                                 .out = out,
-                                .accumulate = !sum.is_on_grid() && !adapters_start,
+                                .accumulate = !sum.grid() && !adapters_start,
                                 .may_round_first = true});
-    if (sum.is_on_grid()) sum.add_whole(out, own);
+    if (sum.grid()) sum.add_whole(out, own);
   }
   if (adapters_start) sum.run(base);
   return sum.result(y);
@@ -150,7 +152,7 @@ Tensor AdapterPass::emit_input_gradient(const FeatureSum& sum, const Tensor& dy,
     emitter_.run(kernel::Matmul{.a = a, .b = above_each_a({weight_}, a.columns), .out = dx});
     return dx;
   }
-  if (!drops_ && !sum.is_on_grid()) {
+  if (!drops_ && !sum.grid()) {
     emitter_.run(kernel::Matmul{.a = d_hidden, .b = above_each_a({}, d_hidden.columns), .out = dx});
     emitter_.run(kernel::Matmul{
         .a = dy, .b = weight_, .out = dx, .accumulate = true, .may_round_first = true});
@@ -162,7 +164,7 @@ Tensor AdapterPass::emit_input_gradient(const FeatureSum& sum, const Tensor& dy,
     emitter_.run(kernel::Matmul{.a = d_hidden.slice_columns(hidden_columns(adapter)),
                                 .b = emitter_.input(a_input(adapter)),
                                 .out = term});
-    if (sum.is_on_grid()) {
+    if (sum.grid()) {
       sum.add_whole(dropped(adapter, term), dx);
     } else {
       dx = dropped(adapter, term, dx);

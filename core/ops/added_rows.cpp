@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/ops/linear.h"
+#include "core/ops/sums.h"
 
 namespace plait {
 namespace {
@@ -70,12 +71,11 @@ class AddedRowsEmbeddingOp : public Op {
   Range rows_;
 };
 
-// Inputs: x, the table, the added rows. It is a MatmulOp so that the loss takes it in as any head.
+// Inputs: x, the table, the added rows.
 class AddedRowsHeadOp : public MatmulOp {
  public:
   AddedRowsHeadOp(const MatmulOp& base, Range rows) : MatmulOp(base), rows_(rows) {}
 
-  Range rows() const { return rows_; }
   std::string_view name() const override { return "matmul_with_added_rows"; }
   Signature place(const std::vector<Placement>& given) const override {
     return place_with_table(MatmulOp(*this), given, rows_);
@@ -83,27 +83,52 @@ class AddedRowsHeadOp : public MatmulOp {
 
   Backward emit(Emitter& emitter) const override {
     const Tensor x = emitter.input(0);
+    const Range table = rows_held(emitter);
+    const Range held = intersect(table, rows_);
+    const Range columns = held.shifted(-table.begin);  // Among this rank's logits.
     const FeatureSum sum(emitter, 1, FeatureSum::Over::inputs);
-    const Tensor y = sum.new_sums(x.rows, emitter.input(1).rows);
+    const Tensor y = sum.new_sums(x.rows, table.size());
     sum.run({.a = x, .b = emitter.input(1), .transpose_b = true, .out = y});
-    for (const kernel::Matmul& k : AddedRowProducts(emitter, *this).forward(x, y)) sum.run(k);
+    if (!held.empty()) {
+      sum.run({.a = x,
+               .b = emitter.input(2),
+               .transpose_b = true,
+               .out = y.slice_columns(columns),
+               .accumulate = true});
+    }
     emitter.set_output(sum.result(y));
 
     return [=, this](Emitter& emitter, Tensor dy) {
-      const AddedRowProducts added(emitter, *this);
-      if (emitter.needs_gradient(0)) {
-        const FeatureSum sum(emitter, 1, FeatureSum::Over::outputs, added.leaves());
-        const Tensor dx = sum.new_sums(x.rows, x.columns);
-        sum.run({.a = dy, .b = emitter.input(1), .out = dx});
-        for (const kernel::Matmul& k : added.input_gradient(sum, dy, dx)) emitter.run(k);
-        emitter.add_gradient(0, sum.result(dx));
-      }
-      const Index first_token = emitter.token_rows(emitter.info(0)).begin;
-      for (const kernel::Matmul& k : added.gradient(dy, x, first_token)) emitter.run(k);
+      if (emitter.needs_gradient(0)) emitter.add_gradient(0, input_gradient(emitter, dy));
+      if (held.empty() || !emitter.needs_gradient(2)) return;
+      emitter.run(weight_gradient(emitter, 2, dy.slice_columns(columns), x,
+                                  emitter.token_rows(emitter.info(0)).begin));
     };
   }
 
  private:
+  Tensor input_gradient(Emitter& emitter, const Tensor& dy) const {
+    const Range table = rows_held(emitter);
+    const Range held = intersect(table, rows_);
+    const Index leaf = std::max<Index>(1, emitter.info(1).row_leaf);
+    const FeatureSum sum(emitter, 1, FeatureSum::Over::outputs, divide_up(rows_.size(), leaf) + 1);
+    const Tensor dx = sum.new_sums(dy.rows, emitter.input(1).columns);
+    sum.run({.a = dy, .b = emitter.input(1), .out = dx});
+    // Ranks split the table between its leaves. So that no layout changes a leaf here either, the
+    // rows before the first such boundary are one product, and the others a second.
+    const Index boundary = round_up(rows_.begin, leaf);
+    for (const Range part : {Range{rows_.begin, boundary}, Range{boundary, rows_.end}}) {
+      const Range rows = intersect(part, held);
+      if (rows.empty()) continue;
+      sum.run({.a = dy.slice_columns(rows.shifted(-table.begin)),
+               .b = emitter.input(2).slice_rows(rows.shifted(-held.begin)),
+               .out = dx,
+               .accumulate = true},
+              rows);
+    }
+    return sum.result(dx);
+  }
+
   Range rows_;
 };
 
@@ -143,59 +168,6 @@ void attach_own_weights(Graph& graph, const Lora& lora) {
     parameter.frozen = !own->is_trained;
   }
   for (const AddedRows& added : lora.added_rows) attach(graph, added);
-}
-
-AddedRowProducts::AddedRowProducts(Emitter& emitter, const Op& head)
-    : emitter_(emitter), input_(static_cast<int>(emitter.node().inputs.size()) - 1) {
-  const auto* const with_rows = dynamic_cast<const AddedRowsHeadOp*>(&head);
-  if (with_rows == nullptr) return;
-  const Range table = rows_held(emitter);
-  rows_ = with_rows->rows();
-  held_ = intersect(table, rows_);
-  columns_ = held_.shifted(-table.begin);
-}
-
-Index AddedRowProducts::leaves() const {
-  const Index leaf = emitter_.info(1).row_leaf;
-  return exist() && leaf > 0 ? divide_up(rows_.size(), leaf) + 1 : 0;
-}
-
-std::vector<kernel::Matmul> AddedRowProducts::forward(const Tensor& x, const Tensor& logits) const {
-  if (held_.empty()) return {};
-  return {{.a = x,
-           .b = emitter_.input(input_),
-           .transpose_b = true,
-           .out = logits.slice_columns(columns_),
-           .accumulate = true}};
-}
-
-std::vector<kernel::Matmul> AddedRowProducts::input_gradient(const FeatureSum& sum,
-                                                             const Tensor& dy,
-                                                             const Tensor& dx) const {
-  // Ranks split the table between its leaves. So that no layout changes a leaf here either, the
-  // rows before the first such boundary are one product, and the others a second.
-  const Index leaf = std::max<Index>(1, emitter_.info(1).row_leaf);
-  const Index boundary = round_up(rows_.begin, leaf);
-  std::vector<kernel::Matmul> kernels;
-  for (const Range part : {Range{rows_.begin, boundary}, Range{boundary, rows_.end}}) {
-    const Range rows = intersect(part, held_);
-    if (rows.empty()) continue;
-    const Range own = rows.shifted(-held_.begin);
-    const std::vector<kernel::Matmul> more =
-        sum.kernels({.a = dy.slice_columns(own.shifted(columns_.begin)),
-                     .b = emitter_.input(input_).slice_rows(own),
-                     .out = dx,
-                     .accumulate = true},
-                    rows);
-    kernels.insert(kernels.end(), more.begin(), more.end());
-  }
-  return kernels;
-}
-
-std::vector<kernel::Matmul> AddedRowProducts::gradient(const Tensor& dy, const Tensor& x,
-                                                       Index first_token) const {
-  if (held_.empty() || !are_trained()) return {};
-  return {weight_gradient(emitter_, input_, dy.slice_columns(columns_), x, first_token)};
 }
 
 }  // namespace plait

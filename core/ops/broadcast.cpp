@@ -32,10 +32,11 @@ class BroadcastOp : public Op {
 
 Value broadcast(Value x, std::int64_t features) {
   Tracer& tracer = Tracer::of(x);
-  tracer.require_activation(x);
+  ValueType type = tracer.type_of_numbers(x);
+  type.features = features;
   tracer.require(x.features() == 1 && features >= 1,
                  "broadcast takes a value of one feature, and gives at least one");
-  return tracer.apply(std::make_shared<BroadcastOp>(), {x}, features);
+  return tracer.apply(std::make_shared<BroadcastOp>(), {x}, type);
 }
 
 }  // namespace plait

@@ -37,42 +37,48 @@ class ExpertsPass {
         own_(
             deal(count_, exchange_.ranks(), exchange_.ranks() > 1 ? emitter.rank(expert_axis) : 0)),
         up_(emitter.input(up_input)),
-        down_(emitter.input(down_input)) {}
+        down_(emitter.input(down_input)),
+        leaf_(exact::feature_leaf(emitter.graph().leaf_size, experts.hidden)),
+        y_(over_hidden(exact::activations)),
+        dx_(over_hidden(exact::activation_gradients)),
+        d_gates_(emitter, exact::activation_gradients,
+                 std::max(experts.hidden, kernel::ActivateRoutedBackward::least_leaves),
+                 DType::f32) {}
 
   Tensor forward() {
     // Keeping all ranks' tokens costs little only while they are fewer than the routed rows.
     const Tensor x = exchange_.gather(emitter_.input(x_input), exchange_.ranks() > per_token_);
     gates_ = exchange_.gather(emitter_.input(gates_input)).slice_columns(own_);
     route();
-    const Tensor y = new_sums(x.rows, x.columns);
+    const Tensor y = y_.new_sums(x.rows, x.columns);
     for (Round& round : rounds_) {
       const auto run = [&](const Kernel& k) { emitter_.run(k).repeatable = round.is_later(); };
       round.x = emitter_.temporary(round.rows, x.columns);
       round.projected = emitter_.temporary(round.rows, up_.rows / own_.size());
       round.hidden = emitter_.temporary(round.rows, down_.columns);
-      const Tensor out = new_sums(round.rows, x.columns);
+      const Tensor out = y_.new_sums(round.rows, x.columns);
       emitter_.run(kernel::GatherRouted{round.routing, x, round.x}).repeatable = true;
       run(kernel::GroupedMatmul{
           {.a = round.x, .b = up_, .transpose_b = true, .out = round.projected}, round.routing});
       run(kernel::ActivateRouted{round.routing, experts_.activation, experts_.gated,
                                  round.projected, gates_, round.hidden});
-      run(over_hidden({.a = round.hidden, .b = down_, .transpose_b = true, .out = out}, round,
-                      exact::activations));
+      run(product(y_, {.a = round.hidden, .b = down_, .transpose_b = true, .out = out}, round));
       emitter_.run(kernel::CombineRouted{round.routing, out, y, round.is_later()});
     }
-    return result(y, exact::activations);
+    return result(y_, y);
   }
 
   void backward(const Tensor& own_gradient) {
     const Tensor dy = exchange_.gather(own_gradient);
-    const Tensor dx = emitter_.needs_gradient(x_input) ? new_sums(dy.rows, dy.columns) : Tensor{};
-    const Tensor d_gates = emitter_.temporary(dy.rows, count_, gradient_type(emitter_.graph()));
+    const Tensor dx =
+        emitter_.needs_gradient(x_input) ? dx_.new_sums(dy.rows, dy.columns) : Tensor{};
+    const Tensor d_gates = d_gates_.new_sums(dy.rows, count_);
     emitter_.run(kernel::Zero{d_gates});
     for (const Round& round : rounds_) backward(round, dy, dx, d_gates.slice_columns(own_));
     if (emitter_.needs_gradient(gates_input)) {
-      emitter_.add_gradient(gates_input, result(d_gates, exact::activation_gradients, DType::f32));
+      emitter_.add_gradient(gates_input, result(d_gates_, d_gates));
     }
-    if (dx) emitter_.add_gradient(x_input, result(dx, exact::activation_gradients));
+    if (dx) emitter_.add_gradient(x_input, result(dx_, dx));
   }
 
  private:
@@ -108,7 +114,7 @@ class ExpertsPass {
       return divide_up(tokens * per_token_ * experts, count_);
     };
     // The end of a round would cut a leaf of the weights' gradients.
-    const Index room = emitter_.is_exact() ? most : first_round_shares * even_share(most_experts);
+    const Index room = y_.grid() ? most : first_round_shares * even_share(most_experts);
     for (; routing.first < most; routing.first += room) {
       routing.expected = routing.first == 0 ? even_share(own_.size()) : 0;
       rounds_.push_back({routing, std::min(room, most - routing.first)});
@@ -124,46 +130,38 @@ class ExpertsPass {
     const Tensor d_out = emitter_.like(round.x);
     const Tensor d_hidden = emitter_.like(round.hidden);
     const Tensor d_projected = emitter_.like(round.projected);
-    const Index gate_leaves =
-        std::max(experts_.hidden, kernel::ActivateRoutedBackward::least_leaves);
     run(kernel::GatherRouted{round.routing, dy, d_out});
     run(kernel::GroupedMatmul{{.a = d_out, .b = down_, .out = d_hidden}, round.routing});
     add_to_gradient(down_input, d_out, round.hidden);
-    run(kernel::ActivateRoutedBackward{
-        round.routing, experts_.activation, experts_.gated, d_hidden, round.projected, gates_,
-        d_projected, d_gates,
-        emitter_.is_exact() ? exact::activation_gradients.grid(gate_leaves) : SumGrid{}});
+    run(kernel::ActivateRoutedBackward{round.routing, experts_.activation, experts_.gated, d_hidden,
+                                       round.projected, gates_, d_projected, d_gates,
+                                       d_gates_.grid()});
     if (dx) {
-      const Tensor d_in = new_sums(round.rows, dx.columns);
-      run(over_hidden({.a = d_projected, .b = up_, .out = d_in}, round,
-                      exact::activation_gradients));
+      const Tensor d_in = dx_.new_sums(round.rows, dx.columns);
+      run(product(dx_, {.a = d_projected, .b = up_, .out = d_in}, round));
       run(kernel::CombineRouted{round.routing, d_in, dx, round.is_later()});
     }
     add_to_gradient(up_input, d_projected, round.x);
   }
 
-  Tensor new_sums(Index rows, Index columns) const {
-    return emitter_.temporary(rows, columns,
-                              emitter_.is_exact() ? DType::i64 : emitter_.spec().precision);
+  // A sum over the hidden features of a token's experts. Those of a gate and of a value each start
+  // a leaf.
+  SplitSum over_hidden(exact::SumRange range) const {
+    return {emitter_, range, leaf_ > 0 ? 2 * per_token_ * divide_up(experts_.hidden, leaf_) : 0};
   }
 
-  // A product that sums over hidden features. Those of a gate and of a value each start a leaf.
-  kernel::GroupedMatmul over_hidden(kernel::Matmul product, const Round& round,
-                                    exact::SumRange range) const {
-    if (emitter_.is_exact()) {
-      product.leaves = {.size = exact::feature_leaf(emitter_.graph().leaf_size, experts_.hidden),
-                        .period = down_.columns};
-      product.grid = range.grid(2 * per_token_ * divide_up(experts_.hidden, product.leaves.size));
-    }
-    return {product, round.routing};
+  kernel::GroupedMatmul product(const SplitSum& sum, kernel::Matmul k, const Round& round) const {
+    k.grid = sum.grid();
+    if (k.grid) k.leaves = {.size = leaf_, .period = down_.columns};
+    return {k, round.routing};
   }
 
   // It stays on the grid if a reduction among the tensor ranks is to follow.
-  Tensor result(const Tensor& terms, exact::SumRange range, std::optional<DType> type = {}) const {
+  Tensor result(const SplitSum& sum, const Tensor& terms) const {
     const Tensor sums = exchange_.sum(terms);
     const bool is_partial =
         emitter_.ranks() > 1 && !emitter_.input_placement(up_input).extents.empty();
-    return emitter_.is_exact() && !is_partial ? rounded(emitter_, sums, range, type) : sums;
+    return is_partial ? sums : sum.rounded(sums);
   }
 
   Emitter& emitter_;
@@ -174,6 +172,10 @@ class ExpertsPass {
   Range own_;  // This rank's experts.
   Tensor up_;
   Tensor down_;
+  Index leaf_;
+  SplitSum y_;
+  SplitSum dx_;
+  SplitSum d_gates_;
   Tensor gates_;
   std::vector<Round> rounds_;
 };

@@ -1,247 +1,209 @@
+// The softmax over a vocabulary that tensor ranks may split. They exchange three numbers for each
+// token, and never the logits.
+
 #include "core/ops/loss.h"
 
 #include <algorithm>
+#include <optional>
+#include <set>
 
+#include "core/error.h"
 #include "core/graph/emitter.h"
-#include "core/ops/added_rows.h"
-#include "core/ops/linear.h"
-#include "core/ops/sums.h"
+#include "core/graph/tracer.h"
+#include "core/ops/arithmetic.h"
+#include "core/ops/mean.h"
 
 namespace plait {
 namespace {
 
-// The tokens that a loss works on: all, or only those that count, gathered in their order.
-class ScoredTokens {
+// Inputs: the logits, the targets, and the loss weights. Outputs: log p, and log Z.
+class LogProbabilitiesOp : public Op {
  public:
-  ScoredTokens(Emitter& emitter, bool may_gather)
-      : emitter_(emitter),
-        order_(may_gather ? emitter.optional_feed(input::counted_tokens) : Tensor{}),
-        targets_(gather(emitter.feed(input::targets))),
-        weights_(gather(emitter.feed(input::loss_weights))) {}
-
-  Tensor gather(const Tensor& by_token) const {
-    return order_ ? look_up(order_, by_token) : by_token;
-  }
-  // The reverse, which gives the other tokens zeros.
-  Tensor scatter(const Tensor& gathered) const {
-    return order_ ? look_up(emitter_.feed(input::counted_numbers), gathered) : gathered;
-  }
-
-  // For a kernel that works on `rows` of gathered tensors.
-  void run(Range rows, const Kernel& kernel) const {
-    Step& step = emitter_.run(kernel);
-    step.urgent = true;
-    if (order_) step.counted = rows;
-  }
-
-  // Adds the loss of `rows` to the total. Ranks that split the vocabulary exchange three numbers
-  // per token, never the logits.
-  void score(const Placement& vocabulary, Range rows, const Tensor& logits,
-             const Tensor& gradient) const {
-    const bool split = !vocabulary.extents.empty() && emitter_.ranks() > 1;
-    const Index first_id = split ? vocabulary.extents[emitter_.rank()][0].begin : 0;
-    const Tensor targets = targets_.slice_rows(rows);
-    Tensor statistics;
-    if (split) {
-      const Tensor own = emitter_.temporary(rows.size(), 3, DType::f32);
-      const Tensor all = emitter_.temporary(emitter_.ranks() * rows.size(), 3, DType::f32);
-      run(rows, kernel::LossStatistics{logits, targets, first_id, own});
-      emitter_.run(tensor_axis, Transfer{Transfer::Kind::all_gather, own, all});
-      statistics = all.reshaped(emitter_.ranks(), own.size());
-    }
-    // On a grid the exponentials need the largest logit of all, so they take a second exchange.
-    Tensor denominators;
-    if (split && emitter_.is_exact()) {
-      const Tensor own = emitter_.temporary(rows.size(), 1, DType::i64);
-      denominators = emitter_.like(own);
-      run(rows, kernel::ExponentialSums{logits, statistics, own, kernel::exponential_grid()});
-      emitter_.run(tensor_axis, Transfer{Transfer::Kind::all_reduce, own, denominators});
-    }
-    const Tensor weights = weights_.slice_rows(rows);
-    const float z_loss = gradient ? emitter_.graph().z_loss : 0;
-    const Tensor log_z = z_loss > 0 ? emitter_.like(weights) : Tensor{};
-    const SumGrid grid = emitter_.loss_grid();
-    run(rows, kernel::Loss{logits,
-                           targets,
-                           first_id,
-                           statistics,
-                           weights,
-                           emitter_.metric(0),
-                           gradient,
-                           grid,
-                           denominators,
-                           z_loss,
-                           {},
-                           log_z});
-    if (log_z) {
-      const auto& metrics = emitter_.graph().metrics;
-      const int z_metric = std::ranges::find(metrics, "z_loss", &Metric::name) - metrics.begin();
-      const Tensor z_terms = emitter_.like(log_z);
-      run(rows, kernel::Multiply{log_z, log_z, z_loss, z_terms});
-      run(rows, kernel::WeightedSum{z_terms, weights, emitter_.metric(z_metric), {}, grid});
-    }
-  }
-
- private:
-  Tensor look_up(const Tensor& ids, const Tensor& table) const {
-    const Tensor out = emitter_.like(table);
-    emitter_.run(kernel::Embed{ids, 0, table, out});
-    return out;
-  }
-
-  Emitter& emitter_;
-  Tensor order_;
-  Tensor targets_;
-  Tensor weights_;
-};
-
-// Input: the logits. In training the loss is computed with its gradient, in the backward pass.
-class LossOp : public Op {
- public:
-  std::string_view name() const override { return "loss"; }
+  std::string_view name() const override { return "log_probabilities"; }
 
   Signature place(const std::vector<Placement>& given) const override {
+    const Placement whole = Placement::replicated();
     const bool by_vocabulary = given[0].is(Placement::Kind::columns) && given[0].unbroken();
-    return {{by_vocabulary ? given[0] : Placement::replicated()}, {}};
+    return {{by_vocabulary ? given[0] : whole, whole, whole}, {whole, whole}};
   }
 
   Backward emit(Emitter& emitter) const override {
-    const auto score = [logits = emitter.input(0)](Emitter& emitter, const Tensor& gradient) {
-      ScoredTokens(emitter, /*may_gather=*/false)
-          .score(emitter.input_placement(0), {0, logits.rows}, logits, gradient);
-    };
-    if (!emitter.spec().is(Mode::training)) score(emitter, {});
+    const kernel::Loss softmax = prepare(emitter);
+    kernel::Loss forward = softmax;
+    forward.log_p = emitter.new_output(0);
+    forward.log_z = emitter.new_output(1);
+    emitter.run(forward);
 
-    return [score](Emitter& emitter, Tensor /*none*/) {
-      const Tensor gradient = emitter.like(emitter.input(0));
-      score(emitter, gradient);
-      emitter.add_gradient(0, gradient);
+    return [softmax](Emitter& emitter, Tensor dy) {
+      kernel::Loss backward = softmax;
+      backward.log_p_gradient = dy;
+      backward.log_z_gradient = emitter.output_gradient(1);
+      run_with_gradient(emitter, backward);
     };
+  }
+
+ protected:
+  // The kernel's inputs, with what the other ranks know of the denominators.
+  static kernel::Loss prepare(Emitter& emitter) {
+    kernel::Loss k{.logits = emitter.input(0),
+                   .targets = emitter.input(1),
+                   .weights = emitter.input(2),
+                   .grid = emitter.loss_grid()};
+    if (constexpr Index most = (1 << 23) - 1; k.grid && emitter.info(0).type.features > most) {
+      refuse("train.exact takes a vocabulary of at most {} ids.", most);
+    }
+    const Placement& vocabulary = emitter.input_placement(0);
+    if (vocabulary.extents.empty() || emitter.ranks() == 1) return k;
+
+    const Index rows = k.logits.rows;
+    const Tensor own = emitter.temporary(rows, 3, DType::f32);
+    const Tensor all = emitter.temporary(emitter.ranks() * rows, 3, DType::f32);
+    k.first_id = vocabulary.extents[emitter.rank()][0].begin;
+    k.statistics = all.reshaped(emitter.ranks(), own.size());
+    emitter.run(kernel::LossStatistics{k.logits, k.targets, k.first_id, own});
+    emitter.run(tensor_axis, Transfer{Transfer::Kind::all_gather, own, all});
+    if (!k.grid) return k;
+
+    // On a grid the exponentials need the largest logit of all, so they take a second exchange.
+    const Tensor sums = emitter.temporary(rows, 1, DType::i64);
+    k.denominators = emitter.like(sums);
+    emitter.run(kernel::ExponentialSums{k.logits, k.statistics, sums, kernel::exponential_grid()});
+    emitter.run(tensor_axis, Transfer{Transfer::Kind::all_reduce, sums, k.denominators});
+    return k;
+  }
+
+  // Nothing else reads a chunk's logits, so their gradient takes their place.
+  static void run_with_gradient(Emitter& emitter, kernel::Loss k) {
+    k.gradient = emitter.is_in_chunk() ? k.logits : emitter.like(k.logits);
+    emitter.run(k);
+    emitter.add_gradient(0, k.gradient);
   }
 };
 
-// Inputs: the head's input, its weight, perhaps its bias, and perhaps its added rows.
-class HeadLossOp : public Op {
- public:
-  HeadLossOp(std::shared_ptr<const Op> head, bool has_bias)
-      : head_(std::move(head)), has_bias_(has_bias) {}
+// A value, times a factor, as a term of the loss.
+struct Term {
+  float factor = 1;
+  std::shared_ptr<const MeanOp> mean;
+};
 
-  std::string_view name() const override { return "head_loss"; }
-  double flops_per_token(Index sequence) const override { return head_->flops_per_token(sequence); }
-  Signature place(const std::vector<Placement>& given) const override { return {given, {}}; }
+// The same inputs, and no output.
+class CrossEntropyOp : public LogProbabilitiesOp {
+ public:
+  CrossEntropyOp(Term loss, Term z_loss) : loss_(std::move(loss)), z_loss_(std::move(z_loss)) {}
+
+  std::string_view name() const override { return "cross_entropy"; }
+  bool runs_in(Mode mode) const override { return loss_.mean->runs_in(mode); }
 
   Backward emit(Emitter& emitter) const override {
-    if (!emitter.spec().is(Mode::training)) emit_chunks(emitter);
-    return [this](Emitter& emitter, Tensor /*none*/) { emit_chunks(emitter); };
+    if (!emitter.spec().is(Mode::training)) emitter.run(scoring(emitter));
+
+    return [this](Emitter& emitter, Tensor /*none*/) {
+      kernel::Loss k = scoring(emitter);
+      if (!z_loss_.mean) return run_with_gradient(emitter, k);
+      k.z_loss = z_loss_.factor;
+      k.log_z = emitter.like(k.weights);
+      run_with_gradient(emitter, k);
+      const Tensor terms = emitter.like(k.log_z);
+      emitter.run(kernel::Multiply{k.log_z, k.log_z, k.z_loss, terms});
+      emitter.run(
+          kernel::WeightedSum{terms, k.weights, emitter.metric(z_loss_.mean->index()), {}, k.grid});
+    };
   }
 
  private:
-  // In training, also the backward pass.
-  void emit_chunks(Emitter& emitter) const {
-    const AddedRowProducts added(emitter, *head_);
-    const bool training = emitter.spec().is(Mode::training);
-    // The leaves of the weight's gradient are runs of positions, which gathering would mix.
-    const bool sums_leaves =
-        training && emitter.is_exact() && (emitter.needs_gradient(1) || added.are_trained());
-    const Leaves leaves =
-        sums_leaves ? emitter.token_leaves(emitter.spec().positions().size()) : Leaves{};
-    const ScoredTokens tokens(emitter, /*may_gather=*/!sums_leaves);
-    const Tensor x = tokens.gather(emitter.input(0));
-    const FeatureSum sum(emitter, 1, FeatureSum::Over::outputs, added.leaves());
-    const Tensor dx = training && emitter.needs_gradient(0)
-                          ? sum.new_sums_or_result(x.rows, x.columns)
-                          : Tensor{};
-    const Tensor weight = emitter.input(1);
-    // Past this many, a chunk's logits are nothing beside the activations, and only add steps.
-    constexpr Index most_chunks = 1024;
-    const Index chunks =
-        std::min({divide_up(x.rows, emitter.spec().loss_rows), leaves.count(x.rows), most_chunks});
-    for (Index chunk = 0; chunk < chunks; ++chunk) {
-      const Range rows = leaves.deal(x.rows, chunks, chunk);
-      const Tensor logits = emit_logits(emitter, tokens, rows, x.slice_rows(rows));
-      tokens.score(emitter.input_placement(1), rows, logits, training ? logits : Tensor{});
-      if (!training) continue;
-
-      const Tensor& dy = logits;
-      if (dx) {
-        for (const kernel::Matmul& k :
-             sum.kernels({.a = dy, .b = weight, .out = dx.slice_rows(rows)})) {
-          tokens.run(rows, k);
-        }
-        for (const auto& k : added.input_gradient(sum, dy, dx.slice_rows(rows)))
-          tokens.run(rows, k);
-      }
-      for (const auto& k : added.gradient(dy, x.slice_rows(rows), rows.begin)) tokens.run(rows, k);
-      if (has_bias_ && emitter.needs_gradient(2)) tokens.run(rows, vector_gradient(emitter, 2, dy));
-      if (emitter.needs_gradient(1)) {
-        tokens.run(rows, weight_gradient(emitter, 1, dy, x.slice_rows(rows), rows.begin));
-      }
-    }
-    if (dx) emitter.add_gradient(0, sum.result(tokens.scatter(dx)));
+  kernel::Loss scoring(Emitter& emitter) const {
+    kernel::Loss k = prepare(emitter);
+    k.total = emitter.metric(loss_.mean->index());
+    return k;
   }
 
-  Tensor emit_logits(Emitter& emitter, const ScoredTokens& tokens, Range rows,
-                     const Tensor& x) const {
-    const Tensor weight = emitter.input(1);
-    const Tensor bias = has_bias_ ? emitter.input(2) : Tensor{};
-    kernel::Matmul product{
-        .a = x, .b = weight, .transpose_b = true, .out = emitter.temporary(x.rows, weight.rows)};
-    if (emitter.may_share_roundings()) product.bias = bias;
-    tokens.run(rows, product);
-    for (const auto& k : AddedRowProducts(emitter, *head_).forward(x, product.out)) {
-      tokens.run(rows, k);
-    }
-    if (product.bias == bias) return product.out;
-    const Tensor logits = emitter.like(product.out);
-    tokens.run(rows, kernel::Sum{.x = product.out, .bias = bias, .out = logits});
-    return logits;
-  }
-
-  std::shared_ptr<const Op> head_;
-  bool has_bias_;
+  Term loss_;
+  Term z_loss_;
 };
 
-// Whether `node` is of this kind, and only `next` uses its output.
-template <class Kind>
-bool only_feeds(const Graph& graph, const Node& node, const Node& next) {
-  if (dynamic_cast<const Kind*>(node.op.get()) == nullptr || node.stage != next.stage) return false;
-  const auto uses_it = [&](const Node& user) {
-    return std::ranges::count(user.inputs, node.outputs[0]) > 0;
-  };
-  return uses_it(next) &&
-         std::count_if(&next, graph.nodes.data() + graph.nodes.size(), uses_it) == 1;
+// Follows the outputs of one node to the terms that they become.
+class TermFinder {
+ public:
+  TermFinder(const Graph& graph, const std::vector<int>& uses) : graph_(graph), uses_(uses) {}
+
+  // Those that the terms have been found through.
+  std::set<const Node*> nodes;
+
+  Term of(ValueId id) {
+    const Node* user = sole_user(id, 1);
+    if (user == nullptr) return {};
+    if (const std::optional<float> factor = scale_factor(*user->op)) {
+      Term term = of(user->outputs[0]);
+      term.factor *= *factor;
+      return term;
+    }
+    auto mean = std::dynamic_pointer_cast<const MeanOp>(user->op);
+    if (!mean || !mean->metric().is_trained || mean->metric().weights != input::loss_weights) {
+      return {};
+    }
+    return {1, std::move(mean)};
+  }
+
+  Term of_square(ValueId id) {
+    const Node* user = sole_user(id, 2);
+    return user != nullptr && user->op->name() == "multiply" ? of(user->outputs[0]) : Term{};
+  }
+
+ private:
+  // The node that takes the value so many times, if no other takes it.
+  const Node* sole_user(ValueId id, int times) {
+    if (uses_[id] != times) return nullptr;
+    const auto user = std::ranges::find_if(graph_.nodes, [&](const Node& node) {
+      return std::ranges::count(node.inputs, id) == times;
+    });
+    return user == graph_.nodes.end() ? nullptr : *nodes.insert(&*user).first;
+  }
+
+  const Graph& graph_;
+  const std::vector<int>& uses_;
+};
+
+std::vector<Value> score(Value logits, Value targets) {
+  Tracer& tracer = Tracer::of(logits);
+  tracer.require(tracer.type_of_numbers(logits).rows == RowSpace::tokens &&
+                     tracer.info(targets).type.element == DType::i32,
+                 "log_probabilities takes logits with a row for each token, and ids");
+  tracer.limit_ids(targets, logits.features());
+  const ValueType number{1, DType::f32};
+  return tracer.apply_once(std::make_shared<LogProbabilitiesOp>(),
+                           {logits, targets, tracer.input(input::loss_weights)}, {number, number});
 }
 
 }  // namespace
 
-void append_loss(Graph& graph, float z_loss) {
-  graph.z_loss = z_loss;
-  if (z_loss > 0) graph.declare(Metric{"z_loss"});
-  graph.declare(input::targets);
-  graph.declare(input::loss_weights);
-  const Node& last = graph.nodes.back();
-  Node loss{.op = std::make_shared<LossOp>(),
-            .inputs = {graph.logits},
-            .path = last.path,
-            .unit = last.unit,
-            .stage = last.stage};
-  graph.nodes.push_back(std::move(loss));
+Value log_probabilities(Value logits, Value targets) { return score(logits, targets)[0]; }
+
+Value log_sum_exp(Value logits) {
+  return score(logits, Tracer::of(logits).input(input::targets))[1];
 }
 
-void fuse_head_into_loss(Graph& graph) {
-  const auto loss = graph.nodes.end() - 1;
-  const bool has_bias = only_feeds<BiasOp>(graph, loss[-1], *loss);
-  const auto head = loss - (has_bias ? 2 : 1);
-  // A head that sums its inputs on a grid is never fused where it is sharded, so nor is it here.
-  if (!only_feeds<MatmulOp>(graph, *head, head[1]) ||
-      graph.values[head->inputs[1]].column_leaf > 0) {
-    return;
-  }
+bool scores_logits(const Op& op) { return dynamic_cast<const LogProbabilitiesOp*>(&op) != nullptr; }
 
-  head->op = std::make_shared<HeadLossOp>(head->op, has_bias);
-  if (has_bias) head->inputs.insert(head->inputs.begin() + 2, head[1].inputs[1]);
-  head->outputs.clear();
-  graph.nodes.erase(head + 1, graph.nodes.end());
+void fuse_cross_entropy(Graph& placed) {
+  const std::vector<int> uses = count_uses(placed);
+  std::set<const Node*> fused;
+  for (Node& node : placed.nodes) {
+    if (!scores_logits(*node.op)) continue;
+    TermFinder finder(placed, uses);
+    const Term loss = finder.of(node.outputs[0]);
+    const Term z_loss = finder.of_square(node.outputs[1]);
+    const bool knows_z =
+        z_loss.mean ? !z_loss.mean->metric().is_validated() : uses[node.outputs[1]] == 0;
+    if (!loss.mean || loss.factor != -1 || !knows_z) continue;
+    node.op = std::make_shared<CrossEntropyOp>(loss, z_loss);
+    node.outputs.clear();
+    fused.merge(finder.nodes);
+  }
+  std::vector<Node> others;
+  for (Node& node : placed.nodes) {
+    if (!fused.contains(&node)) others.push_back(std::move(node));
+  }
+  placed.nodes = std::move(others);
 }
 
 }  // namespace plait

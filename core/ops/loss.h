@@ -4,13 +4,11 @@
 
 namespace plait {
 
-// Ends a graph of logits with their cross-entropy against the targets.
-// `z_loss` is the coefficient of the squared logarithm of the softmax's denominator.
-void append_loss(Graph& graph, float z_loss = 0);
+// Whether it takes logits, and gives at most a few numbers for each token.
+bool scores_logits(const Op& op);
 
-// Folds the Linear that gives the logits into the loss of a placed graph, if nothing stands between
-// them. The loss then makes, scores and drops the logits a few tokens at a time. If the graph has
-// input::counted_tokens, it does that for those alone.
-void fuse_head_into_loss(Graph& graph);
+// Where log-probabilities only feed the cross-entropy, and perhaps the z-loss, their gradient is
+// known before they are. One kernel then does both passes, and reads the logits once.
+void fuse_cross_entropy(Graph& placed);
 
 }  // namespace plait

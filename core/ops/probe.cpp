@@ -84,7 +84,8 @@ void attach_probes(Graph& graph, const std::vector<ModuleCall>& calls) {
   for (const Node& node : std::exchange(graph.nodes, {})) {
     graph.nodes.push_back(node);
     for (const ValueId id : node.outputs) {
-      if (by_value[id].names.empty() || id == graph.logits) continue;
+      const bool is_by_token = graph.values[id].type.rows == RowSpace::tokens;
+      if (by_value[id].names.empty() || id == graph.logits || !is_by_token) continue;
       Node& probe = graph.nodes.emplace_back(node);
       probe.op = std::make_shared<ProbeOp>(graph.probes.size());
       probe.inputs = {id};

@@ -111,11 +111,8 @@ Value QkNorm::operator()(const Scope& scope, Value qkv) const {
 }
 
 void fuse_qk_norms(Graph& graph) {
-  std::vector<int> uses(graph.values.size());
+  std::vector<int> uses = count_uses(graph);
   ++uses[graph.logits];
-  for (const Node& node : graph.nodes) {
-    for (const ValueId id : node.inputs) ++uses[id];
-  }
   for (Node& node : std::exchange(graph.nodes, {})) {
     graph.nodes.push_back(std::move(node));
     if (graph.nodes.size() < fused_nodes) continue;

@@ -59,12 +59,9 @@ Tensor change(Emitter& emitter, Axis axis, Tensor x, const Placement& from, cons
   } else if (from.is(partial)) {
     emitter.run(axis, to.is(tokens) ? by_tokens(Transfer::Kind::reduce_scatter)
                                     : Transfer{Transfer::Kind::all_reduce, x, out});
-    if (out.type == DType::i64) {
-      return rounded(
-          emitter, out,
-          direction == Direction::forward ? exact::activations : exact::activation_gradients,
-          emitter.info(0).type.element);
-    }
+    const auto range =
+        direction == Direction::forward ? exact::activations : exact::activation_gradients;
+    return SplitSum(emitter, range, 0, emitter.info(0).type.element).rounded(out);
   } else {
     // Columns padded with zeros are a partial sum, if a shared column's value is given only once.
     const Extents copied =

@@ -1,38 +1,16 @@
 #include "core/ops/router.h"
 
-#include <numeric>
-
 #include <fmt/core.h>
 
 #include "core/graph/emitter.h"
 #include "core/graph/tracer.h"
+#include "core/ops/records.h"
 #include "core/ops/sums.h"
 
 namespace plait {
 namespace {
 
 using Gate = kernel::ChooseExperts::Gate;
-
-Tensor logged_choices(Emitter& emitter, int router) {
-  Range columns;
-  for (int earlier = 0; earlier <= router; ++earlier) {
-    columns = {columns.end, columns.end + emitter.graph().histograms[earlier].bins};
-  }
-  return emitter.feed(input::choices).slice_columns(columns);
-}
-
-// What the router ranks its experts by. Left out if that is the probabilities, its first input.
-Tensor ranked(Emitter& emitter, int router) {
-  if (emitter.graph().choice_log != ChoiceLog::follow || !emitter.spec().is(Mode::training))
-    return {};
-  const Tensor probabilities = emitter.input(0);
-  const Tensor lead = emitter.like(probabilities);
-  const Tensor sum = emitter.like(probabilities);
-  emitter.run(
-      kernel::Multiply{.x = probabilities, .y = logged_choices(emitter, router), .out = lead});
-  emitter.run(kernel::Sum{.x = probabilities, .residual = lead, .out = sum});
-  return sum;
-}
 
 // x Wᵀ, in fp32 whatever the run's precision. Inputs: x, the weight.
 class ScoreExpertsOp : public Op {
@@ -71,24 +49,45 @@ class ScoreExpertsOp : public Op {
   Index weights_;
 };
 
-// From probabilities to gates.
-class ChooseExpertsOp : public Op {
+// Has every tensor rank hold all tokens, so that the probabilities' users share one all-gather.
+class ReplicateOp : public Op {
  public:
-  ChooseExpertsOp(int router, int count, Gate gate) : router_(router), count_(count), gate_(gate) {}
-
-  std::string_view name() const override { return "choose_experts"; }
-  std::string formula() const override {
-    return fmt::format("{} {} {}", name(), count_, static_cast<int>(gate_));
-  }
-
+  std::string_view name() const override { return "replicate"; }
   Signature place(const std::vector<Placement>& /*given*/) const override {
     return {{Placement::replicated()}, {Placement::replicated()}};
   }
 
   Backward emit(Emitter& emitter) const override {
+    emitter.set_output(emitter.input(0));
+    return [](Emitter& emitter, Tensor dy) { emitter.add_gradient(0, dy); };
+  }
+};
+
+// From probabilities to gates.
+class ChooseExpertsOp : public ReplicateOp {
+ public:
+  // `columns` are this router's in input::choices.
+  ChooseExpertsOp(int count, Gate gate, Range columns, ChoiceLog log = ChoiceLog::none)
+      : count_(count), gate_(gate), columns_(columns), log_(log) {}
+
+  std::shared_ptr<const Op> with(ChoiceLog log) const {
+    return std::make_shared<ChooseExpertsOp>(count_, gate_, columns_, log);
+  }
+
+  std::string_view name() const override { return "choose_experts"; }
+  std::string formula() const override {
+    return fmt::format("{} {} {}", name(), count_, static_cast<int>(gate_));
+  }
+  bool has_gradient() const override { return gate_ != Gate::one; }
+
+  Backward emit(Emitter& emitter) const override {
+    const bool follows = log_ == ChoiceLog::follow && emitter.spec().is(Mode::training);
     const kernel::ChooseExperts forward{emitter.input(0), count_, gate_, emitter.new_output(),
-                                        ranked(emitter, router_)};
+                                        follows ? favoured(emitter) : Tensor{}};
     emitter.run(forward);
+    if (log_ == ChoiceLog::record && gate_ == Gate::one) {
+      emitter.run(kernel::Copy{forward.gates, logged(emitter)});
+    }
 
     return [forward](Emitter& emitter, Tensor dy) {
       const Tensor dx = emitter.like(dy);
@@ -98,74 +97,50 @@ class ChooseExpertsOp : public Op {
   }
 
  private:
-  int router_;
-  int count_;
-  Gate gate_;
-};
-
-// Counts a router's choices in training, and adds its part of the balance loss. Input: the
-// probabilities. The counts are by sample, so that no layout changes them. It chooses again, with
-// gates of 1, which costs less than another kind of kernel that would count the router's own.
-class BalanceOp : public Op {
- public:
-  BalanceOp(int router, int per_token) : router_(router), per_token_(per_token) {}
-
-  std::string_view name() const override { return "balance"; }
-
-  Signature place(const std::vector<Placement>& /*given*/) const override {
-    return {{Placement::replicated()}, {}};
+  Tensor logged(Emitter& emitter) const {
+    return emitter.feed(input::choices).slice_columns(columns_);
   }
 
-  Backward emit(Emitter& /*emitter*/) const override {
-    return [this](Emitter& emitter, Tensor /*none*/) {
-      const Tensor probabilities = emitter.input(0);
-      const Tensor chosen = emitter.like(probabilities);
-      const Tensor counts = emitter.temporary(emitter.spec().samples, chosen.columns, DType::f32);
-      emitter.run(kernel::ChooseExperts{probabilities, per_token_, Gate::one, chosen,
-                                        ranked(emitter, router_)});
-      if (emitter.graph().choice_log == ChoiceLog::record) {
-        emitter.run(kernel::Copy{chosen, logged_choices(emitter, router_)});
-      }
-      emitter.run(kernel::EmbedBackward{emitter.feed(input::samples), 0, chosen, counts,
-                                        /*accumulate=*/false});
-      emitter.run(kernel::ColumnSum{.x = counts,
-                                    .out = emitter.histogram(router_),
-                                    .grid = {.steps_per_unit = 1, .limit = 0x1p40F}});
-      if (emitter.graph().balance_loss > 0) add_loss(emitter, of_whole_samples(emitter, counts));
-    };
+  Tensor favoured(Emitter& emitter) const {
+    const Tensor probabilities = emitter.input(0);
+    const Tensor lead = emitter.like(probabilities);
+    const Tensor sum = emitter.like(probabilities);
+    emitter.run(kernel::Multiply{.x = probabilities, .y = logged(emitter), .out = lead});
+    emitter.run(kernel::Sum{.x = probabilities, .residual = lead, .out = sum});
+    return sum;
+  }
+
+  int count_;
+  Gate gate_;
+  Range columns_;
+  ChoiceLog log_;
+};
+
+// Adds the rows of its input, which are whole numbers, to a histogram.
+class HistogramOp : public Op {
+ public:
+  explicit HistogramOp(int index) : index_(index) {}
+
+  std::string_view name() const override { return "histogram"; }
+  bool runs_in(Mode mode) const override { return mode == Mode::training; }
+  Signature place(const std::vector<Placement>& given) const override { return {given, {}}; }
+
+  Backward emit(Emitter& emitter) const override {
+    emitter.run(kernel::ColumnSum{.x = emitter.input(0),
+                                  .out = emitter.histogram(index_),
+                                  .grid = {.steps_per_unit = 1, .limit = 0x1p40F}});
+    return [](Emitter& /*emitter*/, Tensor /*none*/) {};
   }
 
  private:
-  static Tensor of_whole_samples(Emitter& emitter, const Tensor& counts) {
-    if (emitter.ranks(context_axis) == 1) return counts;
-    const Tensor sums = emitter.like(counts);
-    emitter.run(context_axis, {Transfer::Kind::all_reduce, counts, sums});
-    return sums;
-  }
-
-  // The weights divide by the sample's length twice: once for f, and once for P.
-  void add_loss(Emitter& emitter, const Tensor& counts) const {
-    const Graph& graph = emitter.graph();
-    const Tensor probabilities = emitter.input(0);
-    const Tensor by_token = emitter.like(probabilities);
-    emitter.run(kernel::Embed{emitter.feed(input::samples), 0, counts, by_token});
-    const auto times_counts = [&](const Tensor& x) {
-      const float factor =
-          graph.balance_loss * counts.columns / per_token_ / graph.histograms.size();
-      const Tensor out = emitter.like(x);
-      emitter.run(kernel::Multiply{x, by_token, factor, out});
-      return out;
-    };
-    const Tensor weights = emitter.needs_gradient(0) ? emitter.like(probabilities) : Tensor{};
-    emitter.run(kernel::WeightedSum{times_counts(probabilities), emitter.feed(input::pair_weights),
-                                    emitter.metric(graph.metrics.size() - 1), weights,
-                                    emitter.loss_grid()});
-    if (weights) emitter.add_gradient(0, times_counts(weights));
-  }
-
-  int router_;
-  int per_token_;
+  int index_;
 };
+
+Index experts_so_far(const Graph& graph) {
+  Index experts = 0;
+  for (const Histogram& load : graph.histograms) experts += load.bins;
+  return experts;
+}
 
 }  // namespace
 
@@ -181,34 +156,35 @@ Value Router::operator()(const Scope& scope, Value x) const {
                                        .deviation = deviation,
                                        .frozen = frozen,
                                        .is_table = true});
+  const ValueType by_expert{experts, DType::f32};
+  const Value scores = tracer.apply(std::make_shared<ScoreExpertsOp>(experts * x.features()),
+                                    {x, weight}, by_expert);
   const Value probabilities =
-      softmax(tracer.apply(std::make_shared<ScoreExpertsOp>(experts * x.features()), {x, weight},
-                           ValueType{experts, DType::f32}));
+      tracer.apply(std::make_shared<ReplicateOp>(), {softmax(scores)}, by_expert);
+  const Range columns = Range{0, experts}.shifted(experts_so_far(tracer.graph()));
+  const auto choose = [&](Gate gate, const ValueType& type) {
+    return tracer.apply(std::make_shared<ChooseExpertsOp>(per_token, gate, columns),
+                        {probabilities}, type);
+  };
 
-  Graph& graph = tracer.graph();
-  graph.declare(input::samples);
-  graph.declare(input::pair_weights);
-  const auto router = static_cast<int>(graph.histograms.size());
-  tracer.apply_multi(std::make_shared<BalanceOp>(router, per_token), {probabilities}, {});
-  graph.histograms.push_back({"expert_load", experts});
-  return tracer.apply(std::make_shared<ChooseExpertsOp>(
-                          router, per_token, normalized ? Gate::normalized : Gate::probability),
-                      {probabilities},
-                      ValueType{.features = experts, .element = DType::f32, .chosen = per_token});
+  // The load is counted by sample, so that no layout changes it. Choosing a second time, with gates
+  // of 1, costs less than another kind of kernel that would count the real ones.
+  const Value load = sum_by_sample(choose(Gate::one, by_expert));
+  std::vector<Histogram>& histograms = tracer.graph().histograms;
+  tracer.apply_multi(std::make_shared<HistogramOp>(histograms.size()), {load}, {});
+  histograms.push_back({"expert_load", experts});
+  tracer.routers().push_back({probabilities, by_token(load), per_token});
+  return choose(normalized ? Gate::normalized : Gate::probability,
+                {.features = experts, .element = DType::f32, .chosen = per_token});
 }
 
-void add_balance_loss(Graph& graph, float coefficient) {
-  if (coefficient == 0 || graph.histograms.empty()) return;
-  graph.balance_loss = coefficient;
-  graph.declare(Metric{"balance_loss"});
-}
-
-void add_choice_log(Graph& graph, ChoiceLog log) {
+void attach_choice_log(Graph& graph, ChoiceLog log) {
   if (log == ChoiceLog::none || graph.histograms.empty()) return;
-  graph.choice_log = log;
-  Input choices = input::choices;
-  for (const Histogram& load : graph.histograms) choices.type.features += load.bins;
-  graph.declare(choices);
+  graph.declare(Input{input::choices.name, {experts_so_far(graph), DType::f32}});
+  for (Node& node : graph.nodes) {
+    if (const auto* op = dynamic_cast<const ChooseExpertsOp*>(node.op.get()))
+      node.op = op->with(log);
+  }
 }
 
 }  // namespace plait

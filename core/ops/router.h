@@ -4,12 +4,16 @@
 
 namespace plait {
 
-// Adds to the loss `coefficient` times the mean, over samples and routers, of E Σ f P. Within one
-// sample, f is an expert's share of the choices and P its mean probability. Even routing gives 1.
-// It does nothing to a model without a router.
-void add_balance_loss(Graph& graph, float coefficient);
+// What routers do with input::choices, which has a feature for each expert of each router. It lets
+// `parity` settle near ties in one run as another run did.
+enum class ChoiceLog {
+  none,
+  record,  // They write 1 for each chosen expert, and else 0.
+  follow,  // They rank the experts by probability * (1 + the input), so a marked one wins a near
+           // tie.
+};
 
-// It too does nothing without a router.
-void add_choice_log(Graph& graph, ChoiceLog log);
+// It does nothing to a graph without a router.
+void attach_choice_log(Graph& graph, ChoiceLog log);
 
 }  // namespace plait

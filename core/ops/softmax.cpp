@@ -29,9 +29,7 @@ class SoftmaxOp : public Op {
 
 Value softmax(Value x) {
   Tracer& tracer = Tracer::of(x);
-  tracer.require_activation(x);
-  const ValueType type = tracer.info(x).type;
-  return tracer.apply(std::make_shared<SoftmaxOp>(), {x}, type);
+  return tracer.apply(std::make_shared<SoftmaxOp>(), {x}, tracer.type_of_numbers(x));
 }
 
 }  // namespace plait

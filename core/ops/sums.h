@@ -3,8 +3,6 @@
 // The sums that a layout can split: over tokens, into a parameter's gradient, and over the features
 // of a sharded weight. In the exact mode they run on a grid, whatever the layout is.
 
-#include <vector>
-
 #include "core/graph/emitter.h"
 
 namespace plait {
@@ -16,28 +14,41 @@ kernel::Matmul weight_gradient(Emitter& emitter, int weight, const Tensor& dy, c
 // Adds the rows of dy to the gradient of the input `vector`.
 kernel::ColumnSum vector_gradient(Emitter& emitter, int vector, const Tensor& dy);
 
-// Turns sums on the grid of `range` into an activation, of the spec's precision unless a type is
-// given.
-Tensor rounded(Emitter& emitter, const Tensor& sums, exact::SumRange range,
-               std::optional<DType> type = {});
+// A sum whose terms several ranks may hold. In floating point it is of the run's precision, unless
+// a `type` is given. In the exact mode it is int64 on a grid, until it is whole and can be rounded.
+class SplitSum {
+ public:
+  // An element has at most so many `leaves`. With 0, the sum is in floating point in any mode.
+  SplitSum(Emitter& emitter, exact::SumRange range, Index leaves, std::optional<DType> type = {});
+
+  // Null in floating point.
+  const SumGrid& grid() const { return grid_; }
+  Tensor new_sums(Index rows, Index columns) const;
+  // The value of sums to which nothing more is added.
+  Tensor rounded(const Tensor& sums) const;
+  // The same, once the ranks along an axis have added theirs.
+  Tensor all_reduce(Axis axis, const Tensor& sums) const;
+
+ protected:
+  Emitter& emitter_;
+
+ private:
+  exact::SumRange range_;
+  DType type_;
+  SumGrid grid_;
+};
 
 // A sum of products over a weight's inputs, in the forward pass, or over its outputs, in the
-// backward pass. Unless it is on a grid, all of this leaves products and tensors as they are.
-class FeatureSum {
+// backward pass. It is on a grid if the schedule shards the weight along them.
+class FeatureSum : public SplitSum {
  public:
   enum class Over { inputs, outputs };
 
   // `whole_terms` is the most times that `add_whole` adds to one element.
   FeatureSum(Emitter& emitter, int weight, Over over, Index whole_terms = 0);
 
-  bool is_on_grid() const { return leaf_ > 0; }
-  Tensor new_sums(Index rows, Index columns) const;
-  // The same, but of the result's type where one kernel makes each sum whole, and so can round it.
-  Tensor new_sums_or_result(Index rows, Index columns) const;
-
-  // The kernels for a product over this rank's features: all, or those within `features`.
-  std::vector<kernel::Matmul> kernels(kernel::Matmul product, Range features = all) const;
-  void run(const kernel::Matmul& product, Range features = all) const;
+  // A product over this rank's features: all, or those within `features`.
+  void run(kernel::Matmul product, Range features = all) const;
   // Adds a term that one rank has whole, and that is zero on the others.
   void add_whole(const Tensor& term, const Tensor& sums) const;
 
@@ -52,13 +63,9 @@ class FeatureSum {
 
   bool is_split() const { return runs_are_shards_ && emitter_.ranks() > 1; }
 
-  Emitter& emitter_;
   Index leaf_;
-  bool has_whole_terms_;
   bool runs_are_shards_;
-  Extents runs_;  // This rank's features.
-  exact::SumRange range_;
-  SumGrid grid_;
+  Extents runs_;  // This rank's features. None in floating point.
 };
 
 }  // namespace plait

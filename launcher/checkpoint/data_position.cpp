@@ -93,10 +93,11 @@ DataPosition::DataPosition(const DataSpec& spec, const Network& network, Blend d
   };
   for (const Source& source : data_.sources()) {
     fingerprints_.push_back(source.samples.tokens().fingerprint());
-    orders_.push_back({.seq_len = source.samples.seq_len(),
-                       .shuffle_seed = seed_if(spec.shuffle),
-                       .masking_seed = seed_if(network.objective == Objective::masked),
-                       .packs_records = source.samples.packing() == PackingMode::records});
+    orders_.push_back(
+        {.seq_len = source.samples.seq_len(),
+         .shuffle_seed = seed_if(spec.shuffle),
+         .masking_seed = seed_if(network.objective.data == Objective::Data::masked_tokens),
+         .packs_records = source.samples.packing() == PackingMode::records});
     world.make_progress();
   }
   require_agreement(world, "data.train",

@@ -71,7 +71,7 @@ std::string sample_text(const Blend& data, Index position, const Model& model) {
   data.read({position, position + 1}, row);
   const auto [source, own_position] = data.at(position);
   const std::vector<Range> documents = documents_of(source.samples, own_position, row);
-  const bool is_causal = model.network.objective == Objective::causal;
+  const bool is_causal = model.network.objective.data == Objective::Data::next_tokens;
   std::string text;
   for (const Range& document : documents) {
     text += fmt::format("--- sample {}, places {} to {}{}\n", position + 1, document.begin,

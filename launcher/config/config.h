@@ -64,7 +64,7 @@ struct TrainConfig {
   bool fine_leaves = false;
   Index eval_every = 0;
   bool profile = false;
-  std::optional<Objective> objective;
+  std::optional<std::string> objective;
   double z_loss = 0;
   std::optional<double> balance_loss;
 };

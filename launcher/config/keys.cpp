@@ -18,7 +18,6 @@ constexpr std::string_view order_names[] = {"gpipe", "1f1b", "interleaved", "zer
 constexpr std::string_view optimizer_names[] = {"adamw", "muon"};
 constexpr std::string_view decay_names[] = {"constant", "linear", "cosine"};
 constexpr std::string_view packing_names[] = {"stream", "documents", "records"};
-constexpr std::string_view objective_names[] = {"causal", "masked"};
 constexpr std::string_view precision_names[] = {name_of(DType::f32), name_of(DType::bf16)};
 
 constexpr Index max_ranks = 1 << 20;
@@ -359,7 +358,7 @@ std::vector<Key> keys_of(Config& config) {
       key("train.epochs", train.epochs, Number{above_zero}),
       key("train.global_batch", train.global_batch, size),
       key("train.micro_batch", train.micro_batch, size, "auto"),
-      key("train.objective", train.objective, Choice<Objective>{objective_names}),
+      key("train.objective", train.objective, Name()),
       key("train.z_loss", train.z_loss, Number{from_zero}),
       key("train.balance_loss", train.balance_loss, Number{from_zero}),
       key("train.seed", train.seed, Integer{0, std::numeric_limits<Index>::max()}),

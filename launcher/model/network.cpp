@@ -56,6 +56,9 @@ std::pair<Network, AdapterWeights> build(const NetworkSpec& spec, const ModelOri
   check_qkv_groups(origin.qkv_groups, family, spec.keys.name("model.qkv_groups"));
   Workload workload{
       .model = build_module(family, config),
+      .objective = spec.objective
+                       ? registry.objective(*spec.objective, spec.keys.name("train.objective"))
+                       : family.objective,
       .schedule = resolve_schedule(spec.schedule, spec.frozen, registry, family.name, spec.keys),
       .options = spec.schedule_options};
   const ScheduledModel plain = scheduled_model(workload);
@@ -64,8 +67,8 @@ std::pair<Network, AdapterWeights> build(const NetworkSpec& spec, const ModelOri
   });
   workload.lora = chosen.lora;
   return {{chosen.lora.adapters.empty() ? plain : scheduled_model(workload), config, workload.model,
-           spec.objective.value_or(family.objective), workload.schedule, chosen.lora,
-           chosen.trained, fresh_weights(spec.seed)},
+           workload.objective, workload.schedule, chosen.lora, chosen.trained,
+           fresh_weights(spec.seed)},
           chosen.weights};
 }
 
@@ -97,8 +100,9 @@ StoredWeights open_base(const Network& network, const Pretrained& base, const Re
   return {weights.read, narrow};
 }
 
-std::uint64_t hash_of_base(const std::vector<Parameter>& parameters, const ParameterReader& weights,
+std::uint64_t hash_of_base(std::vector<Parameter> parameters, const ParameterReader& weights,
                            ProcessGroup* ranks) {
+  std::erase_if(parameters, [](const Parameter& one) { return is_objective_parameter(one.name); });
   if (ranks == nullptr) return base_hash(parameters, weights);
   const std::uint64_t share =
       base_hash(parameters, weights, ranks->rank(), ranks->size(), [&] { ranks->make_progress(); });

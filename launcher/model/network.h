@@ -19,7 +19,7 @@ namespace plait {
 struct NetworkSpec {
   ModelRequest request;
   LoraSettings lora;
-  std::optional<Objective> objective;  // Default: the family's.
+  std::optional<std::string> objective;  // Default: the family's.
   Yaml schedule;
   std::vector<std::string> frozen;  // Patterns of paths.
   ScheduleOptions schedule_options;

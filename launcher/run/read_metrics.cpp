@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/error.h"
-#include "core/ops/loss_term.h"
+#include "core/ops/mean.h"
 #include "data/logs/json_records.h"
 #include "data/logs/loss_log.h"
 

@@ -65,16 +65,15 @@ bool is_run_folder(const fs::path& folder) {
 }
 
 ResolvedValues outcomes_of(const RunSetup& setup) {
-  ResolvedValues outcomes = {
-      {"data.train", fmt::format("{} in this folder", corpus_file_name)},
-      {"data.packing", setup.packing_mode},
-      {"data.seq_len", std::to_string(setup.sequence)},
-      {"parallel.data.size", std::to_string(setup.layout.data)},
-      {"train.micro_batch", std::to_string(setup.micro_batch)},
-      {"train.objective", setup.objective == Objective::masked ? "masked" : "causal"},
-      {"train.device", setup.device},
-      {"train.precision", std::string(name_of(setup.precision))},
-      {"train.threads", std::to_string(setup.threads)}};
+  ResolvedValues outcomes = {{"data.train", fmt::format("{} in this folder", corpus_file_name)},
+                             {"data.packing", setup.packing_mode},
+                             {"data.seq_len", std::to_string(setup.sequence)},
+                             {"parallel.data.size", std::to_string(setup.layout.data)},
+                             {"train.micro_batch", std::to_string(setup.micro_batch)},
+                             {"train.objective", setup.objective},
+                             {"train.device", setup.device},
+                             {"train.precision", std::string(name_of(setup.precision))},
+                             {"train.threads", std::to_string(setup.threads)}};
   if (setup.lora.rank > 0)
     outcomes["lora.alpha"] = fmt::format("{}", setup.lora.alpha_or_default());
   for (const auto& [name, value] : shown_fields(setup.model)) outcomes["model." + name] = value;

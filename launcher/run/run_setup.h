@@ -32,7 +32,7 @@ struct RunSetup {
   std::optional<double> peak_tflops = {};  // Of one device, where it is known.
   std::string exact_kind;                  // As in Capabilities.
   int threads = 1;
-  Objective objective = Objective::causal;
+  std::string objective;
   LoraSettings lora;
   std::string packing;  // For people. Empty if there is nothing to say.
   std::string packing_mode = "stream";

@@ -7,13 +7,14 @@ namespace plait {
 
 std::optional<Masking> masking_of(const DataSpec& spec, const Model& model,
                                   std::string_view data_key) {
-  if (model.network.objective == Objective::causal) {
-    if (model.network.is_causal) return std::nullopt;
+  const Objective& objective = model.network.objective;
+  if (objective.data == Objective::Data::next_tokens && !model.network.is_causal) {
     refuse(
-        "{} is causal, but the model's attention sees the very tokens that it is to predict. Use "
+        "{} is {}, but the model's attention sees the very tokens that it is to predict. Use "
         "masked.",
-        spec.keys.name("train.objective"));
+        spec.keys.name("train.objective"), objective.name);
   }
+  if (objective.data != Objective::Data::masked_tokens) return std::nullopt;
   if (spec.seq_len <= masked_frame_tokens) {
     refuse(
         "{} is {}, but a masked sample needs a start token, text and an end token. Use {} or more.",

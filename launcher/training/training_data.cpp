@@ -170,7 +170,7 @@ CorpusOptions corpus_options(const DataSpec& spec, const Model& model, const Rep
           .vocabulary = model.network.config.vocab,
           .reporter = reporter,
           .records = record_options(spec, model),
-          .packs_pairs = model.network.objective == Objective::causal};
+          .packs_pairs = model.network.objective.data == Objective::Data::next_tokens};
 }
 
 void prepare_for(const Blend& data, Workload& workload) {

@@ -69,7 +69,7 @@ RunSetup TrainingJob::setup() const {
           .peak_tflops = peak_tflops(device, compute.precision),
           .exact_kind = device.exact_kind,
           .threads = compute.threads,
-          .objective = model.network.objective,
+          .objective = model.network.objective.name,
           .lora = model.network.trained_lora.settings,
           .packing = describe_packing(data.train),
           .packing_mode = packing_names(data.train),

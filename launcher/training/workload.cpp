@@ -9,8 +9,10 @@ Workload make_workload(const Config& config, const Network& network, const Layou
   // A head that is trained passes over its gradient for each chunk, so it needs larger ones.
   const Index cpu_loss_rows = network.has_adapters() ? 256 : 512;
   const bool fine_leaves = hardware == Hardware::cpu || config.train.fine_leaves;
+  const double balance = config.train.balance_loss.value_or(config.origin.has_weights() ? 0 : 0.01);
   Workload workload{
       .model = network.module,
+      .objective = with_balance_loss(with_z_loss(network.objective, config.train.z_loss), balance),
       .schedule = network.schedule,
       .options = schedule_options(config.parallel, config.attention),
       .lora = network.lora,
@@ -31,9 +33,6 @@ Workload make_workload(const Config& config, const Network& network, const Layou
           config.data.sources.packing.value_or(PackingMode::stream) != PackingMode::stream,
       .counts_every_token = config.data.sources.packing != PackingMode::records,
       .seed = static_cast<std::uint64_t>(config.train.seed),
-      .z_loss = static_cast<float>(config.train.z_loss),
-      .balance_loss = static_cast<float>(
-          config.train.balance_loss.value_or(config.origin.has_weights() ? 0 : 0.01)),
       .optimizer = config.optimizer};
   workload.micro_batch = micro_batch_choices(workload, hardware)[0];
   return workload;

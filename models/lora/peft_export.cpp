@@ -22,7 +22,8 @@ class PeftWriter {
     const LoraSettings& settings = model.settings;
     config_ = {
         {"peft_type", "LORA"},
-        {"task_type", model.family.objective == Objective::causal ? Json("CAUSAL_LM") : Json()},
+        {"task_type",
+         model.family.objective.data == Objective::Data::next_tokens ? Json("CAUSAL_LM") : Json()},
         {"r", settings.rank},
         {"lora_alpha", settings.alpha_or_default()},
         {"lora_dropout", settings.dropout},

@@ -10,6 +10,15 @@
 #include "parallel/runtime/state.h"
 
 namespace plait {
+namespace {
+
+std::size_t index_of_loss(const std::vector<Metric>& metrics) {
+  return std::ranges::find(metrics, "loss", &Metric::name) - metrics.begin();
+}
+
+}  // namespace
+
+double Evaluation::loss() const { return mean(index_of_loss(metrics)); }
 
 Evaluation& Evaluation::operator+=(const Evaluation& more) {
   metrics = more.metrics;
@@ -26,8 +35,8 @@ double Evaluation::mean(std::size_t metric) const {
 
 NamedNumbers Evaluation::reports() const {
   NamedNumbers numbers;
-  for (std::size_t metric = 1; metric < metrics.size(); ++metric) {
-    if (metrics[metric].is_validated()) numbers.emplace_back(metrics[metric].name, mean(metric));
+  for (std::size_t metric = 0; metric < metrics.size(); ++metric) {
+    if (!metrics[metric].is_trained) numbers.emplace_back(metrics[metric].name, mean(metric));
   }
   return numbers;
 }
@@ -75,13 +84,15 @@ StepResult Trainer::step(Index step, const LocalBatch& batch, Index counted) {
 
   const double norm = std::sqrt(totals_.host().back());
   if (std::isfinite(norm)) ++updates_;
-  return {totals_.host()[0] * loss_scale_, norm, rate, !std::isfinite(norm)};
+  return {totals_.host()[index_of_loss(ports().metrics)] * loss_scale_, norm, rate,
+          !std::isfinite(norm)};
 }
 
 NamedNumbers Trainer::metrics() const {
   NamedNumbers numbers;
-  for (std::size_t metric = 1; metric < ports().metrics.size(); ++metric) {
-    numbers.emplace_back(ports().metrics[metric].name, totals_.host()[metric] * loss_scale_);
+  for (std::size_t metric = 0; metric < ports().metrics.size(); ++metric) {
+    const std::string& name = ports().metrics[metric].name;
+    if (name != "loss") numbers.emplace_back(name, totals_.host()[metric] * loss_scale_);
   }
   std::map<std::string, double> loads;
   for (Index row = 0; row < ports().bins.rows; ++row) {

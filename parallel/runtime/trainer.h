@@ -30,7 +30,7 @@ struct Evaluation {
   Index records = 0;         // 0 unless a metric is a mean over them.
 
   Evaluation& operator+=(const Evaluation& more);
-  double loss() const { return mean(0); }
+  double loss() const;
   // The means that the objective reports beside the loss.
   NamedNumbers reports() const;
 

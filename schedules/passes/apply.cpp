@@ -117,7 +117,7 @@ class Applier {
   void operator()(const Rule::Cut& cut) {
     std::set<Index> ends;
     for (const ModuleCall* call : selected_) ends.insert(past_sums(call->nodes.end));
-    std::erase_if(ends, [&](Index end) { return end == 0 || end == std::ssize(graph_.nodes); });
+    std::erase_if(ends, [&](Index end) { return end == 0 || end >= model_nodes_; });
     if (cut.balanced_stages == 0) return cuts_.merge(ends);
 
     if (cut.balanced_stages < 0 || cut.balanced_stages > std::ssize(ends) + 1) {
@@ -190,7 +190,7 @@ class Applier {
       return graph_.nodes[node].op->name() == "add" &&
              std::ranges::find_first_of(inputs, graph_.nodes[node - 1].outputs) != inputs.end();
     };
-    while (end > 0 && end < std::ssize(graph_.nodes) && adds_previous(end)) ++end;
+    while (end > 0 && end < model_nodes_ && adds_previous(end)) ++end;
     return end;
   }
 
@@ -212,6 +212,7 @@ class Applier {
   std::vector<ValuePlan> plans_;
   Sharder sharder_;
   Index sequence_;
+  Index model_nodes_ = std::ranges::count(graph_.nodes, false, &Node::in_objective);
   std::map<std::string, int> units_;
   std::set<Index> cuts_;  // The nodes that start a stage.
   int checkpoints_ = 0;
@@ -222,7 +223,7 @@ class Applier {
 }  // namespace
 
 Trace trace_replaced(const Module& model, const ScheduleRules& rules) {
-  return trace(model, [&](const std::string& path, const Module& original) {
+  return trace(model, rules.objective, [&](const std::string& path, const Module& original) {
     return with_replacements(rules, path, original);
   });
 }

@@ -60,7 +60,7 @@ class Placer {
       const Placement& needed = signature.inputs[i];
       if (graph_.values[id].source == ValueInfo::Source::parameter) {
         use_parameter(node, id, needed, split);
-      } else if (graph_.values[id].source == ValueInfo::Source::node) {
+      } else if (graph_.values[id].is(ValueInfo::Source::node) || given[i] != needed) {
         if (given[i].is(columns) && given[i] != needed && !regrouped) {
           refuse_split_input(node, traced_inputs[i], needed);
         }
@@ -105,6 +105,7 @@ class Placer {
     }
 
     ValueInfo value = graph_.values[id];
+    value.source = ValueInfo::Source::node;
     value.placement[axis_] = to;
     Node node = at;
     node.op = std::make_shared<RedistributeOp>(axis_, from, to, feeds_split);

@@ -46,8 +46,8 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
 Trial draw_recipe(int seed, Trial trial) {
   Dice dice(seed + 1'000'000);
   Workload& workload = trial.workload;
-  workload.z_loss = dice.pick({0.0F, 0.01F});
-  workload.balance_loss = dice.pick({0.0F, 0.01F, 1.0F});
+  workload.objective = with_z_loss(workload.objective, dice.pick({0.0F, 0.01F}));
+  workload.objective = with_balance_loss(workload.objective, dice.pick({0.0F, 0.01F, 1.0F}));
   if (dice.flip()) workload.optimizer.type = OptimizerType::muon;
   if (dice.flip()) {
     workload.optimizer.warmup_steps = 0;

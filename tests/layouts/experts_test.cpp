@@ -22,7 +22,7 @@ Trial sparse_trial(int experts, int per_token, const std::string& type = "qwen2_
   request["mlp_hidden"] = 27;
   Trial trial = make_trial(request, /*global_batch=*/8);
   trial.steps = 3;
-  trial.workload.balance_loss = 1;
+  trial.workload.objective = with_balance_loss(Objective::causal, 1);
   trial.workload.optimizer.clip_norm = 0.1;
   return trial;
 }

@@ -60,7 +60,7 @@ TEST(DeferredDevice, GivesItWithEveryOrderAndZeroStageAndWithRecomputation) {
 TEST(DeferredDevice, GivesItOnContextAndExpertRanksWithMuon) {
   Trial trial =
       narrow_trial("qwen2_moe", {.data = 2, .tensor = 2, .zero = 3, .context = 2, .expert = 2});
-  trial.workload.balance_loss = 0.1;
+  trial.workload.objective = with_balance_loss(Objective::causal, 0.1);
   trial.workload.optimizer.type = OptimizerType::muon;
   expect_the_cpus_result(trial, 1);
 }

@@ -24,9 +24,9 @@ void lively_weights(const Parameter& parameter, const Region& region, std::span<
   fresh_weights(5)(lively, region, out);
 }
 
-class Objective {
+class LossFunction {
  public:
-  explicit Objective(const Module& model)
+  explicit LossFunction(const Module& model)
       : workload_{.model = model,
                   .schedule = [](Schedule&, const ScheduleOptions&) {},
                   .sequence = sequence,
@@ -78,7 +78,7 @@ class Objective {
 };
 
 void expect_true_gradients(const Module& model, float step = 4e-3F) {
-  Objective objective(model);
+  LossFunction objective(model);
   const Tensors gradients = objective.gradients();
   for (const Parameter& parameter : objective.parameters()) {
     ASSERT_EQ(gradients.contains(parameter.name), !parameter.frozen);

@@ -36,6 +36,14 @@ using MultiModule = std::function<std::vector<Value>(const Scope&, std::vector<V
 
 struct Vector;
 
+// How a value with a row for each token is averaged over the global batch.
+enum class Mean {
+  over_counted_tokens,
+  // Over the samples, each with its sum divided by the square of its length. That is for a value
+  // that is itself a sum over its sample's tokens.
+  over_token_pairs,
+};
+
 // A module's place in the model. Its path names its parameters, seeds its random numbers, and is
 // how schedules address it.
 class Scope {
@@ -47,10 +55,12 @@ class Scope {
   // A free parameter is a child that takes no input.
   Value call(std::string_view name, const Vector& vector) const;
 
-  // Adds a term to the loss that is trained: the sum of the features of `terms`, averaged over the
-  // tokens that count. The metrics show it apart from the cross-entropy, as `name`, which ends in
-  // "_loss". Terms of one name add up.
-  void add_loss(std::string_view name, Value terms) const;
+  // Adds a term to the loss that is trained: the mean of the sum of the features of `terms`. If
+  // they have a row for each record, the mean is over those. The metrics show it as `name`, which
+  // ends in "_loss", or in an objective may be "loss" itself. Terms of one name add up.
+  void add_loss(std::string_view name, Value terms, Mean mean = Mean::over_counted_tokens) const;
+  // Logs such a mean without training on it. A validation logs it too, after "val_".
+  void report(std::string_view name, Value values) const;
 
   // Each token's position in its sequence, as ids for an Embedding.
   Value positions() const;
@@ -258,7 +268,8 @@ Value softmax(Value x);
 // A value of one feature, repeated so that it has `features`.
 Value broadcast(Value x, std::int64_t features);
 
-// Element by element, between values with as many features.
+// Element by element, between values of one shape. If either is in fp32, so is the result.
+Value operator-(Value x);
 Value operator+(Value a, Value b);
 Value operator-(Value a, Value b);
 Value operator*(Value a, Value b);

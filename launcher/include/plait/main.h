@@ -1,6 +1,7 @@
 #pragma once
 
-// The whole `plait` program as a function, so that a short `main` can add models and schedules.
+// The whole `plait` program as a function, so that a short `main` can add models, schedules and
+// objectives.
 
 #include <map>
 #include <string>
@@ -16,6 +17,8 @@ struct Additions {
   std::vector<ModelType> models;
   // For `schedule`. One that has a model's name is that model's own.
   std::map<std::string, ScheduleFunction> schedules;
+  // For `train.objective`. The models' own need not be listed.
+  std::vector<Objective> objectives = {};
 };
 
 // Runs the command that the arguments name, and returns the exit status. Call it once.

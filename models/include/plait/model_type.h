@@ -12,7 +12,7 @@
 #include <variant>
 #include <vector>
 
-#include "plait/model.h"
+#include "plait/objective.h"
 
 namespace plait {
 
@@ -179,12 +179,6 @@ enum class Positions {
   partial_rotary,  // The same, but at most 64 features.
 };
 
-// What a model learns to predict.
-enum class Objective {
-  causal,  // Each next token.
-  masked,  // Tokens that are hidden from it.
-};
-
 // All that is known of a family of models. Only the first two members are needed.
 struct ModelType {
   std::string name;
@@ -195,7 +189,7 @@ struct ModelType {
   ModelConfig defaults = {};
   Positions positions = Positions::as_configured;
   int local_layer_period = 1;  // With a window, every n-th block of a fresh model is local.
-  Objective objective = Objective::causal;
+  Objective objective = Objective::causal;  // Unless `train.objective` names another.
   // The model's own schedule. Empty: that of its `base`, or else none.
   std::function<void(Schedule&, const ScheduleOptions&)> schedule = {};
   HuggingFaceForm hugging_face = {};

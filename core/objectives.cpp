@@ -1,0 +1,46 @@
+// The built-in objectives, written as a user's would be.
+
+#include <utility>
+
+#include "plait/objective.h"
+
+namespace plait {
+namespace {
+
+Objective with_term(Objective objective, decltype(Objective::trace) add_term) {
+  objective.trace = [first = std::move(objective.trace), add_term = std::move(add_term)](
+                        const Scope& scope, const Prediction& prediction) {
+    first(scope, prediction);
+    add_term(scope, prediction);
+  };
+  return objective;
+}
+
+}  // namespace
+
+void add_cross_entropy(const Scope& scope, const Prediction& prediction) {
+  scope.add_loss("loss", -log_probabilities(prediction.output(), prediction.targets()));
+}
+
+// PaLM's: it keeps the softmax's denominator near 1, so that the logits do not drift.
+Objective with_z_loss(Objective objective, float coefficient) {
+  if (coefficient == 0) return objective;
+  return with_term(std::move(objective), [=](const Scope& scope, const Prediction& prediction) {
+    const Value log_z = log_sum_exp(prediction.output());
+    scope.add_loss("z_loss", log_z * log_z * coefficient);
+  });
+}
+
+// The Switch Transformer's E Σ f P, averaged over samples and routers. Within one sample, f is an
+// expert's share of the choices and P its mean probability. Even routing gives 1.
+Objective with_balance_loss(Objective objective, float coefficient) {
+  if (coefficient == 0) return objective;
+  return with_term(std::move(objective), [=](const Scope& scope, const Prediction& prediction) {
+    for (const auto& [probabilities, load, per_token] : prediction.routers()) {
+      const float factor = coefficient * load.features() / per_token / prediction.routers().size();
+      scope.add_loss("balance_loss", probabilities * load * factor, Mean::over_token_pairs);
+    }
+  });
+}
+
+}  // namespace plait
