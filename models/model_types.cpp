@@ -68,11 +68,14 @@ const ModelType& find_family(const std::vector<ModelType>& families, std::string
 }
 
 const ModelType* family_stored_as(const std::vector<ModelType>& families,
-                                  std::string_view model_type) {
+                                  std::string_view model_type, std::string_view architecture) {
+  const ModelType* first = nullptr;
   for (const ModelType& family : families) {
-    if (!model_type.empty() && family.hugging_face.model_type == model_type) return &family;
+    if (model_type.empty() || family.hugging_face.model_type != model_type) continue;
+    if (family.hugging_face.architecture == architecture) return &family;
+    if (first == nullptr) first = &family;
   }
-  return nullptr;
+  return first;
 }
 
 bool is_variation_of(const ModelType& family, std::string_view ancestor,

@@ -19,9 +19,10 @@ void add_family(std::vector<ModelType>& families, ModelType family);
 const ModelType& find_family(const std::vector<ModelType>& families, std::string_view name,
                              std::string_view subject = "model.type");
 
-// The family that a Hugging Face folder of this `model_type` holds, or null.
+// The family that a Hugging Face folder of this `model_type` holds, or null. Of several, it is the
+// first with that `architecture`, or else the first.
 const ModelType* family_stored_as(const std::vector<ModelType>& families,
-                                  std::string_view model_type);
+                                  std::string_view model_type, std::string_view architecture = {});
 
 // Whether `ancestor` is the family's base, or its base's, and so on.
 bool is_variation_of(const ModelType& family, std::string_view ancestor,

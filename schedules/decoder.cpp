@@ -18,7 +18,7 @@ void schedule_decoder(Schedule& s, const ScheduleOptions& options) {
       .shard(Split::hidden, options.grain)
       .sync(options.between_blocks);
 
-  s["{tokens,head}"].shard(Split::vocabulary, options.grain);
+  s.if_any("{tokens,head}").shard(Split::vocabulary, options.grain);
   s["tokens"].sync(options.between_blocks);
 
   s["blocks.*"].checkpoint(options.recompute);

@@ -7,6 +7,7 @@
 #include "core/file.h"
 #include "data/dataset/bin_files.h"
 #include "data/dataset/encode_file.h"
+#include "data/dataset/record.h"
 #include "data/dataset/text_reader.h"
 #include "data/dataset/token_cache.h"
 
@@ -19,6 +20,9 @@ TokenFile open_tokens(const fs::path& path, const CorpusOptions& options,
                       const Reporter& reporter) {
   const Tokenizer::Traits& traits = options.tokenizer->traits();
   const DataFormat format = inspect_format(path, options.records, reporter);
+  if (options.records.has_preferences && !holds_records(format)) {
+    refuse("{}: holds no records. {}", path.string(), how_to_make_a_record(options.records));
+  }
   if (format == DataFormat::tokens) return open_bin_file(path, reporter);
   if (format == DataFormat::text && traits.is_bytes && !traits.is_missing) {
     const TextReader text(path);
@@ -40,6 +44,9 @@ TokenStream checked_stream(std::vector<TokenFile> files, const CorpusOptions& op
 }
 
 TokenStream open_built_in_corpus(const CorpusOptions& options) {
+  if (options.records.has_preferences) {
+    refuse("data.train is not set. {}", how_to_make_a_record(options.records));
+  }
   std::vector<TokenFile> files;
   files.emplace_back("The built-in corpus", options.tokenizer->encode(built_in_corpus()));
   return checked_stream(std::move(files), options);

@@ -95,15 +95,20 @@ std::unique_ptr<RecordReader> open_records(const fs::path& path, DataFormat form
 }
 
 bool starts_with_prompts(const fs::path& path, const RecordOptions& options) {
-  const DataFormat format = likely_format(path, options);
-  if (!holds_records(format)) return false;
-  try {
-    std::optional<Record> first = open_records(path, format, options, probe_bytes)->next();
-    const Document document = first ? to_document(std::move(*first), "", options) : Document();
-    return document.prompt || document.conversation;
-  } catch (const InputError&) {
-    return false;
+  for (const bool has_preferences : {false, true}) {
+    RecordOptions as = options;
+    as.has_preferences = has_preferences;
+    const DataFormat format = likely_format(path, as);
+    if (!holds_records(format)) continue;
+    try {
+      std::optional<Record> first = open_records(path, format, as, probe_bytes)->next();
+      const Document document = first ? to_documents(std::move(*first), "", as)[0] : Document();
+      return document.prompt || document.conversation;
+    } catch (const InputError&) {
+      continue;
+    }
   }
+  return false;
 }
 
 }  // namespace plait

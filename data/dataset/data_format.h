@@ -30,8 +30,9 @@ class ChatTemplate;
 
 // The keys that a record is read by.
 constexpr std::string_view record_parts[] = {
-    "text",  "prompt", "completion", "messages", "conversations", "instruction",
-    "input", "output", "history",    "system",   "tools",         "chat_template_kwargs"};
+    "text",   "prompt",  "completion", "messages", "conversations", "instruction",
+    "input",  "output",  "history",    "system",   "tools",         "chat_template_kwargs",
+    "chosen", "rejected"};
 
 // For some of those parts, the key or column that holds it in the user's files.
 using Columns = std::map<std::string, std::string>;
@@ -44,6 +45,7 @@ struct RecordOptions {
   // What a conversation is refused with if there is no template.
   std::string why_no_template = "it is a conversation, which needs a chat template.";
   Columns columns = {};
+  bool has_preferences = false;  // Each record is a preference pair, whatever else it holds.
 };
 
 // By the name's ending, apart from a last .gz or .zst.

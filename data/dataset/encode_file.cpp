@@ -109,13 +109,20 @@ class RecordParts {
     EncodedPart encoded;
     for (Record& record : part) {
       const std::string place = place_of(record, name_);
-      const Document document = to_document(std::move(record), name_, options_.records);
+      const std::vector<Document> documents =
+          to_documents(std::move(record), name_, options_.records);
       try {
-        const Ids ids = document.conversation ? encode_conversation(*document.conversation)
-                                              : encode_document(document);
-        encoded.ids.insert(encoded.ids.end(), ids.begin(), ids.end());
-        encoded.records.lengths.push_back(static_cast<std::int32_t>(ids.size()));
-        encoded.records.has_conversations |= document.conversation.has_value();
+        for (const Document& document : documents) {
+          Ids ids = document.conversation ? encode_conversation(*document.conversation)
+                                          : encode_document(document);
+          // Nothing predicts the first token of a pair's document. A token after the pair lets the
+          // model see its last one, since a record's last token is only a target.
+          if (documents.size() == 2) ids.front() |= prompt_bit;
+          if (&document != &documents.front()) ids.push_back(prompt_bit);
+          encoded.ids.insert(encoded.ids.end(), ids.begin(), ids.end());
+          encoded.records.lengths.push_back(static_cast<std::int32_t>(ids.size()));
+          encoded.records.has_conversations |= document.conversation.has_value();
+        }
       } catch (const InputError& error) {
         refuse("{}: {}", place, error.what());
       }

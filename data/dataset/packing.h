@@ -22,6 +22,7 @@ struct SamplePacking {
   std::vector<Index> record_bounds;
   // For `records`: a record in one of these is split among samples, where others are cut off.
   std::vector<Range> streams = {};
+  std::vector<Index> rejected_starts = {};  // As from TokenStream, if the records are pairs.
 };
 
 // The ranges are in order.

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "data/chat/values.h"
+#include "data/dataset/preference_pair.h"
 #include "data/dataset/text_reader.h"
 #include "data/words.h"
 
@@ -53,6 +54,11 @@ const Json& part_of(const Json& record, const std::string& part, const RecordOpt
 
 // In the order in which they are tried. Whoever names a part wants the shape that has it.
 std::vector<Shape> shapes(const RecordOptions& options) {
+  if (options.has_preferences) {
+    return {{Kind::pair,
+             {"chosen", "rejected"},
+             {"prompt", "system", "tools", "chat_template_kwargs"}}};
+  }
   std::vector<Shape> all = {{Kind::pair, {"prompt", "completion"}, {"history"}},
                             {Kind::plain, {"text"}},
                             {Kind::conversation, {"messages"}},
@@ -131,14 +137,40 @@ std::string describe(const Json& record) {
   return keys.empty() ? "has no keys" : fmt::format("has {:.200}", keys);
 }
 
+void parse(Record& record, const std::string& file) {
+  if (record.json.empty() || !record.fields.is_null()) return;
+  require_utf8(record.json, file, record.line);
+  record.fields = record.line > 0 ? parse_json(record.json, file, record.line, record.column)
+                                  : parse_json(record.json, place_of(record, file));
+}
+
+// The pair as two records of a prompt and a completion, with their parts under Plait's own names.
+std::vector<Document> split_pair(const Record& pair, const std::string& file,
+                                 const RecordOptions& options) {
+  using Ordered = nlohmann::ordered_json;
+  const Ordered fields = Ordered::parse(pair.json.empty() ? pair.fields.dump() : pair.json);
+  Ordered parts = Ordered::object();
+  for (const std::string& part : shapes(options)[0].all_parts()) {
+    parts[part] = fields.value(key_of(part, options), Ordered());
+  }
+  try {
+    separate_prompt(parts["prompt"], parts["chosen"], parts["rejected"]);
+  } catch (const InputError& error) {
+    refuse("{}: {}", place_of(pair, file), error.what());
+  }
+  std::vector<Document> documents;
+  for (const char* answer : {"chosen", "rejected"}) {
+    parts["completion"] = Ordered(parts[answer]);
+    const Record record{.json = parts.dump(), .line = pair.line, .number = pair.number};
+    documents.push_back(to_document(record, file, {}));
+  }
+  return documents;
+}
+
 }  // namespace
 
 Document to_document(Record record, const std::string& file, const RecordOptions& options) {
-  if (!record.json.empty()) {
-    require_utf8(record.json, file, record.line);
-    record.fields = record.line > 0 ? parse_json(record.json, file, record.line, record.column)
-                                    : parse_json(record.json, place_of(record, file));
-  }
+  parse(record, file);
   const std::optional<Shape> shape = shape_of(record.fields, options);
   if (!shape) {
     refuse("{}: the record {}. {}", place_of(record, file), describe(record.fields),
@@ -156,6 +188,17 @@ Document to_document(Record record, const std::string& file, const RecordOptions
   } catch (const InputError& error) {
     refuse("{}: {}", place_of(record, file), error.what());
   }
+}
+
+std::vector<Document> to_documents(Record record, const std::string& file,
+                                   const RecordOptions& options) {
+  parse(record, file);
+  if (options.has_preferences && is_record(record.fields, options)) {
+    return split_pair(record, file, options);
+  }
+  std::vector<Document> documents;
+  documents.push_back(to_document(std::move(record), file, options));
+  return documents;
 }
 
 bool is_record(const Json& fields, const RecordOptions& options) {
@@ -203,6 +246,12 @@ std::string how_to_make_a_record(const RecordOptions& options) {
     const std::string name = key_of(part, options);
     return name.empty() ? part : name;
   };
+  if (options.has_preferences) {
+    return fmt::format(
+        R"(This objective needs preference pairs: "{}" and "{}", and perhaps "{}", as strings or )"
+        "lists of messages. Name other keys as in 'data.columns={{chosen: good, rejected: bad}}'.",
+        key("chosen"), key("rejected"), key("prompt"));
+  }
   return fmt::format(
       R"(A record needs the string "{}", the strings "{}" and "{}", or a conversation in the list )"
       R"("{}". Name a text's key as data.field, or others as in 'data.columns={{prompt: question, )"

@@ -42,6 +42,9 @@ struct Document {
 
 // Refuses a record of any other shape.
 Document to_document(Record record, const std::string& file, const RecordOptions& options);
+// The same, but a preference pair gives its chosen and its rejected document.
+std::vector<Document> to_documents(Record record, const std::string& file,
+                                   const RecordOptions& options);
 
 // Whether the fields have any shape of record.
 bool is_record(const Json& fields, const RecordOptions& options);

@@ -40,6 +40,7 @@ void Batch::reset(Index rows, Index seq_len) {
   targets.assign(places, 0);
   weights.assign(places, 0.0F);
   positions.assign(places, 0);
+  preferences.assign(places, 0);
 }
 
 // Some adjacent places of a batch.
@@ -66,6 +67,13 @@ Samples::Samples(TokenStream tokens, Index seq_len, std::optional<std::uint64_t>
       count_(records_ ? records_->samples() : spacing_.samples_in(tokens_.size())),
       shuffle_seed_(shuffle_seed),
       masking_(masking) {
+  if (const RecordLength longest = longest_record(*packing_);
+      !packing_->rejected_starts.empty() && longest.places > seq_len) {
+    refuse(
+        "{}: pair {} of {} needs {} places for its two documents, but data.seq_len is {}. Raise "
+        "it.",
+        key, longest.number, tokens_.name(), longest.places, seq_len);
+  }
   if (count_ < 1 && records_) {
     refuse("{} gets no record of two tokens or more from {}. Give more data.", key, tokens_.name());
   }
@@ -151,6 +159,12 @@ Index Samples::read_records(Index sample, const Row& row) const {
     read_run(record.begin, part);
     const std::span positions = part.of(&Batch::positions);
     std::iota(positions.begin(), positions.end(), 0);
+    if (packing_->rejected_starts.empty()) continue;
+    const Index chosen =
+        *std::ranges::lower_bound(packing_->rejected_starts, record.begin) - record.begin;
+    std::iota(positions.begin() + chosen, positions.end(), 0);
+    std::ranges::fill(part.of(&Batch::preferences).first(chosen), 1);
+    std::ranges::fill(part.of(&Batch::preferences).subspan(chosen), -1);
   }
   return part.places.end - row.places.begin;
 }

@@ -17,9 +17,10 @@ namespace plait {
 struct Batch {
   std::vector<TokenId> inputs;
   std::vector<TokenId> targets;
-  std::vector<float> weights;           // 1 where the target counts in the loss, else 0
-  std::vector<std::int32_t> positions;  // within each token's document, or a plain stream's sample
-  std::vector<std::int32_t> lengths;    // by row: its places before the padding
+  std::vector<float> weights;            // 1 where the target counts in the loss, else 0
+  std::vector<std::int32_t> positions;   // within each token's document, or a plain stream's sample
+  std::vector<std::int32_t> lengths;     // by row: its places before the padding
+  std::vector<std::int8_t> preferences;  // 1 in a pair's chosen document, -1 in its rejected one
   Index counted_in_step = 0;  // from a BatchReader: the weights' sum over the whole global batch
 
   // Makes it so many rows of padding. It allocates only if it has to grow.

@@ -51,6 +51,7 @@ std::uint64_t cache_key(const InputFile& file, DataFormat format, const CorpusOp
       hash.add_array(name);
     }
     hash.add_number(options.records.end_of_text.value_or(-1));
+    if (options.records.has_preferences) hash.add_number(1);
     if (const auto& chat = options.records.chat_template) hash.add_number(chat->fingerprint());
   }
   hash.add_number(file.size());
@@ -125,7 +126,8 @@ class CacheEntry {
                       .has_prompts = header.has_prompts != 0,
                       .digest = header.digest,
                       .has_conversations = header.has_conversations != 0,
-                      .records = header.records},
+                      .records = header.records,
+                      .has_preferences = options_.records.has_preferences},
                      TokenFile::Copy{path_, file.read(0, sizeof header)});
   }
 

@@ -30,6 +30,7 @@ struct TokenLayout {
   bool has_conversations = false;
   // The lengths of a tokenized file's records follow its ids, as int32. Other files list none.
   Index records = 0;
+  bool has_preferences = false;  // Each two of those are one record: a chosen and a rejected text.
 };
 
 // A file no longer holds the tokens that it was opened with.

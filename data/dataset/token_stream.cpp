@@ -78,8 +78,12 @@ std::vector<Index> TokenStream::record_bounds(std::optional<TokenId> end_of_text
     if (part.empty()) continue;
     if (files_->list[file].layout().records > 0) {
       Index end = whole.begin;
-      for (const Index length : files_->list[file].record_lengths(*files_->open))
-        add(end += length);
+      const int documents = files_->list[file].layout().has_preferences ? 2 : 1;
+      Index count = 0;
+      for (const Index length : files_->list[file].record_lengths(*files_->open)) {
+        end += length;
+        if (++count % documents == 0) add(end);
+      }
     } else if (end_of_text) {
       for (Index first = part.begin; first < part.end; first += block_size) {
         ids.resize(std::min(block_size, part.end - first));
@@ -95,6 +99,21 @@ std::vector<Index> TokenStream::record_bounds(std::optional<TokenId> end_of_text
     add(part.end);
   }
   return bounds;
+}
+
+std::vector<Index> TokenStream::rejected_starts() const {
+  std::vector<Index> starts;
+  for (std::size_t file = 0; file < files_->list.size(); ++file) {
+    const TokenLayout& layout = files_->list[file].layout();
+    if (!layout.has_preferences || layout.records == 0) continue;
+    const std::vector<std::int32_t> lengths = files_->list[file].record_lengths(*files_->open);
+    Index first = files_->starts[file] - range_.begin;
+    for (std::size_t chosen = 0; chosen < lengths.size(); chosen += 2) {
+      starts.push_back(first + lengths[chosen]);
+      first = starts.back() + lengths[chosen + 1];
+    }
+  }
+  return starts;
 }
 
 TokenStream TokenStream::slice(Range range) const {

@@ -40,6 +40,9 @@ class TokenStream {
   std::vector<Index> record_bounds(std::optional<TokenId> end_of_text,
                                    const Progress& progress = {}) const;
 
+  // Where the rejected document of each preference pair starts. Empty for any other data.
+  std::vector<Index> rejected_starts() const;
+
   TokenStream slice(Range range) const;
 
   // Reads the ids from `offset` on. Unless `weights` is empty it gets, for each id, 1 if

@@ -71,14 +71,20 @@ std::string sample_text(const Blend& data, Index position, const Model& model) {
   data.read({position, position + 1}, row);
   const auto [source, own_position] = data.at(position);
   const std::vector<Range> documents = documents_of(source.samples, own_position, row);
-  const bool is_causal = model.network.objective.data == Objective::Data::next_tokens;
+  const bool is_causal = model.network.objective.data != Objective::Data::masked_tokens;
   std::string text;
   for (const Range& document : documents) {
-    text += fmt::format("--- sample {}, places {} to {}{}\n", position + 1, document.begin,
-                        document.end - 1, data.has_weights() ? ", from " + source.name : "");
+    const int preference = row.preferences[document.begin];
+    text += fmt::format("--- sample {}, places {} to {}{}{}\n", position + 1, document.begin,
+                        document.end - 1,
+                        preference > 0   ? ", chosen"
+                        : preference < 0 ? ", rejected"
+                                         : "",
+                        data.has_weights() ? ", from " + source.name : "");
     MarkedText marked(*model.vocabulary.tokenizer);
     if (is_causal) marked.add(row.inputs[document.begin], false);
-    for (Index place = document.begin; place < document.end; ++place) {
+    // The last target of a pair's document is not of that document.
+    for (Index place = document.begin; place < document.end - std::abs(preference); ++place) {
       marked.add((is_causal ? row.targets : row.inputs)[place], row.weights[place] > 0);
     }
     text += std::move(marked).finish();

@@ -7,7 +7,8 @@ namespace plait {
 namespace {
 
 LocalBatch view_of(const Batch& batch) {
-  return {batch.inputs, batch.targets, batch.weights, batch.positions, batch.lengths};
+  return {batch.inputs,    batch.targets, batch.weights,
+          batch.positions, batch.lengths, batch.preferences};
 }
 
 // Collective.

@@ -10,6 +10,7 @@ namespace {
 // A tokenizer's template that is missing or unreadable matters only once a conversation comes.
 RecordOptions record_options(const DataSpec& spec, const Model& model) {
   RecordOptions options = spec.records;
+  options.has_preferences = model.network.objective.data == Objective::Data::preference_pairs;
   options.end_of_text = model.vocabulary.ends.document_end;
   try {
     options.chat_template = model.vocabulary.chat_template();
@@ -130,8 +131,14 @@ class SampleMaker {
   SamplePacking packing(const SourceTokens& source) const {
     const TokenStream& tokens = source.tokens;
     const PackingMode mode = source.packing;
-    SamplePacking packing = {
-        .mode = mode, .end_of_text = options_.end_of_text(), .streams = source.streams};
+    SamplePacking packing = {.mode = mode,
+                             .end_of_text = options_.end_of_text(),
+                             .streams = source.streams,
+                             .rejected_starts = tokens.rejected_starts()};
+    if (options_.records.has_preferences && mode != PackingMode::records) {
+      refuse("{} must be records for preference pairs. Leave it out.",
+             spec_.keys.name("data.packing"));
+    }
     if (mode == PackingMode::records ||
         (mode == PackingMode::documents && tokens.has_conversations())) {
       packing.record_bounds = tokens.record_bounds(packing.end_of_text, options_.reporter.progress);
@@ -170,7 +177,7 @@ CorpusOptions corpus_options(const DataSpec& spec, const Model& model, const Rep
           .vocabulary = model.network.config.vocab,
           .reporter = reporter,
           .records = record_options(spec, model),
-          .packs_pairs = model.network.objective.data == Objective::Data::next_tokens};
+          .packs_pairs = model.network.objective.data != Objective::Data::masked_tokens};
 }
 
 void prepare_for(const Blend& data, Workload& workload) {

@@ -41,8 +41,12 @@ void read_key(const JsonField& root, const std::string& source, const ConfigKey&
   }
 }
 
-const ModelType& family_of_folder(const JsonField& type, const std::vector<ModelType>& families) {
-  if (const ModelType* family = family_stored_as(families, type.text())) return *family;
+const ModelType& family_of_folder(const JsonField& file, const std::vector<ModelType>& families) {
+  const JsonField type = file["model_type"];
+  const Json first = file.json().value(Json::json_pointer("/architectures/0"), Json());
+  const std::string architecture = first.is_string() ? first.get<std::string>() : "";
+  if (const ModelType* family = family_stored_as(families, type.text(), architecture))
+    return *family;
   for (const ModelType& family : families) {
     const std::string& multimodal = family.hugging_face.multimodal_type;
     if (!multimodal.empty() && multimodal == type.text()) return family;
@@ -88,7 +92,7 @@ ModelDescription parse_hugging_face_config(const std::string& text, const std::s
                                            const std::vector<ModelType>& families) {
   const Json file = parse_json(text, source);
   const JsonField whole(file, source);
-  const ModelType& family = family_of_folder(whole["model_type"], families);
+  const ModelType& family = family_of_folder(whole, families);
   if (whole["quantization_config"]) {
     refuse("{}: has a quantization_config. Use the model's fp32, fp16 or bf16 weights.", source);
   }

@@ -13,7 +13,8 @@ namespace plait {
 namespace {
 
 void require_own_form(const ModelType& family, const std::vector<ModelType>& families) {
-  const ModelType* owner = family_stored_as(families, family.hugging_face.model_type);
+  const ModelType* owner =
+      family_stored_as(families, family.hugging_face.model_type, family.hugging_face.architecture);
   if (owner == nullptr) {
     refuse(
         "The model's type is '{}', which has no Hugging Face form. To export it, give its "
@@ -23,7 +24,7 @@ void require_own_form(const ModelType& family, const std::vector<ModelType>& fam
   if (owner->name != family.name) {
     refuse(
         "This model is a {0}, but Transformers would read it as a plain {1}. It cannot be "
-        "exported, unless its `hugging_face` gets a model_type and names of its own.",
+        "exported, unless its `hugging_face` gets an architecture and names of its own.",
         family.name, owner->name);
   }
 }

@@ -90,8 +90,8 @@ void expect_curve(const fs::path& run, const fs::path& model) {
   std::string_view rest = metrics;
   for (const Json& theirs : expected["steps"]) {
     const Json ours = parse_json(take_line(rest), "metrics.jsonl");
-    for (const char* key : {"loss", "grad_norm"}) {
-      EXPECT_NEAR(ours.at(key), theirs.at(key), 1e-5) << key << " at step " << ours.at("step");
+    for (const auto& [key, value] : theirs.items()) {
+      EXPECT_NEAR(ours.at(key), value, 1e-5) << key << " at step " << ours.at("step");
     }
   }
   EXPECT_EQ(rest, "");

@@ -28,7 +28,7 @@ std::vector<float> expected_logits(const std::filesystem::path& model, const std
 // The command's arguments that train `model` as Transformers did, into the folder `run`.
 Command training_arguments(const std::filesystem::path& model, const std::filesystem::path& run);
 
-// The run's loss and gradient norm are Transformers' at every step.
+// The run's loss, gradient norm and further metrics are Transformers' at every step.
 void expect_curve(const std::filesystem::path& run, const std::filesystem::path& model);
 
 // The export has the same tensors, bit for bit, and a config that means the same.

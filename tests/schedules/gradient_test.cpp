@@ -8,6 +8,7 @@
 #include "parallel/ranks/world.h"
 #include "parallel/runtime/state.h"
 #include "tests/layouts/harness/trial.h"
+#include "tests/layouts/objectives.h"
 
 namespace plait::testing {
 namespace {
@@ -26,13 +27,16 @@ void lively_weights(const Parameter& parameter, const Region& region, std::span<
 
 class LossFunction {
  public:
-  explicit LossFunction(const Module& model)
+  LossFunction(const Module& model, const Objective& objective)
       : workload_{.model = model,
+                  .objective = objective,
                   .schedule = [](Schedule&, const ScheduleOptions&) {},
                   .sequence = sequence,
                   .global_batch = 2,
                   .micro_batch = 2,
-                  .loss_rows = 4},
+                  .loss_rows = 4,
+                  .has_documents = objective.data == Objective::Data::preference_pairs,
+                  .counts_every_token = objective.name == "causal"},
         executor_(compile_training(workload_, 0), *device_, world_.group()),
         trainer_(executor_, sequence, 2, {}) {}
 
@@ -43,8 +47,11 @@ class LossFunction {
     load_state(executor_, StateKind::weight, weights);
     const std::vector<std::int32_t> ids = {3, 0, 10, 3, 7, 1, 9, 9, 4, 2, 5};
     const std::vector<float> counts = {1, 1, 0, 1, 1, 1, 1, 1, 1, 1};
-    double loss =
-        trainer_.step(1, {std::span(ids).first(10), std::span(ids).last(10), counts}, 9).loss;
+    const std::vector<std::int32_t> positions = {0, 1, 0, 1, 2, 0, 0, 0, 1, 0};
+    const std::vector<std::int8_t> sides = {1, 1, -1, -1, -1, 1, -1, 1, 1, -1};
+    const LocalBatch batch{
+        std::span(ids).first(10), std::span(ids).last(10), counts, positions, {}, sides};
+    double loss = trainer_.step(1, batch, 9).loss;
     for (const auto& [name, term] : trainer_.metrics()) loss += name.ends_with("_loss") ? term : 0;
     return loss;
   }
@@ -77,8 +84,9 @@ class LossFunction {
   Trainer trainer_;
 };
 
-void expect_true_gradients(const Module& model, float step = 4e-3F) {
-  LossFunction objective(model);
+void expect_true_gradients(const Module& model, float step = 4e-3F,
+                           const Objective& trained_for = Objective::causal) {
+  LossFunction objective(model, trained_for);
   const Tensors gradients = objective.gradients();
   for (const Parameter& parameter : objective.parameters()) {
     ASSERT_EQ(gradients.contains(parameter.name), !parameter.frozen);
@@ -106,6 +114,17 @@ TEST(Gradient, OfEmbeddingLinearAndLoss) { expect_true_gradients(around({Linear{
 
 TEST(Gradient, OfATiedHead) {
   expect_true_gradients(around({}, {.outputs = vocabulary, .tied_to = "tokens.weight"}));
+}
+
+TEST(Gradient, OfObjectivesThroughACappedHead) {
+  const Module capped = [plain = around({})](const Scope& scope, Value ids) {
+    return activate(plain(scope, ids) * 0.5F, Activation::tanh) * 2;
+  };
+  for (const Objective& objective :
+       {lookahead, contrast, last_token, with_z_loss(lookahead, 0.1F)}) {
+    SCOPED_TRACE(objective.name);
+    expect_true_gradients(capped, 4e-3F, objective);
+  }
 }
 
 TEST(Gradient, OfALossWithoutAHead) {

@@ -44,11 +44,13 @@ class Batch {
         if (trial.document_length == 0) continue;
         const bool starts = position == 0 || mix(~key, position) % trial.document_length == 0;
         positions_.push_back(starts ? 0 : positions_.back() + 1);
+        if (trial.workload.objective.data != Objective::Data::preference_pairs) continue;
+        sides_.push_back(position == 0 ? 1 : starts ? -sides_.back() : sides_.back());
       }
     }
   }
 
-  LocalBatch view() const { return {tokens_, targets_, weights_, positions_, lengths_}; }
+  LocalBatch view() const { return {tokens_, targets_, weights_, positions_, lengths_, sides_}; }
   Index counted() const { return counted_; }
 
  private:
@@ -57,6 +59,7 @@ class Batch {
   std::vector<float> weights_;
   std::vector<std::int32_t> positions_;
   std::vector<std::int32_t> lengths_;
+  std::vector<std::int8_t> sides_;
   Index counted_ = 0;
 };
 
