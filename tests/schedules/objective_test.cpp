@@ -98,7 +98,8 @@ TEST(Objective, WholeLogitsAreNeverMade) {
       trial.workload.objective = objective;
       EXPECT_EQ(most_logits(trial.workload, 101), 40) << objective.name;
       trial.workload.layout.tensor = 2;
-      EXPECT_EQ(most_logits(trial.workload, 64), 40) << objective.name;
+      trial.workload.options.grain = 1;
+      EXPECT_EQ(most_logits(trial.workload, 51), 40) << objective.name;
     }
   }
 }

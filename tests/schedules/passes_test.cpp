@@ -209,6 +209,7 @@ Workload adapted(int sequence, bool fast) {
   Trial trial{grouped("qwen3")};
   trial.workload.sequence = sequence;
   trial.workload.fast_adapters = fast;
+  trial.workload.loss_rows = sequence;
   return with_adapters(trial, {.rank = 4, .scale = 2}, /*by_part=*/true).workload;
 }
 
