@@ -16,25 +16,6 @@ namespace plait::exact {
 // idle while a leaf is rounded, so it has coarse ones. Beyond 512 terms it gains nothing more.
 enum class LeafSize { fine, coarse };
 
-// Along tokens, for a matrix's gradient.
-constexpr Leaves token_leaves(LeafSize size, Index sequence, Index first_token = 0) {
-  return {.size = size == LeafSize::fine ? 256 : 512,
-          .period = sequence,
-          .first = first_token % sequence};
-}
-
-// Along features that are not heads. Each of eight ranks gets at least one leaf, and about as many
-// features as the others.
-constexpr Index feature_leaf(LeafSize size, Index features) {
-  const Index of_one_rank = features / 8;
-  if (size == LeafSize::coarse && of_one_rank >= 128) {
-    return of_one_rank / divide_up(of_one_rank, 512) / 64 * 64;
-  }
-  if (features >= 16384) return 256;
-  if (features >= 3072) return 128;
-  return std::clamp<Index>(std::bit_floor<std::uint64_t>(of_one_rank), 8, 64);
-}
-
 // What a kind of sum can hold. Its 63 bits lie below `most`.
 struct SumRange {
   float most = 0;
@@ -58,3 +39,47 @@ constexpr SumRange parameter_gradients_per_token = {0x1p19F};
 constexpr SumRange losses_per_token = {0x1p24F};
 
 }  // namespace plait::exact
+
+namespace plait {
+
+// How the sums that a layout can split are added: in floating point and in any order, or exactly,
+// as integers on a grid, in leaves that no layout divides. Operations ask this, and not which it
+// is.
+struct Summation {
+  bool is_exact = false;
+  exact::LeafSize leaf_size = exact::LeafSize::fine;
+
+  // Whether a pass may regroup sums, although which it can regroup depends on the layout.
+  constexpr bool may_reorder() const { return !is_exact; }
+  constexpr DType accumulator(DType floating) const { return is_exact ? DType::i64 : floating; }
+  // Null in floating point, and for a sum of no `leaves`.
+  constexpr SumGrid grid(exact::SumRange range, Index leaves) const {
+    return is_exact && leaves > 0 ? range.grid(leaves) : SumGrid{};
+  }
+
+  // Along tokens, for a matrix's gradient.
+  constexpr Leaves token_leaves(Index sequence, Index first_token = 0) const {
+    return {.size = leaf_size == exact::LeafSize::fine ? 256 : 512,
+            .period = sequence,
+            .first = first_token % sequence};
+  }
+  // Where that sum may be split: between those leaves, or in floating point anywhere.
+  constexpr Leaves token_units(Index sequence) const {
+    return is_exact ? token_leaves(sequence) : Leaves{};
+  }
+
+  // Along features that are not heads, or 0 in floating point. Each of eight ranks gets at least
+  // one leaf, and about as many features as the others.
+  constexpr Index feature_leaf(Index features) const {
+    if (!is_exact) return 0;
+    const Index of_one_rank = features / 8;
+    if (leaf_size == exact::LeafSize::coarse && of_one_rank >= 128) {
+      return of_one_rank / divide_up(of_one_rank, 512) / 64 * 64;
+    }
+    if (features >= 16384) return 256;
+    if (features >= 3072) return 128;
+    return std::clamp<Index>(std::bit_floor<std::uint64_t>(of_one_rank), 8, 64);
+  }
+};
+
+}  // namespace plait

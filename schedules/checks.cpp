@@ -137,11 +137,11 @@ void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence) 
 
 void require_enough_for_context(const Graph& graph, Index sequence) {
   const int ranks = graph.mesh.sizes[context_axis];
-  const Leaves leaves = exact::token_leaves(graph.leaf_size, sequence);
-  Index most = graph.exact ? leaves.count(sequence) : sequence;
+  const Leaves leaves = graph.summation.token_units(sequence);
+  Index most = leaves.count(sequence);
   std::string cause =
       fmt::format("a sample has only {} {}", most,
-                  graph.exact ? describe_leaves(graph, leaves.size, "tokens") : "tokens");
+                  leaves.size > 1 ? describe_leaves(graph, leaves.size, "tokens") : "tokens");
   for (const Node& node : graph.nodes) {
     const HeadShapes* shapes = node.op->mixes_tokens();
     if (shapes == nullptr) continue;

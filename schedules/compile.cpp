@@ -60,8 +60,7 @@ ScheduleRules whole_schedule(const Workload& workload) {
   ScheduleRules rules = schedule.rules();
   rules.lora = workload.lora;
   rules.objective = workload.objective.trace ? &workload.objective : nullptr;
-  rules.exact = workload.exact;
-  rules.leaf_size = workload.leaf_size;
+  rules.summation = workload.summation;
   return rules;
 }
 
@@ -77,7 +76,7 @@ ScheduleRules rules_of(const Workload& workload) {
 ScheduledGraph scheduled_graph(const Workload& workload, Index sequence) {
   ScheduleRules rules = rules_of(workload);
   Graph of_run;
-  if (workload.as_baseline && workload.exact) {
+  if (workload.as_baseline && workload.summation.is_exact) {
     of_run =
         apply_schedule(workload.model, whole_schedule(workload), {}, 1, workload.sequence).graph;
     add_attention_kernels(rules, workload.model, of_run);
@@ -93,7 +92,7 @@ ScheduledGraph scheduled_graph(const Workload& workload, Index sequence) {
 Graph placed_graph(ScheduledGraph scheduled) {
   Graph graph = merge_reductions(place(std::move(scheduled), tensor_axis), tensor_axis);
   fuse_qk_norms(graph);
-  graph.deals_token_leaves = graph.exact && splits_tokens_of_a_matrix(graph);
+  graph.deals_token_leaves = splits_tokens_of_a_matrix(graph);
   return graph;
 }
 
@@ -156,7 +155,7 @@ void keep_narrow(Graph& graph, const Workload& workload, bool training) {
 
 // The model without a loss, and with all the logits on every tensor rank.
 Graph logits_graph(Workload workload, Index sequence) {
-  workload.exact = false;
+  workload.summation = {};
   workload.objective = {};
   ScheduledGraph scheduled = scheduled_graph(workload, sequence);
   scheduled.plans[scheduled.graph.logits].sync_to = Sync::replicated;

@@ -32,8 +32,7 @@ struct Workload {
   Index vocabulary = 0;  // The ids that the model must have room for. 0: not checked.
   Layout layout;
   DType precision = DType::f32;
-  bool exact = false;  // For training and evaluation. The device must be opened for it.
-  exact::LeafSize leaf_size = exact::LeafSize::fine;
+  Summation summation;  // For training and evaluation. An exact one needs a device opened for it.
   // The matrices that may stay in a 16-bit type unless they are trained, since that holds them
   // whole.
   ParameterTypes narrow_types;

@@ -48,8 +48,7 @@ struct ScheduleRules {
   std::vector<Rule> list;
   Lora lora;
   const Objective* objective = nullptr;  // Null: the graph ends in the logits.
-  bool exact = false;
-  exact::LeafSize leaf_size = exact::LeafSize::fine;
+  Summation summation;
 };
 
 }  // namespace plait

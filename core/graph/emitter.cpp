@@ -34,8 +34,8 @@ Tensor shape_of(const Input& input, const BatchSpec& spec) {
 }
 
 Range positions_of(const Graph& graph, Index sequence, int context_rank) {
-  const Leaves units = graph.exact ? exact::token_leaves(graph.leaf_size, sequence) : Leaves{};
-  return units.deal(sequence, graph.mesh.sizes[context_axis], context_rank);
+  return graph.summation.token_units(sequence).deal(sequence, graph.mesh.sizes[context_axis],
+                                                    context_rank);
 }
 
 StageCode emit_stage(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec) {
@@ -202,7 +202,7 @@ Range Emitter::token_rows(const ValueInfo& value) const {
 }
 
 Leaves Emitter::dealt_tokens() const {
-  return graph_.deals_token_leaves ? token_leaves(spec_.positions().size()) : Leaves{};
+  return graph_.deals_token_leaves ? summation().token_units(spec_.positions().size()) : Leaves{};
 }
 
 Tensor Emitter::feed(const Input& input) {
@@ -225,7 +225,7 @@ Tensor Emitter::shared(const std::string& key, const std::function<Tensor()>& em
 }
 
 Tensor Emitter::metric(int index) {
-  return declare(Role::metric, index, is_exact() ? DType::i64 : DType::f64, 1, 1);
+  return declare(Role::metric, index, summation().accumulator(DType::f64), 1, 1);
 }
 
 Tensor Emitter::histogram(int index) {
@@ -233,8 +233,8 @@ Tensor Emitter::histogram(int index) {
 }
 
 SumGrid Emitter::loss_grid() const {
-  if (!is_exact()) return {};
-  return spec_.loss_range().grid(Index{graph_.means} * spec_.global_batch * spec_.sequence);
+  return summation().grid(spec_.loss_range(),
+                          Index{graph_.means} * spec_.global_batch * spec_.sequence);
 }
 
 void Emitter::show(const Tensor& x, const ProbedPart& part) {
@@ -269,8 +269,8 @@ Tensor Emitter::parameter_gradient(int input) {
 }
 
 SumGrid Emitter::gradient_grid(int input, Index leaves_per_sample) const {
-  if (!is_exact()) return {};
-  return spec_.gradient_range().grid(leaves_per_sample * spec_.global_batch * info(input).uses);
+  return summation().grid(spec_.gradient_range(),
+                          leaves_per_sample * spec_.global_batch * info(input).uses);
 }
 
 void Emitter::add_gradient(int input, const Tensor& gradient) {

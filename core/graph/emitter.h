@@ -44,7 +44,7 @@ struct BatchSpec {
 // depends on the layout, so the exact mode allows it only in fp32, where devices round alike either
 // way.
 inline bool may_share_roundings(const Graph& graph, const BatchSpec& spec) {
-  return !graph.exact || spec.precision == DType::f32;
+  return graph.summation.may_reorder() || spec.precision == DType::f32;
 }
 
 // The positions of each sample that a context rank has.
@@ -76,7 +76,7 @@ class Emitter {
   }
   const Graph& graph() const { return graph_; }
   const Node& node() const { return *node_; }
-  bool is_exact() const { return graph_.exact; }
+  const Summation& summation() const { return graph_.summation; }
   bool may_share_roundings() const { return plait::may_share_roundings(graph_, spec_); }
   int rank(Axis axis = tensor_axis) const { return here_.index(axis); }
   int ranks(Axis axis = tensor_axis) const { return here_.size(axis); }
@@ -102,10 +102,6 @@ class Emitter {
   Index own_columns(const ValueInfo& value) const;
   // Which of the micro-batch's tokens that part has.
   Range token_rows(const ValueInfo& value) const;
-  // Of samples of that length, from the micro-batch's token `first` on.
-  Leaves token_leaves(Index length, Index first = 0) const {
-    return exact::token_leaves(graph_.leaf_size, length, first);
-  }
   // The units in which tokens are dealt to ranks.
   Leaves dealt_tokens() const;
 
@@ -118,7 +114,7 @@ class Emitter {
   // Where a kernel adds to one of Graph::metrics, and to a row of int64 for Graph::histograms.
   Tensor metric(int index);
   Tensor histogram(int index);
-  // Left out, like every grid, except in the exact mode.
+  // For a kernel that adds a leaf for each token to a metric.
   SumGrid loss_grid() const;
   // State that lasts from one decoding pass to the next, with a row per sample and position.
   Tensor new_cache(Index columns);

@@ -122,8 +122,7 @@ struct Graph {
   Mesh mesh;
   std::vector<Probe> probes;  // In the order in which their values are computed.
 
-  bool exact = false;
-  exact::LeafSize leaf_size = exact::LeafSize::fine;
+  Summation summation;
   bool deals_token_leaves = false;  // Values that are split by tokens are split between leaves.
   std::map<Index, Index> rounded_grains;  // What the exact mode made of the grains that it changed.
 
@@ -149,7 +148,7 @@ std::vector<Region> regions_of(const Graph& graph, const ValueInfo& parameter,
                                const MeshRank& here);
 
 // Of parameters' gradients.
-inline DType gradient_type(const Graph& graph) { return graph.exact ? DType::i64 : DType::f32; }
+inline DType gradient_type(const Graph& graph) { return graph.summation.accumulator(DType::f32); }
 
 // To be called once the nodes are final.
 void index_stages(Graph& graph);

@@ -126,7 +126,8 @@ class Exchange {
 }  // namespace
 
 bool AllToAllOp::is_needed(const Graph& graph, const HeadColumns& columns) {
-  return graph.mesh.sizes[context_axis] > 1 || (graph.exact && columns != ungrouped(columns));
+  return graph.mesh.sizes[context_axis] > 1 ||
+         (!graph.summation.may_reorder() && columns != ungrouped(columns));
 }
 
 Backward AllToAllOp::emit(Emitter& emitter) const {
@@ -135,7 +136,8 @@ Backward AllToAllOp::emit(Emitter& emitter) const {
   emitter.set_output(to_ == To::heads ? exchange.to_heads(x) : exchange.to_positions(x));
 
   return [this](Emitter& emitter, Tensor dy) {
-    const HeadColumns of_gradient = emitter.is_exact() ? ungrouped(columns_) : columns_;
+    const HeadColumns of_gradient =
+        emitter.summation().may_reorder() ? columns_ : ungrouped(columns_);
     const Exchange back(emitter, heads_, of_gradient);
     Tensor dx = to_ == To::heads ? back.to_positions(dy) : back.to_heads(dy);
     if (of_gradient != columns_) {

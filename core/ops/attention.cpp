@@ -164,7 +164,7 @@ class AttentionOp : public Op {
         emitter.add_gradient(1, d_sinks);
       }
       if (!emitter.needs_gradient(0)) return;
-      const bool by_query_head = emitter.is_exact();
+      const bool by_query_head = !emitter.summation().may_reorder();
       const HeadColumns columns = by_query_head ? ungrouped(shapes_.inputs[0]) : shapes_.inputs[0];
       const Tensor d_qkv = emitter.temporary(dy.rows, total_size(columns_of(columns, own, own)));
       const Qkv dx = unpack(d_qkv, columns, own);

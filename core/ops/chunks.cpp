@@ -22,14 +22,14 @@ class ChunkPass {
   ChunkPass(Emitter& emitter, std::span<const Node> nodes) : emitter_(emitter), nodes_(nodes) {
     // The exact mode sums a matrix's gradient in runs of positions, and a dropout mask is drawn by
     // position. Gathering the counted tokens would mix either.
-    bool needs_positions = std::ranges::any_of(nodes, &Op::draws_masks, &Node::op);
     for (int index = 0; index < std::ssize(inputs()); ++index) {
-      if (emitter.is_exact() && emitter.spec().is(Mode::training) && is_parameter(index) &&
+      if (emitter.spec().is(Mode::training) && is_parameter(index) &&
           emitter.needs_gradient(index) && !emitter.parameter(index).is_vector) {
-        leaves_ = emitter.token_leaves(emitter.spec().positions().size());
-        needs_positions = true;
+        leaves_ = emitter.summation().token_units(emitter.spec().positions().size());
       }
     }
+    const bool needs_positions =
+        leaves_.size > 1 || std::ranges::any_of(nodes, &Op::draws_masks, &Node::op);
     if (!needs_positions) order_ = emitter.optional_feed(input::counted_tokens);
     for (int index = 0; index < std::ssize(inputs()); ++index) {
       if (!is_parameter(index)) values_[inputs()[index]] = gather(emitter.input(index));

@@ -14,7 +14,7 @@ class ExpertExchange {
   int ranks() const { return ranks_; }
   // Of the gathered tokens. Context ranks' samples are padded to the longest.
   Index tokens() const { return ranks_ * samples_ * length_; }
-  Leaves token_leaves() const { return emitter_.token_leaves(length_); }
+  Leaves token_leaves() const { return emitter_.summation().token_leaves(length_); }
 
   // The padding is zeros. `repeatable` is as in a Step.
   Tensor gather(const Tensor& x, bool repeatable = false) const;

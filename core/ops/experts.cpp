@@ -38,7 +38,7 @@ class ExpertsPass {
             deal(count_, exchange_.ranks(), exchange_.ranks() > 1 ? emitter.rank(expert_axis) : 0)),
         up_(emitter.input(up_input)),
         down_(emitter.input(down_input)),
-        leaf_(exact::feature_leaf(emitter.graph().leaf_size, experts.hidden)),
+        leaf_(emitter.summation().feature_leaf(experts.hidden)),
         y_(over_hidden(exact::activations)),
         dx_(over_hidden(exact::activation_gradients)),
         d_gates_(emitter, exact::activation_gradients,

@@ -34,13 +34,15 @@ Index count_leaves(const Emitter& emitter, int weight, Over over, Index whole_te
 kernel::Matmul weight_gradient(Emitter& emitter, int weight, const Tensor& dy, const Tensor& x,
                                Index first_token) {
   const Index sequence = emitter.spec().sequence;
-  return {.a = dy,
-          .transpose_a = true,
-          .b = x,
-          .out = emitter.parameter_gradient(weight),
-          .accumulate = true,
-          .grid = emitter.gradient_grid(weight, emitter.token_leaves(sequence).count(sequence)),
-          .leaves = emitter.token_leaves(emitter.spec().positions().size(), first_token)};
+  return {
+      .a = dy,
+      .transpose_a = true,
+      .b = x,
+      .out = emitter.parameter_gradient(weight),
+      .accumulate = true,
+      .grid =
+          emitter.gradient_grid(weight, emitter.summation().token_leaves(sequence).count(sequence)),
+      .leaves = emitter.summation().token_leaves(emitter.spec().positions().size(), first_token)};
 }
 
 kernel::ColumnSum vector_gradient(Emitter& emitter, int vector, const Tensor& dy) {
@@ -53,7 +55,7 @@ SplitSum::SplitSum(Emitter& emitter, exact::SumRange range, Index leaves, std::o
     : emitter_(emitter),
       range_(range),
       type_(type.value_or(emitter.spec().precision)),
-      grid_(emitter.is_exact() && leaves > 0 ? range.grid(leaves) : SumGrid{}) {}
+      grid_(emitter.summation().grid(range, leaves)) {}
 
 Tensor SplitSum::new_sums(Index rows, Index columns) const {
   return emitter_.temporary(rows, columns, grid_ ? DType::i64 : type_);

@@ -101,7 +101,7 @@ class Checker {
 
   Verdict against(const Layout& baseline, const Registry& registry) {
     verdict_.baseline = describe(baseline) + ", without the schedule";
-    if (run_.workload.exact) {
+    if (run_.workload.summation.is_exact) {
       tolerance_ = Tolerance::none();
       verdict_.notes.emplace_back(
           "With train.exact no bit may differ. So the baseline must use the run's attention "
@@ -132,9 +132,9 @@ class Checker {
              log.losses.front().step, log.losses.back().step, steps_);
     }
     verdict_.baseline = path;
-    if (run_.workload.exact && log.is_exact) {
+    if (run_.workload.summation.is_exact && log.is_exact) {
       tolerance_ = Tolerance::none();
-    } else if (run_.workload.exact) {
+    } else if (run_.workload.summation.is_exact) {
       verdict_.notes.emplace_back(
           "The log is not of a run with train.exact, so the usual tolerances apply.");
     }

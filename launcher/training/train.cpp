@@ -155,7 +155,7 @@ class Run {
       const bool is_asked_for = is_last || is_best || (every > 0 && step % every == 0);
       const bool is_timed = !is_asked_for && save_is_due_ && timed_saves_->has_room();
       const bool saves = is_asked_for || is_timed;
-      if (job_.workload.exact) {
+      if (job_.workload.summation.is_exact) {
         warn_of_overflow(metrics, world_.reporter());
         if (saves) metrics.state_hash = job_.trainer.state_hash();
       }

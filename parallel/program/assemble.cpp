@@ -34,7 +34,7 @@ class Assembler {
     ports.rates = add_port(DType::f32, 1, 3);
     ports.totals = add_port(DType::f64, 1, std::ssize(graph.metrics) + 1);
     ports.sums = ports.totals;
-    if (graph.exact) {
+    if (graph.summation.is_exact) {
       ports.sums = add_port(DType::i64, 1, std::ssize(graph.metrics) + kernel::WideSum::digits + 1);
       ports.gradient_step = add_port(DType::f32, 1, 1);
       ports.gradient_steps_per_unit = spec.gradient_range().steps_per_unit();

@@ -39,8 +39,7 @@ class Applier {
         sharder_(graph_),
         sequence_(sequence) {
     graph_.mesh = mesh;
-    graph_.exact = rules.exact;
-    graph_.leaf_size = rules.leaf_size;
+    graph_.summation = rules.summation;
     for (Node& node : graph_.nodes) node.unit = unit_named(block_of(node.path));
     for (ValueInfo& value : graph_.values) {
       if (!value.is(ValueInfo::Source::parameter)) continue;
@@ -85,7 +84,7 @@ class Applier {
   }
 
   void operator()(DropoutSeeds seeds) {
-    if (graph_.exact && seeds != DropoutSeeds::global) {
+    if (graph_.summation.is_exact && seeds != DropoutSeeds::global) {
       refuse(
           "{}: train.exact needs global dropout seeds, since with others the masks depend on the "
           "layout. Set parallel.tensor.dropout_seeds to global.",

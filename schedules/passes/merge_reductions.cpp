@@ -145,7 +145,7 @@ class Merger {
 
 Graph merge_reductions(Graph placed, Axis axis) {
   // The exact mode rounds each branch before the sum, on one rank as on many.
-  if (placed.mesh.sizes[axis] == 1 || placed.exact) return placed;
+  if (placed.mesh.sizes[axis] == 1 || !placed.summation.may_reorder()) return placed;
   return Merger(std::move(placed), axis).run();
 }
 

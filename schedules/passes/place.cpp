@@ -100,7 +100,8 @@ class Placer {
     // Not in the exact mode: the cuts would then decide in which order their gradients are added.
     const auto key = std::tuple(id, to.kind, feeds_split, at.stage, at.checkpoint);
     const auto known = redistributed_.find(key);
-    if (!graph_.exact && known != redistributed_.end() && placement(known->second) == to) {
+    if (graph_.summation.may_reorder() && known != redistributed_.end() &&
+        placement(known->second) == to) {
       return known->second;
     }
 

@@ -116,7 +116,7 @@ void Sharder::shard_parameter(ValueId id, const Rule::Shard& shard, const std::s
   const Parameter& parameter = graph_.parameters[graph_.values[id].index];
 
   const bool by_input = shard.split == Split::input;
-  const Index leaf = graph_.exact ? leaf_of(id, shard.split, path) : 0;
+  const Index leaf = graph_.summation.is_exact ? leaf_of(id, shard.split, path) : 0;
   (by_input ? graph_.values[id].column_leaf : graph_.values[id].row_leaf) = leaf;
   std::vector<Extents> extents = shard.split == Split::heads
                                      ? by_heads(parameter, path)
@@ -144,7 +144,7 @@ Index Sharder::leaf_of(ValueId id, Split split, const std::string& path) const {
   if (head > 0) return head;
   const Index features =
       split == Split::input ? parameter.columns : parameter.parts.back().features.size();
-  return exact::feature_leaf(graph_.leaf_size, features);
+  return graph_.summation.feature_leaf(features);
 }
 
 std::vector<Extents> Sharder::by_heads(const Parameter& parameter, const std::string& path) {

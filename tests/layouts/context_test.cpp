@@ -69,7 +69,7 @@ TEST(Context, ARankHoldsItsShareOfTheActivations) {
 TEST(Context, TooManyRanksAreRefusedWithTheMostThatWork) {
   const auto refusal = [](int sequence, const Layout& layout, bool exact) {
     Trial trial = on_layout(make_trial(small_model("gpt2", 0), 1, sequence), layout, 1);
-    trial.workload.exact = exact;
+    trial.workload.summation.is_exact = exact;
     return [trial] { training_graph(trial.workload); };
   };
   EXPECT_THAT(refusal(11, {.tensor = 2, .context = 5}, false),

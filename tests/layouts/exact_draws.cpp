@@ -12,7 +12,7 @@ int draw_sequence(Dice& dice, const ExactDevice& device, bool may_be_long) {
 }
 
 Layout draw_layout_for(Dice& dice, int draw, const ExactDevice& device, int sequence) {
-  const int leaves = exact::token_leaves(device.leaf_size, sequence).count(sequence);
+  const int leaves = Summation{true, device.leaf_size}.token_leaves(sequence).count(sequence);
   return (draw % 3 == 1 ? draw_sparse_layout : draw_layout)(dice, leaves);
 }
 
@@ -25,7 +25,7 @@ ModelRequest draw_model_for(Dice& dice, const ExactDevice& device, const Layout&
 void draw_precision(Dice& dice, const ExactDevice& device, Workload& workload) {
   workload.precision = dice.pick({DType::f32, DType::bf16});
   if (device.for_tensor_cores) workload.precision = DType::bf16;
-  workload.leaf_size = device.leaf_size;
+  workload.summation.leaf_size = device.leaf_size;
 }
 
 // Draws all that must not matter. The batch need not fill the last micro-batches.
@@ -44,7 +44,7 @@ Trial draw_placement(Dice& dice, const ExactDevice& device, Trial trial, const L
 
 Trial exact_trial(const ModelRequest& request, int global_batch, int sequence) {
   Trial trial = make_trial(request, global_batch, sequence);
-  trial.workload.exact = true;
+  trial.workload.summation.is_exact = true;
   trial.steps = 2;
   return trial;
 }

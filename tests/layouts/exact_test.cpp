@@ -47,7 +47,7 @@ TEST(Exact, AnyScheduleIsRefusedOrHasOneRanksBits) {
 
 TEST(Exact, EachOfEightRanksGetsACoarseLeafOfWholeSteps) {
   const auto leaf = [](Index features) {
-    return exact::feature_leaf(exact::LeafSize::coarse, features);
+    return Summation{true, exact::LeafSize::coarse}.feature_leaf(features);
   };
   EXPECT_EQ(leaf(768), 64);
   EXPECT_EQ(leaf(3072), 384);
@@ -56,7 +56,7 @@ TEST(Exact, EachOfEightRanksGetsACoarseLeafOfWholeSteps) {
   for (Index features = 1024; features < 300'000; features += 37) {
     ASSERT_TRUE(leaf(features) % 64 == 0 && leaf(features) <= kernel::Matmul::largest_leaf &&
                 8 * leaf(features) <= features &&
-                leaf(features) >= exact::feature_leaf(exact::LeafSize::fine, features))
+                leaf(features) >= Summation{true, exact::LeafSize::fine}.feature_leaf(features))
         << features;
   }
 }
@@ -66,7 +66,7 @@ TEST(Exact, CoarseLeavesGiveOneRanksBitsOrPointToFineOnes) {
   request["mlp_hidden"] = 1100;
   Trial trial = exact_trial(request, 2, 530);
   const TrialResult fine = on_one_rank_exactly(trial, /*as_baseline=*/false);
-  trial.workload.leaf_size = exact::LeafSize::coarse;
+  trial.workload.summation.leaf_size = exact::LeafSize::coarse;
   const TrialResult expected = on_one_rank_exactly(trial, /*as_baseline=*/false);
   const Trial split = on_layout(trial, {.tensor = 3, .context = 2}, 1);
   EXPECT_EQ(exact_differences(expected, run_trial(split, world().group())), "");
@@ -123,7 +123,7 @@ TEST(Exact, AgreesWithTheOrdinaryModeInEveryFamily) {
     request["init_std"] = 0.05;
     const Trial exact = draw_fine_tuning(draw, exact_trial(request));
     Trial ordinary = exact;
-    ordinary.workload.exact = false;
+    ordinary.workload.summation.is_exact = false;
     EXPECT_EQ(differences(run_trial(ordinary, world().group()), run_trial(exact, world().group())),
               "")
         << "draw " << draw;
@@ -138,9 +138,9 @@ TEST(Exact, GradientsAreAsAccurateAsTheOrdinaryModes) {
     Trial trial = make_trial(request, samples, /*sequence=*/16);
     trial.weights = fresh_weights(7);
     const TrialResult ordinary = run_trial(trial, world().group());
-    trial.workload.exact = true;
+    trial.workload.summation.is_exact = true;
     const TrialResult exact = run_trial(trial, world().group());
-    trial.workload.exact = false;
+    trial.workload.summation.is_exact = false;
     trial.open_device = [] { return open_device("reference", {}); };
     const TrialResult truth = run_trial(trial, world().group());
     for (const auto& [name, wanted] : truth.gradients) {

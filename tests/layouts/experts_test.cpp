@@ -68,7 +68,7 @@ TEST(Experts, NoTokenIsDroppedWhenAllGoToOneRank) {
         Trial trial =
             on_layout(with_blind_routers(sparse_trial(9, per_token)),
                       {.data = 4, .pipeline = 2, .zero = 2, .order = order, .expert = 4}, 1);
-        trial.workload.exact = exact;
+        trial.workload.summation.is_exact = exact;
         trial.workload.options.recompute = 0.5;
         EXPECT_EQ(differences_from_one_rank(trial, world().group()), "")
             << describe(trial.workload);

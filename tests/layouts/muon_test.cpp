@@ -29,7 +29,7 @@ TEST(Muon, OrthogonalisesWholeMatricesOnEveryLayout) {
                                  {.data = 3, .zero = 3},
                                  {.data = 2, .tensor = 3, .zero = 2, .expert = 2}}) {
       Trial trial = on_layout(muon_trial("qwen2_moe"), layout, 1);
-      trial.workload.exact = exact;
+      trial.workload.summation.is_exact = exact;
       EXPECT_EQ(differences_from_one_rank(trial, world().group()), "") << describe(trial.workload);
     }
   }

@@ -43,7 +43,7 @@ TEST(Passes, QkNormHasTheSameBitsWithItsRotationAsWithout) {
   for (const DType precision : {DType::f32, DType::bf16}) {
     Trial trial = make_trial(qwen3());
     trial.steps = 2;
-    trial.workload.exact = true;
+    trial.workload.summation.is_exact = true;
     trial.workload.precision = precision;
     const std::size_t fused_nodes = training_graph(trial.workload).nodes.size();
     const TrialResult fused = run_trial(trial, world().group());

@@ -178,7 +178,7 @@ int check_draws(int count, bool exact) {
                      .schedule = draw_schedule(draw, layers),
                      .layout = layout,
                      .precision = exact && dice.flip() ? DType::bf16 : DType::f32,
-                     .exact = exact,
+                     .summation = {exact},
                      .sequence = sequence,
                      .global_batch = layout.data * micro_batch * dice.from(1, exact ? 2 : 4),
                      .micro_batch = micro_batch,

@@ -29,7 +29,7 @@ void expect_right_on_every_layout(const Trial& trial) {
   int turn = 0;
   for (const Layout& layout : layouts) {
     ++turn;
-    if (trial.workload.exact && layout.context > 2) continue;
+    if (trial.workload.summation.is_exact && layout.context > 2) continue;
     Trial laid_out = on_layout(trial, layout, 1);
     laid_out.workload.options = {
         .attention = {.flash = turn % 3 != 0, .recompute = turn != 4},
@@ -46,7 +46,7 @@ Trial small_trial(bool exact) {
   ModelRequest request = small_model("mistral", 0.1);
   request["window"] = 7;
   Trial trial = make_trial(request, /*global_batch=*/2, exact ? 260 : 11);
-  trial.workload.exact = exact;
+  trial.workload.summation.is_exact = exact;
   return trial;
 }
 

@@ -131,7 +131,7 @@ TEST(Passes, NoViewTakesFlashAttentionOffAlignedRows) {
 
 TEST(Passes, InTheExactModeARanksWholeGroupsOfHeadsAreSummedAtOnce) {
   Workload workload = grouped("llama");
-  workload.exact = true;
+  workload.summation.is_exact = true;
   for (const int tensor : {1, 2}) {
     workload.layout.tensor = tensor;
     const std::vector<Kernel> kernels = kernels_of(compile_training(workload, 0));
@@ -142,7 +142,7 @@ TEST(Passes, InTheExactModeARanksWholeGroupsOfHeadsAreSummedAtOnce) {
 
 TEST(Passes, InTheExactModeOneRankKeepsNoActivationAsInt64) {
   Workload workload = grouped("llama");
-  workload.exact = true;
+  workload.summation.is_exact = true;
   workload.loss_rows = 7;
   for (const bool counts_every_token : {true, false}) {
     workload.counts_every_token = counts_every_token;
@@ -180,7 +180,7 @@ TEST(Passes, AProductsActivationsStartOn16BytesAtAnyWidth) {
       if (request.type == "mixtral") request["expert_hidden"] = 2731;
       Workload workload = make_trial(request).workload;
       workload.precision = DType::bf16;
-      workload.exact = exact;
+      workload.summation.is_exact = exact;
       workload.options.recompute = 0.5;
       const Unaligned unaligned(compile_training(workload, 0));
       EXPECT_THAT(unaligned.of_activations, IsEmpty()) << type;

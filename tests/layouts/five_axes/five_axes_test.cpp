@@ -25,7 +25,7 @@ TEST(FiveAxes, AnyCombinationMatchesOneRankInBothModes) {
     Trial trial = on_layout(make_trial(request, dice.pick({2, 4, 6}), exact ? 260 : 11), layout, 1);
     trial = draw_recipe(draw, draw_fine_tuning(draw, trial));
     trial.steps = 2;
-    trial.workload.exact = exact;
+    trial.workload.summation.is_exact = exact;
     trial.workload.options = {.attention = {.flash = dice.flip()},
                               .grain = dice.pick({1, 8}),
                               .between_blocks = dice.pick({Sync::replicated, Sync::sequence}),

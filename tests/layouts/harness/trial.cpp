@@ -136,7 +136,8 @@ ParameterReader reader_of(const Tensors& tensors) {
 TrialResult run_on(const Trial& trial, ProcessGroup& ranks, const TrialResult& earlier = {}) {
   const Workload& workload = trial.workload;
   const std::unique_ptr<Device> device =
-      trial.open_device ? trial.open_device() : open_device("cpu", {.exact = workload.exact});
+      trial.open_device ? trial.open_device()
+                        : open_device("cpu", {.exact = workload.summation.is_exact});
   Program program = compile_training(workload, ranks.rank());
   if (trial.tamper) trial.tamper(program);
   Executor executor(std::move(program), *device, ranks);
@@ -157,11 +158,11 @@ TrialResult run_on(const Trial& trial, ProcessGroup& ranks, const TrialResult& e
   for (Index step = std::ssize(earlier.steps) + 1; step <= trial.steps; ++step) {
     const Batch batch(trial, step, trainer.samples());
     result.steps.push_back(trainer.step(step, batch.view(), batch.counted()));
-    if (workload.exact) result.state_hashes.push_back(trainer.state_hash());
+    if (workload.summation.is_exact) result.state_hashes.push_back(trainer.state_hash());
     if (step == 1) result.gradients = gather(executor, StateKind::gradient, faults);
   }
   for (const StateKind slot : slot::all) {
-    if (workload.exact)
+    if (workload.summation.is_exact)
       result.final_slots[slot.name] = gather(executor, slot, faults, workload.optimizer);
   }
   for (const auto& [name, value] : trainer.metrics()) result.loss_terms[name] = value;
@@ -269,8 +270,8 @@ Trial on_one_rank(Trial trial) {
       if (rule.is<Rule::Freeze>()) s[rule.pattern].freeze();
     }
   };
-  trial.workload.as_baseline = trial.workload.exact;
-  if (!trial.workload.exact) trial.workload.schedule = only_freezing;
+  trial.workload.as_baseline = trial.workload.summation.is_exact;
+  if (!trial.workload.summation.is_exact) trial.workload.schedule = only_freezing;
   trial.workload.counts_every_token = true;
   trial.tamper = {};
   trial.open_device = {};
@@ -330,7 +331,8 @@ std::string differences(const TrialResult& expected, const TrialResult& actual,
 std::string differences_from_one_rank(const Trial& trial, ProcessGroup& world) {
   const TrialResult expected = run_trial(on_one_rank(trial), world);
   const TrialResult actual = run_trial(trial, world);
-  return trial.workload.exact ? exact_differences(expected, actual) : differences(expected, actual);
+  return trial.workload.summation.is_exact ? exact_differences(expected, actual)
+                                           : differences(expected, actual);
 }
 
 std::string describe(const Workload& workload) {
