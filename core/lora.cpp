@@ -8,8 +8,8 @@ Parameter AddedRows::parameter() const {
   return {.name = table.name.substr(0, table.name.rfind('.')) + ".added_rows",
           .rows = rows.size(),
           .columns = table.columns,
-          .parts = {{"", {0, rows.size()}}},
-          .is_table = true};
+          .role = Parameter::Role::table,
+          .parts = {{"", {0, rows.size()}}}};
 }
 
 bool is_adapter_parameter(const std::string& name) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -21,33 +22,52 @@ struct ParameterPart {
   Range features;
 };
 
+// How a program holds a parameter. Those that are held alike can share a bucket.
+struct Storage {
+  // A program resolves `gradient` to one of the two optimizers that follow it.
+  enum class Update { none, gradient, adamw, muon };
+
+  Update update = Update::gradient;
+  // Otherwise it stays in the pretrained model, as the base under adapters does.
+  bool is_saved = true;
+  // None: the run's precision. Else the 16-bit type in which it stays while kernels work in fp32.
+  std::optional<DType> format = {};
+
+  static Storage trained_unless(bool frozen) { return {frozen ? Update::none : Update::gradient}; }
+  auto operator<=>(const Storage&) const = default;
+};
+
 // A weight of the whole, unsplit model. A matrix has a row per output feature; a vector is one row.
 struct Parameter {
+  enum class Role {
+    matrix,
+    vector,      // A bias or a gain.
+    table,       // Its rows stand for ids or experts, and not for features.
+    experts_up,  // These two have all experts' matrices one below the other.
+    experts_down,
+  };
+
   std::string name;  // "blocks.0.mlp.up.weight". A tied weight has its first name only.
   Index rows = 0;
   Index columns = 0;
-  bool is_vector = false;
+  Role role = Role::matrix;
   float mean = 0;  // Fresh weights are normal with this mean and deviation.
   float deviation = 0;
   bool uniform = false;  // They are uniform instead, within `deviation` of the mean.
-  bool frozen = false;
-  // It is frozen under adapters, and stays in the pretrained model: no checkpoint stores it.
-  bool in_base = false;
+  Storage storage;
   std::vector<ParameterPart> parts;
   std::optional<Heads> heads;  // Set in a QkvProjection.
-  // The 16-bit type in which a matrix that is not trained stays, while the kernels work in fp32.
-  std::optional<DType> narrow_type;
-  // If set, it has so many experts' matrices one below the other, each with its own parts.
-  int experts = 0;
-  int active_experts = 0;  // Those that one token uses.
-  bool is_table = false;   // Its rows stand for ids or experts, and not for features.
+  int experts = 0;             // Of a stack of them, each of which has its own parts.
+  int active_experts = 0;      // Those that one token uses.
 
+  bool is_vector() const { return role == Role::vector; }
+  bool is_frozen() const { return storage.update == Storage::Update::none; }
   Index size() const { return rows * columns; }
-  Index output_features() const { return is_vector ? columns : rows; }
+  Index output_features() const { return is_vector() ? columns : rows; }
   Index active_size() const { return experts > 0 ? size() / experts * active_experts : size(); }
   Region whole() const { return {{0, rows}, {0, columns}}; }
   Region region_of(const ParameterPart& part) const {
-    return is_vector ? Region{{0, 1}, part.features} : Region{part.features, {0, columns}};
+    return is_vector() ? Region{{0, 1}, part.features} : Region{part.features, {0, columns}};
   }
 };
 

@@ -22,7 +22,7 @@ class GrownParameter {
     if (old_size > 0) read_(stored_, old, out.first(old_size));
     if (old_size == region.size()) return;
     std::call_once(has_mean_, [&] { mean_ = mean_feature(); });
-    const Range columns = stored_.is_vector ? Range{0, 1} : region.columns;
+    const Range columns = stored_.is_vector() ? Range{0, 1} : region.columns;
     for (Index at = old_size; at < region.size(); at += columns.size()) {
       std::copy_n(mean_.begin() + columns.begin, columns.size(), out.begin() + at);
     }

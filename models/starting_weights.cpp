@@ -68,8 +68,8 @@ std::vector<const Parameter*> missing_from(const ByName& others,
 // Whether `wanted` is `stored` with `ids` more output features, or fewer.
 bool has_grown(const Parameter& stored, const Parameter& wanted, Index ids) {
   return ids != 0 && wanted.output_features() == stored.output_features() + ids &&
-         wanted.is_vector == stored.is_vector &&
-         (wanted.is_vector || wanted.columns == stored.columns);
+         wanted.is_vector() == stored.is_vector() &&
+         (wanted.is_vector() || wanted.columns == stored.columns);
 }
 
 // Lets `head` be read, as a copy of the embedding that the pretrained model ties it to.
@@ -109,7 +109,7 @@ StoredWeights open_starting_weights(const Pretrained& pretrained,
   for (const Parameter& old : stored) {
     if (!wanted.contains(old.name)) continue;
     const Parameter& now = *wanted.at(old.name);
-    if (now.whole() == old.whole() && now.is_vector == old.is_vector) continue;
+    if (now.whole() == old.whole() && now.is_vector() == old.is_vector()) continue;
     if (!has_grown(old, now, vocab - config.vocab)) {
       refuse("{} is {} x {} in this model, but {} x {} in {}. {}", old.name, now.rows, now.columns,
              old.rows, old.columns, pretrained.folder.string(),

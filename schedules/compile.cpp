@@ -29,7 +29,7 @@ namespace {
 bool defines_model(const Rule& rule, const Module& model) {
   if (!rule.is<Rule::Replace>()) return rule.is<Rule::Freeze>();
   const auto shape = [](const Parameter& p) {
-    return std::tie(p.name, p.rows, p.columns, p.frozen);
+    return std::tie(p.name, p.rows, p.columns, p.storage);
   };
   return !std::ranges::equal(parameters_of(model), trace_replaced(model, {{rule}}).graph.parameters,
                              {}, shape, shape);
@@ -106,7 +106,8 @@ StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const 
                      void (*slice)(StageCode&) = nullptr) {
   StageCode code = emit_stage(graph, stage, here, spec);
   // Under adapters the activations are most of the memory, which is what LoRA is chosen to save.
-  if (!spec.fast_adapters && std::ranges::any_of(graph.parameters, &Parameter::in_base)) {
+  if (!spec.fast_adapters &&
+      !std::ranges::all_of(graph.parameters, &Storage::is_saved, &Parameter::storage)) {
     mark_cheap_steps_repeatable(code);
   }
   recompute(code);
@@ -144,12 +145,12 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
   return assemble(graph, layout, rank, code, actions);
 }
 
-void keep_narrow(Graph& graph, const Workload& workload, bool training) {
+void keep_in_16_bits(Graph& graph, const Workload& workload, bool training) {
   if (workload.precision != DType::f32) return;
   for (Parameter& parameter : graph.parameters) {
     const auto stored = workload.narrow_types.find(parameter.name);
-    if (stored == workload.narrow_types.end() || (training && !parameter.frozen)) continue;
-    parameter.narrow_type = stored->second;
+    if (stored == workload.narrow_types.end() || (training && !parameter.is_frozen())) continue;
+    parameter.storage.format = stored->second;
   }
 }
 
@@ -161,7 +162,7 @@ Graph logits_graph(Workload workload, Index sequence) {
   scheduled.plans[scheduled.graph.logits].sync_to = Sync::replicated;
   Graph graph = placed_graph(std::move(scheduled));
   index_stages(graph);
-  keep_narrow(graph, workload, /*training=*/false);
+  keep_in_16_bits(graph, workload, /*training=*/false);
   return graph;
 }
 
@@ -202,7 +203,7 @@ Graph training_graph(const Workload& workload) {
   fuse_cross_entropy(graph);
   run_logits_in_chunks(graph);
   index_stages(graph);
-  keep_narrow(graph, workload, /*training=*/true);
+  keep_in_16_bits(graph, workload, /*training=*/true);
   return graph;
 }
 
@@ -220,7 +221,7 @@ std::function<Program(int rank)> training_compiler(const Graph& graph, const Wor
 
 Program compile_evaluation(const Workload& workload, int rank) {
   Graph graph = training_graph(workload);
-  keep_narrow(graph, workload, /*training=*/false);
+  keep_in_16_bits(graph, workload, /*training=*/false);
   return with_parameters(
       compile_batches(workload, graph, rank, /*training=*/false, actions_of(workload)), graph);
 }

@@ -170,7 +170,7 @@ Tensor Emitter::input(int index) {
   if (value.is(ValueInfo::Source::input) && !is_in_chunk()) return feed(graph_.inputs[value.index]);
   if (!value.is(ValueInfo::Source::parameter)) return tensors_[node_->inputs[index]];
   return declare_parameter(Role::weight, value,
-                           graph_.parameters[value.index].narrow_type.value_or(spec_.precision));
+                           graph_.parameters[value.index].storage.format.value_or(spec_.precision));
 }
 
 Tensor Emitter::new_output(int index) {

@@ -76,7 +76,7 @@ void mark_gradients(Graph& graph) {
   const auto needs_gradient = [&](ValueId id) { return graph.values[id].needs_gradient; };
   for (ValueInfo& value : graph.values) {
     value.needs_gradient =
-        value.is(ValueInfo::Source::parameter) && !graph.parameters[value.index].frozen;
+        value.is(ValueInfo::Source::parameter) && !graph.parameters[value.index].is_frozen();
   }
   for (const Node& node : graph.nodes) {
     const bool any = node.op->has_gradient() && std::ranges::any_of(node.inputs, needs_gradient);

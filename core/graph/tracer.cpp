@@ -212,7 +212,7 @@ Value Tracer::find_parameter(const std::string& name, Index rows, Index columns)
           fmt::format("it is tied to '{}', but no earlier parameter has that name", name));
   const Value value(this, found->second);
   const Parameter& parameter = trace_.graph.parameters[info(value).index];
-  require(!parameter.is_vector && parameter.rows == rows && parameter.columns == columns,
+  require(!parameter.is_vector() && parameter.rows == rows && parameter.columns == columns,
           fmt::format("it needs a weight of {} x {}, but is tied to '{}', which is {} x {}", rows,
                       columns, name, parameter.rows, parameter.columns));
   return value;

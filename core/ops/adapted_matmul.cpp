@@ -84,7 +84,8 @@ std::vector<std::string> adaptable_weights(const Graph& graph) {
 void attach_adapters(Graph& graph, const Lora& lora) {
   if (lora.adapters.empty()) return;
   for (Parameter& parameter : graph.parameters) {
-    if (!is_objective_parameter(parameter.name)) parameter.frozen = parameter.in_base = true;
+    if (!is_objective_parameter(parameter.name))
+      parameter.storage = {.update = Storage::Update::none, .is_saved = false};
   }
   if (lora.dropout > 0) graph.declare(input::dropout_origin);
 

@@ -164,8 +164,7 @@ void attach_own_weights(Graph& graph, const Lora& lora) {
   for (Parameter& parameter : graph.parameters) {
     const auto own = std::ranges::find(lora.own_weights, parameter.name, &OwnWeight::name);
     if (own == lora.own_weights.end()) continue;
-    parameter.in_base = false;
-    parameter.frozen = !own->is_trained;
+    parameter.storage = Storage::trained_unless(!own->is_trained);
   }
   for (const AddedRows& added : lora.added_rows) attach(graph, added);
 }

@@ -24,7 +24,7 @@ class ChunkPass {
     // position. Gathering the counted tokens would mix either.
     for (int index = 0; index < std::ssize(inputs()); ++index) {
       if (emitter.spec().is(Mode::training) && is_parameter(index) &&
-          emitter.needs_gradient(index) && !emitter.parameter(index).is_vector) {
+          emitter.needs_gradient(index) && !emitter.parameter(index).is_vector()) {
         leaves_ = emitter.summation().token_units(emitter.spec().positions().size());
       }
     }

@@ -51,9 +51,9 @@ Value Embedding::operator()(const Scope& scope, Value ids) const {
   const Value table = tied_to.empty() ? tracer.declare({.name = "weight",
                                                         .rows = count,
                                                         .columns = features,
+                                                        .role = Parameter::Role::table,
                                                         .deviation = deviation,
-                                                        .frozen = frozen,
-                                                        .is_table = true})
+                                                        .storage = Storage::trained_unless(frozen)})
                                       : tracer.find_parameter(tied_to, count, features);
   tracer.require(offset >= 0 && offset < count,
                  "its offset must be at least 0 and below its count");

@@ -217,12 +217,13 @@ std::vector<Value> Experts::operator()(const Scope& scope, const std::vector<Val
   const Value x = inputs[x_input];
   tracer.require_activation(x);
   const ValueType gates = tracer.info(inputs[gates_input]).type;
-  const auto declare = [&](const char* name, Index rows, Index columns, float deviation,
+  const auto declare = [&](Parameter::Role role, Index rows, Index columns, float deviation,
                            const std::vector<std::string>& parts) {
-    Parameter stack{.name = name,
+    Parameter stack{.name = role == Parameter::Role::experts_up ? "up.weight" : "down.weight",
                     .columns = columns,
+                    .role = role,
                     .deviation = deviation,
-                    .frozen = frozen,
+                    .storage = Storage::trained_unless(frozen),
                     .experts = static_cast<int>(gates.features),
                     .active_experts = gates.chosen};
     for (int expert = 0; expert < stack.experts; ++expert) {
@@ -234,9 +235,10 @@ std::vector<Value> Experts::operator()(const Scope& scope, const std::vector<Val
     return tracer.declare(std::move(stack));
   };
   using Names = std::vector<std::string>;
-  const Value up = declare("up.weight", hidden, x.features(), up_deviation,
+  const Value up = declare(Parameter::Role::experts_up, hidden, x.features(), up_deviation,
                            gated ? Names{".gate", ".value"} : Names{""});
-  const Value down = declare("down.weight", x.features(), hidden, down_deviation, {""});
+  const Value down =
+      declare(Parameter::Role::experts_down, x.features(), hidden, down_deviation, {""});
   const Index active_weights = gates.chosen * (gated ? 3 : 2) * hidden * x.features();
   return {tracer.apply(std::make_shared<ExpertsOp>(*this, active_weights),
                        {x, inputs[gates_input], up, down}, x.features())};

@@ -24,8 +24,8 @@ Value project(Tracer& tracer, Value x, Parameter shape, bool has_bias, const std
   const Value bias = tracer.declare({.name = "bias",
                                      .rows = 1,
                                      .columns = outputs,
-                                     .is_vector = true,
-                                     .frozen = shape.frozen,
+                                     .role = Parameter::Role::vector,
+                                     .storage = shape.storage,
                                      .parts = shape.parts,
                                      .heads = shape.heads});
   return tracer.apply(std::make_shared<BiasOp>(), {y, bias}, outputs);
@@ -34,7 +34,9 @@ Value project(Tracer& tracer, Value x, Parameter shape, bool has_bias, const std
 }  // namespace
 
 Value Linear::operator()(const Scope& scope, Value x) const {
-  Parameter shape{.deviation = deviation, .frozen = frozen, .parts = {{"", {0, outputs}}}};
+  Parameter shape{.deviation = deviation,
+                  .storage = Storage::trained_unless(frozen),
+                  .parts = {{"", {0, outputs}}}};
   if (gated) shape.parts = {{"gate", {0, outputs}}, {"value", {outputs, 2 * outputs}}};
   return project(Tracer::of(scope), x, std::move(shape), bias, tied_to);
 }
@@ -45,7 +47,8 @@ Value QkvProjection::operator()(const Scope& scope, Value x) const {
       are_valid(heads),
       "its query heads must be a multiple of its key-value heads, and its sizes at least 1");
   const Extents qkv = split_by_heads(heads, 1)[0];
-  Parameter shape{.deviation = deviation, .frozen = frozen, .heads = heads};
+  Parameter shape{
+      .deviation = deviation, .storage = Storage::trained_unless(frozen), .heads = heads};
   for (std::size_t run = 0; run < qkv.size(); ++run)
     shape.parts.push_back({{"qkv"[run]}, qkv[run]});
   return project(tracer, x, std::move(shape), bias, "");

@@ -85,9 +85,9 @@ Value Norm::operator()(const Scope& scope, Value x) const {
     return tracer.declare({.name = name,
                            .rows = 1,
                            .columns = head_size > 0 ? head_size : x.features(),
-                           .is_vector = true,
+                           .role = Parameter::Role::vector,
                            .mean = value,
-                           .frozen = frozen});
+                           .storage = Storage::trained_unless(frozen)});
   };
   const auto op = std::make_shared<NormOp>(*this);
   std::vector inputs = {x, declare("weight", one_plus_weight ? 0 : 1)};

@@ -153,9 +153,9 @@ Value Router::operator()(const Scope& scope, Value x) const {
   const Value weight = tracer.declare({.name = "weight",
                                        .rows = experts,
                                        .columns = x.features(),
+                                       .role = Parameter::Role::table,
                                        .deviation = deviation,
-                                       .frozen = frozen,
-                                       .is_table = true});
+                                       .storage = Storage::trained_unless(frozen)});
   const ValueType by_expert{experts, DType::f32};
   const Value scores = tracer.apply(std::make_shared<ScoreExpertsOp>(experts * x.features()),
                                     {x, weight}, by_expert);

@@ -33,10 +33,10 @@ Value Vector::operator()(const Scope& scope) const {
   const Value row = tracer.declare({.name = "weight",
                                     .rows = 1,
                                     .columns = features,
-                                    .is_vector = true,
+                                    .role = Parameter::Role::vector,
                                     .mean = mean,
                                     .deviation = deviation,
-                                    .frozen = frozen});
+                                    .storage = Storage::trained_unless(frozen)});
   return tracer.apply(std::make_shared<VectorOp>(), {row}, features);
 }
 

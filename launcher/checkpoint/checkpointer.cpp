@@ -91,7 +91,7 @@ void Checkpointer::check_lora(const NetworkSpec& spec,
 // The model and the checkpoint must have the same weights, whatever the config allows.
 void Checkpointer::check_weights(const Network& network) const {
   std::vector<Parameter> stored = network.parameters;
-  std::erase_if(stored, std::mem_fn(&Parameter::in_base));
+  std::erase_if(stored, [](const Parameter& one) { return !one.storage.is_saved; });
   newest_->require(stored, StateKind::weight);
   std::set<std::string_view> kept;
   for (const Parameter& parameter : network.parameters) kept.insert(parameter.name);
@@ -125,8 +125,9 @@ void Checkpointer::check_slots(const Network& network) {
   for (const Parameter& parameter : network.parameters) {
     const bool had_muon = newest_->holds(parameter, slot::momentum);
     const bool was_trained = had_muon || newest_->holds(parameter, slot::first_moment);
-    if (was_trained == parameter.frozen) (parameter.frozen ? frozen : thawed) += parameter.size();
-    if (!was_trained || parameter.frozen) continue;
+    if (was_trained == parameter.is_frozen())
+      (parameter.is_frozen() ? frozen : thawed) += parameter.size();
+    if (!was_trained || parameter.is_frozen()) continue;
     if (had_muon != uses_muon(optimizer_, parameter)) {
       moved += parameter.size();
       continue;
@@ -153,7 +154,7 @@ void Checkpointer::load_weights(const Checkpoint& saved, Trainer& trainer) const
   load_state(trainer.executor(), StateKind::weight,
              [&, read = saved.reader(StateKind::weight)](
                  const Parameter& parameter, const Region& region, std::span<float> out) {
-               (parameter.in_base ? base_weights_ : read)(parameter, region, out);
+               (parameter.storage.is_saved ? read : base_weights_)(parameter, region, out);
              });
 }
 

@@ -25,7 +25,7 @@ Saver::Saver(Executor& executor, ProcessGroup& ranks, const CheckpointStore& sto
     : executor_(executor), ranks_(ranks), store_(store), side_files_(std::move(side_files)) {
   for (const Shard& shard : executor.program().shards) {
     const Parameter& parameter = executor.program().parameters[shard.parameter];
-    if (!shard.primary || shard.region.empty() || parameter.in_base) continue;
+    if (!shard.primary || shard.region.empty() || !parameter.storage.is_saved) continue;
     std::vector<Slot> lasting = shard.slots;
     lasting.insert(lasting.begin(), {StateKind::weight, shard.weight});
     for (const auto& [kind, tensor] : lasting) {

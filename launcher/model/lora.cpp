@@ -198,7 +198,7 @@ ChosenLora choose_lora(const NetworkSpec& spec, const ModelOrigin& origin,
     const NewParts added = new_parts();
     for (const Parameter& parameter : model.parameters) {
       const bool is_new = std::ranges::count(added.parameters, parameter.name) > 0 &&
-                          !parameter.frozen && !is_objective_parameter(parameter.name) &&
+                          !parameter.is_frozen() && !is_objective_parameter(parameter.name) &&
                           !weights.stored.contains(parameter.name);
       if (is_new || whole.contains(parameter.name)) weights.own_weights.push_back({parameter.name});
     }

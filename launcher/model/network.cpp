@@ -93,8 +93,8 @@ StoredWeights open_base(const Network& network, const Pretrained& base, const Re
   for (const Parameter& parameter : network.parameters) {
     const auto stored = types.find(parameter.name);
     // What is stored with the adapters need not fit the base's type.
-    if (network.has_adapters() && !parameter.in_base) continue;
-    if (parameter.is_vector || stored == types.end() || stored->second == DType::f32) continue;
+    if (network.has_adapters() && parameter.storage.is_saved) continue;
+    if (parameter.is_vector() || stored == types.end() || stored->second == DType::f32) continue;
     narrow.insert(*stored);
   }
   return {weights.read, narrow};
@@ -123,7 +123,7 @@ Index Network::active_parameter_count() const {
   return sum_of(parameters, &Parameter::active_size);
 }
 Index Network::trained_parameter_count() const {
-  return sum_of(parameters, [](const Parameter& one) { return one.frozen ? 0 : one.size(); });
+  return sum_of(parameters, [](const Parameter& one) { return one.is_frozen() ? 0 : one.size(); });
 }
 
 Network load_network(const NetworkSpec& spec, const ModelOrigin& origin,
@@ -160,7 +160,7 @@ Network load_network(const NetworkSpec& spec, const ModelOrigin& origin,
 Network outline_network(const NetworkSpec& spec, const ModelOrigin& origin,
                         const Vocabulary& vocabulary, const Registry& registry) {
   Network network = build(spec, origin, vocabulary, registry).first;
-  if (origin.base.empty() || std::ranges::none_of(network.parameters, &Parameter::frozen))
+  if (origin.base.empty() || std::ranges::none_of(network.parameters, &Parameter::is_frozen))
     return network;
   const Pretrained& model = *origin.model;
   try {

@@ -72,14 +72,14 @@ std::vector<GradientDifference> compare_gradients(const std::vector<Parameter>& 
   std::vector<GradientDifference> differences;
   std::vector<double> scales;
   for (const Parameter& parameter : parameters) {
-    if (parameter.frozen) continue;
+    if (parameter.is_frozen()) continue;
     double query_scale = 0;
     for (const ParameterPart& part : parameter.parts) {
       auto [scale, difference] =
           measure(parameter, parameter.region_of(part), run, baseline, world);
       // A key bias shifts all of a query's scores alike, so its gradient can be rounding alone.
       if (part.name == "q") query_scale = scale;
-      if (part.name == "k" && parameter.is_vector) scale = std::max(scale, query_scale);
+      if (part.name == "k" && parameter.is_vector()) scale = std::max(scale, query_scale);
       differences.push_back({parameter.name, part.name, difference});
       scales.push_back(scale);
     }

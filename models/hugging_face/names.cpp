@@ -100,9 +100,9 @@ StoredPart stored_part(std::string name, const Parameter& parameter, Packing pac
                        Range features, int qkv_groups) {
   StoredPart part{.name = std::move(name),
                   .shape = {features.size()},
-                  .transposed = packing == Packing::transposed && !parameter.is_vector,
+                  .transposed = packing == Packing::transposed && !parameter.is_vector(),
                   .runs = runs_of(parameter, packing, features, qkv_groups)};
-  if (!parameter.is_vector) {
+  if (!parameter.is_vector()) {
     part.shape.insert(part.transposed ? part.shape.begin() : part.shape.end(), parameter.columns);
   }
   if (packing == Packing::one_row) part.shape.insert(part.shape.begin(), 1);
@@ -121,7 +121,7 @@ void check_fit(const StoredModule& row, const Parameter& parameter, const Huggin
   require(row.names.size() == 1 || row.packing == Packing::plain,
           "several names need Packing::plain");
   require(!is_fused || parameter.heads, "its packing is for a QkvProjection");
-  require(row.packing != Packing::one_row || parameter.is_vector, "its packing is for a vector");
+  require(row.packing != Packing::one_row || parameter.is_vector(), "its packing is for a vector");
   require(row.packing != Packing::per_head || parameter.heads->key_values == 1 ||
               parameter.heads->key_values == parameter.heads->queries,
           "its packing needs one key-value head, or one for each query head");

@@ -8,7 +8,7 @@ constexpr Index values_at_once = Index{1} << 22;
 void write_runs(const Parameter& parameter, const std::vector<StoredRun>& runs,
                 const ParameterReader& read, SafetensorsWriter& file) {
   const Index step =
-      parameter.is_vector ? values_at_once : divide_up(values_at_once, parameter.columns);
+      parameter.is_vector() ? values_at_once : divide_up(values_at_once, parameter.columns);
   std::vector<float> values;
   for (const StoredRun& run : runs) {
     for (Index first = run.features.begin; first < run.features.end; first += step) {

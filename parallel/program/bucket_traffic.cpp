@@ -13,7 +13,7 @@ std::vector<Visit> visits_of(std::span<const Step> steps, const StageCode& code,
       if (!code.has_role(tensor, role)) return;
       const int bucket = buckets.homes[code.buffers[tensor.buffer].index].bucket;
       int& visit = latest[bucket];
-      if (visit < 0 || (!buckets.list[bucket].vectors &&
+      if (visit < 0 || (!buckets.list[bucket].has_vectors() &&
                         steps[visits[visit].last_step].block != steps[step].block)) {
         visit = static_cast<int>(visits.size());
         visits.push_back({bucket, step});

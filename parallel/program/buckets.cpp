@@ -2,7 +2,6 @@
 
 #include <map>
 #include <set>
-#include <tuple>
 
 #include "core/device.h"
 #include "parallel/optimizer/slots.h"
@@ -12,6 +11,15 @@ namespace {
 
 // In elements: keeps each parameter and each shard aligned in bf16 too.
 constexpr Index alignment = Device::alignment / 2;
+
+Storage storage_under(const std::optional<OptimizerSettings>& optimizer,
+                      const Parameter& parameter) {
+  using enum Storage::Update;
+  Storage storage = parameter.storage;
+  if (!optimizer) storage.update = none;
+  if (storage.update == gradient) storage.update = uses_muon(*optimizer, parameter) ? muon : adamw;
+  return storage;
+}
 
 // The stages that use each parameter that concerns a pipeline rank: those that it holds, and those
 // that several stages share.
@@ -42,8 +50,8 @@ void append_pieces(Bucket& bucket, const Graph& graph, const ValueInfo& value, c
   for (std::size_t run = 0; run < mine.size(); ++run) {
     const Region shared = intersect(mine[run], before[run]);
     Region rest = mine[run];
-    if (!shared.empty() && parameter.is_vector) rest.columns.begin = shared.columns.end;
-    if (!shared.empty() && !parameter.is_vector) rest.rows.begin = shared.rows.end;
+    if (!shared.empty() && parameter.is_vector()) rest.columns.begin = shared.columns.end;
+    if (!shared.empty() && !parameter.is_vector()) rest.rows.begin = shared.rows.end;
     append(shared, /*copy=*/true);
     append(rest, /*copy=*/false);
   }
@@ -64,15 +72,15 @@ void allocate(Program& program, Bucket& bucket, DType precision, DType of_gradie
               const std::optional<OptimizerSettings>& optimizer) {
   using Kind = Allocation::Kind;
   const Index own = bucket.own.size();
-  bucket.weights = program.allocate(Kind::weights, bucket.narrow_type.value_or(precision), 1,
+  bucket.weights = program.allocate(Kind::weights, bucket.storage.format.value_or(precision), 1,
                                     bucket.zero < 3 ? bucket.size : own);
-  bucket.master = optimizer && precision != DType::f32 && !bucket.in_base
+  bucket.master = optimizer && precision != DType::f32 && bucket.storage.is_saved
                       ? program.allocate(Kind::optimizer, DType::f32, 1, own)
                       : bucket.own_part(bucket.weights);
-  if (!optimizer || !bucket.trained) return;
+  if (!bucket.is_trained()) return;
   bucket.gradients =
       program.allocate(Kind::gradients, of_gradients, 1, bucket.zero < 2 ? bucket.size : own);
-  for (const StateKind kind : slots_of(bucket.uses_muon)) {
+  for (const StateKind kind : slots_of(bucket.uses_muon())) {
     bucket.slots.push_back({kind, program.allocate(Kind::optimizer, DType::f32, 1, own)});
   }
 }
@@ -143,10 +151,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
   Buckets buckets{.homes = std::vector<Buckets::Home>(graph.parameters.size()),
                   .zero = here.replicas() > 1 ? zero : 0};
   std::map<std::set<int>, int> tied_groups;
-  std::map<std::tuple<int, std::set<int>, bool, ByAxis<bool>, bool, bool, std::optional<DType>,
-                      bool, int>,
-           int>
-      by_key;
+  std::map<BucketKind, int> by_kind;
 
   for (const auto& [id, stages] : stages_by_parameter(graph, here)) {
     const ValueInfo& value = graph.values[id];
@@ -154,31 +159,22 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
     std::set<int> holders;
     for (const int stage : stages) holders.insert(stage % here.size(pipeline_axis));
 
-    Bucket like{.vectors = parameter.is_vector,
-                .trained = optimizer && !parameter.frozen,
-                .uses_muon = optimizer && uses_muon(*optimizer, parameter),
-                .in_base = parameter.in_base,
-                .narrow_type = parameter.narrow_type,
-                .replica = here.replica()};
-    if (value.has_dealt_experts()) {
-      like.group = expert_replicas_group;
-      like.replica /= here.size(expert_axis);
-    }
+    BucketKind like{
+        .storage = storage_under(optimizer, parameter),
+        .unit = parameter.is_vector() ? BucketKind::vectors : value.unit,
+        .stages = stages,
+        .is_split = !value.placement[tensor_axis].extents.empty() && here.size(tensor_axis) > 1,
+        .group = value.has_dealt_experts() ? expert_replicas_group : data_axis};
     for (const Axis axis : all_axes) {
       if (value.partial_gradient[axis]) like.summed_in.push_back(axis);
     }
-    if (like.trained && holders.size() > 1) {
+    if (like.is_trained() && holders.size() > 1) {
       like.summed_in.push_back(tied_group(program, tied_groups, holders));
     }
     if (!holders.contains(here.index(pipeline_axis))) continue;
 
-    // A unit's matrices go together, and so do all of a stage's vectors.
-    const bool split = !value.placement[tensor_axis].extents.empty() && here.size(tensor_axis) > 1;
-    const auto [found, is_new] = by_key.emplace(
-        std::tuple(like.vectors ? -1 : value.unit, stages, split, value.partial_gradient,
-                   like.trained, like.in_base, like.narrow_type, like.uses_muon, like.group),
-        buckets.list.size());
-    if (is_new) buckets.list.push_back(std::move(like));
+    const auto [found, is_new] = by_kind.emplace(like, buckets.list.size());
+    if (is_new) buckets.list.push_back({like});
     buckets.values.push_back(id);
     Bucket& bucket = buckets.list[found->second];
     const Index offset = bucket.size;
@@ -188,6 +184,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
 
   for (Bucket& bucket : buckets.list) {
     const int replicas = program.groups[bucket.group].size;
+    bucket.replica = here.replica() / (here.replicas() / replicas);
     bucket.zero = replicas > 1 ? zero : 0;
     const bool sharded = bucket.zero > 0;
     if (sharded) bucket.size = round_up(bucket.size, alignment * replicas);

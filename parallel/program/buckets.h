@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "core/graph/graph.h"
@@ -20,24 +21,34 @@ struct Piece {
   Range elements() const { return {offset, offset + region.size()}; }
 };
 
+// What the parameters of one bucket have in common.
+struct BucketKind {
+  static constexpr int vectors = -1;
+
+  Storage storage;
+  int unit = 0;                // ZeRO's, or `vectors` for biases and gains: small, and not decayed.
+  std::set<int> stages;        // Those that use them.
+  bool is_split = false;       // Among the tensor ranks.
+  int group = data_axis;       // That of its replicas: experts have fewer than other weights.
+  std::vector<int> summed_in;  // The other groups in which its gradient is partial.
+
+  bool has_vectors() const { return unit == vectors; }
+  bool is_trained() const { return storage.update != Storage::Update::none; }
+  bool uses_muon() const { return storage.update == Storage::Update::muon; }
+  auto operator<=>(const BucketKind&) const = default;
+};
+
 // Parameters that lie side by side in flat memory, and that data ranks reduce and gather as one.
 // Every rank that holds a copy of them lays them out alike, so that the copies stay bit-equal.
-struct Bucket {
+struct Bucket : BucketKind {
   std::vector<Piece> pieces;
   // In elements, padded so that the data ranks' shards are equal and aligned. The padding may hold
   // anything.
   Index size = 0;
   Range own;             // The elements that this rank updates: all of them without ZeRO.
   Range own_parameters;  // Those of the parameters that lie wholly within `own`.
-  bool vectors = false;  // Biases and gains: small, and not decayed.
-  bool trained = false;
-  bool uses_muon = false;
-  bool in_base = false;  // These two are as in a Parameter.
-  std::optional<DType> narrow_type;
-  int group = data_axis;       // That of its replicas: experts have fewer than other weights.
-  int replica = 0;             // This rank's place there.
-  int zero = 0;                // The ZeRO stage in effect: 0 with one replica.
-  std::vector<int> summed_in;  // The other groups in which its gradient is partial.
+  int replica = 0;       // This rank's place in the `group`.
+  int zero = 0;          // The ZeRO stage in effect: 0 with one replica.
 
   // Single rows. ZeRO stages differ only in which of these hold just the own elements.
   Tensor weights;    // What kernels read. Whole below stage 3.

@@ -82,7 +82,7 @@ class MuonWriter {
     Index count = 0;
     for (std::size_t index = 0; index < buckets.list.size(); ++index) {
       const Bucket& bucket = buckets.list[index];
-      if (!bucket.uses_muon) continue;
+      if (!bucket.uses_muon()) continue;
       wave_.push_back(&bucket);
       for (const ValueId id : parameters[index]) count += add_matrices(bucket, graph_.values[id]);
       if (count < matrices_per_rank * here.replicas() * here.size(tensor_axis)) continue;

@@ -37,7 +37,7 @@ RoutineWriter::Pending start_weight_gather(RoutineWriter& writer, const Bucket& 
 
 void write_shared_gradient_sums(RoutineWriter& writer, const Buckets& buckets, const Graph& graph) {
   for (const Bucket& bucket : buckets.list) {
-    if (!bucket.trained) continue;
+    if (!bucket.is_trained()) continue;
     for (const int group : bucket.summed_in) writer.sum(group, bucket.own_part(bucket.gradients));
   }
   for (const ValueId id : buckets.values) {
@@ -69,12 +69,12 @@ void write_update(RoutineWriter& writer, const Buckets& buckets, const Graph& gr
                   const OptimizerSettings& settings, const Tensor& squared_norm) {
   std::vector<RoutineWriter::Pending> gathers;
   for (const Bucket& bucket : buckets.list) {
-    if (!bucket.trained || bucket.uses_muon) continue;
+    if (!bucket.is_trained() || bucket.uses_muon()) continue;
     writer.run(kernel::AdamW{
         .beta1 = settings.beta1,
         .beta2 = settings.beta2,
         .epsilon = static_cast<float>(settings.eps),
-        .weight_decay = bucket.vectors ? 0 : static_cast<float>(settings.weight_decay),
+        .weight_decay = bucket.has_vectors() ? 0 : static_cast<float>(settings.weight_decay),
         .clip_norm = static_cast<float>(settings.clip_norm),
         .rates = writer.program().ports.rates,
         .squared_norm = squared_norm,
@@ -88,7 +88,7 @@ void write_update(RoutineWriter& writer, const Buckets& buckets, const Graph& gr
   }
   write_muon(writer, buckets, graph, settings, squared_norm);
   for (const Bucket& bucket : buckets.list) {
-    if (bucket.uses_muon) gathers.push_back(start_weight_gather(writer, bucket));
+    if (bucket.uses_muon()) gathers.push_back(start_weight_gather(writer, bucket));
   }
   for (const RoutineWriter::Pending& gather : gathers) writer.finish(gather);
 }

@@ -90,7 +90,7 @@ std::uint64_t hash_state(Executor& executor, std::span<const StateKind> slots, I
     visit_state(
         executor, kind,
         [&](const Parameter& parameter, const Region& region, std::span<const float> values) {
-          if (parameter.in_base) return;
+          if (!parameter.storage.is_saved) return;
           const std::uint64_t key = site_key(site_key(0, kind.name), parameter.name);
           const float* value = values.data();
           for (Index row = region.rows.begin; row < region.rows.end; ++row) {

@@ -140,7 +140,8 @@ class Applier {
     bool any = false;
     for (const ModuleCall* call : selected_) {
       for (const ValueId id : parameters_used_by(graph_, *call)) {
-        any = graph_.parameters[graph_.values[id].index].frozen = true;
+        graph_.parameters[graph_.values[id].index].storage.update = Storage::Update::none;
+        any = true;
       }
     }
     if (!any) refuse("{}: '{}' has no parameters to freeze.", rule_->where(), rule_->pattern);

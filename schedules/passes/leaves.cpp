@@ -10,7 +10,7 @@ namespace {
 
 bool is_matrix(const Graph& graph, ValueId id) {
   const ValueInfo& value = graph.values[id];
-  return value.is(ValueInfo::Source::parameter) && !graph.parameters[value.index].is_vector;
+  return value.is(ValueInfo::Source::parameter) && !graph.parameters[value.index].is_vector();
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ void Sharder::shard(const Rule& rule, const ModuleCall& call, std::vector<ValueP
     refuse("{}: {} {}.", rule.where(), call.path, problem);
   }
   for (const ValueId id : parameters) {
-    const bool is_vector = graph_.parameters[graph_.values[id].index].is_vector;
+    const bool is_vector = graph_.parameters[graph_.values[id].index].is_vector();
     if (graph_.values[id].placed_by_use || (shard.split == Split::input && is_vector)) continue;
     shard_parameter(id, shard, call.path);
     plans[id].follows_input = shard.split == Split::input && shard.grain == 0;
@@ -79,7 +79,6 @@ void Sharder::shard_attention(const ModuleCall& call, Index grain) {
   for (Node& node : nodes) node.context_grain = grain;
 }
 
-// They come in pairs: up, and then down.
 void Sharder::shard_experts(const ModuleCall& call, const Rule::Shard& shard) {
   std::vector<ValueId> stacks = parameters_used_by(graph_, call);
   std::erase_if(
@@ -87,12 +86,13 @@ void Sharder::shard_experts(const ModuleCall& call, const Rule::Shard& shard) {
   if (stacks.empty() && !rule_->optional) {
     refuse("{}: {} has no experts to split.", rule_->where(), call.path);
   }
-  for (std::size_t index = 0; index < stacks.size(); ++index) {
+  for (const ValueId id : stacks) {
+    const bool is_up =
+        graph_.parameters[graph_.values[id].index].role == Parameter::Role::experts_up;
     if (shard.split == Split::experts) {
-      deal_experts(stacks[index], call.path);
+      deal_experts(id, call.path);
     } else {
-      shard_parameter(stacks[index], {index % 2 == 0 ? Split::output : Split::input, shard.grain},
-                      call.path);
+      shard_parameter(id, {is_up ? Split::output : Split::input, shard.grain}, call.path);
     }
   }
 }
@@ -121,7 +121,7 @@ void Sharder::shard_parameter(ValueId id, const Rule::Shard& shard, const std::s
   std::vector<Extents> extents = shard.split == Split::heads
                                      ? by_heads(parameter, path)
                                      : by_grain(parameter, shard, std::max<Index>(leaf, 1), path);
-  const Placement placement = by_input || parameter.is_vector
+  const Placement placement = by_input || parameter.is_vector()
                                   ? Placement::columns(std::move(extents))
                                   : Placement::rows(std::move(extents));
   if (present != Placement::replicated() && present != placement) {

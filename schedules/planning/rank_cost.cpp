@@ -120,7 +120,7 @@ Index listing_bytes(const Program& program) {
 Index saved_bytes_of(const Program& program, const Graph& graph) {
   Index values = 0;
   for (const Shard& shard : program.shards) {
-    if (!shard.primary || graph.parameters[shard.parameter].in_base) continue;
+    if (!shard.primary || !graph.parameters[shard.parameter].storage.is_saved) continue;
     values += shard.region.size() * (1 + std::ssize(shard.slots));
   }
   return bytes_for(values, sizeof(float));

@@ -97,8 +97,8 @@ TEST(Families, FreshProjectionsIntoTheResidualStreamShrinkWithDepth) {
   for (const Parameter& parameter : model.network.parameters) {
     const bool adds =
         parameter.name.ends_with("out.weight") || parameter.name.ends_with("down.weight");
-    EXPECT_FLOAT_EQ(parameter.deviation, parameter.is_vector ? 0 : adds ? 0.005 : 0.02);
-    EXPECT_EQ(parameter.mean, parameter.is_vector ? 1 : 0);
+    EXPECT_FLOAT_EQ(parameter.deviation, parameter.is_vector() ? 0 : adds ? 0.005 : 0.02);
+    EXPECT_EQ(parameter.mean, parameter.is_vector() ? 1 : 0);
   }
 }
 

@@ -95,7 +95,7 @@ TEST(Selection, MayBeKeptBeyondTheExpressionAndTheScheduleThatMadeIt) {
   };
   std::vector<std::string> frozen;
   for (const Parameter& parameter : scheduled_model(workload).parameters) {
-    if (parameter.frozen) frozen.push_back(parameter.name);
+    if (parameter.is_frozen()) frozen.push_back(parameter.name);
   }
   EXPECT_THAT(frozen, ::testing::ElementsAre("positions.weight"));
 }

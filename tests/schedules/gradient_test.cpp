@@ -89,8 +89,8 @@ void expect_true_gradients(const Module& model, float step = 4e-3F,
   LossFunction objective(model, trained_for);
   const Tensors gradients = objective.gradients();
   for (const Parameter& parameter : objective.parameters()) {
-    ASSERT_EQ(gradients.contains(parameter.name), !parameter.frozen);
-    for (Index element = 0; !parameter.frozen && element < parameter.size(); element += 3) {
+    ASSERT_EQ(gradients.contains(parameter.name), !parameter.is_frozen());
+    for (Index element = 0; !parameter.is_frozen() && element < parameter.size(); element += 3) {
       // The loss is rounded to about 1e-7, and that is divided by the step.
       EXPECT_NEAR(gradients.at(parameter.name)[element], objective.slope(parameter, element, step),
                   5e-7 / step)

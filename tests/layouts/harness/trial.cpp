@@ -75,7 +75,7 @@ void for_each_element(const Parameter& parameter, const Region& region, Visit vi
 }
 
 bool has_slot(const OptimizerSettings& optimizer, const Parameter& parameter, StateKind kind) {
-  return !parameter.frozen &&
+  return !parameter.is_frozen() &&
          std::ranges::count(slots_of(uses_muon(optimizer, parameter)), kind) > 0;
 }
 
@@ -86,7 +86,7 @@ Tensors gather(Executor& executor, StateKind kind, std::string& faults,
   std::map<std::string, Index> starts;
   Index total = 0;
   for (const Parameter& parameter : executor.program().parameters) {
-    if (kind != StateKind::weight && parameter.frozen) continue;
+    if (kind != StateKind::weight && parameter.is_frozen()) continue;
     if (is_slot && !has_slot(optimizer, parameter, kind)) continue;
     starts[parameter.name] = std::exchange(total, total + parameter.size());
   }
@@ -201,7 +201,7 @@ std::string gradient_differences(const Parameter& parameter, const std::vector<f
     });
     // Without rotary, the key bias's gradient is zero apart from rounding.
     if (part.name == "q") query_scale = scale;
-    if (part.name == "k" && parameter.is_vector) scale = std::max(scale, query_scale);
+    if (part.name == "k" && parameter.is_vector()) scale = std::max(scale, query_scale);
     if (difference <= tolerance * scale) continue;
     text += fmt::format("the gradient of {} {} is off by {:.1e} of its scale\n", parameter.name,
                         part.name, difference / scale);
@@ -310,7 +310,7 @@ std::string differences(const TrialResult& expected, const TrialResult& actual,
   };
   if (expected.initial_weights != actual.initial_weights) text += "the initial weights differ\n";
   for (const Parameter& parameter : expected.parameters) {
-    if (parameter.frozen) continue;
+    if (parameter.is_frozen()) continue;
     text += gradient_differences(parameter, expected.gradients.at(parameter.name),
                                  actual.gradients.at(parameter.name), tolerances.gradient);
   }
