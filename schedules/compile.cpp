@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/graph/emitter.h"
 #include "core/ops/adapted_matmul.h"
 #include "core/ops/chunks.h"
 #include "core/ops/loss.h"
@@ -67,7 +66,7 @@ ScheduleRules whole_schedule(const Workload& workload) {
 ScheduleRules rules_of(const Workload& workload) {
   ScheduleRules rules = whole_schedule(workload);
   std::erase_if(rules.list, [&](const Rule& rule) {
-    return workload.as_baseline && !rule.is<Rule::Checkpoint>() &&
+    return workload.inspection.as_baseline && !rule.is<Rule::Checkpoint>() &&
            !defines_model(rule, workload.model);
   });
   return rules;
@@ -76,7 +75,7 @@ ScheduleRules rules_of(const Workload& workload) {
 ScheduledGraph scheduled_graph(const Workload& workload, Index sequence) {
   ScheduleRules rules = rules_of(workload);
   Graph of_run;
-  if (workload.as_baseline && workload.summation.is_exact) {
+  if (workload.inspection.as_baseline && workload.summation.is_exact) {
     of_run =
         apply_schedule(workload.model, whole_schedule(workload), {}, 1, workload.sequence).graph;
     add_attention_kernels(rules, workload.model, of_run);
@@ -106,7 +105,7 @@ StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const 
                      void (*slice)(StageCode&) = nullptr) {
   StageCode code = emit_stage(graph, stage, here, spec);
   // Under adapters the activations are most of the memory, which is what LoRA is chosen to save.
-  if (!spec.fast_adapters &&
+  if (!spec.tuning.fast_adapters &&
       !std::ranges::all_of(graph.parameters, &Storage::is_saved, &Parameter::storage)) {
     mark_cheap_steps_repeatable(code);
   }
@@ -126,9 +125,7 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
                .sequence = workload.sequence,
                .precision = workload.precision,
                .seed = workload.seed,
-               .loss_rows = workload.loss_rows,
-               .stores_attention_dropout = workload.stores_attention_dropout,
-               .fast_adapters = workload.fast_adapters,
+               .tuning = workload.tuning,
                .global_batch = workload.global_batch,
                .context_run = positions_of(graph, workload.sequence, here.index(context_axis))},
       .optimizer = workload.optimizer};
@@ -190,9 +187,9 @@ ScheduledModel scheduled_model(const Workload& workload) {
 
 Graph training_graph(const Workload& workload) {
   ScheduledGraph scheduled = scheduled_graph(workload, workload.sequence);
-  if (workload.has_probes) attach_probes(scheduled.graph, scheduled.calls);
+  if (workload.inspection.has_probes) attach_probes(scheduled.graph, scheduled.calls);
   hoist_objective(scheduled.graph);
-  attach_choice_log(scheduled.graph, workload.choice_log);
+  attach_choice_log(scheduled.graph, workload.inspection.choice_log);
   if (workload.has_documents) scheduled.graph.declare(input::documents);
   if (!workload.counts_every_token) {
     scheduled.graph.declare(input::counted_tokens);

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "core/graph/graph.h"
+#include "core/graph/emitter.h"
 #include "core/lora.h"
 #include "core/ops/router.h"
 #include "parallel/layout.h"
@@ -20,15 +20,21 @@
 
 namespace plait {
 
+// What `parity` asks of a program.
+struct Inspection {
+  // Keeps of the schedule only its checkpoints, and what decides which parameters are trained. In
+  // the exact mode, also what decides the bits: its attention kernels and its shards' leaves.
+  bool as_baseline = false;
+  bool has_probes = false;
+  ChoiceLog choice_log = ChoiceLog::none;
+};
+
 struct Workload {
   Module model;
   Objective objective = Objective::causal;
   ScheduleFunction schedule;
   ScheduleOptions options;  // `stages` is taken from the layout.
   Lora lora;
-  // Keeps of the schedule only its checkpoints, and what decides which parameters are trained. In
-  // the exact mode, also what decides the bits: its attention kernels and its shards' leaves.
-  bool as_baseline = false;
   Index vocabulary = 0;  // The ids that the model must have room for. 0: not checked.
   Layout layout;
   DType precision = DType::f32;
@@ -41,14 +47,11 @@ struct Workload {
   int sequence = 1;
   int global_batch = 1;
   int micro_batch = 1;
-  bool auto_micro_batch = false;          // Planning may choose another micro-batch.
-  Index loss_rows = 512;                  // The most tokens whose logits exist at once.
-  bool stores_attention_dropout = false;  // As in BatchSpec.
-  bool fast_adapters = false;             // Likewise.
-  bool has_documents = false;             // A sample may hold several, which do not see each other.
+  bool auto_micro_batch = false;  // Planning may choose another micro-batch.
+  Tuning tuning;
+  bool has_documents = false;      // A sample may hold several, which do not see each other.
   bool counts_every_token = true;  // Otherwise the head and the loss skip those that do not count.
-  bool has_probes = false;         // As in core/ops/probe.h.
-  ChoiceLog choice_log = ChoiceLog::none;
+  Inspection inspection;
   std::uint64_t seed = 0;
   OptimizerSettings optimizer;
 

@@ -14,6 +14,13 @@
 
 namespace plait {
 
+// How a kind of device trades memory for speed. None of it changes more than rounding.
+struct Tuning {
+  Index loss_rows = 512;                  // The most tokens whose logits exist at once.
+  bool stores_attention_dropout = false;  // Flash attention draws its mask once, where it is small.
+  bool fast_adapters = false;             // They spend memory to spare passes over the activations.
+};
+
 // The micro-batch that a graph is turned into kernels for.
 struct BatchSpec {
   Mode mode = Mode::training;
@@ -21,11 +28,9 @@ struct BatchSpec {
   int sequence = 1;  // Tokens per sample.
   DType precision = DType::f32;
   std::uint64_t seed = 0;
-  Index loss_rows = 512;                  // The most tokens whose logits exist at once.
-  int cache_capacity = 0;                 // Positions per sample, when decoding.
-  bool stores_attention_dropout = false;  // Flash attention draws its mask once, where it is small.
-  bool fast_adapters = false;             // They spend memory to spare passes over the activations.
-  int global_batch = 1;                   // The samples that gradients and losses are summed over.
+  Tuning tuning;
+  int cache_capacity = 0;            // Positions per sample, when decoding.
+  int global_batch = 1;              // The samples that gradients and losses are summed over.
   std::optional<Range> context_run;  // The positions of each sample that this rank has. None: all.
 
   Range positions() const { return context_run.value_or(Range{0, sequence}); }

@@ -83,8 +83,8 @@ bool AdapterPass::covers_outputs_once() const {
 bool AdapterPass::joins(Index depth) const {
   const BatchSpec& spec = emitter_.spec();
   Index tokens = Index{spec.samples} * spec.sequence / emitter_.ranks(context_axis);
-  if (emitter_.is_in_chunk()) tokens = std::min(tokens, spec.loss_rows);
-  return spec.fast_adapters && emitter_.summation().may_reorder() && 3 * tokens >= 4 * depth;
+  if (emitter_.is_in_chunk()) tokens = std::min(tokens, spec.tuning.loss_rows);
+  return spec.tuning.fast_adapters && emitter_.summation().may_reorder() && 3 * tokens >= 4 * depth;
 }
 
 Tensor AdapterPass::emit_hidden(const FeatureSum& sum) const {

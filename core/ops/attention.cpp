@@ -32,7 +32,7 @@ Tensor through_cache(Emitter& emitter, const Tensor& x) {
 Tensor emit_drawn_dropout(Emitter& emitter, const kernel::FlashAttention& flash) {
   const kernel::HeadLayout& layout = flash.layout;
   const kernel::SoftmaxOptions& softmax_options = flash.softmax_options;
-  if (!emitter.spec().stores_attention_dropout || softmax_options.dropout.probability == 0 ||
+  if (!emitter.spec().tuning.stores_attention_dropout || softmax_options.dropout.probability == 0 ||
       softmax_options.any_generator || !softmax_options.visibility.causal) {
     return {};
   }

@@ -67,7 +67,7 @@ class ChunkPass {
   Emitter::Tensors run(const Emitter::Tensors* gradients) {
     const Index tokens = emitter_.spec().tokens();
     const Index chunks = std::min(
-        {divide_up(tokens, emitter_.spec().loss_rows), leaves_.count(tokens), most_chunks});
+        {divide_up(tokens, emitter_.spec().tuning.loss_rows), leaves_.count(tokens), most_chunks});
     Emitter::Tensors results;
     for (Index index = 0; index < chunks; ++index) {
       Emitter::Chunk chunk{leaves_.deal(tokens, chunks, index), values_};

@@ -177,7 +177,7 @@ class Checker {
   static Variant baseline_of(const Variant& run, const Layout& layout) {
     Variant baseline{"baseline", run.workload, run.weights};
     baseline.workload.layout = layout;
-    baseline.workload.as_baseline = true;
+    baseline.workload.inspection.as_baseline = true;
     baseline.workload.auto_micro_batch = true;
     return baseline;
   }
@@ -207,8 +207,8 @@ class Checker {
     const bool has_ties =
         !is_exact() && std::ranges::any_of(network_.parameters, &Parameter::experts);
     if (has_ties) {
-      run.workload.choice_log = ChoiceLog::record;
-      baseline.workload.choice_log = ChoiceLog::follow;
+      run.workload.inspection.choice_log = ChoiceLog::record;
+      baseline.workload.inspection.choice_log = ChoiceLog::follow;
       baseline.tie_margin = [this](Index at) { return tolerance_.tie(at); };
     }
     VariantResult ours = variants_.train(std::move(run), steps, step);
@@ -229,7 +229,7 @@ class Checker {
 
   // In runs of their own, since probes keep kernels from being fused.
   void compare_activations_at(Index step, Variant run, Variant baseline) {
-    run.workload.has_probes = baseline.workload.has_probes = true;
+    run.workload.inspection.has_probes = baseline.workload.inspection.has_probes = true;
     const auto [ours, theirs] = train_both(std::move(run), baseline, step, step);
     verdict_.activations = compare_activations(ours.activations, theirs.activations, is_exact());
     verdict_.head = training_graph(baseline.workload).nodes.back().path;

@@ -20,13 +20,13 @@ VariantResult VariantRunner::train(Variant variant, Index steps, Index gradient_
   const std::unique_ptr<ProcessGroup> ranks = world_.group().split(takes_part ? 0 : 1, "parity");
   prepare_for(data_, variant.workload);
   VariantResult result;
-  if (variant.workload.has_probes) {
+  if (variant.workload.inspection.has_probes) {
     for (const Probe& probe : training_graph(variant.workload).probes)
       result.activations.push_back({probe});
   }
   if (takes_part) train_on(variant, *ranks, steps, gradient_step, result);
   if (!result.activations.empty()) sum_over_ranks(result.activations, world_.group());
-  result.choices.resize(variant.workload.choice_log == ChoiceLog::record ? steps : 0);
+  result.choices.resize(variant.workload.inspection.choice_log == ChoiceLog::record ? steps : 0);
   for (Choices& choices : result.choices) choices = gather_choices(choices, world_.group());
   result.steps = broadcast(world_.group(), std::move(result.steps));
   return result;
@@ -50,15 +50,15 @@ void VariantRunner::train_on(Variant& variant, ProcessGroup& ranks, Index steps,
   for (Index step = 1; step <= steps; ++step) {
     world_.set_step(step);
     std::optional<Sketcher> sketcher;
-    if (step == gradient_step && workload.has_probes) {
+    if (step == gradient_step && workload.inspection.has_probes) {
       sketcher.emplace(executor, result.activations, trainer.samples(), workload.sequence);
     }
-    if (workload.choice_log == ChoiceLog::follow) {
+    if (workload.inspection.choice_log == ChoiceLog::follow) {
       follow_choices(trainer, workload.sequence, variant.choices.at(step - 1),
                      variant.tie_margin(step));
     }
     result.steps.push_back(train_step(trainer, batches, step, (step - 1) * workload.global_batch));
-    if (workload.choice_log == ChoiceLog::record)
+    if (workload.inspection.choice_log == ChoiceLog::record)
       result.choices.push_back(read_choices(trainer, workload.sequence));
     if (step == gradient_step && !sketcher) result.gradients = GradientCopy(executor);
     sketcher.reset();

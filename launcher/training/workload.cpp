@@ -26,9 +26,10 @@ Workload make_workload(const Config& config, const Network& network, const Layou
       .global_batch = config.train.global_batch,
       .micro_batch = config.train.micro_batch.value_or(1),
       .auto_micro_batch = !config.train.micro_batch,
-      .loss_rows = hardware == Hardware::cpu ? cpu_loss_rows : 8192,
-      .stores_attention_dropout = hardware != Hardware::cpu,
-      .fast_adapters = hardware != Hardware::cpu,
+      .tuning =
+          hardware == Hardware::cpu
+              ? Tuning{cpu_loss_rows}
+              : Tuning{.loss_rows = 8192, .stores_attention_dropout = true, .fast_adapters = true},
       .has_documents =
           config.data.sources.packing.value_or(PackingMode::stream) != PackingMode::stream,
       .counts_every_token = config.data.sources.packing != PackingMode::records,

@@ -37,9 +37,9 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
   Trial trial = on_layout(make_trial(request, layout.data * micro_batch * dice.from(1, 5)), layout,
                           micro_batch);
   trial.steps = 2;
-  trial.workload.loss_rows = dice.pick({7, 100});
-  trial.workload.stores_attention_dropout = micro_batch > 1;
-  trial.workload.fast_adapters = micro_batch > 1;
+  trial.workload.tuning.loss_rows = dice.pick({7, 100});
+  trial.workload.tuning.stores_attention_dropout = micro_batch > 1;
+  trial.workload.tuning.fast_adapters = micro_batch > 1;
   return trial;
 }
 

@@ -35,7 +35,7 @@ Trial draw_placement(Dice& dice, const ExactDevice& device, Trial trial, const L
   options.grain = dice.pick({1, 5, 16, 64});
   options.between_blocks = dice.pick({Sync::replicated, Sync::sequence});
   options.recompute = dice.pick({0.0, 0.5, 1.0});
-  trial.workload.loss_rows = dice.pick({7, 100, 1000});
+  trial.workload.tuning.loss_rows = dice.pick({7, 100, 1000});
   trial.open_device = device.draw(dice);
   return trial;
 }
@@ -51,7 +51,7 @@ Trial exact_trial(const ModelRequest& request, int global_batch, int sequence) {
 
 TrialResult on_one_rank_exactly(Trial trial, bool as_baseline) {
   trial = on_layout(trial, {}, trial.workload.global_batch);
-  trial.workload.as_baseline = as_baseline;
+  trial.workload.inspection.as_baseline = as_baseline;
   return run_trial(trial, world().group());
 }
 

@@ -79,7 +79,7 @@ TEST(Exact, CoarseLeavesGiveOneRanksBitsOrPointToFineOnes) {
 TEST(Exact, ASumThatNoOtherRankSharesIsNeverInt64) {
   for (const int tensor : {1, 2}) {
     Trial trial = on_layout(exact_trial(small_model("llama", 0)), {.tensor = tensor}, 2);
-    trial.workload.loss_rows = 11;
+    trial.workload.tuning.loss_rows = 11;
     int as_int64 = 0;
     Program program = compile_training(trial.workload, 0);
     for (const Instruction& instruction : program[Routine::gradients]) {

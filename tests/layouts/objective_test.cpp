@@ -27,12 +27,13 @@ class Objectives : public ::testing::TestWithParam<const Objective*> {};
 TEST_P(Objectives, MatchOneRank) {
   Trial trial = on_records(make_trial(small_model("llama", 0.1), 4, 17), *GetParam());
   trial.workload.model = with_capped_logits(trial.workload.model);
-  trial.workload.loss_rows = 7;
+  trial.workload.tuning.loss_rows = 7;
   int draw = 0;
-  for (const Layout& layout : {Layout{.data = 2, .pipeline = 2, .tensor = 2, .zero = 3},
-                               {.data = 4, .tensor = 2, .zero = 1},
-                               {.tensor = 2, .context = 3},
-                               {.pipeline = 3, .order = PipelineOrder::zero_bubble, .context = 2}}) {
+  for (const Layout& layout :
+       {Layout{.data = 2, .pipeline = 2, .tensor = 2, .zero = 3},
+        {.data = 4, .tensor = 2, .zero = 1},
+        {.tensor = 2, .context = 3},
+        {.pipeline = 3, .order = PipelineOrder::zero_bubble, .context = 2}}) {
     trial.workload.options.between_blocks = ++draw % 2 == 0 ? Sync::replicated : Sync::sequence;
     trial.workload.options.recompute = draw > 2 ? 1 : 0;
     EXPECT_EQ(differences_from_one_rank(on_layout(trial, layout, 1), world().group()), "")
@@ -65,11 +66,11 @@ TEST(Objective, AnAdapterOnTheHeadMatchesOneRank) {
       Trial trial = on_records(make_trial(small_model("llama", 0), 4, 60), contrast);
       trial = with_adapters(trial, {.rank = 3, .scale = 2, .dropout = dropout}, /*by_part=*/false);
       ASSERT_EQ(trial.workload.lora.adapters.back().weight, "head.weight");
-      trial.workload.fast_adapters = fast;
-      trial.workload.loss_rows = 50;
-      EXPECT_EQ(differences_from_one_rank(on_layout(trial, {.data = 2, .tensor = 2}, 2),
-                                          world().group()),
-                "");
+      trial.workload.tuning.fast_adapters = fast;
+      trial.workload.tuning.loss_rows = 50;
+      EXPECT_EQ(
+          differences_from_one_rank(on_layout(trial, {.data = 2, .tensor = 2}, 2), world().group()),
+          "");
     }
   }
 }

@@ -29,7 +29,7 @@ TEST(Passes, AdaptersThatJoinTheirLayersProductsGiveWhatSeparateOnesDo) {
       Trial trial = with_adapters(make_trial(qwen3(), 4, /*sequence=*/91), {3, 2.5F, dropout},
                                   /*by_part=*/true, is_wanted);
       const TrialResult separate = run_trial(on_one_rank(trial), world().group());
-      trial.workload.fast_adapters = true;
+      trial.workload.tuning.fast_adapters = true;
       trial.workload.options.recompute = 0.5;
       trial.workload.options.between_blocks = layout.zero > 0 ? Sync::sequence : Sync::replicated;
       EXPECT_EQ(differences(separate, run_trial(on_layout(trial, layout, 2), world().group())), "")

@@ -182,7 +182,7 @@ int check_draws(int count, bool exact) {
                      .sequence = sequence,
                      .global_batch = layout.data * micro_batch * dice.from(1, exact ? 2 : 4),
                      .micro_batch = micro_batch,
-                     .loss_rows = 5},
+                     .tuning = {.loss_rows = 5}},
         .vocabulary = vocabulary};
     std::string graph;
     try {

@@ -34,7 +34,7 @@ class LossFunction {
                   .sequence = sequence,
                   .global_batch = 2,
                   .micro_batch = 2,
-                  .loss_rows = 4,
+                  .tuning = {.loss_rows = 4},
                   .has_documents = objective.data == Objective::Data::preference_pairs,
                   .counts_every_token = objective.name == "causal"},
         executor_(compile_training(workload_, 0), *device_, world_.group()),

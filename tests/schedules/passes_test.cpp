@@ -143,7 +143,7 @@ TEST(Passes, InTheExactModeARanksWholeGroupsOfHeadsAreSummedAtOnce) {
 TEST(Passes, InTheExactModeOneRankKeepsNoActivationAsInt64) {
   Workload workload = grouped("llama");
   workload.summation.is_exact = true;
-  workload.loss_rows = 7;
+  workload.tuning.loss_rows = 7;
   for (const bool counts_every_token : {true, false}) {
     workload.counts_every_token = counts_every_token;
     EXPECT_EQ(count(kernels_of(compile_training(workload, 0)), "round_sums"), 0);
@@ -208,8 +208,8 @@ TEST(Passes, SoDoThoseOfUnequalShards) {
 Workload adapted(int sequence, bool fast) {
   Trial trial{grouped("qwen3")};
   trial.workload.sequence = sequence;
-  trial.workload.fast_adapters = fast;
-  trial.workload.loss_rows = sequence;
+  trial.workload.tuning.fast_adapters = fast;
+  trial.workload.tuning.loss_rows = sequence;
   return with_adapters(trial, {.rank = 4, .scale = 2}, /*by_part=*/true).workload;
 }
 

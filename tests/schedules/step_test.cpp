@@ -169,7 +169,7 @@ TEST(Step, RecomputeRunsItsShareOfBlocksAgain) {
 
 TEST(Step, AttentionsDropoutIsStoredUpToSixtyFourTimesTheHeadSize) {
   Workload workload = small("llama");  // Its heads have 4 features.
-  workload.stores_attention_dropout = true;
+  workload.tuning.stores_attention_dropout = true;
   std::vector<int> draws;
   for (const int sequence : {16, 15 * 16, 16 * 16}) {
     workload.sequence = sequence;
@@ -182,7 +182,7 @@ TEST(Step, OnlyFlashAttentionKeepsMemoryLinearInTheSequence) {
   const auto growth = [](bool flash) {
     Workload workload = small("llama");
     workload.options.attention.flash = flash;
-    workload.stores_attention_dropout = true;
+    workload.tuning.stores_attention_dropout = true;
     const auto scratch_bytes = [&](int sequence) -> double {
       workload.sequence = sequence;
       const auto bytes = memory_by_kind(compile_training(workload, 0));

@@ -234,7 +234,7 @@ Trial make_trial(const ModelRequest& request, int global_batch, int sequence) {
                        .sequence = sequence,
                        .global_batch = global_batch,
                        .micro_batch = global_batch,
-                       .loss_rows = 40,
+                       .tuning = {.loss_rows = 40},
                        .seed = 3,
                        .optimizer = {.lr = 1e-3, .warmup_steps = 3, .decay_steps = 15}},
           .vocabulary = config.vocab};
@@ -270,7 +270,7 @@ Trial on_one_rank(Trial trial) {
       if (rule.is<Rule::Freeze>()) s[rule.pattern].freeze();
     }
   };
-  trial.workload.as_baseline = trial.workload.summation.is_exact;
+  trial.workload.inspection.as_baseline = trial.workload.summation.is_exact;
   if (!trial.workload.summation.is_exact) trial.workload.schedule = only_freezing;
   trial.workload.counts_every_token = true;
   trial.tamper = {};
