@@ -44,6 +44,7 @@ AdapterWeights open_checkpoint_adapters(const StoredLora& lora,
   });
   std::set<std::string> unused = weights.stored;
   for (const Parameter& parameter : wanted) unused.erase(parameter.name);
+  std::erase_if(unused, is_objective_parameter);
   if (!unused.empty()) {
     refuse(
         "{} holds {:.200}, which this model has no place for. Use the model and the schedule that "

@@ -56,7 +56,7 @@ TEST(Exact, EachOfEightRanksGetsACoarseLeafOfWholeSteps) {
   for (Index features = 1024; features < 300'000; features += 37) {
     ASSERT_TRUE(leaf(features) % 64 == 0 && leaf(features) <= kernel::Matmul::largest_leaf &&
                 8 * leaf(features) <= features &&
-                leaf(features) >= Summation{true, exact::LeafSize::fine}.feature_leaf(features))
+                leaf(features) >= Summation{.is_exact = true}.feature_leaf(features))
         << features;
   }
 }

@@ -229,7 +229,11 @@ std::vector<Index> adding_depths(const Workload& workload) {
 TEST(Passes, WithManyTokensAnAdapterJoinsItsLayersProductAndCopiesNoActivation) {
   const Workload workload = adapted(/*sequence=*/100, /*fast=*/true);
   EXPECT_THAT(adding_depths(workload), IsEmpty());
-  for (const Kernel& kernel : kernels_of(compile_training(workload, 0))) {
+  // The head runs in chunks, each of which copies its own rows to join them.
+  Workload of_blocks = workload;
+  ASSERT_EQ(of_blocks.lora.adapters.back().weight, "head.weight");
+  of_blocks.lora.adapters.pop_back();
+  for (const Kernel& kernel : kernels_of(compile_training(of_blocks, 0))) {
     const auto* copy = std::get_if<kernel::Copy>(&kernel);
     EXPECT_TRUE(copy == nullptr || copy->x.rows < 100);
   }
