@@ -1,6 +1,7 @@
 #include "core/ops/adapted_matmul.h"
 
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "core/ops/adapter_pass.h"
@@ -72,7 +73,11 @@ ValueId declare(Graph& graph, Parameter parameter) {
 }  // namespace
 
 std::vector<std::string> adaptable_weights(const Graph& graph) {
-  const std::vector<int> uses = count_uses(graph);
+  std::vector<int> uses = count_uses(graph);
+  // An objective that applies the head again gets its adapter too.
+  for (const Node& node : graph.nodes) {
+    if (node.in_objective && is_matmul(node)) --uses[node.inputs[1]];
+  }
   std::vector<std::string> names;
   for (const Node& node : graph.nodes) {
     if (!is_matmul(node) || node.in_objective || uses[node.inputs[1]] > 1) continue;
@@ -91,15 +96,18 @@ void attach_adapters(Graph& graph, const Lora& lora) {
 
   std::map<std::string, std::vector<Adapter>> by_weight;
   for (const Adapter& adapter : lora.adapters) by_weight[adapter.weight].push_back(adapter);
+  std::map<std::string, std::vector<ValueId>> declared;  // Each weight's A and B matrices.
   for (Node& node : graph.nodes) {
     if (!is_matmul(node)) continue;
     const Parameter weight = graph.parameters[graph.values[node.inputs[1]].index];
     const auto own = by_weight.find(weight.name);
     if (own == by_weight.end()) continue;
-    for (const Adapter& adapter : own->second) {
-      node.inputs.push_back(declare(graph, a_of(adapter, weight, lora.rank)));
-      node.inputs.push_back(declare(graph, b_of(adapter, weight, lora.rank)));
+    std::vector<ValueId>& matrices = declared[weight.name];
+    for (const Adapter& adapter : own->second | std::views::drop(matrices.size() / 2)) {
+      matrices.push_back(declare(graph, a_of(adapter, weight, lora.rank)));
+      matrices.push_back(declare(graph, b_of(adapter, weight, lora.rank)));
     }
+    node.inputs.insert(node.inputs.end(), matrices.begin(), matrices.end());
     node.op = std::make_shared<AdaptedMatmulOp>(
         node.op, weight.columns, Lora{lora.rank, lora.scale, lora.dropout, own->second});
   }

@@ -1,5 +1,7 @@
 #include "tests/layouts/draws.h"
 
+#include "tests/layouts/objectives.h"
+
 namespace plait::testing {
 
 ModelRequest draw_model(Dice& dice, const Layout& layout) {
@@ -46,6 +48,11 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
 Trial draw_recipe(int seed, Trial trial) {
   Dice dice(seed + 1'000'000);
   Workload& workload = trial.workload;
+  if (seed % 3 == 0) workload.objective = lookahead;
+  if (seed % 3 == 1 && workload.has_documents) workload.objective = contrast;
+  if (seed % 5 == 0 && workload.model.target<Decoder>() != nullptr) {
+    workload.model = with_capped_logits(workload.model);
+  }
   workload.objective = with_z_loss(workload.objective, dice.pick({0.0F, 0.01F}));
   workload.objective = with_balance_loss(workload.objective, dice.pick({0.0F, 0.01F, 1.0F}));
   if (dice.flip()) workload.optimizer.type = OptimizerType::muon;

@@ -34,7 +34,8 @@ TEST(Objective, SeesTheTargetsTheMaskAndTheRecordsBounds) {
   const Workload workload = counting([](const Scope& scope, const Prediction& p) {
     const Value id = p.output();
     const auto as_number = [&](const char* name, Value ids) {
-      return scope.call(name, Embedding{.count = 100, .features = 1, .tied_to = "tokens.weight"}, ids);
+      return scope.call(name, Embedding{.count = 100, .features = 1, .tied_to = "tokens.weight"},
+                        ids);
     };
     scope.add_loss("loss", as_number("targets", p.targets()));
     scope.report("after_next", as_number("after_next", shift(p.targets(), 1)));
@@ -91,10 +92,7 @@ TEST(Objective, WholeLogitsAreNeverMade) {
     const Trial plain = make_trial(small_model("llama", 0), /*global_batch=*/8, /*sequence=*/50);
     Trial capped = plain;
     capped.workload.model = with_capped_logits(plain.workload.model);
-    std::vector<Trial> trials = {plain, capped};
-    // A head that the objective applies again takes no adapter.
-    if (objective.name != lookahead.name) trials.push_back(with_adapters(capped, {.rank = 3}, false));
-    for (Trial& trial : trials) {
+    for (Trial trial : {plain, capped, with_adapters(capped, {.rank = 3}, false)}) {
       trial.workload.objective = objective;
       EXPECT_EQ(most_logits(trial.workload, 101), 40) << objective.name;
       trial.workload.layout.tensor = 2;
