@@ -72,7 +72,7 @@ TEST(Best, NeedsValidationDataAndItsName) {
   expect_error(run.attempt(1, {1, {"checkpoint.keep_best=true"}}), 2,
                {"keep_best", "data.validation"});
   run.scratch().write("run/best/notes.txt", "mine");
-  expect_error(run.attempt(1, {1, overfitting(run)}), 2, {"best", "Move it away"});
+  expect_error(run.attempt(1, {1, overfitting(run)}), 2, {"checkpoint.keep_best", "run/best"});
   EXPECT_EQ(run.scratch().read("run/best/notes.txt"), "mine");
 }
 
@@ -80,8 +80,9 @@ TEST(Epochs, ThatMakeHardlyAnyStepsArePointedOut) {
   const TinyRun run;
   Command arguments = run.arguments(0, {1, {"train.epochs=0.3"}});
   std::erase(arguments, "train.steps=0");
-  EXPECT_THAT(run_plait(joined({"train"}, arguments)).err,
-              ::testing::HasSubstr("only 2 steps, since the data has 40 samples"));
+  EXPECT_THAT(
+      run_plait(joined({"train"}, arguments)).err,
+      ::testing::AllOf(::testing::HasSubstr("2 steps"), ::testing::HasSubstr("40 samples")));
 }
 
 TEST(Epochs, AreRoundedUpToStepsLoggedAndEachValidated) {

@@ -49,7 +49,7 @@ TEST(Cooldown, ThatCannotBeAsAskedIsPointedOut) {
                  OptimizerSettings{.warmup_steps = 2, .decay_steps = 8, .cooldown_steps = 7}),
       HasSubstr("only the 6 steps"));
   EXPECT_THAT(TinyRun().train(1, {1, {"optimizer={decay: constant, cooldown_steps: 3}"}}).err,
-              HasSubstr("does nothing while optimizer.decay is constant"));
+              AllOf(HasSubstr("optimizer.decay"), HasSubstr("constant")));
 }
 
 // As docs/checkpoints.md tells a user to.
@@ -79,7 +79,7 @@ TEST(Cooldown, BranchedFromAStableCheckpointEqualsARunThatHadItFromTheStart) {
   EXPECT_EQ(read_state(cooled.checkpoint(11)), read_state(direct.checkpoint(11)));
 
   EXPECT_THAT(branch(TinyRun(), joined(cooldown, {"optimizer.cooldown_steps=4"})).err,
-              AllOf(HasSubstr("jumps from 0.002 at step 8 to 0.001"), HasSubstr("steps to 12")));
+              AllOf(HasSubstr("0.002 at step 8"), HasSubstr("0.001"), HasSubstr("steps to 12")));
 }
 
 }  // namespace

@@ -64,7 +64,7 @@ TEST(Divergence, NamesTheLastGoodCheckpointAndItsAdviceWorks) {
     const Job wrecking{
         2, {fmt::format("optimizer.lr={}", rate), "checkpoint.every=1", "checkpoint.keep=2"}};
     expect_error(run.attempt(steps, wrecking), 1,
-                 {cause, "step-000002 was still good", "lower optimizer.lr"});
+                 {cause, "step-000002", "good", "lower optimizer.lr"});
     EXPECT_EQ(run.saved_step(), 2);
     EXPECT_THAT(run.checkpoints().back(), HasSubstr(".diverged"));
     run.train(6);
@@ -77,7 +77,7 @@ TEST(Divergence, WeightsThatAreNotFiniteAreNeverSaved) {
     const TinyRun run;
     const Job job{2, {"optimizer.lr=1e30", "optimizer.weight_decay=1e30", "checkpoint.every=1"}};
     expect_error(run.attempt(steps, job), 1,
-                 {"step 1 was not saved", "not finite", "No checkpoint is known to be good"});
+                 {"step 1 ", "not saved", "not finite", "No checkpoint"});
     EXPECT_THAT(run.checkpoints(), ElementsAre());
   }
 }

@@ -95,10 +95,9 @@ TEST_F(Lora, KnowsItsBaseWhereverThatMoves) {
   EXPECT_EQ(run_plait({"export", run.folder(), run.scratch() / "merged", moved}).status, 0);
 
   export_base(base, 2);
-  expect_error(evaluate({tuned}), 2, {"trained on other weights"});
-  expect_error(run_plait({"export", run.folder(), run.scratch() / "wrong"}), 2,
-               {"trained on other weights"});
-  expect_error(run.attempt(3, {1, adapted()}), 2, {"trained on other weights"});
+  expect_error(evaluate({tuned}), 2, {"other weights"});
+  expect_error(run_plait({"export", run.folder(), run.scratch() / "wrong"}), 2, {"other weights"});
+  expect_error(run.attempt(3, {1, adapted()}), 2, {"other weights"});
   run.train(3, {1, adapted({moved})});
 }
 

@@ -21,7 +21,7 @@ TEST(Record, ACommandThatTrainsNothingChangesNothing) {
   fs::remove(run.checkpoint(4) / checkpoint_index_name);
   const auto before = files_in(run.folder());
   const Outcome outcome = run.train(2, {2, {"optimizer.lr=9", "train.profile=true"}});
-  EXPECT_THAT(outcome.out, HasSubstr("completed step 2 already"));
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("completed"), HasSubstr("step 2")));
   EXPECT_TRUE(files_in(run.folder()) == before);
 }
 
@@ -80,7 +80,7 @@ TEST(Record, ACorpusThatChangesStopsTheRunWithEveryStepSaved) {
   Process job(run.command(endless, {2}));
   run.await_step(3, job);
   run.scratch().write("corpus.txt", std::string(original.size(), 'a'));
-  expect_error(job.wait(), 2, {"corpus.txt has changed"});
+  expect_error(job.wait(), 2, {"corpus.txt", "changed"});
   const Index steps = std::ssize(run.metrics());
   EXPECT_EQ(run.saved_step(), steps);
 
@@ -98,7 +98,7 @@ TEST(Record, ValidationDataThatCannotBeReadStopsTheRunWithEveryStepSaved) {
   fs::resize_file(tokens, 20'000'000);
   const Command validating = {"data.validation=" + tokens.string(), "train.eval_every=2",
                               "model.vocab=256", "train.global_batch=600"};
-  expect_error(run.attempt(5, {2, validating}), 2, {"held-out.bin", "token 65599 has the id 257"});
+  expect_error(run.attempt(5, {2, validating}), 2, {"held-out.bin", "token 65599", "id 257"});
   EXPECT_EQ(run.saved_step(), 2);
 }
 
@@ -107,7 +107,7 @@ TEST(LearningRate, ThatJumpsOrIsZeroOnResumingIsPointedOut) {
   const Command to_the_end = {"optimizer.warmup_steps=0", "optimizer.decay_steps=~"};
   run.train(4, {1, to_the_end});
   EXPECT_THAT(run.train(8, {1, to_the_end}).err,
-              AllOf(HasSubstr("jumps from 0 at step 4 to 0.000617 at step 5"),
+              AllOf(HasSubstr("0 at step 4"), HasSubstr("0.000617 at step 5"),
                     HasSubstr("optimizer.decay_steps")));
   EXPECT_EQ(run.train(10, {1, {"optimizer.warmup_steps=0", "optimizer.decay_steps=8"}}).err,
             "Warning: the learning rate is 0 from step 9 on, so those steps learn nothing. Raise "

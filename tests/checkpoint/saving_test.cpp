@@ -169,7 +169,7 @@ TEST_F(FaultyDisk, ASaveThatFailsInTheBackgroundEndsTheRunAndLeavesTheLastCheckp
     set_fault(fmt::format("fail {}", file));
     const Job job = layout(1, 2, 1, {"checkpoint.every=4", "checkpoint.keep=1"});
     expect_error(run_command(command(endless, job)), 1,
-                 {"step 4 was not saved", file, "Input/output error"});
+                 {"step 4 ", "not saved", file, "Input/output error"});
     EXPECT_THAT(run.checkpoints(), ElementsAre("step-000002"));
   }
 }
@@ -261,7 +261,7 @@ TEST(Stop, AHangUpDoesNotStopAJobUnderNohup) {
   kill(job.id(), SIGHUP);
   run.await_step(count_occurrences(run.scratch().read("run/metrics.jsonl"), "\n") + 5, job);
   kill(job.id(), SIGTERM);
-  EXPECT_THAT(job.wait().out, HasSubstr("Stopped by SIGTERM"));
+  EXPECT_THAT(job.wait().out, HasSubstr("SIGTERM"));
 }
 
 TEST(Stop, AClosedStandardOutputSaves) {

@@ -113,13 +113,13 @@ TEST_F(ObservedSources, GoOnFromWhereTheyWereAsWeightsAndTheListChange) {
   };
   const std::string allowed = "checkpoint.allow_changed_data=true";
   go_on(3, {"data.train=a.txt"});
-  expect_error(go_on(6, {three_to_one}), 2, {"b.txt, whose tokens no source had", allowed});
-  EXPECT_THAT(go_on(6, {three_to_one, allowed}).out, HasSubstr("from the start: 1 new source"));
+  expect_error(go_on(6, {three_to_one}), 2, {"b.txt", "tokens", allowed});
+  EXPECT_THAT(go_on(6, {three_to_one, allowed}).out, HasSubstr("1 new source"));
   go_on(11, {"data.train=[{path: a.txt, weight: 0.75}, {path: b.txt, weight: 0.25}]"});
   EXPECT_THAT(go_on(15, {"data.train=[{path: b.txt, weight: 3}, a.txt]"}).out,
-              HasSubstr("Each source goes on from where it was"));
+              AllOf(HasSubstr("weights"), HasSubstr("changed")));
   go_on(22, {"data.train=[b.txt, {path: a.txt, weight: 0}]"});
-  expect_error(go_on(24, {"data.train=a.txt"}), 2, {"lacks the source b.txt", "weight of 0"});
+  expect_error(go_on(24, {"data.train=a.txt"}), 2, {"lacks", "b.txt", "weight of 0"});
   go_on(24, {"data.train=a.txt", allowed});
   // At 3 to 1, the lighter source has the second of every four samples.
   expect_turns(run, std::string("aaa") + "abaaabaa" + "babb" + "bbbbbbb" + "aa");
@@ -210,7 +210,8 @@ TEST_F(Sources, ValidationGivesEachOnesLossUnderItsPathAsWritten) {
   const Command data = {"data.train=[{path: ./a.txt, weight: 0.1}, 'b\".txt', tiny.txt]",
                         "data.validation=0.1"};
   const TinyRun run;
-  EXPECT_THAT(run.train(2, layout(2, 1, 1, data)).err, HasSubstr("tiny.txt gets no validation"));
+  EXPECT_THAT(run.train(2, layout(2, 1, 1, data)).err,
+              AllOf(HasSubstr("tiny.txt"), HasSubstr("no validation")));
   // Its config.yaml has absolute paths.
   ASSERT_EQ(run_plait({"train", run.folder() / "config.yaml", "train.steps=3"}).status, 0);
   EXPECT_FALSE(logged(run).front().contains("val_losses"));

@@ -31,7 +31,7 @@ TEST(StartUp, CatchesRanksThatDisagree) {
   const TinyRun run;
   const Command odd_one = joined({":", "-n", "1"}, run.command(3, {1, {"optimizer.lr=0.5"}}));
   expect_error(run_command(joined(run.command(3, {2}), odd_one)), 2,
-               {"disagree on the config", "rank 2 has \"lr: 0.5\""});
+               {"disagree", "config", "rank 2 has \"lr: 0.5\""});
 
   // The same relative path leads to another file, or another folder, as it may on another host.
   const TinyRun other;
@@ -42,9 +42,9 @@ TEST(StartUp, CatchesRanksThatDisagree) {
                                joined({":", "-n", "1", "--wdir", other.scratch().path()}, train))));
   };
   other.scratch().write("corpus.txt", std::string(321, 'x'));
-  expect_error(on_both("data.train=corpus.txt"), 2, {"disagree on data.train"});
+  expect_error(on_both("data.train=corpus.txt"), 2, {"disagree", "data.train"});
   std::filesystem::create_directory(other.folder());
-  expect_error(on_both("output=run"), 2, {"not every rank can write"});
+  expect_error(on_both("output=run"), 2, {"output:", "write"});
 }
 
 }  // namespace

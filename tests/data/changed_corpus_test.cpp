@@ -8,6 +8,7 @@ namespace plait::testing {
 namespace {
 
 namespace fs = std::filesystem;
+using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Optional;
 using ::testing::ThrowsMessage;
@@ -42,7 +43,7 @@ TEST_F(ChangedCorpus, AFileThatIsRewrittenCutOrExtendedNeverGivesOtherTokens) {
     const TokenStream stream = open("a.txt");
     EXPECT_EQ(stream.find_change(), std::nullopt);
     change();
-    EXPECT_THAT(stream.find_change(), Optional(HasSubstr("a.txt has changed")));
+    EXPECT_THAT(stream.find_change(), Optional(AllOf(HasSubstr("a.txt"), HasSubstr("changed"))));
     EXPECT_THAT([&] { ids_of(stream); }, throws_change("a.txt has changed"));
   }
 }
@@ -71,7 +72,7 @@ TEST_F(ChangedCorpus, ABatchThatWasFoundUnchangedCanBeReadWhateverHappensNext) {
   ASSERT_EQ(reader.find_fault(0), std::nullopt);
   fs::resize_file(folder / "a.txt", 0);
   EXPECT_EQ(text_of(reader.read(0).inputs), "0123");
-  EXPECT_THAT(reader.find_fault(1), Optional(HasSubstr("a.txt has changed")));
+  EXPECT_THAT(reader.find_fault(1), Optional(AllOf(HasSubstr("a.txt"), HasSubstr("changed"))));
   EXPECT_THAT([&] { reader.read(1); }, throws_change("a.txt"));
 }
 

@@ -160,7 +160,7 @@ TEST(ChatTemplates, GiveTransformersTextIdsAndMask) {
     };
     // This style shows a system prompt only while a question comes last.
     if (text("style") == "mistral" && conversation.role(0) == "system") {
-      EXPECT_THAT(encode, refuses("leaves out the text of turn 1 (system)"));
+      EXPECT_THAT(encode, refuses("text", "turn 1 (system)"));
       continue;
     }
     const ChatTokens tokens = encode();

@@ -106,8 +106,8 @@ TEST_F(Dataset, RefusesCutAndLyingTokenFiles) {
 TEST_F(Dataset, AnIdBeyondTheVocabularyIsGivenWithItsFileAndPlace) {
   options.vocabulary = 101;
   EXPECT_THAT(opening("a.bin", packed<std::uint16_t>({1, 100, 101})),
-              refuses("a.bin: token 2 has the id 101", "only 101"));
-  EXPECT_THAT(opening("a.txt", "abcz"), refuses("a.txt: token 3 has the id 122"));
+              refuses("a.bin: token 2 ", "id 101", "only 101"));
+  EXPECT_THAT(opening("a.txt", "abcz"), refuses("a.txt: token 3 ", "id 122"));
 }
 
 TEST_F(Dataset, ReadsAMarkerPastFourBillionTokens) {

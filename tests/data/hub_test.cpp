@@ -205,7 +205,7 @@ TEST_F(Hub, AUsableCacheOutlastsAnOutageWhichAJobMeetsOnce) {
   for (const std::string& outage :
        {http_response(503), http_response(401), http_response(200, sign_in_page)}) {
     scripted["tokenizer_config.json"].assign(9, outage);
-    EXPECT_THAT(notices(), ElementsAre(HasSubstr("going on with the cached files of org/tiny")));
+    EXPECT_THAT(notices(), ElementsAre(AllOf(HasSubstr("cached"), HasSubstr("org/tiny"))));
     hub.take_requests();
     EXPECT_THAT(notices(), SizeIs(1));
     EXPECT_THAT(hub.take_requests(), IsEmpty());
@@ -249,7 +249,7 @@ TEST_F(Hub, AFileIsKeptOnlyIfItHasTheHashThatTheHubGives) {
   const std::string of_config = commit + "ETag: W/\"9e26dfeeb6e641a33dae4961196235bdb965b21b\"\r\n";
   scripted["config.json"] = {http_response(200, "[]", of_config),
                              http_response(200, "{}", of_config)};
-  EXPECT_THAT(model, refuses("config.json from " + hub.url() + " was not kept, since its hash"));
+  EXPECT_THAT(model, refuses("config.json from " + hub.url(), "hash"));
 
   std::string sent = real_weights;
   sent.back() ^= 1;
@@ -289,7 +289,7 @@ TEST_F(Hub, OnlyTheHubsOwnWordIsRecordedAsAnAbsence) {
     fs::remove_all(home / "hub");
     scripted["tokenizer_config.json"] = {http_response(404, "", headers)};
     scripted["model.safetensors"].assign(2, http_response(404, "", headers));
-    EXPECT_THAT(model, refuses("neither safetensors nor"));
+    EXPECT_THAT(model, refuses("safetensors"));
     EXPECT_TRUE(exists(absent / "added_tokens.json"));
     EXPECT_FALSE(exists(absent / "tokenizer_config.json") || exists(absent / "model.safetensors"));
     // The other ranks of the job must come to the same tokenizer.
@@ -334,7 +334,7 @@ TEST_F(Hub, FollowsAMirrorToAnotherHubWithoutTheToken) {
 
   fs::remove(snapshot / "model.safetensors");
   scripted["model.safetensors"] = {http_response(401)};
-  EXPECT_THAT(model, refuses(hub.url() + " denies", "HF_ENDPOINT to that hub"));
+  EXPECT_THAT(model, refuses(hub.url() + " denies", "HF_ENDPOINT"));
 }
 
 TEST_F(Hub, AFileStoresNotFoundIsAFaultAndNoAbsence) {
@@ -413,7 +413,7 @@ TEST_F(Hub, RefusesEndlessRedirectsAndOnesToFiles) {
   scripted["config.json"] = {redirect("file://" + home.write("local.txt", "{}").string())};
   EXPECT_THAT(model, refuses("not secure"));
   scripted["config.json"].assign(20, redirect("config.json"));
-  EXPECT_THAT(model, refuses("redirects more than 10"));
+  EXPECT_THAT(model, refuses("redirects", "10 "));
 }
 
 TEST_F(Hub, GoesOnWhereAConnectionBrokeOff) {

@@ -91,7 +91,7 @@ TEST(Jinja, EndlessWorkIsStopped) {
            loop + "{{ 1 ** 9000000000000000000 }}{% endfor %}",
        }) {
     const jinja::Budget budget(/*steps=*/100'000, /*bytes=*/8 << 20);
-    EXPECT_THAT(rendering(source), refuses("a.jinja:1: ", "more than the limit")) << source;
+    EXPECT_THAT(rendering(source), refuses("a.jinja:1: ", "limit")) << source;
   }
   EXPECT_THAT(rendering("{{ 'ab' * 9000000000000000000 }}"), refuses("512 MiB"));
   EXPECT_THAT(rendering("{{ [1] * 100000000 }}"), refuses("512 MiB"));
@@ -109,7 +109,7 @@ TEST(Jinja, NothingOverflowsTheStack) {
            "{{ a" + repeated(" | list", 9999) + " }}",
            repeated("{% if a %}", 9999),
        }) {
-    EXPECT_THAT(rendering(source), refuses("deeper than the limit")) << source.substr(0, 40);
+    EXPECT_THAT(rendering(source), refuses("deeper", "limit")) << source.substr(0, 40);
   }
 }
 

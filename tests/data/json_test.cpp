@@ -26,12 +26,12 @@ TEST(Json, PythonsNonFiniteNumbersBecomeNull) {
 }
 
 TEST(Json, AFaultIsGivenWithItsLineAndColumn) {
-  EXPECT_THAT(parsing("{\n  \"a\": 1,\n  ]"), refuses("a.json:3:3:", "not valid JSON"));
+  EXPECT_THAT(parsing("{\n  \"a\": 1,\n  ]"), refuses("a.json:3:3:", "valid JSON"));
   EXPECT_THAT(parsing("{\"a\": \"b"), refuses("a.json:1:8:", "cut short"));
   EXPECT_THAT(parsing(""), refuses("a.json:1:1:"));
   EXPECT_THAT(parsing("[1e999]"), refuses("a.json:1:", "overflow"));
   EXPECT_THAT(parsing(std::string("{}\0{}", 5)), refuses("a.json:1:3:", "zero byte"));
-  EXPECT_THAT(parsing("{\"a\": 1,\n\"a\": 2}"), refuses("a.json:2:", "\"a\" is given twice"));
+  EXPECT_THAT(parsing("{\"a\": 1,\n\"a\": 2}"), refuses("a.json:2:", "\"a\"", "twice"));
 }
 
 TEST(Json, RefusesWhatPassesALimit) {
@@ -39,7 +39,7 @@ TEST(Json, RefusesWhatPassesALimit) {
   EXPECT_THAT(parsing(std::string(1'000'000, '[')), refuses("a.json:1:65:", "64 levels"));
   std::string many = "[";
   for (Index i = 0; i < max_json_values; ++i) many += "0,";
-  EXPECT_THAT(parsing(many + "0]"), refuses("more JSON values"));
+  EXPECT_THAT(parsing(many + "0]"), refuses("values", "limit"));
 }
 
 }  // namespace

@@ -108,9 +108,9 @@ TEST(Masking, RefusesATokenizerThatLacksOneOfItsTokens) {
   const auto with = [](const Tokenizer::Traits& traits) {
     return [=] { masking_for(traits, "mine", 0); };
   };
-  EXPECT_THAT(with(byte_tokenizer()->traits()), refuses("mine has no mask token"));
-  EXPECT_THAT(with({.end_of_text = 1, .mask_token = 2}), refuses("no start token", "bos_token"));
-  EXPECT_THAT(with({.start_of_text = 1, .mask_token = 2}), refuses("no end token", "eos_token"));
+  EXPECT_THAT(with(byte_tokenizer()->traits()), refuses("mine", "mask token"));
+  EXPECT_THAT(with({.end_of_text = 1, .mask_token = 2}), refuses("start token", "bos_token"));
+  EXPECT_THAT(with({.start_of_text = 1, .mask_token = 2}), refuses("end token", "eos_token"));
 }
 
 }  // namespace

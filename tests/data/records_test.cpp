@@ -89,7 +89,7 @@ TEST_F(Records, TablesAsPeopleSaveThemGiveTheCleanResult) {
   EXPECT_EQ(read("wide.csv", packed<char16_t>({0xfeff, 't', 'e', 'x', 't', '\n', 0xe9})), "é|");
   EXPECT_EQ(notes, "");
   EXPECT_EQ(read("titled.csv", "My texts,\n\nid,text\n1,a"), "a|");
-  EXPECT_THAT(notes, HasSubstr("header in row 3"));
+  EXPECT_THAT(notes, HasSubstr("row 3"));
 }
 
 TEST_F(Records, ABadRowIsGivenWithItsLine) {

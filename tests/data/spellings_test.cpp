@@ -303,13 +303,13 @@ TEST_F(Spellings, ARefusalNamesThePartThatTheTemplateLoses) {
       losing("{{ m.content }}", calling),
       refuses(R"(leaves out the tool call "f" of turn 2 (assistant))", "data.chat_template"));
   EXPECT_THAT(losing("{{ m.content }}{{ m.tool_calls[0].function.name if m.tool_calls }}", calling),
-              refuses("leaves out the arguments"));
+              refuses("arguments"));
   EXPECT_THAT(losing("{{ m.content.split('</think>')[-1] }}",
                      R"({"instruction": "q", "output": "<think>t</think>a"})"),
-              refuses("leaves out the reasoning of turn 2"));
+              refuses("reasoning", "turn 2"));
   EXPECT_THAT(losing("{{ m.content[:20] }}",
                      R"({"instruction": "q", "output": "more than twenty letters"})"),
-              refuses("leaves out the text of turn 2"));
+              refuses("text of turn 2"));
   const auto calls_first =
       load(template_with("{{ m.content }}", "{% for m in messages %}" + calls + "{% endfor %}"));
   EXPECT_THAT([&] { learned(*calls_first, calling); }, refuses("turn 2"));

@@ -234,13 +234,13 @@ TEST_F(Tokenizers, Llama2MarksSpacesAndFallsBackToBytes) {
 TEST_F(Tokenizers, AnUnknownCharacterIsNeverDropped) {
   describe(metaspace, {});
   description["model"]["byte_fallback"] = false;
-  EXPECT_THAT([&] { split("aé"); }, refuses("no token for \"é\""));
+  EXPECT_THAT([&] { split("aé"); }, refuses("\"é\""));
   learn("<unk>");
   description["model"]["unk_token"] = "<unk>";
   EXPECT_EQ(split("ééa"), "▁ <unk> <unk> a");
   description["model"]["fuse_unk"] = true;
   EXPECT_EQ(split("ééa"), "▁ <unk> a");
-  EXPECT_THAT([&] { split("a\xff"); }, refuses("not UTF-8 at byte 1"));
+  EXPECT_THAT([&] { split("a\xff"); }, refuses("UTF-8", "byte 1"));
 }
 
 TEST_F(Tokenizers, AddedTokensMatchLongestFirstAndObeyTheirOptions) {

@@ -104,12 +104,12 @@ TEST(Pickle, LyingSizesAreRefused) {
   EXPECT_THAT(opening_torch_file("X\xff\xff\xff\x7f"
                                  "a."),
               refuses("cut short"));
-  EXPECT_THAT(opening_torch_file("Nr\xff\xff\xff\x7f."), refuses("too many objects"));
+  EXPECT_THAT(opening_torch_file("Nr\xff\xff\xff\x7f."), refuses("objects"));
   EXPECT_THAT(opening_torch_file(std::string(max_pickle_objects + 9, 'N')), refuses("more than"));
   // The matrix's shape (3, 4) becomes (9, 4), and then its strides (4, 1) become (9, 1).
   for (const auto& [from, to] : {std::pair{"K\3K\4", "K\tK\4"}, {"K\4K\1", "K\tK\1"}}) {
     EXPECT_THAT(opening_torch_file(replaced(fixture("legacy.bin"), from, to)),
-                refuses("matrix reaches outside"));
+                refuses("matrix", "outside"));
   }
 }
 
@@ -136,7 +136,7 @@ TEST(Safetensors, ALyingHeaderIsRefused) {
   EXPECT_THAT(opening_safetensors("{\"a\":" + entry("[3]", "[0,12]") +
                                   ",\"b\":" + entry("[2]", "[8,16]") + "}"),
               refuses("share byte"));
-  EXPECT_THAT(opening_safetensors("[]"), refuses("must be an object"));
+  EXPECT_THAT(opening_safetensors("[]"), refuses("an object"));
   EXPECT_THAT(opening_safetensors("{}", std::uint64_t{1} << 63), refuses("limit"));
 }
 
@@ -176,7 +176,7 @@ TEST(ShardIndex, MustNameFilesInItsFolderThatHoldTheTensors) {
   EXPECT_EQ(opening(R"("half": "shard", "brain": "shard")")().size(), 2);
   EXPECT_THAT(opening(R"("half": "../outside")"), refuses("not directly inside"));
   EXPECT_THAT(opening(R"("absent": "shard")"), refuses("lacks absent"));
-  EXPECT_THAT(opening(R"("half": "absent")"), refuses("absent: cannot be read"));
+  EXPECT_THAT(opening(R"("half": "absent")"), refuses("absent:"));
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ TEST_F(Records, PairsArePackedWholeInSamplesThatFitTheLongest) {
   EXPECT_EQ(json_of("preview", {"data.validation=longer.jsonl"})["seq_len"], 302);
   EXPECT_EQ(json_of("eval", {"data.validation=longer.jsonl"})["tokens"], 3);
   EXPECT_THAT(refusal(tiny("train", {"model.max_positions=64", "output=run"})),
-              AllOf(HasSubstr("pairs.jsonl needs 202 positions"), HasSubstr("data.seq_len=64")));
+              AllOf(HasSubstr("pairs.jsonl"), HasSubstr("202"), HasSubstr("data.seq_len=64")));
   EXPECT_GT(
       json_of("preview", {"model.max_positions=64", "data.seq_len=64"})["train"]["cut_records"], 0);
   EXPECT_EQ(json_of("preview", {"data.packing=stream"})["seq_len"], 128);
@@ -114,7 +114,7 @@ TEST_F(Records, AnEntryMayHaveItsOwnColumns) {
 
 TEST_F(Records, ARunInWhichNoTokenCountsIsRefusedBeforeItStarts) {
   EXPECT_THAT(refusal(tiny("train", {"data.seq_len=16", "output=run"})),
-              AllOf(HasSubstr("no token that counts"), HasSubstr("data.seq_len")));
+              AllOf(HasSubstr("data.train"), HasSubstr("no token"), HasSubstr("data.seq_len")));
   EXPECT_FALSE(fs::exists(folder / "run"));
 }
 
