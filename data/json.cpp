@@ -107,50 +107,8 @@ class Builder {
   std::string cause_;
 };
 
-// Passes the parser's events on.
-struct Relay {
-  JsonVisitor& visitor;
+}  // namespace
 
-  bool add(Json value) const {
-    visitor.scalar(std::move(value));
-    return true;
-  }
-  bool add_digits(const std::string& digits) const {
-    visitor.long_integer(digits);
-    return true;
-  }
-  bool open() const {
-    visitor.open();
-    return true;
-  }
-  bool close(bool is_object) const {
-    visitor.close(is_object);
-    return true;
-  }
-
-  bool null() const { return add(nullptr); }
-  bool boolean(bool value) const { return add(value); }
-  bool number_integer(std::int64_t value) const { return add(value); }
-  bool number_unsigned(std::uint64_t value) const {
-    return std::in_range<Index>(value) ? number_integer(value) : add_digits(std::to_string(value));
-  }
-  bool number_float(double value, const std::string& text) const {
-    return text.find_first_of(".eE") == std::string::npos ? add_digits(text) : add(value);
-  }
-  bool string(std::string& value) const { return add(std::move(value)); }
-  bool key(std::string& name) const { return string(name); }
-  bool binary(Json::binary_t& /*value*/) const { return false; }
-  bool start_object(std::size_t /*size*/) const { return open(); }
-  bool start_array(std::size_t /*size*/) const { return open(); }
-  bool end_object() const { return close(true); }
-  bool end_array() const { return close(false); }
-  bool parse_error(std::size_t /*offset*/, const std::string& /*token*/,
-                   const Json::exception& error) const {
-    fail("JSON that was accepted cannot be read again: {:.160}", error.what());
-  }
-};
-
-// Python writes these words for non-finite numbers, although JSON has none.
 std::string with_null_for_non_finite(std::string_view text) {
   std::string out;
   bool quoted = false;
@@ -167,8 +125,6 @@ std::string with_null_for_non_finite(std::string_view text) {
   }
   return out;
 }
-
-}  // namespace
 
 Json parse_json(std::string_view text, std::string_view source, Index first_line,
                 Index first_column) {
@@ -188,16 +144,6 @@ Json parse_json(std::string_view text, std::string_view source, Index first_line
   const std::size_t line_start = before.rfind('\n') + 1;
   refuse("{}:{}:{}: {}", source, first_line + std::ranges::count(before, '\n'),
          before.size() - line_start + (line_start == 0 ? first_column : 1), fault->cause);
-}
-
-void visit_json(std::string_view text, JsonVisitor& visitor) {
-  std::string mended;
-  if (text.find("NaN") != std::string_view::npos ||
-      text.find("Infinity") != std::string_view::npos) {
-    text = mended = with_null_for_non_finite(text);
-  }
-  Relay relay{visitor};
-  Json::sax_parse(text.begin(), text.end(), &relay);
 }
 
 Json read_json(const std::filesystem::path& path, Index max_bytes) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// The one place that parses JSON. It is slow to compile: include it in .cpp files only.
+// Parsing JSON from outside, within limits. It is slow to compile: include it in .cpp files only.
 
 #include <filesystem>
 #include <string>
@@ -29,22 +29,10 @@ inline std::string json_text(const Json& json, int indent = -1) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
-// Hears a text's values in their order, which `Json` does not keep for an object's keys.
-class JsonVisitor {
- public:
-  virtual ~JsonVisitor() = default;
+// With null for the NaN and Infinity that Python writes, although JSON has neither.
+std::string with_null_for_non_finite(std::string_view text);
 
-  // A key, or a value that is no object or array. An integer is a signed one.
-  virtual void scalar(Json value) = 0;
-  virtual void long_integer(const std::string& digits) = 0;
-  virtual void open() = 0;
-  virtual void close(bool is_object) = 0;
-};
-
-// `parse_json` must have accepted the text.
-void visit_json(std::string_view text, JsonVisitor& visitor);
-
-// Parses a file that was saved as UTF-8 or UTF-16.
+// Parses a file that was saved as UTF-8, UTF-16 or UTF-32.
 Json read_json(const std::filesystem::path& path, Index max_bytes = max_json_bytes);
 
 }  // namespace plait

@@ -91,8 +91,7 @@ class ChatTemplate::Variant {
   const std::optional<TurnFormat>& format() const { return format_; }
 
   std::string render(const Conversation& conversation, bool add_generation_prompt) const {
-    return render_as_is(dialect_ ? dialect_->spell(conversation) : conversation,
-                        add_generation_prompt);
+    return render_as_is(dialect_.spell(conversation), add_generation_prompt);
   }
 
   ChatTokens encode(const Conversation& conversation, const Tokenizer& tokenizer) const {
@@ -151,7 +150,7 @@ class ChatTemplate::Variant {
   std::string name_;
   jinja::Template template_;
   jinja::Dict variables_;
-  std::optional<Dialect> dialect_;
+  Dialect dialect_;
   std::optional<TurnFormat> format_;
 };
 

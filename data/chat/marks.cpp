@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "data/chat/values.h"
 #include "data/jinja/text.h"
 
 namespace plait {
@@ -37,9 +38,8 @@ Conversation with_marks(Conversation conversation, Blanks blanks) {
     std::string text = content.text();
     const std::size_t place = text.size() - after_mark(text).size();
     if (place == 0 && !marks_blank(conversation.messages[i], blanks)) continue;
-    jinja::Dict message = conversation.messages[i].dict();
-    message.set("content", std::move(text.insert(place, mark_of(i))));
-    conversation.messages[i] = jinja::Value(std::move(message));
+    conversation.messages[i] =
+        with_member(conversation.messages[i], "content", text.insert(place, mark_of(i)));
   }
   return conversation;
 }

@@ -1,5 +1,8 @@
 #include "data/chat/values.h"
 
+#include <cstdint>
+#include <utility>
+
 #include "core/error.h"
 #include "data/json.h"
 #include "data/words.h"
@@ -12,41 +15,66 @@ using jinja::Items;
 using jinja::Kind;
 using jinja::Value;
 
-class ValueBuilder final : public JsonVisitor {
+// Builds a value from the parser's events. `Json` would sort an object's keys, and round an integer
+// that is past 64 bits.
+class ValueBuilder {
  public:
   Value result() const { return open_.front().front(); }
 
-  void scalar(Json value) override {
-    open_.back().push_back(value.is_string()    ? Value(std::move(value.get_ref<std::string&>()))
-                           : value.is_null()    ? Value::none()
-                           : value.is_boolean() ? Value(value.get<bool>())
-                           : value.is_number_float() ? Value(value.get<double>())
-                                                     : Value(value.get<Index>()));
+  bool null() { return add(Value::none()); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(std::int64_t value) { return add(value); }
+  bool number_unsigned(std::uint64_t value) {
+    return std::in_range<Index>(value) ? add(static_cast<Index>(value))
+                                       : add(Value::long_integer(std::to_string(value)));
   }
-
-  void long_integer(const std::string& digits) override {
-    open_.back().push_back(Value::long_integer(digits));
+  bool number_float(double value, const std::string& text) {
+    return add(text.find_first_of(".eE") == std::string::npos ? Value::long_integer(text) : value);
   }
-
-  void open() override { open_.emplace_back(); }
-
-  void close(bool is_object) override {
-    Items parts = std::move(open_.back());
-    open_.pop_back();
+  bool string(std::string& value) { return add(std::move(value)); }
+  bool key(std::string& name) { return string(name); }
+  bool binary(Json::binary_t& /*value*/) { return false; }
+  bool start_object(std::size_t size) { return start_array(size); }
+  bool start_array(std::size_t /*size*/) {
+    open_.emplace_back();
+    return true;
+  }
+  bool end_object() {
+    const Items parts = close();
     Dict dict;
-    for (std::size_t i = 0; is_object && i < parts.size(); i += 2) dict.set(parts[i], parts[i + 1]);
-    open_.back().push_back(is_object ? Value(std::move(dict)) : Value(std::move(parts)));
+    for (std::size_t i = 0; i < parts.size(); i += 2) dict.set(parts[i], parts[i + 1]);
+    return add(Value(std::move(dict)));
+  }
+  bool end_array() { return add(Value(close())); }
+  bool parse_error(std::size_t /*offset*/, const std::string& /*token*/,
+                   const Json::exception& error) {
+    fail("JSON that was accepted cannot be read again: {:.160}", error.what());
   }
 
  private:
-  std::vector<Items> open_ = std::vector<Items>(1);
+  bool add(Value value) {
+    open_.back().push_back(std::move(value));
+    return true;
+  }
+  Items close() {
+    Items parts = std::move(open_.back());
+    open_.pop_back();
+    return parts;
+  }
+
+  std::vector<Items> open_ = std::vector<Items>(1);  // An object's keys and values alternate.
 };
 
 }  // namespace
 
 Value ordered_json(std::string_view text) {
+  std::string mended;
+  if (text.find("NaN") != std::string_view::npos ||
+      text.find("Infinity") != std::string_view::npos) {
+    text = mended = with_null_for_non_finite(text);
+  }
   ValueBuilder builder;
-  visit_json(text, builder);
+  Json::sax_parse(text.begin(), text.end(), &builder);
   return builder.result();
 }
 

@@ -108,18 +108,14 @@ Masking Samples::salted_masking() const {
 }
 
 void Samples::read(Range positions, Batch& batch) const {
-  read_rows(positions, positions.size(), batch);
+  batch.reset(positions.size(), seq_len_);
+  for (Index row = 0; row < positions.size(); ++row) read_row(positions.begin + row, batch, row);
 }
 
 void Samples::read_once(Range positions, Batch& batch) const {
-  read_rows(intersect(positions, {0, count_}), positions.size(), batch);
-}
-
-void Samples::read_rows(Range positions, Index rows, Batch& batch) const {
-  batch.reset(rows, seq_len_);
-  for (Index position = positions.begin; position < positions.end; ++position) {
-    read_row(position, batch, position - positions.begin);
-  }
+  batch.reset(positions.size(), seq_len_);
+  const Index rows = std::min(positions.end, count_) - positions.begin;
+  for (Index row = 0; row < rows; ++row) read_row(positions.begin + row, batch, row);
 }
 
 void Samples::read_row(Index position, Batch& batch, Index row_number) const {

@@ -80,7 +80,6 @@ class Samples {
 
   std::uint64_t salted(std::uint64_t key) const;
   Masking salted_masking() const;
-  void read_rows(Range positions, Index rows, Batch& batch) const;
   void read_run(Index start, const Row& row) const;
   // Returns how many places they fill.
   Index read_records(Index sample, const Row& row) const;

@@ -1,11 +1,15 @@
 #pragma once
 
-// Whether what a server sent is the file that was asked for, as far as its format tells.
+// Whether what a server sent is the file that was asked for, as far as its format and its hash
+// tell.
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+
+#include "core/range.h"
 
 namespace plait {
 
@@ -18,5 +22,14 @@ std::optional<std::string> fault_of_json(std::string_view text);
 
 // Whether a file of this name has a fault once its end is cut off. Plain text does not.
 bool shows_a_cut(std::string_view name);
+
+// The hub names a file by a hash in its ETag: SHA-256 for a large file, and Git's SHA-1 for others.
+// This gives it in hexadecimal, or nothing if the tag is of another kind.
+std::string hash_in_etag(std::string_view etag);
+
+// Why the `size` bytes that `read` gives, a block at a time, are not the file with that hash. An
+// empty hash fits any.
+std::optional<std::string> fault_of_hash(std::string_view hash, Index size,
+                                         const std::function<std::string(Range bytes)>& read);
 
 }  // namespace plait

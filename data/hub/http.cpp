@@ -14,8 +14,7 @@
 
 #include "core/error.h"
 #include "data/environment.h"
-#include "data/hub/file_hash.h"
-#include "data/hub/rate_limit.h"
+#include "data/hub/file_check.h"
 #include "data/words.h"
 
 namespace plait {
@@ -33,6 +32,16 @@ constexpr Index longest_wait_s = 15 * 60;  // for a rate limit
 Index leading_number(std::string_view text, Index otherwise) {
   std::from_chars(text.data(), text.data() + text.size(), otherwise);
   return otherwise;
+}
+
+// The number after ";t=" or the like.
+std::optional<Index> parameter_of(std::string_view policy, std::string_view name) {
+  for (std::size_t start = 0; (start = policy.find(';')) != std::string_view::npos;) {
+    policy.remove_prefix(start + 1);
+    const std::string_view parameter = trim(policy.substr(0, policy.find(';')));
+    if (parameter.starts_with(name)) return parse_integer(parameter.substr(name.size()));
+  }
+  return std::nullopt;
 }
 
 // A mirror passes on a request that it will not serve by sending the same path to another hub.
@@ -264,6 +273,22 @@ class Download {
 HubResponse http_get(const HubRequest& request) { return Download(request).run(); }
 
 std::string http_commit(const HubRequest& request) { return Download(request).head().commit; }
+
+std::optional<Index> asked_wait_s(std::string_view rate_limit, const std::string& retry_after,
+                                  std::time_t now) {
+  std::optional<Index> wait = parse_integer(trim(retry_after));
+  if (const std::time_t date = curl_getdate(retry_after.c_str(), nullptr); !wait && date > 0) {
+    wait = date - now;
+  }
+  // Each policy has `r` requests left, and starts afresh in `t` seconds.
+  while (!rate_limit.empty()) {
+    const std::string_view policy = rate_limit.substr(0, rate_limit.find(','));
+    rate_limit.remove_prefix(std::min(rate_limit.size(), policy.size() + 1));
+    if (parameter_of(policy, "r=").value_or(0) == 0)
+      wait = std::max(wait, parameter_of(policy, "t="));
+  }
+  return wait ? std::optional(std::max<Index>(*wait, 0)) : std::nullopt;
+}
 
 std::string origin_of(const std::string& url) {
   const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> parsed(curl_url(), curl_url_cleanup);

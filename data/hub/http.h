@@ -1,6 +1,8 @@
 #pragma once
 
+#include <ctime>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -44,6 +46,12 @@ HubResponse http_get(const HubRequest& request);
 
 // Asks once with HEAD, the only request to which some mirrors name the commit. Empty if none does.
 std::string http_commit(const HubRequest& request);
+
+// The seconds that a server asks its client to wait, by the values of two headers, each of which
+// may be empty: the hub's `RateLimit: "resolvers";r=0;t=55`, and `Retry-After`, which is seconds or
+// a date.
+std::optional<Index> asked_wait_s(std::string_view rate_limit, const std::string& retry_after,
+                                  std::time_t now);
 
 // The scheme, host and port of a URL, without any password. Empty if it is no URL.
 std::string origin_of(const std::string& url);

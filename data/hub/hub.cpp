@@ -7,7 +7,6 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/hub/file_check.h"
-#include "data/hub/file_hash.h"
 #include "data/hub/http.h"
 #include "data/hub/model_cache.h"
 #include "data/hub/settings.h"

@@ -1,12 +1,9 @@
 #include <algorithm>
 #include <cmath>
-#include <memory>
-
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
 
 #include "core/error.h"
 #include "data/logs/loss_collector.h"
+#include "data/tokenizer/pattern.h"
 #include "data/words.h"
 
 namespace plait {
@@ -56,44 +53,6 @@ constexpr LineForm line_forms[] = {
     {Source::llm_c, Meaning::validation, R"(^s:(?<step>\d+) tel:(?<loss>\S+))"},
 };
 
-// Finds one form in lines.
-class LineMatcher {
- public:
-  explicit LineMatcher(const LineForm& form) : form_(&form) {
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(form.expression.data()),
-                              form.expression.size(), 0, &error, &offset, nullptr));
-    if (!code_) fail("PCRE2 cannot compile {}", form.expression);
-    pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
-    match_.reset(pcre2_match_data_create_from_pattern(code_.get(), nullptr));
-  }
-
-  const LineForm& form() const { return *form_; }
-
-  bool matches(std::string_view line) {
-    line_ = line;
-    return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(line.data()), line.size(), 0, 0,
-                       match_.get(), nullptr) > 0;
-  }
-
-  // Of the line that matched last. Empty if that lacks the group.
-  std::string_view group(const char* name) const {
-    const int number =
-        pcre2_substring_number_from_name(code_.get(), reinterpret_cast<PCRE2_SPTR>(name));
-    if (number < 0) return {};
-    const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(match_.get()) + 2 * number;
-    return ends[0] == PCRE2_UNSET ? std::string_view() : line_.substr(ends[0], ends[1] - ends[0]);
-  }
-
- private:
-  const LineForm* form_;
-  std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code_{nullptr, pcre2_code_free};
-  std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match_{nullptr,
-                                                                             pcre2_match_data_free};
-  std::string_view line_;
-};
-
 // Without a terminal's colour codes, such as "\033[31m".
 std::string uncoloured(std::string_view line) {
   std::string plain;
@@ -134,7 +93,8 @@ double megatrons_rounding(const std::vector<LoggedLoss>& losses) {
 class ConsoleReader {
  public:
   explicit ConsoleReader(const std::string& file) : file_(file), collector_(file) {
-    for (const LineForm& form : line_forms) matchers_.emplace_back(form);
+    for (const LineForm& form : line_forms)
+      patterns_.emplace_back(form.expression, Pattern::Syntax::pcre2_bytes);
   }
 
   std::optional<LossLog> read(std::string_view text) {
@@ -142,20 +102,22 @@ class ConsoleReader {
     for (Index number = 1; !text.empty(); ++number) {
       const std::string line = uncoloured(take_line(text).substr(0, max_line_bytes));
       if (line.find("loss") == std::string::npos && !line.starts_with("s:")) continue;
-      const auto found =
-          std::ranges::find_if(matchers_, [&](LineMatcher& form) { return form.matches(line); });
-      if (found == matchers_.end()) continue;
-      // The log of a job that is running, or was killed, may end in the middle of a number.
-      const std::string_view loss = found->group("loss");
-      const bool is_cut = text.empty() && last_line_is_open && line.ends_with(loss) &&
-                          fraction_length(loss) < usual_fraction_length_;
-      if (!is_cut) add(*found, fmt::format("{}:{}", file_, number));
+      for (std::size_t form = 0; form < patterns_.size(); ++form) {
+        Pattern::Matches match(patterns_[form], line);
+        if (!match.next()) continue;
+        // The log of a job that is running, or was killed, may end in the middle of a number.
+        const std::string_view loss = match.group("loss");
+        const bool is_cut = text.empty() && last_line_is_open && line.ends_with(loss) &&
+                            fraction_length(loss) < usual_fraction_length_;
+        if (!is_cut) add(line_forms[form], match, fmt::format("{}:{}", file_, number));
+        break;
+      }
     }
     return finish();
   }
 
  private:
-  void add(const LineMatcher& line, const std::string& place) {
+  void add(const LineForm& form, const Pattern::Matches& line, const std::string& place) {
     const std::optional<double> loss = parse_logged_number(line.group("loss"));
     const std::optional<Index> step =
         line.group("step").empty() ? last_step_ : parse_integer(line.group("step"));
@@ -163,13 +125,13 @@ class ConsoleReader {
     if (!loss || !step || *step > max_step) return;
     // The pipeline stages of torchtitan that do not compute the loss print -1.
     if (*loss < 0) {
-      has_placeholders_ |= line.form().source == Source::torchtitan;
+      has_placeholders_ |= form.source == Source::torchtitan;
       return;
     }
     usual_fraction_length_ = fraction_length(line.group("loss"));
-    if (line.form().meaning == Meaning::validation) return collector_.add_validation(*step, *loss);
-    source_ = line.form().source;
-    last_step_ = *step + (line.form().meaning == Meaning::training_from_0 ? 1 : 0);
+    if (form.meaning == Meaning::validation) return collector_.add_validation(*step, *loss);
+    source_ = form.source;
+    last_step_ = *step + (form.meaning == Meaning::training_from_0 ? 1 : 0);
     collector_.add(
         {.step = last_step_, .loss = *loss, .grad_norm = parse_logged_number(line.group("norm"))},
         place);
@@ -198,7 +160,7 @@ class ConsoleReader {
 
   std::string file_;
   LossCollector collector_;
-  std::vector<LineMatcher> matchers_;
+  std::vector<Pattern> patterns_;  // By form.
   std::optional<Source> source_;
   Index last_step_ = 0;
   std::size_t usual_fraction_length_ = 0;

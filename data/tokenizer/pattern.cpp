@@ -1,6 +1,7 @@
 #include "data/tokenizer/pattern.h"
 
 #include <array>
+#include <cstdint>
 #include <string>
 
 #define PCRE2_CODE_UNIT_WIDTH 8
@@ -19,24 +20,26 @@ std::string describe(int error) {
   return reinterpret_cast<const char*>(words.data());
 }
 
-pcre2_code* compile(std::string_view expression, int& error) {
+constexpr std::uint32_t unicode = PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C;
+
+pcre2_code* compile(std::string_view expression, std::uint32_t options, int& error) {
   PCRE2_SIZE error_offset = 0;
-  return pcre2_compile(reinterpret_cast<PCRE2_SPTR>(expression.data()), expression.size(),
-                       PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error,
-                       &error_offset, nullptr);
+  return pcre2_compile(reinterpret_cast<PCRE2_SPTR>(expression.data()), expression.size(), options,
+                       &error, &error_offset, nullptr);
 }
 
 }  // namespace
 
 bool is_valid_pcre2(std::string_view expression) {
   int error = 0;
-  return std::unique_ptr<pcre2_code, void (*)(pcre2_code*)>(compile(expression, error),
+  return std::unique_ptr<pcre2_code, void (*)(pcre2_code*)>(compile(expression, unicode, error),
                                                             pcre2_code_free) != nullptr;
 }
 
-Pattern::Pattern(std::string_view expression) : code_(nullptr, pcre2_code_free) {
+Pattern::Pattern(std::string_view expression, Syntax syntax) : code_(nullptr, pcre2_code_free) {
   int error = 0;
-  code_.reset(compile(oniguruma_to_pcre2(expression), error));
+  code_.reset(syntax == Syntax::oniguruma ? compile(oniguruma_to_pcre2(expression), unicode, error)
+                                          : compile(expression, 0, error));
   if (!code_) refuse("the pattern `{:.200}` is not supported: {}.", expression, describe(error));
   has_jit_code_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
 }
@@ -44,7 +47,8 @@ Pattern::Pattern(std::string_view expression) : code_(nullptr, pcre2_code_free) 
 Pattern::Matches::Matches(const Pattern& pattern, std::string_view text)
     : pattern_(pattern),
       text_(text),
-      data_(pcre2_match_data_create(1, nullptr), pcre2_match_data_free) {
+      data_(pcre2_match_data_create_from_pattern(pattern.code_.get(), nullptr),
+            pcre2_match_data_free) {
   if (!data_) throw std::bad_alloc();
 }
 
@@ -62,6 +66,14 @@ std::optional<Range> Pattern::Matches::next() {
     position_ += first_character(text_.substr(position_)).size;
   }
   return Range{static_cast<Index>(ends[0]), static_cast<Index>(ends[1])};
+}
+
+std::string_view Pattern::Matches::group(const char* name) const {
+  const int number =
+      pcre2_substring_number_from_name(pattern_.code_.get(), reinterpret_cast<PCRE2_SPTR>(name));
+  if (number < 0) return {};
+  const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(data_.get()) + 2 * number;
+  return ends[0] == PCRE2_UNSET ? std::string_view() : text_.substr(ends[0], ends[1] - ends[0]);
 }
 
 }  // namespace plait

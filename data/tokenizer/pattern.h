@@ -11,16 +11,18 @@ struct pcre2_real_match_data_8;
 
 namespace plait {
 
-// A regular expression of a tokenizer, compiled to machine code. Threads may share one.
+// A regular expression, compiled to machine code by PCRE2's JIT. Threads may share one.
 class Pattern {
  public:
-  // Walks through the matches in one text, which must be valid UTF-8.
+  // Walks through the matches in one text.
   class Matches {
    public:
     Matches(const Pattern& pattern, std::string_view text);
 
     // The next match. Empty ones count: they split the text too.
     std::optional<Range> next();
+    // Of the last match. Empty if the group took no part in it, or the pattern has none such.
+    std::string_view group(const char* name) const;
 
    private:
     const Pattern& pattern_;
@@ -29,7 +31,12 @@ class Pattern {
     std::unique_ptr<pcre2_real_match_data_8, void (*)(pcre2_real_match_data_8*)> data_;
   };
 
-  explicit Pattern(std::string_view expression);
+  enum class Syntax {
+    oniguruma,    // That of tokenizer.json. Texts must be valid UTF-8.
+    pcre2_bytes,  // PCRE2's own, on texts of any bytes.
+  };
+
+  explicit Pattern(std::string_view expression, Syntax syntax = Syntax::oniguruma);
 
   bool occurs_in(std::string_view text) const { return Matches(*this, text).next().has_value(); }
 

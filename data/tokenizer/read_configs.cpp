@@ -59,7 +59,7 @@ class ConfigReader {
     if (is_vocab_json || prefers_older) {
       const Json added = builder_.load_optional(folder / "added_tokens.json");
       for (const auto& [token, id] : added.items()) {
-        builder_.add_token(obeys ? older_added_token(token, named) : Json(token), id);
+        builder_.add_token(older_added_token(token, named), id);
       }
     }
     if (obeys) obey_config(folder, config, named);

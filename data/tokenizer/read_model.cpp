@@ -5,8 +5,6 @@
 
 #include "core/error.h"
 #include "data/tokenizer/json_values.h"
-#include "data/tokenizer/load.h"
-#include "data/tokenizer/read_steps.h"
 #include "data/tokenizer/spec_builder.h"
 #include "data/tokenizer/utf8.h"
 #include "data/words.h"

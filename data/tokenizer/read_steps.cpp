@@ -1,10 +1,11 @@
-#include "data/tokenizer/read_steps.h"
+// The normalizer and the pre-tokenizer of a tokenizer.json.
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 
 #include "data/tokenizer/json_values.h"
+#include "data/tokenizer/spec_builder.h"
 #include "data/tokenizer/utf8.h"
 
 namespace plait {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "core/file.h"
-#include "data/hub/rate_limit.h"
+#include "data/hub/http.h"
 #include "tests/data/mock_server.h"
 #include "tests/support/errors.h"
 #include "tests/support/program.h"

@@ -2,7 +2,7 @@
 // file.
 
 #include "data/hub/file_check.h"
-#include "data/hub/rate_limit.h"
+#include "data/hub/http.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace plait::testing {
