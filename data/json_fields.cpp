@@ -9,11 +9,10 @@ std::string JsonField::place() const {
 }
 
 JsonField JsonField::operator[](const std::string& key) const {
-  static const Json left_out;
+  static const Json absent;
   if (!value_->is_object()) refuse_as_not("an object");
   const auto member = value_->find(key);
-  return {member == value_->end() ? left_out : *member, file_,
-          key_.empty() ? key : key_ + "." + key};
+  return {member == value_->end() ? absent : *member, file_, key_.empty() ? key : key_ + "." + key};
 }
 
 std::vector<std::pair<std::string, JsonField>> JsonField::members() const {

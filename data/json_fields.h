@@ -20,7 +20,7 @@ class JsonField {
   const Json& json() const { return *value_; }
   // "a.json: b.c", to start a message with.
   std::string place() const;
-  // False for null, and for a member that is left out.
+  // False for null, and for a missing member.
   explicit operator bool() const { return !value_->is_null(); }
 
   JsonField operator[](const std::string& key) const;

@@ -28,13 +28,13 @@ struct LlmcFormat {
   std::int32_t version;
   int width;
 };
-constexpr LlmcFormat llmc_narrow = {20240520, 1, 2};
-constexpr LlmcFormat llmc_wide = {20240801, 7, 4};
+constexpr LlmcFormat llmc_uint16 = {20240520, 1, 2};
+constexpr LlmcFormat llmc_uint32 = {20240801, 7, 4};
 
 std::optional<LlmcFormat> llmc_format(const InputFile& file) {
   const std::int32_t magic = file.size() < 4 ? 0 : file.read_value<std::int32_t>(0);
-  if (magic == llmc_narrow.magic) return llmc_narrow;
-  if (magic == llmc_wide.magic) return llmc_wide;
+  if (magic == llmc_uint16.magic) return llmc_uint16;
+  if (magic == llmc_uint32.magic) return llmc_uint32;
   return std::nullopt;
 }
 
@@ -215,7 +215,7 @@ void BinWriter::append(std::span<const TokenId> ids) {
 }
 
 std::vector<fs::path> BinWriter::commit() {
-  const LlmcFormat format = width_ == llmc_narrow.width ? llmc_narrow : llmc_wide;
+  const LlmcFormat format = width_ == llmc_uint16.width ? llmc_uint16 : llmc_uint32;
   const auto file_count = static_cast<std::int32_t>(files_.size());
   std::vector<fs::path> paths(file_count);
   // The first file comes last, because readers look for it.

@@ -42,11 +42,12 @@ class Blend {
   // How many samples each source has given before `position`.
   std::vector<Index> given_before(Index position) const;
 
-  // As those of Samples.
+  // Fills one row of the batch for each position.
   void read(Range positions, Batch& batch) const;
+  // The sum of those rows' loss mask.
   Index counted_tokens(Range positions) const;
 
-  // As TokenStream's, for all the files.
+  // What to tell the user, if any file has changed since it was opened.
   std::optional<std::string> find_change() const;
 
  private:

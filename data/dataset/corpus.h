@@ -42,7 +42,7 @@ struct DataEntry {
   std::filesystem::path path;
   std::string name = path.string();  // The path as the user wrote it, unless they gave a name.
   std::optional<double> weight = {};
-  // With either of these, neither of RecordOptions' applies.
+  // If either is set, both `data.field` and `data.columns` are ignored for this entry.
   std::optional<std::string> field = {};
   std::optional<Columns> columns = {};
 
@@ -68,7 +68,7 @@ struct SourceTokens {
   TokenStream tokens;
   PackingMode packing = PackingMode::stream;
   double weight = 1;
-  // Of the files that are plain text among records. Nothing in them is cut off.
+  // The tokens of plain texts among records. They are split among samples, and never truncated.
   std::vector<Range> streams = {};
 };
 

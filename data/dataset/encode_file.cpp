@@ -117,8 +117,8 @@ class RecordParts {
                                           : encode_document(document);
           // Nothing predicts the first token of a pair's document. A token after the pair lets the
           // model see its last one, since a record's last token is only a target.
-          if (documents.size() == 2) ids.front() |= prompt_bit;
-          if (&document != &documents.front()) ids.push_back(prompt_bit);
+          if (documents.size() == 2) ids.front() |= no_loss_bit;
+          if (&document != &documents.front()) ids.push_back(no_loss_bit);
           encoded.ids.insert(encoded.ids.end(), ids.begin(), ids.end());
           encoded.records.lengths.push_back(static_cast<std::int32_t>(ids.size()));
           encoded.records.has_conversations |= document.conversation.has_value();
@@ -141,7 +141,7 @@ class RecordParts {
     const RecordOptions& records = options_.records;
     if (!records.chat_template) refuse("{}", records.why_no_template);
     auto [ids, counted] = records.chat_template->encode(conversation, tokenizer_);
-    for (std::size_t i = 0; i < ids.size(); ++i) ids[i] |= counted[i] ? 0 : prompt_bit;
+    for (std::size_t i = 0; i < ids.size(); ++i) ids[i] |= counted[i] ? 0 : no_loss_bit;
     return ids;
   }
 
@@ -168,7 +168,7 @@ class RecordParts {
     if (!has_end) ids.push_back(end);
     if (document.prompt) {
       for (TokenId& id : std::span(ids).first(std::max<Index>(prompt_size, start ? 1 : 0))) {
-        id |= prompt_bit;
+        id |= no_loss_bit;
       }
     }
     return ids;

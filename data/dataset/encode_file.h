@@ -27,7 +27,7 @@ struct EncodedRecords {
 
 // Tokenizes a file of text or records in bounded memory, and hands the ids to `sink` in order, on
 // the calling thread. A text gets the ids that encoding it whole would give, and nothing more.
-// The ids that do not count in the loss have `prompt_bit` set.
+// The ids that do not count in the loss have `no_loss_bit` set.
 EncodedRecords encode_file(const std::filesystem::path& path, const Tokenizer& tokenizer,
                            const EncodeOptions& options,
                            const std::function<void(std::span<const TokenId>)>& sink);

@@ -8,8 +8,8 @@
 
 namespace plait {
 
-// Deals an endless sequence of samples to sources, in proportion to their weights. Any position can
-// be looked up directly, and in every prefix each source is within 1.7 samples of its share.
+// Assigns an endless sequence of samples to sources, in proportion to their weights. Any position
+// can be looked up directly, and in every prefix each source is within 1.7 samples of its share.
 //
 // The sources are the leaves of a Huffman tree. Of the first n samples that reach a fork, its
 // lighter side gets its share of n, rounded. So a fork errs by at most half a sample, of which a

@@ -1,7 +1,7 @@
 #pragma once
 
-// The masked objective of BERT and RoBERTa: a model sees a text with some of its tokens hidden,
-// and is scored on those.
+// Masked language modelling (MLM), as in BERT and RoBERTa. The loss is on 15% of the tokens. Of
+// those, the model sees 80% as the mask token, 10% as a random token, and 10% as they are.
 
 #include <cstdint>
 #include <span>
@@ -20,8 +20,9 @@ struct Masking {
   Index vocabulary = 0;  // Random tokens are drawn from the ids below this.
   std::uint64_t key = 0;
 
-  // Takes a sample whose `targets` and `weights` are the text's, but for the first and last column.
-  // Fills those and `inputs`, and keeps the weight of the chosen tokens alone.
+  // All three are [seq_len]. `targets` and the loss mask `weights` come with the text's, but for
+  // the first and last column. This fills those and `inputs`, and masks all but the chosen tokens'
+  // loss.
   void apply(Index position, std::span<TokenId> inputs, std::span<TokenId> targets,
              std::span<float> weights) const;
   // How many tokens `apply` chooses in a sample of `seq_len`.

@@ -11,13 +11,17 @@
 
 namespace plait {
 
-// The values of `data.packing`. docs/data.md explains them.
-enum class PackingMode { stream, documents, records };
+// The values of `data.packing`.
+enum class PackingMode {
+  stream,     // Samples are cut from the joined tokens, and attention crosses documents.
+  documents,  // The same samples, but attention and positions start anew with each document.
+  records,    // Sequence packing: each sample has whole records, and then padding.
+};
 
 struct SamplePacking {
   PackingMode mode = PackingMode::stream;
   std::optional<TokenId> end_of_text;
-  // As from TokenStream::record_bounds, for `records`. With `documents` they may stand in for the
+  // Where each record starts, and then the stream's end. With `documents` they may stand in for the
   // end-of-text, which some chat templates also put after every turn.
   std::vector<Index> record_bounds;
   // For `records`: a record in one of these is split among samples, where others are cut off.
@@ -25,15 +29,15 @@ struct SamplePacking {
   std::vector<Index> rejected_starts = {};  // As from TokenStream, if the records are pairs.
 };
 
-// The ranges are in order.
+// Whether one of the ranges, which are in order, has the token.
 bool is_in_any(std::span<const Range> ranges, Index token);
 
 struct RecordLength {
   Index number = 0;  // From 1.
-  Index places = 0;  // That it needs.
+  Index places = 0;  // Its tokens but one: the positions that it takes in a sample.
 };
 
-// Apart from those in streams. It needs no place if there is none.
+// Among the records outside `packing.streams`. Of 0 places if there is none.
 RecordLength longest_record(const SamplePacking& packing);
 
 // Whole records in as few samples as best-fit decreasing finds. A record of n tokens has n - 1

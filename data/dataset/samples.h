@@ -13,15 +13,15 @@
 
 namespace plait {
 
-// Samples as the rows of matrices, each `seq_len` wide.
+// One sample to a row. Each vector but `lengths` is [rows, seq_len].
 struct Batch {
   std::vector<TokenId> inputs;
   std::vector<TokenId> targets;
-  std::vector<float> weights;            // 1 where the target counts in the loss, else 0
+  std::vector<float> weights;            // the loss mask: 1 where the target counts, else 0
   std::vector<std::int32_t> positions;   // within each token's document, or a plain stream's sample
-  std::vector<std::int32_t> lengths;     // by row: its places before the padding
+  std::vector<std::int32_t> lengths;     // [rows]: the tokens before the padding
   std::vector<std::int8_t> preferences;  // 1 in a pair's chosen document, -1 in its rejected one
-  Index counted_in_step = 0;  // from a BatchReader: the weights' sum over the whole global batch
+  Index counted_in_step = 0;  // from a BatchReader: the loss mask's sum over the whole global batch
 
   // Makes it so many rows of padding. It allocates only if it has to grow.
   void reset(Index rows, Index seq_len);

@@ -163,7 +163,7 @@ class CacheEntry {
           header.count += std::ssize(ids);
           for (const TokenId id : ids) {
             digest.add_number(id);
-            if ((id & prompt_bit) != 0) header.has_prompts = 1;
+            if ((id & no_loss_bit) != 0) header.has_prompts = 1;
           }
         });
     header.records = std::ssize(records.lengths);

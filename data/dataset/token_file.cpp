@@ -56,7 +56,7 @@ void TokenFile::read_as(Index offset, std::span<TokenId> ids, std::span<float> w
                         Index vocabulary, OpenFiles& open_files) const {
   constexpr Index block_size = 8192;
   std::array<Stored, block_size> buffer;
-  const std::uint64_t flag = layout_.has_prompts ? prompt_bit : 0;
+  const std::uint64_t flag = layout_.has_prompts ? no_loss_bit : 0;
   for (Index done = 0; done < std::ssize(ids); done += block_size) {
     const std::span block(buffer.data(), std::min(block_size, std::ssize(ids) - done));
     if (stamp_) {
@@ -121,8 +121,8 @@ std::optional<std::string> TokenFile::find_change() const {
 std::string pack_ids(std::span<const TokenId> ids, int width) {
   if (width == sizeof(TokenId))
     return {reinterpret_cast<const char*>(ids.data()), ids.size_bytes()};
-  const std::vector<std::uint16_t> narrow(ids.begin(), ids.end());
-  return {reinterpret_cast<const char*>(narrow.data()), narrow.size() * width};
+  const std::vector<std::uint16_t> uint16s(ids.begin(), ids.end());
+  return {reinterpret_cast<const char*>(uint16s.data()), uint16s.size() * width};
 }
 
 }  // namespace plait

@@ -16,16 +16,16 @@
 
 namespace plait {
 
-// In the cache and on the way there, this bit of an id says that the token does not count in the
-// loss.
-constexpr TokenId prompt_bit = 1 << 30;
+// The loss mask, stored in the ids: in the cache and on the way there, this bit is set for a token
+// that does not count in the loss, such as a prompt's.
+constexpr TokenId no_loss_bit = 1 << 30;
 
 // Where a file keeps its ids: little-endian integers, one after another.
 struct TokenLayout {
   Index offset = 0;  // in bytes
   Index count = 0;
-  int width = 2;  // in bytes: 1, 2, 4 or 8
-  bool has_prompts = false;
+  int width = 2;             // in bytes: 1, 2, 4 or 8
+  bool has_prompts = false;  // Some ids have `no_loss_bit`.
   std::uint64_t digest = 0;  // a hash of all ids, if the file has one
   bool has_conversations = false;
   // The lengths of a tokenized file's records follow its ids, as int32. Other files list none.
@@ -74,9 +74,10 @@ class TokenFile {
   const std::string& name() const { return name_; }
   const TokenLayout& layout() const { return layout_; }
 
-  // As TokenStream's.
+  // Refuses an id of `vocabulary` or more. `weights` gets the loss mask, unless it is empty.
   void read(Index offset, std::span<TokenId> ids, std::span<float> weights, Index vocabulary,
             OpenFiles& open_files) const;
+  // What to tell the user, if the file has changed since it was opened.
   std::optional<std::string> find_change() const;
   std::vector<std::int32_t> record_lengths(OpenFiles& open_files) const;
 

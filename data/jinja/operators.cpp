@@ -19,23 +19,23 @@ Value like(const Value& model, std::string text) {
   return model.is_markup() ? Value::markup(std::move(text)) : std::move(text);
 }
 
-Index narrowed(__int128 number) {
+Index as_int64(__int128 number) {
   if (number != static_cast<Index>(number)) refuse("integers past 64 bits are not supported.");
   return static_cast<Index>(number);
 }
 
 Index compute_integers(std::string_view operation, __int128 left, __int128 right) {
-  if (operation == "+") return narrowed(left + right);
-  if (operation == "-") return narrowed(left - right);
-  if (operation == "*") return narrowed(left * right);
+  if (operation == "+") return as_int64(left + right);
+  if (operation == "-") return as_int64(left - right);
+  if (operation == "*") return as_int64(left * right);
   if (operation == "**") {
     Index power = 1;
-    for (; right > 0; --right, Budget::spend(1)) power = narrowed(power * left);
+    for (; right > 0; --right, Budget::spend(1)) power = as_int64(power * left);
     return power;
   }
   // Python rounds down, and C++ towards zero.
   const __int128 quotient = left / right - (left % right != 0 && (left < 0) != (right < 0));
-  return narrowed(operation == "//" ? quotient : left - quotient * right);
+  return as_int64(operation == "//" ? quotient : left - quotient * right);
 }
 
 double compute_reals(std::string_view operation, double left, double right) {

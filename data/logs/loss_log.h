@@ -1,6 +1,6 @@
 #pragma once
 
-// Reading logs back: our own, and those of other trainers. docs/logs.md lists the formats.
+// Reading logs back: our own, and those of other trainers.
 
 #include <filesystem>
 #include <optional>

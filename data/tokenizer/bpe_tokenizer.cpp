@@ -7,16 +7,16 @@
 #include "data/tokenizer/added_tokens.h"
 #include "data/tokenizer/bpe.h"
 #include "data/tokenizer/cuts.h"
+#include "data/tokenizer/normalizer.h"
 #include "data/tokenizer/pattern.h"
-#include "data/tokenizer/rewrite.h"
 #include "data/tokenizer/spec.h"
 #include "data/tokenizer/utf8.h"
 
 namespace plait {
 namespace {
 
-using Prefix = SplitStep::Prefix;
-using Behavior = SplitStep::Behavior;
+using Prefix = PreTokenizer::Prefix;
+using Behavior = PreTokenizer::Behavior;
 
 // Whether a run of the text goes into one piece with the run before it.
 bool joins(Behavior behavior, bool follows_match, bool is_match) {
@@ -27,7 +27,8 @@ bool joins(Behavior behavior, bool follows_match, bool is_match) {
 
 // Calls `take` with each piece of the text. Some may be empty.
 template <class Take>
-void split(const SplitStep& step, const Pattern& pattern, std::string_view text, const Take& take) {
+void split(const PreTokenizer& step, const Pattern& pattern, std::string_view text,
+           const Take& take) {
   Range piece;
   bool follows_match = false;
   Index done = 0;
@@ -80,22 +81,22 @@ class BpeTokenizer final : public Tokenizer {
  public:
   explicit BpeTokenizer(const TokenizerSpec& spec)
       : Tokenizer(spec.traits),
-        rewrites_(spec.rewrites),
+        normalizers_(spec.normalizers),
         prepends_mark_(spec.normalizer_prepends_mark),
         normalizer_marks_spaces_(spec.normalizer_marks_spaces),
         has_marks_(normalizer_marks_spaces_ ||
-                   std::ranges::any_of(spec.steps, &SplitStep::marks_spaces)),
+                   std::ranges::any_of(spec.pre_tokenizers, &PreTokenizer::marks_spaces)),
         cuts_(possible_cuts(spec)),
-        steps_(spec.steps),
+        pre_tokenizers_(spec.pre_tokenizers),
         bpe_(spec.bpe, spec.traits.vocabulary_size),
         raw_tokens_(added_tokens(spec, /*normalized=*/false)),
         normalized_tokens_(added_tokens(spec, /*normalized=*/true)),
         unmarked_tokens_(unmarked_added_tokens(spec)) {
-    for (const SplitStep& step : steps_) {
+    for (const PreTokenizer& step : pre_tokenizers_) {
       patterns_.push_back(step.pattern.empty() ? std::nullopt
                                                : std::optional(Pattern(step.pattern)));
       // Only the first step can tell a cut from the start of a piece.
-      cuts_need_space_ |= step.prefix == Prefix::always && &step != steps_.data();
+      cuts_need_space_ |= step.prefix == Prefix::always && &step != pre_tokenizers_.data();
       drops_first_space_ |= step.prefix != Prefix::never && step.marks_spaces;
     }
     spell_tokens(spec);
@@ -112,7 +113,7 @@ class BpeTokenizer final : public Tokenizer {
   std::size_t last_cut(std::string_view window) const override {
     if (cuts_ == Cuts::nowhere) return 0;
     // An added token that touches the cut must lie inside the window, even if written with marks.
-    const Index margin = 4 + std::ssize(space_mark) * reach();
+    const Index margin = 4 + std::ssize(metaspace) * reach();
     for (Index place = std::ssize(window) - margin; place >= margin; --place) {
       if (can_cut(window.substr(place - margin, margin), window.substr(place, margin)))
         return place;
@@ -129,7 +130,7 @@ class BpeTokenizer final : public Tokenizer {
  private:
   // How many bytes beside a cut can have a say in it.
   Index reach() const {
-    return unmarked_tokens_.longest_size() + max_replacement_bytes * std::ssize(rewrites_);
+    return unmarked_tokens_.longest_size() + max_replacement_bytes * std::ssize(normalizers_);
   }
 
   void encode_piece(Piece whole, std::vector<TokenId>& ids) const {
@@ -137,7 +138,7 @@ class BpeTokenizer final : public Tokenizer {
     around_added_tokens(raw_tokens_, whole, ids, [&](Piece raw) {
       const std::string text = normalized(raw);
       around_added_tokens(normalized_tokens_, {text, raw.start}, ids,
-                          [&](Piece piece) { run_steps(0, piece, scratch, ids); });
+                          [&](Piece piece) { pre_tokenize(0, piece, scratch, ids); });
     });
   }
 
@@ -155,11 +156,12 @@ class BpeTokenizer final : public Tokenizer {
   static std::vector<AddedToken> unmarked_added_tokens(const TokenizerSpec& spec) {
     std::vector<AddedToken> tokens;
     for (const AddedToken& token : spec.added_tokens) {
-      const std::string text = replaced(token.text, space_mark, " ");
+      const std::string text = replaced(token.text, metaspace, " ");
       tokens.push_back({text});
       if (token.is_normalized && spec.normalizer_prepends_mark) tokens.push_back({" " + text});
-      if (token.is_normalized && !spec.rewrites.empty()) {
-        const std::string normal = replaced(rewritten(spec.rewrites, token.text), space_mark, " ");
+      if (token.is_normalized && !spec.normalizers.empty()) {
+        const std::string normal =
+            replaced(normalize(spec.normalizers, token.text), metaspace, " ");
         tokens.push_back({normal});
         if (spec.normalizer_prepends_mark) tokens.push_back({" " + normal});
       }
@@ -172,16 +174,16 @@ class BpeTokenizer final : public Tokenizer {
       spellings_.push_back(bpe_.text_of(id));
     for (const AddedToken& token : spec.added_tokens) spellings_[token.id] = token.text;
     for (std::string& text : spellings_) {
-      if (has_marks_) text = replaced(text, space_mark, " ");
+      if (has_marks_) text = replaced(text, metaspace, " ");
       const std::optional<char> byte = fallback_byte(text);
       if (byte && spec.bpe.has_byte_fallback) text = *byte;
     }
   }
 
   std::string normalized(Piece piece) const {
-    std::string text = rewritten(rewrites_, piece.text);
-    if (normalizer_marks_spaces_) text = replaced(text, " ", space_mark);
-    if (prepends_mark_ && !piece.continues() && !text.empty()) text.insert(0, space_mark);
+    std::string text = normalize(normalizers_, piece.text);
+    if (normalizer_marks_spaces_) text = replaced(text, " ", metaspace);
+    if (prepends_mark_ && !piece.continues() && !text.empty()) text.insert(0, metaspace);
     return text;
   }
 
@@ -199,29 +201,29 @@ class BpeTokenizer final : public Tokenizer {
     if (done < std::ssize(piece.text)) encode(piece.part({done, std::ssize(piece.text)}));
   }
 
-  void run_steps(std::size_t index, Piece piece, Bpe::Scratch& scratch,
-                 std::vector<TokenId>& ids) const {
+  void pre_tokenize(std::size_t index, Piece piece, Bpe::Scratch& scratch,
+                    std::vector<TokenId>& ids) const {
     if (piece.text.empty()) return;
-    if (index == steps_.size()) {
+    if (index == pre_tokenizers_.size()) {
       if (cuts_ == Cuts::between_words) return bpe_.encode_word(piece.text, scratch, ids);
       return bpe_.encode_long(piece.text, scratch, ids);
     }
-    const SplitStep& step = steps_[index];
+    const PreTokenizer& step = pre_tokenizers_[index];
     const bool wants_prefix =
         step.prefix == Prefix::always
             ? !piece.continues() || (piece.start == Start::at_cut && index > 0)
             : step.prefix == Prefix::at_text_start && piece.start == Start::of_text;
     std::string spaced;
     if (step.marks_spaces || wants_prefix) {
-      const std::string_view space = step.marks_spaces ? space_mark : " ";
+      const std::string_view space = step.marks_spaces ? metaspace : " ";
       spaced = replaced(piece.text, " ", space);
       if (wants_prefix && !spaced.starts_with(space)) spaced.insert(0, space);
       piece.text = spaced;
     }
     const std::optional<Pattern>& pattern = patterns_[index];
-    if (!pattern) return run_steps(index + 1, piece, scratch, ids);
+    if (!pattern) return pre_tokenize(index + 1, piece, scratch, ids);
     split(step, *pattern, piece.text,
-          [&](Range range) { run_steps(index + 1, piece.part(range), scratch, ids); });
+          [&](Range range) { pre_tokenize(index + 1, piece.part(range), scratch, ids); });
   }
 
   bool can_cut(std::string_view before, std::string_view after) const {
@@ -233,42 +235,42 @@ class BpeTokenizer final : public Tokenizer {
     const bool separates =
         cuts_ == Cuts::between_words
             ? word_boundary_.occurs_in(pair)
-            : bpe_.never_joins(left, has_marks_ && right == " " ? space_mark : right);
+            : bpe_.never_joins(left, has_marks_ && right == " " ? metaspace : right);
     // White space before the cut could belong to an added token on either side.
-    if (!separates || left == space_mark || space_.occurs_in(left)) return false;
+    if (!separates || left == metaspace || space_.occurs_in(left)) return false;
     if (touches_added_token(before, after)) return false;
-    return rewrites_.empty() ||
-           survives_rewrites(whole_characters(before), whole_characters(after));
+    return normalizers_.empty() ||
+           survives_normalizers(whole_characters(before), whole_characters(after));
   }
 
   bool touches_added_token(std::string_view before, std::string_view after) const {
-    const std::string unmarked = replaced(before, space_mark, " ");
-    return unmarked_tokens_.any_touches(unmarked + replaced(after, space_mark, " "),
+    const std::string unmarked = replaced(before, metaspace, " ");
+    return unmarked_tokens_.any_touches(unmarked + replaced(after, metaspace, " "),
                                         std::ssize(unmarked));
   }
 
   // Whether the rewritten text can still be cut at the same place.
-  bool survives_rewrites(std::string_view before, std::string_view after) const {
+  bool survives_normalizers(std::string_view before, std::string_view after) const {
     const std::size_t first_size = first_character(after).size;
     if (before.empty() || after.size() == first_size) return false;
     const std::string around =
         std::string(last_character(before))
             .append(after, 0, first_size + first_character(after.substr(first_size)).size);
-    if (!leaves_alone(rewrites_, around)) return false;
-    const std::string normal_before = rewritten(rewrites_, before);
-    const std::string normal_after = rewritten(rewrites_, after);
+    if (!leaves_alone(normalizers_, around)) return false;
+    const std::string normal_before = normalize(normalizers_, before);
+    const std::string normal_after = normalize(normalizers_, after);
     return std::min(std::ssize(normal_before), std::ssize(normal_after)) >= reach() &&
            !touches_added_token(normal_before, normal_after);
   }
 
-  std::vector<Rewrite> rewrites_;
+  std::vector<Normalizer> normalizers_;
   bool prepends_mark_;
   bool normalizer_marks_spaces_;
   bool has_marks_;
   bool drops_first_space_ = prepends_mark_;
   bool cuts_need_space_ = false;
   Cuts cuts_;
-  std::vector<SplitStep> steps_;
+  std::vector<PreTokenizer> pre_tokenizers_;
   std::vector<std::optional<Pattern>> patterns_;
   Pattern word_boundary_{word_boundary};
   Pattern space_{R"(\s)"};

@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-#include "data/tokenizer/rewrite.h"
+#include "data/tokenizer/normalizer.h"
 
 namespace plait {
 namespace {
@@ -39,24 +39,24 @@ bool is_word_pattern(std::string_view pattern) {
 }
 
 // Whether two adjacent characters alone decide if the step splits between them.
-bool is_local(const SplitStep& step) {
+bool is_local(const PreTokenizer& step) {
   constexpr std::array<std::string_view, 3> runs = {each_digit_pattern, digit_run_pattern,
                                                     marked_word_pattern};
   if (step.pattern.empty() || step.splits_at_one_character) return true;
-  return step.behavior == SplitStep::Behavior::isolated &&
+  return step.behavior == PreTokenizer::Behavior::isolated &&
          std::ranges::count(runs, step.pattern) > 0;
 }
 
-bool keeps_each_match(const SplitStep& step) {
-  return step.behavior == SplitStep::Behavior::isolated ||
-         (step.behavior == SplitStep::Behavior::removed && step.inverts);
+bool keeps_each_match(const PreTokenizer& step) {
+  return step.behavior == PreTokenizer::Behavior::isolated ||
+         (step.behavior == PreTokenizer::Behavior::removed && step.inverts);
 }
 
 }  // namespace
 
 Cuts possible_cuts(const TokenizerSpec& spec) {
   bool has_marks = spec.normalizer_marks_spaces;
-  for (const SplitStep& step : spec.steps) {
+  for (const PreTokenizer& step : spec.pre_tokenizers) {
     has_marks |= step.marks_spaces;
     if (!has_marks && keeps_each_match(step) && is_word_pattern(step.pattern)) {
       return Cuts::between_words;

@@ -1,6 +1,7 @@
 #pragma once
 
-// Where a text can be cut into parts that give the same ids apart, as far as its steps tell.
+// Where a text can be cut into parts that give the same ids apart, as far as the pre-tokenizers
+// tell. Threads then tokenize a file of any size part by part.
 
 #include <string_view>
 
@@ -8,7 +9,11 @@
 
 namespace plait {
 
-enum class Cuts { nowhere, between_words, where_no_merge_joins };
+enum class Cuts {
+  nowhere,               // An unknown pattern, whose matches may reach any distance.
+  between_words,         // A known pattern of words, such as GPT-2's.
+  where_no_merge_joins,  // No such pattern: between symbols that meet in no merge.
+};
 
 Cuts possible_cuts(const TokenizerSpec& spec);
 

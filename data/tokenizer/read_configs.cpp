@@ -12,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace tokenizer_json;
-using Prefix = SplitStep::Prefix;
+using Prefix = PreTokenizer::Prefix;
 
 // Gives a key of the folder's configs.
 using Named = std::function<const Json&(const char* key)>;
@@ -67,7 +67,7 @@ class ConfigReader {
       add_special_tokens(Json::array({named("bos_token"), named("eos_token"), named("unk_token"),
                                       named("pad_token"), "<|endoftext|>"}));
       add_special_tokens(named("additional_special_tokens"));
-      if (flag(config, "add_prefix_space")) spec_.steps.back().prefix = Prefix::always;
+      if (flag(config, "add_prefix_space")) spec_.pre_tokenizers.back().prefix = Prefix::always;
       if (flag(config, "add_bos_token")) {
         const std::string name = token_text(named("bos_token"));
         spec_.traits.start_token = builder_.id_of(name.empty() ? "<|endoftext|>" : name);

@@ -12,39 +12,39 @@ namespace plait {
 namespace {
 
 using namespace tokenizer_json;
-using Prefix = SplitStep::Prefix;
+using Prefix = PreTokenizer::Prefix;
 
-// In the order of SplitStep::Behavior.
+// In the order of PreTokenizer::Behavior.
 constexpr std::array<std::string_view, 5> behaviors = {"Isolated", "Removed", "MergedWithPrevious",
                                                        "MergedWithNext", "Contiguous"};
 
 void add_normalizer(const std::string& type, const Json& stage, TokenizerSpec& spec) {
-  Rewrite rewrite;
+  Normalizer normalizer;
   if (type == "Replace")
-    rewrite = {text(member(stage, "pattern"), "String"), text(stage, "content")};
+    normalizer = {text(member(stage, "pattern"), "String"), text(stage, "content")};
   const bool has_marks = spec.normalizer_prepends_mark || spec.normalizer_marks_spaces;
   const bool fits =
-      std::max(std::ssize(rewrite.from), std::ssize(rewrite.to)) <= max_replacement_bytes;
-  if (type == "Prepend" && text(stage, "prepend") == space_mark && !spec.normalizer_prepends_mark) {
+      std::max(std::ssize(normalizer.from), std::ssize(normalizer.to)) <= max_replacement_bytes;
+  if (type == "Prepend" && text(stage, "prepend") == metaspace && !spec.normalizer_prepends_mark) {
     spec.normalizer_prepends_mark = true;
-  } else if (rewrite.from == " " && rewrite.to == space_mark) {
+  } else if (normalizer.from == " " && normalizer.to == metaspace) {
     spec.normalizer_marks_spaces = true;
-  } else if ((type == "NFC" || !rewrite.from.empty()) && fits && !has_marks) {
-    spec.rewrites.push_back(rewrite);
+  } else if ((type == "NFC" || !normalizer.from.empty()) && fits && !has_marks) {
+    spec.normalizers.push_back(normalizer);
   } else {
     refuse_feature("normalizer", stage.size() > 1 ? type + " " + stage.dump() : type);
   }
-  if (std::ssize(spec.rewrites) > max_rewrites) {
-    refuse("has more normalizers than the limit of {}.", max_rewrites);
+  if (std::ssize(spec.normalizers) > max_normalizers) {
+    refuse("has more normalizers than the limit of {}.", max_normalizers);
   }
 }
 
-SplitStep metaspace_step(const Json& stage) {
+PreTokenizer metaspace_step(const Json& stage) {
   const std::string mark = text(stage, "replacement");
-  if (mark != space_mark) refuse_feature("Metaspace replacement", mark);
+  if (mark != metaspace) refuse_feature("Metaspace replacement", mark);
   const std::string scheme =
       flag(stage, "add_prefix_space", true) ? text(stage, "prepend_scheme", "always") : "never";
-  SplitStep step{.marks_spaces = true};
+  PreTokenizer step{.marks_spaces = true};
   if (scheme == "always") {
     step.prefix = Prefix::always;
   } else if (scheme == "first") {
@@ -69,16 +69,16 @@ std::string escaped(std::string_view literal) {
   return pattern;
 }
 
-SplitStep split_step(const Json& stage) {
+PreTokenizer split_step(const Json& stage) {
   const Json& pattern = member(stage, "pattern");
   const std::string literal = text(pattern, "String");
-  SplitStep step{.pattern = literal.empty() ? text(pattern, "Regex") : escaped(literal),
-                 .inverts = flag(stage, "invert")};
+  PreTokenizer step{.pattern = literal.empty() ? text(pattern, "Regex") : escaped(literal),
+                    .inverts = flag(stage, "invert")};
   if (step.pattern.empty()) refuse_feature("Split pattern", pattern.dump());
   const std::string behavior = text(stage, "behavior");
   const auto* known = std::ranges::find(behaviors, behavior);
   if (known == behaviors.end()) refuse_feature("Split behavior", behavior);
-  step.behavior = static_cast<SplitStep::Behavior>(known - behaviors.begin());
+  step.behavior = static_cast<PreTokenizer::Behavior>(known - behaviors.begin());
   step.splits_at_one_character =
       !literal.empty() && !step.inverts && first_character(literal).size == literal.size();
   return step;
@@ -86,10 +86,10 @@ SplitStep split_step(const Json& stage) {
 
 void add_pre_tokenizer(const std::string& type, const Json& stage, TokenizerSpec& spec) {
   if (spec.bpe.is_byte_level) refuse_feature("pre-tokenizer", type + " after ByteLevel");
-  if (spec.steps.size() == max_split_steps) {
-    refuse("has more pre-tokenizers than the limit of {}.", max_split_steps);
+  if (spec.pre_tokenizers.size() == max_pre_tokenizers) {
+    refuse("has more pre-tokenizers than the limit of {}.", max_pre_tokenizers);
   }
-  SplitStep& step = spec.steps.emplace_back();
+  PreTokenizer& step = spec.pre_tokenizers.emplace_back();
   if (type == "ByteLevel") {
     spec.bpe.is_byte_level = true;
     if (flag(stage, "add_prefix_space", true)) step.prefix = Prefix::always;

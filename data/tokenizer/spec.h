@@ -1,7 +1,7 @@
 #pragma once
 
 // A BPE tokenizer as plain data. A text goes through it in this order: added tokens are taken out,
-// the rest is normalized, steps split it into words, and each word's symbols are merged.
+// the rest is normalized, pre-tokenizers split it into words, and each word's symbols are merged.
 
 #include <memory>
 #include <optional>
@@ -17,13 +17,13 @@ namespace plait {
 constexpr Index max_token_ids = Index{1} << 20;
 constexpr Index max_added_token_bytes = 1024;
 constexpr Index max_total_added_token_bytes = Index{1} << 20;
-constexpr Index max_split_steps = 16;
-constexpr Index max_rewrites = 8;
+constexpr Index max_pre_tokenizers = 16;
+constexpr Index max_normalizers = 8;
 constexpr Index max_replacement_bytes = 16;
 constexpr Index max_combining_marks = 1024;  // in a row, where NFC has to sort them
 
-// U+2581, which SentencePiece writes for a space.
-constexpr std::string_view space_mark = "\xe2\x96\x81";
+// U+2581, which SentencePiece writes for a space. To "mark" spaces is to put it in their place.
+constexpr std::string_view metaspace = "\xe2\x96\x81";
 
 constexpr std::string_view gpt2_pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
@@ -46,13 +46,14 @@ struct AddedToken {
 };
 
 // A step of the normalizer: it replaces each `from` by `to`, or without one composes to NFC.
-struct Rewrite {
+struct Normalizer {
   std::string from;
   std::string to;
 };
 
-// What happens to each piece of the text, in the members' order.
-struct SplitStep {
+// One stage of tokenizer.json's `pre_tokenizer`. It marks a piece's spaces, puts a space in front,
+// and splits at a pattern's matches, in that order.
+struct PreTokenizer {
   enum class Prefix { never, at_text_start, always };
   // What becomes of a match. What lies between matches is a piece.
   enum class Behavior { isolated, removed, merged_with_previous, merged_with_next, contiguous };
@@ -77,11 +78,11 @@ struct BpeSpec {
 
 struct TokenizerSpec {
   std::vector<AddedToken> added_tokens;
-  bool splits_special_tokens = false;  // in a text, they are ordinary characters
-  std::vector<Rewrite> rewrites;       // before the marks
+  bool splits_special_tokens = false;   // in a text, they are ordinary characters
+  std::vector<Normalizer> normalizers;  // Before spaces are marked.
   bool normalizer_prepends_mark = false;
   bool normalizer_marks_spaces = false;
-  std::vector<SplitStep> steps;
+  std::vector<PreTokenizer> pre_tokenizers;
   BpeSpec bpe;
   Tokenizer::Traits traits;
 };

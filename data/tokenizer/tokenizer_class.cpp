@@ -10,7 +10,7 @@ namespace plait {
 namespace {
 
 namespace fs = std::filesystem;
-using Prefix = SplitStep::Prefix;
+using Prefix = PreTokenizer::Prefix;
 
 constexpr std::string_view config_name = "tokenizer_config.json";
 
@@ -110,22 +110,22 @@ void apply_tokenizer_class(std::string_view name, const ClassOptions& options,
   const bool is_gemma = name == "GemmaTokenizer";
   const bool is_qwen = name == "Qwen2Tokenizer";
   if (name.empty() || (is_llama || is_gemma) == spec.bpe.is_byte_level) return;
-  spec.rewrites.assign(is_qwen || name == "GPTNeoXTokenizer" ? 1 : 0, Rewrite{});
+  spec.normalizers.assign(is_qwen || name == "GPTNeoXTokenizer" ? 1 : 0, Normalizer{});
   spec.normalizer_prepends_mark = false;
   spec.normalizer_marks_spaces = is_gemma;
   spec.bpe.prefers_whole_words = false;
   spec.bpe.has_byte_fallback = spec.bpe.fuses_unknowns = is_llama || is_gemma;
-  spec.steps.clear();
+  spec.pre_tokenizers.clear();
   if (is_gemma) return;
 
-  if (is_qwen) spec.steps.push_back({.pattern = std::string(qwen_pattern)});
-  SplitStep step{.marks_spaces = is_llama,
-                 .pattern = std::string(is_llama || is_qwen ? "" : gpt2_pattern)};
+  if (is_qwen) spec.pre_tokenizers.push_back({.pattern = std::string(qwen_pattern)});
+  PreTokenizer step{.marks_spaces = is_llama,
+                    .pattern = std::string(is_llama || is_qwen ? "" : gpt2_pattern)};
   if (options.add_prefix_space.value_or(is_llama)) {
     const bool is_legacy = options.legacy && name == "LlamaTokenizer";
     step.prefix = is_llama && !is_legacy ? Prefix::at_text_start : Prefix::always;
   }
-  spec.steps.push_back(step);
+  spec.pre_tokenizers.push_back(step);
 }
 
 }  // namespace plait

@@ -28,8 +28,9 @@ constexpr Index max_blocks = Index{1} << 32;
 
 std::uint64_t read_checksum(const JsonField& field) { return read_checksums(field, 1)[0]; }
 
-// Rectangles tile a rectangle exactly if their corners, counted with alternating signs, cancel but
-// for its own four: those counts are the second difference of how often each element is covered.
+// Whether the blocks cover each element exactly once. Give each rectangle +1 at two opposite
+// corners and -1 at the others: the 2-D prefix sum of that is 1 inside it. So the blocks tile the
+// tensor if and only if their corners add up to its own.
 bool tiles(const IndexedTensor& tensor, const StoredBlocks& blocks) {
   std::vector<std::pair<Index, Index>> positive;
   std::vector<std::pair<Index, Index>> negative;

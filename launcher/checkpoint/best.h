@@ -29,11 +29,11 @@ class BestCheckpoint {
 
   // The rest is for the first rank.
 
-  // Once the job may change the folder.
+  // Points `best` at what `recall` found, once the job may change the folder.
   void link_recalled() const;
-  // Once a step is saved for which `note` was true.
+  // Points it at a step that has been saved, and for which `note` was true.
   void link(Index step) const;
-  // After checkpoints have been set aside.
+  // Points it at the best that is left, after checkpoints have been set aside.
   void link_best_left() const;
 
  private:

@@ -5,7 +5,7 @@
 #include "data/jinja/budget.h"
 #include "data/jinja/template.h"
 #include "data/json.h"
-#include "data/tokenizer/rewrite.h"
+#include "data/tokenizer/normalizer.h"
 #include "data/words.h"
 #include "tests/support/errors.h"
 #include "tests/support/program.h"

@@ -1,4 +1,4 @@
-#include "data/tokenizer/rewrite.h"
+#include "data/tokenizer/normalizer.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -63,9 +63,9 @@ std::string replaced(std::string_view text, std::string_view old_part, std::stri
   return out.append(text);
 }
 
-std::string rewritten(std::span<const Rewrite> rewrites, std::string_view text) {
+std::string normalize(std::span<const Normalizer> normalizers, std::string_view text) {
   std::string out(text);
-  for (const auto& [from, to] : rewrites) {
+  for (const auto& [from, to] : normalizers) {
     out = from.empty() ? composed(out) : replaced(out, from, to);
     // Each may multiply the length, and together they could fill any memory.
     if (std::ssize(out) <= max_replacement_bytes * std::ssize(text)) continue;
@@ -74,15 +74,15 @@ std::string rewritten(std::span<const Rewrite> rewrites, std::string_view text) 
   return out;
 }
 
-bool leaves_alone(std::span<const Rewrite> rewrites, std::string_view characters) {
-  for (const Rewrite& rewrite : rewrites) {
-    if (rewrite.from.empty() && composed(characters) != characters) return false;
+bool leaves_alone(std::span<const Normalizer> normalizers, std::string_view characters) {
+  for (const Normalizer& normalizer : normalizers) {
+    if (normalizer.from.empty() && composed(characters) != characters) return false;
     for (std::string_view rest = characters; !rest.empty();) {
       const std::string_view before = rest;
       const int code = take_code(rest);
       const std::string_view character = before.substr(0, before.size() - rest.size());
-      if (rewrite.from.empty() ? may_join_previous(code)
-                               : rewrite.from.find(character) != std::string::npos) {
+      if (normalizer.from.empty() ? may_join_previous(code)
+                                  : normalizer.from.find(character) != std::string::npos) {
         return false;
       }
     }
