@@ -69,6 +69,7 @@ PackedRecords::PackedRecords(std::span<const Index> bounds, Index seq_len,
       places.push_back(std::min(kept - done, seq_len));
       filled_places_ += places.back();
     }
+    splits_texts_ |= kept > seq_len;
     cut_records_ += kept < targets ? 1 : 0;
     cut_tokens_ += targets - kept;
   }

@@ -56,6 +56,7 @@ class PackedRecords {
   Index records() const { return std::ssize(records_); }
   Index cut_records() const { return cut_records_; }
   Index cut_tokens() const { return cut_tokens_; }
+  bool splits_texts() const { return splits_texts_; }
   Index filled_places() const { return filled_places_; }
 
  private:
@@ -64,6 +65,7 @@ class PackedRecords {
   Index cut_records_ = 0;
   Index cut_tokens_ = 0;
   Index filled_places_ = 0;
+  bool splits_texts_ = false;
 };
 
 }  // namespace plait

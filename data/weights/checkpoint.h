@@ -27,6 +27,7 @@ struct SampleOrder {
   std::optional<Index> shuffle_seed = {};  // None if they come in the files' order.
   std::optional<Index> masking_seed = {};  // Of the masked objective.
   bool packs_records = false;
+  bool splits_texts = false;  // A text among the records goes on over several samples.
 
   bool operator==(const SampleOrder&) const = default;
 };

@@ -88,7 +88,8 @@ Json json_of(const SampleOrder& order) {
   return {{"seq_len", order.seq_len},
           {"shuffle_seed", seed(order.shuffle_seed)},
           {"masking_seed", seed(order.masking_seed)},
-          {"packs_records", order.packs_records}};
+          {"packs_records", order.packs_records},
+          {"splits_texts", order.splits_texts}};
 }
 
 SampleOrder read_order(const JsonField& order) {
@@ -96,7 +97,7 @@ SampleOrder read_order(const JsonField& order) {
     return field ? std::optional(field.count(std::numeric_limits<Index>::max())) : std::nullopt;
   };
   return {order["seq_len"].count(), seed(order["shuffle_seed"]), seed(order["masking_seed"]),
-          order["packs_records"].flag()};
+          order["packs_records"].flag(), order["splits_texts"] && order["splits_texts"].flag()};
 }
 
 std::vector<SavedSource> read_sources(const JsonField& list, Index samples) {

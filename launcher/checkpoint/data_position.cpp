@@ -18,7 +18,8 @@ std::string describe_order(const SampleOrder& order) {
   if (order.masking_seed) {
     text += fmt::format(", train.objective masked with train.seed {}", *order.masking_seed);
   }
-  return text + ", data.packing " + (order.packs_records ? "records" : "stream or documents");
+  text += fmt::format(", data.packing {}", order.packs_records ? "records" : "stream or documents");
+  return text + (order.splits_texts ? ", with long texts split among samples" : "");
 }
 
 // If only the samples' length differs: the position that is as many epochs and tokens into the
@@ -97,7 +98,9 @@ DataPosition::DataPosition(const DataSpec& spec, const Network& network, Blend d
         {.seq_len = source.samples.seq_len(),
          .shuffle_seed = seed_if(spec.shuffle),
          .masking_seed = seed_if(network.objective.data == Objective::Data::masked_tokens),
-         .packs_records = source.samples.packing() == PackingMode::records});
+         .packs_records = source.samples.packing() == PackingMode::records,
+         .splits_texts =
+             source.samples.records() != nullptr && source.samples.records()->splits_texts()});
     world.make_progress();
   }
   require_agreement(world, "data.train",
