@@ -7,8 +7,8 @@
 
 #include <dlfcn.h>
 
+#include "core/environment.h"
 #include "core/error.h"
-#include "core/plugin_folders.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/plugin.h"
 #include "kernels/reference/reference.h"

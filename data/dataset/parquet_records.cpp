@@ -1,9 +1,9 @@
 #include <dlfcn.h>
 #include <fmt/ranges.h>
 
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/file.h"
-#include "core/plugin_folders.h"
 #include "data/dataset/containers.h"
 #include "data/dataset/record.h"
 #include "data/parquet/plugin.h"

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "data/chat/chat_template.h"
 #include "data/dataset/encode_file.h"
-#include "data/environment.h"
 #include "data/hasher.h"
 #include "data/make_once.h"
 

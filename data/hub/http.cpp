@@ -12,8 +12,8 @@
 
 #include <curl/curl.h>
 
+#include "core/environment.h"
 #include "core/error.h"
-#include "data/environment.h"
 #include "data/hub/file_check.h"
 #include "data/words.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cctype>
 
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/file.h"
-#include "data/environment.h"
 #include "data/hub/http.h"
 #include "data/words.h"
 

@@ -1,8 +1,11 @@
 #include "kernels/cpu/cpu_device.h"
 
 #include <algorithm>
-#include <cstdlib>
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/environment.h"
 #include "core/error.h"
 #include "kernels/cpu/moves.h"
 #include "kernels/cpu/variants.h"
@@ -32,10 +35,8 @@ std::vector<Variant> usable_variants() {
 
 [[noreturn]] void refuse_choice(std::string_view variable, std::string_view choice,
                                 const std::vector<std::string>& usable) {
-  std::string list;
-  for (const std::string& name : usable) list += (list.empty() ? "" : ", ") + name;
   refuse("{} is {}, which this machine does not have. Unset it, or use one of: {}.", variable,
-         choice, list);
+         choice, fmt::join(usable, ", "));
 }
 
 Variant choose_variant(const std::string& name) {
@@ -93,11 +94,6 @@ class CpuDevice final : public HostDevice {
   Widening widening_;
 };
 
-std::string from_environment(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value == nullptr ? "" : value;
-}
-
 }  // namespace
 
 std::vector<std::string> usable_cpu_instructions() {
@@ -112,8 +108,8 @@ std::vector<std::string> usable_cpu_products() {
 }
 
 std::unique_ptr<Device> open_cpu_device(const DeviceRequest& request) {
-  return open_cpu_device(request, {from_environment("PLAIT_CPU_INSTRUCTIONS"),
-                                   from_environment("PLAIT_CPU_PRODUCTS")});
+  return open_cpu_device(request, {environment("PLAIT_CPU_INSTRUCTIONS").value_or(""),
+                                   environment("PLAIT_CPU_PRODUCTS").value_or("")});
 }
 
 std::unique_ptr<Device> open_cpu_device(const DeviceRequest& request, const CpuOptions& options) {

@@ -1,5 +1,6 @@
 #include "kernels/host/memory.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <limits>
@@ -9,6 +10,7 @@
 #include <sys/mman.h>
 
 #include "core/device.h"
+#include "core/environment.h"
 #include "core/error.h"
 
 namespace plait {
@@ -31,31 +33,24 @@ std::optional<Index> read_number(const fs::path& path, std::string_view key = {}
   return file >> number ? std::optional(number) : std::nullopt;
 }
 
-// What each version of control groups calls its files.
+// What a version of cgroups calls its files.
 struct GroupFiles {
-  const char* mount;
   const char* limit;
   const char* usage;
   const char* caches[2];  // Entries of memory.stat that count as used, but are given up on demand.
 };
-constexpr GroupFiles version_1 = {"sys/fs/cgroup/memory",
-                                  "memory.limit_in_bytes",
-                                  "memory.usage_in_bytes",
-                                  {"total_inactive_file", "total_active_file"}};
-constexpr GroupFiles version_2 = {
-    "sys/fs/cgroup", "memory.max", "memory.current", {"inactive_file", "active_file"}};
+constexpr GroupFiles version_1 = {
+    "memory.limit_in_bytes", "memory.usage_in_bytes", {"total_inactive_file", "total_active_file"}};
+constexpr GroupFiles version_2 = {"memory.max", "memory.current", {"inactive_file", "active_file"}};
 
-// The least room in `group` and in the groups above it.
-Index room_in_group(const fs::path& root, const GroupFiles& files, const fs::path& group) {
-  const Index above = group.empty() ? unlimited : room_in_group(root, files, group.parent_path());
-  const fs::path folder = root / files.mount / group;
+Index room_in_group(const fs::path& folder, const GroupFiles& files) {
   const std::optional<Index> limit = read_number(folder / files.limit);
-  if (!limit) return above;
+  if (!limit) return unlimited;
   Index used = read_number(folder / files.usage).value_or(0);
   for (const char* cache : files.caches) {
     used -= read_number(folder / "memory.stat", cache).value_or(0);
   }
-  return std::min(above, *limit - std::clamp<Index>(used, 0, *limit));
+  return *limit - std::clamp<Index>(used, 0, *limit);
 }
 
 }  // namespace
@@ -74,18 +69,9 @@ std::shared_ptr<void> allocate_aligned(Index bytes) {
 Index available_host_memory(const fs::path& root) {
   const std::optional<Index> free = read_number(root / "proc/meminfo", "MemAvailable:");
   Index available = free ? *free * kibibyte : unlimited;
-  std::ifstream groups(root / "proc/self/cgroup");
-  // Each line is hierarchy:controllers:path.
-  for (std::string line; std::getline(groups, line);) {
-    const std::size_t path_start = line.find(":/");
-    if (path_start == std::string::npos) continue;
-    const std::string_view controllers = std::string_view(line).substr(0, path_start);
-    const fs::path group = line.substr(path_start + 2);
-    if (controllers == "0:") {
-      available = std::min(available, room_in_group(root, version_2, group));
-    } else if (controllers.find("memory") != std::string_view::npos) {
-      available = std::min(available, room_in_group(root, version_1, group));
-    }
+  for (const fs::path& group : cgroup_folders(root)) {
+    available =
+        std::min({available, room_in_group(group, version_1), room_in_group(group, version_2)});
   }
   return available;
 }

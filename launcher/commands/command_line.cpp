@@ -4,9 +4,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/suggestion.h"
-#include "data/environment.h"
 #include "data/words.h"
 #include "launcher/config/config.h"
 #include "launcher/version.h"

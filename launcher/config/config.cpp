@@ -5,9 +5,9 @@
 
 #include <fmt/ranges.h>
 
+#include "core/environment.h"
 #include "core/error.h"
 #include "core/suggestion.h"
-#include "data/environment.h"
 #include "data/words.h"
 #include "launcher/config/data_entries.h"
 #include "launcher/config/deepspeed.h"

@@ -5,8 +5,8 @@
 
 #include <fmt/ranges.h>
 
+#include "core/environment.h"
 #include "core/error.h"
-#include "data/environment.h"
 #include "launcher/config/values.h"
 
 namespace plait {

@@ -2,8 +2,8 @@
 
 #include <limits>
 
+#include "core/environment.h"
 #include "core/error.h"
-#include "data/environment.h"
 #include "data/words.h"
 #include "launcher/config/data_entries.h"
 #include "launcher/config/values.h"

@@ -15,13 +15,10 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "core/environment.h"
+
 namespace plait {
 namespace {
-
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 bool mpirun_uses_one_host() {
   return started_by_mpirun() &&
@@ -60,20 +57,21 @@ constexpr SizeVariable size_variables[] = {
 
 const SizeVariable* find_size_variable() {
   for (const SizeVariable& variable : size_variables) {
-    if (!environment(variable.name).empty()) return &variable;
+    if (environment(variable.name)) return &variable;
   }
   return nullptr;
+}
+
+bool has_mpi_peers() {
+  const SizeVariable* variable = find_size_variable();
+  return variable ? environment(variable->name) != "1" : environment("PMIX_RANK").has_value();
 }
 
 // DeepSpeed's and Accelerate's launchers set the same variables, but for the run's id. So do users'
 // own scripts around an MPI launcher, which are harmless.
 bool started_by_torchrun() {
-  if (environment("WORLD_SIZE").empty() || environment("WORLD_SIZE") == "1") return false;
-  if (!environment("TORCHELASTIC_RUN_ID").empty()) return true;
-  const SizeVariable* mpi = find_size_variable();
-  const bool has_mpi_peers =
-      mpi ? environment(mpi->name) != "1" : !environment("PMIX_RANK").empty();
-  return !environment("LOCAL_RANK").empty() && !has_mpi_peers;
+  if (environment("WORLD_SIZE").value_or("1") == "1") return false;
+  return environment("TORCHELASTIC_RUN_ID") || (environment("LOCAL_RANK") && !has_mpi_peers());
 }
 
 std::string mpi_library() {
@@ -85,29 +83,25 @@ std::string mpi_library() {
 
 }  // namespace
 
-bool started_with_other_ranks() {
-  if (started_by_torchrun()) return false;
-  const SizeVariable* variable = find_size_variable();
-  return variable ? environment(variable->name) != "1" : !environment("PMIX_RANK").empty();
-}
+bool started_with_other_ranks() { return !started_by_torchrun() && has_mpi_peers(); }
 
 std::string launcher_mismatch() {
   if (started_by_torchrun()) {
     return fmt::format(
         "torchrun, or a launcher like it, has started {0} processes (WORLD_SIZE), but Plait's "
         "ranks meet through MPI, so each would run alone. Use 'mpirun -n {0} plait ...'.",
-        environment("WORLD_SIZE"));
+        *environment("WORLD_SIZE"));
   }
   const SizeVariable* variable = find_size_variable();
   if (variable == nullptr || environment(variable->name) == "1") return "";
   return fmt::format(
       "{} has started {} processes ({}), but it does not match Plait's MPI library, {}, so each "
       "would run alone. {}.",
-      variable->launcher, environment(variable->name), variable->name, mpi_library(),
+      variable->launcher, *environment(variable->name), variable->name, mpi_library(),
       variable->remedy);
 }
 
-bool started_by_mpirun() { return !environment("OMPI_COMM_WORLD_SIZE").empty(); }
+bool started_by_mpirun() { return environment("OMPI_COMM_WORLD_SIZE").has_value(); }
 
 void skip_needless_network_search() {
   if (mpirun_uses_one_host()) setenv("OMPI_MCA_pml", "ob1", /*overwrite=*/0);

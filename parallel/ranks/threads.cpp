@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "core/environment.h"
 #include "parallel/ranks/launcher.h"
 
 namespace plait {
@@ -37,16 +38,9 @@ std::optional<double> quota_of(const std::filesystem::path& group) {
 
 std::optional<double> cpu_quota(const std::filesystem::path& root) {
   std::optional<double> tightest;
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string number, controllers, path; std::getline(groups, number, ':') &&
-                                              std::getline(groups, controllers, ':') &&
-                                              std::getline(groups, path);) {
-    const std::filesystem::path mount = root / "sys/fs/cgroup" / controllers;
-    for (auto group = std::filesystem::path(path).relative_path();; group = group.parent_path()) {
-      const std::optional<double> quota = quota_of(mount / group);
-      if (quota && (!tightest || quota < tightest)) tightest = quota;
-      if (group.empty()) break;
-    }
+  for (const std::filesystem::path& group : cgroup_folders(root)) {
+    const std::optional<double> quota = quota_of(group);
+    if (quota && (!tightest || quota < tightest)) tightest = quota;
   }
   return tightest;
 }

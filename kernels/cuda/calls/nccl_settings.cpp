@@ -6,6 +6,8 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include "core/environment.h"
+
 namespace plait::cuda {
 namespace {
 
@@ -13,8 +15,7 @@ constexpr const char* launch_order = "NCCL_LAUNCH_ORDER_IMPLICIT";
 
 // NCCL takes the home folder from the user's account, not from $HOME.
 std::string user_file() {
-  const char* named = std::getenv("NCCL_CONF_FILE");
-  if (named != nullptr && *named != '\0') return named;
+  if (const auto named = environment("NCCL_CONF_FILE")) return *named;
   const passwd* account = getpwuid(getuid());
   return account == nullptr ? "" : std::string(account->pw_dir) + "/.nccl.conf";
 }

@@ -1,12 +1,11 @@
 #include "kernels/cuda/runtime/optional_features.h"
 
-#include <cstdlib>
 #include <set>
-#include <sstream>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "core/environment.h"
 #include "core/reporter.h"
 #include "kernels/cuda/calls/attention_plan.h"
 #include "kernels/cuda/calls/nccl_settings.h"
@@ -16,10 +15,8 @@ namespace {
 
 std::set<std::string> disabled_features() {
   constexpr std::string_view known[] = {"cudnn", "nccl", "graphs", "epilogues", "hopper"};
-  const char* variable = std::getenv("PLAIT_CUDA_DISABLE");
-  std::istringstream listed(variable == nullptr ? "" : variable);
   std::set<std::string> names;
-  for (std::string name; std::getline(listed, name, ',');) {
+  for (const std::string& name : environment_list("PLAIT_CUDA_DISABLE", ',')) {
     if (std::ranges::count(known, name) == 0) {
       // Not a refusal, which `auto` would answer by training on the CPU.
       fail("PLAIT_CUDA_DISABLE has '{}'. Use any of {}, with commas between.", name,
