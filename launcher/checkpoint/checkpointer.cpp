@@ -8,7 +8,7 @@
 #include "launcher/checkpoint/own_sources.h"
 #include "models/fields.h"
 #include "parallel/optimizer/slots.h"
-#include "parallel/ranks/agreement.h"
+#include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 
 namespace plait {

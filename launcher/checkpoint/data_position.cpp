@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "core/units.h"
-#include "parallel/ranks/agreement.h"
+#include "parallel/ranks/tree.h"
 
 namespace plait {
 namespace {

@@ -15,7 +15,7 @@
 #include "launcher/training/compute.h"
 #include "launcher/training/sample_length.h"
 #include "launcher/training/workload.h"
-#include "parallel/ranks/agreement.h"
+#include "parallel/ranks/tree.h"
 #include "schedules/planning/measure.h"
 
 namespace plait {

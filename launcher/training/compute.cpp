@@ -3,8 +3,8 @@
 #include "core/error.h"
 #include "data/words.h"
 #include "kernels/registry.h"
-#include "parallel/ranks/agreement.h"
 #include "parallel/ranks/threads.h"
+#include "parallel/ranks/tree.h"
 #include "schedules/planning/machine.h"
 
 namespace plait {

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "core/clock.h"
-#include "parallel/ranks/interrupts.h"
+#include "parallel/ranks/mpirun.h"
 #include "parallel/ranks/tree.h"
 
 namespace plait {

@@ -24,7 +24,7 @@
 #include "launcher/training/stop.h"
 #include "launcher/training/training_job.h"
 #include "launcher/version.h"
-#include "parallel/ranks/agreement.h"
+#include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 
 namespace plait {

@@ -23,7 +23,7 @@ void skip_needless_network_search();
 // Ends all ranks, and makes the launcher exit with `status` without a word of its own.
 [[noreturn]] void abort_job(int status);
 
-// The same, where another rank is about to do it. Leaving first would make this one seem the cause.
+// Waits for another rank's `abort_job`. Leaving first would make this one seem the cause.
 [[noreturn]] void await_abort(int status);
 
 // After an abort, mpirun waits for every host to confirm, and for one that cannot be reached until

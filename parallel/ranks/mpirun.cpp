@@ -19,7 +19,6 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/file.h"
-#include "parallel/ranks/interrupts.h"
 
 namespace plait {
 namespace {

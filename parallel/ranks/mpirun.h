@@ -1,8 +1,10 @@
 #pragma once
 
-// Starting the ranks of a job on this host.
+// Starting the ranks of a job on this host, and what Ctrl-C means to them and to their launcher.
 
+#include <csignal>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/range.h"
@@ -23,5 +25,18 @@ std::vector<std::string> under_mpirun(Index ranks, const std::vector<std::string
 // ours, where none of those reach it. It is sent SIGUSR1 in their place, which it passes on without
 // a deadline. A second Ctrl-C ends the job at once.
 int run_until_saved(const std::vector<std::string>& mpirun);
+
+constexpr std::string_view interrupt_advice =
+    "\nSaving after this step. Press Ctrl-C again to leave at once, without saving.\n";
+
+// `timeout` signals its child and then its whole group, so one request can arrive twice.
+constexpr double same_interrupt_s = 0.05;
+
+// `nohup`, and a script's `&`, start a job with SIGHUP or SIGINT ignored, so that it goes on.
+inline bool is_ignored(int signal) {
+  struct sigaction action = {};
+  sigaction(signal, nullptr, &action);
+  return action.sa_handler == SIG_IGN;
+}
 
 }  // namespace plait

@@ -17,7 +17,7 @@ struct ThreadChoice {
 // Collective. This rank's share of the cores that its host lets the job use.
 ThreadChoice choose_threads(World& world);
 
-// The same, from the facts of one host. A set of cores has '1' at each core's number.
+// What that choice is made from. A set of cores has '1' at each core's number.
 struct HostCores {
   std::vector<std::string> bound;  // By local rank.
   std::string offered;             // What the launcher itself may use.

@@ -1,11 +1,12 @@
 #pragma once
 
-// Collectives for the host's own bookkeeping. They follow a binomial tree, so a rank of a group of
+// Collectives for the host's own bookkeeping. Most follow a binomial tree, so a rank of a group of
 // N talks to at most log2(N) others, where `ProcessGroup::exchange` talks to all.
 
 #include <cstddef>
 #include <span>
 #include <string>
+#include <string_view>
 #include <type_traits>
 #include <vector>
 
@@ -62,5 +63,9 @@ std::string first_text(Communicator& group, std::string own);
 
 // Collective. Gives the first rank all ranks' texts, by rank, and the others none.
 std::vector<std::string> gather_texts(Communicator& group, std::string own);
+
+// Collective. Refuses, on all ranks, unless each has the same `text`. The message names `what`
+// ("the config"), a rank in the minority, and the first line in which it differs.
+void require_agreement(ProcessGroup& group, std::string_view what, std::string_view text);
 
 }  // namespace plait

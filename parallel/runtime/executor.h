@@ -67,7 +67,7 @@ class Executor {
   Device& device_;
   std::shared_ptr<void> memory_;
   std::vector<std::unique_ptr<ProcessGroup>> groups_;         // By group.
-  std::vector<std::unique_ptr<Communicator>> communicators_;  // By group, where it is used.
+  std::vector<std::shared_ptr<Communicator>> communicators_;  // By group, where it is used.
   std::vector<Ticket> tickets_;                               // By instruction.
   std::vector<Index> counted_;                                // By micro-batch.
   std::optional<KeepCounted> keep_;                           // For the next instruction.

@@ -24,7 +24,7 @@ void synchronize(Device& device) {
 std::vector<float> double_and_sum(const deferred::Options& options) {
   const std::unique_ptr<Device> device = deferred::open(options);
   const std::shared_ptr<void> memory = device->allocate(2 * count * 4);
-  const std::unique_ptr<Communicator> ranks = connect(*device, world().group());
+  const std::shared_ptr<Communicator> ranks = connect(*device, world().group());
   EXPECT_EQ(can_capture(*ranks), options.own_communicator);
   const Tensor both = Tensor::at(memory.get(), DType::f32, 2 * count, 1);
   const Tensor x = both.slice_rows({0, count});

@@ -1,9 +1,11 @@
 #include "parallel/ranks/mpi/collective.h"
 
 #include <algorithm>
+#include <array>
+#include <type_traits>
 #include <utility>
 
-#include "parallel/ranks/mpi/sum.h"
+#include "core/error.h"
 
 namespace plait {
 namespace {
@@ -15,6 +17,59 @@ constexpr Index chunk_bytes = 256 << 10;
 // GCC 12's std::ranges::copy would go byte by byte.
 void copy_unless_same(std::span<const std::byte> from, std::span<std::byte> to) {
   if (from.data() != to.data()) std::copy_n(from.data(), from.size(), to.data());
+}
+
+template <class Stored>
+auto widen(Stored value) {
+  if constexpr (std::is_same_v<Stored, std::uint16_t>) {
+    return bf16_to_float(value);
+  } else {
+    return value;
+  }
+}
+
+template <class Stored, class Wide>
+Stored narrow(Wide value) {
+  if constexpr (std::is_same_v<Stored, std::uint16_t>) {
+    return float_to_bf16(value);
+  } else {
+    return value;
+  }
+}
+
+// Sums `Width` elements, which the compiler keeps in vector registers.
+template <class Stored, std::size_t Width>
+void sum_block(std::span<const std::byte* const> terms, std::size_t first, Stored* out) {
+  std::array<decltype(widen(Stored{})), Width> sums;
+  const auto* term = reinterpret_cast<const Stored*>(terms.front()) + first;
+  for (std::size_t i = 0; i < Width; ++i) sums[i] = widen(term[i]);
+  for (const std::byte* next : terms.subspan(1)) {
+    term = reinterpret_cast<const Stored*>(next) + first;
+    for (std::size_t i = 0; i < Width; ++i) sums[i] += widen(term[i]);
+  }
+  for (std::size_t i = 0; i < Width; ++i) out[first + i] = narrow<Stored>(sums[i]);
+}
+
+template <class Stored>
+void sum(std::span<const std::byte* const> terms, std::span<std::byte> bytes) {
+  constexpr std::size_t width = 16;
+  auto* const out = reinterpret_cast<Stored*>(bytes.data());
+  const std::size_t count = bytes.size() / sizeof(Stored);
+  std::size_t i = 0;
+  for (; i + width <= count; i += width) sum_block<Stored, width>(terms, i, out);
+  for (; i < count; ++i) sum_block<Stored, 1>(terms, i, out);
+}
+
+// Adds the `terms` element by element, in their order, so that the bits of a sum do not depend on
+// where the element lies. bf16 is added in fp32 and rounded once. `out` may be one of the terms.
+void sum_in_order(DType type, std::span<const std::byte* const> terms, std::span<std::byte> out) {
+  switch (type) {
+    case DType::f32: return sum<float>(terms, out);
+    case DType::bf16: return sum<std::uint16_t>(terms, out);
+    case DType::f64: return sum<double>(terms, out);
+    case DType::i64: return sum<std::uint64_t>(terms, out);  // Padding may overflow.
+    default: fail("Ranks cannot add {} values.", name_of(type));
+  }
 }
 
 }  // namespace
@@ -32,13 +87,26 @@ void Collective::prepare(const Transfer& transfer) {
   if (needed > inboxes_.size() && done()) inboxes_.resize(needed);
 }
 
+// Receives each other rank's part of the output, and sends it bytes_for(that rank).
+void Collective::swap_parts(const auto& bytes_for) {
+  phase_ = Phase::gather;
+  const int tag = make_tag(lane_, Channel::gather, purpose_);
+  for (int distance = 1; distance < size(); ++distance) {
+    const int peer = (rank_ + distance) % size();
+    receives_.receive(part(transfer_.output, peer), members_[peer], tag);
+    sends_.send(bytes_for(peer), members_[peer], tag);
+  }
+}
+
 void Collective::begin(const Transfer& transfer, std::uint64_t purpose) {
   prepare(transfer);
   transfer_ = transfer;
   purpose_ = purpose;
   if (size() == 1) return copy_unless_same(bytes_of(transfer.input), bytes_of(transfer.output));
   if (transfer.kind == Kind::all_gather) return gather(bytes_of(transfer.input));
-  if (transfer.kind == Kind::all_to_all) return trade();
+  if (transfer.kind == Kind::all_to_all) {
+    return swap_parts([&](int peer) { return part(transfer.input, peer); });
+  }
   if (transfer.kind == Kind::all_reduce) {
     transfer_.input = transfer.input.reshaped(transfer.input.size(), 1);
     transfer_.output = transfer.output.reshaped(transfer.output.size(), 1);
@@ -46,7 +114,8 @@ void Collective::begin(const Transfer& transfer, std::uint64_t purpose) {
   scatter();
 }
 
-// A small all-reduce costs its number of rounds, so each rank adds the whole, and none gathers.
+// A small all-reduce is bound by latency, so it takes one round: each rank adds up the whole
+// tensor.
 bool Collective::sums_everywhere(const Transfer& transfer) const {
   return transfer.kind == Kind::all_reduce && transfer.input.bytes() * (size() - 1) <= 32 << 10;
 }
@@ -103,28 +172,12 @@ void Collective::add_chunk() {
 }
 
 void Collective::gather(std::span<const std::byte> own) {
-  phase_ = Phase::gather;
-  const int tag = make_tag(lane_, Channel::gather, purpose_);
-  for (int distance = 1; distance < size(); ++distance) {
-    const int peer = (rank_ + distance) % size();
-    receives_.receive(part(transfer_.output, peer), members_[peer], tag);
-    sends_.send(own, members_[peer], tag);
-  }
+  swap_parts([&](int /*peer*/) { return own; });
   const std::span<std::byte> copy = part(transfer_.output, rank_);
   const Index element = size_of(transfer_.output.type);
   const auto [begin, end] = transfer_.read_in_place;
   copy_unless_same(own.first(begin * element), copy);
   copy_unless_same(own.subspan(end * element), copy.subspan(end * element));
-}
-
-void Collective::trade() {
-  phase_ = Phase::gather;
-  const int tag = make_tag(lane_, Channel::gather, purpose_);
-  for (int distance = 1; distance < size(); ++distance) {
-    const int peer = (rank_ + distance) % size();
-    receives_.receive(part(transfer_.output, peer), members_[peer], tag);
-    sends_.send(part(transfer_.input, peer), members_[peer], tag);
-  }
 }
 
 bool Collective::step() {

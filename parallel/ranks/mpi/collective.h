@@ -12,10 +12,10 @@ namespace plait {
 
 // Runs a group's collectives, one at a time, on point-to-point messages.
 //
-// In a scatter each rank fetches its part from all others, a cache-sized chunk at a time, and adds
-// the chunks in rank order. In a gather each rank sends its part to all others. An all-reduce is
-// one after the other. Unlike MPI's non-blocking collectives this allocates nothing, adds bf16, and
-// gives bits that depend on neither sizes nor the MPI library.
+// In a reduce-scatter each rank fetches its part from all others, a cache-sized chunk at a time,
+// and adds the chunks in rank order. In an all-gather each rank sends its part to all others. An
+// all-reduce is one after the other. Unlike MPI's non-blocking collectives this allocates nothing,
+// adds bf16, and gives bits that depend on neither sizes nor the MPI library.
 class Collective {
  public:
   // `members` are ranks of the world, and `rank` is a position among them.
@@ -43,7 +43,7 @@ class Collective {
   void fetch_chunk();
   void add_chunk();
   void gather(std::span<const std::byte> own);
-  void trade();
+  void swap_parts(const auto& bytes_for);
   bool step();
 
   std::vector<int> members_;

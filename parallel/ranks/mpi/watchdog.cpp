@@ -4,7 +4,11 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <optional>
+#include <span>
 #include <thread>
+#include <tuple>
+#include <vector>
 
 #include <fmt/core.h>
 
@@ -23,6 +27,65 @@ bool find_letter(MPI_Status& envelope) {
     MPI_Iprobe(MPI_ANY_SOURCE, control_tag(), MPI_COMM_WORLD, &found, &envelope);
   }
   return found != 0;
+}
+
+// Where following the waits from `rank` ends up: on a cycle, or at a rank that waits for no other.
+int end_of_chain(std::span<const RankStatus> statuses, int rank) {
+  for (std::size_t hop = 0; hop < statuses.size() && statuses[rank].awaited >= 0; ++hop) {
+    rank = statuses[rank].awaited;
+  }
+  return rank;
+}
+
+// Another rank that waits, for the `accused` itself if there is one.
+std::optional<int> find_witness(std::span<const RankStatus> statuses, int accused) {
+  std::optional<int> witness;
+  for (int rank = 0; rank < std::ssize(statuses); ++rank) {
+    if (rank == accused || !statuses[rank].waiting) continue;
+    if (statuses[rank].awaited == accused) return rank;
+    if (!witness) witness = rank;
+  }
+  return witness;
+}
+
+std::string when(const RankStatus& status) {
+  return status.step > 0 ? fmt::format("at step {}", status.step) : "before the first step";
+}
+
+// The rank to blame when every rank waits and none can move. Ranks that wait for it, directly or
+// not, are innocent. Among ranks that wait for each other, it is the one that strayed from what it
+// did in earlier steps, or failing that the one with the least company in its operation.
+int find_stuck_rank(std::span<const RankStatus> statuses) {
+  std::vector<int> suspects;
+  suspects.reserve(statuses.size());
+  for (int rank = 0; rank < std::ssize(statuses); ++rank) {
+    suspects.push_back(end_of_chain(statuses, rank));
+  }
+  return std::ranges::min(suspects, {}, [&](int rank) {
+    const RankStatus& status = statuses[rank];
+    const auto company = std::ranges::count(statuses, status.operation, &RankStatus::operation);
+    return std::tuple(status.familiar, company, status.step, rank);
+  });
+}
+
+// The message for a rank that stopped. `statuses` may be stale, or say nothing of some ranks.
+std::string accuse(int rank, const std::string& host, std::span<const RankStatus> statuses,
+                   bool deadlock, double timeout_s) {
+  std::string message = fmt::format("rank {} stopped answering on {}: ", rank, host);
+  if (deadlock) {
+    message += fmt::format("it has been stuck in {} {} for {} s", statuses[rank].operation.data(),
+                           when(statuses[rank]), timeout_s);
+  } else {
+    message += fmt::format("it has made no progress for {} s", timeout_s);
+  }
+  if (const std::optional<int> witness = find_witness(statuses, rank)) {
+    message += fmt::format(", while rank {} waits in {} {}", *witness,
+                           statuses[*witness].operation.data(), when(statuses[*witness]));
+  }
+  return message + (deadlock
+                        ? ". The ranks disagree on what comes next, or cannot reach each other."
+                        : ". Check that host and its network. If the rank is only slow, raise "
+                          "parallel.timeout_s.");
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <list>
 #include <optional>
@@ -9,9 +10,19 @@
 
 #include <mpi.h>
 
-#include "parallel/ranks/mpi/blame.h"
+#include "core/range.h"
 
 namespace plait {
+
+// What a rank tells rank 0 about itself. It travels as bytes.
+struct RankStatus {
+  Index step = 0;  // 0 before the first.
+  bool waiting = false;
+  int awaited = -1;                  // The rank it waits for, if it knows.
+  bool familiar = false;             // An earlier step had the same transfers up to this one.
+  double idle_s = 0;                 // Since anything last moved in this wait.
+  std::array<char, 96> operation{};  // The one it waits in: "the tensor all-reduce of 64 bytes".
+};
 
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;

@@ -207,7 +207,7 @@ class GpuTransfers : public Gpu {
   static constexpr Index columns = 5;
   const int rank = world().rank(), ranks = world().size();
   const int rank_sum = ranks * (ranks - 1) / 2;
-  std::unique_ptr<Communicator> link;
+  std::shared_ptr<Communicator> link;
 };
 
 TEST_F(GpuTransfers, ScatterAndGatherDealRowsEvenlyOrNot) {

@@ -6,7 +6,6 @@
 #include <malloc.h>
 #include <sys/mman.h>
 
-#include "parallel/ranks/agreement.h"
 #include "parallel/ranks/tree.h"
 #include "tests/support/errors.h"
 #include "tests/support/mpi/world.h"
