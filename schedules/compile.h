@@ -13,7 +13,6 @@
 #include "core/ops/router.h"
 #include "parallel/layout.h"
 #include "parallel/optimizer/settings.h"
-#include "parallel/program/decoding_shape.h"
 #include "parallel/program/program.h"
 #include "plait/objective.h"
 #include "plait/schedule.h"

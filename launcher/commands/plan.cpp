@@ -20,7 +20,7 @@
 #include "launcher/planning/text.h"
 #include "launcher/training/sample_length.h"
 #include "launcher/training/workload.h"
-#include "parallel/program/print.h"
+#include "parallel/program/program.h"
 #include "parallel/ranks/world.h"
 #include "schedules/checks.h"
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <deque>
 
+#include <fmt/core.h>
+
 #include "core/range.h"
 
 namespace plait {
@@ -10,8 +12,8 @@ namespace {
 
 using Kind = Action::Kind;
 
-// With several chunks, micro-batches go through them in rounds. A round is large enough to fill
-// the pipeline where there are that many, and no micro-batch is left over for a small one.
+// Interleaved 1F1B sends micro-batches through a rank's chunks in rounds. Each has at least one for
+// each pipeline rank, and the remainder is spread over the rounds: 10 on 4 ranks go as 5 + 5.
 int count_rounds(const Layout& layout, int micro_batches) {
   return std::max(1, micro_batches / layout.pipeline);
 }
@@ -71,6 +73,24 @@ std::vector<Action> with_weight_passes(const std::vector<Action>& actions, std::
 }
 
 }  // namespace
+
+Action Action::counterpart() const {
+  switch (kind) {
+    case Kind::send_activations: return {Kind::receive_activations, stage + 1, micro_batch};
+    case Kind::receive_activations: return {Kind::send_activations, stage - 1, micro_batch};
+    case Kind::send_gradients: return {Kind::receive_gradients, stage - 1, micro_batch};
+    case Kind::receive_gradients: return {Kind::send_gradients, stage + 1, micro_batch};
+    default: return *this;
+  }
+}
+
+std::string to_string(const Action& action) {
+  constexpr const char* names[] = {"forward",         "backward",           "weight backward",
+                                   "activation send", "activation receive", "gradient send",
+                                   "gradient receive"};
+  return fmt::format("{} of stage {}, micro-batch {}", names[static_cast<int>(action.kind)],
+                     action.stage, action.micro_batch);
+}
 
 ActionLists training_order(const Layout& layout, int micro_batches) {
   ActionLists lists = evaluation_order(layout, micro_batches);

@@ -1,14 +1,46 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "parallel/layout.h"
-#include "parallel/pipeline/action.h"
 
 namespace plait {
+
+// One thing that a pipeline rank does for one micro-batch. Stage s lives on rank s % ranks.
+struct Action {
+  enum class Kind {
+    forward,
+    backward,         // In zero-bubble orders, only the inputs' gradients (B).
+    weight_backward,  // The weights' gradients, in those orders (W).
+    send_activations,
+    receive_activations,
+    send_gradients,
+    receive_gradients,
+  };
+
+  Kind kind = Kind::forward;
+  int stage = 0;
+  int micro_batch = 0;
+
+  bool operator==(const Action&) const = default;
+
+  bool computes() const { return kind <= Kind::weight_backward; }
+  bool sends() const { return kind == Kind::send_activations || kind == Kind::send_gradients; }
+  // The other end of a send or a receive.
+  Action counterpart() const;
+};
+
+// What each pipeline rank does, in order.
+using ActionLists = std::vector<std::vector<Action>>;
+
+// "forward of stage 2, micro-batch 0".
+std::string to_string(const Action& action);
 
 // Each pipeline rank's computations for one training step, without the transfers between them.
 ActionLists training_order(const Layout& layout, int micro_batches);
 
-// The same for evaluation, which only goes forward.
+// Each pipeline rank's forward passes alone.
 ActionLists evaluation_order(const Layout& layout, int micro_batches);
 
 // A few micro-batches, at most `micro_batches`, that fill the pipeline as that many do. Except

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "parallel/pipeline/action.h"
+#include "parallel/pipeline/orders.h"
 
 namespace plait {
 

@@ -2,7 +2,7 @@
 
 #include "parallel/pipeline/orders.h"
 #include "parallel/pipeline/simulator.h"
-#include "parallel/program/memory_plan.h"
+#include "parallel/program/program.h"
 #include "parallel/program/stage_writer.h"
 #include "parallel/program/update.h"
 

@@ -9,7 +9,8 @@
 
 namespace plait {
 
-// A run of steps that needs a bucket's whole weights, or its whole gradients, to be there.
+// A run of steps that needs a bucket's unsharded weights or gradients. Under ZeRO-3 (FSDP) an
+// all-gather precedes it, and from ZeRO-2 on a reduce-scatter follows it.
 struct Visit {
   int bucket = 0;
   int first_step = 0;
@@ -58,7 +59,7 @@ class BucketTraffic {
   RoutineWriter& writer_;
   const Buckets& buckets_;
   std::vector<Tensor> weights_;    // By bucket: whole, during a visit.
-  std::vector<Tensor> gradients_;  // The same.
+  std::vector<Tensor> gradients_;  // By bucket: whole, during a visit.
   std::vector<bool> started_;      // By parameter: its place in `gradients_` has been written.
   std::vector<bool> reduced_;      // By bucket, in the whole routine.
   std::vector<int> gradient_visits_left_;  // By bucket, in the whole routine.

@@ -1,11 +1,10 @@
-#include "parallel/program/memory_plan.h"
-
 #include <algorithm>
 #include <map>
 #include <utility>
 
 #include "core/byte_count.h"
 #include "core/device.h"
+#include "parallel/program/program.h"
 
 namespace plait {
 namespace {
@@ -129,7 +128,7 @@ class ScratchPlanner {
       buffers_[loop_.buffers[i].to].offset = before[i];
   }
 
-  // They wrap at a terabyte, which no program that runs has.
+  // In units of the alignment, so 32 bits reach a terabyte.
   std::vector<std::uint32_t> offsets_in_loop() const {
     std::vector<std::uint32_t> offsets(in_loop_.size());
     for (Index id = in_loop_.begin; id < in_loop_.end; ++id) {
@@ -164,16 +163,14 @@ void plan_memory(Program& program) {
   }
 }
 
-std::array<Index, Allocation::kind_count> memory_by_kind(const Program& program) {
-  std::array<Index, Allocation::kind_count> bytes{};
+Index memory_of(const Program& program, Allocation::Kind kind) {
+  Index of_kind = 0;
   Index lasting = 0;
   for (const Allocation& buffer : program.buffers) {
-    if (is_scratch(buffer)) continue;
-    bytes[static_cast<int>(buffer.kind)] += aligned_bytes(buffer);
-    lasting += aligned_bytes(buffer);
+    if (buffer.kind == kind) of_kind += aligned_bytes(buffer);
+    if (!is_scratch(buffer)) lasting += aligned_bytes(buffer);
   }
-  bytes[static_cast<int>(Allocation::Kind::scratch)] = program.memory_bytes - lasting;
-  return bytes;
+  return kind == Allocation::Kind::scratch ? program.memory_bytes - lasting : of_kind;
 }
 
 }  // namespace plait

@@ -1,9 +1,7 @@
 // Muon orthogonalises whole matrices, but ZeRO cuts them anywhere and tensor ranks hold strips. So
-// each matrix is dealt to one replica, and there to one tensor rank. Its direction travels to that
-// rank, and the result travels back, in sums whose other terms are zeros. No layout changes a bit.
-// A rank orthogonalises its matrices in batches of one shape.
-
-#include "parallel/program/muon.h"
+// each matrix is given to one replica, and there to one tensor rank. Its momentum is gathered on
+// that rank, and the update goes back by reductions to which the others add zeros. No layout
+// changes a bit. A rank orthogonalises its matrices in batches of one shape.
 
 #include <algorithm>
 #include <deque>
@@ -13,6 +11,7 @@
 
 #include "parallel/optimizer/slots.h"
 #include "parallel/program/newton_schulz.h"
+#include "parallel/program/update.h"
 
 namespace plait {
 namespace {

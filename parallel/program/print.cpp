@@ -1,4 +1,4 @@
-#include "parallel/program/print.h"
+#include "core/graph/print.h"
 
 #include <algorithm>
 #include <span>
@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/device.h"
-#include "core/graph/print.h"
+#include "parallel/program/program.h"
 
 namespace plait {
 namespace {
@@ -18,11 +18,7 @@ constexpr std::string_view kind_names[Allocation::kind_count] = {
 
 // By buffer: its kind's name, and its offset as if each kind had a memory of its own.
 std::vector<std::pair<std::string_view, Index>> places_of(const Program& program) {
-  Index scratch_start = 0;
-  for (const Allocation& buffer : program.buffers) {
-    if (buffer.kind == Allocation::Kind::scratch) continue;
-    scratch_start += round_up(buffer.bytes, Device::alignment);
-  }
+  const Index scratch_start = program.memory_bytes - memory_of(program, Allocation::Kind::scratch);
   std::vector<std::pair<std::string_view, Index>> places;
   std::array<Index, Allocation::kind_count> ends{};
   for (const Allocation& buffer : program.buffers) {

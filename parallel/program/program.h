@@ -15,7 +15,7 @@
 #include "core/graph/stage_code.h"
 #include "core/kernel.h"
 #include "parallel/layout.h"
-#include "parallel/pipeline/action.h"
+#include "parallel/pipeline/orders.h"
 
 namespace plait {
 
@@ -148,15 +148,16 @@ struct Ports {
   std::vector<Feed> inputs;
   std::vector<Metric> metrics;
   std::vector<Histogram> histograms;
-  Tensor rates;   // As kernel::AdamW has them.
+  Tensor rates;   // fp32 [1, 3]: the learning rate, 1 - beta1^t and 1 - beta2^t.
   Tensor totals;  // fp64: each of the metrics, and then the squared gradient norm.
-  // What kernels add those up in: `totals` itself, or in the exact mode as in kernel::RoundTotals.
+  // What kernels add those up in: `totals` itself, or in the exact mode a row of int64 that
+  // kernel::RoundTotals turns into it.
   Tensor sums;
   Tensor bins;    // int64, with a row for each histogram.
   Tensor logits;  // fp32 [samples, vocabulary], after `decode`.
 
   // Only in the exact mode, whose losses and gradients are sums over the tokens, and not means.
-  Tensor gradient_step;  // As in kernel::AdamW.
+  Tensor gradient_step;  // One fp32: the mean gradient that an int64's 1 stands for.
   float gradient_steps_per_unit = 0;
 
   bool is_exact() const { return sums.type == DType::i64; }
@@ -201,5 +202,23 @@ struct Program {
 
 // The groups that every program has, up to the world.
 std::vector<Group> mesh_groups(const MeshRank& here);
+
+// The sizes that a decoding program is compiled for.
+struct DecodingShape {
+  int samples = 1;
+  int prefill_tokens = 1;  // Per sample, in one run of Routine::prefill.
+  int capacity = 1;        // Positions per sample. Every position that is fed must be below it.
+};
+
+// Gives every buffer its offset, and the program its size. A scratch buffer lives from its first
+// use to its last, so this is also what frees activations and ZeRO's gathered weights.
+void plan_memory(Program& program);
+
+// A planned program's bytes of one kind. Scratch counts at its peak.
+Index memory_of(const Program& program, Allocation::Kind kind);
+
+// One numbered line per instruction of a program whose memory is planned. A tensor is named by the
+// kind of its memory and its offset in bytes there.
+std::string to_string(const Program& program);
 
 }  // namespace plait

@@ -19,7 +19,7 @@ class RoutineWriter {
   Program& program() { return program_; }
   Index written() const { return std::ssize(instructions_); }
 
-  // Leaves out a kernel that has no rows, and tells any other's grids where to report.
+  // Skips a kernel that has no rows. In the exact mode, points its grids at the overflow flag.
   void run(Kernel kernel);
   void keep(const KeepCounted& counted) { instructions_.emplace_back(counted); }
   // In a group of one rank, the transfer must be in place.

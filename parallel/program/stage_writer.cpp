@@ -1,8 +1,9 @@
 #include "parallel/program/stage_writer.h"
 
+#include <algorithm>
+#include <optional>
 #include <utility>
-
-#include "parallel/pipeline/steady_state.h"
+#include <vector>
 
 namespace plait {
 namespace {
@@ -25,6 +26,62 @@ int start_of(std::span<const Step> steps, int collective, const StageCode& code)
   int step = collective;
   while (step > 0 && only_feeds_optimizer(steps[step - 1], code)) --step;
   return step;
+}
+
+constexpr int fewest_periods = 3;
+
+// By micro-batch: its actions, and the computation after them, which its last transfers overlap.
+std::vector<Range> lifetimes_of(std::span<const Action> actions) {
+  std::vector<Range> lifetimes(std::ranges::max(actions, {}, &Action::micro_batch).micro_batch + 1);
+  Index end = std::ssize(actions);
+  for (Index index = end - 1; index >= 0; --index) {
+    Range& lifetime = lifetimes[actions[index].micro_batch];
+    lifetime = {index, std::max(lifetime.end, end)};
+    if (actions[index].computes()) end = index + 1;
+  }
+  return lifetimes;
+}
+
+Action advanced(Action action, int micro_batches) {
+  action.micro_batch += micro_batches;
+  return action;
+}
+
+// A run of one rank's actions in which each period does what the one before it did, for later
+// micro-batches.
+struct SteadyState {
+  Index begin = 0;        // The first period's first action.
+  Index period = 0;       // In actions.
+  int micro_batches = 0;  // How far each period advances.
+  int periods = 0;        // At least 3.
+};
+
+// The run leaves out the first and the last micro-batch, which start and end the gradients' sums.
+// A period outlasts any micro-batch, so that what one period starts, the next one ends. Empty if
+// there are too few micro-batches, or if all are in flight at once, as under gpipe.
+std::optional<SteadyState> find_steady_state(std::span<const Action> actions) {
+  const std::vector<Range> lifetimes = lifetimes_of(actions);
+  const Index longest = std::ranges::max(lifetimes, {}, &Range::size).size();
+  const Range inner = {lifetimes.front().end, lifetimes.back().begin};
+  const int middle = std::ssize(lifetimes) / 2;
+
+  for (int advance = 1; advance <= std::ssize(lifetimes) / fewest_periods; ++advance) {
+    const Index period = lifetimes[middle].begin - lifetimes[middle - advance].begin;
+    if (period < longest) continue;
+    const auto repeats = [&](Index index) {
+      return inner.contains(index) && inner.contains(index + period) &&
+             actions[index + period] == advanced(actions[index], advance);
+    };
+    Range run = {lifetimes[middle - advance].begin, lifetimes[middle - advance].begin};
+    while (repeats(run.begin - 1)) --run.begin;
+    while (repeats(run.end)) ++run.end;
+    // What is in flight as a period starts was started in the period before, so that is the same
+    // only once the run has lasted a lifetime.
+    run.begin += longest;
+    const int periods = 1 + run.size() / period;
+    if (periods >= fewest_periods) return SteadyState{run.begin, period, advance, periods};
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -62,7 +119,8 @@ std::vector<ActionSpan> StageWriter::write(const std::vector<Action>& actions) {
   return std::move(spans_);
 }
 
-// After a loop, the micro-batches in flight go on from where its one written turn left others.
+// The key of a micro-batch's buffers: (stage, micro-batch). A loop's body is written once, so after
+// it the micro-batches are renumbered as if the loop had made only that turn.
 std::pair<int, int> StageWriter::instance_of(const Action& action) const {
   return {action.stage, action.micro_batch - repeated_micro_batches_};
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/graph/stage_code.h"
-#include "parallel/pipeline/action.h"
+#include "parallel/pipeline/orders.h"
 #include "parallel/program/bucket_traffic.h"
 
 namespace plait {
@@ -44,7 +44,7 @@ class StageWriter {
   std::vector<Tensor>& caches_;
   BucketTraffic traffic_;
   std::vector<ActionSpan> spans_;
-  int repeated_micro_batches_ = 0;  // As in a Loop, once it has been written.
+  int repeated_micro_batches_ = 0;  // Those of the loop's unwritten turns.
   // By `instance_of`.
   std::map<std::pair<int, int>, std::vector<BufferId>> temporaries_;
   std::map<std::pair<int, int>, std::vector<RoutineWriter::Pending>> activation_receives_;

@@ -1,7 +1,6 @@
 #include "parallel/program/update.h"
 
 #include "parallel/optimizer/slots.h"
-#include "parallel/program/muon.h"
 
 namespace plait {
 namespace {

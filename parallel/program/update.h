@@ -15,12 +15,15 @@ void write_shared_gradient_sums(RoutineWriter& writer, const Buckets& buckets, c
 // Adds the squares of this rank's share of the distinct gradients to `total`.
 void write_squared_norm(RoutineWriter& writer, const Tensor& total);
 
-// The optimizer on the own elements of each bucket. The other data ranks then gather
-// their copies of them.
+// The optimizer's step on this rank's shard of each bucket, and then the all-gather of the weights.
 void write_update(RoutineWriter& writer, const Buckets& buckets, const Graph& graph,
                   const OptimizerSettings& settings, const Tensor& squared_norm);
 
-// Only that gather.
+// Under ZeRO-1 and 2, all-gathers the weights from the replicas' shards.
 void write_publish(RoutineWriter& writer, const Buckets& buckets);
+
+// The part of `write_update` for the buckets that use Muon.
+void write_muon(RoutineWriter& writer, const Buckets& buckets, const Graph& graph,
+                const OptimizerSettings& settings, const Tensor& squared_norm);
 
 }  // namespace plait

@@ -41,7 +41,7 @@ class Executor {
   // Copies to and from a contiguous tensor of the program, and waits for the copy.
   void write(const Tensor& to, const void* from);
   void read(const Tensor& from, void* to);
-  // The same, converting from and to the tensor's type.
+  // These also convert between fp32 and the tensor's type.
   void write_floats(const Tensor& to, std::span<const float> values);
   void read_floats(const Tensor& from, std::span<float> values);
 

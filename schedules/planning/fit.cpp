@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "parallel/pipeline/orders.h"
-#include "parallel/program/memory_plan.h"
+#include "parallel/program/program.h"
 #include "parallel/ranks/tree.h"
 
 namespace plait {
@@ -26,11 +26,9 @@ double relative_step_time(const Workload& workload, Hardware hardware) {
 std::string find_shortage(const Program& program, const Device& device, ProcessGroup& world) {
   std::string mine;
   if (const Index available = device.available_memory(); program.memory_bytes > available) {
-    const auto bytes = [by_kind = memory_by_kind(program)](Allocation::Kind kind) {
-      return by_kind[static_cast<int>(kind)];
-    };
     using enum Allocation::Kind;
-    const Index state = bytes(weights) + bytes(gradients) + bytes(optimizer);
+    const Index state =
+        memory_of(program, weights) + memory_of(program, gradients) + memory_of(program, optimizer);
     mine = fmt::format(
         "not enough memory: rank {} needs {} ({} for the model's state and {} for activations), "
         "but its share of the {}'s memory is {}.",

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "core/clock.h"
-#include "parallel/program/memory_plan.h"
+#include "parallel/program/program.h"
 #include "parallel/program/routine_writer.h"
 #include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "core/byte_count.h"
-#include "parallel/program/memory_plan.h"
+#include "parallel/program/program.h"
 #include "schedules/planning/costs.h"
 
 namespace plait {
@@ -106,10 +106,6 @@ void add_traffic_and_flops(RankCost& cost, const Program& program, Index left_ou
   }
 }
 
-Index bytes_of(const Program& program, Allocation::Kind kind) {
-  return memory_by_kind(program)[static_cast<int>(kind)];
-}
-
 // The program's own lists. They count on a CPU, whose device memory is the process's.
 Index listing_bytes(const Program& program) {
   Index bytes = program.buffers.size() * sizeof(Allocation);
@@ -126,17 +122,17 @@ Index saved_bytes_of(const Program& program, const Graph& graph) {
   return bytes_for(values, sizeof(float));
 }
 
-RankMemory memory_of(const Program& program, Index compiled, Index left_out, bool lists_all,
-                     const Machine& machine) {
+RankMemory rank_memory(const Program& program, Index compiled, Index left_out, bool lists_all,
+                       const Machine& machine) {
   using enum Allocation::Kind;
   const bool is_cpu = machine.hardware == Hardware::cpu;
   const Index listing = is_cpu ? listing_bytes(program) : 0;
-  const Index fed = bytes_of(program, feeds) * (is_cpu ? 2 : 1);
+  const Index fed = memory_of(program, feeds) * (is_cpu ? 2 : 1);
   const Index growing = fed + (lists_all ? listing : 0);
-  return {.weights = bytes_of(program, weights),
-          .gradients = bytes_of(program, gradients),
-          .optimizer = bytes_of(program, optimizer),
-          .activations = bytes_of(program, scratch),
+  return {.weights = memory_of(program, weights),
+          .gradients = memory_of(program, gradients),
+          .optimizer = memory_of(program, optimizer),
+          .activations = memory_of(program, scratch),
           .other = machine.runtime_bytes + fed + listing + growing / compiled * left_out};
 }
 
@@ -157,11 +153,12 @@ std::vector<RankCost> costs_of_ranks(const Graph& graph, const Workload& workloa
   std::vector<RankCost> costs;
   for (const int rank : ranks) {
     const Program program = compile(rank);
-    RankCost& cost = costs.emplace_back(RankCost{
-        memory_of(program, compiled, left_out, half > 0, machine), saved_bytes_of(program, graph)});
+    RankCost& cost =
+        costs.emplace_back(RankCost{rank_memory(program, compiled, left_out, half > 0, machine),
+                                    saved_bytes_of(program, graph)});
     if (half > 0) {
       Index& activations = cost.memory.activations;
-      const Index growth = activations - bytes_of(compile_half(rank), Allocation::Kind::scratch);
+      const Index growth = activations - memory_of(compile_half(rank), Allocation::Kind::scratch);
       activations += bytes_for(left_out, growth / (compiled - half));
     }
     const Index repeated = program.loop(Routine::gradients).repeated_micro_batches();

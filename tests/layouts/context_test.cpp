@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "parallel/program/memory_plan.h"
+#include "parallel/program/program.h"
 #include "tests/layouts/harness/trial.h"
 #include "tests/support/errors.h"
 #include "tests/support/mpi/world.h"
@@ -60,8 +60,7 @@ TEST(Context, ARankHoldsItsShareOfTheActivations) {
       1, 8192);
   const auto activations = [&](int context) {
     const Program program = compile_training(on_layout(trial, {.context = context}, 1).workload, 0);
-    return static_cast<double>(
-        memory_by_kind(program)[static_cast<int>(Allocation::Kind::scratch)]);
+    return static_cast<double>(memory_of(program, Allocation::Kind::scratch));
   };
   EXPECT_NEAR(4 * activations(4) / activations(1), 1, 0.15);
 }

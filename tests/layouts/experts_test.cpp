@@ -4,7 +4,7 @@
 
 #include <gmock/gmock.h>
 
-#include "parallel/program/memory_plan.h"
+#include "parallel/program/program.h"
 #include "tests/layouts/harness/trial.h"
 #include "tests/support/errors.h"
 #include "tests/support/mpi/world.h"
@@ -116,8 +116,7 @@ TEST(Experts, ActivationsDoNotGrowWithTheWorstRouting) {
   const auto activations = [&](int expert) {
     const Program program = compile_training(
         with_micro_batches(on_layout(trial, {.data = 8, .expert = expert}, 1).workload, 1), 0);
-    return static_cast<double>(
-        memory_by_kind(program)[static_cast<int>(Allocation::Kind::scratch)]);
+    return static_cast<double>(memory_of(program, Allocation::Kind::scratch));
   };
   // A rank could get 8 times its share, and keeps 1.5 times.
   EXPECT_LT(activations(8) / activations(1), 1.6);

@@ -1,9 +1,10 @@
+#include "parallel/program/program.h"
+
 #include <random>
 
 #include <gtest/gtest.h>
 
 #include "parallel/optimizer/settings.h"
-#include "parallel/program/memory_plan.h"
 #include "parallel/program/routine_writer.h"
 
 namespace plait {

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "parallel/program/memory_plan.h"
+#include "parallel/program/program.h"
 #include "tests/layouts/harness/trial.h"
 
 namespace plait::testing {
@@ -42,7 +42,7 @@ Workload grouped(const std::string& type) {
 }
 
 Index scratch_bytes(const Workload& workload) {
-  return memory_by_kind(compile_training(workload, 0))[static_cast<int>(Allocation::Kind::scratch)];
+  return memory_of(compile_training(workload, 0), Allocation::Kind::scratch);
 }
 
 // What one more block adds to a step of Qwen3-0.6B: forward, backward, the norm and the update.

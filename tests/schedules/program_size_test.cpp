@@ -4,8 +4,7 @@
 
 #include "core/graph/emitter.h"
 #include "core/graph/print.h"
-#include "parallel/program/memory_plan.h"
-#include "parallel/program/print.h"
+#include "parallel/program/program.h"
 #include "tests/layouts/harness/trial.h"
 
 namespace plait::testing {
@@ -46,7 +45,7 @@ TEST(ProgramSize, AMicroBatchAddsLessThanAHundredthOfWhatWritingItOutWould) {
 
 TEST(ProgramSize, ALoopNeedsNoMoreScratchMemoryThanTheMicroBatchesWrittenOut) {
   const auto scratch = [](const Program& program) {
-    return memory_by_kind(program)[static_cast<int>(Allocation::Kind::scratch)];
+    return memory_of(program, Allocation::Kind::scratch);
   };
   const Program written_out = program_of({}, 4, 0);
   ASSERT_EQ(written_out.loop(Routine::gradients).turns, 0);

@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "parallel/program/memory_plan.h"
+#include "parallel/program/program.h"
 #include "tests/layouts/harness/trial.h"
 
 namespace plait::testing {
@@ -185,8 +185,7 @@ TEST(Step, OnlyFlashAttentionKeepsMemoryLinearInTheSequence) {
     workload.tuning.stores_attention_dropout = true;
     const auto scratch_bytes = [&](int sequence) -> double {
       workload.sequence = sequence;
-      const auto bytes = memory_by_kind(compile_training(workload, 0));
-      return bytes[static_cast<int>(Allocation::Kind::scratch)];
+      return memory_of(compile_training(workload, 0), Allocation::Kind::scratch);
     };
     return scratch_bytes(10000) / scratch_bytes(1000);
   };
