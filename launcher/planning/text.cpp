@@ -168,7 +168,7 @@ std::string describe_crossings(const Layout& layout, const Machine& machine) {
   Row crossing;
   for (const Axis axis : all_axes) {
     const int size = axis == data_axis ? layout.replicas() : layout.mesh().sizes[axis];
-    if (route_along(axis, size, layout, machine).crosses_hosts()) {
+    if (Route(axis, size, layout, machine).crosses_hosts()) {
       crossing.emplace_back(name_of(axis));
     }
   }

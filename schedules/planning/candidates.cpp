@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "core/graph/placement.h"
@@ -32,30 +33,21 @@ class Enumerator {
 
   std::vector<Candidate> run(int ranks) && {
     add_meshes(ranks);
-    vary(
-        fixed_.expert, [](auto& c) -> int& { return c.layout.expert; },
-        [&](const Candidate& c) { return expert_sizes_for(c.layout); });
-    vary(
-        fixed_.zero, [](auto& c) -> int& { return c.layout.zero; },
-        [](const Candidate& c) { return c.layout.replicas() > 1 ? List{0, 1, 2, 3} : List{0}; });
-    vary(
-        fixed_.chunks, [](auto& c) -> int& { return c.layout.chunks; },
-        [&](const Candidate& c) { return chunks_for(c.layout); });
-    vary(
-        fixed_.order, [](auto& c) -> auto& { return c.layout.order; },
-        [](const Candidate& c) { return orders_for(c.layout); });
-    vary(
-        fixed_.grain, [](auto& c) -> int& { return c.grain; },
-        [&](const Candidate& c) { return grains_for(c.layout.tensor); });
-    vary(
-        fixed_.sequence_parallel, [](auto& c) -> bool& { return c.sequence_parallel; },
-        [](const Candidate& c) { return c.layout.tensor > 1 ? List{0, 1} : List{0}; });
-    vary(
-        fixed_.recompute, [](auto& c) -> double& { return c.recompute; },
-        [](const Candidate&) { return std::vector{0.0, 0.25, 0.5, 1.0}; });
-    vary(
-        fixed_.micro_batch, [](auto& c) -> int& { return c.micro_batch; },
-        [&](const Candidate& c) { return micro_batches_for(c.layout); });
+    vary(fixed_.expert, &Layout::expert,
+         [&](const Layout& layout) { return expert_sizes_for(layout); });
+    vary(fixed_.zero, &Layout::zero,
+         [](const Layout& layout) { return layout.replicas() > 1 ? List{0, 1, 2, 3} : List{0}; });
+    vary(fixed_.chunks, &Layout::chunks, [&](const Layout& layout) { return chunks_for(layout); });
+    vary(fixed_.order, &Layout::order, [](const Layout& layout) { return orders_for(layout); });
+    vary(fixed_.grain, &Candidate::grain,
+         [&](const Layout& layout) { return grains_for(layout.tensor); });
+    vary(fixed_.sequence_parallel, &Candidate::sequence_parallel, [](const Layout& layout) {
+      return layout.tensor > 1 ? std::vector{false, true} : std::vector{false};
+    });
+    vary(fixed_.recompute, &Candidate::recompute,
+         [](const Layout&) { return std::vector{0.0, 0.25, 0.5, 1.0}; });
+    vary(fixed_.micro_batch, &Candidate::micro_batch,
+         [&](const Layout& layout) { return micro_batches_for(layout); });
     std::erase_if(list_, [&](const Candidate& c) {
       return share_of(c.layout) % c.micro_batch != 0 ||
              c.layout.replicas() % c.layout.expert != 0 ||
@@ -93,17 +85,14 @@ class Enumerator {
     }
   }
 
-  template <class T, class Member, class Choices>
-  void vary(const std::optional<T>& fixed, Member member, Choices choices) {
+  // `member` is a Candidate's or its Layout's. It takes the fixed value, or each of
+  // choices(layout).
+  template <class T, class Owner, class Choices>
+  void vary(const std::optional<T>& fixed, T Owner::* member, Choices choices) {
     for (Candidate candidate : std::exchange(list_, {})) {
-      const auto add = [&](T value) {
-        member(candidate) = value;
+      for (const T value : fixed ? std::vector{*fixed} : choices(candidate.layout)) {
+        std::get<Owner&>(std::tie(candidate, candidate.layout)).*member = value;
         list_.push_back(candidate);
-      };
-      if (fixed) {
-        add(*fixed);
-      } else {
-        for (const T value : choices(candidate)) add(value);
       }
     }
   }

@@ -13,7 +13,7 @@ double touched_bytes(const Kernel& kernel) {
     return embed->out_gradient.bytes() + 2.0 * sizeof(float) * embed->out_gradient.size() +
            (embed->accumulate ? 0 : embed->table_gradient.bytes());
   }
-  // Routed rows count as updated only because those to spare are left as they are.
+  // An MoE kernel lists its output as updated only because it skips unused rows. It reads none.
   const bool is_routed = routing_in(kernel) != nullptr;
   double bytes = 0;
   std::vector<Tensor> seen;  // The parts of a fused kernel pass over what they share only once.
@@ -77,12 +77,16 @@ double sent_bytes(const Transfer& transfer, int group_size) {
   return 0;
 }
 
-Route::Route(const Machine& machine, int job_ranks, int stride, int size)
-    : machine_(machine),
-      size_(size),
-      members_per_host_(std::clamp(machine.ranks_per_host / stride, 1, size)),
-      crosses_hosts_(size > 1 && job_ranks > machine.ranks_per_host &&
-                     machine.ranks_per_host % (stride * size) != 0) {}
+Route::Route(int group, int size, const Layout& layout, const Machine& machine)
+    : machine_(machine), size_(size) {
+  // How many ranks apart the group's members lie.
+  const Axis nearest = group == data_axis ? context_axis : axis_of(group);
+  int stride = group == world_group ? 1 : layout.mesh().stride(nearest);
+  if (group == expert_replicas_group) stride = layout.tensor * layout.expert;
+  members_per_host_ = std::clamp(machine.ranks_per_host / stride, 1, size);
+  crosses_hosts_ = size > 1 && layout.ranks() > machine.ranks_per_host &&
+                   machine.ranks_per_host % (stride * size) != 0;
+}
 
 double Route::seconds(const Transfer& transfer) const {
   const bool collective = transfer.peer < 0;
@@ -99,13 +103,6 @@ double Route::seconds(const Transfer& transfer) const {
   }
   return way.latency_s * (collective ? std::log2(size_) : 1) +
          sent_bytes(transfer, size_) / (way.bytes_per_s * machine_.efficiency);
-}
-
-Route route_along(int group, int size, const Layout& layout, const Machine& machine) {
-  const Axis nearest = group == data_axis ? context_axis : axis_of(group);
-  int stride = group == world_group ? 1 : layout.mesh().stride(nearest);
-  if (group == expert_replicas_group) stride = layout.tensor * layout.expert;
-  return {machine, layout.ranks(), stride, size};
 }
 
 }  // namespace plait

@@ -12,10 +12,10 @@ double kernel_seconds(const Kernel& kernel, const Machine& machine);
 // What one rank of a group sends in a transfer, if a collective goes round a ring.
 double sent_bytes(const Transfer& transfer, int group_size);
 
-// The way from a rank to the others of a group whose members lie `stride` ranks apart.
+// The way from a rank to the others of one of Program::groups, which has `size` ranks.
 class Route {
  public:
-  Route(const Machine& machine, int job_ranks, int stride, int size);
+  Route(int group, int size, const Layout& layout, const Machine& machine);
 
   bool crosses_hosts() const { return crosses_hosts_; }
   double seconds(const Transfer& transfer) const;
@@ -26,8 +26,5 @@ class Route {
   int members_per_host_;
   bool crosses_hosts_;
 };
-
-// The route within one of Program::groups, which has `size` ranks.
-Route route_along(int group, int size, const Layout& layout, const Machine& machine);
 
 }  // namespace plait

@@ -37,7 +37,7 @@ struct Machine {
   double efficiency = 1;  // The share of those four speeds that real work reaches.
   double launch_s = 0;    // The fixed cost of a kernel.
   Index tile = 1;         // A product's result is computed in whole squares of this side.
-  double leaf_terms = 0;  // On a grid, to round a leaf takes as long as so many more terms.
+  double leaf_terms = 0;  // The exact mode's rounding of a leaf, in extra depth of the product.
 
   // The most that a program may take.
   Index usable_bytes() const;

@@ -39,8 +39,7 @@ class Bench {
  public:
   Bench(Device& device, ProcessGroup& world) : device_(device), world_(world) {}
 
-  double kernel_seconds(int repeats, const std::function<Kernel()>& make) {
-    const Kernel kernel = make();
+  double kernel_seconds(int repeats, const Kernel& kernel) {
     return seconds_of(repeats, [&](RoutineWriter& writer) { writer.run(kernel); });
   }
 
@@ -87,25 +86,20 @@ class Bench {
 
 void measure_kernels(Machine& machine, Bench& bench, Index hidden, Index floats) {
   const DType type = machine.precision;
-  machine.launch_s =
-      bench.kernel_seconds(256, [&] { return kernel::Zero{bench.tensor(1, 64, DType::f32)}; });
+  machine.launch_s = bench.kernel_seconds(256, kernel::Zero{bench.tensor(1, 64, DType::f32)});
 
-  const auto add = [&] {
-    const auto operand = [&] { return bench.tensor(floats / 1024, 1024, DType::f32); };
-    return kernel::Sum{.x = operand(), .residual = operand(), .out = operand()};
-  };
+  const auto operand = [&] { return bench.tensor(floats / 1024, 1024, DType::f32); };
+  const kernel::Sum add{.x = operand(), .residual = operand(), .out = operand()};
   machine.memory_bytes_per_s = 3.0 * sizeof(float) * floats / bench.kernel_seconds(4, add);
 
   // The model's own width, as far as that is quick.
   const bool on_cpu = machine.hardware == Hardware::cpu;
   const Index rows = on_cpu ? 512 : 8192;
   const Index width = round_up(std::min(hidden, rows), machine.tile);
-  const auto multiply = [&] {
-    return kernel::Matmul{.a = bench.tensor(rows, width, type),
-                          .b = bench.tensor(2 * width, width, type),
-                          .transpose_b = true,
-                          .out = bench.tensor(rows, 2 * width, type)};
-  };
+  const kernel::Matmul multiply{.a = bench.tensor(rows, width, type),
+                                .b = bench.tensor(2 * width, width, type),
+                                .transpose_b = true,
+                                .out = bench.tensor(rows, 2 * width, type)};
   const double seconds = bench.kernel_seconds(4, multiply);
   // An estimate adds a product's memory traffic to its arithmetic, so that is taken out here.
   const double traffic_s =

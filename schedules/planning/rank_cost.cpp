@@ -19,7 +19,7 @@ class Stopwatch {
         free_at_(program.groups.size()),
         ends_(instructions_.size()) {
     for (const Group& group : program.groups) {
-      routes_.push_back(route_along(routes_.size(), group.size, layout, machine));
+      routes_.emplace_back(routes_.size(), group.size, layout, machine);
     }
   }
 

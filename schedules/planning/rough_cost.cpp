@@ -65,13 +65,13 @@ void RoughCostModel::weigh_experts(const Graph& graph) {
   }
 }
 
-// A gather and a sum in each pass.
+// The experts' dispatch and combine, forward and backward.
 double RoughCostModel::expert_exchange_s(const Candidate& candidate) const {
   const Layout& layout = candidate.layout;
   const Index tokens = Index{candidate.micro_batch} * space_.workload.sequence / layout.context;
   const Tensor all =
       Tensor::at(nullptr, machine_.precision, layout.expert * tokens, routed_features_);
-  return 4 * route_along(expert_axis, layout.expert, layout, machine_)
+  return 4 * Route(expert_axis, layout.expert, layout, machine_)
                  .seconds({Transfer::Kind::reduce_scatter, all});
 }
 
@@ -95,7 +95,7 @@ RoughCost RoughCostModel::estimate(const Candidate& candidate) {
   const double activations =
       std::lerp(whole.activations, recomputing.memory.activations / 2.0, candidate.recompute);
 
-  const Route data = route_along(data_axis, layout.replicas(), layout, machine_);
+  const Route data(data_axis, layout.replicas(), layout, machine_);
   const auto exchange_s = [&](Index bytes) {
     const Tensor floats = Tensor::at(nullptr, DType::f32, 1, share * used * bytes / sizeof(float));
     return data.seconds({Transfer::Kind::reduce_scatter, floats});

@@ -34,23 +34,22 @@ void sort_with_variety(std::vector<Rated>& list, double handicap) {
   std::ranges::stable_sort(list, {}, &Rated::step_s);
 }
 
-auto pipeline_and_mesh(const Candidate& candidate) {
+// Candidates compare only if they agree in these. That includes the ZeRO stage: a higher one's
+// working buckets can outweigh what it saves.
+auto split_of(const Candidate& candidate) {
   const Layout& layout = candidate.layout;
   return std::tuple(layout.tensor, layout.context, layout.expert, layout.pipeline, layout.order,
-                    layout.chunks);
+                    layout.chunks, layout.zero, candidate.grain);
 }
 
-// ZeRO stages do not compare: a higher one's working buckets can outweigh what it saves.
 bool needs_no_less_memory(const Candidate& a, const Candidate& b) {
-  return pipeline_and_mesh(a) == pipeline_and_mesh(b) && a.micro_batch >= b.micro_batch &&
-         a.recompute <= b.recompute && a.sequence_parallel <= b.sequence_parallel &&
-         a.layout.zero == b.layout.zero && a.grain == b.grain;
+  return split_of(a) == split_of(b) && a.micro_batch >= b.micro_batch &&
+         a.recompute <= b.recompute && a.sequence_parallel <= b.sequence_parallel;
 }
 
 bool only_recomputes_more(const Candidate& a, const Candidate& b) {
-  return pipeline_and_mesh(a) == pipeline_and_mesh(b) && a.micro_batch == b.micro_batch &&
-         a.recompute > b.recompute && a.sequence_parallel == b.sequence_parallel &&
-         a.layout.zero == b.layout.zero && a.grain == b.grain;
+  return split_of(a) == split_of(b) && a.micro_batch == b.micro_batch &&
+         a.recompute > b.recompute && a.sequence_parallel == b.sequence_parallel;
 }
 
 class Search {
