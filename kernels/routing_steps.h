@@ -1,6 +1,6 @@
 #pragma once
 
-// The choosing and sorting of routed rows, in steps that the CPU's threads and a GPU's both take.
+// Top-k routing, and the sorting of tokens by expert, in steps that a CPU and a GPU share.
 // Tensors are fp32 or int32, in the device's memory.
 //
 // `Lanes` take a step together: a GPU's warp, or a CPU's thread alone. They have the members of
@@ -104,8 +104,8 @@ PLAIT_PORTABLE int number_chosen(Range indexes, Chosen chosen, Visit visit) {
   return count;
 }
 
-// A counting sort. A cell is one expert's rows for one leaf of tokens, as in Routing::offsets. All
-// cells are counted, the counts are summed up into offsets, all cells are filled, and then each
+// A counting sort. A cell is one expert's rows for one leaf of tokens: [experts, leaves] in all.
+// All cells are counted, the counts are summed up into offsets, all cells are filled, and then each
 // token finds its rows.
 
 // Calls visit(token, number) for each of the cell's tokens.

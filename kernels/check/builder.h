@@ -9,7 +9,7 @@
 
 namespace plait::check {
 
-// How a case's matrices lie in memory. check.h describes the three.
+// How a case's matrices lie in memory: packed, with odd gaps, or aligned to 8 elements.
 enum class Storage { dense, strided, round };
 
 // Makes the cases of one type and storage. Operands belong to the case that is added next.
@@ -38,7 +38,7 @@ class CaseBuilder {
   Tensor output(Index rows, Index columns) { return matrix(type_, rows, columns); }
   // An fp32 sum that already holds something.
   Tensor gradient(Index rows, Index columns);
-  // The same if a kernel is to `accumulate` into it, and else NaN.
+  // An fp32 sum that holds something if a kernel is to `accumulate` into it, and else NaN.
   Tensor sum(Index rows, Index columns, bool accumulate);
   // Eighths from -1 to 1, whose products and sums fp32 holds exactly.
   Tensor eighths(Index rows, Index columns);
@@ -74,5 +74,6 @@ void add_training_cases(CaseBuilder& b);
 void add_exact_cases(CaseBuilder& b);
 void add_expert_cases(CaseBuilder& b);
 void add_draw_cases(CaseBuilder& b);
+void add_head_cases(CaseBuilder& b);  // QK-norm, RoPE and GQA's sums.
 
 }  // namespace plait::check

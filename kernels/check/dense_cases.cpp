@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "kernels/check/builder.h"
-#include "kernels/check/head_cases.h"
 
 namespace plait::check {
 namespace {

@@ -1,8 +1,7 @@
-#include "kernels/check/head_cases.h"
-
 #include <fmt/core.h>
 
 #include "core/rotary.h"
+#include "kernels/check/builder.h"
 
 namespace plait::check {
 namespace {

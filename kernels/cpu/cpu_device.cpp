@@ -1,6 +1,7 @@
 #include "kernels/cpu/cpu_device.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -9,13 +10,18 @@
 #include "core/error.h"
 #include "kernels/cpu/moves.h"
 #include "kernels/cpu/variants.h"
-#include "kernels/cpu/widening.h"
 #include "kernels/host/host_device.h"
 
 namespace plait {
 namespace {
 
 using namespace cpu;
+
+struct Variant {
+  std::string_view name;
+  std::string_view exact_kind;  // Variants of one kind give the same bits in the exact mode.
+  void (*launch)(const Kernel& kernel, const Context& context);
+};
 
 // The variants that this processor can run, the fastest first.
 std::vector<Variant> usable_variants() {
@@ -59,6 +65,51 @@ LibraryProduct choose_library(const std::string& name) {
   refuse_choice("PLAIT_CPU_PRODUCTS", name, usable_cpu_products());
 }
 
+// Enough scratch for one worker on this kernel, in any variant.
+Index scratch_floats(const Kernel& kernel) {
+  using namespace kernel;
+  // Room for the three buffers of `multiply_packed`, and the sums of `multiply_and_round`.
+  constexpr Index packed_blocks = Index{5} << 18;
+  const auto for_attention = [](const HeadLayout& layout, Index matrices) {
+    constexpr Index rows_for_queries = 768;
+    return (matrices * layout.keys + rows_for_queries) * round_up(layout.larger_size(), 16);
+  };
+  if (const auto* k = std::get_if<FlashAttention>(&kernel)) {
+    return packed_blocks / 8 + for_attention(k->layout, 2);
+  }
+  if (const auto* k = std::get_if<FlashAttentionBackward>(&kernel)) {
+    return packed_blocks / 8 + for_attention(k->forward.layout, 6);
+  }
+  // The optimizer's rows are whole buckets, but it needs no scratch. Nor do moves.
+  if (is_move(kernel) || std::holds_alternative<AdamW>(kernel) ||
+      std::holds_alternative<SquareSum>(kernel) ||
+      std::holds_alternative<NesterovMomentum>(kernel) || std::holds_alternative<Descend>(kernel)) {
+    return packed_blocks;
+  }
+  Index widest = 0;
+  for_each_tensor(kernel, [&](const Tensor& x, Access) { widest = std::max(widest, x.columns); });
+  const bool sums_columns = std::holds_alternative<ColumnSum>(kernel) ||
+                            std::holds_alternative<NormalizeBackward>(kernel) ||
+                            std::holds_alternative<SumNormalizeBackward>(kernel);
+  return std::max(packed_blocks, (sums_columns ? 10 : 4) * widest + 1024);
+}
+
+Index floats_for(const Tensor& x) { return x.type == DType::bf16 ? round_up(x.size(), 16) : 0; }
+
+// The size of the fp32 copies of its bf16 operands. 0 if it runs as it is.
+Index floats_for(const Kernel& kernel) {
+  // The optimizer rounds its one bf16 output itself.
+  if (std::holds_alternative<kernel::AdamW>(kernel) ||
+      std::holds_alternative<kernel::Descend>(kernel))
+    return 0;
+  // An fp32 product widens narrow weights as it reads them.
+  const kernel::Matmul* product = matmul_in(kernel);
+  if (product != nullptr && product->a.type == DType::f32) return 0;
+  Index floats = 0;
+  for_each_tensor(kernel, [&](const Tensor& x, Access) { floats += floats_for(x); });
+  return floats;
+}
+
 class CpuDevice final : public HostDevice {
  public:
   CpuDevice(const DeviceRequest& request, const Variant& variant, const std::string& products)
@@ -69,19 +120,47 @@ class CpuDevice final : public HostDevice {
 
   void prepare(const Kernel& kernel) override {
     context_.team.reserve(scratch_floats(kernel));
-    if (!is_move(kernel)) widening_.reserve(kernel);
+    const Index floats = is_move(kernel) ? 0 : floats_for(kernel);
+    if (floats <= copied_floats_) return;
+    copies_ = allocate_aligned(floats * sizeof(float));
+    copied_floats_ = floats;
   }
 
   void launch(const Kernel& kernel) override {
     if (is_move(kernel)) return launch_move(kernel, context_.team);
-    if (!Widening::needed(kernel)) return variant_.launch(kernel, context_);
+    if (floats_for(kernel) == 0) return variant_.launch(kernel, context_);
     std::visit([this](const auto& k) { launch_widened(k); }, kernel);
   }
 
  private:
+  // Calls visit(operand, its fp32 copy, access) for each bf16 operand. Returns the kernel on the
+  // copies.
+  Kernel for_each_copy(Kernel kernel, const auto& visit) const {
+    auto* next = static_cast<float*>(copies_.get());
+    for_each_tensor(kernel, [&next, &visit](Tensor& x, Access access) {
+      if (x.type != DType::bf16) return;
+      const Tensor copy = Tensor::at(next, DType::f32, x.rows, x.columns);
+      next += floats_for(x);
+      visit(x, copy, access);
+      x = copy;
+    });
+    return kernel;
+  }
+
+  // A bf16 kernel runs on fp32 copies of its operands. That rounds as a GPU does, at the ends of
+  // each kernel, and is slower than fp32: on a CPU, bf16 is for checking.
   void launch_widened(const Kernel& kernel) {
-    variant_.launch(widening_.widen(kernel, context_.team), context_);
-    widening_.round_outputs(kernel, context_.team);
+    if (floats_for(kernel) > copied_floats_) {
+      throw std::logic_error("A bf16 kernel was not prepared.");
+    }
+    const Kernel widened =
+        for_each_copy(kernel, [this](const Tensor& x, const Tensor& copy, Access access) {
+          if (access != Access::write) launch_move(kernel::Copy{x, copy}, context_.team);
+        });
+    variant_.launch(widened, context_);
+    for_each_copy(kernel, [this](const Tensor& x, const Tensor& copy, Access access) {
+      if (access != Access::read) launch_move(kernel::Copy{copy, x}, context_.team);
+    });
   }
 
   // Each part must see the result of the one before it rounded.
@@ -91,7 +170,8 @@ class CpuDevice final : public HostDevice {
 
   Variant variant_;
   Context context_;
-  Widening widening_;
+  std::shared_ptr<void> copies_;
+  Index copied_floats_ = 0;
 };
 
 }  // namespace

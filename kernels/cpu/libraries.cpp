@@ -1,5 +1,3 @@
-#include "kernels/cpu/libraries.h"
-
 #include <cstdint>
 
 #include <Eigen/Core>
@@ -7,6 +5,7 @@
 #include <omp.h>
 
 #include "core/error.h"
+#include "kernels/cpu/variants.h"
 
 namespace plait::cpu {
 namespace {

@@ -1,4 +1,4 @@
-// The moves that send tokens to their experts.
+// A mixture of experts: top-k routing, and the dispatch of tokens to their experts.
 
 #include <cstring>
 #include <numeric>

@@ -1,14 +1,44 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
 #include "core/range.h"
-#include "kernels/cpu/work_queue.h"
 
 namespace plait::cpu {
 
-// Like `deal`, in whole units of items.
+class Worker;
+
+// Work stealing: the pieces of one worker's share, which idle workers may take. Cores differ
+// in speed, by design or because they are shared, and equal shares would all wait for the slowest.
+class alignas(128) WorkQueue {
+ public:
+  struct Pieces {
+    Index count;
+    const void* job;
+    void (*call)(const void* job, Index piece, Worker runner);
+  };
+
+  // The owner runs the first piece and as many more as it can take. Returns when all have run.
+  void run(const Pieces& pieces, const Worker& owner);
+  // The owner's part of the job is over.
+  void close();
+
+  // Runs pieces until the queue closes. Returns at once if it is not open.
+  void steal(const Worker& thief);
+
+ private:
+  bool run_next(const Worker& runner);
+
+  // Whoever has taken a piece may read this: it stays until that piece has run.
+  Pieces pieces_ = {};
+  std::atomic<Index> untaken_ = 0;
+  std::atomic<Index> unfinished_ = 0;
+  std::atomic<bool> open_ = false;
+};
+
+// The share of `count` items that `part` gets, cut only at multiples of `unit`.
 constexpr Range deal_units(Index count, Index unit, Index parts, Index part) {
   const Range units = deal(divide_up(count, unit), parts, part);
   return {std::min(units.begin * unit, count), std::min(units.end * unit, count)};

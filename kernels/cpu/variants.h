@@ -2,32 +2,28 @@
 
 // The arithmetic kernels are written once, under simd/, and compiled for each instruction set.
 
-#include <string_view>
-
 #include "core/kernel.h"
-#include "kernels/cpu/libraries.h"
 #include "kernels/cpu/team.h"
 
 namespace plait::cpu {
 
+// Computes an fp32 product without a bias on the calling thread alone.
+using LibraryProduct = void (*)(const kernel::Matmul& product);
+
+// Null where oneDNN is not installed. It is loaded on demand, so the program starts without it.
+LibraryProduct load_onednn_product();
+
+void eigen_product(const kernel::Matmul& k);
+
 struct Context {
   Team team;
   LibraryProduct library = nullptr;  // Takes the large matrix products, if there is one.
-  bool exact = false;                // As in a DeviceRequest.
+  bool exact = false;                // No element's bits may depend on the sizes or the threads.
 };
 
-struct Variant {
-  std::string_view name;
-  std::string_view exact_kind;  // As in Capabilities.
-  // Runs any kernel that is no move. No operand may be bf16, except narrow weights.
-  void (*launch)(const Kernel& kernel, const Context& context);
-};
-
+// These run any kernel that is no move. No operand may be bf16, except narrow weights.
 void launch_avx512(const Kernel& kernel, const Context& context);
 void launch_avx2(const Kernel& kernel, const Context& context);
 void launch_portable(const Kernel& kernel, const Context& context);
-
-// Enough scratch for one worker on this kernel, in any variant.
-Index scratch_floats(const Kernel& kernel);
 
 }  // namespace plait::cpu

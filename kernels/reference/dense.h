@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "core/kernel.h"
-#include "kernels/reference/dropout.h"
+#include "kernels/reference/draws.h"
 #include "kernels/reference/sums.h"
 
 namespace plait::reference {

@@ -1,16 +1,30 @@
 #pragma once
 
-// Fresh weights and sampling.
+// Dropout, fresh weights and sampling.
 
 #include <algorithm>
+#include <cstdint>
 #include <numeric>
 #include <vector>
 
 #include "core/fresh_weights.h"
+#include "core/kernel.h"
+#include "core/random.h"
 #include "kernels/reference/elements.h"
 #include "kernels/sampling_steps.h"
 
 namespace plait::reference {
+
+inline std::uint64_t step_key(const kernel::DropoutMask& mask) {
+  return mix(mask.site, id_at(mask.origin, 0));
+}
+
+inline Index first_sample(const kernel::DropoutMask& mask) { return id_at(mask.origin, 1); }
+
+// What dropout multiplies by, for an element that drew these 16 bits.
+inline double dropout_factor(const kernel::DropoutMask& mask, std::uint32_t bits) {
+  return bits >= dropout_threshold(mask.probability) ? 1 / (1.0 - mask.probability) : 0;
+}
 
 inline void run(const kernel::DrawWeights& k) {
   fill(k.out, [&](Index r, Index c) {

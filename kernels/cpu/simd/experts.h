@@ -1,6 +1,6 @@
 #pragma once
 
-// The arithmetic on routed rows.
+// A mixture of experts: the grouped GEMM, the gated activation and the combine.
 
 #include "kernels/cpu/simd/matmul.h"
 

@@ -25,8 +25,8 @@ struct FusedMatmul {
   kernel::Activate activate;
   kernel::ActivateBackward activate_backward;
   kernel::ColumnSum bias;
-  // If there are any, these take the place of the product's leaves. Its terms count from
-  // `first_term`.
+  // For an expert's weight gradient in the exact mode, whose leaves differ in length: the routed
+  // row at which each starts. The product's depth starts at the row `first_term`.
   std::span<const std::int32_t> leaf_starts;
   Index first_term = 0;
 

@@ -247,7 +247,7 @@ inline void transpose_quads(Floats (&x)[4]) {
   }
 }
 
-// The same, with each of out's rows padded with zeros to whole vectors.
+// Transposes, and pads each of out's rows with zeros to whole vectors.
 inline void transpose_padded(Matrix x, Matrix out, Index rows, Index columns) {
   if (rows % lanes != 0) {
     for (Index c = 0; c < columns; ++c) store(out.row(c) + rows / lanes * lanes, Floats{});
