@@ -69,7 +69,7 @@ add_library(plait_cuda_calls OBJECT ${calls})
 target_link_libraries(plait_cuda_calls PRIVATE plait_core)
 
 add_library(plait_cuda_runtime OBJECT runtime/blas.cpp runtime/cuda_device.cpp runtime/gpu.cpp
-                                      runtime/gpu_queue.cpp runtime/optional_features.cpp runtime/plugin.cpp)
+                                      runtime/gpu_queue.cpp runtime/optional_features.cpp)
 target_link_libraries(plait_cuda_runtime PRIVATE plait_plugin CUDA::toolkit)
 
 # plait_cuda_library(NAME [LIBRARY_FILE]) makes a shared library beside the program, which finds the

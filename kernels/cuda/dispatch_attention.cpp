@@ -1,8 +1,6 @@
-#include "kernels/cuda/dispatch_attention.h"
-
 #include "core/error.h"
 #include "kernels/cuda/calls/attention_call.h"
-#include "kernels/cuda/dispatch_tensor_cores.h"
+#include "kernels/cuda/dispatch.h"
 #include "kernels/cuda/own/kernels.h"
 
 namespace plait::cuda {

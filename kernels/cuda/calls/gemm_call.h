@@ -32,7 +32,7 @@ struct GemmCall {
   bool transpose_b = false;
   int batches = 1;
   bool accumulate = false;
-  bool may_round_first = false;  // As in a Matmul.
+  bool may_round_first = false;  // The product may be rounded to d's type before it is added.
   const void* bias = nullptr;    // One element of d's type for each of its rows.
   GemmMatrix before_gelu;        // If it has data, it gets the result, and d the result's GELU.
   bool gelu_gradient = false;  // It is read instead, and d is the result times GELU's slope there.

@@ -4,6 +4,7 @@
 #include "kernels/cuda/calls/nccl_settings.h"
 #include "kernels/cuda/runtime/gpu_queue.h"
 #include "kernels/cuda/runtime/optional_features.h"
+#include "kernels/plugin.h"
 
 namespace plait::cuda {
 namespace {
@@ -46,7 +47,8 @@ class CudaDevice final : public Device {
     const cudaDeviceProp& properties = choice.properties;
     const Chip chip = {properties.multiProcessorCount,
                        static_cast<Index>(properties.sharedMemPerBlockOptin), properties.major};
-    queue_ = std::make_unique<GpuQueue>(*gpu_, chip, request.local_rank == 0, request.exact);
+    queue_ =
+        std::make_unique<GpuQueue>(*gpu_, chip, features_, request.local_rank == 0, request.exact);
     use_features();
   }
 
@@ -143,9 +145,7 @@ class CudaDevice final : public Device {
 
  private:
   void use_features() {
-    queue_->use_for_attention(features_.cudnn(), most_workspace());
-    queue_->use_epilogues(features_.epilogues());
-    queue_->use_wgmma(features_.hopper());
+    queue_->use_features(most_workspace());
     const cudaDeviceProp& gpu = choice_.properties;
     // Tensor cores of different generations round differently, and so do the two attention kernels.
     if (queue_->is_exact()) {
@@ -185,3 +185,8 @@ std::unique_ptr<Device> open_cuda_device(const DeviceRequest& request) {
 }
 
 }  // namespace plait::cuda
+
+const plait::Plugin* plait_plugin() {
+  static const plait::Plugin plugin{.open = plait::cuda::open_cuda_device};
+  return &plugin;
+}

@@ -7,7 +7,6 @@
 #include <cuda.h>
 
 #include "kernels/cuda/dispatch.h"
-#include "kernels/cuda/runtime/optional_features.h"
 #include "kernels/cuda/sliced_attention.h"
 
 namespace plait::cuda {
@@ -104,7 +103,7 @@ void GpuQueue::read(const Tensor& device, void* host) {
 void GpuQueue::report_fall_back(const std::string& message) { note_fall_back(message); }
 
 bool GpuQueue::multiply(const GemmCall& call) {
-  if (call.fused() && !epilogues_) return false;
+  if (call.fused() && !features_.epilogues()) return false;
   if (blas_.prepare(call)) {
     if (launching_) blas_.multiply(call);
     return true;
@@ -118,10 +117,10 @@ bool GpuQueue::multiply(const GemmCall& call) {
 }
 
 bool GpuQueue::can_attend(const AttentionCall& call) {
-  if (attention_ == nullptr) return false;
+  if (features_.cudnn() == nullptr) return false;
   auto found = attention_plans_.find(call.graph);
   if (found == attention_plans_.end()) {
-    AttentionPlan plan = build_attention(*attention_, call.graph, most_workspace_);
+    AttentionPlan plan = build_attention(*features_.cudnn(), call.graph, most_workspace_);
     found = attention_plans_.emplace(call.graph, std::move(plan)).first;
     if (const std::string& refusal = found->second.refusal; !refusal.empty()) {
       note(fmt::format("Plait's own kernel does attention's {} pass. cuDNN does not, as {}",
@@ -135,7 +134,7 @@ void GpuQueue::attend(const AttentionCall& call) {
   const AttentionPlan& plan = attention_plans_.at(call.graph);
   void* workspace = reserve(plan.workspace_bytes);
   attend_in_slices(*this, call, plan.slices, [&](const AttentionCall& slice) {
-    if (launching_) attention_->attend(slice, workspace);
+    if (launching_) features_.cudnn()->attend(slice, workspace);
   });
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/cuda/calls/attention_plan.h"
 #include "kernels/cuda/queue.h"
 #include "kernels/cuda/runtime/blas.h"
+#include "kernels/cuda/runtime/optional_features.h"
 
 namespace plait::cuda {
 
@@ -15,23 +16,20 @@ namespace plait::cuda {
 class GpuQueue final : public Queue {
  public:
   // If `reports_fall_backs`, what a library declines is noted on standard error.
-  GpuQueue(Gpu& gpu, const Chip& chip, bool reports_fall_backs, bool exact)
+  GpuQueue(Gpu& gpu, const Chip& chip, const OptionalFeatures& features, bool reports_fall_backs,
+           bool exact)
       : gpu_(gpu),
         chip_(chip),
+        features_(features),
         exact_(exact),
         reports_fall_backs_(reports_fall_backs),
         blas_(gpu) {}
 
-  // Call these two before any kernel is prepared. The library may be null.
-  void use_for_attention(AttentionLibrary* library, Index most_workspace) {
-    attention_ = library;
+  // Call this before any kernel is prepared, and whenever the features have changed.
+  void use_features(Index most_workspace) {
+    chip_.has_wgmma = features_.hopper();
     most_workspace_ = most_workspace;
   }
-
-  // Without epilogues, a fused product runs as its parts.
-  void use_epilogues(bool allowed) { epilogues_ = allowed; }
-
-  void use_wgmma(bool allowed) { chip_.has_wgmma = allowed; }
 
   void prepare(const Kernel& kernel) { pass(kernel, /*launching=*/false); }
   void launch(const Kernel& kernel) { pass(kernel, /*launching=*/true); }
@@ -63,11 +61,10 @@ class GpuQueue final : public Queue {
 
   Gpu& gpu_;
   Chip chip_;
+  const OptionalFeatures& features_;
   bool exact_;
   bool reports_fall_backs_;
   Blas blas_;
-  bool epilogues_ = true;
-  AttentionLibrary* attention_ = nullptr;
   Index most_workspace_ = 0;
   std::map<AttentionGraph, AttentionPlan> attention_plans_;
   std::set<const void*> loaded_;
