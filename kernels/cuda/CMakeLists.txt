@@ -95,7 +95,7 @@ if(TARGET nvidia::nccl)
   add_library(plait_cuda_nccl OBJECT runtime/nccl_communicator.cpp)
   target_link_libraries(plait_cuda_nccl PRIVATE plait_core CUDA::toolkit nvidia::nccl)
   plait_cuda_library(plait-nccl ${NCCL_LIBRARY})
-  target_sources(plait-nccl PRIVATE calls/nccl_call.cpp calls/nccl_settings.cpp runtime/gpu.cpp)
+  target_sources(plait-nccl PRIVATE calls/nccl_settings.cpp runtime/gpu.cpp)
   target_link_libraries(plait-nccl PRIVATE plait_cuda_nccl plait_core CUDA::cudart_static
                                            nvidia::nccl)
   add_dependencies(plait_cuda plait-nccl)

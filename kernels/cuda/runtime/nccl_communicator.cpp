@@ -7,7 +7,6 @@
 #include <nccl.h>
 
 #include "core/reporter.h"
-#include "kernels/cuda/calls/nccl_call.h"
 #include "kernels/cuda/calls/nccl_settings.h"
 #include "kernels/cuda/runtime/modules.h"
 
@@ -37,22 +36,6 @@ ncclDataType_t nccl_type(DType type) {
     case DType::i32: return ncclInt32;
     case DType::i64: return ncclInt64;
     default: return ncclFloat32;
-  }
-}
-
-ncclResult_t issue(const NcclCall& c, ncclComm_t comm, cudaStream_t stream) {
-  using enum NcclCall::Function;
-  const ncclDataType_t type = nccl_type(c.type);
-  const auto n = static_cast<std::size_t>(c.count);
-  switch (c.function) {
-    case all_reduce: return ncclAllReduce(c.input, c.output, n, type, ncclSum, comm, stream);
-    case reduce_scatter:
-      return ncclReduceScatter(c.input, c.output, n, type, ncclSum, comm, stream);
-    case all_gather: return ncclAllGather(c.input, c.output, n, type, comm, stream);
-    case reduce: return ncclReduce(c.input, c.output, n, type, ncclSum, c.peer, comm, stream);
-    case broadcast: return ncclBroadcast(c.input, c.output, n, type, c.peer, comm, stream);
-    case send: return ncclSend(c.input, n, type, c.peer, comm, stream);
-    default: return ncclRecv(c.output, n, type, c.peer, comm, stream);
   }
 }
 
@@ -101,15 +84,13 @@ class NcclCommunicator final : public Communicator, public Link {
     check(cudaStreamWaitEvent(stream(), inputs_ready_.get(), 0), "starting a transfer");
 
     check_nccl(ncclGroupStart(), name);
-    ncclResult_t status = ncclSuccess;
-    for (const NcclCall& call : nccl_calls(transfer, rank(), size())) {
-      if (status == ncclSuccess || status == ncclInProgress) {
-        status = issue(call, comm_, stream());
-      }
+    try {
+      issue(transfer);
+    } catch (const RunError&) {
+      static_cast<void>(ncclGroupEnd());  // Or the thread's later calls would join this group.
+      throw;
     }
-    const ncclResult_t ended = ncclGroupEnd();  // Even after a failure.
-    check_nccl(status, name);
-    check_nccl(ended, name);
+    check_nccl(ncclGroupEnd(), name);
     // Until then the transfer is not on the stream, and the event would pass it.
     settle(name);
 
@@ -124,6 +105,66 @@ class NcclCommunicator final : public Communicator, public Link {
   }
 
  private:
+  void issue(const Transfer& transfer) const {
+    using enum Transfer::Kind;
+    const Tensor &in = transfer.input, &out = transfer.output;
+    const Tensor& whole = transfer.kind == all_gather || transfer.kind == receive ? out : in;
+    if (whole.size() == 0) return;
+    switch (transfer.kind) {
+      case all_reduce:
+        return check_nccl(ncclAllReduce(in.data(), out.data(), in.size(), nccl_type(in.type),
+                                        ncclSum, comm_, stream()),
+                          name_of(all_reduce));
+      case all_gather:
+      case reduce_scatter: return issue_by_parts(transfer, whole);
+      case send: return send_to(transfer.peer, in, name_of(send));
+      case receive: return receive_from(transfer.peer, out, name_of(receive));
+      case all_to_all:
+        // In an order that would end even if each call blocked.
+        for (int peer = 0; peer < size(); ++peer) {
+          if (rank() < peer) send_to(peer, in.slice_row(peer), name_of(all_to_all));
+          if (rank() != peer) receive_from(peer, out.slice_row(peer), name_of(all_to_all));
+          if (rank() > peer) send_to(peer, in.slice_row(peer), name_of(all_to_all));
+        }
+    }
+  }
+
+  void send_to(int peer, const Tensor& x, std::string_view doing) const {
+    check_nccl(ncclSend(x.data(), x.size(), nccl_type(x.type), peer, comm_, stream()), doing);
+  }
+  void receive_from(int peer, const Tensor& x, std::string_view doing) const {
+    check_nccl(ncclRecv(x.data(), x.size(), nccl_type(x.type), peer, comm_, stream()), doing);
+  }
+
+  // NCCL gathers and scatters only equal parts, so unequal ones become a broadcast from, or a
+  // reduction to, each rank that has any rows.
+  void issue_by_parts(const Transfer& transfer, const Tensor& whole) const {
+    const bool gathers = transfer.kind == Transfer::Kind::all_gather;
+    const ncclDataType_t type = nccl_type(whole.type);
+    void *const in = transfer.input.data(), *const out = transfer.output.data();
+    bool are_equal = true;
+    for (int holder = 0; holder < size(); ++holder) {
+      are_equal = are_equal && transfer.part(whole, size(), holder).rows * size() == whole.rows;
+    }
+    if (are_equal) {
+      const Index count = whole.size() / size();
+      return check_nccl(gathers ? ncclAllGather(in, out, count, type, comm_, stream())
+                                : ncclReduceScatter(in, out, count, type, ncclSum, comm_, stream()),
+                        name_of(transfer.kind));
+    }
+    for (int root = 0; root < size(); ++root) {
+      const Tensor slice = transfer.part(whole, size(), root);
+      if (slice.rows == 0) continue;
+      // Only the root's own part is used. The others pass the slice, which is a valid address.
+      void* const part = root != rank() ? slice.data() : gathers ? in : out;
+      check_nccl(
+          gathers
+              ? ncclBroadcast(part, slice.data(), slice.size(), type, root, comm_, stream())
+              : ncclReduce(slice.data(), part, slice.size(), type, ncclSum, root, comm_, stream()),
+          name_of(transfer.kind));
+    }
+  }
+
   ncclResult_t state(std::string_view doing) const {
     ncclResult_t state = ncclSuccess;
     check_nccl(ncclCommGetAsyncError(comm_, &state), doing);
