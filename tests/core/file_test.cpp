@@ -22,7 +22,7 @@ TEST(Text, ReadsTheSameHoweverItWasSaved) {
 TEST(Text, RefusalsNameTheFileAndTheCause) {
   const ScratchFolder folder;
   EXPECT_THAT([&] { read_text(folder / "gone", 9); }, refuses("gone", "No such file"));
-  EXPECT_THAT([&] { read_text(folder.path(), 9); }, refuses("is a folder"));
+  EXPECT_THAT([&] { read_text(folder.path(), 9); }, refuses(folder.path().string(), "folder"));
   EXPECT_THAT([&] { read_text(folder.write("big", "abc"), 2); }, refuses("big", "limit"));
   EXPECT_THAT([&] { read_text(folder.write("odd", "\xff\xfen"), 9); }, refuses("odd", "UTF-16"));
   EXPECT_THAT([&] { InputFile(folder / "big").read(2, Index{1} << 60); }, refuses("cut short"));

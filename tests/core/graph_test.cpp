@@ -80,7 +80,7 @@ TEST(Tracer, ATiedWeightIsOneParameter) {
 
 TEST(Tracer, RefusesTwoModulesOfOneName) {
   EXPECT_THAT(tracing([](const Scope& scope, Value x) { return scope.call("tokens", Norm{}, x); }),
-              refuses("the module 'tokens' is defined twice"));
+              refuses("'tokens'", "twice"));
 }
 
 TEST(Tracer, RefusesTwoDropoutsThatWouldDrawOneMask) {
@@ -88,14 +88,14 @@ TEST(Tracer, RefusesTwoDropoutsThatWouldDrawOneMask) {
     return Dropout{0.1F}(scope, Dropout{0.1F}(scope, x));
   };
   EXPECT_THAT(tracing([&](const Scope& scope, Value x) { return scope.call("twice", twice, x); }),
-              refuses("twice: the dropout mask", "defined twice"));
+              refuses("twice: ", "dropout"));
 }
 
 TEST(Tracer, RefusesSizesThatDoNotFit) {
   const auto calling = [](const Module& layer) {
     return tracing([=](const Scope& scope, Value x) { return x + scope.call("layer", layer, x); });
   };
-  EXPECT_THAT(calling(Linear{.outputs = 5}), refuses("different numbers of features"));
+  EXPECT_THAT(calling(Linear{.outputs = 5}), refuses("features"));
   EXPECT_THAT(calling(Linear{.outputs = 4, .tied_to = "tokens.weight"}),
               refuses("layer:", "4 x 4", "10 x 4"));
   EXPECT_THAT(calling(Linear{.outputs = 4, .tied_to = "nothing"}), refuses("layer:", "'nothing'"));

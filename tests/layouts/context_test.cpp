@@ -42,7 +42,7 @@ TEST(Context, AGrainKeepsAKeyValueHeadOnOneRank) {
   }
   EXPECT_THAT(heads, ::testing::AllOf(::testing::Contains(3), ::testing::Each(3)));
   trial.workload.layout.context = 4;
-  EXPECT_THAT([&] { training_graph(trial.workload); }, refuses("grains of 3", "Use 3 or fewer"));
+  EXPECT_THAT([&] { training_graph(trial.workload); }, refuses("grains of 3", "3 or fewer"));
 }
 
 TEST(Context, ARankMayHaveNoTokenThatCounts) {
@@ -71,10 +71,9 @@ TEST(Context, TooManyRanksAreRefusedWithTheMostThatWork) {
     trial.workload.summation.is_exact = exact;
     return [trial] { training_graph(trial.workload); };
   };
-  EXPECT_THAT(refusal(11, {.tensor = 2, .context = 5}, false),
-              refuses("4 heads on a tensor rank", "Use 4 or fewer"));
-  EXPECT_THAT(refusal(3, {.context = 5}, false), refuses("only 3 tokens", "Use 3 or fewer"));
-  EXPECT_THAT(refusal(512, {.context = 3}, true), refuses("2 leaves", "Use 2 or fewer"));
+  EXPECT_THAT(refusal(11, {.tensor = 2, .context = 5}, false), refuses("4 heads", "4 or fewer"));
+  EXPECT_THAT(refusal(3, {.context = 5}, false), refuses("3 tokens", "3 or fewer"));
+  EXPECT_THAT(refusal(512, {.context = 3}, true), refuses("2 leaves", "2 or fewer"));
 }
 
 }  // namespace

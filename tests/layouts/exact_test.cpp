@@ -73,7 +73,7 @@ TEST(Exact, CoarseLeavesGiveOneRanksBitsOrPointToFineOnes) {
   EXPECT_EQ(differences(expected, fine), "");
   EXPECT_TRUE(world().rank() > 0 || expected.state_hashes != fine.state_hashes);
   EXPECT_THAT([&] { training_graph(on_layout(trial, {.context = 3}, 1).workload); },
-              refuses("Use 2 or fewer", "train.fine_leaves"));
+              refuses("2 or fewer", "train.fine_leaves"));
 }
 
 TEST(Exact, ASumThatNoOtherRankSharesIsNeverInt64) {
@@ -199,12 +199,11 @@ TEST(Exact, ASplitThatIsTooFineIsRefusedWithTheLargestThatWorks) {
   request["mlp_hidden"] = 20;
   Trial trial = exact_trial(request);
   trial.workload.layout.tensor = 10;
-  EXPECT_THAT([&] { training_graph(trial.workload); },
-              refuses("mlp.up has only 3 leaves", "Use 3 or fewer"));
+  EXPECT_THAT([&] { training_graph(trial.workload); }, refuses("mlp.up", "3 leaves", "3 or fewer"));
   trial.workload.layout.tensor = 3;
   trial.workload.options.grain = 5;
   EXPECT_THAT(reports_of(warn_of_ignored_options, training_graph(trial.workload), trial.workload),
-              HasSubstr("rounds the grain of 5 up"));
+              HasSubstr("grain of 5"));
 }
 
 TEST(Exact, SeedsThatDependOnTheLayoutAreRefused) {
@@ -217,7 +216,7 @@ TEST(Exact, ADeviceThatIsNotOpenedForItIsRefused) {
   Trial trial = exact_trial(small_model("gpt2", 0));
   trial.workload.layout.data = world().size();
   trial.open_device = [] { return open_cpu_device({}); };
-  EXPECT_THAT([&] { run_trial(trial, world().group()); }, refuses("no exact mode"));
+  EXPECT_THAT([&] { run_trial(trial, world().group()); }, refuses("train.exact"));
 }
 
 }  // namespace

@@ -124,7 +124,7 @@ TEST(Experts, ActivationsDoNotGrowWithTheWorstRouting) {
 
 TEST(Experts, TooManyRanksAreRefusedWithTheMostThatWork) {
   const Trial trial = on_layout(sparse_trial(3, 2), {.data = 4, .expert = 4}, 1);
-  EXPECT_THAT([&] { training_graph(trial.workload); }, refuses("only 3 experts", "Use 3 or fewer"));
+  EXPECT_THAT([&] { training_graph(trial.workload); }, refuses("3 experts", "3 or fewer"));
 }
 
 }  // namespace

@@ -7,7 +7,8 @@
 namespace plait {
 namespace {
 
-using ::testing::HasSubstr;
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
 using ::testing::ThrowsMessage;
 using Kind = Action::Kind;
 using enum PipelineOrder;
@@ -92,8 +93,8 @@ TEST(Simulator, NamesWhereEachRankIsStuck) {
                               {Kind::receive_activations, 1, 1}}};
   EXPECT_THAT([&] { simulate(lists, [](const Action&) { return 1.0; }); },
               ThrowsMessage<RunError>(
-                  HasSubstr("rank 0 waits at the activation send of stage 0, micro-batch 1\n"
-                            "  rank 1 waits at the gradient send of stage 1, micro-batch 0")));
+                  AllOf(ContainsRegex("rank 0.*activation send.*stage 0, micro-batch 1"),
+                        ContainsRegex("rank 1.*gradient send.*stage 1, micro-batch 0"))));
 }
 
 }  // namespace

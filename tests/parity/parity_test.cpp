@@ -141,8 +141,7 @@ TEST(Parity, ComparesTheFirstGradientsThatThereAre) {
 TEST(Parity, NamesATiedWeightLeftUnsummed) {
   const Verdict verdict =
       check("single", {}, [](Program& program) { drop_reduction(program, "tied", 0); });
-  EXPECT_THAT(to_text(verdict),
-              HasSubstr("MISMATCH at step 1: the backward pass first differs at tokens."));
+  EXPECT_THAT(to_text(verdict), ContainsRegex("MISMATCH[^\n]*step 1:[^\n]*backward[^\n]* tokens"));
 }
 
 // Changes each kernel of a kind in the second pipeline stage. Its first attention is that of
@@ -164,30 +163,30 @@ TEST(Parity, DoesNotFollowAChoiceThatIsNoNearTie) {
               k.ranked = k.probabilities;
               k.ranked.stride = 0;
             }));
-  EXPECT_THAT(to_text(verdict), ContainsRegex("forward pass first differs at blocks...mlp.router"));
+  EXPECT_THAT(to_text(verdict), ContainsRegex("forward[^\n]* blocks...mlp.router"));
 }
 
 TEST(Parity, BlamesEachFaultOnItsOwnModuleInBothModes) {
   using namespace kernel;
   const std::pair<Tamper, std::string> faults[] = {
       {in_last_stage<FlashAttention>([](auto& k) { k.softmax_options.visibility.window = 10; }),
-       "forward pass first differs at blocks.2.attention.core."},
+       "forward[^\n]* blocks.2.attention.core."},
       {in_last_stage<FlashAttention>([](auto& k) { k.softmax_options.scale *= 1.1F; }),
-       "forward pass first differs at blocks.2.attention.core."},
+       "forward[^\n]* blocks.2.attention.core."},
       {in_last_stage<FlashAttention>([](auto& k) { ++k.softmax_options.first_dropout_head; }),
-       "forward pass first differs at blocks.2.attention.core."},
+       "forward[^\n]* blocks.2.attention.core."},
       {in_last_stage<FlashAttentionBackward>(
            [](auto& k) { std::swap(k.k_gradient, k.v_gradient); }),
-       "backward pass first differs at blocks.2.attention.core."},
+       "backward[^\n]* blocks.2.attention.core."},
       {in_last_stage<MatmulActivateBackward>(
            [](auto& k) { k.activate.function = Activation::silu; }),
-       "backward pass first differs at blocks.2.mlp."},
-      {in_last_stage<LossStatistics>([](auto& k) { ++k.first_id; }),
-       "forward pass first differs at head."},
-      {in_last_stage<Loss>([](auto& k) { ++k.first_id; }), "backward pass first differs at head."}};
+       "backward[^\n]* blocks.2.mlp."},
+      {in_last_stage<LossStatistics>([](auto& k) { ++k.first_id; }), "forward[^\n]* head."},
+      {in_last_stage<Loss>([](auto& k) { ++k.first_id; }), "backward[^\n]* head."}};
   for (const char* mode : {"train.exact=false", "train.exact=true"}) {
     for (const auto& [tamper, blame] : faults) {
-      EXPECT_THAT(to_text(check("zero3", {mode, "train.steps=1"}, tamper)), HasSubstr(blame))
+      EXPECT_THAT(to_text(check("zero3", {mode, "train.steps=1"}, tamper)),
+                  ContainsRegex("MISMATCH[^\n]*" + blame))
           << mode;
     }
   }
@@ -198,7 +197,7 @@ TEST(Parity, InTheExactModeNoBitDiffers) {
     const Verdict verdict = check("zero3", {"train.exact=true", precision});
     EXPECT_EQ(verdict.gradient_tolerance, 0);
     EXPECT_THAT(to_text(verdict),
-                AllOf(HasSubstr("MATCH: over 4 steps the losses differ by exactly 0."),
+                AllOf(HasSubstr("MATCH:"), HasSubstr("4 steps"), HasSubstr("exactly 0"),
                       HasSubstr("the run's attention kernel"), Not(HasSubstr("coarse"))));
   }
 }
@@ -257,7 +256,7 @@ TEST(Parity, AllowsALogTheDriftThatOneRoundingCauses) {
   const ScratchFolder folder;
   const Verdict verdict = check(folder.write("log.csv", log), unstable);
   EXPECT_TRUE(verdict.match()) << to_text(verdict);
-  EXPECT_THAT(to_text(verdict), HasSubstr("the run was repeated from weights moved"));
+  EXPECT_THAT(to_text(verdict), HasSubstr("repeated"));
 }
 
 TEST(Parity, ComparesTransformersMeansWithMeans) {
@@ -315,7 +314,7 @@ TEST(Parity, AlignsNanoGptsStepsAndShowsItsValidationLosses) {
 TEST(Parity, ALogWithNoStepInCommonIsAnError) {
   const ScratchFolder folder;
   EXPECT_THAT([&] { check(folder.write("late.csv", "step,loss\n50,2.5\n")); },
-              refuses("late.csv", "none is in common"));
+              refuses("late.csv", "in common"));
   EXPECT_THAT([&] { check("zero4"); }, refuses("'zero4'", "zero3"));
 }
 

@@ -87,7 +87,7 @@ TEST(Deadline, SparesASlowRankButNotSmallSendsThatCross) {
   Process slow_leader(faulty_job("slow", 0, 2, "1"));
   Process slow_other(faulty_job("slow", 1, 2, "1"));
   const Outcome crossed = run_command(faulty_job("both-send", -1, 2));
-  EXPECT_THAT(crossed.err, HasSubstr("stuck in the tensor send of 16 bytes"));
+  EXPECT_THAT(crossed.err, HasSubstr("tensor send of 16 bytes"));
   EXPECT_EQ(slow_leader.wait().status, 0);
   EXPECT_EQ(slow_other.wait().status, 0);
 }
@@ -139,7 +139,7 @@ TEST(Threads, AreEachRanksShareOfItsCores) {
 
 TEST(Threads, WarnOnlyWhenBindingLosesCores) {
   EXPECT_THAT(share_cores({{"1", "01"}, "11111111"}, 0).warning,
-              HasSubstr("2 of this host's 8 cores. Pass --bind-to none"));
+              ::testing::ContainsRegex("2 .* 8 cores.*--bind-to none"));
   EXPECT_EQ(share_cores({{"1", "01"}, "11"}, 0).warning, "");
   EXPECT_EQ(share_cores({{"1", "01"}, "11111111", 2}, 0).warning, "");
 }

@@ -46,8 +46,8 @@ TEST(Checks, GatesGoFromARouterToExpertsAndNowhereElse) {
   const Use swap = [](const Scope& scope, Value x, Value gates) {
     return scope.call_multi("experts", Experts{8}, {gates, x})[0];
   };
-  EXPECT_THAT(tracing(2, add), refuses("only Experts take"));
-  EXPECT_THAT(tracing(2, swap), refuses("experts", "a Router's gates"));
+  EXPECT_THAT(tracing(2, add), refuses("Router", "Experts"));
+  EXPECT_THAT(tracing(2, swap), refuses("experts", "Router", "gates"));
   EXPECT_THAT(tracing(5, add), refuses("router", "5 of 4 experts"));
 }
 

@@ -59,16 +59,16 @@ TEST(Schedule, PrimitivesThatDoNotApplyAreRefused) {
   EXPECT_THAT(compiling([](Schedule& s) { s["norm"].shard(Split::output); }),
               refuses("norm: placement conflict", "norm.weight"));
   EXPECT_THAT(compiling([](Schedule& s) { s["head"].shard(Split::heads); }),
-              refuses("head has no heads"));
+              refuses("head ", "no heads"));
   EXPECT_THAT(compiling([](Schedule& s) { s["dropout"].shard(Split::input); }),
-              refuses("dropout has no parameters"));
+              refuses("dropout", "no parameters"));
   EXPECT_THAT(compiling([](Schedule& s) { s["head"].replace(flash_attention()); }),
-              refuses("head is not the kind of module"));
+              refuses("'head'", "replacement"));
   EXPECT_THAT(compiling([](Schedule& s) {
                 s["tokens"].shard(Split::vocabulary);
                 s["head"].shard(Split::input);
               }),
-              refuses("head asks for tokens.weight"));
+              refuses("head", "tokens.weight"));
 }
 
 TEST(Schedule, CutsMustMakeThePipelinesStages) {

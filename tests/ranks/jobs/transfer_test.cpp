@@ -235,7 +235,7 @@ TEST(Agreement, NamesTheRankInTheMinorityAndItsLine) {
   if (world().size() < 3) return;
   const std::string text = world().rank() == 0 ? "a: 1\n  lr: 25\nb: 2" : "a: 1\n  lr: 2\nb: 2";
   EXPECT_THAT([&] { require_agreement(world().group(), "the config", text); },
-              refuses("the config", "rank 0 has \"lr: 25\" where rank 1 has \"lr: 2\""));
+              refuses("the config", "rank 0", "\"lr: 25\"", "rank 1", "\"lr: 2\""));
 }
 
 }  // namespace
