@@ -61,7 +61,7 @@ set_source_files_properties(own/activations.cu own/experts.cu own/grid_sums.cu o
                             own/norms.cu own/optimizer.cu own/rotation.cu own/short_norms.cu
                             own/routing.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 # These must give the bits of a CPU.
-set_source_files_properties(own/draw_weights.cu own/sample.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+set_source_files_properties(own/draws.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 # The choice of kernels and of the libraries' arguments, which needs no CUDA header.
 file(GLOB calls CONFIGURE_DEPENDS *.cpp calls/*.cpp)

@@ -7,7 +7,6 @@
 
 #include "core/error.h"
 #include "kernels/cuda/calls/gemm_call.h"
-#include "kernels/cuda/own/diagonal.h"
 #include "kernels/cuda/own/kernels.h"
 
 namespace plait::cuda {

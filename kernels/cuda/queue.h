@@ -53,7 +53,7 @@ class Queue {
   virtual ~Queue() = default;
 
   virtual Chip chip() const = 0;
-  // As in a DeviceRequest.
+  // Whether no element's bits may depend on the sizes of its call, which rules out the libraries.
   virtual bool is_exact() const = 0;
   // Uninitialised device memory, aligned to 256 bytes, that lasts until the next Kernel.
   virtual void* reserve(Index bytes) = 0;

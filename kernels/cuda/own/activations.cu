@@ -1,7 +1,7 @@
 // Activation functions, products of elements, and the softmax over features.
 
 #include "kernels/cuda/own/activation_functions.h"
-#include "kernels/cuda/own/exponential_sum.h"
+#include "kernels/cuda/own/held_row.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 

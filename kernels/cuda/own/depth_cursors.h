@@ -47,7 +47,7 @@ struct RoutedCursor {
   int depth;
   int leaf_end;
   const std::int32_t* next_start;  // Of a leaf, in Routing::offsets.
-  int first;                       // As in the Routing.
+  int first;                       // The routed row at which the kernel's matrices start.
 
   PLAIT_DEVICE int end(int step) const { return begin + smaller(step, leaf_end - begin); }
   PLAIT_DEVICE void advance(int step) {
@@ -61,7 +61,7 @@ struct ExpertRows {
   const std::int32_t* offsets;
   int experts;
   int leaves;  // Of each expert.
-  int first;   // As in the Routing.
+  int first;   // The routed row at which the kernel's matrices start.
   int rows;    // Of the kernel's matrices.
 
   static ExpertRows of(const kernel::GroupedMatmul& k) {

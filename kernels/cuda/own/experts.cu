@@ -1,4 +1,4 @@
-// The work on routed rows, apart from the experts' products.
+// A mixture of experts: the dispatch, the gated activation and the combine.
 
 #include "kernels/cuda/own/activation_functions.h"
 #include "kernels/cuda/own/kernels.h"

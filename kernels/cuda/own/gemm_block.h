@@ -5,7 +5,6 @@
 
 #include "kernels/cuda/own/depth_cursors.h"
 #include "kernels/cuda/own/gemm_tiles.h"
-#include "kernels/cuda/own/product_form.h"
 #include "kernels/cuda/own/product_output.h"
 #include "kernels/cuda/simt/launch.h"
 

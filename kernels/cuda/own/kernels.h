@@ -4,7 +4,6 @@
 // repeat exactly.
 
 #include "core/kernel.h"
-#include "kernels/cuda/own/draws.h"
 #include "kernels/cuda/queue.h"
 
 namespace plait::cuda::own {
@@ -92,5 +91,11 @@ void multiply(Queue& queue, const GemmCall& call, const SumGrid& grid = {},
 
 // cuDNN's dropout state in device memory: an int64 seed at byte 0, and an int64 offset at byte 16.
 void* library_seed(Queue& queue, const kernel::SoftmaxOptions& softmax_options);
+
+void run(Queue& queue, const kernel::DrawWeights& k);
+void run(Queue& queue, const kernel::Sample& k);
+
+// x += value * I, for each of the square matrices that lie one below the other.
+void add_to_diagonals(Queue& queue, const Tensor& x, float value);
 
 }  // namespace plait::cuda::own

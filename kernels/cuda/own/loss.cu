@@ -1,7 +1,6 @@
-// The vocabulary-parallel loss, and a model's own terms.
+// The vocabulary-parallel loss, and the weighted sums of an objective's other losses.
 
-#include "kernels/cuda/own/add_terms.h"
-#include "kernels/cuda/own/exponential_sum.h"
+#include "kernels/cuda/own/held_row.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 

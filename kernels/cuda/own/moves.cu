@@ -1,6 +1,5 @@
 // Kernels that move rows: copies, embeddings, the key-value cache, and sums of heads.
 
-#include "kernels/cuda/own/heads.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 

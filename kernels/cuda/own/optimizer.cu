@@ -1,7 +1,7 @@
 // The gradient norm, AdamW, and Muon's steps around its products.
 
-#include "kernels/cuda/own/add_terms.h"
 #include "kernels/cuda/own/kernels.h"
+#include "kernels/cuda/simt/launch.h"
 
 namespace plait::cuda::own {
 namespace {
@@ -99,6 +99,15 @@ void divide_by_norm(Queue& queue, const kernel::DivideByNorm& k) {
   });
 }
 
+template <class T>
+void add_to_diagonals_of(Queue& queue, const Tensor& squares, float value) {
+  const auto x = Matrix<T>::of(squares);
+  for_each_octet(queue, squares.slice_columns({0, 1}), [=] PLAIT_LAMBDA(Index row, Index) {
+    T& element = x.at(row, row % x.columns);
+    element = narrow<T>(widen(element) + value);
+  });
+}
+
 }  // namespace
 
 void run(Queue& queue, const kernel::SquareSum& k) {
@@ -170,6 +179,10 @@ void run(Queue& queue, const kernel::Descend& k) {
     weights.store(0, c, weight);
     rounded.fill(0, c, [&](int i) { return weight[i]; });
   });
+}
+
+void add_to_diagonals(Queue& queue, const Tensor& x, float value) {
+  with_element(x.type, [&]<class T>(T) { add_to_diagonals_of<T>(queue, x, value); });
 }
 
 }  // namespace plait::cuda::own

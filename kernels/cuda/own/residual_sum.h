@@ -40,7 +40,7 @@ struct ResidualSum {
     return from(x.load(row, column), row, column);
   }
 
-  // The same, given x's octet.
+  // For a caller that already holds x's `value`.
   PLAIT_DEVICE Octet<T> from(const Octet<T>& value, Index row, Index column) const {
     const Octet<T> shift = bias.load(0, column);
     const Octet<T> skip = residual.load(row, column);

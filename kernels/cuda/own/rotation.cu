@@ -1,8 +1,8 @@
-// The rotary embedding. short_norms.cu has it together with QK-norm.
+// RoPE on its own, where it is not fused with QK-norm.
 
-#include "kernels/cuda/own/heads.h"
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/own/rotation.h"
+#include "kernels/cuda/simt/launch.h"
 
 namespace plait::cuda::own {
 namespace {

@@ -1,4 +1,4 @@
-// The choice of experts, and the sorting of routed rows. A warp takes each token, or each cell.
+// Top-k routing, and the sorting of tokens by expert. A warp takes each token, or each cell.
 
 #include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"

@@ -66,4 +66,47 @@ PLAIT_DEVICE void for_own_octets(Index columns, Visit visit) {
   }
 }
 
+template <class Term>
+struct AddTerms {
+  Index count;
+  Term term;
+  double* total;
+
+  PLAIT_DEVICE void operator()() const {
+    double sum = 0;
+    for (Index i = thread_index(); i < count; i += thread_count()) sum += term(i);
+    sum = reduce_block(sum, Add{});
+    if (thread_index() == 0) *total += sum;
+  }
+};
+
+// total += term(0) + ... + term(count - 1), in one block.
+template <class Term>
+void add_terms(Queue& queue, const Tensor& total, Index count, const Term& term) {
+  constexpr int threads = 1024;
+  const auto needed = static_cast<int>(std::min<Index>(threads, round_up(count, warp_size)));
+  launch<threads>(queue, {1, needed, reduction_bytes},
+                  AddTerms<Term>{count, term, total.data<double>()});
+}
+
+template <class Visit>
+struct OctetOfHead {
+  int padded_width;
+  Visit visit;
+
+  PLAIT_DEVICE void operator()(Index row, int column) const {
+    visit(row, column / padded_width, column % padded_width);
+  }
+};
+
+// For rows of so many heads: gives a thread to each octet of a head's first `width` columns, which
+// calls visit(row, head, the column within the head).
+template <class Visit>
+void for_each_octet_of_heads(Queue& queue, Index rows, Index heads, Index width,
+                             const Visit& visit) {
+  const auto padded_width = static_cast<int>(round_up(width, octet_size));
+  for_each_octet(queue, Tensor{.rows = rows, .columns = heads * padded_width},
+                 OctetOfHead<Visit>{padded_width, visit});
+}
+
 }  // namespace plait::cuda

@@ -13,7 +13,6 @@
 #include "kernels/cuda/own/depth_cursors.h"
 #include "kernels/cuda/own/hopper/pipeline.h"
 #include "kernels/cuda/own/hopper/tiles.h"
-#include "kernels/cuda/own/product_form.h"
 #include "kernels/cuda/own/product_output.h"
 
 namespace plait::cuda::own::hopper {

@@ -1,16 +1,39 @@
-// Sampling by radix selection.
+// Fresh weights, and sampling by radix selection.
 //
 // Top-k, top-p and the draw all ask one question: with the ids in some order, at which one does a
 // running sum reach a goal? The answer's key is found ten bits at a time. Blocks tally the ids that
 // agree with the bits found so far, by their next ten, and a warp then picks the bin in which the
 // sum reaches the goal. A block takes 4,096 ids, so that even one row spreads over the chip.
 
-#include "kernels/cuda/own/draws.h"
+#include "core/fresh_weights.h"
+#include "kernels/cuda/own/kernels.h"
 #include "kernels/cuda/simt/launch.h"
 #include "kernels/sampling_steps.h"
 
 namespace plait::cuda::own {
 namespace {
+
+// A thread makes one Philox call, which gives four adjacent columns.
+template <class T>
+void draw_weights(Queue& queue, const kernel::DrawWeights& k) {
+  constexpr int threads = 256;
+  const kernel::WeightDistribution distribution = k.distribution;
+  const Index first_row = k.first_row, first_column = k.first_column;
+  const auto out = Matrix<T>::of(k.out);
+  const Index quads = divide_up(first_column % 4 + out.columns, 4);
+  launch<threads>(queue, {divide_up(out.rows * quads, threads), threads}, [=] PLAIT_LAMBDA() {
+    const Index row = thread_in_grid() / quads;
+    if (row >= out.rows) return;
+    const Index quad = first_column / 4 + thread_in_grid() % quads;
+    float weights[4];
+    draw_quads<1>(distribution, first_row + row, quad, weights);
+    PLAIT_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const Index column = 4 * quad + i - first_column;
+      if (column >= 0 && column < out.columns) out.at(row, column) = narrow<T>(weights[i]);
+    }
+  });
+}
 
 using namespace sampling_steps;
 
@@ -202,6 +225,10 @@ struct PickDigit {
 };
 
 }  // namespace
+
+void run(Queue& queue, const kernel::DrawWeights& k) {
+  with_element(k.out.type, [&]<class T>(T) { draw_weights<T>(queue, k); });
+}
 
 void run(Queue& queue, const kernel::Sample& k) {
   const Index count = k.logits.rows;
