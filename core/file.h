@@ -12,6 +12,23 @@
 
 namespace plait {
 
+// Of a text file, which may have been saved as UTF-16 or UTF-32, or with a byte-order mark.
+struct Encoding {
+  std::string_view name = "UTF-8";
+  std::string_view byte_order_mark = {};
+
+  bool is_utf8() const { return name == "UTF-8"; }
+
+  // Appends `bytes` to `text` as UTF-8, and returns how many of them that took. It stops before a
+  // character that is invalid or cut short. UTF-8 itself is passed on unchecked.
+  std::size_t decode(std::string_view bytes, std::string& text) const;
+};
+
+constexpr std::string_view utf8_byte_order_mark = "\xef\xbb\xbf";
+
+// By the byte-order mark that a file starts with. Without one, it is UTF-8.
+Encoding encoding_of(std::string_view start);
+
 // Tells one state of a file from another, without reading it.
 struct FileStamp {
   Index size = 0;
@@ -25,7 +42,7 @@ std::optional<FileStamp> stamp_of(const std::filesystem::path& path);
 
 // As std::filesystem::exists, but false for a path that cannot be looked at.
 bool is_there(const std::filesystem::path& path);
-// The same, but a link that leads nowhere counts too.
+// Whether anything has that name, even a link that leads nowhere.
 bool is_taken(const std::filesystem::path& path);
 
 // A file that is read by offset and never mapped, so that its pages do not count as our memory.
@@ -86,8 +103,7 @@ class OutputFile {
 };
 
 // A whole text file as UTF-8 without a byte-order mark, whether it was saved so or as UTF-16 or
-// UTF-32.
-// Refuses a file of more than `max_bytes`.
+// UTF-32. Refuses a file of more than `max_bytes`.
 std::string read_text(const std::filesystem::path& path, Index max_bytes);
 
 // Replaces the file in one step.

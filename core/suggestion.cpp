@@ -1,7 +1,6 @@
 #include "core/suggestion.h"
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -27,15 +26,8 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
-  std::string best;
-  std::size_t fewest = std::numeric_limits<std::size_t>::max();
-  for (const std::string& candidate : candidates) {
-    if (const std::size_t edits = edit_distance(word, candidate); edits < fewest) {
-      fewest = edits;
-      best = candidate;
-    }
-  }
-  return best;
+  const auto edits = [&](const std::string& candidate) { return edit_distance(word, candidate); };
+  return candidates.empty() ? "" : *std::ranges::min_element(candidates, {}, edits);
 }
 
 std::optional<std::string> near_miss(std::string_view word,

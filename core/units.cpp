@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "core/error.h"
+
 namespace plait {
 
 std::string format_count(Index count) {
@@ -35,6 +37,17 @@ std::string format_duration(double seconds) {
   if (hours == 0) return fmt::format("{}m{:02}s", minutes, whole % 60);
   if (hours < 24) return fmt::format("{}h{:02}m", hours, minutes % 60);
   return fmt::format("{}d{:02}h", hours / 24, hours % 24);
+}
+
+Index bytes_for(Index count, Index bytes_each) {
+  constexpr double most = 0x1p60;
+  if (static_cast<double>(count) * bytes_each > most) {
+    refuse(
+        "a rank would need more than {} of memory. Make the model, data.seq_len or the batch "
+        "smaller.",
+        format_bytes(most));
+  }
+  return count * bytes_each;
 }
 
 }  // namespace plait

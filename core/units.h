@@ -1,6 +1,6 @@
 #pragma once
 
-// Quantities as people read them.
+// Counts, sizes and durations, and how people read them.
 
 #include <string>
 #include <string_view>
@@ -20,5 +20,8 @@ std::string format_bytes(double bytes);
 
 // "8s", "2m05s", "3h20m", "4d02h"
 std::string format_duration(double seconds);
+
+// count * bytes_each. Refuses a size so large that adding a few of them would overflow.
+Index bytes_for(Index count, Index bytes_each);
 
 }  // namespace plait

@@ -6,8 +6,9 @@
 #include <unordered_set>
 #include <utility>
 
-#include "core/byte_count.h"
+#include "core/error.h"
 #include "core/random.h"
+#include "core/units.h"
 
 namespace plait {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "core/encoding.h"
+#include "core/file.h"
 #include "data/dataset/decompressor.h"
 
 namespace plait {

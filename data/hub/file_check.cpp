@@ -8,7 +8,6 @@
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
 
-#include "core/encoding.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "data/json.h"

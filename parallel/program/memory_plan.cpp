@@ -2,8 +2,8 @@
 #include <map>
 #include <utility>
 
-#include "core/byte_count.h"
 #include "core/device.h"
+#include "core/units.h"
 #include "parallel/program/program.h"
 
 namespace plait {

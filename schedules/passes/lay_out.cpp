@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "core/byte_count.h"
+#include "core/units.h"
 
 namespace plait {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/byte_count.h"
+#include "core/units.h"
 #include "parallel/program/program.h"
 #include "schedules/planning/costs.h"
 
