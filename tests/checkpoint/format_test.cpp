@@ -199,6 +199,19 @@ TEST_F(Format, TheOrderThatEarlierFormatsGaveInWordsBecomesFields) {
   }
 }
 
+TEST(EarlierRun, WhoseLongTextWasCutOffIsRefused) {
+  const TinyRun run;
+  run.scratch().write("pairs.jsonl", R"({"prompt": "q", "completion": "a"})");
+  run.scratch().write("book.txt", std::string(300, 't'));
+  const Job mixed = {
+      1,
+      {fmt::format("data.train=[{0}/pairs.jsonl, {0}/book.txt]", run.scratch().path().string())}};
+  run.train(1, mixed);
+  run.train(2, mixed);
+  edit_index(run.checkpoint(2), R"(,"splits_texts":true)", "");
+  expect_error(run.attempt(3, mixed), 2, {"checkpoint.allow_changed_data", "long texts"});
+}
+
 Index bytes_read_so_far() {
   std::string name;
   Index bytes = 0;
