@@ -5,9 +5,9 @@
 
 #include "core/error.h"
 #include "core/exact.h"
-#include "core/ops/loss.h"
+#include "core/ops/rewrites.h"
 #include "core/random.h"
-#include "schedules/passes/leaves.h"
+#include "schedules/passes/graph_passes.h"
 
 namespace plait {
 namespace {

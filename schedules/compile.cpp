@@ -3,22 +3,12 @@
 #include <algorithm>
 
 #include "core/error.h"
-#include "core/ops/adapted_matmul.h"
-#include "core/ops/chunks.h"
-#include "core/ops/loss.h"
-#include "core/ops/probe.h"
-#include "core/ops/qk_norm.h"
+#include "core/ops/rewrites.h"
 #include "parallel/program/assemble.h"
 #include "schedules/checks.h"
 #include "schedules/passes/apply.h"
-#include "schedules/passes/fuse.h"
-#include "schedules/passes/hoist.h"
-#include "schedules/passes/lay_out.h"
-#include "schedules/passes/leaves.h"
-#include "schedules/passes/merge_reductions.h"
-#include "schedules/passes/place.h"
-#include "schedules/passes/recompute.h"
-#include "schedules/passes/slice.h"
+#include "schedules/passes/code_passes.h"
+#include "schedules/passes/graph_passes.h"
 
 namespace plait {
 namespace {
@@ -100,7 +90,7 @@ Program with_parameters(Program program, const Graph& graph) {
   return program;
 }
 
-// `slice`, if given, is one of the passes of slice.h.
+// `slice`, if given, is `split_backward` or `keep_cache_writes`.
 StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec,
                      void (*slice)(StageCode&) = nullptr) {
   StageCode code = emit_stage(graph, stage, here, spec);

@@ -10,7 +10,7 @@
 
 #include "core/graph/emitter.h"
 #include "core/lora.h"
-#include "core/ops/router.h"
+#include "core/ops/rewrites.h"
 #include "parallel/layout.h"
 #include "parallel/optimizer/settings.h"
 #include "parallel/program/program.h"

@@ -81,7 +81,7 @@ struct Stage {
   std::vector<ValueId> parameters;
 };
 
-// A value at the boundary of modules, which a program shows to the host. See core/ops/probe.h.
+// A value at the boundary of modules, which a program shows to the host. See core/ops/rewrites.h.
 struct Probe {
   struct Name {
     std::string key;     // The same in any graph of the model that has this boundary.

@@ -1,11 +1,10 @@
-#include "core/ops/adapted_matmul.h"
-
 #include <map>
 #include <ranges>
 #include <utility>
 
 #include "core/ops/adapter_pass.h"
 #include "core/ops/linear.h"
+#include "core/ops/rewrites.h"
 
 namespace plait {
 namespace {

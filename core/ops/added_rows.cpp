@@ -1,10 +1,13 @@
-#include "core/ops/added_rows.h"
+// Training a few rows of a frozen table W: those of added tokens. The table becomes W + D, where
+// the trained D has only those rows. Nothing of the table's size gets a gradient or optimizer
+// state.
 
 #include <algorithm>
 #include <utility>
 
 #include "core/error.h"
 #include "core/ops/linear.h"
+#include "core/ops/rewrites.h"
 #include "core/ops/sums.h"
 
 namespace plait {

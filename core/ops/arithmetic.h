@@ -11,4 +11,7 @@ std::optional<float> scale_factor(const Op& op);
 
 Value in_fp32(Value x);
 
+// The same as `sum_by_record`, with a row for each sample. `by_token` takes these too.
+Value sum_by_sample(Value x);
+
 }  // namespace plait

@@ -1,5 +1,3 @@
-#include "core/ops/chunks.h"
-
 #include <algorithm>
 #include <set>
 #include <span>
@@ -8,7 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/graph/emitter.h"
-#include "core/ops/loss.h"
+#include "core/ops/rewrites.h"
 
 namespace plait {
 namespace {

@@ -1,8 +1,6 @@
 // The softmax over a vocabulary that tensor ranks may split. They exchange three numbers for each
 // token, and never the logits.
 
-#include "core/ops/loss.h"
-
 #include <algorithm>
 #include <optional>
 #include <set>
@@ -12,6 +10,7 @@
 #include "core/graph/tracer.h"
 #include "core/ops/arithmetic.h"
 #include "core/ops/mean.h"
+#include "core/ops/rewrites.h"
 
 namespace plait {
 namespace {

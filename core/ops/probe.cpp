@@ -1,11 +1,10 @@
-#include "core/ops/probe.h"
-
 #include <ranges>
 #include <utility>
 
 #include <fmt/core.h>
 
 #include "core/graph/emitter.h"
+#include "core/ops/rewrites.h"
 
 namespace plait {
 namespace {

@@ -1,11 +1,10 @@
-#include "core/ops/qk_norm.h"
-
 #include <algorithm>
 #include <optional>
 #include <span>
 
 #include "core/ops/heads.h"
 #include "core/ops/norm.h"
+#include "core/ops/rewrites.h"
 #include "core/ops/rotary.h"
 
 namespace plait {

@@ -2,8 +2,6 @@
 // other's backward pass. A record may span context ranks, so all of them hold its row, and its
 // gradient, whole.
 
-#include "core/ops/records.h"
-
 #include "core/graph/tracer.h"
 #include "core/ops/arithmetic.h"
 #include "core/ops/sums.h"

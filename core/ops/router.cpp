@@ -1,10 +1,9 @@
-#include "core/ops/router.h"
-
 #include <fmt/core.h>
 
 #include "core/graph/emitter.h"
 #include "core/graph/tracer.h"
-#include "core/ops/records.h"
+#include "core/ops/arithmetic.h"
+#include "core/ops/rewrites.h"
 #include "core/ops/sums.h"
 
 namespace plait {

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/graph/tracer.h"
-#include "core/ops/adapted_matmul.h"
+#include "core/ops/rewrites.h"
 #include "data/tokenizer/load.h"
 #include "data/tokenizer/tokenizer_class.h"
 #include "data/weights/checkpoint.h"

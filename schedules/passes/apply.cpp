@@ -7,9 +7,8 @@
 #include <span>
 
 #include "core/error.h"
-#include "core/ops/adapted_matmul.h"
-#include "core/ops/added_rows.h"
-#include "schedules/passes/balance.h"
+#include "core/ops/rewrites.h"
+#include "schedules/passes/graph_passes.h"
 #include "schedules/passes/shard.h"
 #include "schedules/pattern.h"
 

@@ -1,10 +1,9 @@
-#include "schedules/passes/balance.h"
-
 #include <algorithm>
 #include <limits>
 #include <numeric>
 
 #include "core/range.h"
+#include "schedules/passes/graph_passes.h"
 
 namespace plait {
 namespace {

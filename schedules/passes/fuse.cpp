@@ -1,8 +1,8 @@
-#include "schedules/passes/fuse.h"
-
 #include <algorithm>
 #include <optional>
 #include <utility>
+
+#include "schedules/passes/code_passes.h"
 
 namespace plait {
 namespace {

@@ -1,8 +1,8 @@
-#include "schedules/passes/hoist.h"
-
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+
+#include "schedules/passes/graph_passes.h"
 
 namespace plait {
 

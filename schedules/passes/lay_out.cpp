@@ -1,11 +1,10 @@
-#include "schedules/passes/lay_out.h"
-
 #include <algorithm>
 #include <array>
 #include <optional>
 #include <utility>
 
 #include "core/units.h"
+#include "schedules/passes/code_passes.h"
 
 namespace plait {
 namespace {

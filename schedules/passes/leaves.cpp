@@ -1,9 +1,9 @@
-#include "schedules/passes/leaves.h"
-
 #include <algorithm>
 #include <map>
 
 #include <fmt/core.h>
+
+#include "schedules/passes/graph_passes.h"
 
 namespace plait {
 namespace {

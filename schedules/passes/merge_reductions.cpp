@@ -1,9 +1,9 @@
-#include "schedules/passes/merge_reductions.h"
-
 #include <optional>
 #include <ranges>
 #include <span>
 #include <utility>
+
+#include "schedules/passes/graph_passes.h"
 
 namespace plait {
 namespace {

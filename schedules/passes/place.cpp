@@ -1,5 +1,3 @@
-#include "schedules/passes/place.h"
-
 #include <algorithm>
 #include <map>
 #include <tuple>
@@ -7,6 +5,7 @@
 #include "core/error.h"
 #include "core/ops/all_to_all.h"
 #include "core/ops/redistribute.h"
+#include "schedules/passes/graph_passes.h"
 
 namespace plait {
 namespace {

@@ -1,7 +1,7 @@
-#include "schedules/passes/recompute.h"
-
 #include <algorithm>
 #include <utility>
+
+#include "schedules/passes/code_passes.h"
 
 namespace plait {
 namespace {

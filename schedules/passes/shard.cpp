@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "core/exact.h"
 #include "core/kernels/matmul.h"
-#include "schedules/passes/leaves.h"
+#include "schedules/passes/graph_passes.h"
 
 namespace plait {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "schedules/passes/balance.h"
+#include "schedules/passes/graph_passes.h"
 #include "schedules/pattern.h"
 #include "tests/layouts/harness/trial.h"
 #include "tests/support/errors.h"

@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 
 #include "core/graph/tracer.h"
-#include "core/ops/adapted_matmul.h"
+#include "core/ops/rewrites.h"
 #include "core/random.h"
 #include "kernels/registry.h"
 #include "parallel/optimizer/slots.h"

@@ -1,0 +1,60 @@
+#pragma once
+
+// What operations do to a whole graph, in the order in which it is done. Each is in the file of the
+// operations that it adds.
+
+#include <string>
+#include <vector>
+
+#include "core/graph/tracer.h"
+#include "core/lora.h"
+
+namespace plait {
+
+// The weights that can take an adapter: those that one Linear uses, and nothing else does.
+std::vector<std::string> adaptable_weights(const Graph& graph);
+
+// Freezes the model's parameters in a traced graph, and gives its Linears their adapters. The nodes
+// keep their places.
+void attach_adapters(Graph& graph, const Lora& lora);
+
+// Takes the `own_weights` out of the base, and gives each use of a
+// table with `added_rows` their parameter as its last input.
+void attach_own_weights(Graph& graph, const Lora& lora);
+
+// Makes a graph that is not yet placed show the host each value that enters or leaves a module, and
+// its gradient. The logits are left out, since they would then have to exist whole.
+void attach_probes(Graph& graph, const std::vector<ModuleCall>& calls);
+
+// What routers do with input::choices, which has a feature for each expert of each router. It lets
+// `parity` settle near ties in one run as another run did.
+enum class ChoiceLog {
+  none,
+  record,  // They write 1 for each chosen expert, and else 0.
+  follow,  // They rank the experts by probability * (1 + the input), so a marked one wins a near
+           // tie.
+};
+
+// It does nothing to a graph without a router.
+void attach_choice_log(Graph& graph, ChoiceLog log);
+
+// In a placed graph, makes one node of each QkNorm and the rotary embedding that follows it, unless
+// a schedule or a probe has come between them. The results keep their bits.
+void fuse_qk_norms(Graph& graph);
+
+// Whether it takes logits, and gives at most a few numbers for each token.
+bool scores_logits(const Op& op);
+
+// Where log-probabilities only feed the cross-entropy, and perhaps the z-loss, their gradient is
+// known before they are. One kernel then does both passes, and reads the logits once.
+void fuse_cross_entropy(Graph& placed);
+
+// Keeps whole logits, [tokens, vocabulary], from ever being made. Each node that scores logits is
+// joined with the nodes that make them, back to the head's product, into one that runs them all for
+// a few tokens at a time. If the graph has input::counted_tokens, it runs them for those alone.
+//
+// Where the scores go on, token by token, into means, those nodes join too, and each chunk does its
+// backward pass at once. Otherwise the backward pass makes each chunk's logits again.
+void run_logits_in_chunks(Graph& placed);
+
+}  // namespace plait

@@ -1,0 +1,39 @@
+#pragma once
+
+// The passes over one rank's kernels for a stage, in the order in which they run.
+
+#include "core/graph/stage_code.h"
+
+namespace plait {
+
+// Makes the backward pass rebuild what checkpointed and repeatable steps computed, each value just
+// before its first use, so that the forward pass need not keep it. What it never reads is not
+// rebuilt. Dropout draws the same masks again, because they are functions of their coordinates.
+void recompute(StageCode& code);
+
+// Has `recompute` make the outputs of norms and activations again. That takes little time, and
+// their inputs are kept for their own backward kernels anyway.
+void mark_cheap_steps_repeatable(StageCode& code);
+
+// Merges neighbouring kernels into one pass over memory: a product with its bias and activation,
+// a bias with the dropout, residual and norm that follow it, and their backward passes likewise.
+// Without `shares_roundings`, only those that leave every rounding where it is.
+void fuse(StageCode& code, bool shares_roundings);
+
+// Moves what the previous stage is not waiting for from `backward` to `weight_backward`.
+void split_backward(StageCode& code);
+
+// Leaves a decoding pass with only what fills the caches: all that a prompt is read for.
+void keep_cache_writes(StageCode& code);
+
+// Decides where in its temporaries a stage's code keeps each matrix:
+//  - A rotation overwrites an input that nothing else reads.
+//  - Slices and joins become views, and their copies go, unless attention would lose aligned rows.
+//  - The rows of a product's operands are padded, so that each starts on 16 bytes or more. A GPU's
+//    tensor cores are several times slower on other rows.
+// What crosses to another rank stays as it is, since transfers need contiguous tensors.
+//
+// This must be the last pass. The others take a buffer for one value, which nothing overwrites.
+void lay_out(StageCode& code);
+
+}  // namespace plait
