@@ -15,8 +15,8 @@ namespace plait {
 // One collective or point-to-point operation on contiguous tensors. Sums take fp32, bf16, fp64 and
 // int64, and give every rank the same bits.
 //
-// A gather or scatter deals the rows of the whole tensor in whole `leaves`, so a rank's part may be
-// short or have no rows. The part may be that very slice of the whole; otherwise they are apart.
+// A gather or scatter splits the rows of the whole tensor in whole `leaves`, so a rank's part may
+// be short or have no rows. The part may be that very slice of the whole; otherwise they are apart.
 //
 // In an all-to-all both tensors have a row for each rank, and are apart. Row j of rank i's input
 // becomes row i of rank j's output. A rank's own row need not be copied.
@@ -24,8 +24,8 @@ struct Transfer {
   enum class Kind { all_reduce, reduce_scatter, all_gather, send, receive, all_to_all };
 
   Kind kind = Kind::all_reduce;
-  Tensor input;   // Left out of a receive.
-  Tensor output;  // Left out of a send. In an all-reduce it may be `input`.
+  Tensor input;   // Null in a receive.
+  Tensor output;  // Null in a send. In an all-reduce it may be `input`.
   int peer = -1;  // Of a send or receive. There are no tags: they match in order.
   // Of a gather: elements of the input that this rank reads where they are. They need not be copied
   // to its own output.
@@ -34,7 +34,7 @@ struct Transfer {
 
   // What `rank` of so many `ranks` has of the whole tensor.
   Tensor part(const Tensor& whole, int ranks, int rank) const {
-    return whole.slice_rows(leaves.deal(whole.rows, ranks, rank));
+    return whole.slice_rows(leaves.shard_of(whole.rows, ranks, rank));
   }
 };
 

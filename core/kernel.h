@@ -30,7 +30,7 @@ using Kernel =
 // `update` both reads and writes.
 enum class Access { read, write, update };
 
-// Calls `visit` on each operand that is not left out.
+// Calls `visit` on each operand that is not null.
 void for_each_tensor(Kernel& kernel, const std::function<void(Tensor&, Access)>& visit);
 void for_each_tensor(const Kernel& kernel, const std::function<void(const Tensor&, Access)>& visit);
 

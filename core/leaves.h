@@ -22,13 +22,13 @@ struct Leaves {
   constexpr Index count(Index terms) const {
     return terms / period * divide_up(period, size) + divide_up(terms % period, size);
   }
-  // As plait::deal, in whole leaves.
-  constexpr Range deal(Index terms, Index parts, Index part) const {
+  // As `shard_of`, in whole leaves.
+  constexpr Range shard_of(Index terms, Index parts, Index part) const {
     const Index per_period = divide_up(period, size);
     const auto start = [&](Index leaf) {
       return std::min(terms, leaf / per_period * period + leaf % per_period * size);
     };
-    const Range own = plait::deal(count(terms), parts, part);
+    const Range own = plait::shard_of(count(terms), parts, part);
     return {start(own.begin), start(own.end)};
   }
 };

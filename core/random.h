@@ -62,11 +62,11 @@ PLAIT_PORTABLE std::uint32_t dropout_threshold(float probability) {
   return static_cast<std::uint32_t>(probability * 131072.0F + 1.0F) / 2;
 }
 
-// In an activation, one call serves the eight adjacent columns of `octet`, as slots 0 to 7.
+// In an activation, one call serves the eight adjacent columns of `vec`, as slots 0 to 7.
 // `key` is mix(site, step), and `sample` the position in the step's global batch.
 PLAIT_PORTABLE RandomBits activation_bits(std::uint64_t key, std::uint32_t sample,
-                                          std::uint32_t position, std::uint32_t octet) {
-  return philox(key, {{octet, position, sample, 0}});
+                                          std::uint32_t position, std::uint32_t vec) {
+  return philox(key, {{vec, position, sample, 0}});
 }
 
 // In attention, 32 calls serve a tile of 16 queries by 16 keys. Each gives the eight scores that

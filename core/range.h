@@ -27,8 +27,8 @@ constexpr Range intersect(Range a, Range b) {
   return {begin, std::max(begin, std::min(a.end, b.end))};
 }
 
-// The items that `part` gets when `count` are dealt evenly, spare ones to the lowest parts.
-constexpr Range deal(Index count, Index parts, Index part) {
+// The items that `part` gets when `count` are divided evenly, spare ones to the lowest parts.
+constexpr Range shard_of(Index count, Index parts, Index part) {
   const auto start = [&](Index p) { return p * (count / parts) + std::min(p, count % parts); };
   return {start(part), start(part + 1)};
 }

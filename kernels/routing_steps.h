@@ -113,7 +113,7 @@ template <class Lanes, class Visit>
 PLAIT_PORTABLE int number_tokens(const kernel::RouteTokens& k, Index cell, Visit visit) {
   const Index leaves = k.routing.leaves(), expert = cell / leaves;
   return number_chosen<Lanes>(
-      k.leaves.deal(k.gates.rows, leaves, cell % leaves),
+      k.leaves.shard_of(k.gates.rows, leaves, cell % leaves),
       [&](Index token) { return row_in(k.gates, token)[expert] != 0; }, visit);
 }
 

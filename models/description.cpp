@@ -9,7 +9,7 @@
 namespace plait {
 namespace {
 
-ParameterTypes read_narrow_types(const JsonField& narrow) {
+ParameterTypes read_half_types(const JsonField& narrow) {
   ParameterTypes types;
   for (const DType type : {DType::bf16, DType::f16}) {
     const JsonField names = narrow ? narrow[std::string(name_of(type))] : narrow;
@@ -75,7 +75,7 @@ std::string checkpoint_json(const ModelDescription& model) {
   write_tokens(model.tokens, json);
   json["trained_eos_token_id"] = model.tokens.trained_ends;
   if (!model.replaced_module.empty()) json["replaced_module"] = model.replaced_module;
-  for (const auto& [name, type] : model.narrow_types)
+  for (const auto& [name, type] : model.half_types)
     json["narrow"][std::string(name_of(type))].push_back(name);
   if (model.lora) json["lora"] = json_of(*model.lora);
   return json_text(json);
@@ -110,7 +110,7 @@ ModelDescription parse_checkpoint_json(const std::string& text, const std::strin
   return {.config = complete(config, family, name_key),
           .tokens = tokens,
           .replaced_module = replaced ? replaced.text() : "",
-          .narrow_types = read_narrow_types(root["narrow"]),
+          .half_types = read_half_types(root["narrow"]),
           .lora = read_lora(root["lora"])};
 }
 

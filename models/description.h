@@ -27,7 +27,7 @@ struct ModelDescription {
   // The first module that a schedule's `replace` made compute something else than `config` says.
   std::string replaced_module;
   // Of a checkpoint: the frozen matrices that a 16-bit type holds whole.
-  ParameterTypes narrow_types;
+  ParameterTypes half_types;
   std::optional<TrainedLora> lora;  // Of a checkpoint that holds adapters and nothing else.
   bool is_multimodal = false;       // Of a folder, whose text model this is.
 };

@@ -78,7 +78,7 @@ std::vector<std::string> ignored_options(const Graph& graph, const Workload& wor
                     options.recompute));
   }
   if (workload.layout.expert > 1 &&
-      std::ranges::none_of(graph.values, &ValueInfo::has_dealt_experts)) {
+      std::ranges::none_of(graph.values, &ValueInfo::is_expert_parallel)) {
     notes.push_back(fmt::format(
         "parallel.expert.size is {}, but {}", workload.layout.expert,
         std::ranges::none_of(graph.parameters, &Parameter::experts)

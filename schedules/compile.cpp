@@ -81,7 +81,7 @@ ScheduledGraph scheduled_graph(const Workload& workload, Index sequence) {
 Graph placed_graph(ScheduledGraph scheduled) {
   Graph graph = merge_reductions(place(std::move(scheduled), tensor_axis), tensor_axis);
   fuse_qk_norms(graph);
-  graph.deals_token_leaves = splits_tokens_of_a_matrix(graph);
+  graph.splits_tokens_by_leaf = splits_tokens_of_a_matrix(graph);
   return graph;
 }
 
@@ -135,8 +135,8 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
 void keep_in_16_bits(Graph& graph, const Workload& workload, bool training) {
   if (workload.precision != DType::f32) return;
   for (Parameter& parameter : graph.parameters) {
-    const auto stored = workload.narrow_types.find(parameter.name);
-    if (stored == workload.narrow_types.end() || (training && !parameter.is_frozen())) continue;
+    const auto stored = workload.half_types.find(parameter.name);
+    if (stored == workload.half_types.end() || (training && !parameter.is_frozen())) continue;
     parameter.storage.format = stored->second;
   }
 }

@@ -40,7 +40,7 @@ struct Workload {
   Summation summation;  // For training and evaluation. An exact one needs a device opened for it.
   // The matrices that may stay in a 16-bit type unless they are trained, since that holds them
   // whole.
-  ParameterTypes narrow_types;
+  ParameterTypes half_types;
 
   // For training and evaluation. The last micro-batches are padded if the batch does not fill them.
   int sequence = 1;

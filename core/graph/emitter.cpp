@@ -35,8 +35,8 @@ Tensor shape_of(const Input& input, const BatchSpec& spec) {
 }
 
 Range positions_of(const Graph& graph, Index sequence, int context_rank) {
-  return graph.summation.token_units(sequence).deal(sequence, graph.mesh.sizes[context_axis],
-                                                    context_rank);
+  return graph.summation.token_units(sequence).shard_of(sequence, graph.mesh.sizes[context_axis],
+                                                        context_rank);
 }
 
 StageCode emit_stage(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec) {
@@ -197,13 +197,14 @@ Range Emitter::token_rows(const ValueInfo& value) const {
   Range rows = chunk_rows_.value_or(Range{0, rows_of(value.type.rows, spec_)});
   for (const Axis axis : all_axes) {
     if (!value.placement[axis].is(Placement::Kind::tokens)) continue;
-    rows = dealt_tokens().deal(rows.size(), ranks(axis), rank(axis)).shifted(rows.begin);
+    rows = token_units().shard_of(rows.size(), ranks(axis), rank(axis)).shifted(rows.begin);
   }
   return rows;
 }
 
-Leaves Emitter::dealt_tokens() const {
-  return graph_.deals_token_leaves ? summation().token_units(spec_.positions().size()) : Leaves{};
+Leaves Emitter::token_units() const {
+  return graph_.splits_tokens_by_leaf ? summation().token_units(spec_.positions().size())
+                                      : Leaves{};
 }
 
 Tensor Emitter::feed(const Input& input) {

@@ -92,7 +92,7 @@ class Emitter {
   const Placement& input_placement(int input) const { return info(input).placement[tensor_axis]; }
   const Placement& output_placement() const { return output_info().placement[tensor_axis]; }
 
-  // Left out if the node has no such input.
+  // Null if the node has no such input.
   Tensor input(int index);
   Tensor new_output(int index = 0);
   void set_output(const Tensor& tensor, int index = 0) { tensors_[node_->outputs[index]] = tensor; }
@@ -107,11 +107,11 @@ class Emitter {
   Index own_columns(const ValueInfo& value) const;
   // Which of the micro-batch's tokens that part has.
   Range token_rows(const ValueInfo& value) const;
-  // The units in which tokens are dealt to ranks.
-  Leaves dealt_tokens() const;
+  // Tokens that are split among ranks are split between these.
+  Leaves token_units() const;
 
   Tensor feed(const Input& input);
-  // Left out if the graph does not have it.
+  // Null if the graph does not have it.
   Tensor optional_feed(const Input& input) { return graph_.has(input) ? feed(input) : Tensor{}; }
   Tensor constant(const Constant& constant);
   // What `emit` gave for this key, the first time that any node of the stage asked for it.
@@ -142,9 +142,9 @@ class Emitter {
 
   // For the backward pass.
   bool needs_gradient(int input) const;
-  // Left out if no loss depends on that output.
+  // Null if no loss depends on that output.
   Tensor output_gradient(int index) { return gradients_[node_->outputs[index]]; }
-  // Where a parameter's gradient is added, by kernels that each reach all of it. Left out if the
+  // Where a parameter's gradient is added, by kernels that each reach all of it. Null if the
   // parameter is frozen, or there is no such input.
   Tensor parameter_gradient(int input);
   // For a kernel that adds so many leaves of each sample to an element of that gradient.

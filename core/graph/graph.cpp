@@ -35,7 +35,7 @@ std::vector<Region> regions_of(const Graph& graph, const ValueInfo& parameter,
     return parameter.placement[axis].regions(whole.rows, whole.columns, here.index(axis));
   };
   std::vector<Region> regions = along(tensor_axis);
-  if (!parameter.has_dealt_experts()) return regions;
+  if (!parameter.is_expert_parallel()) return regions;
   const Region of_experts = along(expert_axis).front();
   for (Region& region : regions) region = intersect(region, of_experts);
   std::erase_if(regions, std::mem_fn(&Region::empty));

@@ -43,7 +43,7 @@ struct ValueInfo {
 
   bool is(Source other) const { return source == other; }
   // Whether it is a stack of experts of which each expert rank holds only some.
-  bool has_dealt_experts() const { return !placement[expert_axis].extents.empty(); }
+  bool is_expert_parallel() const { return !placement[expert_axis].extents.empty(); }
 };
 
 // How a rank draws its dropout mask for a value whose columns are split.
@@ -123,7 +123,7 @@ struct Graph {
   std::vector<Probe> probes;  // In the order in which their values are computed.
 
   Summation summation;
-  bool deals_token_leaves = false;  // Values that are split by tokens are split between leaves.
+  bool splits_tokens_by_leaf = false;  // Values that are split by tokens are split between leaves.
   std::map<Index, Index> rounded_grains;  // What the exact mode made of the grains that it changed.
 
   // Set by `index_stages`, so that compiling a stage takes no time for the others.

@@ -76,7 +76,7 @@ std::vector<Range> split_by_grain(Index size, int ranks, Index grain, Index leaf
   const Index unit = has_enough ? grain : leaf;
   std::vector<Range> shards(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    const Range units = deal(count, ranks, rank);
+    const Range units = shard_of(count, ranks, rank);
     shards[rank] = {units.begin * unit, units.end * unit};
   }
   shards.back().end = size;
@@ -116,7 +116,7 @@ Extents columns_of(const HeadColumns& columns, Range heads, Range among) {
 std::vector<Extents> split_by_heads(const HeadColumns& columns, int heads, int ranks) {
   std::vector<Extents> extents(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    extents[rank] = columns_of(columns, deal(heads, ranks, rank), {0, heads});
+    extents[rank] = columns_of(columns, shard_of(heads, ranks, rank), {0, heads});
   }
   return extents;
 }

@@ -21,7 +21,7 @@ struct Placement {
   enum class Kind {
     replicated,  // Each has all of it.
     partial,     // It is the sum of what they have.
-    tokens,      // An activation's rows are dealt among them.
+    tokens,      // An activation's rows are divided among them.
     rows,        // A parameter's rows are split by `extents`.
     columns,     // Its columns are split by `extents`.
     heads,       // Among context ranks: each has whole samples of some of an activation's heads.
@@ -54,7 +54,7 @@ struct Placement {
 std::string to_string(const Placement& placement);
 
 // Divides `size` features in whole grains: spare grains go to the lowest ranks, and the remainder
-// to the last. With fewer grains than ranks, single leaves are dealt instead.
+// to the last. With fewer grains than ranks, it divides them in single leaves.
 std::vector<Range> split_by_grain(Index size, int ranks, Index grain, Index leaf = 1);
 
 // A run of columns that is made of heads of `size` features. Heads are counted as attention's query

@@ -40,13 +40,13 @@ struct ProbedPart {
 // A kernel, or a transfer among the ranks along an axis.
 struct Step {
   std::variant<Kernel, Transfer> work;
-  Axis axis = tensor_axis;  // Of a transfer.
-  int block = 0;            // Changes where the steps of one of ZeRO's units end.
-  int checkpoint = -1;      // Its node's.
-  bool repeatable = false;  // Its output is cheaper to make again than to keep.
-  bool urgent = false;      // Putting it off would hold much memory.
-  bool replicated = false;  // All tensor ranks run it on the same values, and need the same bits.
-  bool view = false;        // It is a Copy that need not run if its operands can share memory.
+  Axis axis = tensor_axis;    // Of a transfer.
+  int block = 0;              // Changes where the steps of one of ZeRO's units end.
+  int checkpoint = -1;        // Its node's.
+  bool repeatable = false;    // Its output is cheaper to make again than to keep.
+  bool runs_at_once = false;  // A split backward pass may not defer it: that holds memory.
+  bool replicated = false;    // All tensor ranks run it on the same values, and need the same bits.
+  bool view = false;          // It is a Copy that need not run if its operands can share memory.
   // If not empty, the kernel's rows are the counted tokens with these numbers, as far as they
   // exist.
   Range counted;
@@ -58,7 +58,7 @@ void for_each_tensor(const Step& step, const std::function<void(const Tensor&, A
 
 // What one rank runs for one micro-batch of one pipeline stage. All ranks of a stage have the
 // same collectives, though some may have no rows. No temporary is changed once it has been read,
-// except among urgent steps, and by the last pass, `lay_out`.
+// except among steps that run at once, and by the last pass, `lay_out`.
 struct StageCode {
   std::vector<Buffer> buffers;
   std::vector<Constant> constants;

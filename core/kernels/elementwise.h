@@ -8,7 +8,7 @@ namespace plait::kernel {
 
 // Which mask dropout draws; see core/random.h. Kept elements are scaled by 1 / (1 - probability).
 struct DropoutMask {
-  float probability = 0;  // 0: no dropout, and `origin` is left out.
+  float probability = 0;  // 0: no dropout, and `origin` is null.
   std::uint64_t site = 0;
   Tensor origin;  // Two int32: the step, and the micro-batch's first sample in the global batch.
 };

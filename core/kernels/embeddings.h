@@ -6,7 +6,7 @@
 namespace plait::kernel {
 
 // out[r] = table[ids[r] - first_id], or zeros where the table does not hold that id. The table
-// may be narrow, like a Matmul's `b`, and else has any type that `out` has too.
+// may be in 16 bits, like a Matmul's `b`, and else has any type that `out` has too.
 struct Embed {
   Tensor ids;
   Index first_id = 0;

@@ -142,7 +142,7 @@ struct GroupedMatmul : Matmul {
     const Range rows = routing.rows_of(expert, a.rows);
     Matmul own = *this;
     Tensor& stacked = transpose_a ? own.out : own.b;
-    stacked = stacked.slice_rows(deal(stacked.rows, routing.experts, expert));
+    stacked = stacked.slice_rows(shard_of(stacked.rows, routing.experts, expert));
     for (Tensor* routed : {&own.a, transpose_a ? &own.b : &own.out}) {
       *routed = routed->slice_rows(rows);
     }

@@ -42,7 +42,7 @@ struct Group {
 template <class K>
 concept Fused = requires { K::parts; };
 
-// Calls `visit` on each part that is not left out.
+// Calls `visit` on each part that is not null.
 template <Fused K, class Visit>
 void for_each_part(K& fused, const Visit& visit) {
   const auto visit_if_present = [&](auto& part) {

@@ -6,7 +6,7 @@
 namespace plait::kernel {
 
 // out = op(a) op(b) + bias. `out` is fp32 or has the operands' type. On a device that computes
-// in host memory, `b` may be narrow: bf16 or fp16 where all else is fp32.
+// in host memory, `b` may be bf16 or fp16 where all else is fp32.
 struct Matmul {
   Tensor a;
   bool transpose_a = false;
@@ -45,7 +45,8 @@ struct BatchedMatmul : Matmul {
   double flops() const { return batches * nth(0).flops(); }
   Matmul nth(Index batch) const {
     Matmul own = *this;
-    for (Tensor* x : {&own.a, &own.b, &own.out}) *x = x->slice_rows(deal(x->rows, batches, batch));
+    for (Tensor* x : {&own.a, &own.b, &own.out})
+      *x = x->slice_rows(shard_of(x->rows, batches, batch));
     return own;
   }
 };

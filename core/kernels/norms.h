@@ -9,7 +9,7 @@ namespace plait::kernel {
 
 // Cuts a matrix down to one of the `heads` that it has side by side.
 inline void keep_head(Tensor& x, Index heads, Index head) {
-  x = x.slice_columns(deal(x.columns, heads, head));
+  x = x.slice_columns(shard_of(x.columns, heads, head));
 }
 
 // A row may hold several heads of the weight's width. Each is normalised apart.

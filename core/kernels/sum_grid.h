@@ -9,7 +9,7 @@
 namespace plait {
 
 // Makes a sum free of its order. Each leaf of the sum is rounded to a whole number of the grid's
-// steps, and these are added as int64. A kernel whose grid is left out sums in floating point.
+// steps, and these are added as int64. A kernel whose grid is null sums in floating point.
 struct SumGrid {
   float steps_per_unit = 0;  // A power of two.
   float limit = 0;           // So low that no sum of leaves below it overflows.

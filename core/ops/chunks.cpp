@@ -68,7 +68,7 @@ class ChunkPass {
         {divide_up(tokens, emitter_.spec().tuning.loss_rows), leaves_.count(tokens), most_chunks});
     Emitter::Tensors results;
     for (Index index = 0; index < chunks; ++index) {
-      Emitter::Chunk chunk{leaves_.deal(tokens, chunks, index), values_};
+      Emitter::Chunk chunk{leaves_.shard_of(tokens, chunks, index), values_};
       if (gradients != nullptr) chunk.gradients = *gradients;
       std::set<BufferId> by_token;
       for (Emitter::Tensors* tensors : {&chunk.values, &chunk.gradients}) {
@@ -91,7 +91,7 @@ class ChunkPass {
   // `by_token` gains the temporaries that it writes.
   void mark(Step& step, Range rows, std::set<BufferId>& by_token) const {
     if (!std::holds_alternative<Kernel>(step.work)) return;
-    step.urgent = true;
+    step.runs_at_once = true;
     bool reads_tokens = false;
     for_each_tensor(std::as_const(step), [&](const Tensor& x, Access access) {
       reads_tokens |= access == Access::read && by_token.contains(x.buffer);

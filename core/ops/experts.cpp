@@ -31,11 +31,11 @@ class ExpertsPass {
   ExpertsPass(Emitter& emitter, const Experts& experts)
       : emitter_(emitter),
         experts_(experts),
-        exchange_(emitter, emitter.info(up_input).has_dealt_experts()),
+        exchange_(emitter, emitter.info(up_input).is_expert_parallel()),
         count_(emitter.parameter(up_input).experts),
         per_token_(emitter.parameter(up_input).active_experts),
-        own_(
-            deal(count_, exchange_.ranks(), exchange_.ranks() > 1 ? emitter.rank(expert_axis) : 0)),
+        own_(shard_of(count_, exchange_.ranks(),
+                      exchange_.ranks() > 1 ? emitter.rank(expert_axis) : 0)),
         up_(emitter.input(up_input)),
         down_(emitter.input(down_input)),
         leaf_(emitter.summation().feature_leaf(experts.hidden)),
@@ -122,7 +122,7 @@ class ExpertsPass {
   }
 
   void backward(const Round& round, const Tensor& dy, const Tensor& dx, const Tensor& d_gates) {
-    const auto run = [&](const Kernel& k) { emitter_.run(k).urgent = round.is_later(); };
+    const auto run = [&](const Kernel& k) { emitter_.run(k).runs_at_once = round.is_later(); };
     const auto add_to_gradient = [&](int weight, const Tensor& d_out, const Tensor& in) {
       if (!emitter_.needs_gradient(weight)) return;
       run(kernel::GroupedMatmul{weight_gradient(emitter_, weight, d_out, in, 0), round.routing});

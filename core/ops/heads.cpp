@@ -25,13 +25,13 @@ Signature place_by_heads(const HeadShapes& shapes, const std::vector<Placement>&
 
 Range tensor_rank_heads(const Emitter& emitter, int count) {
   const bool split = emitter.input_placement(0).is(Placement::Kind::columns);
-  return split ? deal(count, emitter.ranks(), emitter.rank()) : Range{0, count};
+  return split ? shard_of(count, emitter.ranks(), emitter.rank()) : Range{0, count};
 }
 
 Range context_rank_heads(const Emitter& emitter, int count, int context_rank) {
   const Range all = tensor_rank_heads(emitter, count);
   return Leaves{emitter.node().context_grain}
-      .deal(all.size(), emitter.ranks(context_axis), context_rank)
+      .shard_of(all.size(), emitter.ranks(context_axis), context_rank)
       .shifted(all.begin);
 }
 

@@ -40,12 +40,12 @@ Tensor change(Emitter& emitter, Axis axis, Tensor x, const Placement& from, cons
   const Tensor out = emitter.activation(value);
   const int rank = emitter.rank(axis);
   const auto by_tokens = [&](Transfer::Kind kind) {
-    return Transfer{.kind = kind, .input = x, .output = out, .leaves = emitter.dealt_tokens()};
+    return Transfer{.kind = kind, .input = x, .output = out, .leaves = emitter.token_units()};
   };
 
   if (from.is(replicated) && to.is(tokens)) {
     emitter.run(kernel::Copy{
-        x.slice_rows(emitter.dealt_tokens().deal(x.rows, emitter.ranks(axis), rank)), out});
+        x.slice_rows(emitter.token_units().shard_of(x.rows, emitter.ranks(axis), rank)), out});
   } else if (from.is(replicated)) {
     // A shared column's gradient goes to one of its holders, or their sum would count it twice.
     const Extents copied = direction == Direction::backward ? to.own_runs(rank) : to.extents[rank];

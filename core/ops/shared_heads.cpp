@@ -17,7 +17,7 @@ struct RunTerms {
 void add_up_across_ranks(Emitter& emitter, Range group, Range here,
                          const std::vector<RunTerms>& runs) {
   // Only some ranks send, but all must put off the same collectives when a pass is split in two.
-  const auto run = [&](const auto&... work) { emitter.run(work...).urgent = true; };
+  const auto run = [&](const auto&... work) { emitter.run(work...).runs_at_once = true; };
   Extents places;
   for (const RunTerms& x : runs)
     places.push_back(Range{0, x.head_size}.shifted(total_size(places)));
@@ -52,7 +52,7 @@ void add_up_here(Emitter& emitter, std::vector<RunTerms> runs) {
       next->out = x->out.slice_columns({0, x->out.columns + next->out.columns});
       continue;
     }
-    emitter.run(kernel::SumHeads{x->head_size, x->terms, x->out}).urgent =
+    emitter.run(kernel::SumHeads{x->head_size, x->terms, x->out}).runs_at_once =
         !emitter.input_placement(0).overlap().empty();
   }
 }

@@ -171,7 +171,7 @@ ParameterReader Checkpoint::reader(StateKind kind) const {
 }
 
 void Checkpoint::verify(int part, int parts, const std::function<void()>& progress) const {
-  const Range share = deal(contents_->index().block_count, parts, part);
+  const Range share = shard_of(contents_->index().block_count, parts, part);
   std::vector<float> values;
   for (const auto& [name, tensor] : contents_->index().tensors) {
     const Range numbers = intersect(tensor.blocks, share);

@@ -102,7 +102,7 @@ Index floats_for(const Kernel& kernel) {
   if (std::holds_alternative<kernel::AdamW>(kernel) ||
       std::holds_alternative<kernel::Descend>(kernel))
     return 0;
-  // An fp32 product widens narrow weights as it reads them.
+  // An fp32 product widens 16-bit weights as it reads them.
   const kernel::Matmul* product = matmul_in(kernel);
   if (product != nullptr && product->a.type == DType::f32) return 0;
   Index floats = 0;

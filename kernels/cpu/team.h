@@ -39,8 +39,8 @@ class alignas(128) WorkQueue {
 };
 
 // The share of `count` items that `part` gets, cut only at multiples of `unit`.
-constexpr Range deal_units(Index count, Index unit, Index parts, Index part) {
-  const Range units = deal(divide_up(count, unit), parts, part);
+constexpr Range aligned_shard_of(Index count, Index unit, Index parts, Index part) {
+  const Range units = shard_of(divide_up(count, unit), parts, part);
   return {std::min(units.begin * unit, count), std::min(units.end * unit, count)};
 }
 
@@ -53,7 +53,9 @@ class Worker {
   int index() const { return index_; }
   int count() const { return count_; }
 
-  Range share(Index items, Index unit = 1) const { return deal_units(items, unit, count_, index_); }
+  Range share(Index items, Index unit = 1) const {
+    return aligned_shard_of(items, unit, count_, index_);
+  }
 
   // The next floats of the scratch, on a cache line of their own. They keep their contents from
   // one job to the next, and a copy of the worker gives back what is taken from the copy.

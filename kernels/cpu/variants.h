@@ -21,7 +21,7 @@ struct Context {
   bool exact = false;                // No element's bits may depend on the sizes or the threads.
 };
 
-// These run any kernel that is no move. No operand may be bf16, except narrow weights.
+// These run any kernel that is no move. No operand may be bf16, except 16-bit weights.
 void launch_avx512(const Kernel& kernel, const Context& context);
 void launch_avx2(const Kernel& kernel, const Context& context);
 void launch_portable(const Kernel& kernel, const Context& context);

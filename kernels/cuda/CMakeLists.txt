@@ -56,7 +56,7 @@ plait_cuda_kernels(plait_cuda_kernels "arch=compute_80,code=[sm_80,sm_90,compute
 plait_cuda_kernels(plait_hopper_kernels "arch=compute_90a,code=sm_90a" ${hopper_kernels})
 
 # These wait for memory. Without fused multiply-adds of the compiler's choosing, an element's result
-# depends neither on its place in an octet, nor on what its kernel is fused with.
+# depends neither on its place in a vector, nor on what its kernel is fused with.
 set_source_files_properties(own/activations.cu own/experts.cu own/grid_sums.cu own/loss.cu
                             own/norms.cu own/optimizer.cu own/rotation.cu own/short_norms.cu
                             own/routing.cu PROPERTIES COMPILE_OPTIONS --fmad=false)

@@ -33,7 +33,7 @@ inline void add(const Tensor& x, Index row, Index column, double value) {
   set(x, row, column, get(x, row, column) + value);
 }
 
-// An operand that is left out reads as zero.
+// An operand that is null reads as zero.
 inline double get_or_zero(const Tensor& x, Index row, Index column) {
   return x ? get(x, row, column) : 0;
 }

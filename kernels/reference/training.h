@@ -137,7 +137,7 @@ inline void run(const kernel::NesterovMomentum& k) {
 
 inline void run(const kernel::DivideByNorm& k) {
   for (Index batch = 0; batch < k.batches; ++batch) {
-    const Range rows = deal(k.x.rows, k.batches, batch);
+    const Range rows = shard_of(k.x.rows, k.batches, batch);
     const Tensor x = k.x.slice_rows(rows);
     const double squares = sum_over(
         x.size(), [&](Index i) { return std::pow(get(x, i / x.columns, i % x.columns), 2); });

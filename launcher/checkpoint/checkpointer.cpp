@@ -43,8 +43,8 @@ Checkpointer::Checkpointer(const ModelSpec& given, const Model& model, const Dat
   check_replacement(spec, network, saved.replaced_module);
   check_slots(network);
   // A weight that an earlier job has trained needs fp32, even if it is frozen now.
-  std::erase_if(description_.narrow_types,
-                [&](const auto& entry) { return !saved.narrow_types.contains(entry.first); });
+  std::erase_if(description_.half_types,
+                [&](const auto& entry) { return !saved.half_types.contains(entry.first); });
 }
 
 void Checkpointer::check_model(const NetworkSpec& spec, const Network& network, ModelConfig saved) {

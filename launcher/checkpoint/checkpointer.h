@@ -31,7 +31,7 @@ class Checkpointer {
   // The data, with each source set to go on from there.
   const Blend& data() const { return position_.data(); }
   // Of the weights that the run starts or goes on from.
-  const ParameterTypes& narrow_types() const { return description_.narrow_types; }
+  const ParameterTypes& half_types() const { return description_.half_types; }
   // Lines, each with its end, on what changes when the run goes on.
   const std::string& notes() const { return notes_; }
   // Collective. Loads the checkpoint.

@@ -57,7 +57,7 @@ Generation generate(const Inference& inference, const GenerationRequest& request
 
   // A data rank without prompts still joins in the set-up, shaped for the first.
   const Range mine =
-      deal(std::ssize(request.prompts), layout.data, layout.at(world.rank()).index(data_axis));
+      shard_of(std::ssize(request.prompts), layout.data, layout.at(world.rank()).index(data_axis));
   const auto prompts = mine.empty() ? std::span(request.prompts).first(1)
                                     : std::span(request.prompts).subspan(mine.begin, mine.size());
   LoadedDecoder decoder(inference, decoding_shape(prompts, request.max_new_tokens),

@@ -87,9 +87,9 @@ ModelDescription description_of(const Model& model, std::optional<TokenId> end_o
   std::vector<TokenId>& ends = description.tokens.trained_ends;
   if (end_of_turn && std::ranges::count(ends, *end_of_turn) == 0) ends.push_back(*end_of_turn);
   for (const Parameter& parameter : network.parameters) {
-    const auto narrow = network.narrow_types.find(parameter.name);
-    if (parameter.is_frozen() && narrow != network.narrow_types.end())
-      description.narrow_types.insert(*narrow);
+    const auto narrow = network.half_types.find(parameter.name);
+    if (parameter.is_frozen() && narrow != network.half_types.end())
+      description.half_types.insert(*narrow);
   }
   if (network.has_adapters()) description.lora = network.trained_lora;
   return description;

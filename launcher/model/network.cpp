@@ -88,7 +88,7 @@ StoredWeights open_base(const Network& network, const Pretrained& base, const Re
       base, registry.families, without_adapters(network), vocab, seed, reporter);
   // A checkpoint has all its weights in fp32, but knows those that were only widened.
   const bool knows_types = base.is_checkpoint && base.model.config.vocab == vocab;
-  const ParameterTypes& types = knows_types ? base.model.narrow_types : weights.types;
+  const ParameterTypes& types = knows_types ? base.model.half_types : weights.types;
   ParameterTypes narrow;
   for (const Parameter& parameter : network.parameters) {
     const auto stored = types.find(parameter.name);
@@ -144,7 +144,7 @@ Network load_network(const NetworkSpec& spec, const ModelOrigin& origin,
         "schedule, or set checkpoint.allow_changed_model=true.",
         origin.model->folder.string(), replaced);
   }
-  network.narrow_types = weights.types;
+  network.half_types = weights.types;
   // Fresh weights are not wrapped, so that a device can draw them itself.
   network.weights = network.has_adapters() && origin.has_weights()
                         ? adapted(weights.read, adapters, spec.seed)
@@ -164,9 +164,9 @@ Network outline_network(const NetworkSpec& spec, const ModelOrigin& origin,
     return network;
   const Pretrained& model = *origin.model;
   try {
-    network.narrow_types = model.model.lora
-                               ? model.model.narrow_types
-                               : open_base(network, model, registry, /*seed=*/0, {}).types;
+    network.half_types = model.model.lora
+                             ? model.model.half_types
+                             : open_base(network, model, registry, /*seed=*/0, {}).types;
   } catch (const InputError&) {
     return network;  // The weights are not at hand.
   }

@@ -35,9 +35,9 @@ struct Network : ScheduledModel {
   Objective objective = Objective::causal;
   ScheduleFunction schedule;
   Lora lora;
-  TrainedLora trained_lora;     // What checkpoints say of the adapters, if there are any.
-  ParameterReader weights;      // Fresh or pretrained.
-  ParameterTypes narrow_types;  // Of the matrices that are stored in a 16-bit type.
+  TrainedLora trained_lora;   // What checkpoints say of the adapters, if there are any.
+  ParameterReader weights;    // Fresh or pretrained.
+  ParameterTypes half_types;  // Of the matrices that are stored in a 16-bit type.
 
   bool has_adapters() const { return !lora.adapters.empty(); }
   // No weight belongs to a position.

@@ -13,7 +13,7 @@ namespace {
 // Reads only the members that are set up before the workload.
 Workload workload_of(const TrainingJob& job) {
   Network resumed = job.model.network;
-  resumed.narrow_types = job.checkpointer.narrow_types();
+  resumed.half_types = job.checkpointer.half_types();
   Workload workload = make_workload(job.config, resumed, job.layout, job.compute.precision,
                                     hardware_of(*job.compute.device));
   prepare_for(job.data, workload);

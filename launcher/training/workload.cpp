@@ -21,7 +21,7 @@ Workload make_workload(const Config& config, const Network& network, const Layou
       .precision = precision,
       .summation = {config.train.exact,
                     fine_leaves ? exact::LeafSize::fine : exact::LeafSize::coarse},
-      .narrow_types = hardware == Hardware::cpu ? network.narrow_types : ParameterTypes{},
+      .half_types = hardware == Hardware::cpu ? network.half_types : ParameterTypes{},
       .sequence = config.data.seq_len,
       .global_batch = config.train.global_batch,
       .micro_batch = config.train.micro_batch.value_or(1),

@@ -77,7 +77,7 @@ std::vector<StoredRun> grouped_runs(const Parameter& parameter, int groups,
   for (int group = 0; group < groups; ++group) {
     for (const int part : order) {
       const Range all = parameter.parts[part].features;
-      runs.push_back({deal(all.size(), groups, group).shifted(all.begin), stored});
+      runs.push_back({shard_of(all.size(), groups, group).shifted(all.begin), stored});
       stored += all.size() / groups;
     }
   }

@@ -49,7 +49,7 @@ void add_rows(StoredRows& rows, const Parameter& parameter, const StoredTensor& 
   if (tensor.shape.size() < 3) return rows.add(parameter.name, tensor, part.runs);
   for (int expert = 0; expert < parameter.experts; ++expert) {
     rows.add(parameter.name, tensor.at(expert),
-             {{deal(parameter.rows, parameter.experts, expert), 0}});
+             {{shard_of(parameter.rows, parameter.experts, expert), 0}});
   }
 }
 

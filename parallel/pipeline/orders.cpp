@@ -27,7 +27,7 @@ std::vector<Action> passes(Kind kind, const Layout& layout, int rank, int micro_
   const int rounds = count_rounds(layout, micro_batches);
   std::vector<Action> actions;
   for (int round = 0; round < rounds; ++round) {
-    const Range batches = deal(micro_batches, rounds, round);
+    const Range batches = shard_of(micro_batches, rounds, round);
     for (int turn = 0; turn < layout.chunks; ++turn) {
       const int chunk = kind == Kind::forward ? turn : layout.chunks - 1 - turn;
       for (int batch = batches.begin; batch < batches.end; ++batch) {

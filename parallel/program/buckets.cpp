@@ -164,7 +164,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
         .unit = parameter.is_vector() ? BucketKind::vectors : value.unit,
         .stages = stages,
         .is_split = !value.placement[tensor_axis].extents.empty() && here.size(tensor_axis) > 1,
-        .group = value.has_dealt_experts() ? expert_replicas_group : data_axis};
+        .group = value.is_expert_parallel() ? expert_replicas_group : data_axis};
     for (const Axis axis : all_axes) {
       if (value.partial_gradient[axis]) like.summed_in.push_back(axis);
     }
@@ -188,7 +188,7 @@ Buckets make_buckets(Program& program, const Graph& graph, int zero, DType preci
     bucket.zero = replicas > 1 ? zero : 0;
     const bool sharded = bucket.zero > 0;
     if (sharded) bucket.size = round_up(bucket.size, alignment * replicas);
-    bucket.own = sharded ? deal(bucket.size, replicas, bucket.replica) : Range{0, bucket.size};
+    bucket.own = sharded ? shard_of(bucket.size, replicas, bucket.replica) : Range{0, bucket.size};
     bucket.own_parameters = parameters_within(bucket.own, bucket, buckets);
     allocate(program, bucket, precision, gradient_type(graph), optimizer);
     for (const Piece& piece : bucket.pieces) {

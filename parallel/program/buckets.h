@@ -59,7 +59,7 @@ struct Bucket : BucketKind {
   Tensor own_part(const Tensor& flat) const {
     return flat.columns == size ? flat.slice_columns(own) : flat;
   }
-  // The own weights that kernels read. Left out if those are the master.
+  // The own weights that kernels read. Null if those are the master.
   Tensor rounded_weights() const {
     return weights.type != master.type ? own_part(weights) : Tensor{};
   }

@@ -17,7 +17,7 @@ namespace plait {
 namespace {
 
 constexpr double momentum_beta = 0.95;
-// So many matrices for each rank are enough to deal evenly. More would only hold more memory.
+// So many matrices for each rank are enough to divide evenly. More would only hold more memory.
 constexpr Index matrices_per_rank = 8;
 // And a batch of so many elements is enough to fill a chip.
 constexpr Index batch_elements = Index{1} << 26;
@@ -154,7 +154,7 @@ class MuonWriter {
       const Index count = std::ssize(matrices);
       const Index batches = std::min(count, divide_up(count * rows * columns, batch_elements));
       for (Index batch = 0; batch < batches; ++batch) {
-        const Range members = deal(count, batches, batch);
+        const Range members = shard_of(count, batches, batch);
         batches_.emplace_back(writer_, rows, columns, members.size(), precision());
         for (Index index = members.begin; index < members.end; ++index) {
           matrices[index]->batch = &batches_.back();

@@ -121,7 +121,7 @@ struct Slot {
   Tensor tensor;
 };
 
-// Left out if there is no such slot.
+// Null if there is no such slot.
 Tensor slot_in(const std::vector<Slot>& slots, StateKind kind);
 
 // A rectangle of a parameter whose state this rank keeps, as contiguous tensors.
@@ -131,7 +131,7 @@ struct Shard {
   bool primary = false;   // Of the ranks that hold each element, exactly one has this set.
   Tensor weight;          // In full precision if checkpoints store it.
   Tensor rounded_weight;  // The bf16 copy that kernels read, if there is one.
-  Tensor gradient;        // These two are left out unless the parameter is trained.
+  Tensor gradient;        // These two are null unless the parameter is trained.
   std::vector<Slot> slots;
 };
 
@@ -161,7 +161,7 @@ struct Ports {
   float gradient_steps_per_unit = 0;
 
   bool is_exact() const { return sums.type == DType::i64; }
-  // Left out if the program has no such input.
+  // Null if the program has no such input.
   Tensor operator[](const Input& input) const;
 };
 

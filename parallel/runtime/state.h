@@ -12,7 +12,7 @@
 
 namespace plait {
 
-// Left out if the shard has no such state.
+// Null if the shard has no such state.
 Tensor tensor_of(const Shard& shard, StateKind kind);
 
 // Collective. Fills this rank's shards from `reader`. Frozen parameters have only weights. Fresh

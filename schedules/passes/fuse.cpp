@@ -154,7 +154,7 @@ void append_fused(std::vector<Step>& steps, const Step& step, const std::vector<
     const auto in_the_way = [&](const Step& between) { return waits_for(between, *earlier); };
     if (both && std::none_of(earlier + 1, steps.end(), in_the_way)) {
       earlier->work = *both;
-      earlier->urgent |= step.urgent;
+      earlier->runs_at_once |= step.runs_at_once;
       std::rotate(earlier, earlier + 1, steps.end());
       return;
     }

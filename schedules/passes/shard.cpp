@@ -90,14 +90,14 @@ void Sharder::shard_experts(const ModuleCall& call, const Rule::Shard& shard) {
     const bool is_up =
         graph_.parameters[graph_.values[id].index].role == Parameter::Role::experts_up;
     if (shard.split == Split::experts) {
-      deal_experts(id, call.path);
+      place_experts(id, call.path);
     } else {
       shard_parameter(id, {is_up ? Split::output : Split::input, shard.grain}, call.path);
     }
   }
 }
 
-void Sharder::deal_experts(ValueId id, const std::string& path) {
+void Sharder::place_experts(ValueId id, const std::string& path) {
   const Parameter& stack = graph_.parameters[graph_.values[id].index];
   const int ranks = graph_.mesh.sizes[expert_axis];
   if (ranks > stack.experts) {
@@ -106,7 +106,7 @@ void Sharder::deal_experts(ValueId id, const std::string& path) {
   }
   std::vector<Extents> extents(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    extents[rank] = {Leaves{stack.rows / stack.experts}.deal(stack.rows, ranks, rank)};
+    extents[rank] = {Leaves{stack.rows / stack.experts}.shard_of(stack.rows, ranks, rank)};
   }
   if (ranks > 1) graph_.values[id].placement[expert_axis] = Placement::rows(std::move(extents));
 }

@@ -25,7 +25,7 @@ class Sharder {
 
   void shard_attention(const ModuleCall& call, Index grain);
   void shard_experts(const ModuleCall& call, const Rule::Shard& shard);
-  void deal_experts(ValueId id, const std::string& path);
+  void place_experts(ValueId id, const std::string& path);
   void shard_parameter(ValueId id, const Rule::Shard& shard, const std::string& path);
   Index leaf_of(ValueId id, Split split, const std::string& path) const;
   std::vector<Extents> by_heads(const Parameter& parameter, const std::string& path);

@@ -6,14 +6,14 @@
 namespace plait {
 namespace {
 
-// Removes and returns the steps that are not urgent and that no `wanted` buffer depends on.
+// Removes and returns the steps that need not run at once and that no `wanted` buffer depends on.
 std::vector<Step> remove_unneeded(const StageCode& code, std::vector<Step>& steps,
                                   std::vector<bool> wanted) {
   std::vector<Step> needed;
   std::vector<Step> others;
   for (; !steps.empty(); steps.pop_back()) {
     const Step& step = steps.back();
-    bool is_needed = step.urgent;
+    bool is_needed = step.runs_at_once;
     for_each_tensor(step, [&](const Tensor& tensor, Access access) {
       is_needed = is_needed || (access != Access::read && wanted[tensor.buffer]);
     });

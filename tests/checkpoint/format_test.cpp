@@ -297,12 +297,12 @@ class Gpt3 {
   static Pieces pieces_of(const std::vector<Parameter>& bucket, int data, int tensor) {
     Index size = 0;
     for (const Parameter& parameter : bucket) size += parameter.size() / 8;
-    Range own = deal(size, 128, data);
+    Range own = shard_of(size, 128, data);
     Pieces pieces;
     for (const Parameter& parameter : bucket) {
       Region part = parameter.whole();
       Range& split = parameter.rows > parameter.columns ? part.rows : part.columns;
-      split = deal(split.size(), 8, tensor);
+      split = shard_of(split.size(), 8, tensor);
       const Index width = part.columns.size();
       for (Range left = intersect(own, {0, part.size()}); !left.empty();) {
         const Index column = left.begin % width;

@@ -277,7 +277,8 @@ TEST(Dispatch, InTheExactModeAMatrixHasTheSameBitsInAnyBatch) {
     const KernelCase::Memory together = run_case(device, test);
     const Index batches = std::exchange(last.batches, 1);
     for (const auto operand : operands) {
-      last.*operand = (last.*operand).slice_rows(deal((last.*operand).rows, batches, batches - 1));
+      last.*operand =
+          (last.*operand).slice_rows(shard_of((last.*operand).rows, batches, batches - 1));
     }
     test.kernel = last;
     test.memory = together;

@@ -245,7 +245,7 @@ TEST_F(Reference, DropoutDrawsFromTheGlobalCoordinates) {
                     .dropout = mask,
                     .coordinates = {5, 7, 16},
                     .out = out});
-  const RandomBits bits = activation_bits(mix(77, 3), /*sample=*/11, /*position=*/2, /*octet=*/2);
+  const RandomBits bits = activation_bits(mix(77, 3), /*sample=*/11, /*position=*/2, /*vec=*/2);
   for (int c = 0; c < 8; ++c) EXPECT_EQ(values(out)[c], bits.half_word(c) >= 32768 ? 2 : 0);
 }
 

@@ -97,7 +97,7 @@ TEST(Plan, OfALongContextShowsWhatIsExecutedBesideTheUsualCount) {
               (of_weights + 3.5 * of_one_product) / (of_weights + 6 * of_one_product), 1e-3);
   EXPECT_DOUBLE_EQ(estimate["mfu"], tflops / 989);
   EXPECT_DOUBLE_EQ(estimate["run_s"], 5000 * step_s);
-  // In each block a token trades 2 + 1 + 1 heads and then 2 with three others, in both passes.
+  // In each block a token exchanges 2 + 1 + 1 heads and then 2 with three others, in both passes.
   EXPECT_DOUBLE_EQ(plan["ranks"][0]["sent_bytes"]["context"],
                    2.0 * 32768 * 32 * 3 * (4 + 2) * 2 * 128 * 2);
 

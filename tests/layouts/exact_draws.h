@@ -14,7 +14,7 @@ struct ExactDevice {
   exact::LeafSize leaf_size = exact::LeafSize::fine;
   std::array<int, 3> sequences = {11, 260, 530};  // Where that would be slow, the last is left out.
   int most_samples = 12;
-  bool for_tensor_cores = false;  // Only bf16 is drawn, with heads that are whole octets.
+  bool for_tensor_cores = false;  // Only bf16 is drawn, with heads that are whole vectors.
   int long_draws_from = 30;       // From there on, every twentieth draw has 100 steps.
 };
 

@@ -29,7 +29,7 @@ std::vector<float> double_and_sum(const deferred::Options& options) {
   const Tensor both = Tensor::at(memory.get(), DType::f32, 2 * count, 1);
   const Tensor x = both.slice_rows({0, count});
   const Tensor y = both.slice_rows({count, 2 * count});
-  const Tensor own = x.slice_rows(deal(count, ranks->size(), ranks->rank()));
+  const Tensor own = x.slice_rows(shard_of(count, ranks->size(), ranks->rank()));
   const Kernel twice = kernel::Sum{.x = x, .residual = x, .out = y};
   device->prepare(twice);
 

@@ -64,18 +64,18 @@ class Dropout {
   const std::uint16_t* draw_activation(const kernel::TokenCoordinates& coordinates, Index r,
                                        Index columns, float* scratch) const {
     const Index row = coordinates.first_row + r;
-    const Index first_octet = coordinates.first_column / 8;
+    const Index first_vec = coordinates.first_column / 8;
     const Index skipped = coordinates.first_column % 8;
     // In this order of calls, a transposition puts the bits in the order of the columns.
     const auto order = Words((lane_numbers() & 3) * int{lanes / 4} + (lane_numbers() >> 2));
     const Words position = words_of(coordinates.first_position + row % coordinates.sequence);
     const Words sample = words_of(first_sample_ + row / coordinates.sequence);
-    for (Index octet = 0; 8 * octet < skipped + columns; octet += lanes) {
-      Words x[4] = {order + words_of(first_octet + octet), position, sample, {}};
+    for (Index vec = 0; 8 * vec < skipped + columns; vec += lanes) {
+      Words x[4] = {order + words_of(first_vec + vec), position, sample, {}};
       philox_lanes(key_, x);
       Floats bits[4] = {Floats(x[0]), Floats(x[1]), Floats(x[2]), Floats(x[3])};
       transpose_quads(bits);
-      std::memcpy(scratch + 4 * octet, bits, sizeof bits);
+      std::memcpy(scratch + 4 * vec, bits, sizeof bits);
     }
     return reinterpret_cast<const std::uint16_t*>(scratch) + skipped;
   }

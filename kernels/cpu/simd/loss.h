@@ -30,7 +30,7 @@ std::int64_t exponential_steps(const float* logits, Index width, float largest, 
   });
 }
 
-// Also stores each exp(logit - largest), unless `exponentials` is null. `grid` may be left out.
+// Also stores each exp(logit - largest), unless `exponentials` is null. `grid` may be null.
 RowStatistics row_statistics(const float* logits, Index width, Index target, float* exponentials,
                              const SumGrid& grid = {}) {
   constexpr Index chunk = 2048;  // Summed in fp32.

@@ -19,7 +19,7 @@ constexpr Index row_block = 256 * tile_rows;
 constexpr Index rows_per_piece = 4 * tile_rows;
 constexpr Index few_rows = 16;
 
-// A product with whatever may be fused to it. All but the product may be left out.
+// A product with whatever may be fused to it. All but the product may be null.
 struct FusedMatmul {
   kernel::Matmul matmul;
   kernel::Activate activate;
@@ -49,7 +49,7 @@ inline Matrix addend_of(const kernel::Matmul& k, Index row, Index column) {
 }
 
 // Lays out `columns` of b as panels one tile wide, each contiguous in the order it is read. A
-// narrow panel is widened into `staging` before it is transposed.
+// 16-bit panel is widened into `staging` before it is transposed.
 template <class Weight>
 void pack_b(MatrixOf<Weight> b, bool transposed, Range depths, Range columns, float* packed,
             Matrix staging) {
@@ -345,8 +345,8 @@ Region block_of(const kernel::Matmul& k, const Worker& worker) {
   }
   const int across = worker.count() / best;
   if (worker.index() >= best * across) return {};
-  return {deal_units(k.out.rows, tile_rows, best, worker.index() / across),
-          deal_units(k.out.columns, tile_columns, across, worker.index() % across)};
+  return {aligned_shard_of(k.out.rows, tile_rows, best, worker.index() / across),
+          aligned_shard_of(k.out.columns, tile_columns, across, worker.index() % across)};
 }
 
 inline Index cycles_for(const kernel::Matmul& k) {

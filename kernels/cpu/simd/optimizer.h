@@ -104,7 +104,7 @@ void run(const kernel::NesterovMomentum& k, const Context& context) {
 
 void run(const kernel::DivideByNorm& k, const Context& context) {
   for_rows(context.team, k.batches, k.x.size() / k.batches / 2, [&](Index batch, const Worker&) {
-    const Range rows = deal(k.x.rows, k.batches, batch);
+    const Range rows = shard_of(k.x.rows, k.batches, batch);
     double squares = 0;
     for (Index r = rows.begin; r < rows.end; ++r) {
       squares += sum_of_squares(k.x.row<float>(r), {0, k.x.columns});

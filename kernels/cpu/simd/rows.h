@@ -11,7 +11,7 @@ namespace {
 // One worker's part of a parameter's gradient, in its scratch.
 class PartialSum {
  public:
-  // `out` may be left out.
+  // `out` may be null.
   PartialSum(const Tensor& out, const SumGrid& grid, Index width, Worker& worker)
       : out_(out),
         grid_(grid),

@@ -90,7 +90,7 @@ inline float largest_lane(Floats x) {
   return largest;
 }
 
-// The elements of narrow weights.
+// The elements of 16-bit weights.
 enum class Bf16 : std::uint16_t {};
 enum class F16 : std::uint16_t {};
 
@@ -189,7 +189,7 @@ inline MatrixOf<Element> matrix_of(const Tensor& x) {
   return {x.data<Element>(), x.stride};
 }
 
-// Calls `use` with the matrix of weights that may be narrow.
+// Calls `use` with the matrix of weights that may be in 16 bits.
 template <class Use>
 inline void with_weights(const Tensor& x, Use use) {
   if (x.type == DType::bf16) return use(matrix_of<Bf16>(x));
@@ -201,7 +201,6 @@ inline Matrix take_matrix(Worker& worker, Index rows, Index stride) {
   return {worker.take(rows * stride), stride};
 }
 
-// Null for an operand that is left out.
 inline float* row_or_null(const Tensor& x, Index r) { return x ? x.row<float>(r) : nullptr; }
 
 // Copies rows, and pads each with zeros to whole vectors.

@@ -21,13 +21,13 @@ Floats zip_low(Floats a, Floats b) { return Floats{a[0], b[0], a[1], b[1]}; }
 Floats zip_high(Floats a, Floats b) { return Floats{a[2], b[2], a[3], b[3]}; }
 Longs multiply_halves(Longs a, Longs b) { return (a & 0xffffffffU) * (b & 0xffffffffU); }
 Floats load_quads(const float* x, Index /*stride*/) { return Floats{x[0], x[1], x[2], x[3]}; }
-Floats load_narrow(const void* x, float (&widen)(std::uint16_t)) {
+Floats load_16_bits(const void* x, float (&widen)(std::uint16_t)) {
   std::uint16_t bits[lanes];
   std::memcpy(bits, x, sizeof bits);
   return Floats{widen(bits[0]), widen(bits[1]), widen(bits[2]), widen(bits[3])};
 }
-Floats load_bf16(const void* x) { return load_narrow(x, bf16_to_float); }
-Floats load_f16(const void* x) { return load_narrow(x, f16_to_float); }
+Floats load_bf16(const void* x) { return load_16_bits(x, bf16_to_float); }
+Floats load_f16(const void* x) { return load_16_bits(x, f16_to_float); }
 constexpr float roundable = 0x1p63F;
 void round_to_longs(Floats x, Longs (&halves)[2]) {
   for (int lane = 0; lane < lanes; ++lane) halves[lane / 2][lane % 2] = std::llrint(x[lane]);

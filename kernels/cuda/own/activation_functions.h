@@ -25,15 +25,15 @@ PLAIT_DEVICE Point precise_sigmoid(float x) {
 }
 
 struct Activated {
-  float value[octet_size];
-  float derivative[octet_size];
+  float value[vec_size];
+  float derivative[vec_size];
 };
 
 template <class T>
-PLAIT_DEVICE Activated evaluate(Activation function, const Octet<T>& input) {
+PLAIT_DEVICE Activated evaluate(Activation function, const Vec8<T>& input) {
   Activated result;
   const auto apply = [&](auto point_of) {
-    for_octet([&](int i) {
+    for_vec([&](int i) {
       const Point point = point_of(input[i]);
       result.value[i] = point.value;
       result.derivative[i] = point.derivative;
@@ -81,7 +81,7 @@ PLAIT_DEVICE Activated evaluate(Activation function, const Octet<T>& input) {
   return result;
 }
 
-// What the function is applied to, and what then multiplies it, which is left out unless gated.
+// What the function is applied to, and what then multiplies it, which is null unless gated.
 template <class T>
 struct Halves {
   Matrix<T> gate, value;

@@ -13,8 +13,8 @@ void activate(Queue& queue, const kernel::Activate& k) {
   const Activation function = k.function;
   const auto x = Halves<T>::of(k.x, k.gated);
   const auto out = Matrix<T>::of(k.out);
-  for_each_octet(queue, k.out, [=] PLAIT_LAMBDA(Index row, Index column) {
-    const Octet<T> input = x.gate.load(row, column), value = x.value.load(row, column);
+  for_each_vec(queue, k.out, [=] PLAIT_LAMBDA(Index row, Index column) {
+    const Vec8<T> input = x.gate.load(row, column), value = x.value.load(row, column);
     const Activated gate = evaluate(function, input);
     out.fill(row, column, [&](int i) { return gate.value[i] * (x.value ? value[i] : 1); });
   });
@@ -26,9 +26,9 @@ void activate_backward(Queue& queue, const kernel::ActivateBackward& k) {
   const auto gradient = Matrix<T>::of(k.out_gradient);
   const auto x = Halves<T>::of(k.x, k.gated);
   const auto out = Halves<T>::of(k.x_gradient, k.gated);
-  for_each_octet(queue, k.out_gradient, [=] PLAIT_LAMBDA(Index row, Index column) {
-    const Octet<T> input = x.gate.load(row, column), value = x.value.load(row, column);
-    const Octet<T> dy = gradient.load(row, column);
+  for_each_vec(queue, k.out_gradient, [=] PLAIT_LAMBDA(Index row, Index column) {
+    const Vec8<T> input = x.gate.load(row, column), value = x.value.load(row, column);
+    const Vec8<T> dy = gradient.load(row, column);
     const Activated gate = evaluate(function, input);
     out.gate.fill(row, column,
                   [&](int i) { return dy[i] * gate.derivative[i] * (x.value ? value[i] : 1); });
@@ -40,8 +40,8 @@ template <class T>
 void multiply_elements(Queue& queue, const kernel::Multiply& k) {
   const float factor = k.factor;
   const auto x = Matrix<T>::of(k.x), y = Matrix<T>::of(k.y), out = Matrix<T>::of(k.out);
-  for_each_octet(queue, k.out, [=] PLAIT_LAMBDA(Index row, Index column) {
-    const Octet<T> first = x.load(row, column), second = y.load(row, column);
+  for_each_vec(queue, k.out, [=] PLAIT_LAMBDA(Index row, Index column) {
+    const Vec8<T> first = x.load(row, column), second = y.load(row, column);
     out.fill(row, column, [&](int i) { return factor * first[i] * (y ? second[i] : 1); });
   });
 }
@@ -53,8 +53,8 @@ void row_softmax(Queue& queue, const kernel::RowSoftmax& k) {
     const Index row = block_index();
     const ExponentialSum whole = exponential_sum(x, row);
     const float scale = 1 / whole.sum;
-    for_own_octets(x.columns, [&](Index c) {
-      const Octet<T> input = x.load(row, c);
+    for_own_vecs(x.columns, [&](Index c) {
+      const Vec8<T> input = x.load(row, c);
       out.fill(row, c, [&](int i) { return scale * fast_exp(input[i] - whole.largest); });
     });
   });
@@ -67,13 +67,13 @@ void row_softmax_backward(Queue& queue, const kernel::RowSoftmaxBackward& k) {
   launch<most_row_threads>(queue, block_per_row(k.probabilities), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
     float sum = 0;
-    for_own_octets(out.columns, [&](Index c) {
-      const Octet<T> p = probabilities.load(row, c), dy = gradient.load(row, c);
-      for_octet([&](int i) { sum += p[i] * dy[i]; });
+    for_own_vecs(out.columns, [&](Index c) {
+      const Vec8<T> p = probabilities.load(row, c), dy = gradient.load(row, c);
+      for_vec([&](int i) { sum += p[i] * dy[i]; });
     });
     const float mean_gradient = reduce_block(sum, Add{});
-    for_own_octets(out.columns, [&](Index c) {
-      const Octet<T> p = probabilities.load(row, c), dy = gradient.load(row, c);
+    for_own_vecs(out.columns, [&](Index c) {
+      const Vec8<T> p = probabilities.load(row, c), dy = gradient.load(row, c);
       out.fill(row, c, [&](int i) { return p[i] * (dy[i] - mean_gradient); });
     });
   });

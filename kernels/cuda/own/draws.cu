@@ -76,10 +76,10 @@ struct Rows {
   PLAIT_DEVICE void for_own_ids(Visit visit) const {
     const Index row = row_of_chunk(), first = (block_index() - row * chunks) * chunk_ids;
     const auto end = static_cast<int>(smaller(first + chunk_ids, logits.columns));
-    for_own_octets(end - first, [&](Index c) {
+    for_own_vecs(end - first, [&](Index c) {
       const auto id = static_cast<int>(first + c);
-      const Octet<float> loaded = logits.load(row, id);
-      for_octet([&](int i) {
+      const Vec8<float> loaded = logits.load(row, id);
+      for_vec([&](int i) {
         if (id + i < end) visit(id + i, loaded[i]);
       });
     });

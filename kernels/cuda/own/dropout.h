@@ -15,7 +15,7 @@ struct DropoutGenerator {
   // Bit i says whether slot i is kept.
   PLAIT_DEVICE std::uint32_t kept(const RandomBits& bits) const {
     std::uint32_t slots = 0;
-    for_octet([&](int slot) { slots |= bits.half_word(slot) >= threshold ? 1U << slot : 0; });
+    for_vec([&](int slot) { slots |= bits.half_word(slot) >= threshold ? 1U << slot : 0; });
     return slots;
   }
 };
@@ -40,7 +40,7 @@ struct DropoutMask {
     return {mix(site, origin[0]), static_cast<std::uint32_t>(origin[1]), threshold};
   }
 
-  // `value` after dropout, given the kept bits of its octet or tile.
+  // `value` after dropout, given the kept bits of its vector or tile.
   PLAIT_DEVICE float apply(float value, std::uint32_t kept, int bit) const {
     return (kept >> bit & 1U) != 0 ? value * scale : 0;
   }

@@ -31,17 +31,17 @@ const Token* sort_tiles(Queue& queue, const Tensor& unsorted) {
   const auto* ids = unsorted.data<const std::int32_t>();
   const auto count = static_cast<int>(unsorted.rows);
   auto* const tiles = static_cast<Token*>(queue.reserve(count * sizeof(Token)));
-  const Grid grid = {divide_up(octets_in(count) * warp_size, threads), threads};
+  const Grid grid = {divide_up(vecs_in(count) * warp_size, threads), threads};
   launch<threads>(queue, grid, [=] PLAIT_LAMBDA() {
-    const auto first = static_cast<int>(thread_in_grid() / warp_size * octet_size);
+    const auto first = static_cast<int>(thread_in_grid() / warp_size * vec_size);
     const int begin = first / tile_rows * tile_rows, end = smaller(begin + tile_rows, count);
-    int own[octet_size], before[octet_size] = {};
-    for_octet([&](int i) { own[i] = ids[smaller(first + i, count - 1)]; });
+    int own[vec_size], before[vec_size] = {};
+    for_vec([&](int i) { own[i] = ids[smaller(first + i, count - 1)]; });
     for (int row = begin + lane_index(); row < end; row += warp_size) {
       const Token other = {ids[row], row};
-      for_octet([&](int i) { before[i] += other.precedes({own[i], first + i}); });
+      for_vec([&](int i) { before[i] += other.precedes({own[i], first + i}); });
     }
-    for_octet([&](int i) {
+    for_vec([&](int i) {
       const int place = begin + reduce_lanes(before[i], warp_size, Add{});
       if (lane_index() == 0 && first + i < count) tiles[place] = {own[i], first + i};
     });
@@ -61,18 +61,18 @@ const Token* sort_by_id(Queue& queue, const Tensor& unsorted, Index first_id, In
     if (thread_in_grid() >= count) return;
     const Token own = tiles[thread_in_grid()];
     int place = 0;
-    for (int first = 0; first < count; first += octet_size * tile_rows) {
-      int before[octet_size] = {};
+    for (int first = 0; first < count; first += vec_size * tile_rows) {
+      int before[vec_size] = {};
       // The steps are 256, 128, ... 1, and 1 again for a tile that is wholly before it.
       for (int left = tile_rows; left > 0; left /= 2) {
         const int step = (left + 1) / 2;
-        for_octet([&](int i) {
+        for_vec([&](int i) {
           const int last = first + i * tile_rows + before[i] + step - 1;
           const bool is_before = tiles[smaller(last, count - 1)].precedes(own);
           before[i] += is_before && last < count ? step : 0;
         });
       }
-      for_octet([&](int i) { place += before[i]; });
+      for_vec([&](int i) { place += before[i]; });
     }
     const Index id = own.id == padding_id ? -1 : own.id - first_id;
     sorted[place] = {static_cast<std::int32_t>(id), own.row};
@@ -94,13 +94,13 @@ struct Pieces {
 };
 
 template <class T>
-PLAIT_DEVICE Octet<float> plus(const Octet<float>& sum, const Octet<T>& term) {
-  return Octet<float>::of([&](int i) { return sum[i] + term[i]; });
+PLAIT_DEVICE Vec8<float> plus(const Vec8<float>& sum, const Vec8<T>& term) {
+  return Vec8<float>::of([&](int i) { return sum[i] + term[i]; });
 }
 
 // Ignores an id that another rank holds.
 PLAIT_DEVICE void add_to_table(const Matrix<float>& table, Index id, Index column,
-                               const Octet<float>& sum) {
+                               const Vec8<float>& sum) {
   if (id >= 0 && id < table.rows) table.store(id, column, plus(table.load(id, column), sum));
 }
 
@@ -111,14 +111,14 @@ void add_rows(Queue& queue, const kernel::EmbedBackward& k, Range rows) {
   const auto gradient = Matrix<T>::of(k.out_gradient.slice_rows(rows));
   const auto table = Matrix<float>::of(k.table_gradient);
   const Tensor by_piece = queue.scratch(DType::f32, divide_up(rows.size(), piece_rows),
-                                        round_up(table.columns, octet_size));
+                                        round_up(table.columns, vec_size));
   const auto carried = Matrix<float>::of(by_piece);
 
   // Only the piece in which a run begins adds to the table. The others set their sums aside.
-  for_each_octet(queue, by_piece, [=] PLAIT_LAMBDA(Index piece, Index column) {
+  for_each_vec(queue, by_piece, [=] PLAIT_LAMBDA(Index piece, Index column) {
     const Index end = smaller(pieces.count, (piece + 1) * piece_rows);
     bool carries = pieces.continues(piece);
-    Octet<float> sum;
+    Vec8<float> sum;
     for (Index place = piece * piece_rows; place < end; ++place) {
       const Token token = pieces.tokens[place];
       sum = plus(sum, gradient.load(token.row, column));
@@ -130,11 +130,11 @@ void add_rows(Queue& queue, const kernel::EmbedBackward& k, Range rows) {
   });
 
   // The first piece that continues a run adds all that was set aside for it.
-  for_each_octet(queue, by_piece, [=] PLAIT_LAMBDA(Index piece, Index column) {
+  for_each_vec(queue, by_piece, [=] PLAIT_LAMBDA(Index piece, Index column) {
     const int id = pieces.first_id(piece);
     const auto has_share = [&](Index p) { return pieces.continues(p) && pieces.first_id(p) == id; };
     if (!has_share(piece) || has_share(piece - 1)) return;
-    Octet<float> sum;
+    Vec8<float> sum;
     for (Index p = piece; has_share(p); ++p) sum = plus(sum, carried.load(p, column));
     add_to_table(table, id, column, sum);
   });
@@ -148,7 +148,7 @@ void run(Queue& queue, const kernel::EmbedBackward& k) {
   const Index batches = divide_up(k.ids.rows, most_sorted_rows);
   for (Index batch = 0; batch < batches; ++batch) {
     with_element(k.out_gradient.type,
-                 [&]<class T>(T) { add_rows<T>(queue, k, deal(k.ids.rows, batches, batch)); });
+                 [&]<class T>(T) { add_rows<T>(queue, k, shard_of(k.ids.rows, batches, batch)); });
   }
 }
 

@@ -29,7 +29,7 @@ void gather(Queue& queue, const kernel::GatherRouted& k) {
   launch<most_row_threads>(queue, blocks_for_rows(queue, k.out), [=] PLAIT_LAMBDA() {
     for_own_rows(routing.filled(out.rows), [&](Index row) {
       const Index token = routing.token_of(row);
-      for_own_octets(out.columns, [&](Index c) { out.store(row, c, x.load(token, c)); });
+      for_own_vecs(out.columns, [&](Index c) { out.store(row, c, x.load(token, c)); });
     });
   });
 }
@@ -55,10 +55,10 @@ void combine(Queue& queue, const kernel::CombineRouted& k) {
           out.at(token, c) = sum;
         }
       } else {
-        for_own_octets(out.columns, [&](Index c) {
-          float sums[octet_size] = {};
-          const auto add = [&](const Octet<T>& term) {
-            for_octet([&](int i) { sums[i] += term[i]; });
+        for_own_vecs(out.columns, [&](Index c) {
+          float sums[vec_size] = {};
+          const auto add = [&](const Vec8<T>& term) {
+            for_vec([&](int i) { sums[i] += term[i]; });
           };
           if (accumulate) add(out.load(token, c));
           for_each_row([&](Index row) { add(x.load(row, c)); });
@@ -76,8 +76,8 @@ void activate(Queue& queue, const kernel::ActivateRouted& k) {
   launch<most_row_threads>(queue, blocks_for_rows(queue, k.out), [=] PLAIT_LAMBDA() {
     for_own_rows(k.routing.filled(out.rows), [&](Index row) {
       const float gate = element_of(k.gates, k.routing, row);
-      for_own_octets(out.columns, [&](Index c) {
-        const Octet<T> input = x.gate.load(row, c), value = x.value.load(row, c);
+      for_own_vecs(out.columns, [&](Index c) {
+        const Vec8<T> input = x.gate.load(row, c), value = x.value.load(row, c);
         const Activated f = evaluate(k.function, input);
         out.fill(row, c, [&](int i) { return f.value[i] * (x.value ? value[i] : 1) * gate; });
       });
@@ -94,12 +94,12 @@ void activate_backward(Queue& queue, const kernel::ActivateRoutedBackward& k) {
       const float gate = element_of(k.gates, k.routing, row);
       float sum = 0;
       std::int64_t steps = 0;
-      for_own_octets(gradient.columns, [&](Index c) {
-        const Octet<T> input = x.gate.load(row, c), loaded = x.value.load(row, c);
-        const Octet<T> dy = gradient.load(row, c);
+      for_own_vecs(gradient.columns, [&](Index c) {
+        const Vec8<T> input = x.gate.load(row, c), loaded = x.value.load(row, c);
+        const Vec8<T> dy = gradient.load(row, c);
         const Activated f = evaluate(k.function, input);
         const auto value = [&](int i) { return x.value ? loaded[i] : 1; };
-        for_octet([&](int i) {
+        for_vec([&](int i) {
           const float term = dy[i] * (f.value[i] * value(i));
           sum += term;
           if (k.grid) steps += k.grid.steps(term);

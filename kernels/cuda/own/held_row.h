@@ -11,15 +11,15 @@
 namespace plait::cuda::own {
 
 constexpr int most_holding_threads = 1024;
-// The octets that each of so many threads has registers for, beside those that it computes in.
+// The vectors that each of so many threads has registers for, beside those that it computes in.
 template <class T>
-constexpr int spare_octets = 80 / sizeof(Octet<T>);
+constexpr int spare_vecs = 80 / sizeof(Vec8<T>);
 
-// The most columns of a row of T that fit a block's shared memory, in whole octets.
+// The most columns of a row of T that fit a block's shared memory, in whole vectors.
 template <class T>
 Index columns_that_fit(const Chip& chip, Index columns) {
-  const auto room = (chip.shared_bytes - reduction_bytes) / static_cast<Index>(sizeof(Octet<T>));
-  return std::min(octets_in(columns), room) * octet_size;
+  const auto room = (chip.shared_bytes - reduction_bytes) / static_cast<Index>(sizeof(Vec8<T>));
+  return std::min(vecs_in(columns), room) * vec_size;
 }
 
 // A block for each row, with shared memory for `shared` of its columns.
@@ -31,8 +31,8 @@ inline Grid block_per_held_row(const Chip& chip, const Tensor& shape, Index shar
   return grid;
 }
 
-// Holds `shared` columns in shared memory, and `Spare` octets in each thread's registers. A thread
-// only ever touches its own octets, so it waits for no other.
+// Holds `shared` columns in shared memory, and `Spare` vectors in each thread's registers. A thread
+// only ever touches its own vectors, so it waits for no other.
 template <class T, int Spare = 0>
 class HeldRow {
  public:
@@ -41,9 +41,9 @@ class HeldRow {
     for_spare([&](int i, int c) { spare_[i] = load(c); });
     const bool aligned = reinterpret_cast<std::uintptr_t>(row_.data) % sizeof(Words) == 0;
     for (int c = own_column(0); c < shared_; c += step()) {
-      if (aligned && c + octet_size <= row_.columns) {
+      if (aligned && c + vec_size <= row_.columns) {
         PLAIT_UNROLL
-        for (int p = 0; p < Octet<T>::part_count; ++p) {
+        for (int p = 0; p < Vec8<T>::part_count; ++p) {
           copy_async(reinterpret_cast<std::byte*>(&slot(c).parts[p]), row_.data + c + 4 * p, true);
         }
       } else {
@@ -52,24 +52,22 @@ class HeldRow {
     }
   }
 
-  // Calls visit(column, octet) for this thread's octets. Logits past the last are -infinity.
-  // `visit` may overwrite its octet in memory, if no pass follows.
+  // Calls visit(column, vector) for this thread's vectors. Logits past the last are -infinity.
+  // `visit` may overwrite its vector in memory, if no pass follows.
   template <class Visit>
   PLAIT_DEVICE void for_each(Visit visit) const {
     // Shared memory comes last, so that in the first pass it fills meanwhile.
     for_spare([&](int i, int c) { visit(c, spare_[i]); });
     for (int c = shared_ + own_column(Spare); c < row_.columns; c += step()) visit(c, load(c));
     wait_for_copies();
-    for (int c = own_column(0); c < shared_; c += step()) visit(c, Octet<T>(slot(c)));
+    for (int c = own_column(0); c < shared_; c += step()) visit(c, Vec8<T>(slot(c)));
   }
 
  private:
-  PLAIT_DEVICE static int step() { return thread_count() * octet_size; }
-  PLAIT_DEVICE static int own_column(int turn) {
-    return turn * step() + thread_index() * octet_size;
-  }
-  PLAIT_DEVICE static Octet<T>& slot(int column) {
-    return *reinterpret_cast<Octet<T>*>(shared_memory() + reduction_bytes + column * sizeof(T));
+  PLAIT_DEVICE static int step() { return thread_count() * vec_size; }
+  PLAIT_DEVICE static int own_column(int turn) { return turn * step() + thread_index() * vec_size; }
+  PLAIT_DEVICE static Vec8<T>& slot(int column) {
+    return *reinterpret_cast<Vec8<T>*>(shared_memory() + reduction_bytes + column * sizeof(T));
   }
 
   template <class Visit>
@@ -80,15 +78,15 @@ class HeldRow {
     }
   }
 
-  PLAIT_DEVICE Octet<T> load(int column) const {
-    const Octet<T> octet = row_.load(0, column);
-    if (column + octet_size <= row_.columns) return octet;
-    return Octet<T>::of([&](int i) { return column + i < row_.columns ? octet[i] : -infinity; });
+  PLAIT_DEVICE Vec8<T> load(int column) const {
+    const Vec8<T> vec = row_.load(0, column);
+    if (column + vec_size <= row_.columns) return vec;
+    return Vec8<T>::of([&](int i) { return column + i < row_.columns ? vec[i] : -infinity; });
   }
 
   Matrix<T> row_;
   int shared_;
-  Octet<T> spare_[Spare > 0 ? Spare : 1];
+  Vec8<T> spare_[Spare > 0 ? Spare : 1];
 };
 
 // The denominator of a row's softmax.
@@ -102,11 +100,11 @@ template <class T, int Spare>
 PLAIT_DEVICE ExponentialSum exponential_sum(const HeldRow<T, Spare>& logits) {
   float own_largest = lowest_score;
   float sum = 0;
-  logits.for_each([&](int /*column*/, const Octet<T>& logit) {
+  logits.for_each([&](int /*column*/, const Vec8<T>& logit) {
     const float before = own_largest;
-    for_octet([&](int i) { own_largest = fmaxf(own_largest, logit[i]); });
+    for_vec([&](int i) { own_largest = fmaxf(own_largest, logit[i]); });
     sum *= fast_exp(before - own_largest);
-    for_octet([&](int i) { sum += fast_exp(logit[i] - own_largest); });
+    for_vec([&](int i) { sum += fast_exp(logit[i] - own_largest); });
   });
   const float largest = reduce_block(own_largest, Largest{});
   return {largest, reduce_block(sum * fast_exp(own_largest - largest), Add{})};

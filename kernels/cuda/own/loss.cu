@@ -47,8 +47,8 @@ PLAIT_DEVICE float logit_at(const Matrix<T>& logits, Index row, Index target) {
 template <class T, int Spare>
 PLAIT_DEVICE float largest_of(const HeldRow<T, Spare>& logits) {
   float largest = lowest_score;
-  logits.for_each([&](int /*column*/, const Octet<T>& logit) {
-    for_octet([&](int i) { largest = fmaxf(largest, logit[i]); });
+  logits.for_each([&](int /*column*/, const Vec8<T>& logit) {
+    for_vec([&](int i) { largest = fmaxf(largest, logit[i]); });
   });
   return reduce_block(largest, Largest{});
 }
@@ -72,8 +72,8 @@ template <class T, int Spare>
 PLAIT_DEVICE std::int64_t exponential_steps(const HeldRow<T, Spare>& logits, float largest,
                                             const SumGrid& grid) {
   std::int64_t sum = 0;
-  logits.for_each([&](int /*column*/, const Octet<T>& logit) {
-    for_octet([&](int i) { sum += grid.steps(fast_exp(logit[i] - largest)); });
+  logits.for_each([&](int /*column*/, const Vec8<T>& logit) {
+    for_vec([&](int i) { sum += grid.steps(fast_exp(logit[i] - largest)); });
   });
   return reduce_block(sum, Add{});
 }
@@ -149,11 +149,11 @@ void loss(Queue& queue, const kernel::Loss& k, Index shared) {
     }
     if (!gradient) return;
     const float share = (weight * (1 + 2 * k.z_loss * normalizer) + weights.of_z) / whole.sum;
-    own.for_each([&](int c, const Octet<T>& logit) {
-      float terms[octet_size];
-      for_octet([&](int i) { terms[i] = share * fast_exp(logit[i] - whole.largest); });
-      if (c <= target && target < c + octet_size) {
-        for_octet([&](int i) { terms[i] -= c + i == target ? weight : 0; });
+    own.for_each([&](int c, const Vec8<T>& logit) {
+      float terms[vec_size];
+      for_vec([&](int i) { terms[i] = share * fast_exp(logit[i] - whole.largest); });
+      if (c <= target && target < c + vec_size) {
+        for_vec([&](int i) { terms[i] -= c + i == target ? weight : 0; });
       }
       gradient.fill(row, c, [&](int i) { return terms[i]; });
     });
@@ -170,9 +170,9 @@ void weighted_sum(Queue& queue, const kernel::WeightedSum& k) {
     const Index row = block_index();
     const float weight = weights.at(row, 0);
     float sum = 0;
-    for_own_octets(x.columns, [&](Index c) {
-      const Octet<T> value = x.load(row, c);
-      for_octet([&](int i) { sum += value[i]; });
+    for_own_vecs(x.columns, [&](Index c) {
+      const Vec8<T> value = x.load(row, c);
+      for_vec([&](int i) { sum += value[i]; });
       gradient.fill(row, c, [&](int) { return weight; });
     });
     sum = reduce_block(sum, Add{});
@@ -196,7 +196,7 @@ void run(Queue& queue, const kernel::Loss& k) {
     const bool passes_once = k.statistics || (!k.gradient && !k.grid);
     if (passes_once) return loss<T, 0>(queue, k, 0);
     const Index shared = columns_that_fit<T>(queue.chip(), k.logits.columns);
-    (shared < k.logits.columns ? loss<T, spare_octets<T>> : loss<T, 0>)(queue, k, shared);
+    (shared < k.logits.columns ? loss<T, spare_vecs<T>> : loss<T, 0>)(queue, k, shared);
   });
 }
 

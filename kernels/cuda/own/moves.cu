@@ -19,7 +19,7 @@ Tensor as_halves(Tensor tensor) {
 void copy_bytes(Queue& queue, const Tensor& from, const Tensor& to) {
   const auto x = Matrix<Bf16>::of(as_halves(from));
   const auto out = Matrix<Bf16>::of(as_halves(to));
-  for_each_octet(queue, as_halves(to), [=] PLAIT_LAMBDA(Index row, Index column) {
+  for_each_vec(queue, as_halves(to), [=] PLAIT_LAMBDA(Index row, Index column) {
     out.store(row, column, x.load(row, column));
   });
 }
@@ -29,9 +29,9 @@ void convert(Queue& queue, const kernel::Copy& k) {
   const auto x = Matrix<From>::of(k.x);
   const auto out = Matrix<To>::of(k.out);
   const bool accumulate = k.accumulate;
-  for_each_octet(queue, k.out, [=] PLAIT_LAMBDA(Index row, Index column) {
-    const Octet<From> value = x.load(row, column);
-    const Octet<To> before = accumulate ? out.load(row, column) : Octet<To>{};
+  for_each_vec(queue, k.out, [=] PLAIT_LAMBDA(Index row, Index column) {
+    const Vec8<From> value = x.load(row, column);
+    const Vec8<To> before = accumulate ? out.load(row, column) : Vec8<To>{};
     out.fill(row, column, [&](int i) { return accumulate ? before[i] + value[i] : value[i]; });
   });
 }
@@ -40,16 +40,16 @@ template <class T>
 void sum_heads(Queue& queue, const kernel::SumHeads& k) {
   const auto x = Matrix<T>::of(k.x), out = Matrix<T>::of(k.out);
   const Index size = k.head_size, group = k.group();
-  for_each_octet_of_heads(
+  for_each_vec_of_heads(
       queue, out.rows, out.columns / size, size, [=] PLAIT_LAMBDA(Index row, int head, int column) {
         const auto term = [&](Index member) {
           return x.slice_columns((head * group + member) * size, size).load(row, column);
         };
-        const Octet<T> last = term(group - 1);
-        auto sum = Octet<float>::of([&](int i) { return last[i]; });
+        const Vec8<T> last = term(group - 1);
+        auto sum = Vec8<float>::of([&](int i) { return last[i]; });
         for (Index member = group - 2; member >= 0; --member) {
-          const Octet<T> next = term(member);
-          sum = Octet<float>::of([&](int i) { return sum[i] + next[i]; });
+          const Vec8<T> next = term(member);
+          sum = Vec8<float>::of([&](int i) { return sum[i] + next[i]; });
         }
         out.slice_columns(head * size, size).fill(row, column, [&](int i) { return sum[i]; });
       });
@@ -73,9 +73,9 @@ void run(Queue& queue, const kernel::Embed& k) {
   const Index first_id = k.first_id;
   const auto table = Matrix<Bf16>::of(as_halves(k.table));
   const auto out = Matrix<Bf16>::of(as_halves(k.out));
-  for_each_octet(queue, as_halves(k.out), [=] PLAIT_LAMBDA(Index row, Index column) {
+  for_each_vec(queue, as_halves(k.out), [=] PLAIT_LAMBDA(Index row, Index column) {
     const Index id = ids[row] - first_id;
-    out.store(row, column, id >= 0 && id < table.rows ? table.load(id, column) : Octet<Bf16>{});
+    out.store(row, column, id >= 0 && id < table.rows ? table.load(id, column) : Vec8<Bf16>{});
   });
 }
 
@@ -85,7 +85,7 @@ void run(Queue& queue, const kernel::StoreCache& k) {
   const auto cache = Matrix<Bf16>::of(as_halves(k.cache));
   const Index per_sample = k.x.rows / k.samples;
   const Index capacity = k.cache.rows / k.samples;
-  for_each_octet(queue, as_halves(k.x), [=] PLAIT_LAMBDA(Index row, Index column) {
+  for_each_vec(queue, as_halves(k.x), [=] PLAIT_LAMBDA(Index row, Index column) {
     cache.store(row / per_sample * capacity + positions[row], column, x.load(row, column));
   });
 }

@@ -15,7 +15,7 @@ template <class T>
 void sum_chunks(Queue& queue, const Tensor& from, const Tensor& to, bool accumulate) {
   constexpr int across = 8;
   constexpr int down = 32;
-  constexpr int width = across * octet_size;
+  constexpr int width = across * vec_size;
   const auto x = Matrix<T>::of(from);
   const auto out = Matrix<float>::of(to);
   const Index slices = divide_up(x.columns, width);
@@ -26,12 +26,12 @@ void sum_chunks(Queue& queue, const Tensor& from, const Tensor& to, bool accumul
     const Index chunk = block_index() / slices;
     const Index first_column = block_index() % slices * width;
     const Index end = smaller(x.rows, (chunk + 1) * chunk_rows);
-    Octet<float> sum;
+    Vec8<float> sum;
     for (Index row = chunk * chunk_rows + thread_index() / across; row < end; row += down) {
-      const Octet<T> term = x.load(row, first_column + thread_index() % across * octet_size);
-      sum = Octet<float>::of([&](int i) { return sum[i] + term[i]; });
+      const Vec8<T> term = x.load(row, first_column + thread_index() % across * vec_size);
+      sum = Vec8<float>::of([&](int i) { return sum[i] + term[i]; });
     }
-    reinterpret_cast<Octet<float>*>(shared_memory())[thread_index()] = sum;
+    reinterpret_cast<Vec8<float>*>(shared_memory())[thread_index()] = sum;
     sync_block();
     const Index column = first_column + thread_index();
     if (thread_index() >= width || column >= out.columns) return;
@@ -42,7 +42,7 @@ void sum_chunks(Queue& queue, const Tensor& from, const Tensor& to, bool accumul
   });
 }
 
-// `before` may be left out.
+// `before` may be null.
 template <class T>
 void normalize(Queue& queue, const kernel::Sum& before, const kernel::Normalize& k) {
   const auto residual_sum = ResidualSum<T>::of(before);
@@ -56,30 +56,30 @@ void normalize(Queue& queue, const kernel::Sum& before, const kernel::Normalize&
 
   launch<most_row_threads>(queue, block_per_row(k.x), [=] PLAIT_LAMBDA() {
     const Index row = block_index();
-    // A thread has one octet up to 4,096 columns. Its last stays in registers between the passes.
+    // A thread has one vector up to 4,096 columns. Its last stays in registers between the passes.
     Index held_column = 0;
-    Octet<T> held;
+    Vec8<T> held;
     const auto value_at = [&](Index c) { return c == held_column ? held : x.load(row, c); };
 
     float sum = 0;
-    for_own_octets(x.columns, [&](Index c) {
+    for_own_vecs(x.columns, [&](Index c) {
       held = residual_sum.out ? residual_sum(row, c) : x.load(row, c);
       held_column = c;
-      for_octet([&](int i) { sum += held[i]; });
+      for_vec([&](int i) { sum += held[i]; });
     });
     const float mean = centred ? reduce_block(sum, Add{}) / x.columns : 0;
 
     float squares = 0;
-    for_own_octets(x.columns, [&](Index c) {
-      const Octet<T> value = value_at(c);
-      for_octet([&](int i) {
+    for_own_vecs(x.columns, [&](Index c) {
+      const Vec8<T> value = value_at(c);
+      for_vec([&](int i) {
         if (c + i < x.columns) squares += (value[i] - mean) * (value[i] - mean);
       });
     });
     const float scale = 1 / sqrtf(reduce_block(squares, Add{}) / x.columns + epsilon);
 
-    for_own_octets(x.columns, [&](Index c) {
-      const Octet<T> value = value_at(c), gain = weight.load(0, c), shift = bias.load(0, c);
+    for_own_vecs(x.columns, [&](Index c) {
+      const Vec8<T> value = value_at(c), gain = weight.load(0, c), shift = bias.load(0, c);
       out.fill(row, c, [&](int i) { return (value[i] - mean) * scale * gain[i] + shift[i]; });
     });
     if (thread_index() == 0) {
@@ -118,23 +118,23 @@ void normalize_backward(Queue& queue, const kernel::SumNormalizeBackward& fused)
   Grid grid = block_per_row(k.x);
   const Index resident = std::min(16, 1024 / grid.threads);
   grid.blocks = std::min(grid.blocks, queue.chip().multiprocessors * resident);
-  const Index width = round_up(x.columns, octet_size);
+  const Index width = round_up(x.columns, vec_size);
   const Tensor by_block = queue.scratch(DType::f32, grid.blocks, kinds * width);
-  auto* const partials = by_block.data<Octet<float>>();
+  auto* const partials = by_block.data<Vec8<float>>();
   const Index shared_bytes = reduction_bytes + kinds * width * size_of(DType::f32);
   const bool sums_fit = shared_bytes <= queue.chip().shared_bytes;
   if (sums_fit) grid.shared_bytes = shared_bytes;
 
   launch<most_row_threads>(queue, grid, [=] PLAIT_LAMBDA() {
-    Octet<float>* const partial = partials + block_index() * kinds * width / octet_size;
-    Octet<float>* const sums =
-        sums_fit ? reinterpret_cast<Octet<float>*>(shared_memory() + reduction_bytes) : partial;
+    Vec8<float>* const partial = partials + block_index() * kinds * width / vec_size;
+    Vec8<float>* const sums =
+        sums_fit ? reinterpret_cast<Vec8<float>*>(shared_memory() + reduction_bytes) : partial;
     const auto weight_slot = [](Index c) { return c >> 3; };
     const auto bias_slot = [&](Index c) { return (width + c) >> 3; };
     const auto branch_slot = [&](Index c) { return (2 * width + c) >> 3; };
     const auto for_own_slots = [&](auto visit) {
       for (int kind = 0; kind < kinds; ++kind) {
-        for_own_octets(width, [&](Index c) { visit((kind * width + c) >> 3); });
+        for_own_vecs(width, [&](Index c) { visit((kind * width + c) >> 3); });
       }
     };
     for_own_slots([&](Index slot) { sums[slot] = {}; });
@@ -143,32 +143,32 @@ void normalize_backward(Queue& queue, const kernel::SumNormalizeBackward& fused)
       const float mean = statistics.at(row, 0);
       const float scale = statistics.at(row, 1);
       FloatPair totals;
-      for_own_octets(width, [&](Index c) {
-        const Octet<T> dy = gradient.load(row, c), value = x.load(row, c), gain = weight.load(0, c);
-        const Octet<float> of_weight = sums[weight_slot(c)], of_bias = sums[bias_slot(c)];
+      for_own_vecs(width, [&](Index c) {
+        const Vec8<T> dy = gradient.load(row, c), value = x.load(row, c), gain = weight.load(0, c);
+        const Vec8<float> of_weight = sums[weight_slot(c)], of_bias = sums[bias_slot(c)];
         const auto normal = [&](int i) { return (value[i] - mean) * scale; };
-        for_octet([&](int i) {
+        for_vec([&](int i) {
           totals = totals + FloatPair{dy[i] * gain[i], dy[i] * gain[i] * normal(i)};
         });
         sums[weight_slot(c)] =
-            Octet<float>::of([&](int i) { return of_weight[i] + dy[i] * normal(i); });
-        sums[bias_slot(c)] = Octet<float>::of([&](int i) { return of_bias[i] + dy[i]; });
+            Vec8<float>::of([&](int i) { return of_weight[i] + dy[i] * normal(i); });
+        sums[bias_slot(c)] = Vec8<float>::of([&](int i) { return of_bias[i] + dy[i]; });
       });
       totals = reduce_block(totals, Add{});
       const float mean_gradient = centred ? totals.first / x.columns : 0;
       const float projection = totals.second / x.columns * scale;
-      for_own_octets(width, [&](Index c) {
-        const Octet<T> dy = gradient.load(row, c), value = x.load(row, c), gain = weight.load(0, c);
-        const Octet<T> skip = residual.load(row, c);
-        const auto dx = Octet<T>::of([&](int i) {
+      for_own_vecs(width, [&](Index c) {
+        const Vec8<T> dy = gradient.load(row, c), value = x.load(row, c), gain = weight.load(0, c);
+        const Vec8<T> skip = residual.load(row, c);
+        const auto dx = Vec8<T>::of([&](int i) {
           return (dy[i] * gain[i] - mean_gradient - (value[i] - mean) * projection) * scale +
                  skip[i];
         });
         x_gradient.store(row, c, dx);
-        const Octet<T> of_branch = dropout.out ? dropout.from(dx, row, c) : dx;
+        const Vec8<T> of_branch = dropout.out ? dropout.from(dx, row, c) : dx;
         if (kinds < 3) return;
-        const Octet<float> before = sums[branch_slot(c)];
-        sums[branch_slot(c)] = Octet<float>::of([&](int i) { return before[i] + of_branch[i]; });
+        const Vec8<float> before = sums[branch_slot(c)];
+        sums[branch_slot(c)] = Vec8<float>::of([&](int i) { return before[i] + of_branch[i]; });
       });
     }
     if (sums_fit) for_own_slots([&](Index slot) { partial[slot] = sums[slot]; });
@@ -197,8 +197,7 @@ void run(Queue& queue, const kernel::ColumnSum& k) {
 }
 
 void run(Queue& queue, const kernel::Sum& k) {
-  with_element(k.out.type,
-               [&]<class T>(T) { for_each_octet(queue, k.out, ResidualSum<T>::of(k)); });
+  with_element(k.out.type, [&]<class T>(T) { for_each_vec(queue, k.out, ResidualSum<T>::of(k)); });
 }
 
 void run(Queue& queue, const kernel::Normalize& k) { run(queue, kernel::SumNormalize{{}, k}); }

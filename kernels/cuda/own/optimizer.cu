@@ -6,7 +6,7 @@
 namespace plait::cuda::own {
 namespace {
 
-using Floats = Octet<float>;
+using Floats = Vec8<float>;
 
 // A row of gradients, in fp32 or on a grid.
 struct ClippedGradient {
@@ -40,37 +40,37 @@ struct ClippedGradient {
 struct BlocksByMatrix {
   static constexpr int threads = 256;
   Index matrices;
-  Index rows;                                                                   // Of one matrix.
-  Index octets;                                                                 // Of one row.
-  Index blocks = std::min<Index>(divide_up(rows * octets, 4 * threads), 1024);  // For one matrix.
+  Index rows;                                                                 // Of one matrix.
+  Index vecs;                                                                 // Of one row.
+  Index blocks = std::min<Index>(divide_up(rows * vecs, 4 * threads), 1024);  // For one matrix.
 
   static BlocksByMatrix of(const Tensor& x, Index matrices) {
-    return {matrices, x.rows / matrices, octets_in(x.columns)};
+    return {matrices, x.rows / matrices, vecs_in(x.columns)};
   }
   Grid grid() const { return {matrices * blocks, threads, reduction_bytes}; }
   PLAIT_DEVICE Index own_matrix() const { return block_index() / blocks; }
 
-  // Calls visit(row, column) for each of this thread's octets.
+  // Calls visit(row, column) for each of this thread's vectors.
   template <class Visit>
-  PLAIT_DEVICE void for_own_octets(Visit visit) const {
+  PLAIT_DEVICE void for_own_vecs(Visit visit) const {
     const Index first_row = own_matrix() * rows;
-    for (Index i = block_index() % blocks * threads + thread_index(); i < rows * octets;
+    for (Index i = block_index() % blocks * threads + thread_index(); i < rows * vecs;
          i += blocks * threads) {
-      const Index row = rows == 1 ? 0 : i / octets;  // A whole bucket is spared the division.
-      visit(first_row + row, (i - row * octets) * octet_size);
+      const Index row = rows == 1 ? 0 : i / vecs;  // A whole bucket is spared the division.
+      visit(first_row + row, (i - row * vecs) * vec_size);
     }
   }
 };
 
 // Returns each block's sum, in device memory.
-const double* sum_squares(Queue& queue, const Tensor& values, const BlocksByMatrix& deal) {
+const double* sum_squares(Queue& queue, const Tensor& values, const BlocksByMatrix& split) {
   const auto x = Matrix<float>::of(values);
-  auto* const by_block = queue.scratch(DType::f64, deal.matrices, deal.blocks).data<double>();
-  launch<BlocksByMatrix::threads>(queue, deal.grid(), [=] PLAIT_LAMBDA() {
+  auto* const by_block = queue.scratch(DType::f64, split.matrices, split.blocks).data<double>();
+  launch<BlocksByMatrix::threads>(queue, split.grid(), [=] PLAIT_LAMBDA() {
     double sum = 0;
-    deal.for_own_octets([&](Index row, Index c) {
+    split.for_own_vecs([&](Index row, Index c) {
       const Floats value = x.load(row, c);
-      for_octet([&](int i) { sum += double{value[i]} * value[i]; });
+      for_vec([&](int i) { sum += double{value[i]} * value[i]; });
     });
     sum = reduce_block(sum, Add{});
     if (thread_index() == 0) by_block[block_index()] = sum;
@@ -80,19 +80,19 @@ const double* sum_squares(Queue& queue, const Tensor& values, const BlocksByMatr
 
 template <class T>
 void divide_by_norm(Queue& queue, const kernel::DivideByNorm& k) {
-  const auto deal = BlocksByMatrix::of(k.x, k.batches);
-  const double* by_block = sum_squares(queue, k.x, deal);
+  const auto split = BlocksByMatrix::of(k.x, k.batches);
+  const double* by_block = sum_squares(queue, k.x, split);
   const auto x = Matrix<float>::of(k.x);
   const auto out = Matrix<T>::of(k.out);
   const float factor = k.factor, least_norm = k.least_norm;
-  launch<BlocksByMatrix::threads>(queue, deal.grid(), [=] PLAIT_LAMBDA() {
+  launch<BlocksByMatrix::threads>(queue, split.grid(), [=] PLAIT_LAMBDA() {
     double squares = 0;
-    for (Index block = thread_index(); block < deal.blocks; block += thread_count()) {
-      squares += by_block[deal.own_matrix() * deal.blocks + block];
+    for (Index block = thread_index(); block < split.blocks; block += thread_count()) {
+      squares += by_block[split.own_matrix() * split.blocks + block];
     }
     const auto norm = static_cast<float>(sqrt(reduce_block(squares, Add{})));
     const float scale = factor / fmaxf(norm, least_norm);
-    deal.for_own_octets([&](Index row, Index c) {
+    split.for_own_vecs([&](Index row, Index c) {
       const Floats value = x.load(row, c);
       out.fill(row, c, [&](int i) { return value[i] * scale; });
     });
@@ -102,7 +102,7 @@ void divide_by_norm(Queue& queue, const kernel::DivideByNorm& k) {
 template <class T>
 void add_to_diagonals_of(Queue& queue, const Tensor& squares, float value) {
   const auto x = Matrix<T>::of(squares);
-  for_each_octet(queue, squares.slice_columns({0, 1}), [=] PLAIT_LAMBDA(Index row, Index) {
+  for_each_vec(queue, squares.slice_columns({0, 1}), [=] PLAIT_LAMBDA(Index row, Index) {
     T& element = x.at(row, row % x.columns);
     element = narrow<T>(widen(element) + value);
   });
@@ -112,9 +112,10 @@ void add_to_diagonals_of(Queue& queue, const Tensor& squares, float value) {
 
 void run(Queue& queue, const kernel::SquareSum& k) {
   if (k.x.type == DType::i64) return sum_on_grid(queue, k);
-  const auto deal = BlocksByMatrix::of(k.x, 1);
-  const double* by_block = sum_squares(queue, k.x, deal);
-  add_terms(queue, k.total, deal.blocks, [=] PLAIT_LAMBDA(Index block) { return by_block[block]; });
+  const auto split = BlocksByMatrix::of(k.x, 1);
+  const double* by_block = sum_squares(queue, k.x, split);
+  add_terms(queue, k.total, split.blocks,
+            [=] PLAIT_LAMBDA(Index block) { return by_block[block]; });
 }
 
 void run(Queue& queue, const kernel::AdamW& k) {
@@ -128,7 +129,7 @@ void run(Queue& queue, const kernel::AdamW& k) {
   const auto seconds = Matrix<float>::of(k.second_moment);
   const auto rounded = Matrix<Bf16>::of(k.rounded_weight);
 
-  for_each_octet(queue, k.weight, [=] PLAIT_LAMBDA(Index /*row*/, Index c) {
+  for_each_vec(queue, k.weight, [=] PLAIT_LAMBDA(Index /*row*/, Index c) {
     const Floats w = weights.load(0, c), m = firsts.load(0, c), v = seconds.load(0, c);
     const Floats g = gradients.load(c);
     if (!gradients.is_finite()) return;
@@ -152,7 +153,7 @@ void run(Queue& queue, const kernel::NesterovMomentum& k) {
   const auto beta = static_cast<float>(k.beta), rest = static_cast<float>(1 - k.beta);
   const auto gradients = ClippedGradient::of(k);
   const auto momenta = Matrix<float>::of(k.momentum), directions = Matrix<float>::of(k.direction);
-  for_each_octet(queue, k.momentum, [=] PLAIT_LAMBDA(Index /*row*/, Index c) {
+  for_each_vec(queue, k.momentum, [=] PLAIT_LAMBDA(Index /*row*/, Index c) {
     const Floats before = momenta.load(0, c), g = gradients.load(c);
     if (!gradients.is_finite()) return;
     const auto momentum = Floats::of([&](int i) { return fmaf(beta, before[i], rest * g[i]); });
@@ -171,7 +172,7 @@ void run(Queue& queue, const kernel::Descend& k) {
   const auto* squared_norm = k.squared_norm.data<const double>();
   const auto directions = Matrix<float>::of(k.direction), weights = Matrix<float>::of(k.weight);
   const auto rounded = Matrix<Bf16>::of(k.rounded_weight);
-  for_each_octet(queue, k.weight, [=] PLAIT_LAMBDA(Index /*row*/, Index c) {
+  for_each_vec(queue, k.weight, [=] PLAIT_LAMBDA(Index /*row*/, Index c) {
     const Floats w = weights.load(0, c), direction = directions.load(0, c);
     if (!std::isfinite(*squared_norm)) return;
     const auto weight =

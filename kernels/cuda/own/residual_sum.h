@@ -4,7 +4,7 @@
 
 namespace plait::cuda::own {
 
-// A kernel::Sum, one octet at a time.
+// A kernel::Sum, one vector at a time.
 template <class T>
 struct ResidualSum {
   Matrix<T> x, bias, residual, out;
@@ -24,29 +24,29 @@ struct ResidualSum {
     const Index token = coordinates.first_row + row;
     const Index sample = token / coordinates.sequence;
     const Index feature = coordinates.first_column + column;
-    const auto bits = [&](Index octet) {
-      return draw.kept(activation_bits(
-          draw.key, draw.first_sample + sample,
-          coordinates.first_position + token - sample * coordinates.sequence, octet));
+    const auto bits = [&](Index vec) {
+      return draw.kept(
+          activation_bits(draw.key, draw.first_sample + sample,
+                          coordinates.first_position + token - sample * coordinates.sequence, vec));
     };
-    // A shard that starts inside an octet of the mask needs the next one too.
-    const int shift = feature % octet_size;
-    const std::uint32_t next = shift == 0 ? 0 : bits(feature / octet_size + 1);
-    return (bits(feature / octet_size) | next << octet_size) >> shift;
+    // A shard that starts inside a vector of the mask needs the next one too.
+    const int shift = feature % vec_size;
+    const std::uint32_t next = shift == 0 ? 0 : bits(feature / vec_size + 1);
+    return (bits(feature / vec_size) | next << vec_size) >> shift;
   }
 
   // Returns what it stores.
-  PLAIT_DEVICE Octet<T> operator()(Index row, Index column) const {
+  PLAIT_DEVICE Vec8<T> operator()(Index row, Index column) const {
     return from(x.load(row, column), row, column);
   }
 
   // For a caller that already holds x's `value`.
-  PLAIT_DEVICE Octet<T> from(const Octet<T>& value, Index row, Index column) const {
-    const Octet<T> shift = bias.load(0, column);
-    const Octet<T> skip = residual.load(row, column);
+  PLAIT_DEVICE Vec8<T> from(const Vec8<T>& value, Index row, Index column) const {
+    const Vec8<T> shift = bias.load(0, column);
+    const Vec8<T> skip = residual.load(row, column);
     const std::uint32_t keep = kept(row, column);
     const auto sum =
-        Octet<T>::of([&](int i) { return skip[i] + dropout.apply(value[i] + shift[i], keep, i); });
+        Vec8<T>::of([&](int i) { return skip[i] + dropout.apply(value[i] + shift[i], keep, i); });
     out.store(row, column, sum);
     return sum;
   }

@@ -7,20 +7,20 @@
 namespace plait::cuda::own {
 namespace {
 
-// A thread has eight pairs. It reads both of their octets before it writes, so x may be `out`.
+// A thread has eight pairs. It reads both of their vectors before it writes, so x may be `out`.
 template <class T>
 void rotate(Queue& queue, const kernel::Rotate& k) {
   const auto rotation = Rotation::of(k);
   const auto x = Matrix<T>::of(k.x), out = Matrix<T>::of(k.out);
   const bool interleaved = k.interleaved;
   const int size = k.head_size, pairs = rotation.pairs;
-  for_each_octet_of_heads(
+  for_each_vec_of_heads(
       queue, x.rows, x.columns / size, pairs, [=] PLAIT_LAMBDA(Index row, int head, int pair) {
         const int low_column = interleaved ? 2 * pair : pair;
-        const int high_column = low_column + (interleaved ? octet_size : pairs);
+        const int high_column = low_column + (interleaved ? vec_size : pairs);
         const int low_end = interleaved ? 2 * pairs : pairs;
-        const Octet<T> low = x.slice_columns(head * size, low_end).load(row, low_column);
-        const Octet<T> high = x.slice_columns(head * size, 2 * pairs).load(row, high_column);
+        const Vec8<T> low = x.slice_columns(head * size, low_end).load(row, low_column);
+        const Vec8<T> high = x.slice_columns(head * size, 2 * pairs).load(row, high_column);
         const Angles by = rotation.angles(row, pair);
         out.slice_columns(head * size, low_end).fill(row, low_column, [&](int i) {
           return interleaved ? by.turn(i / 2, i % 2 == 1, low[i], low[i ^ 1])

@@ -7,7 +7,7 @@ namespace plait::cuda::own {
 
 // The rotations of eight adjacent pairs of features.
 struct Angles {
-  Octet<float> cosines, sines;
+  Vec8<float> cosines, sines;
   float direction;
 
   // The first or the second feature of a pair once it is turned, given that feature and the other.
@@ -16,7 +16,7 @@ struct Angles {
   }
 };
 
-// A kernel::Rotate's table. Left out, it has no pairs.
+// A kernel::Rotate's table. If null, it has no pairs.
 struct Rotation {
   Matrix<float> cosines, sines;
   int pairs = 0;
@@ -32,21 +32,21 @@ struct Rotation {
     return {cosines.load(token, first_pair), sines.load(token, first_pair), direction};
   }
 
-  // Whether `turn_across_lanes` can do it: each octet's partners must be another whole octet.
+  // Whether `turn_across_lanes` can do it: each vector's partners must be another whole vector.
   static bool suits_lanes(const kernel::Rotate& k) {
-    return !k.interleaved && k.pairs() % octet_size == 0;
+    return !k.interleaved && k.pairs() % vec_size == 0;
   }
 
-  // For a head whose octets adjacent lanes hold, each at its `column`. The whole warp calls it.
+  // For a head whose vectors adjacent lanes hold, each at its `column`. The whole warp calls it.
   template <class T>
-  PLAIT_DEVICE Octet<T> turn_across_lanes(const Octet<T>& own, Index token, int column) const {
+  PLAIT_DEVICE Vec8<T> turn_across_lanes(const Vec8<T>& own, Index token, int column) const {
     if (pairs == 0) return own;
     const bool turns = column < 2 * pairs, second = column >= pairs;
-    const int distance = turns ? (second ? -pairs : pairs) / octet_size : 0;
-    const Octet<T> other = shuffle(own, lane_index() + distance);
+    const int distance = turns ? (second ? -pairs : pairs) / vec_size : 0;
+    const Vec8<T> other = shuffle(own, lane_index() + distance);
     if (!turns) return own;
     const Angles by = angles(token, second ? column - pairs : column);
-    return Octet<T>::of([&](int i) { return by.turn(i, second, own[i], other[i]); });
+    return Vec8<T>::of([&](int i) { return by.turn(i, second, own[i], other[i]); });
   }
 };
 

@@ -45,7 +45,7 @@ void sum_up_counts(Queue& queue, const Tensor& offsets) {
   const Index count = offsets.columns - 1;
   launch<threads>(queue, {1, threads, threads * sizeof(int)}, [=] PLAIT_LAMBDA() {
     auto* by_thread = reinterpret_cast<int*>(shared_memory());
-    const Range own = deal(count, threads, thread_index());
+    const Range own = shard_of(count, threads, thread_index());
     int sum = 0;
     for (Index cell = own.begin; cell < own.end; ++cell) sum += cells[cell];
     by_thread[thread_index()] = sum;

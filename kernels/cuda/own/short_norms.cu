@@ -1,5 +1,5 @@
 // Norms of short rows, such as attention's heads. A row lies in the registers of a few adjacent
-// lanes, an octet in each, so a block has many rows and needs no barrier for them. One launch takes
+// lanes, a vector in each, so a block has many rows and needs no barrier for them. One launch takes
 // up to two norms, with the rotation that follows them or the residual sum that comes before.
 
 #include <algorithm>
@@ -16,9 +16,9 @@
 namespace plait::cuda::own {
 namespace {
 
-constexpr int threads = warp_size * octet_size;  // Also one for each column of the widest row.
+constexpr int threads = warp_size * vec_size;  // Also one for each column of the widest row.
 
-// The octet that a lane has. Lanes without one are past the head's last column, where loads give
+// The vector that a lane has. Lanes without one are past the head's last column, where loads give
 // zeros and stores do nothing, and still take part in their warp's shuffles.
 struct Place {
   Index token;
@@ -26,7 +26,7 @@ struct Place {
   int column;
 };
 
-// Deals the heads of all tokens to groups, each of which a block works on at once.
+// Assigns the heads of all tokens to groups, each of which a block works on at once.
 struct Heads {
   Index count = 0;
   int per_token = 1;
@@ -35,16 +35,16 @@ struct Heads {
 
   static Heads of(const Tensor& x, const Tensor& weight) {
     const Index heads = x.columns / weight.columns;
-    const auto octets = static_cast<unsigned>(octets_in(weight.columns));
+    const auto vecs = static_cast<unsigned>(vecs_in(weight.columns));
     return {x.rows * heads, static_cast<int>(heads), static_cast<int>(weight.columns),
-            std::countr_zero(std::bit_ceil(octets))};
+            std::countr_zero(std::bit_ceil(vecs))};
   }
 
   PLAIT_PORTABLE int lanes() const { return 1 << lane_bits; }
   PLAIT_PORTABLE int per_group() const { return threads >> lane_bits; }
   Index groups() const { return divide_up(count, per_group()); }
 
-  PLAIT_DEVICE int own_column() const { return (thread_index() & (lanes() - 1)) * octet_size; }
+  PLAIT_DEVICE int own_column() const { return (thread_index() & (lanes() - 1)) * vec_size; }
   PLAIT_DEVICE Place place_in(Index group) const {
     const Index number = group * per_group() + (thread_index() >> lane_bits);
     if (number >= count) return {0, 0, width};
@@ -53,14 +53,14 @@ struct Heads {
   }
 
   template <class T>
-  PLAIT_DEVICE Octet<T> load(const Matrix<T>& x, Place at) const {
+  PLAIT_DEVICE Vec8<T> load(const Matrix<T>& x, Place at) const {
     return x.slice_columns(at.head * width, width).load(at.token, at.column);
   }
   template <class T>
-  PLAIT_DEVICE void store(const Matrix<T>& x, Place at, const Octet<T>& octet) const {
-    x.slice_columns(at.head * width, width).store(at.token, at.column, octet);
+  PLAIT_DEVICE void store(const Matrix<T>& x, Place at, const Vec8<T>& vec) const {
+    x.slice_columns(at.head * width, width).store(at.token, at.column, vec);
   }
-  // The mean over a head of what each lane has summed for its octet.
+  // The mean over a head of what each lane has summed for its vector.
   PLAIT_DEVICE float mean(float sum) const { return reduce_lanes(sum, lanes(), Add{}) / width; }
 };
 
@@ -84,12 +84,12 @@ struct Norm {
             k.epsilon};
   }
 
-  PLAIT_DEVICE Octet<T> operator()(Place at, const Octet<T>& value) const {
-    const Octet<T> gain = weight.load(0, at.column), shift = bias.load(0, at.column);
+  PLAIT_DEVICE Vec8<T> operator()(Place at, const Vec8<T>& value) const {
+    const Vec8<T> gain = weight.load(0, at.column), shift = bias.load(0, at.column);
     float sum = 0, squares = 0;
-    if (centred) for_octet([&](int i) { sum += value[i]; });
+    if (centred) for_vec([&](int i) { sum += value[i]; });
     const float mean = centred ? heads.mean(sum) : 0;
-    for_octet([&](int i) {
+    for_vec([&](int i) {
       if (at.column + i < heads.width) squares += (value[i] - mean) * (value[i] - mean);
     });
     const float scale = 1 / sqrtf(heads.mean(squares) + epsilon);
@@ -97,7 +97,7 @@ struct Norm {
       statistics.at(at.token, 2 * at.head) = mean;
       statistics.at(at.token, 2 * at.head + 1) = scale;
     }
-    return Octet<T>::of([&](int i) { return (value[i] - mean) * scale * gain[i] + shift[i]; });
+    return Vec8<T>::of([&](int i) { return (value[i] - mean) * scale * gain[i] + shift[i]; });
   }
 };
 
@@ -113,12 +113,12 @@ struct Forward {
     const bool second = block_index() >= first_blocks;
     const Norm<T>& norm = norms[second ? 1 : 0];
     const Place at = norm.heads.place_in(block_index() - (second ? first_blocks : 0));
-    const Octet<T> x = before.out ? before(at.token, at.column) : norm.heads.load(norm.x, at);
+    const Vec8<T> x = before.out ? before(at.token, at.column) : norm.heads.load(norm.x, at);
     norm.heads.store(norm.out, at, after.turn_across_lanes(norm(at, x), at.token, at.column));
   }
 };
 
-// `before` and `after` may be left out.
+// `before` and `after` may be null.
 void normalize(Queue& queue, const kernel::Sum& before, std::span<const kernel::Normalize> norms,
                const kernel::Rotate& after) {
   with_element(norms[0].x.type, [&]<class T>(T) {
@@ -132,11 +132,11 @@ void normalize(Queue& queue, const kernel::Sum& before, std::span<const kernel::
 // A lane's part of a parameter's gradient. `Total` is float, or int64 on a grid.
 template <class Total>
 struct LaneSums {
-  Total at[octet_size] = {};
+  Total at[vec_size] = {};
 
   template <class Leaf>
   PLAIT_DEVICE void add(const SumGrid& grid, Leaf leaf) {
-    for_octet([&](int i) {
+    for_vec([&](int i) {
       if constexpr (std::is_same_v<Total, float>) {
         at[i] += leaf(i);
       } else {
@@ -149,12 +149,12 @@ struct LaneSums {
   PLAIT_DEVICE void store(const Heads& heads, const Matrix<Total>& out, Index block) const {
     if (!out) return;
     auto* all = reinterpret_cast<Total*>(shared_memory());
-    for_octet([&](int i) { all[thread_index() * octet_size + i] = at[i]; });
+    for_vec([&](int i) { all[thread_index() * vec_size + i] = at[i]; });
     sync_block();
     if (const int column = thread_index(); column < heads.width) {
       Total total = 0;
       for (int head = 0; head < heads.per_group(); ++head) {
-        total += all[head * heads.lanes() * octet_size + column];
+        total += all[head * heads.lanes() * vec_size + column];
       }
       if constexpr (std::is_same_v<Total, float>) {
         out.at(block, column) = total;
@@ -193,26 +193,26 @@ struct Backward {
     const NormBackward<T, Total>& norm = norms[second ? 1 : 0];
     const Heads& heads = norm.heads;
     const Index block = block_index() - (second ? norms[0].blocks : 0);
-    const Octet<T> gain = norm.weight.load(0, heads.own_column());
+    const Vec8<T> gain = norm.weight.load(0, heads.own_column());
     LaneSums<Total> of_weight, of_bias, of_branch;
 
     for (Index group = block; group < norm.groups; group += norm.blocks) {
       const Place at = heads.place_in(group);
-      const Octet<T> turned = heads.load(norm.gradient, at), value = heads.load(norm.x, at);
-      const Octet<T> skip = more && norm.residual ? heads.load(norm.residual, at) : Octet<T>{};
+      const Vec8<T> turned = heads.load(norm.gradient, at), value = heads.load(norm.x, at);
+      const Vec8<T> skip = more && norm.residual ? heads.load(norm.residual, at) : Vec8<T>{};
       const float mean = norm.statistics.at(at.token, 2 * at.head);
       const float scale = norm.statistics.at(at.token, 2 * at.head + 1);
-      const Octet<T> dy = before.turn_across_lanes(turned, at.token, at.column);
+      const Vec8<T> dy = before.turn_across_lanes(turned, at.token, at.column);
       const auto normal = [&](int i) { return (value[i] - mean) * scale; };
 
       float sum = 0, along_normal = 0;
-      for_octet([&](int i) {
+      for_vec([&](int i) {
         sum += dy[i] * gain[i];
         along_normal += dy[i] * gain[i] * normal(i);
       });
       const float mean_gradient = norm.centred ? heads.mean(sum) : 0;
       const float projection = heads.mean(along_normal);
-      const auto dx = Octet<T>::of([&](int i) {
+      const auto dx = Vec8<T>::of([&](int i) {
         return (dy[i] * gain[i] - mean_gradient - normal(i) * projection) * scale + skip[i];
       });
       heads.store(norm.x_gradient, at, dx);
@@ -220,7 +220,7 @@ struct Backward {
       if (norm.totals[0]) of_weight.add(norm.grid, [&](int i) { return dy[i] * normal(i); });
       if constexpr (more) {
         if (norm.totals[1]) of_bias.add(norm.grid, [&](int i) { return dy[i]; });
-        const Octet<T> branch = dropout.out ? dropout.from(dx, at.token, at.column) : dx;
+        const Vec8<T> branch = dropout.out ? dropout.from(dx, at.token, at.column) : dx;
         if (std::is_same_v<Total, float> && at.column < heads.width) {
           of_branch.add(norm.grid, [&](int i) { return branch[i]; });
         }
@@ -234,7 +234,7 @@ struct Backward {
   }
 };
 
-// The norms take their `out_gradient` through `before`, unless that is left out.
+// The norms take their `out_gradient` through `before`, unless that is null.
 template <class T, class Total, bool more>
 void launch_backward(Queue& queue, const kernel::Rotate& before,
                      std::span<const kernel::SumNormalizeBackward> norms) {

@@ -89,7 +89,7 @@ class CudaDevice final : public Device {
   void launch(const Kernel& kernel) override { queue_->launch(kernel); }
 
   Stream create_stream() override {
-    streams_.push_back(make_stream(/*urgent=*/true));
+    streams_.push_back(make_stream(/*high_priority=*/true));
     return static_cast<Stream>(streams_.size());
   }
   Event create_event() override {

@@ -29,12 +29,13 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release<release>>;
 using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
 using OwnedEvent = Owned<cudaEvent_t, cudaEventDestroy>;
 
-// Transfers are urgent: their few blocks should not queue behind a large kernel's.
-inline OwnedStream make_stream(bool urgent) {
+// Transfers have a high priority: their few blocks should not queue behind a large kernel's.
+inline OwnedStream make_stream(bool high_priority) {
   int lowest = 0, highest = 0;
   check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "asking for stream priorities");
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, urgent ? highest : lowest),
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
+                                     high_priority ? highest : lowest),
         "creating a stream");
   return OwnedStream(stream);
 }
@@ -93,8 +94,8 @@ class Gpu : public std::enable_shared_from_this<Gpu> {
  private:
   bool drains_soon() const noexcept;
 
-  OwnedStream compute_ = make_stream(/*urgent=*/false);
-  OwnedStream shared_link_stream_ = make_stream(/*urgent=*/true);
+  OwnedStream compute_ = make_stream(/*high_priority=*/false);
+  OwnedStream shared_link_stream_ = make_stream(/*high_priority=*/true);
   Index allocated_bytes_ = 0;
   Index peak_bytes_ = 0;
 };

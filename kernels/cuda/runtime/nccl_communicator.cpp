@@ -46,7 +46,7 @@ class NcclCommunicator final : public Communicator, public Link {
  public:
   NcclCommunicator(std::shared_ptr<Gpu> gpu, ProcessGroup& group)
       : gpu_(std::move(gpu)), group_(group) {
-    if (nccl_orders_launches(nccl_version())) own_stream_ = make_stream(/*urgent=*/true);
+    if (nccl_orders_launches(nccl_version())) own_stream_ = make_stream(/*high_priority=*/true);
     gpu_->links.push_back(this);
   }
 

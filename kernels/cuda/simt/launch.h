@@ -28,40 +28,40 @@ void launch(Queue& queue, const Grid& grid, const Body& body) {
 PLAIT_DEVICE Index thread_in_grid() { return block_index() * thread_count() + thread_index(); }
 
 template <class Visit>
-struct EachOctet {
+struct EachVec {
   Index rows;
-  Index octets;  // Per row.
+  Index vecs;  // Per row.
   Visit visit;
 
   PLAIT_DEVICE void operator()() const {
-    const Index row = thread_in_grid() / octets;
-    if (row < rows) visit(row, (thread_in_grid() - row * octets) * octet_size);
+    const Index row = thread_in_grid() / vecs;
+    if (row < rows) visit(row, (thread_in_grid() - row * vecs) * vec_size);
   }
 };
 
-// Gives each octet of `shape` a thread, which calls visit(row, column).
+// Gives each vector of `shape` a thread, which calls visit(row, column).
 template <class Visit>
-void for_each_octet(Queue& queue, const Tensor& shape, const Visit& visit) {
+void for_each_vec(Queue& queue, const Tensor& shape, const Visit& visit) {
   constexpr int threads = 256;
-  const Index octets = octets_in(shape.columns);
-  launch<threads>(queue, {divide_up(shape.rows * octets, threads), threads},
-                  EachOctet<Visit>{shape.rows, octets, visit});
+  const Index vecs = vecs_in(shape.columns);
+  launch<threads>(queue, {divide_up(shape.rows * vecs, threads), threads},
+                  EachVec<Visit>{shape.rows, vecs, visit});
 }
 
-// Kernels that reduce along rows give each row a block, whose threads take its octets in turn.
+// Kernels that reduce along rows give each row a block, whose threads take its vectors in turn.
 constexpr int most_row_threads = 512;
 
 inline Grid block_per_row(const Tensor& shape) {
-  const Index octets = octets_in(shape.columns);
-  const Index turns = divide_up(octets, most_row_threads);
-  const auto threads = static_cast<int>(round_up(divide_up(octets, turns), warp_size));
+  const Index vecs = vecs_in(shape.columns);
+  const Index turns = divide_up(vecs, most_row_threads);
+  const auto threads = static_cast<int>(round_up(divide_up(vecs, turns), warp_size));
   return {shape.rows, threads, reduction_bytes};
 }
 
-// Calls visit(column) for each of this thread's octets in a row of `columns`.
+// Calls visit(column) for each of this thread's vectors in a row of `columns`.
 template <class Visit>
-PLAIT_DEVICE void for_own_octets(Index columns, Visit visit) {
-  for (Index c = thread_index() * octet_size; c < columns; c += thread_count() * octet_size) {
+PLAIT_DEVICE void for_own_vecs(Index columns, Visit visit) {
+  for (Index c = thread_index() * vec_size; c < columns; c += thread_count() * vec_size) {
     visit(c);
   }
 }
@@ -90,7 +90,7 @@ void add_terms(Queue& queue, const Tensor& total, Index count, const Term& term)
 }
 
 template <class Visit>
-struct OctetOfHead {
+struct VecOfHead {
   int padded_width;
   Visit visit;
 
@@ -99,14 +99,13 @@ struct OctetOfHead {
   }
 };
 
-// For rows of so many heads: gives a thread to each octet of a head's first `width` columns, which
+// For rows of so many heads: gives a thread to each vector of a head's first `width` columns, which
 // calls visit(row, head, the column within the head).
 template <class Visit>
-void for_each_octet_of_heads(Queue& queue, Index rows, Index heads, Index width,
-                             const Visit& visit) {
-  const auto padded_width = static_cast<int>(round_up(width, octet_size));
-  for_each_octet(queue, Tensor{.rows = rows, .columns = heads * padded_width},
-                 OctetOfHead<Visit>{padded_width, visit});
+void for_each_vec_of_heads(Queue& queue, Index rows, Index heads, Index width, const Visit& visit) {
+  const auto padded_width = static_cast<int>(round_up(width, vec_size));
+  for_each_vec(queue, Tensor{.rows = rows, .columns = heads * padded_width},
+               VecOfHead<Visit>{padded_width, visit});
 }
 
 }  // namespace plait::cuda

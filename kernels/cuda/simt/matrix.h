@@ -1,6 +1,6 @@
 #pragma once
 
-// Kernels move memory in octets: eight adjacent elements of a row. An octet that is whole and
+// Kernels move memory in vectors: eight adjacent elements of a row. A vector that is whole and
 // aligned takes 16-byte accesses, and any other goes element by element, so one kernel serves
 // every shape and stride.
 
@@ -11,7 +11,7 @@
 
 namespace plait::cuda {
 
-constexpr int octet_size = 8;
+constexpr int vec_size = 8;
 
 using Bf16 = std::uint16_t;
 
@@ -29,21 +29,21 @@ PLAIT_DEVICE T narrow(float value) {
 
 // Elements stay as they are stored until they are used, so that several loads can be in flight.
 template <class T>
-struct Octet {
+struct Vec8 {
   static constexpr int per_word = 4 / sizeof(T);
   static constexpr int part_count = 2 / per_word;
   Words parts[part_count] = {};
 
-  // The octet of element(0) to element(7).
+  // The vector of element(0) to element(7).
   template <class Element>
-  PLAIT_DEVICE static Octet of(Element element) {
-    Octet octet;
+  PLAIT_DEVICE static Vec8 of(Element element) {
+    Vec8 vec;
     PLAIT_UNROLL
-    for (int i = 0; i < octet_size; i += per_word) {
+    for (int i = 0; i < vec_size; i += per_word) {
       const float low = element(i);
-      octet.word(i) = per_word == 2 ? pack_bf16(low, element(i + 1)) : bits_as<std::uint32_t>(low);
+      vec.word(i) = per_word == 2 ? pack_bf16(low, element(i + 1)) : bits_as<std::uint32_t>(low);
     }
-    return octet;
+    return vec;
   }
 
   // The word that holds element i.
@@ -63,15 +63,15 @@ struct Octet {
 
 // Calls visit(0) to visit(7).
 template <class Visit>
-PLAIT_DEVICE void for_octet(Visit visit) {
+PLAIT_DEVICE void for_vec(Visit visit) {
   PLAIT_UNROLL
-  for (int i = 0; i < octet_size; ++i) visit(i);
+  for (int i = 0; i < vec_size; ++i) visit(i);
 }
 
-PLAIT_PORTABLE Index octets_in(Index columns) { return (columns + octet_size - 1) / octet_size; }
+PLAIT_PORTABLE Index vecs_in(Index columns) { return (columns + vec_size - 1) / vec_size; }
 
 // A Tensor of fp32 or bf16, in global memory. Columns past the last read as zero and ignore
-// stores, and so does all of an operand that is left out.
+// stores, and so does all of an operand that is null.
 template <class T>
 struct Matrix {
   T* data = nullptr;
@@ -87,46 +87,46 @@ struct Matrix {
     return {data + first, rows, count, stride};
   }
 
-  PLAIT_DEVICE Octet<T> load(Index row, Index column) const {
-    Octet<T> octet;
-    if (column >= columns) return octet;
+  PLAIT_DEVICE Vec8<T> load(Index row, Index column) const {
+    Vec8<T> vec;
+    if (column >= columns) return vec;
     const T* from = &at(row, column);
-    if (whole(from, column)) return *reinterpret_cast<const Octet<T>*>(from);
-    const auto count = static_cast<int>(smaller<Index>(columns - column, octet_size));
-    for_octet([&](int i) {
+    if (whole(from, column)) return *reinterpret_cast<const Vec8<T>*>(from);
+    const auto count = static_cast<int>(smaller<Index>(columns - column, vec_size));
+    for_vec([&](int i) {
       if (i >= count) return;
       if constexpr (std::is_same_v<T, Bf16>) {
-        octet.word(i) |= std::uint32_t{from[i]} << (16 * (i % 2));
+        vec.word(i) |= std::uint32_t{from[i]} << (16 * (i % 2));
       } else {
-        octet.word(i) = bits_as<std::uint32_t>(from[i]);
+        vec.word(i) = bits_as<std::uint32_t>(from[i]);
       }
     });
-    return octet;
+    return vec;
   }
 
-  PLAIT_DEVICE void store(Index row, Index column, const Octet<T>& octet) const {
+  PLAIT_DEVICE void store(Index row, Index column, const Vec8<T>& vec) const {
     if (column >= columns) return;
     T* to = &at(row, column);
     if (whole(to, column)) {
       PLAIT_UNROLL
-      for (int p = 0; p < Octet<T>::part_count; ++p) store_words(to + 4 * p, octet.parts[p]);
+      for (int p = 0; p < Vec8<T>::part_count; ++p) store_words(to + 4 * p, vec.parts[p]);
       return;
     }
-    const auto count = static_cast<int>(smaller<Index>(columns - column, octet_size));
-    for_octet([&](int i) {
-      if (i < count) to[i] = octet.stored(i);
+    const auto count = static_cast<int>(smaller<Index>(columns - column, vec_size));
+    for_vec([&](int i) {
+      if (i < count) to[i] = vec.stored(i);
     });
   }
 
   // Stores element(0) to element(7).
   template <class Element>
   PLAIT_DEVICE void fill(Index row, Index column, Element element) const {
-    store(row, column, Octet<T>::of(element));
+    store(row, column, Vec8<T>::of(element));
   }
 
  private:
   PLAIT_DEVICE bool whole(const T* first, Index column) const {
-    return column + octet_size <= columns &&
+    return column + vec_size <= columns &&
            reinterpret_cast<std::uintptr_t>(first) % sizeof(Words) == 0;
   }
 };

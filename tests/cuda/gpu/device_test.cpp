@@ -213,7 +213,7 @@ class GpuTransfers : public Gpu {
 TEST_F(GpuTransfers, ScatterAndGatherDealRowsEvenlyOrNot) {
   for (const Index rows : {2 * ranks, 2 * ranks + 1, 1}) {
     for (const bool in_place : {false, true}) {
-      const Range own = deal(rows, ranks, rank);
+      const Range own = shard_of(rows, ranks, rank);
       const Tensor whole = computed(rows, [&](Index i) { return 10 * i + rank; });
       const Tensor part =
           in_place ? whole.slice_rows(own) : computed(own.size(), [](Index) { return -1; });

@@ -38,7 +38,7 @@ Tensor view(std::vector<float>& values, Index columns = 1) {
 }
 
 std::vector<float> own_rows(const std::vector<float>& whole, Index columns) {
-  const Range rows = deal(std::ssize(whole) / columns, world().size(), world().rank());
+  const Range rows = shard_of(std::ssize(whole) / columns, world().size(), world().rank());
   return {whole.begin() + rows.begin * columns, whole.begin() + rows.end * columns};
 }
 
@@ -82,7 +82,7 @@ TEST(ScatterAndGather, DealUnevenAndEmptyParts) {
     group.run({Kind::all_gather, view(part, columns), view(gathered, columns)});
     EXPECT_TRUE(gathered == expected) << rows;
 
-    const Tensor own = view(whole, columns).slice_rows(deal(rows, group.size(), group.rank()));
+    const Tensor own = view(whole, columns).slice_rows(shard_of(rows, group.size(), group.rank()));
     group.run({Kind::reduce_scatter, view(whole, columns), own});
     group.run({Kind::all_gather, own, view(whole, columns)});
     EXPECT_TRUE(whole == expected) << rows << " in place";

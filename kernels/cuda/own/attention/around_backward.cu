@@ -25,11 +25,11 @@ void for_each_delta(Queue& queue, const kernel::HeadLayout& layout, int queries,
         const Index first = of_head % layout.heads * size;
         const bool real = entry < count && query < layout.queries;
         float delta = 0;
-        for (int c = lane_index() % lanes_per_query * octet_size; real && c < size;
-             c += lanes_per_query * octet_size) {
-          const Octet<T> o = out.slice_columns(first, size).load(row, c);
-          const Octet<T> d_o = gradient.slice_columns(first, size).load(row, c);
-          for_octet([&](int i) { delta += o[i] * d_o[i]; });
+        for (int c = lane_index() % lanes_per_query * vec_size; real && c < size;
+             c += lanes_per_query * vec_size) {
+          const Vec8<T> o = out.slice_columns(first, size).load(row, c);
+          const Vec8<T> d_o = gradient.slice_columns(first, size).load(row, c);
+          for_vec([&](int i) { delta += o[i] * d_o[i]; });
         }
         delta = reduce_lanes(delta, lanes_per_query, Add{});
         if (entry < count && lane_index() % lanes_per_query == 0) use(of_head, query, delta);

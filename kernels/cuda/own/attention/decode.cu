@@ -12,18 +12,18 @@ namespace {
 constexpr int threads = 128;
 constexpr int most_queries = 8;
 
-// One octet of a weighted sum of values, before it is divided by the sum of the weights.
+// One vector of a weighted sum of values, before it is divided by the sum of the weights.
 struct PartialResult {
   float largest = lowest_score;
   float sum = 0;
-  Octet<float> values;
+  Vec8<float> values;
 
   PLAIT_DEVICE void merge(const PartialResult& other) {
     const float both = fmaxf(largest, other.largest);
     const float mine = fast_exp(largest - both), theirs = fast_exp(other.largest - both);
     largest = both;
     sum = sum * mine + other.sum * theirs;
-    values = Octet<float>::of([&](int i) { return values[i] * mine + other.values[i] * theirs; });
+    values = Vec8<float>::of([&](int i) { return values[i] * mine + other.values[i] * theirs; });
   }
 };
 
@@ -35,9 +35,9 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
   const auto out = Matrix<T>::of(k.out);
   auto* const log_sum_exp = k.log_sum_exp.data<float>();
   const Index size = layout.head_size, value_size = layout.value_size;
-  // Each of these lanes takes one octet of the key, and one of the value.
+  // Each of these lanes takes one vector of the key, and one of the value.
   const auto lanes_per_key =
-      static_cast<int>(std::bit_ceil(static_cast<unsigned>(octets_in(layout.larger_size()))));
+      static_cast<int>(std::bit_ceil(static_cast<unsigned>(vecs_in(layout.larger_size()))));
   const Index rows = k.log_sum_exp.size();  // Of (sample, head, query).
   const Index wanted = queue.chip().multiprocessors * Index{32} / rows;
   const int splits = std::clamp<Index>(wanted, 1, std::min<Index>(32, divide_up(layout.keys, 32)));
@@ -51,10 +51,10 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
     if (row >= rows) return;
     const int query = row % layout.queries, head = row / layout.queries % layout.heads;
     const int sample = row / layout.queries / layout.heads;
-    const int column = lane_index() % lanes_per_key * octet_size;
+    const int column = lane_index() % lanes_per_key * vec_size;
     const int key_head = layout.key_value_head(head);
     const Span seen = options.visibility.keys_seen_by(sample, query);
-    const Octet<T> own_query =
+    const Vec8<T> own_query =
         q.slice_columns(head * size, size).load(options.visibility.token(sample, query), column);
 
     PartialResult so_far;
@@ -63,13 +63,13 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
          first += splits * keys_per_warp) {
       const int key = first + lane_index() / lanes_per_key;
       const Index key_row = Index{sample} * layout.keys + smaller(key, seen.end - 1);
-      const Octet<T> own_key = keys.slice_columns(key_head * size, size).load(key_row, column);
-      const Octet<T> value =
+      const Vec8<T> own_key = keys.slice_columns(key_head * size, size).load(key_row, column);
+      const Vec8<T> value =
           values.slice_columns(key_head * value_size, value_size).load(key_row, column);
       float score = 0;
-      for_octet([&](int i) { score += own_query[i] * own_key[i]; });
+      for_vec([&](int i) { score += own_query[i] * own_key[i]; });
       score = options.logit(reduce_lanes(score, lanes_per_key, Add{}));
-      const auto widened = Octet<float>::of([&](int i) { return value[i]; });
+      const auto widened = Vec8<float>::of([&](int i) { return value[i]; });
       so_far.merge({key < seen.end ? score : -infinity, 1, widened});
     }
     for (int distance = lanes_per_key; distance < warp_size; distance *= 2) {
@@ -78,11 +78,11 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
     if (lane_index() < lanes_per_key) partial[warp * lanes_per_key + lane_index()] = so_far;
   });
 
-  for_each_octet(
+  for_each_vec(
       queue, {.rows = rows, .columns = value_size}, [=] PLAIT_LAMBDA(Index row, Index column) {
         PartialResult whole;
         for (int split = 0; split < splits; ++split) {
-          whole.merge(partial[(row * splits + split) * lanes_per_key + column / octet_size]);
+          whole.merge(partial[(row * splits + split) * lanes_per_key + column / vec_size]);
         }
         const int query = row % layout.queries, head = row / layout.queries % layout.heads;
         const Index token = options.visibility.token(row / layout.queries / layout.heads, query);
@@ -97,7 +97,7 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
 
 bool can_decode(const kernel::FlashAttention& k) {
   return k.softmax_options.visibility.positions && !k.softmax_options.explicit_mask &&
-         k.layout.queries <= most_queries && k.layout.larger_size() <= warp_size * octet_size;
+         k.layout.queries <= most_queries && k.layout.larger_size() <= warp_size * vec_size;
 }
 
 void decode(Queue& queue, const kernel::FlashAttention& k) {

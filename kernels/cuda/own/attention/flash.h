@@ -131,7 +131,7 @@ struct Buffers {
 // The plain tiles with the most warps whose buffers fit the chip.
 template <int kept>
 PlainTiles plain_tiles(const Chip& chip, int head_size) {
-  PlainTiles tiles = {static_cast<int>(round_up(head_size, octet_size)), 4};
+  PlainTiles tiles = {static_cast<int>(round_up(head_size, vec_size)), 4};
   while (tiles.warp_count > 1 && Buffers<PlainTiles, kept>{tiles}.bytes() > chip.shared_bytes) {
     tiles.warp_count /= 2;
   }

@@ -16,13 +16,13 @@ struct ScoreRow {
         head(block_index() / layout.queries % layout.heads),
         query(block_index() % layout.queries) {}
 
-  // The kept bits of the octet of keys from `first_key`, which four lanes' draws hold in pairs.
+  // The kept bits of the vector of keys from `first_key`, which four lanes' draws hold in pairs.
   PLAIT_DEVICE std::uint32_t kept(const SoftmaxOptions& options, int first_key) const {
     if (!options.dropout) return ~0U;
     const DropoutGenerator draw = options.dropout.draw();
     std::uint32_t bits = 0;
     PLAIT_ROLLED
-    for (int key = first_key; key < first_key + octet_size; key += 2) {
+    for (int key = first_key; key < first_key + vec_size; key += 2) {
       const auto slots = options.kept(draw, sample, head, query, key, attention_lane(query, key));
       bits |= (slots >> attention_slot(query, key) & 3U) << (key - first_key);
     }
@@ -47,9 +47,9 @@ void softmax(Queue& queue, const kernel::Softmax& k) {
     const Index mask_row = visibility.explicit_mask ? visibility.mask_row(at.sample, at.query) : 0;
     const auto masked_scores = [&](int key) {
       const bool skipped = !visibility.explicit_mask && key >= span.end;
-      const Octet<float> raw = skipped ? Octet<float>{} : scores.load(row, key);
-      const Octet<float> added = visibility.explicit_mask.load(mask_row, key);
-      return Octet<float>::of([&](int i) {
+      const Vec8<float> raw = skipped ? Vec8<float>{} : scores.load(row, key);
+      const Vec8<float> added = visibility.explicit_mask.load(mask_row, key);
+      return Vec8<float>::of([&](int i) {
         const bool seen = visibility.explicit_mask ? key + i < layout.keys : span.contains(key + i);
         return seen ? options.logit(raw[i]) + added[i] : -infinity;
       });
@@ -58,21 +58,21 @@ void softmax(Queue& queue, const kernel::Softmax& k) {
     const float sink =
         sinks ? widen(sinks.at(visibility.token(at.sample, at.query), at.head)) : -infinity;
     float largest = fmaxf(lowest_score, sink);
-    for_own_octets(layout.keys, [&](int key) {
-      const Octet<float> score = masked_scores(key);
-      for_octet([&](int i) { largest = fmaxf(largest, score[i]); });
+    for_own_vecs(layout.keys, [&](int key) {
+      const Vec8<float> score = masked_scores(key);
+      for_vec([&](int i) { largest = fmaxf(largest, score[i]); });
     });
     largest = reduce_block(largest, Largest{});
     float sum = 0;
-    for_own_octets(layout.keys, [&](int key) {
-      const Octet<float> score = masked_scores(key);
-      for_octet([&](int i) { sum += fast_exp(score[i] - largest); });
+    for_own_vecs(layout.keys, [&](int key) {
+      const Vec8<float> score = masked_scores(key);
+      for_vec([&](int i) { sum += fast_exp(score[i] - largest); });
     });
     sum = reduce_block(sum, Add{}) + fast_exp(sink - largest);
     if (log_sum_exp != nullptr && thread_index() == 0) log_sum_exp[row] = largest + logf(sum);
     const float share = 1 / sum;
-    for_own_octets(layout.keys, [&](int key) {
-      const Octet<float> score = masked_scores(key);
+    for_own_vecs(layout.keys, [&](int key) {
+      const Vec8<float> score = masked_scores(key);
       const auto weight = [&](int i) { return share * fast_exp(score[i] - largest); };
       probabilities.fill(row, key, weight);
       const std::uint32_t kept = at.kept(options, key);
@@ -93,21 +93,21 @@ void softmax_backward(Queue& queue, const kernel::SoftmaxBackward& k) {
     const Index row = block_index();
     const ScoreRow at(layout);
     const auto gradients = [&](int key) {
-      const Octet<float> after = dropped_gradient.load(row, key);
+      const Vec8<float> after = dropped_gradient.load(row, key);
       const std::uint32_t kept = at.kept(options, key);
-      return Octet<float>::of([&](int i) { return options.dropout.apply(after[i], kept, i); });
+      return Vec8<float>::of([&](int i) { return options.dropout.apply(after[i], kept, i); });
     };
     float mean = 0;
-    for_own_octets(layout.keys, [&](int key) {
-      const Octet<T> p = probabilities.load(row, key);
-      const Octet<float> dp = gradients(key);
-      for_octet([&](int i) { mean += p[i] * dp[i]; });
+    for_own_vecs(layout.keys, [&](int key) {
+      const Vec8<T> p = probabilities.load(row, key);
+      const Vec8<float> dp = gradients(key);
+      for_vec([&](int i) { mean += p[i] * dp[i]; });
     });
     mean = reduce_block(mean, Add{});
-    for_own_octets(layout.keys, [&](int key) {
-      const Octet<T> p = probabilities.load(row, key);
-      const Octet<float> dp = gradients(key);
-      const Octet<float> raw = scores.load(row, key);
+    for_own_vecs(layout.keys, [&](int key) {
+      const Vec8<T> p = probabilities.load(row, key);
+      const Vec8<float> dp = gradients(key);
+      const Vec8<float> raw = scores.load(row, key);
       score_gradient.fill(row, key, [&](int i) {
         const float slope = scores ? options.cap_slope(options.capped(raw[i])) : 1;
         return options.scale * slope * p[i] * (dp[i] - mean);
@@ -135,8 +135,8 @@ void add_sinks_as(Queue& queue, const kernel::FlashAttention& k) {
     if (thread_in_grid() >= count * lanes) return;
     if (lane_index() % lanes == 0) stored = largest + logf(sum);
     const Matrix<T> of_head = out.slice_columns(head * size, size);
-    for (int c = lane_index() % lanes * octet_size; c < size; c += lanes * octet_size) {
-      const Octet<T> x = of_head.load(token, c);
+    for (int c = lane_index() % lanes * vec_size; c < size; c += lanes * vec_size) {
+      const Vec8<T> x = of_head.load(token, c);
       of_head.fill(token, c, [&](int i) { return share * x[i]; });
     }
   });
@@ -160,7 +160,7 @@ void run(Queue& queue, const kernel::BuildMask& k) {
   const auto queries = static_cast<int>(k.visibility.documents ? k.out.columns : k.out.rows);
   const Visibility visibility = Visibility::of(k.visibility, {}, queries, k.out.columns);
   const auto out = Matrix<float>::of(k.out);
-  for_each_octet(queue, k.out, [=] PLAIT_LAMBDA(int row, int key) {
+  for_each_vec(queue, k.out, [=] PLAIT_LAMBDA(int row, int key) {
     const Span seen = visibility.keys_seen_by(row / queries, row % queries);
     out.fill(row, key, [&](int i) { return seen.contains(key + i) ? 0 : -infinity; });
   });

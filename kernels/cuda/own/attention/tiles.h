@@ -37,7 +37,7 @@ struct Head {
 constexpr int most_flash_threads = 128;
 constexpr int flash_blocks = 2;
 
-// For bf16 heads of up to `padded_size` features, whose rows are whole, aligned octets. The first
+// For bf16 heads of up to `padded_size` features, whose rows are whole, aligned vectors. The first
 // `held` of the block's own matrices stay in registers: as many as there is room for.
 template <int padded_size, int strip_count, int step_rows, int held, int result_width = padded_size>
 struct TensorCoreTiles {
@@ -53,14 +53,14 @@ struct TensorCoreTiles {
 
   // The whole block starts copying `count` tokens from `first`. Zeros stand for what is not there.
   PLAIT_DEVICE void fetch(std::byte* tile, int count, const Head& head, int first) const {
-    constexpr unsigned octets = padded_size / octet_size;
-    constexpr int rows_at_once = most_flash_threads / octets;
-    const int octet = thread_index() % octets, own_row = thread_index() / octets;
-    const int end = octet * octet_size < head.size ? head.rows - first - own_row : 0;
-    const Bf16* from = head.at<Bf16>(first + own_row, octet * octet_size);
+    constexpr unsigned vecs = padded_size / vec_size;
+    constexpr int rows_at_once = most_flash_threads / vecs;
+    const int vec = thread_index() % vecs, own_row = thread_index() / vecs;
+    const int end = vec * vec_size < head.size ? head.rows - first - own_row : 0;
+    const Bf16* from = head.at<Bf16>(first + own_row, vec * vec_size);
     PLAIT_UNROLL
     for (int row = 0; row < count; row += rows_at_once) {
-      copy_async(tile + row / 8 * 8 * row_bytes() + offset(own_row + row % 8, octet), from,
+      copy_async(tile + row / 8 * 8 * row_bytes() + offset(own_row + row % 8, vec), from,
                  row < end);
       from += rows_at_once * head.stride;
     }
@@ -128,30 +128,30 @@ struct TensorCoreTiles {
   }
 
   // Writes the warp's result to the tokens from `first`. It passes through `own`, which is
-  // overwritten, so that each lane writes whole octets.
+  // overwritten, so that each lane writes whole vectors.
   PLAIT_DEVICE void store(Result& result, std::byte* own, const Head& head, int first,
                           int first_feature) const {
     sync_warp();
     result.for_each([&](float value, Slot slot) {
       if (slot.element % 2 == 1) return;
-      auto* octet = own + offset(row_of_line(slot.line()), slot.tile);
-      reinterpret_cast<std::uint32_t*>(octet)[place_in_quad()] =
+      auto* vec = own + offset(row_of_line(slot.line()), slot.tile);
+      reinterpret_cast<std::uint32_t*>(vec)[place_in_quad()] =
           pack_bf16(value, result[slot.next()]);
     });
     sync_warp();
-    constexpr unsigned octets = width / octet_size;
-    const int octet = lane_index() % octets, feature = first_feature + octet * octet_size;
+    constexpr unsigned vecs = width / vec_size;
+    const int vec = lane_index() % vecs, feature = first_feature + vec * vec_size;
     const int end = feature < head.size ? smaller(strips * strip_rows, head.rows - first) : 0;
-    for (int row = lane_index() / octets; row < end; row += warp_size / octets) {
+    for (int row = lane_index() / vecs; row < end; row += warp_size / vecs) {
       *reinterpret_cast<Words*>(head.at<Bf16>(first + row, feature)) =
-          *reinterpret_cast<const Words*>(own + offset(row, octet));
+          *reinterpret_cast<const Words*>(own + offset(row, vec));
     }
   }
 
  private:
-  // Each row's octets are permuted, so that the eight rows of one matrix lie in different banks.
-  PLAIT_DEVICE static int offset(int row, int octet) {
-    return row * row_bytes() + (octet ^ (row & 7)) * 16;
+  // Each row's vectors are permuted, so that the eight rows of one matrix lie in different banks.
+  PLAIT_DEVICE static int offset(int row, int vec) {
+    return row * row_bytes() + (vec ^ (row & 7)) * 16;
   }
 
   // The offset `down` and `across` 16 x 16 tiles from `start`, which lies in the first. In this
@@ -183,7 +183,7 @@ struct PlainTiles {
   template <int which>
   using Own = const std::byte*;
 
-  int padded_size = 0;  // In whole octets.
+  int padded_size = 0;  // In whole vectors.
   int warp_count = 0;
 
   PLAIT_PORTABLE int warps() const { return warp_count; }
@@ -225,10 +225,9 @@ struct PlainTiles {
         const float weight[] = {shuffle(weights.at[0][tile][odd], from),
                                 shuffle(weights.at[0][tile][2 + odd], from)};
         result.for_each([&](float& sum, Slot slot) {
-          // Features past the head's repeat its last octet, and are never stored.
-          const int octet = smaller(first_feature + 8 * slot.tile, padded_size - octet_size);
-          const auto b =
-              read<2>(streamed, 8 * tile + 2 * holder + odd, octet + 2 * place_in_quad());
+          // Features past the head's repeat its last vector, and are never stored.
+          const int vec = smaller(first_feature + 8 * slot.tile, padded_size - vec_size);
+          const auto b = read<2>(streamed, 8 * tile + 2 * holder + odd, vec + 2 * place_in_quad());
           sum += weight[slot.line()] * b.at[slot.element % 2];
         });
       }

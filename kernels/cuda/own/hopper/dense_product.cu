@@ -64,7 +64,7 @@ std::vector<Range> parts_of_depth(const MatmulBatch& k, Index tiles, Index clust
   }
   std::vector<Range> parts(best);
   for (Index part = 0; part < best; ++part) {
-    const Range own = deal(leaves, best, part);
+    const Range own = shard_of(leaves, best, part);
     parts[part] = {starts[own.begin], starts[own.end]};
   }
   return parts;
@@ -89,7 +89,7 @@ void multiply(const Target& target, MatmulBatch k) {
 }  // namespace
 
 bool suits(const MatmulBatch& k) {
-  const auto is_stride = [](Index stride) { return stride > 0 && stride % octet_size == 0; };
+  const auto is_stride = [](Index stride) { return stride > 0 && stride % vec_size == 0; };
   return suits_product(k) && (k.count == 1 || (is_stride(k.a_stride) && is_stride(k.b_stride) &&
                                                is_stride(k.out_stride)));
 }

@@ -177,7 +177,7 @@ struct Product {
       PLAIT_ROLLED
       for (int i = thread_index() % warpgroup_size; i < bytes / 16; i += warpgroup_size) {
         const int line = i / 8, unit = i % 8;
-        if ((depth_major ? line % box_side : unit * octet_size) < terms) continue;
+        if ((depth_major ? line % box_side : unit * vec_size) < terms) continue;
         store_for_wgmma(data + swizzled(line, unit), {});
       }
     };
@@ -204,15 +204,15 @@ void launch_product(const Target& target, const TensorMap& a, const TensorMap& b
       Body{a, b, ProductOutput::of(k), schedule, target.stalled});
 }
 
-// Along a line, a box starts at a whole octet, and only whole octets are cleared. So must leaves.
+// Along a line, a box starts at a whole vector, and only whole vectors are cleared. So must leaves.
 inline bool suits_product(const kernel::Matmul& k) {
   const Leaves& leaves = k.leaves;
   const bool has_one_period = leaves.period - leaves.first >= k.depth();
-  const bool on_octets = leaves.size % octet_size == 0 &&
-                         (has_one_period || (leaves.period | leaves.first) % octet_size == 0);
+  const bool on_vecs = leaves.size % vec_size == 0 &&
+                       (has_one_period || (leaves.period | leaves.first) % vec_size == 0);
   return k.a.type == DType::bf16 && k.b.type == DType::bf16 && has_aligned_rows(k.a) &&
          has_aligned_rows(k.b) && (k.out.type != DType::bf16 || has_aligned_rows(k.out)) &&
-         (!k.grid || k.transpose_a || on_octets);
+         (!k.grid || k.transpose_a || on_vecs);
 }
 
 }  // namespace plait::cuda::own::hopper

@@ -79,8 +79,8 @@ PLAIT_DEVICE void store_strip(const Fragment<1, columns>& sums, const Matrix<Bf1
   constexpr int lines_at_once = warp_size / 8;
   const int lane = lane_index(), own_line = lane / 8, unit = lane % 8;
   const int rows = static_cast<int>(out.rows) - own_line;
-  const int width = static_cast<int>(out.columns) - unit * octet_size;
-  Bf16* const to = &out.at(own_line, unit * octet_size);
+  const int width = static_cast<int>(out.columns) - unit * vec_size;
+  Bf16* const to = &out.at(own_line, unit * vec_size);
   PLAIT_UNROLL
   for (int panel = 0; panel < columns; panel += box_side) {
     PLAIT_UNROLL
@@ -89,7 +89,7 @@ PLAIT_DEVICE void store_strip(const Fragment<1, columns>& sums, const Matrix<Bf1
                      sums.as_operand(0, panel / 16 + across));
     }
     sync_warp();
-    if (panel + octet_size <= width) {
+    if (panel + vec_size <= width) {
       PLAIT_UNROLL
       for (int down = 0; down < strip_rows; down += lines_at_once) {
         const auto words = *reinterpret_cast<Words*>(staging + swizzled(own_line + down, unit));
