@@ -154,9 +154,6 @@ class ChatTemplate::Variant {
   std::optional<TurnFormat> format_;
 };
 
-ChatTemplate::ChatTemplate() = default;
-ChatTemplate::~ChatTemplate() = default;
-
 std::shared_ptr<const ChatTemplate> ChatTemplate::load(
     const std::filesystem::path& tokenizer_folder, const std::optional<std::filesystem::path>& file,
     const TemplateOptions& options) {
@@ -170,7 +167,7 @@ std::shared_ptr<const ChatTemplate> ChatTemplate::load(
   const auto load_variant = [&](const std::optional<TemplateSource>& source, jinja::Value tools) {
     hash.add_number(source.has_value());
     if (source) hash.add_array(source->text);
-    return source ? std::make_unique<Variant>(*source, variables, tools) : nullptr;
+    return source ? std::make_shared<Variant>(*source, variables, tools) : nullptr;
   };
   loaded->usual_ = load_variant(files.usual, jinja::Value::none());
   loaded->with_tools_ = load_variant(files.with_tools, jinja::Value(jinja::Items()));

@@ -32,7 +32,6 @@ class ChatTemplate {
   static std::shared_ptr<const ChatTemplate> load(const std::filesystem::path& tokenizer_folder,
                                                   const std::optional<std::filesystem::path>& file,
                                                   const TemplateOptions& options = {});
-  ~ChatTemplate();
 
   // Changes with anything that could change the rendered text.
   std::uint64_t fingerprint() const { return fingerprint_; }
@@ -51,11 +50,11 @@ class ChatTemplate {
  private:
   class Variant;
 
-  ChatTemplate();
+  ChatTemplate() = default;
   const Variant& variant_for(const Conversation& conversation) const;
 
-  std::unique_ptr<const Variant> usual_;
-  std::unique_ptr<const Variant> with_tools_;  // Some folders have a second template for tools.
+  std::shared_ptr<const Variant> usual_;
+  std::shared_ptr<const Variant> with_tools_;  // Some folders have a second template for tools.
   std::uint64_t fingerprint_ = 0;
 };
 

@@ -39,12 +39,7 @@ class ValueBuilder {
     open_.emplace_back();
     return true;
   }
-  bool end_object() {
-    const Items parts = close();
-    Dict dict;
-    for (std::size_t i = 0; i < parts.size(); i += 2) dict.set(parts[i], parts[i + 1]);
-    return add(Value(std::move(dict)));
-  }
+  bool end_object() { return add(jinja::dict_of(close())); }
   bool end_array() { return add(Value(close())); }
   bool parse_error(std::size_t /*offset*/, const std::string& /*token*/,
                    const Json::exception& error) {

@@ -34,12 +34,10 @@ void BatchReader::prefetch(Index position) {
   if (position == next_position_) return;
   if (next_is_ready_.valid()) next_is_ready_.wait();
   next_position_ = position;
-  next_is_ready_ = std::async(std::launch::async, [this, position] { fill(position, next_); });
-}
-
-void BatchReader::fill(Index position, Batch& batch) const {
-  data_.read(rows_.shifted(position), batch);
-  batch.counted_in_step = data_.counted_tokens({position, position + global_batch_});
+  next_is_ready_ = std::async(std::launch::async, [this, position] {
+    data_.read(rows_.shifted(position), next_);
+    next_.counted_in_step = data_.counted_tokens({position, position + global_batch_});
+  });
 }
 
 }  // namespace plait

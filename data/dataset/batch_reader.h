@@ -26,7 +26,6 @@ class BatchReader {
 
  private:
   void prefetch(Index position);
-  void fill(Index position, Batch& batch) const;
 
   Blend data_;
   Index global_batch_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "core/error.h"
 #include "core/file.h"
@@ -149,19 +148,6 @@ TokenLayout headerless_layout(const InputFile& file, const Reporter& reporter) {
   return {.count = file.size() / width, .width = width};
 }
 
-TokenLayout find_layout(const InputFile& file, const Reporter& reporter) {
-  if (lower_case(file.path().extension().string()) != ".bin") {
-    refuse("{}: is compressed, but a token file is read in place. Unpack it.",
-           file.path().string());
-  }
-  const fs::path index = fs::path(file.path()).replace_extension(".idx");
-  if (is_there(index)) {
-    return megatron_layout(file, InputFile(index));
-  }
-  if (const std::optional<LlmcFormat> format = llmc_format(file)) return llmc_layout(file, *format);
-  return headerless_layout(file, reporter);
-}
-
 fs::path numbered(const fs::path& path, Index number) {
   return fs::path(path).replace_filename(
       fmt::format("{}_{:06}{}", path.stem().string(), number, path.extension().string()));
@@ -172,7 +158,13 @@ fs::path numbered(const fs::path& path, Index number) {
 TokenFile open_bin_file(const fs::path& path, const Reporter& reporter) {
   const InputFile file(path);
   const FileStamp stamp = file.stamp();
-  return {path, stamp, find_layout(file, reporter)};
+  if (lower_case(path.extension().string()) != ".bin") {
+    refuse("{}: is compressed, but a token file is read in place. Unpack it.", path.string());
+  }
+  const fs::path index = fs::path(path).replace_extension(".idx");
+  if (is_there(index)) return {path, stamp, megatron_layout(file, InputFile(index))};
+  const std::optional<LlmcFormat> format = llmc_format(file);
+  return {path, stamp, format ? llmc_layout(file, *format) : headerless_layout(file, reporter)};
 }
 
 std::vector<fs::path> find_numbered_files(const fs::path& path) {

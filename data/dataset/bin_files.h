@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "data/dataset/data_format.h"
+#include "core/reporter.h"
 #include "data/dataset/token_file.h"
 
 namespace plait {

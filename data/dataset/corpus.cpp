@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/dataset/bin_files.h"
-#include "data/dataset/encode_file.h"
 #include "data/dataset/record.h"
 #include "data/dataset/text_reader.h"
 #include "data/dataset/token_cache.h"

@@ -3,7 +3,6 @@
 // What kind of data a file holds.
 
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <memory>
 #include <optional>

@@ -56,14 +56,10 @@ void add_deep_matches(const std::string& start, const std::string& rest, Names& 
 
 std::vector<fs::path> matches(const std::string& pattern) {
   Names names;
+  add_deep_matches("", pattern, names);
   if (pattern.find("**") != std::string::npos) {
-    add_deep_matches("", pattern, names);
-    std::erase_if(names, [](const std::string& name) {
-      std::error_code ignored;
-      return fs::is_directory(name, ignored);
-    });
-  } else {
-    names = glob_matches(pattern);
+    std::error_code ignored;
+    std::erase_if(names, [&](const std::string& name) { return fs::is_directory(name, ignored); });
   }
   return {names.begin(), names.end()};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "core/error.h"
 #include "data/tokenizer/utf8.h"
@@ -12,34 +13,31 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct Signature {
-  std::string_view bytes;
-  std::string_view name;
-};
-
-constexpr std::array other_formats = {Signature{"\x1f\x8b\x08", "twice compressed"},
-                                      Signature{"\x28\xb5\x2f\xfd", "twice compressed"},
-                                      Signature{"\xfd\x37zXZ", "xz"},
-                                      Signature{"\x5d\0\0"sv, "lzma"},
-                                      Signature{"LZIP\x01", "lzip"},
-                                      Signature{"\x04\x22\x4d\x18", "LZ4"},
-                                      Signature{"\x02\x21\x4c\x18", "LZ4"},
-                                      Signature{"\x89LZO\0"sv, "lzop"},
-                                      Signature{"\x1f\x9d", "compress"},
-                                      Signature{"\xff\x06\0\0sNaPpY"sv, "Snappy"},
-                                      Signature{"7z\xbc\xaf\x27\x1c", "7-Zip"},
-                                      Signature{"Rar!\x1a\x07", "RAR"},
-                                      Signature{"SQLite format 3\0"sv, "SQLite"},
-                                      Signature{"\x89HDF\r\n", "HDF5"},
-                                      Signature{"%PDF-1.", "PDF"},
-                                      Signature{"\xd0\xcf\x11\xe0", "Microsoft Office"},
-                                      Signature{"\x80\x04\x95", "pickle"},
-                                      Signature{"\x80\x05\x95", "pickle"},
-                                      Signature{"PK\x03\x04", "zip"},
-                                      Signature{"PAR1\x15", "Parquet"},
-                                      Signature{"ARROW1\0"sv, "Arrow"},
-                                      Signature{"\x93NUMPY", "NumPy"},
-                                      Signature{"version https://git-lfs", "Git LFS pointer"}};
+// The bytes that a file starts with, and its format.
+constexpr std::pair<std::string_view, std::string_view> other_formats[] = {
+    {"\x1f\x8b\x08", "twice compressed"},
+    {"\x28\xb5\x2f\xfd", "twice compressed"},
+    {"\xfd\x37zXZ", "xz"},
+    {"\x5d\0\0"sv, "lzma"},
+    {"LZIP\x01", "lzip"},
+    {"\x04\x22\x4d\x18", "LZ4"},
+    {"\x02\x21\x4c\x18", "LZ4"},
+    {"\x89LZO\0"sv, "lzop"},
+    {"\x1f\x9d", "compress"},
+    {"\xff\x06\0\0sNaPpY"sv, "Snappy"},
+    {"7z\xbc\xaf\x27\x1c", "7-Zip"},
+    {"Rar!\x1a\x07", "RAR"},
+    {"SQLite format 3\0"sv, "SQLite"},
+    {"\x89HDF\r\n", "HDF5"},
+    {"%PDF-1.", "PDF"},
+    {"\xd0\xcf\x11\xe0", "Microsoft Office"},
+    {"\x80\x04\x95", "pickle"},
+    {"\x80\x05\x95", "pickle"},
+    {"PK\x03\x04", "zip"},
+    {"PAR1\x15", "Parquet"},
+    {"ARROW1\0"sv, "Arrow"},
+    {"\x93NUMPY", "NumPy"},
+    {"version https://git-lfs", "Git LFS pointer"}};
 
 constexpr std::size_t head_size = 512;
 

@@ -14,6 +14,8 @@ struct TokenStream::Files {
   std::vector<Index> starts;  // of each file in the stream, and then the stream's end
   Index vocabulary = 0;
   bool has_prompts = false;
+  bool has_conversations = false;
+  bool lists_records = false;
   std::shared_ptr<OpenFiles> open;
   mutable std::atomic<std::size_t> turns = 0;  // of find_change
 };
@@ -28,6 +30,8 @@ TokenStream::TokenStream(std::vector<TokenFile> files, Index vocabulary,
   for (const TokenFile& file : all->list) {
     all->starts.push_back(all->starts.back() + file.layout().count);
     all->has_prompts |= file.layout().has_prompts;
+    all->has_conversations |= file.layout().has_conversations;
+    all->lists_records |= file.layout().records > 0;
   }
   range_ = {0, all->starts.back()};
   files_ = all;
@@ -41,15 +45,9 @@ std::string TokenStream::name() const {
 
 bool TokenStream::counts_every_token() const { return !files_->has_prompts; }
 
-bool TokenStream::has_conversations() const {
-  return std::ranges::any_of(files_->list,
-                             [](const TokenFile& file) { return file.layout().has_conversations; });
-}
+bool TokenStream::has_conversations() const { return files_->has_conversations; }
 
-bool TokenStream::lists_records() const {
-  return std::ranges::any_of(files_->list,
-                             [](const TokenFile& file) { return file.layout().records > 0; });
-}
+bool TokenStream::lists_records() const { return files_->lists_records; }
 
 std::vector<Range> TokenStream::plain_files(bool with_records) const {
   std::vector<Range> ranges;

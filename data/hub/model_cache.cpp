@@ -121,8 +121,8 @@ bool ModelCache::lacks(std::string_view file) const {
 
 void ModelCache::note_absence(std::string_view file, bool is_certain) const {
   std::error_code ignored;
-  fs::remove(snapshot() / file,
-             ignored);  // The hub is asked for a file that is there only if it is damaged.
+  // The hub is asked for a file that is there only if it is damaged.
+  fs::remove(snapshot() / file, ignored);
   write_file(with_folder(is_certain ? lasting_note(file) : passing_note(file)), "");
 }
 

@@ -253,7 +253,7 @@ class Interpreter {
       case Type::tuple:
         return Value(arguments_of(node, scope, 0).positional,
                      node.type == Type::list ? Kind::list : Kind::tuple);
-      case Type::dict: return make_dict(arguments_of(node, scope, 0).positional);
+      case Type::dict: return dict_of(arguments_of(node, scope, 0).positional);
       default: break;
     }
     // C++ does not order a call's arguments, and Python goes from left to right.
@@ -278,12 +278,6 @@ class Interpreter {
       case Type::comparison: return compare_all(first, node, scope);
       default: return operand(first.is_true() ? 0 : 2);
     }
-  }
-
-  static Value make_dict(const Items& parts) {
-    Dict dict;
-    for (std::size_t i = 0; i < parts.size(); i += 2) dict.set(parts[i], parts[i + 1]);
-    return Value(std::move(dict));
   }
 
   bool compare_all(Value left, const Expression& node, Scope& scope) {

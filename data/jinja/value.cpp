@@ -166,6 +166,12 @@ void Value::refuse_as(std::string_view wanted) const {
   refuse("needs {}, but got {}.", wanted, describe());
 }
 
+Value dict_of(const Items& parts) {
+  Dict dict;
+  for (std::size_t i = 0; i < parts.size(); i += 2) dict.set(parts[i], parts[i + 1]);
+  return Value(std::move(dict));
+}
+
 bool equal(const Value& left, const Value& right) {
   Budget::spend(1);
   if (left.is_number() && right.is_number()) return exact(left) == exact(right);

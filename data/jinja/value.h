@@ -103,6 +103,9 @@ class Value {
   std::shared_ptr<const void> data_;
 };
 
+// From keys and values in turn.
+Value dict_of(const Items& parts);
+
 bool equal(const Value& left, const Value& right);
 bool less(const Value& left, const Value& right);
 

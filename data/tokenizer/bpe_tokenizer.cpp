@@ -156,15 +156,14 @@ class BpeTokenizer final : public Tokenizer {
   static std::vector<AddedToken> unmarked_added_tokens(const TokenizerSpec& spec) {
     std::vector<AddedToken> tokens;
     for (const AddedToken& token : spec.added_tokens) {
-      const std::string text = replaced(token.text, metaspace, " ");
-      tokens.push_back({text});
-      if (token.is_normalized && spec.normalizer_prepends_mark) tokens.push_back({" " + text});
-      if (token.is_normalized && !spec.normalizers.empty()) {
-        const std::string normal =
-            replaced(normalize(spec.normalizers, token.text), metaspace, " ");
-        tokens.push_back({normal});
-        if (spec.normalizer_prepends_mark) tokens.push_back({" " + normal});
-      }
+      const auto add = [&](std::string_view marked) {
+        const std::string text = replaced(marked, metaspace, " ");
+        tokens.push_back({text});
+        if (token.is_normalized && spec.normalizer_prepends_mark) tokens.push_back({" " + text});
+      };
+      add(token.text);
+      if (token.is_normalized && !spec.normalizers.empty())
+        add(normalize(spec.normalizers, token.text));
     }
     return tokens;
   }

@@ -41,13 +41,4 @@ inline std::string token_text(const Json& token) {
       kind, name);
 }
 
-// Calls `read` for a stage, or for each stage of a Sequence.
-template <class Read>
-void for_each_stage(const Json& stage, const char* list_key, const Read& read) {
-  if (stage.is_null()) return;
-  const std::string type = text(stage, "type");
-  if (type != "Sequence") return read(type, stage);
-  for (const Json& inner : member(stage, list_key)) for_each_stage(inner, list_key, read);
-}
-
 }  // namespace plait::tokenizer_json

@@ -7,23 +7,8 @@
 #include "data/words.h"
 
 namespace plait {
-namespace {
 
 namespace fs = std::filesystem;
-
-// Without `whole`, the path of a tokenizer.json, it reads vocab.json and merges.txt.
-TokenizerSpec read_spec(SpecBuilder& builder, const fs::path& folder,
-                        const std::optional<fs::path>& whole) {
-  whole ? read_tokenizer_json(*whole, builder) : read_vocabulary_and_merges(folder, builder);
-  const fs::path main_file = builder.file();
-  // A tokenizer.json of another name is not the one that the folder's configs describe.
-  const bool obeys_configs = !whole || whole->filename() == tokenizer_file_names.front();
-  read_configs(folder, !whole, obeys_configs, builder);
-  builder.blame(main_file);
-  return builder.finish();
-}
-
-}  // namespace
 
 bool has_tokenizer(const fs::path& folder) {
   const auto has = [&](const char* name) { return is_there(folder / name); };
@@ -44,11 +29,18 @@ std::shared_ptr<const Tokenizer> load_tokenizer(const std::string& source,
                  "converts it."
                : "Name a Hugging Face folder, a hub name or `bytes`.");
   }
-  std::optional<fs::path> whole = is_file ? fs::path(source) : folder / "tokenizer.json";
-  if (!is_there(*whole)) whole.reset();
+  const fs::path whole = is_file ? fs::path(source) : folder / "tokenizer.json";
+  const bool is_vocab_json = !is_there(whole);
   SpecBuilder builder;
   try {
-    return make_tokenizer(read_spec(builder, folder, whole));
+    is_vocab_json ? read_vocabulary_and_merges(folder, builder)
+                  : read_tokenizer_json(whole, builder);
+    const fs::path main_file = builder.file();
+    // A tokenizer.json of another name is not the one that the folder's configs describe.
+    const bool obeys_configs = is_vocab_json || whole.filename() == tokenizer_file_names.front();
+    read_configs(folder, is_vocab_json, obeys_configs, builder);
+    builder.blame(main_file);
+    return make_tokenizer(builder.finish());
   } catch (const InputError& error) {
     if (builder.file().empty()) throw;
     refuse("{}: {}", builder.file().string(), error.what());

@@ -107,11 +107,12 @@ class ConfigReader {
     const std::string name = tokenizer_class_in(folder);
     builder_.add_to_fingerprint(name);
     builder_.blame(folder / "tokenizer_config.json");
-    ClassOptions options{.legacy = flag(config, "legacy")};
+    const bool legacy = flag(config, "legacy");
+    std::optional<bool> add_prefix_space;
     if (!member(config, "add_prefix_space").is_null()) {
-      options.add_prefix_space = flag(config, "add_prefix_space");
+      add_prefix_space = flag(config, "add_prefix_space");
     }
-    apply_tokenizer_class(name, options, spec_);
+    apply_tokenizer_class(name, add_prefix_space, legacy, spec_);
     spec_.splits_special_tokens = flag(config, "split_special_tokens");
 
     add_special_tokens(special_tokens(named), /*adds_unknown=*/true);

@@ -5,7 +5,6 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "data/tokenizer/json_values.h"
-#include "data/tokenizer/load.h"
 
 namespace plait {
 

@@ -45,9 +45,6 @@ class SpecBuilder {
 };
 
 void read_tokenizer_json(const std::filesystem::path& path, SpecBuilder& builder);
-// Two members of that file, each of which may be null.
-void read_normalizer(const Json& normalizer, TokenizerSpec& spec);
-void read_pre_tokenizer(const Json& pre_tokenizer, TokenizerSpec& spec);
 // The older form: vocab.json and merges.txt.
 void read_vocabulary_and_merges(const std::filesystem::path& folder, SpecBuilder& builder);
 

@@ -104,7 +104,7 @@ std::vector<DefaultToken> default_special_tokens(std::string_view name) {
   return tokens;
 }
 
-void apply_tokenizer_class(std::string_view name, const ClassOptions& options,
+void apply_tokenizer_class(std::string_view name, std::optional<bool> add_prefix_space, bool legacy,
                            TokenizerSpec& spec) {
   const bool is_llama = name.ends_with("LlamaTokenizer");
   const bool is_gemma = name == "GemmaTokenizer";
@@ -121,8 +121,8 @@ void apply_tokenizer_class(std::string_view name, const ClassOptions& options,
   if (is_qwen) spec.pre_tokenizers.push_back({.pattern = std::string(qwen_pattern)});
   PreTokenizer step{.marks_spaces = is_llama,
                     .pattern = std::string(is_llama || is_qwen ? "" : gpt2_pattern)};
-  if (options.add_prefix_space.value_or(is_llama)) {
-    const bool is_legacy = options.legacy && name == "LlamaTokenizer";
+  if (add_prefix_space.value_or(is_llama)) {
+    const bool is_legacy = legacy && name == "LlamaTokenizer";
     step.prefix = is_llama && !is_legacy ? Prefix::at_text_start : Prefix::always;
   }
   spec.pre_tokenizers.push_back(step);

@@ -20,15 +20,11 @@ std::string tokenizer_class_in(const std::filesystem::path& folder);
 // class without that config.json.
 std::string standalone_tokenizer_config(const std::filesystem::path& folder);
 
-// The keys of tokenizer_config.json that the classes obey.
-struct ClassOptions {
-  std::optional<bool> add_prefix_space;
-  bool legacy = false;  // a space follows each added token
-};
-
 // Gives the spec the class's steps. Changes nothing for a class that has none, or one that is made
-// for another kind of vocabulary.
-void apply_tokenizer_class(std::string_view name, const ClassOptions& options, TokenizerSpec& spec);
+// for another kind of vocabulary. The options are keys of tokenizer_config.json: with `legacy`,
+// a space follows each added token.
+void apply_tokenizer_class(std::string_view name, std::optional<bool> add_prefix_space, bool legacy,
+                           TokenizerSpec& spec);
 
 struct DefaultToken {
   const char* key;  // Of tokenizer_config.json.

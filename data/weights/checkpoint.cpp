@@ -1,5 +1,6 @@
 #include "data/weights/checkpoint.h"
 
+#include <algorithm>
 #include <charconv>
 #include <mutex>
 
@@ -20,15 +21,12 @@ std::optional<Index> step_of_checkpoint(const fs::path& folder) {
 }
 
 std::vector<fs::path> checkpoints_in(const fs::path& run) {
-  std::map<Index, fs::path, std::greater<>> by_step;
+  std::vector<fs::path> folders;
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(run, ignored)) {
-    const std::optional<Index> step = step_of_checkpoint(entry);
-    if (step && entry.is_directory(ignored)) by_step[*step] = entry;
+    if (step_of_checkpoint(entry) && entry.is_directory(ignored)) folders.push_back(entry.path());
   }
-  std::vector<fs::path> folders;
-  folders.reserve(by_step.size());
-  for (auto& [step, folder] : by_step) folders.push_back(std::move(folder));
+  std::ranges::sort(folders, std::greater(), step_of_checkpoint);
   return folders;
 }
 

@@ -36,14 +36,14 @@ std::string CheckpointFileWriter::commit() {
   const Index header_bytes = static_cast<Index>(file_size(path_)) - bytes_;
   for (StoredBlock& block : blocks_) block.offset += header_bytes;
 
-  Manifest manifest;
+  std::string manifest;
   std::span<const StoredBlock> left = blocks_;
   for (const auto& [parameter, kind, region] : pieces_) {
     const Index count = divide_up(region.rows.size(), block_rows(region));
-    manifest.add(*parameter, kind, left.first(count));
+    manifest += manifest_entry(*parameter, kind, left.first(count));
     left = left.subspan(count);
   }
-  return std::move(manifest).bytes();
+  return manifest;
 }
 
 }  // namespace plait

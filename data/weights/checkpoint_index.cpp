@@ -208,13 +208,13 @@ CheckpointIndex read_checkpoint_index(const fs::path& folder) {
   return index;
 }
 
-void Manifest::add(const Parameter& parameter, StateKind kind,
-                   std::span<const StoredBlock> blocks) {
+std::string manifest_entry(const Parameter& parameter, StateKind kind,
+                           std::span<const StoredBlock> blocks) {
   const std::string name = state_name(parameter.name, kind);
   const ManifestEntry entry{parameter.rows, parameter.columns, name.size(), blocks.size()};
-  bytes_.append(reinterpret_cast<const char*>(&entry), sizeof(entry));
-  bytes_.append(name);
-  bytes_.append(reinterpret_cast<const char*>(blocks.data()), blocks.size_bytes());
+  std::string bytes(reinterpret_cast<const char*>(&entry), sizeof(entry));
+  bytes.append(name).append(reinterpret_cast<const char*>(blocks.data()), blocks.size_bytes());
+  return bytes;
 }
 
 void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,

@@ -59,15 +59,10 @@ struct CheckpointIndex {
 // Refuses an index that is damaged or too new.
 CheckpointIndex read_checkpoint_index(const std::filesystem::path& folder);
 
-// What one rank wrote, as bytes that it can send to the rank that writes the index.
-class Manifest {
- public:
-  void add(const Parameter& parameter, StateKind kind, std::span<const StoredBlock> blocks);
-  std::string bytes() && { return std::move(bytes_); }
-
- private:
-  std::string bytes_;
-};
+// A rank's manifest is what it wrote, as bytes that it can send to the rank that writes the index:
+// one such entry for each piece.
+std::string manifest_entry(const Parameter& parameter, StateKind kind,
+                           std::span<const StoredBlock> blocks);
 
 // Merges the manifests, by rank, into the index, which makes the folder a checkpoint. Fails if the
 // blocks of a tensor leave a gap or overlap.

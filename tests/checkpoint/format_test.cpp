@@ -269,7 +269,7 @@ class Gpt3 {
 
   // Each piece, with its place in a file that has no header.
   std::string manifest_of(int rank) {
-    Manifest manifest;
+    std::string manifest;
     Index offset = 0;
     const int stage = rank / 1024;
     for (const std::vector<Parameter>& bucket : std::span(buckets_).subspan(6 * stage, 6)) {
@@ -281,11 +281,11 @@ class Gpt3 {
             blocks.push_back({rank, offset, block, checksum_of_zeros(block.size())});
             offset += 4 * block.size();
           }
-          manifest.add(*parameter, kind, blocks);
+          manifest += manifest_entry(*parameter, kind, blocks);
         }
       }
     }
-    return std::move(manifest).bytes();
+    return manifest;
   }
 
   const Parameter& embedding() const { return buckets_[0][0]; }
