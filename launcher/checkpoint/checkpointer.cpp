@@ -107,9 +107,7 @@ void Checkpointer::check_weights(const Network& network) const {
 // A checkpoint that names no replacement may be from before they were recorded.
 void Checkpointer::check_replacement(const NetworkSpec& spec, const Network& network,
                                      const std::string& saved) const {
-  if (saved.empty() || saved == network.replaced_module || spec.allows_changed_model) {
-    return;
-  }
+  if (saved.empty() || saved == network.replaced_module || spec.allows_changed_model) return;
   refuse(
       "{} was trained with a schedule that replaces {:.200}, and this run's does not. Use that "
       "schedule, or set checkpoint.allow_changed_model=true.",

@@ -7,7 +7,6 @@
 #include "core/reporter.h"
 #include "core/units.h"
 #include "parallel/ranks/tree.h"
-#include "parallel/runtime/state.h"
 
 namespace plait {
 namespace {

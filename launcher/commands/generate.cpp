@@ -1,15 +1,19 @@
 #include "launcher/generation/generate.h"
 
+#include <algorithm>
+#include <cstdio>
 #include <memory>
+#include <utility>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "core/units.h"
 #include "data/json.h"
+#include "data/weights/safetensors.h"
 #include "launcher/commands/command.h"
+#include "launcher/commands/flag_values.h"
 #include "launcher/generation/chat.h"
-#include "launcher/generation/logits_file.h"
 #include "launcher/generation/prompts.h"
-#include "launcher/generation/text_printer.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/workload.h"
 
@@ -76,8 +80,14 @@ std::vector<TokenId> stop_tokens_of(const Options& options, const Model& model) 
 
 std::vector<TokenIds> prompts_of(const Options& options, const Model& model) {
   if (!options.chat) return plain_prompts(options.prompts, options.prompt_ids, model);
-  return chat_prompts(options.prompts, opening_of(options), *model.vocabulary.chat_template(),
-                      model);
+  const auto chat_template = model.vocabulary.chat_template();
+  std::vector<TokenIds> prompts;
+  for (const std::string& text : options.prompts) {
+    Conversation conversation = opening_of(options);
+    conversation.add("user", text);
+    prompts.push_back(prompt_of(conversation, *chat_template, model));
+  }
+  return prompts;
 }
 
 // Fresh weights do not depend on how many positions there are, so a model whose config leaves
@@ -115,6 +125,83 @@ Index new_tokens_for(const Options& options, const std::vector<TokenIds>& prompt
   }
   return options.max_new_tokens.value_or(std::min(options.usual_new_tokens(), room));
 }
+
+// An earlier run's logits may be replaced, but no other file of the user's.
+void require_room_for_logits(const std::filesystem::path& path) {
+  require_writable("--logits", path);
+  if (std::error_code ignored; !is_regular_file(path, ignored)) return;
+  const InputFile file(path);
+  constexpr Index length_bytes = 8;
+  constexpr std::string_view opening = R"({"0":)";
+  const bool holds_logits = file.size() >= length_bytes + std::ssize(opening) &&
+                            file.read(length_bytes, opening.size()) == opening;
+  if (file.size() > 0 && !holds_logits) {
+    refuse("--logits is {}, which exists and holds no logits. Name another file.", path.string());
+  }
+}
+
+// A safetensors matrix for each prompt.
+void write_logits(const std::filesystem::path& path, const std::vector<std::vector<float>>& logits,
+                  Index vocabulary) {
+  std::vector<SafetensorsWriter::Entry> entries;
+  entries.reserve(logits.size());
+  for (const std::vector<float>& rows : logits) {
+    entries.push_back(
+        {std::to_string(entries.size()), DType::f32, {std::ssize(rows) / vocabulary, vocabulary}});
+  }
+  SafetensorsWriter file(path, std::move(entries));
+  for (const std::vector<float>& rows : logits) file.append(rows);
+  file.commit();
+}
+
+// Shows texts on standard output: the first as it grows, and the others once they are whole.
+class TextPrinter {
+ public:
+  TextPrinter(const Tokenizer& tokenizer, const GenerationRequest& request, bool shows_prompts)
+      : tokenizer_(tokenizer),
+        request_(request),
+        shows_prompts_(shows_prompts),
+        decoder_(tokenizer, !shows_prompts) {}
+
+  // The first prompt's next token.
+  void add(TokenId id) {
+    if (!std::exchange(has_started_, true)) {
+      if (request_.prompts.size() > 1) fmt::print("--- {} ---\n", prompt_ + 1);
+      const TokenIds& prompt = request_.prompts[prompt_];
+      const bool skips_start = prompt.front() == tokenizer_.traits().start_token;
+      const std::size_t first = shows_prompts_ ? (skips_start ? 1 : 0) : prompt.size();
+      for (const TokenId known : std::span(prompt).subspan(first)) show(known);
+    }
+    if (std::ranges::count(request_.stop_tokens, id) == 0) show(id);
+    std::fflush(stdout);
+  }
+
+  // Takes every prompt's new tokens.
+  void finish(const std::vector<TokenIds>& ids) {
+    end_text();
+    for (prompt_ = 1; prompt_ < ids.size(); ++prompt_) {
+      for (const TokenId id : ids[prompt_]) add(id);
+      end_text();
+    }
+    std::fflush(stdout);
+  }
+
+ private:
+  void show(TokenId id) { fmt::print("{}", decoder_.push(id)); }
+
+  void end_text() {
+    fmt::print("{}\n", decoder_.finish());
+    decoder_ = StreamDecoder(tokenizer_, !shows_prompts_);
+    has_started_ = false;
+  }
+
+  const Tokenizer& tokenizer_;
+  const GenerationRequest& request_;
+  bool shows_prompts_;
+  StreamDecoder decoder_;
+  std::size_t prompt_ = 0;
+  bool has_started_ = false;
+};
 
 // `unshown` ids are left out of the texts.
 void report(const Generation& result, const Tokenizer& tokenizer,

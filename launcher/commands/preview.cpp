@@ -1,6 +1,6 @@
 #include <memory>
+#include <utility>
 
-#include "core/error.h"
 #include "core/units.h"
 #include "data/json.h"
 #include "launcher/commands/command.h"
@@ -34,22 +34,6 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
-class MarkedText {
- public:
-  explicit MarkedText(const Tokenizer& tokenizer) : decoder_(tokenizer) {}
-
-  void add(TokenId id, bool counts) {
-    if (std::exchange(counts_, counts) != counts) text_ += counts ? "⟦" : "⟧";
-    text_ += printable(decoder_.push(id));
-  }
-  std::string finish() && { return text_ + decoder_.finish() + (counts_ ? "⟧\n" : "\n"); }
-
- private:
-  StreamDecoder decoder_;
-  std::string text_;
-  bool counts_ = false;
-};
-
 // The runs of one sample's places that attend to each other, without the padding.
 std::vector<Range> documents_of(const Samples& samples, Index position, const Batch& row) {
   Index end = samples.seq_len();
@@ -81,13 +65,18 @@ std::string sample_text(const Blend& data, Index position, const Model& model) {
                         : preference < 0 ? ", rejected"
                                          : "",
                         data.has_weights() ? ", from " + source.name : "");
-    MarkedText marked(*model.vocabulary.tokenizer);
-    if (is_causal) marked.add(row.inputs[document.begin], false);
+    StreamDecoder decoder(*model.vocabulary.tokenizer);
+    bool is_marked = false;
+    const auto add = [&](TokenId id, bool counts) {
+      if (std::exchange(is_marked, counts) != counts) text += counts ? "⟦" : "⟧";
+      text += printable(decoder.push(id));
+    };
+    if (is_causal) add(row.inputs[document.begin], false);
     // The last target of a pair's document is not of that document.
     for (Index place = document.begin; place < document.end - std::abs(preference); ++place) {
-      marked.add((is_causal ? row.targets : row.inputs)[place], row.weights[place] > 0);
+      add((is_causal ? row.targets : row.inputs)[place], row.weights[place] > 0);
     }
-    text += std::move(marked).finish();
+    text += decoder.finish() + (is_marked ? "⟧\n" : "\n");
   }
   const Index padding = source.samples.seq_len() - documents.back().end;
   if (padding > 0)

@@ -100,7 +100,6 @@ class Reader {
   }
 
   void read(const std::string& name, const Yaml& value) {
-    const auto is_named = [&](const Key& key) { return key.read && key.name == name; };
     const auto is_inside = [&](const Key& key) {
       return key.name == name || key.name.starts_with(name + ".");
     };
@@ -109,10 +108,10 @@ class Reader {
       note_place(name, value.place);
       return key.read_member(name.substr(key.name.size() + 1), value, given_.name(name));
     }
-    if (const auto key = std::find_if(keys_.begin(), keys_.end(), is_named); key != keys_.end()) {
+    if (const auto key = std::ranges::find(keys_, name, &Key::name);
+        key != keys_.end() && key->read) {
       note_place(name, value.place);
-      key->read(value, given_.name(name));
-      return;
+      return key->read(value, given_.name(name));
     }
     const auto inner = std::find_if(keys_.begin(), keys_.end(), is_inside);
     if (inner == keys_.end()) {

@@ -53,9 +53,7 @@ struct Number {
 };
 
 struct Bool {
-  static bool read(const Yaml& value, std::string_view subject) {
-    return read_bool(value, subject);
-  }
+  static constexpr auto read = read_bool;
   static std::string write(bool value) { return value ? "true" : "false"; }
 };
 
@@ -69,16 +67,13 @@ struct Name {
 
 // A name from the user's own files, taken as it is.
 struct Word : Name {
-  static std::string read(const Yaml& value, std::string_view subject) {
-    return read_word(value, subject);
-  }
+  static constexpr auto read = read_word;
 };
 
-struct Path {
+struct Path : Name {
   static std::string read(const Yaml& value, std::string_view subject) {
     return expand_home(read_word(value, subject));
   }
-  static std::string write(const std::string& value) { return yaml_string(value); }
 };
 
 struct TokenizerSource : Path {

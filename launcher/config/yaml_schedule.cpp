@@ -60,10 +60,8 @@ class Arguments {
  private:
   const Yaml* find(std::string_view key) {
     asked_.push_back(key);
-    for (const Yaml& value : item_.items) {
-      if (value.key == key) return &value;
-    }
-    return nullptr;
+    const auto value = std::ranges::find(item_.items, key, &Yaml::key);
+    return value == item_.items.end() ? nullptr : &*value;
   }
 
   const Yaml& item_;

@@ -64,16 +64,4 @@ TokenIds prompt_of(const Conversation& conversation, const ChatTemplate& chat_te
   return ids;
 }
 
-std::vector<TokenIds> chat_prompts(const std::vector<std::string>& texts,
-                                   const Conversation& opening, const ChatTemplate& chat_template,
-                                   const Model& model) {
-  std::vector<TokenIds> prompts;
-  for (const std::string& text : texts) {
-    Conversation conversation = opening;
-    conversation.add("user", text);
-    prompts.push_back(prompt_of(conversation, chat_template, model));
-  }
-  return prompts;
-}
-
 }  // namespace plait

@@ -19,9 +19,4 @@ std::vector<TokenIds> plain_prompts(const std::vector<std::string>& texts,
 TokenIds prompt_of(const Conversation& conversation, const ChatTemplate& chat_template,
                    const Model& model);
 
-// The same for each text, as the user's turn after `opening`.
-std::vector<TokenIds> chat_prompts(const std::vector<std::string>& texts,
-                                   const Conversation& opening, const ChatTemplate& chat_template,
-                                   const Model& model);
-
 }  // namespace plait

@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "core/clock.h"
-#include "core/error.h"
 #include "launcher/training/steps.h"
 #include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"

@@ -28,12 +28,6 @@ struct StepComparison {
   bool agrees() const { return loss.agrees() && (!norm || norm->agrees()); }
 };
 
-// Shown but not judged, since trainers draw and weigh their validation samples in different ways.
-struct ValidationComparison {
-  Index step = 0;
-  Pair loss;
-};
-
 // Root-mean-square distances between loss curves with dropout on.
 struct SeedSpread {
   static constexpr double allowed_ratio = 4;
@@ -55,7 +49,8 @@ struct Verdict {
   std::string baseline;
   std::vector<std::string> notes;
   std::vector<StepComparison> steps;
-  std::vector<ValidationComparison> validation;
+  // Shown but not judged, since trainers draw and weigh their validation samples in different ways.
+  std::vector<StepComparison> validation;
   Index gradient_step = 1;
   std::vector<GradientDifference> gradients;  // In the order of the backward pass.
   double gradient_tolerance = 0;              // Of the activations too.

@@ -45,14 +45,14 @@ std::string table_of(const Verdict& verdict) {
   return table;
 }
 
-std::string validation_table(const std::vector<ValidationComparison>& rows) {
+std::string validation_table(const std::vector<StepComparison>& rows) {
   if (rows.empty()) return "";
   std::string table =
       "Validation losses are not judged, since each trainer samples in its own way.\n";
   table += fmt::format("{:>6}{:>12}{:>12}{:>12}\n", "step", "val loss", "baseline", "difference");
   for (Index index = 0; index < std::ssize(rows); ++index) {
     if (!is_sampled(index, std::ssize(rows))) continue;
-    const auto& [step, loss] = rows[index];
+    const auto& [step, loss, norm] = rows[index];
     table += fmt::format("{:>6}{:>12.6f}{:>12.6f}{:>12.1e}\n", step, loss.run, loss.baseline,
                          loss.difference());
   }
@@ -88,13 +88,10 @@ std::string gradient_lines(const Verdict& verdict) {
 }
 
 std::string conclusion_of(const Verdict& verdict) {
-  if (verdict.match() && verdict.max_loss_difference() == 0) {
-    return fmt::format("MATCH: over {} steps the losses differ by exactly 0.\n",
-                       verdict.steps.size());
-  }
   if (verdict.match()) {
-    return fmt::format("MATCH: over {} steps the losses differ by at most {:.1e}.\n",
-                       verdict.steps.size(), verdict.max_loss_difference());
+    const double most = verdict.max_loss_difference();
+    return fmt::format("MATCH: over {} steps the losses differ by {}.\n", verdict.steps.size(),
+                       most == 0 ? "exactly 0" : fmt::format("at most {:.1e}", most));
   }
   const std::optional<Index> step = verdict.first_step();
   if (!step) return "MISMATCH: with dropout the curves are further apart than seeds explain.\n";
@@ -134,7 +131,7 @@ std::string to_json(const Verdict& verdict) {
       {"notes", verdict.notes}};
   if (const std::optional<Index> step = verdict.first_step()) json["first_step"] = *step;
   if (const std::optional<Blame> blame = verdict.blame()) json["module"] = blame->module;
-  for (const auto& [step, loss] : verdict.validation) {
+  for (const auto& [step, loss, norm] : verdict.validation) {
     json["validation"].push_back({{"step", step}, {"loss", loss.run}, {"baseline", loss.baseline}});
   }
   if (verdict.seeds) {

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.h"
 #include "core/file.h"
 #include "data/logs/loss_log.h"
 #include "data/words.h"
 #include "launcher/report/short_names.h"
-#include "launcher/run/read_metrics.h"
+#include "launcher/run/metrics.h"
 #include "launcher/run/run_folder.h"
 
 namespace plait {
@@ -86,8 +85,7 @@ RecordedRun read_recorded_run(const fs::path& path) {
   if (!is_there(metrics)) return losses_alone(path);
 
   RecordedRun run = {.path = path.string(), .steps = read_metrics(metrics)};
-  std::sort(run.steps.begin(), run.steps.end(),
-            [](const StepMetrics& a, const StepMetrics& b) { return a.step < b.step; });
+  std::ranges::sort(run.steps, {}, &StepMetrics::step);
   for (const StepMetrics& step : run.steps) {
     add_point(run.validation, step.step, step.val_loss.value_or(NAN));
     for (const auto& [name, value] : step.named) add_point(run.terms[name], step.step, value);

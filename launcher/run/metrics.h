@@ -35,6 +35,9 @@ struct StepMetrics {
   std::vector<std::pair<std::string, double>> val_losses = {};  // By the source's path.
 };
 
+// A run folder's metrics.jsonl, or that file. A null or missing number becomes NaN.
+std::vector<StepMetrics> read_metrics(const std::filesystem::path& path);
+
 // Shows `visit` the step, losses, rate and skip of each of the first `completed_steps` steps that
 // the file has, if it exists. It passes over damaged lines, which must not keep a run from
 // resuming.

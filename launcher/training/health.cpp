@@ -27,11 +27,6 @@ void Health::recall(Index step, double loss, bool skipped) {
   if (is_well_) last_healthy_step_ = step;
 }
 
-void Health::resume_at(Index step, bool is_recorded) {
-  // Without a record, nothing speaks against the steps before.
-  if (!is_recorded) last_healthy_step_ = step;
-}
-
 void Health::note(Index step, double loss, bool skipped) {
   recall(step, loss, skipped);
   skipped_in_a_row_ = skipped ? skipped_in_a_row_ + 1 : 0;

@@ -13,9 +13,10 @@ class Health {
  public:
   explicit Health(Index vocabulary);
 
-  // Takes the steps of earlier jobs, in order, and then `resume_at`.
+  // Takes the steps of earlier jobs, in order.
   void recall(Index step, double loss, bool skipped);
-  void resume_at(Index step, bool is_recorded);
+  // For a run that has no record of `step`, so that nothing speaks against the steps before.
+  void trust_until(Index step) { last_healthy_step_ = step; }
 
   // Takes each step of this job in which a token counts.
   void note(Index step, double loss, bool skipped);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include "core/clock.h"
 
@@ -82,11 +82,7 @@ std::string Profile::trace() const {
   const std::string mine =
       fmt::format(R"({{"name":"process_name","ph":"M","pid":{0},"args":{{"name":"rank {0}"}}}}{1})",
                   world.rank(), events_);
-  std::string text;
-  for (const std::string& events : world.exchange(mine)) {
-    text += (text.empty() ? "[" : ",\n") + events;
-  }
-  return text + "]\n";
+  return fmt::format("[{}]\n", fmt::join(world.exchange(mine), ",\n"));
 }
 
 }  // namespace plait

@@ -1,5 +1,6 @@
 #include "launcher/training/train.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cmath>
 
@@ -19,9 +20,9 @@
 #include "launcher/training/health.h"
 #include "launcher/training/profile.h"
 #include "launcher/training/sample_length.h"
-#include "launcher/training/step_status.h"
 #include "launcher/training/steps.h"
 #include "launcher/training/stop.h"
+#include "launcher/training/straggler.h"
 #include "launcher/training/training_job.h"
 #include "launcher/version.h"
 #include "parallel/ranks/tree.h"
@@ -31,6 +32,25 @@ namespace plait {
 namespace {
 
 namespace fs = std::filesystem;
+
+// What the ranks tell each other after a step. Its size does not depend on their number.
+struct StepStatus {
+  Index peak_memory = 0;
+  bool wants_to_stop = false;
+  bool is_saving = false;    // It is still writing a checkpoint.
+  bool save_is_due = false;  // By the clock.
+  KernelTimes kernel_times;
+};
+
+// Collective. The largest memory, and each flag if any rank has set it.
+StepStatus all_reduce_status(Communicator& ranks, const StepStatus& own) {
+  return all_reduce(ranks, own, [](const StepStatus& first, const StepStatus& second) {
+    return StepStatus{std::max(first.peak_memory, second.peak_memory),
+                      first.wants_to_stop || second.wants_to_stop,
+                      first.is_saving || second.is_saving, first.save_is_due || second.save_is_due,
+                      merge(first.kernel_times, second.kernel_times)};
+  });
+}
 
 class Run {
  public:
@@ -44,9 +64,7 @@ class Run {
         saver_(job.executor, world.group(), job.store, std::move(job.side_files)) {}
 
   void train() {
-    if (job_.resumes() && position_.step >= train_.steps) {
-      return report_finished();
-    }
+    if (job_.resumes() && position_.step >= train_.steps) return report_finished();
     timed_saves_.emplace(job_.config.checkpoint, job_.store, world_.group(),
                          saver_.checkpoint_bytes());
     if (job_.resumes()) {
@@ -120,7 +138,7 @@ class Run {
                        if (step.step == position_.step) last_rate = step.lr;
                        world_.group().make_progress();
                      });
-      health_.resume_at(position_.step, last_rate.has_value());
+      if (!last_rate) health_.trust_until(position_.step);
       warn_of_learning_rate(job_.workload.optimizer, {first_step_, train_.steps + 1}, last_rate,
                             world_.reporter());
     }
@@ -201,8 +219,7 @@ class Run {
     }
     position_ = {step, position_.samples + job_.workload.global_batch};
     const auto unless_empty = [&](double value) { return result.empty ? NAN : value; };
-    const double tokens_per_s =
-        Index{job_.workload.global_batch} * job_.workload.sequence / seconds;
+    const double tokens_per_s = job_.tokens_per_step() / seconds;
     return {.step = step,
             .loss = unless_empty(result.loss),
             .grad_norm = unless_empty(result.gradient_norm),
@@ -212,7 +229,7 @@ class Run {
             .peak_memory_bytes = status.peak_memory,
             .skipped = result.skipped,
             .empty = result.empty,
-            .batch_tokens = Index{job_.workload.global_batch} * job_.workload.sequence,
+            .batch_tokens = job_.tokens_per_step(),
             .named = result.empty ? NamedNumbers{} : job_.trainer.metrics(),
             .epoch = epochs_after(step)};
   }
@@ -308,8 +325,7 @@ class Run {
   }
 
   void sum_up(double seconds) const {
-    show(summary_.text(first_step_, Index{job_.workload.global_batch} * job_.workload.sequence,
-                       seconds));
+    show(summary_.text(first_step_, job_.tokens_per_step(), seconds));
     show(next_commands(program_invocation_name, job_.folder->path(),
                        prompting_of(job_.model, job_.data)));
   }

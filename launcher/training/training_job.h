@@ -22,6 +22,7 @@ struct TrainingJob {
   TrainingJob(const Config& given, const Registry& registry, World& world);
 
   bool resumes() const { return checkpointer.resumes_at().has_value(); }
+  Index tokens_per_step() const { return Index{workload.global_batch} * workload.sequence; }
   // The position in the data once `step` is done.
   Index samples_after(Index step) const {
     return start.samples + (step - start.step) * workload.global_batch;

@@ -7,7 +7,7 @@
 #include <gmock/gmock.h>
 
 #include "core/file.h"
-#include "launcher/run/read_metrics.h"
+#include "launcher/run/metrics.h"
 
 namespace plait::testing {
 

@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 #include "data/json.h"
-#include "launcher/run/read_metrics.h"
+#include "launcher/run/metrics.h"
 #include "tests/support/program.h"
 
 namespace plait::testing {

@@ -5,7 +5,7 @@
 #include "core/units.h"
 #include "data/json.h"
 #include "launcher/report/recorded_run.h"
-#include "launcher/run/read_metrics.h"
+#include "launcher/run/metrics.h"
 #include "launcher/run/tensorboard.h"
 #include "tests/support/errors.h"
 #include "tests/support/scratch_folder.h"

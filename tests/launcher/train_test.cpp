@@ -9,7 +9,7 @@
 #include "data/json.h"
 #include "data/words.h"
 #include "kernels/registry.h"
-#include "launcher/run/read_metrics.h"
+#include "launcher/run/metrics.h"
 #include "tests/support/program.h"
 
 namespace plait::testing {

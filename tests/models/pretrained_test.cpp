@@ -5,7 +5,7 @@
 #include "data/weights/safetensors.h"
 #include "data/weights/weight_folder.h"
 #include "launcher/model/model.h"
-#include "launcher/run/read_metrics.h"
+#include "launcher/run/metrics.h"
 #include "models/hugging_face/export.h"
 #include "tests/data/mock_server.h"
 #include "tests/support/errors.h"
