@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <utility>
 
 #include <fmt/ranges.h>
 
 #include "core/error.h"
+#include "data/words.h"
 
 namespace plait {
 namespace {
@@ -38,11 +38,6 @@ std::string show(const T& value) {
 std::string show(Activation activation) { return std::string(name_of(activation)); }
 std::string show(RotaryScaling scaling) { return std::string(name_of(scaling)); }
 std::string show(std::optional<int> id) { return id ? show(*id) : "none"; }
-
-template <class T>
-std::string show(const std::vector<T>& numbers) {
-  return fmt::format("[{}]", fmt::join(numbers, ", "));
-}
 
 }  // namespace
 
@@ -79,9 +74,8 @@ std::optional<RotaryScaling> rotary_scaling_named(std::string_view name) {
 }
 
 Activation activation_named(std::string_view name, std::string_view subject) {
-  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   for (const auto& [known, activation] : activations) {
-    if (std::ranges::equal(known, name, {}, lower, lower)) return activation;
+    if (known == lower_case(name)) return activation;
   }
   refuse(
       "{} is '{}', which Plait does not have. Use gelu_new, gelu, relu, relu2, silu, sigmoid or "

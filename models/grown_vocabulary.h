@@ -14,7 +14,7 @@ Index base_vocabulary_size(const std::vector<std::filesystem::path>& tokenizer_f
 
 // Lets the parameters in `stored`, which `read` has in those shapes, be read with more output
 // features. Each new token gets the mean of the old ones' weights, which leaves the predictions
-// nearly as they were: its probability is at most 1 in the old vocabulary's size.
+// nearly as they were: its probability is at most 1 / the old vocabulary's size.
 ParameterReader with_grown_rows(ParameterReader read, const std::vector<Parameter>& stored);
 
 }  // namespace plait

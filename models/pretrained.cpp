@@ -7,7 +7,6 @@
 #include "data/weights/checkpoint.h"
 #include "models/hugging_face/config.h"
 #include "models/hugging_face/stored_form.h"
-#include "models/hugging_face/weights.h"
 
 namespace plait {
 namespace {

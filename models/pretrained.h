@@ -51,6 +51,11 @@ struct StoredWeights {
 StoredWeights open_weights(const Pretrained& pretrained, const ModelType& family,
                            const std::vector<Parameter>& parameters, const Reporter& reporter);
 
+// The same for a Hugging Face folder. Every parameter must have a name in the table.
+StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const HuggingFaceForm& names,
+                                        const std::vector<Parameter>& parameters,
+                                        const Reporter& reporter);
+
 // Refuses a number of groups for any other family, and one that no model has.
 void check_qkv_groups(std::optional<int> groups, const ModelType& family, std::string_view subject);
 

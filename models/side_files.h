@@ -26,7 +26,7 @@ SideFiles read_side_files(const std::filesystem::path& folder);
 // Only a tokenizer's and its templates. `source` is a folder, or a tokenizer.json of another name.
 SideFiles read_tokenizer_files(const std::filesystem::path& source);
 
-// Each leaves nothing of the old one in any file.
+// Both remove the old tokenizer or template from every file that has it.
 void replace_tokenizer(SideFiles& files, const SideFiles& tokenizer);
 void replace_chat_template(SideFiles& files, const std::string& text);
 

@@ -31,11 +31,9 @@ std::vector<TokenId> ends_of_adapter(const std::filesystem::path& folder) {
 }
 
 std::vector<TokenId> trained_ends_of(const Pretrained& pretrained) {
-  const SpecialTokens& tokens = pretrained.model.tokens;
-  if (!pretrained.adapter_folder.empty()) {
-    return joined(tokens.trained_ends, ends_of_adapter(pretrained.adapter_folder));
-  }
-  return tokens.trained_ends;
+  const std::vector<TokenId>& ends = pretrained.model.tokens.trained_ends;
+  if (pretrained.adapter_folder.empty()) return ends;
+  return joined(ends, ends_of_adapter(pretrained.adapter_folder));
 }
 
 // Plain text has no documents, and token files that come without a tokenizer end theirs as the

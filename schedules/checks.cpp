@@ -35,8 +35,8 @@ std::vector<std::uint64_t> fingerprints(const Graph& graph) {
   return prints;
 }
 
-void add_ignored_attention(std::vector<std::string>& notes, const Graph& graph,
-                           const AttentionOptions& asked) {
+void warn_of_ignored_attention(const Graph& graph, const AttentionOptions& asked,
+                               const Reporter& reporter) {
   const std::vector<const Node*> nodes = attention_nodes(graph);
   using Option = std::pair<std::string_view, bool AttentionOptions::*>;
   for (const auto& [key, option] : {Option{"flash", &AttentionOptions::flash},
@@ -47,65 +47,16 @@ void add_ignored_attention(std::vector<std::string>& notes, const Graph& graph,
       return x->op->attention()->options.*option == asked.*option;
     };
     if (nodes.empty() || std::ranges::any_of(nodes, obeys)) continue;
-    notes.push_back(fmt::format(
+    reporter.warn(
         "attention.{} is {}, but the schedule gives that to no attention. Have it replace the "
         "attention modules with attention_kernel.",
-        key, asked.*option));
+        key, asked.*option);
   }
 }
 
 bool any_value(const Graph& graph, const std::function<bool(const Placement&)>& is_so) {
   return std::ranges::any_of(
       graph.values, [&](const ValueInfo& value) { return is_so(value.placement[tensor_axis]); });
-}
-
-std::vector<std::string> ignored_options(const Graph& graph, const Workload& workload) {
-  const ScheduleOptions& options = workload.options;
-  std::vector<std::string> notes;
-  add_ignored_attention(notes, graph, options.attention);
-  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return scores_logits(*node.op); })) {
-    notes.emplace_back(
-        "a micro-batch's logits are made whole, which takes much memory. They are made a few "
-        "tokens "
-        "at a time if only the loss uses them, and they come from a Linear that is whole or split "
-        "by the vocabulary, with only arithmetic and activations after it.");
-  }
-  if (options.recompute > 0 &&
-      std::ranges::none_of(graph.nodes, [](const Node& node) { return node.checkpoint >= 0; })) {
-    notes.push_back(
-        fmt::format("parallel.recompute is {}, but the schedule recomputes nothing. Have it "
-                    "checkpoint the blocks.",
-                    options.recompute));
-  }
-  if (workload.layout.expert > 1 &&
-      std::ranges::none_of(graph.values, &ValueInfo::is_expert_parallel)) {
-    notes.push_back(fmt::format(
-        "parallel.expert.size is {}, but {}", workload.layout.expert,
-        std::ranges::none_of(graph.parameters, &Parameter::experts)
-            ? "the model has no experts."
-            : "the schedule leaves all experts on every rank. Have it shard them by experts."));
-  }
-  if (workload.layout.tensor == 1) return notes;
-
-  for (const auto& [asked, rounded] : graph.rounded_grains) {
-    notes.push_back(
-        fmt::format("train.exact rounds the grain of {} up to as much as {}, so that shards lie on "
-                    "whole leaves.",
-                    asked, rounded));
-  }
-  if (!any_value(graph, [](const Placement& x) { return !x.is(Placement::Kind::replicated); })) {
-    notes.push_back(fmt::format(
-        "parallel.tensor.size is {}, but the schedule splits nothing, so those ranks all do the "
-        "same work. Have it shard the model's layers.",
-        workload.layout.tensor));
-  }
-  if (options.between_blocks == Sync::sequence &&
-      !any_value(graph, [](const Placement& x) { return x.is(Placement::Kind::tokens); })) {
-    notes.emplace_back(
-        "parallel.tensor.sequence_parallel is true, but the schedule splits no value by tokens. "
-        "Have it sync to the options' between_blocks.");
-  }
-  return notes;
 }
 
 }  // namespace
@@ -172,8 +123,49 @@ void require_something_to_train(const Graph& graph) {
 
 void warn_of_ignored_options(const Graph& graph, const Workload& workload,
                              const Reporter& reporter) {
-  for (const std::string& sentence : ignored_options(graph, workload))
-    reporter.warn("{}", sentence);
+  const ScheduleOptions& options = workload.options;
+  warn_of_ignored_attention(graph, options.attention, reporter);
+  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return scores_logits(*node.op); })) {
+    reporter.warn(
+        "a micro-batch's logits are made whole, which takes much memory. They are made a few "
+        "tokens at a time if only the loss uses them, and they come from a Linear that is whole "
+        "or split by the vocabulary, with only arithmetic and activations after it.");
+  }
+  if (options.recompute > 0 &&
+      std::ranges::none_of(graph.nodes, [](const Node& node) { return node.checkpoint >= 0; })) {
+    reporter.warn(
+        "parallel.recompute is {}, but the schedule recomputes nothing. Have it "
+        "checkpoint the blocks.",
+        options.recompute);
+  }
+  if (workload.layout.expert > 1 &&
+      std::ranges::none_of(graph.values, &ValueInfo::is_expert_parallel)) {
+    reporter.warn(
+        "parallel.expert.size is {}, but {}", workload.layout.expert,
+        std::ranges::none_of(graph.parameters, &Parameter::experts)
+            ? "the model has no experts."
+            : "the schedule leaves all experts on every rank. Have it shard them by experts.");
+  }
+  if (workload.layout.tensor == 1) return;
+
+  for (const auto& [asked, rounded] : graph.rounded_grains) {
+    reporter.warn(
+        "train.exact rounds the grain of {} up to as much as {}, so that shards lie on "
+        "whole leaves.",
+        asked, rounded);
+  }
+  if (!any_value(graph, [](const Placement& x) { return !x.is(Placement::Kind::replicated); })) {
+    reporter.warn(
+        "parallel.tensor.size is {}, but the schedule splits nothing, so those ranks all do the "
+        "same work. Have it shard the model's layers.",
+        workload.layout.tensor);
+  }
+  if (options.between_blocks == Sync::sequence &&
+      !any_value(graph, [](const Placement& x) { return x.is(Placement::Kind::tokens); })) {
+    reporter.warn(
+        "parallel.tensor.sequence_parallel is true, but the schedule splits no value by tokens. "
+        "Have it sync to the options' between_blocks.");
+  }
 }
 
 std::string first_changed_module(const Trace& original, const Trace& replaced) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Mistakes that would otherwise train without a word.
+// Checks for mistakes in a model or a schedule that training would not report.
 
 #include <string>
 

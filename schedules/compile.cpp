@@ -13,8 +13,8 @@
 namespace plait {
 namespace {
 
-// A replacement that keeps the parameters is taken for another way to compute the same, which a
-// baseline is there to check. One that changes them makes another model.
+// Whether `parity`'s baseline keeps the rule: a freeze, or a replacement that changes the
+// parameters. Any other replacement should compute the same, which is what the baseline checks.
 bool defines_model(const Rule& rule, const Module& model) {
   if (!rule.is<Rule::Replace>()) return rule.is<Rule::Freeze>();
   const auto shape = [](const Parameter& p) {

@@ -188,6 +188,19 @@ Tensor Emitter::zeros(const Tensor& shape) {
   return out;
 }
 
+Tensor Emitter::cast(const Tensor& x, DType type) {
+  if (x.type == type) return x;
+  const Tensor out = temporary(x.rows, x.columns, type);
+  run(kernel::Copy{x, out});
+  return out;
+}
+
+Tensor Emitter::scaled(const Tensor& x, float factor) {
+  const Tensor out = like(x);
+  run(kernel::Multiply{.x = x, .factor = factor, .out = out});
+  return out;
+}
+
 Tensor Emitter::activation(const ValueInfo& value) {
   return temporary(token_rows(value).size(), own_columns(value),
                    value.type.element.value_or(spec_.precision));

@@ -18,7 +18,7 @@ namespace plait {
 struct Tuning {
   Index loss_rows = 512;                  // The most tokens whose logits exist at once.
   bool stores_attention_dropout = false;  // Flash attention draws its mask once, where it is small.
-  bool fast_adapters = false;             // They spend memory to spare passes over the activations.
+  bool fast_adapters = false;             // LoRA trades memory for fewer passes over activations.
 };
 
 // The micro-batch that a graph is turned into kernels for.
@@ -45,9 +45,8 @@ struct BatchSpec {
   bool is(Mode other) const { return mode == other; }
 };
 
-// Whether two operations may share a kernel that rounds only once. Which ones are neighbours
-// depends on the layout, so the exact mode allows it only in fp32, where devices round alike either
-// way.
+// Whether two operations may be fused into a kernel that rounds only once. The layout decides which
+// are adjacent, so the exact mode allows it only in fp32, where fusing changes no bit.
 inline bool may_share_roundings(const Graph& graph, const BatchSpec& spec) {
   return graph.summation.may_reorder() || spec.precision == DType::f32;
 }
@@ -102,6 +101,10 @@ class Emitter {
   Tensor temporary(Index rows, Index columns, DType type);
   Tensor like(const Tensor& tensor) { return temporary(tensor.rows, tensor.columns, tensor.type); }
   Tensor zeros(const Tensor& shape);
+  // A copy of x in another type, or x itself if it has that type.
+  Tensor cast(const Tensor& x, DType type);
+  // factor * x, in a new temporary.
+  Tensor scaled(const Tensor& x, float factor);
   // For this rank's part of an activation.
   Tensor activation(const ValueInfo& value);
   Index own_columns(const ValueInfo& value) const;

@@ -8,6 +8,14 @@
 
 namespace plait {
 
+ValueId Graph::add_parameter(Parameter parameter, bool placed_by_use) {
+  parameters.push_back(std::move(parameter));
+  return add({.source = ValueInfo::Source::parameter,
+              .index = static_cast<int>(parameters.size()) - 1,
+              .type = {.features = parameters.back().columns, .rows = RowSpace::parameter},
+              .placed_by_use = placed_by_use});
+}
+
 int Graph::declare(const Input& input) {
   if (!has(input)) inputs.push_back({input});
   return index_of(input);
@@ -103,7 +111,7 @@ bool is_causal(const Graph& graph) {
 
 double training_flops_per_token(const Graph& graph, Index sequence) {
   const auto is_frozen = [&](ValueId id) {
-    return graph.values[id].is(ValueInfo::Source::parameter) && !graph.values[id].needs_gradient;
+    return graph.is_parameter(id) && !graph.values[id].needs_gradient;
   };
   double flops = 0;
   for (const Node& node : graph.nodes) {

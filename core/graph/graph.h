@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -95,15 +96,15 @@ struct Probe {
 // A number that operations add up over the global batch, and that a run logs.
 struct Metric {
   std::string name;
-  Input weights = input::loss_weights;  // Which mean it is.
+  Input weights = input::loss_weights;  // Per row: the mean is over tokens, records or pairs.
   bool is_trained = true;               // It is a term of the loss.
 
-  // The terms beside "loss" itself only steer training.
+  // Validation skips auxiliary losses, such as the z-loss.
   bool is_validated() const { return name == "loss" || !is_trained; }
 };
 
-// Counts over the global batch, such as how often each expert is chosen. A run logs the fullest bin
-// over the mean bin: the largest such ratio of the histograms that share a name.
+// Counts over the global batch, such as how often each expert is chosen. A run logs max bin / mean
+// bin, and of the histograms that share a name, the largest such ratio.
 struct Histogram {
   std::string name;
   Index bins = 0;
@@ -134,12 +135,17 @@ struct Graph {
     values.push_back(std::move(value));
     return static_cast<ValueId>(values.size()) - 1;
   }
+  // Appends the parameter, and returns the value that stands for it.
+  ValueId add_parameter(Parameter parameter, bool placed_by_use = false);
+  bool is_parameter(ValueId id) const { return values[id].is(ValueInfo::Source::parameter); }
+  const Parameter& parameter_of(ValueId id) const { return parameters[values[id].index]; }
+  std::span<Node> nodes_in(Range run) { return std::span(nodes).subspan(run.begin, run.size()); }
   // Returns its index, and does nothing else if it is declared already.
   int declare(const Input& input);
   bool has(const Input& input) const;
   // It must have been declared.
   int index_of(const Input& input) const;
-  // Likewise, by its name.
+  // Returns its index, and adds it unless one has its name.
   int declare(const Metric& metric);
 };
 
@@ -147,13 +153,13 @@ struct Graph {
 std::vector<Region> regions_of(const Graph& graph, const ValueInfo& parameter,
                                const MeshRank& here);
 
-// Of parameters' gradients.
+// The type in which parameters' gradients are accumulated.
 inline DType gradient_type(const Graph& graph) { return graph.summation.accumulator(DType::f32); }
 
 // To be called once the nodes are final.
 void index_stages(Graph& graph);
 
-// By value: how many inputs of nodes it is.
+// For each value, how many times nodes take it as an input.
 std::vector<int> count_uses(const Graph& graph);
 
 // Works out which nodes' outputs depend on a parameter that is not frozen.

@@ -39,8 +39,8 @@ class Op {
 
   virtual std::string_view name() const = 0;
 
-  // All that decides its result in a trained model, besides its inputs. Empty if it then passes
-  // its input on.
+  // Its name and the settings that decide its result at inference. Empty for an identity, as
+  // dropout is then.
   virtual std::string formula() const { return std::string(name()); }
 
   // The signature that is closest to how the inputs are `given`. None is a partial sum.
@@ -78,8 +78,8 @@ inline Placement with_whole_rows(const Placement& given) {
   return given.is(Placement::Kind::tokens) ? given : Placement::replicated();
 }
 
-// For an operation on the same elements of two values. Taking a part of a replicated value costs
-// nothing, so that one gives way.
+// For an elementwise operation on two values. Slicing a replicated value needs no collective, so it
+// takes the placement of the other.
 inline Placement common_placement(const Placement& a, const Placement& b) {
   if (a == b || b.is(Placement::Kind::replicated)) return a;
   if (a.is(Placement::Kind::replicated)) return b;

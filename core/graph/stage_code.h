@@ -47,8 +47,8 @@ struct Step {
   bool runs_at_once = false;  // A split backward pass may not defer it: that holds memory.
   bool replicated = false;    // All tensor ranks run it on the same values, and need the same bits.
   bool view = false;          // It is a Copy that need not run if its operands can share memory.
-  // If not empty, the kernel's rows are the counted tokens with these numbers, as far as they
-  // exist.
+  // If not empty, the kernel's rows are this range of input::counted_tokens, the tokens in the loss
+  // mask. At run time it is cut to as many as the micro-batch has.
   Range counted;
 };
 

@@ -148,9 +148,7 @@ std::vector<Value> Tracer::apply_once(std::shared_ptr<const Op> op,
 }
 
 std::vector<Node> Tracer::head_nodes(Value output) const {
-  const auto is_parameter = [&](ValueId id) {
-    return trace_.graph.values[id].is(ValueInfo::Source::parameter);
-  };
+  const auto is_parameter = [&](ValueId id) { return trace_.graph.is_parameter(id); };
   std::vector<Node> head;
   ValueId wanted = output.id_;
   for (const Node& node : std::views::reverse(trace_.graph.nodes)) {
@@ -196,13 +194,8 @@ Value Tracer::declare(Parameter parameter) {
   if (parameter.parts.empty()) {
     parameter.parts = {{"", {0, parameter.output_features()}}};
   }
-  Graph& graph = trace_.graph;
-  const ValueId id =
-      graph.add({.source = ValueInfo::Source::parameter,
-                 .index = static_cast<int>(graph.parameters.size()),
-                 .type = {.features = parameter.columns, .rows = RowSpace::parameter}});
+  const ValueId id = trace_.graph.add_parameter(parameter);
   parameters_.emplace(parameter.name, id);
-  graph.parameters.push_back(std::move(parameter));
   return {this, id};
 }
 

@@ -43,8 +43,8 @@ constexpr Input targets = {"targets", {1, DType::i32}};
 constexpr Input loss_mask = {"loss_mask", {1, DType::f32}};
 constexpr Input last_tokens = {"last_tokens", {1, DType::f32}};
 constexpr Input preferences = {"preferences", {1, DType::f32}};
-// What a row counts in a mean over the global batch's counted tokens, over its records, and over
-// its samples' pairs of tokens.
+// [rows, 1]: each row's weight in a mean over the global batch's tokens in the loss mask, over its
+// records, and over its samples' pairs of tokens.
 constexpr Input loss_weights = {"loss_weights", {1, DType::f32}};
 constexpr Input record_weights = {"record_weights", {1, DType::f32, RowSpace::records}};
 constexpr Input pair_weights = {"pair_weights", {1, DType::f32}};
@@ -53,8 +53,8 @@ constexpr Input records = {"records", {1, DType::i32}};
 constexpr Input samples = {"samples", {1, DType::i32}};
 // Only where samples hold several documents. As in kernel::Visibility.
 constexpr Input documents = {"documents", {2, DType::i32, RowSpace::whole_samples}};
-// Only where some tokens do not count in the loss. Those that do are numbered in their order: these
-// give the token with each number, and the number of each token, or else -1.
+// Only with a loss mask. [tokens, 1] each: the indices that gather the tokens in the mask, in their
+// order, and the inverse, which is -1 for the other tokens.
 constexpr Input counted_tokens = {"counted_tokens", {1, DType::i32}};
 constexpr Input counted_numbers = {"counted_numbers", {1, DType::i32}};
 // Only with a ChoiceLog. It has a feature for each expert of each router.

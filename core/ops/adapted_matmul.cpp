@@ -59,16 +59,6 @@ class AdaptedMatmulOp : public Op {
 
 bool is_matmul(const Node& node) { return dynamic_cast<const MatmulOp*>(node.op.get()) != nullptr; }
 
-ValueId declare(Graph& graph, Parameter parameter) {
-  const ValueId id =
-      graph.add({.source = ValueInfo::Source::parameter,
-                 .index = static_cast<int>(graph.parameters.size()),
-                 .type = {.features = parameter.columns, .rows = RowSpace::parameter},
-                 .placed_by_use = true});
-  graph.parameters.push_back(std::move(parameter));
-  return id;
-}
-
 }  // namespace
 
 std::vector<std::string> adaptable_weights(const Graph& graph) {
@@ -80,7 +70,7 @@ std::vector<std::string> adaptable_weights(const Graph& graph) {
   std::vector<std::string> names;
   for (const Node& node : graph.nodes) {
     if (!is_matmul(node) || node.in_objective || uses[node.inputs[1]] > 1) continue;
-    names.push_back(graph.parameters[graph.values[node.inputs[1]].index].name);
+    names.push_back(graph.parameter_of(node.inputs[1]).name);
   }
   return names;
 }
@@ -98,13 +88,15 @@ void attach_adapters(Graph& graph, const Lora& lora) {
   std::map<std::string, std::vector<ValueId>> declared;  // Each weight's A and B matrices.
   for (Node& node : graph.nodes) {
     if (!is_matmul(node)) continue;
-    const Parameter weight = graph.parameters[graph.values[node.inputs[1]].index];
+    const Parameter weight = graph.parameter_of(node.inputs[1]);
     const auto own = by_weight.find(weight.name);
     if (own == by_weight.end()) continue;
     std::vector<ValueId>& matrices = declared[weight.name];
     for (const Adapter& adapter : own->second | std::views::drop(matrices.size() / 2)) {
-      matrices.push_back(declare(graph, a_of(adapter, weight, lora.rank)));
-      matrices.push_back(declare(graph, b_of(adapter, weight, lora.rank)));
+      matrices.push_back(
+          graph.add_parameter(a_of(adapter, weight, lora.rank), /*placed_by_use=*/true));
+      matrices.push_back(
+          graph.add_parameter(b_of(adapter, weight, lora.rank), /*placed_by_use=*/true));
     }
     node.inputs.insert(node.inputs.end(), matrices.begin(), matrices.end());
     node.op = std::make_shared<AdaptedMatmulOp>(

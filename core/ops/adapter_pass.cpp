@@ -22,16 +22,13 @@ Tensor AdapterPass::forward() {
 }
 
 void AdapterPass::backward(const Tensor& dy) const {
-  const auto add_to_gradient = [&](int matrix, const Tensor& d_out, const Tensor& in) {
-    const Index first_token = emitter_.token_rows(emitter_.info(0)).begin;
-    emitter_.run(weight_gradient(emitter_, matrix, d_out, in, first_token));
-  };
   bool needs_d_hidden = emitter_.needs_gradient(0);
   for (int adapter = 0; adapter < count(); ++adapter) {
     needs_d_hidden |= emitter_.needs_gradient(a_input(adapter));
     if (!emitter_.needs_gradient(b_input(adapter))) continue;
-    add_to_gradient(b_input(adapter), dy.slice_columns(output_columns(adapter)),
-                    hidden_.slice_columns(hidden_columns(adapter)));
+    emitter_.run(weight_gradient(emitter_, b_input(adapter),
+                                 dy.slice_columns(output_columns(adapter)),
+                                 hidden_.slice_columns(hidden_columns(adapter))));
   }
   if (!needs_d_hidden) return;
 
@@ -47,8 +44,9 @@ void AdapterPass::backward(const Tensor& dy) const {
   for (int adapter = 0; adapter < count(); ++adapter) {
     if (!emitter_.needs_gradient(a_input(adapter))) continue;
     // The dropped input is drawn again, since keeping it would cost a copy of x for each adapter.
-    add_to_gradient(a_input(adapter), d_hidden.slice_columns(hidden_columns(adapter)),
-                    dropped(adapter, x_));
+    emitter_.run(weight_gradient(emitter_, a_input(adapter),
+                                 d_hidden.slice_columns(hidden_columns(adapter)),
+                                 dropped(adapter, x_)));
   }
   if (emitter_.needs_gradient(0)) emitter_.add_gradient(0, emit_input_gradient(sum, dy, d_hidden));
 }
@@ -204,10 +202,7 @@ Tensor AdapterPass::dropped(int adapter, const Tensor& x, const Tensor& residual
 }
 
 Tensor AdapterPass::scaled(const Tensor& x) const {
-  if (lora_.scale == 1) return x;
-  const Tensor out = emitter_.like(x);
-  emitter_.run(kernel::Multiply{.x = x, .factor = lora_.scale, .out = out});
-  return out;
+  return lora_.scale == 1 ? x : emitter_.scaled(x, lora_.scale);
 }
 
 }  // namespace plait

@@ -11,8 +11,8 @@ namespace plait {
 // the weight, and then each adapter's A and B.
 //
 // The adapters' low-rank values lie side by side, h = scale * x [A₁; A₂; ...]ᵀ, so that one product
-// reads x for all. A product of so little depth takes as long as a copy of its output, so h Bᵀ is
-// not added to x Wᵀ in a pass of its own:
+// reads x for all. A GEMM whose inner dimension is only the rank takes as long as a copy of its
+// output, so h Bᵀ is not added to x Wᵀ in a pass of its own:
 //  - Where a copy of the weight costs less than such a pass, the two are one product along the
 //    depth, [x, h] [W, B]ᵀ. For x's gradient that is [dy, dh] [W; A].
 //  - Elsewhere the low-rank product starts the output, and the large one adds to it, which hides

@@ -104,8 +104,7 @@ class AddedRowsHeadOp : public MatmulOp {
     return [=, this](Emitter& emitter, Tensor dy) {
       if (emitter.needs_gradient(0)) emitter.add_gradient(0, input_gradient(emitter, dy));
       if (held.empty() || !emitter.needs_gradient(2)) return;
-      emitter.run(weight_gradient(emitter, 2, dy.slice_columns(columns), x,
-                                  emitter.token_rows(emitter.info(0)).begin));
+      emitter.run(weight_gradient(emitter, 2, dy.slice_columns(columns), x));
     };
   }
 
@@ -136,19 +135,10 @@ class AddedRowsHeadOp : public MatmulOp {
 };
 
 void attach(Graph& graph, const AddedRows& added) {
-  const ValueId rows =
-      graph.add({.source = ValueInfo::Source::parameter,
-                 .index = static_cast<int>(graph.parameters.size()),
-                 .type = {.features = added.table.columns, .rows = RowSpace::parameter},
-                 .placed_by_use = true});
-  graph.parameters.push_back(added.parameter());
+  const ValueId rows = graph.add_parameter(added.parameter(), /*placed_by_use=*/true);
   for (Node& node : graph.nodes) {
-    if (node.inputs.size() != 2) continue;
-    const ValueInfo& table = graph.values[node.inputs[1]];
-    if (!table.is(ValueInfo::Source::parameter) ||
-        graph.parameters[table.index].name != added.table.name) {
-      continue;
-    }
+    if (node.inputs.size() != 2 || !graph.is_parameter(node.inputs[1])) continue;
+    if (graph.parameter_of(node.inputs[1]).name != added.table.name) continue;
     if (const auto* head = dynamic_cast<const MatmulOp*>(node.op.get())) {
       node.op = std::make_shared<AddedRowsHeadOp>(*head, added.rows);
     } else if (node.op->formula() == "embedding 0") {

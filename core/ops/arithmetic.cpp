@@ -29,18 +29,10 @@ class WidenOp : public ElementwiseOp {
   std::string_view name() const override { return "widen"; }
 
   Backward emit(Emitter& emitter) const override {
-    emitter.set_output(converted(emitter, emitter.input(0), DType::f32));
+    emitter.set_output(emitter.cast(emitter.input(0), DType::f32));
     return [](Emitter& emitter, Tensor dy) {
-      emitter.add_gradient(0, converted(emitter, dy, emitter.input(0).type));
+      emitter.add_gradient(0, emitter.cast(dy, emitter.input(0).type));
     };
-  }
-
- private:
-  static Tensor converted(Emitter& emitter, const Tensor& x, DType type) {
-    if (x.type == type) return x;
-    const Tensor out = emitter.temporary(x.rows, x.columns, type);
-    emitter.run(kernel::Copy{x, out});
-    return out;
   }
 };
 
@@ -69,17 +61,13 @@ class ScaleOp : public ElementwiseOp {
   bool takes_partial_sum() const override { return true; }
 
   Backward emit(Emitter& emitter) const override {
-    emitter.set_output(scaled(emitter, emitter.input(0)));
-    return [this](Emitter& emitter, Tensor dy) { emitter.add_gradient(0, scaled(emitter, dy)); };
+    emitter.set_output(emitter.scaled(emitter.input(0), factor_));
+    return [this](Emitter& emitter, Tensor dy) {
+      emitter.add_gradient(0, emitter.scaled(dy, factor_));
+    };
   }
 
  private:
-  Tensor scaled(Emitter& emitter, const Tensor& x) const {
-    const Tensor out = emitter.like(x);
-    emitter.run(kernel::Multiply{.x = x, .factor = factor_, .out = out});
-    return out;
-  }
-
   float factor_;
 };
 

@@ -1,8 +1,9 @@
 // The experts of a sparse MLP.
 //
-// A rank may get far more than its share of the routed rows, and none is dropped. So it works in
-// rounds. The first has room for an ordinary routing, and keeps its activations. The later ones
-// take whatever is left, which is usually nothing, and are run again in the backward pass.
+// Routing is dropless, so a rank may get far more than its share of the (token, expert) rows. It
+// runs its grouped GEMMs in rounds. The first has the capacity for an ordinary routing, and keeps
+// its activations. The later ones take the overflow, usually none, and are recomputed in the
+// backward pass.
 //
 // A gate multiplies the hidden features, and not the result. Then the result is a plain sum over
 // features, experts and ranks, which the exact mode can put on one grid.
@@ -14,7 +15,6 @@
 
 #include "core/error.h"
 #include "core/graph/tracer.h"
-#include "core/ops/expert_exchange.h"
 #include "core/ops/sums.h"
 
 namespace plait {
@@ -22,8 +22,70 @@ namespace {
 
 enum ExpertsInput : int { x_input, gates_input, up_input, down_input };
 
-// The first round's room, in even shares.
+// The first round's capacity factor: its rows over those of a balanced routing.
 constexpr double first_round_shares = 1.5;
+
+// Dispatch and combine among the expert ranks. Dispatch is an all-gather, from [tokens, features]
+// to [ranks * tokens, features], whose size does not depend on the routing. Combine is the
+// reduce-scatter back. Both do nothing with one rank, or with experts that are not sharded.
+class ExpertExchange {
+ public:
+  ExpertExchange(Emitter& emitter, bool splits_experts)
+      : emitter_(emitter),
+        ranks_(splits_experts ? emitter.ranks(expert_axis) : 1),
+        samples_(emitter.spec().samples),
+        own_length_(emitter.spec().positions().size()),
+        length_(own_length_) {
+    for (int rank = 0; ranks_ > 1 && rank < emitter.ranks(context_axis); ++rank) {
+      length_ = std::max(length_, emitter.positions_of(rank).size());
+    }
+  }
+
+  int ranks() const { return ranks_; }
+  // Of the gathered tokens. Context ranks' samples are padded with zeros to the longest.
+  Index tokens() const { return ranks_ * samples_ * length_; }
+  Leaves token_leaves() const { return emitter_.summation().token_leaves(length_); }
+
+  // Dispatch. `repeatable` is as in a Step.
+  Tensor gather(const Tensor& x, bool repeatable = false) const {
+    if (ranks_ == 1) return x;
+    Tensor own = x;
+    if (own_length_ < length_) {
+      own = emitter_.temporary(samples_ * length_, x.columns, x.type);
+      emitter_.run(kernel::Zero{own}).repeatable = repeatable;
+      emitter_.run(kernel::Copy{x.reshaped(samples_, own_length_ * x.columns), own_places(own)})
+          .repeatable = repeatable;
+    }
+    const Tensor all = emitter_.temporary(tokens(), x.columns, x.type);
+    emitter_.run(expert_axis, {Transfer::Kind::all_gather, own, all}).repeatable = repeatable;
+    return all;
+  }
+
+  // Combine: this rank's tokens of the sum of all ranks' terms.
+  Tensor sum(const Tensor& terms) const {
+    if (ranks_ == 1) return terms;
+    const Tensor padded = emitter_.temporary(samples_ * length_, terms.columns, terms.type);
+    emitter_.run(expert_axis, {Transfer::Kind::reduce_scatter, terms, padded});
+    if (own_length_ == length_) return padded;
+    const Tensor own = emitter_.temporary(samples_ * own_length_, terms.columns, terms.type);
+    emitter_.run(
+        kernel::Copy{own_places(padded), own.reshaped(samples_, own_length_ * own.columns)});
+    return own;
+  }
+
+ private:
+  // This rank's tokens in a matrix of padded samples, as [samples, own length * features].
+  Tensor own_places(const Tensor& padded) const {
+    return padded.reshaped(samples_, length_ * padded.columns)
+        .slice_columns({0, own_length_ * padded.columns});
+  }
+
+  Emitter& emitter_;
+  int ranks_;
+  Index samples_;
+  Index own_length_;
+  Index length_;
+};
 
 // One rank's kernels, forward and backward.
 class ExpertsPass {
@@ -125,7 +187,7 @@ class ExpertsPass {
     const auto run = [&](const Kernel& k) { emitter_.run(k).runs_at_once = round.is_later(); };
     const auto add_to_gradient = [&](int weight, const Tensor& d_out, const Tensor& in) {
       if (!emitter_.needs_gradient(weight)) return;
-      run(kernel::GroupedMatmul{weight_gradient(emitter_, weight, d_out, in, 0), round.routing});
+      run(kernel::GroupedMatmul{weight_gradient(emitter_, weight, d_out, in), round.routing});
     };
     const Tensor d_out = emitter_.like(round.x);
     const Tensor d_hidden = emitter_.like(round.hidden);

@@ -20,7 +20,7 @@ Value concat_heads(const std::vector<Value>& parts, HeadShapes shapes);
 // Those of `count` heads that this tensor rank has, in a node that is placed by heads.
 Range tensor_rank_heads(const Emitter& emitter, int count);
 
-// The part of them that a context rank has, in and around an operation that mixes tokens.
+// The part of those heads that a context rank has between the all-to-alls around attention.
 Range context_rank_heads(const Emitter& emitter, int count, int context_rank);
 
 // Where the queries, the keys and the values lie in this tensor rank's part of the first input.

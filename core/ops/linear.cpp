@@ -78,9 +78,7 @@ Backward MatmulOp::emit(Emitter& emitter) const {
       dx.run({.a = dy, .b = weight, .out = dx_sums});
       emitter.add_gradient(0, dx.result(dx_sums));
     }
-    if (emitter.needs_gradient(1)) {
-      emitter.run(weight_gradient(emitter, 1, dy, x, emitter.token_rows(emitter.info(0)).begin));
-    }
+    if (emitter.needs_gradient(1)) emitter.run(weight_gradient(emitter, 1, dy, x));
   };
 }
 

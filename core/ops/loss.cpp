@@ -1,5 +1,5 @@
-// The softmax over a vocabulary that tensor ranks may split. They exchange three numbers for each
-// token, and never the logits.
+// The vocabulary-parallel softmax. Each tensor rank has logits of [tokens, its share of the
+// vocabulary], and they all-gather only statistics of [tokens, 3].
 
 #include <algorithm>
 #include <optional>

@@ -18,8 +18,8 @@ std::vector<std::string> adaptable_weights(const Graph& graph);
 // keep their places.
 void attach_adapters(Graph& graph, const Lora& lora);
 
-// Takes the `own_weights` out of the base, and gives each use of a
-// table with `added_rows` their parameter as its last input.
+// Has checkpoints save the `own_weights`, and unfreezes those that are trained. Each use of a table
+// with `added_rows` gets their parameter, [added ids, features], as its last input.
 void attach_own_weights(Graph& graph, const Lora& lora);
 
 // Makes a graph that is not yet placed show the host each value that enters or leaves a module, and
@@ -31,8 +31,7 @@ void attach_probes(Graph& graph, const std::vector<ModuleCall>& calls);
 enum class ChoiceLog {
   none,
   record,  // They write 1 for each chosen expert, and else 0.
-  follow,  // They rank the experts by probability * (1 + the input), so a marked one wins a near
-           // tie.
+  follow,  // They take the top k by probability * (1 + input), so a marked one wins a near tie.
 };
 
 // It does nothing to a graph without a router.

@@ -7,7 +7,7 @@
 
 namespace plait {
 
-// Turns the queries and keys of a QkvProjection's output.
+// RoPE on the queries and keys of a QkvProjection's output, [tokens, q | k | v].
 class RotaryOp : public Op {
  public:
   RotaryOp(const Heads& heads, Rotary rotary) : heads_(heads), rotary_(std::move(rotary)) {}

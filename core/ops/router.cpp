@@ -31,16 +31,13 @@ class ScoreExpertsOp : public Op {
         kernel::Matmul{.a = x, .b = weight, .transpose_b = true, .out = emitter.new_output()});
 
     return [=](Emitter& emitter, Tensor wide) {
-      const Tensor dy = wide.type == x.type ? wide : emitter.temporary(wide.rows, wide.columns);
-      if (dy != wide) emitter.run(kernel::Copy{wide, dy});
+      const Tensor dy = emitter.cast(wide, x.type);
       if (emitter.needs_gradient(0)) {
         const Tensor dx = emitter.like(x);
         emitter.run(kernel::Matmul{.a = dy, .b = weight, .out = dx});
         emitter.add_gradient(0, dx);
       }
-      if (emitter.needs_gradient(1)) {
-        emitter.run(weight_gradient(emitter, 1, dy, x, emitter.token_rows(emitter.info(0)).begin));
-      }
+      if (emitter.needs_gradient(1)) emitter.run(weight_gradient(emitter, 1, dy, x));
     };
   }
 

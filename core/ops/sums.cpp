@@ -31,8 +31,8 @@ Index count_leaves(const Emitter& emitter, int weight, Over over, Index whole_te
 
 }  // namespace
 
-kernel::Matmul weight_gradient(Emitter& emitter, int weight, const Tensor& dy, const Tensor& x,
-                               Index first_token) {
+kernel::Matmul weight_gradient(Emitter& emitter, int weight, const Tensor& dy, const Tensor& x) {
+  const Index first_token = emitter.token_rows(emitter.info(0)).begin;
   const Index sequence = emitter.spec().sequence;
   return {
       .a = dy,
@@ -123,9 +123,7 @@ Tensor FeatureSum::term(const Tensor& sums) const {
   const Tensor whole = all_reduce(tensor_axis, sums);
   if (emitter_.rank() == 0) return whole;
   // The zeros depend on the reduction, so that all ranks agree on when to run it again.
-  const Tensor zeros = emitter_.like(whole);
-  emitter_.run(kernel::Multiply{.x = whole, .factor = 0, .out = zeros});
-  return zeros;
+  return emitter_.scaled(whole, 0);
 }
 
 }  // namespace plait

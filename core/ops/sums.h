@@ -7,10 +7,9 @@
 
 namespace plait {
 
-// Adds dyᵀ x to the gradient of the input `weight`. Their first row is the micro-batch's token
-// `first_token`.
-kernel::Matmul weight_gradient(Emitter& emitter, int weight, const Tensor& dy, const Tensor& x,
-                               Index first_token);
+// dW += dyᵀ x for the input `weight`, with dW [outputs, inputs], dy [tokens, outputs] and
+// x [tokens, inputs]. The tokens are this rank's of the node's first input.
+kernel::Matmul weight_gradient(Emitter& emitter, int weight, const Tensor& dy, const Tensor& x);
 // Adds the rows of dy to the gradient of the input `vector`.
 kernel::ColumnSum vector_gradient(Emitter& emitter, int vector, const Tensor& dy);
 
@@ -54,8 +53,8 @@ class FeatureSum : public SplitSum {
 
   // What the operation hands on. It stays on the grid if a reduction is to follow.
   Tensor result(const Tensor& sums) const;
-  // For a partial sum that the operation goes on computing with. On a grid, the first rank gets the
-  // whole sum and the others zeros, which are terms that later steps cannot round differently.
+  // For a partial sum that feeds more kernels, as LoRA's x Aᵀ does. On a grid it is all-reduced:
+  // rank 0 gets the total and the others zeros, so later roundings do not depend on the layout.
   Tensor term(const Tensor& sums) const;
 
  private:

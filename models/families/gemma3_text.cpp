@@ -65,7 +65,7 @@ void read_rope(const ConfigValue& scaling, ModelConfig& config) {
   if (scaling) read(scaling, config);
 }
 
-// It follows the head's size where it equals that, as a fresh model's does.
+// A scalar that equals the head size is stored as 0, so that it follows a change of that size.
 void read_query_scalar(const ConfigValue& scalar, ModelConfig& config) {
   if (scalar.number() <= 0) scalar.refuse_as_not("above 0");
   config.options["query_scalar"] = scalar.number() == config.head_size ? 0 : scalar.number();

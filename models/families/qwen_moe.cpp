@@ -83,7 +83,7 @@ ConfigKey shared_hidden_key() {
               }};
 }
 
-// Unlike in Qwen2, it is every other one of the first blocks.
+// Unlike in Qwen2, the sliding window is in the even blocks below max_window_layers.
 bool is_local(const ConfigValue& any, const ModelConfig& config, int layer) {
   const ConfigValue end = any.in_file("max_window_layers");
   return config.window > 0 && layer % 2 == 0 && layer < (end ? end.count() : 28);

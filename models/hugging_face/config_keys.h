@@ -13,7 +13,7 @@
 
 namespace plait {
 
-// Every family also takes these names for its sizes. Each follows its field.
+// {field, key}: Transformers' aliases for the sizes, which every family takes.
 constexpr std::array<std::pair<const char*, const char*>, 6> size_aliases = {
     {{"layers", "num_hidden_layers"},
      {"hidden", "hidden_size"},

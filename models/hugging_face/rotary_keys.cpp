@@ -153,7 +153,7 @@ void read_fraction(const ConfigValue& given, ModelConfig& config) {
   config.rotary.features = static_cast<int>(share * head_size);
 }
 
-// Transformers rounds its product with the head's size down.
+// Transformers takes int(fraction * head_size), so the fraction may not round down.
 std::string write_fraction(const ModelConfig& config) {
   const double share = static_cast<double>(config.rotary.features) / config.head_size;
   const bool falls_short = share * config.head_size < config.rotary.features;

@@ -1,10 +1,9 @@
-#include "models/hugging_face/weights.h"
-
 #include <algorithm>
 #include <memory>
 
 #include "core/error.h"
 #include "models/hugging_face/stored_form.h"
+#include "models/pretrained.h"
 
 namespace plait {
 namespace {

@@ -49,7 +49,7 @@ void add_rows(const AddedRows& added, const ParameterReader& read, const Region&
   std::ranges::transform(gains, own, own.begin(), std::plus());
 }
 
-// What the stored rows differ by from those of the table.
+// PEFT's stored rows minus the table's, in a region of [added ids, features].
 void read_gains(const AddedRows& added, const ParameterReader& table, const ParameterReader& stored,
                 const Region& region, std::span<float> out) {
   const std::vector<float> before =

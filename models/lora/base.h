@@ -15,7 +15,7 @@ namespace plait {
 std::uint64_t base_hash(const std::vector<Parameter>& parameters, const ParameterReader& read,
                         int part = 0, int parts = 1, const std::function<void()>& progress = {});
 
-// Refuses unless the adapters were trained on weights with this hash, if they know.
+// Refuses adapters that record another hash for their base's weights.
 void require_base(const ModelOrigin& origin, std::uint64_t hash);
 
 // Every parameter of the adapted model. Those that the adapters do not store are the base's, or if

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <map>
 #include <set>
-#include <span>
 
 #include "core/error.h"
 #include "core/ops/rewrites.h"
@@ -75,7 +74,7 @@ class Applier {
 
   void operator()(Sync to) {
     for (const ModuleCall* call : selected_) {
-      for (const Node& node : nodes_of(*call)) {
+      for (const Node& node : graph_.nodes_in(call->nodes)) {
         for (const ValueId id : node.outputs) plans_[id].reduce_to = to;
       }
       for (const ValueId id : call->outputs) plans_[id].sync_to = to;
@@ -90,7 +89,7 @@ class Applier {
           rule_->where());
     }
     for (const ModuleCall* call : selected_) {
-      for (Node& node : nodes_of(*call)) {
+      for (Node& node : graph_.nodes_in(call->nodes)) {
         node.seeding = {.seed_per_rank = seeds == DropoutSeeds::per_rank,
                         .local_coordinates = seeds != DropoutSeeds::global};
       }
@@ -107,7 +106,7 @@ class Applier {
     };
     for (std::size_t i = 0; i < selected_.size(); ++i) {
       if (due(i + 1) == due(i)) continue;
-      for (Node& node : nodes_of(*selected_[i])) node.checkpoint = checkpoints_;
+      for (Node& node : graph_.nodes_in(selected_[i]->nodes)) node.checkpoint = checkpoints_;
       ++checkpoints_;
     }
   }
@@ -150,7 +149,7 @@ class Applier {
   void operator()(Rule::ZeroUnit /*unused*/) {
     for (const ModuleCall* call : selected_) {
       const int unit = unit_named(call->path);
-      for (Node& node : nodes_of(*call)) node.unit = unit;
+      for (Node& node : graph_.nodes_in(call->nodes)) node.unit = unit;
       for (const ValueId id : parameters_used_by(graph_, *call)) {
         ValueInfo& value = graph_.values[id];
         if (graph_.parameters[value.index].name.starts_with(call->path + '.')) value.unit = unit;
@@ -176,10 +175,6 @@ class Applier {
     refuse("{}: the pattern '{}' matches no module. {}", rule_->where(), rule_->pattern,
            near.empty() ? "Without this rule, plait plan --graph shows the paths."
                         : fmt::format("The nearest path is '{}'.", near));
-  }
-
-  std::span<Node> nodes_of(const ModuleCall& call) {
-    return std::span(graph_.nodes).subspan(call.nodes.begin, call.nodes.size());
   }
 
   // A branch's residual sum stays on its stage, so that one value crosses the cut and not two.

@@ -8,7 +8,7 @@
 namespace plait {
 namespace {
 
-// Places to cut are numbered by the pieces before them.
+// Linear partitioning by dynamic programming. Place i is the cut after the first i pieces.
 class Balancer {
  public:
   Balancer(const std::vector<double>& costs, int stages)
@@ -82,7 +82,8 @@ class Balancer {
     return ends;
   }
 
-  // A later end never has an earlier best start, so the middle end's halves the others' search.
+  // Divide and conquer: the best start is monotonic in the end, so that of the middle end bounds
+  // the search on either side.
   void choose_starts(const Ends& from, Range starts, Ends& to, Range ends) const {
     if (ends.empty()) return;
     const Index end = std::midpoint(ends.begin, ends.end - 1);

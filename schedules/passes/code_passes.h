@@ -23,7 +23,7 @@ void fuse(StageCode& code, bool shares_roundings);
 // Moves what the previous stage is not waiting for from `backward` to `weight_backward`.
 void split_backward(StageCode& code);
 
-// Leaves a decoding pass with only what fills the caches: all that a prompt is read for.
+// Makes a decoding pass a prefill: only the steps that the KV caches depend on stay.
 void keep_cache_writes(StageCode& code);
 
 // Decides where in its temporaries a stage's code keeps each matrix:

@@ -146,7 +146,8 @@ class Arranger {
     }
   }
 
-  // What only slices and joins write is never made, if none of its readers spans two sources.
+  // A buffer that only slices and concats write becomes views of their sources, unless a reader
+  // spans two of them.
   void read_parts_where_they_are(Step& step) {
     if (!step.view) return;
     std::vector<Move> moves;

@@ -9,8 +9,7 @@ namespace plait {
 namespace {
 
 bool is_matrix(const Graph& graph, ValueId id) {
-  const ValueInfo& value = graph.values[id];
-  return value.is(ValueInfo::Source::parameter) && !graph.parameters[value.index].is_vector();
+  return graph.is_parameter(id) && !graph.parameter_of(id).is_vector();
 }
 
 }  // namespace
@@ -22,7 +21,7 @@ std::vector<Index> input_head_sizes(const Graph& traced) {
       sizes[node.inputs[1]] = std::max(sizes[node.inputs[1]], sizes[node.inputs[0]]);
       continue;
     }
-    // Heads last through whatever else keeps the number of features.
+    // The head size carries through any other operation that keeps the number of features.
     for (const ValueId output : node.outputs) {
       if (const HeadShapes* shapes = node.op->mixes_tokens())
         sizes[output] = shapes->output[0].size;

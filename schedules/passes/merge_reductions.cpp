@@ -14,11 +14,10 @@ class Merger {
       : axis_(axis),
         graph_(std::move(graph)),
         producers_(graph_.values.size()),
-        uses_(graph_.values.size()),
+        uses_(count_uses(graph_)),
         replacements_(graph_.nodes.size()) {
     for (Node& node : graph_.nodes) {
       for (const ValueId id : node.outputs) producers_[id] = &node;
-      for (const ValueId id : node.inputs) ++uses_[id];
     }
     ++uses_[graph_.logits];
   }

@@ -57,7 +57,7 @@ class Placer {
     for (std::size_t i = 0; i < given.size(); ++i) {
       ValueId& id = node.inputs[i];
       const Placement& needed = signature.inputs[i];
-      if (graph_.values[id].source == ValueInfo::Source::parameter) {
+      if (graph_.is_parameter(id)) {
         use_parameter(node, id, needed, split);
       } else if (graph_.values[id].is(ValueInfo::Source::node) || given[i] != needed) {
         if (given[i].is(columns) && given[i] != needed && !regrouped) {

@@ -20,7 +20,7 @@ std::string_view misfit(const Graph& graph, const std::vector<ValueId>& paramete
     return "has no parameters to shard. Shard the module that computes its input";
   }
   for (const ValueId id : parameters) {
-    const Parameter& parameter = graph.parameters[graph.values[id].index];
+    const Parameter& parameter = graph.parameter_of(id);
     if (parameter.experts > 0) return "has experts. Split them by hidden, or by experts";
     if (split == Split::heads && !parameter.heads && !graph.values[id].placed_by_use) {
       return "has no heads to split. Only a QkvProjection has";
@@ -35,7 +35,7 @@ std::vector<ValueId> parameters_used_by(const Graph& graph, const ModuleCall& ca
   std::vector<ValueId> parameters;
   for (const Node& node : std::span(graph.nodes).subspan(call.nodes.begin, call.nodes.size())) {
     for (const ValueId id : node.inputs) {
-      if (graph.values[id].is(ValueInfo::Source::parameter)) parameters.push_back(id);
+      if (graph.is_parameter(id)) parameters.push_back(id);
     }
   }
   return parameters;
@@ -57,7 +57,7 @@ void Sharder::shard(const Rule& rule, const ModuleCall& call, std::vector<ValueP
     refuse("{}: {} {}.", rule.where(), call.path, problem);
   }
   for (const ValueId id : parameters) {
-    const bool is_vector = graph_.parameters[graph_.values[id].index].is_vector();
+    const bool is_vector = graph_.parameter_of(id).is_vector();
     if (graph_.values[id].placed_by_use || (shard.split == Split::input && is_vector)) continue;
     shard_parameter(id, shard, call.path);
     plans[id].follows_input = shard.split == Split::input && shard.grain == 0;
@@ -70,7 +70,7 @@ void Sharder::require_enough_to_split() const {
 }
 
 void Sharder::shard_attention(const ModuleCall& call, Index grain) {
-  const std::span nodes = std::span(graph_.nodes).subspan(call.nodes.begin, call.nodes.size());
+  const std::span nodes = graph_.nodes_in(call.nodes);
   if (!rule_->optional && std::ranges::none_of(nodes, [](const Node& node) {
         return node.op->mixes_tokens() != nullptr;
       })) {
@@ -81,14 +81,12 @@ void Sharder::shard_attention(const ModuleCall& call, Index grain) {
 
 void Sharder::shard_experts(const ModuleCall& call, const Rule::Shard& shard) {
   std::vector<ValueId> stacks = parameters_used_by(graph_, call);
-  std::erase_if(
-      stacks, [&](ValueId id) { return graph_.parameters[graph_.values[id].index].experts == 0; });
+  std::erase_if(stacks, [&](ValueId id) { return graph_.parameter_of(id).experts == 0; });
   if (stacks.empty() && !rule_->optional) {
     refuse("{}: {} has no experts to split.", rule_->where(), call.path);
   }
   for (const ValueId id : stacks) {
-    const bool is_up =
-        graph_.parameters[graph_.values[id].index].role == Parameter::Role::experts_up;
+    const bool is_up = graph_.parameter_of(id).role == Parameter::Role::experts_up;
     if (shard.split == Split::experts) {
       place_experts(id, call.path);
     } else {
@@ -98,7 +96,7 @@ void Sharder::shard_experts(const ModuleCall& call, const Rule::Shard& shard) {
 }
 
 void Sharder::place_experts(ValueId id, const std::string& path) {
-  const Parameter& stack = graph_.parameters[graph_.values[id].index];
+  const Parameter& stack = graph_.parameter_of(id);
   const int ranks = graph_.mesh.sizes[expert_axis];
   if (ranks > stack.experts) {
     refuse("{}: parallel.expert.size is {}, but {} has only {} experts. Use {} or fewer.",
@@ -113,7 +111,7 @@ void Sharder::place_experts(ValueId id, const std::string& path) {
 
 void Sharder::shard_parameter(ValueId id, const Rule::Shard& shard, const std::string& path) {
   Placement& present = graph_.values[id].placement[tensor_axis];
-  const Parameter& parameter = graph_.parameters[graph_.values[id].index];
+  const Parameter& parameter = graph_.parameter_of(id);
 
   const bool by_input = shard.split == Split::input;
   const Index leaf = graph_.summation.is_exact ? leaf_of(id, shard.split, path) : 0;
@@ -132,7 +130,7 @@ void Sharder::shard_parameter(ValueId id, const Rule::Shard& shard, const std::s
 }
 
 Index Sharder::leaf_of(ValueId id, Split split, const std::string& path) const {
-  const Parameter& parameter = graph_.parameters[graph_.values[id].index];
+  const Parameter& parameter = graph_.parameter_of(id);
   Index head = split == Split::input ? head_sizes_[id] : 0;
   if (split == Split::heads && parameter.heads) {
     head = std::gcd(parameter.heads->size, parameter.heads->value_size);

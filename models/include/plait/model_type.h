@@ -111,7 +111,8 @@ struct ConfigKey {
 
 // `rope_scaling`, or Transformers 5's `rope_parameters`. List it after `rope_theta`.
 ConfigKey rope_scaling_key();
-// The share of each head that turns. List it after the sizes, and before `rope_scaling_key`.
+// The fraction of each head that RoPE rotates. List it after the sizes, and before
+// `rope_scaling_key`.
 ConfigKey rotary_fraction_key(std::string key, std::string omitted);
 // `pad_token_id`, for a model whose embedding has a padding row.
 ConfigKey padding_key(std::string omitted = "null");
