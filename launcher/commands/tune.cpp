@@ -47,9 +47,9 @@ fs::path free_path(const Options& options, const fs::path& config) {
   return path;
 }
 
-// The choices take turns, because a machine's speed drifts. Returns each one's median step time.
-std::vector<double> time_choices(const std::vector<Choice>& choices, int vocabulary, double seconds,
-                                 Device& device, World& world) {
+// Sorts the choices by their median step times. They take turns, because a machine's speed drifts.
+void time_choices(std::vector<Choice>& choices, int vocabulary, double seconds, Device& device,
+                  World& world) {
   constexpr int rounds = 4;
   std::vector<std::vector<double>> times(choices.size());
   for (int round = 0; round < rounds; ++round) {
@@ -59,24 +59,10 @@ std::vector<double> time_choices(const std::vector<Choice>& choices, int vocabul
       const std::vector<double> more =
           time_steps(choices[index].plan, vocabulary, seconds / rounds, device, world.group());
       own.insert(own.end(), more.begin(), more.end());
+      choices[index].measured_s = median(own);
     }
   }
-  std::vector<double> medians(times.size());
-  std::ranges::transform(times, medians.begin(), median);
-  return medians;
-}
-
-void sort_by_time(std::vector<Choice>& choices, std::vector<double>& seconds) {
-  std::multimap<double, Choice> sorted;
-  for (std::size_t index = 0; index < choices.size(); ++index) {
-    sorted.emplace(seconds[index], std::move(choices[index]));
-  }
-  choices.clear();
-  seconds.clear();
-  for (auto& [time, choice] : sorted) {
-    seconds.push_back(time);
-    choices.push_back(std::move(choice));
-  }
+  std::ranges::stable_sort(choices, {}, &Choice::measured_s);
 }
 
 void write_config(const fs::path& path, std::vector<Setting> settings, const PlanSpec& spec,
@@ -118,16 +104,14 @@ int tune(const Options& options, const Registry& registry, World& world) {
   std::vector<Choice> timed = shortlist(search.fitting, wanted);
   world.reporter().note("Timing {} of {} that fit.", timed.size(),
                         counted(search.fitting.size(), "candidate"));
-  std::vector<double> measured_s =
-      time_choices(timed, network.config.vocab, seconds, *compute.device, world);
+  time_choices(timed, network.config.vocab, seconds, *compute.device, world);
   if (world.rank() != 0) return 0;
 
-  sort_by_time(timed, measured_s);
-  if (!options.json) fmt::print("{}", choice_table(timed, measured_s));
+  if (!options.json) fmt::print("{}", choice_table(timed));
   const fs::path path = free_path(options, given.keys.file);
   given.data.sources = data_spec(given).sources;
   write_config(path, settings_of(given), spec, timed[0].candidate);
-  fmt::print("{}", options.json ? tune_json(spec, search, timed, measured_s, machine, path.string())
+  fmt::print("{}", options.json ? tune_json(spec, search, timed, machine, path.string())
                                 : fmt::format("Wrote the first to {}.\n", path.string()));
   return 0;
 }

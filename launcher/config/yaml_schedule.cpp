@@ -22,23 +22,18 @@ class Arguments {
  public:
   Arguments(const Yaml& item, std::string_view primitive) : item_(item), asked_{primitive} {}
 
+  // Gives read(value, subject, allowed...), or nothing if the item lacks the key.
+  auto get(std::string_view key, const auto& read, const auto&... allowed) {
+    asked_.push_back(key);
+    const auto value = std::ranges::find(item_.items, key, &Yaml::key);
+    const bool is_given = value != item_.items.end();
+    return is_given ? std::optional(read(*value, subject(key), allowed...)) : std::nullopt;
+  }
+
   template <class T>
   std::optional<T> choice(std::string_view key, std::span<const std::string_view> names) {
-    const Yaml* value = find(key);
-    if (value == nullptr) return std::nullopt;
-    return static_cast<T>(read_choice(*value, subject(key), names));
-  }
-
-  std::optional<int> count(std::string_view key) {
-    const Yaml* value = find(key);
-    if (value == nullptr) return std::nullopt;
-    return read_integer(*value, subject(key), 1, 1 << 24);
-  }
-
-  std::optional<double> fraction(std::string_view key) {
-    const Yaml* value = find(key);
-    if (value == nullptr) return std::nullopt;
-    return read_number(*value, subject(key), zero_to_one);
+    const std::optional<int> index = get(key, read_choice, names);
+    return index ? std::optional(static_cast<T>(*index)) : std::nullopt;
   }
 
   std::string subject(std::string_view key) const {
@@ -58,12 +53,6 @@ class Arguments {
   }
 
  private:
-  const Yaml* find(std::string_view key) {
-    asked_.push_back(key);
-    const auto value = std::ranges::find(item_.items, key, &Yaml::key);
-    return value == item_.items.end() ? nullptr : &*value;
-  }
-
   const Yaml& item_;
   std::vector<std::string_view> asked_;
 };
@@ -80,7 +69,7 @@ Action replace(Arguments& arguments) {
 
 Action shard(Arguments& arguments) {
   const auto split = arguments.choice<Split>("split", split_names);
-  const auto grain = arguments.count("grain");
+  const auto grain = arguments.get("grain", read_integer, 1, 1 << 24);
   if (!split) {
     refuse("{} is missing. Add one of {}.", arguments.subject("split"),
            fmt::join(split_names, ", "));
@@ -107,7 +96,7 @@ Action fork_rng(Arguments& arguments) {
 }
 
 Action checkpoint(Arguments& arguments) {
-  const auto fraction = arguments.fraction("fraction");
+  const auto fraction = arguments.get("fraction", read_number, zero_to_one);
   return [=](const Selection& modules, const ScheduleOptions& options) {
     modules.checkpoint(fraction.value_or(options.recompute > 0 ? options.recompute : 1));
   };
@@ -179,7 +168,6 @@ ScheduleFunction read_item(const Yaml& item) {
 
 ScheduleFunction schedule_from_list(const std::vector<Yaml>& items, const ScheduleFunction& own) {
   std::vector<ScheduleFunction> steps;
-  steps.reserve(items.size());
   for (const Yaml& item : items) {
     if (item.text != "own") {
       steps.push_back(read_item(item));

@@ -79,6 +79,7 @@ Json json_of(const PlanSpec& spec, const SearchResult& search, const std::vector
   for (const Choice& choice : choices) {
     layouts.push_back(json_of(spec, choice.plan, machine));
     layouts.back()["overrides"] = overrides_for(spec, choice.candidate);
+    if (choice.measured_s) layouts.back()["measured_step_s"] = *choice.measured_s;
   }
   for (const char* key : {"peak_memory_bytes", "host_memory_bytes"}) {
     json[key] = choices.empty() ? Json() : layouts[0][key];
@@ -116,12 +117,9 @@ std::string search_json(const PlanSpec& spec, const SearchResult& search,
 }
 
 std::string tune_json(const PlanSpec& spec, const SearchResult& search,
-                      const std::vector<Choice>& timed, const std::vector<double>& measured_s,
-                      const Machine& machine, const std::string& written) {
+                      const std::vector<Choice>& timed, const Machine& machine,
+                      const std::string& written) {
   Json json = json_of(spec, search, timed, machine);
-  for (std::size_t index = 0; index < timed.size(); ++index) {
-    json["layouts"][index]["measured_step_s"] = measured_s[index];
-  }
   json["config"] = written;
   return line_of(json);
 }

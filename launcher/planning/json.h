@@ -19,9 +19,9 @@ std::string search_json(const PlanSpec& spec, const SearchResult& search,
                         const std::vector<Choice>& listed, const Network& network,
                         const Machine& machine);
 
-// `timed` and `measured_s` go together, with the winner first.
+// `timed` has the winner first.
 std::string tune_json(const PlanSpec& spec, const SearchResult& search,
-                      const std::vector<Choice>& timed, const std::vector<double>& measured_s,
-                      const Machine& machine, const std::string& written);
+                      const std::vector<Choice>& timed, const Machine& machine,
+                      const std::string& written);
 
 }  // namespace plait

@@ -65,9 +65,7 @@ void erase_column(std::vector<Row>& rows, int column) {
 // The paths of the modules with parameters on one pipeline rank. A block that it shares with
 // another rank is given by its largest parts that it does not.
 Row paths_on(const Graph& graph, int pipeline_rank, int pipeline) {
-  const auto is_parameter = [&](ValueId id) {
-    return graph.values[id].source == ValueInfo::Source::parameter;
-  };
+  const auto is_parameter = [&](ValueId id) { return graph.is_parameter(id); };
   const auto enclosing = [](const std::string& path) {
     Row paths = {block_of(path)};
     while (paths.back().size() < path.size()) {
@@ -257,14 +255,12 @@ std::string describe_shards(const Plan& plan, int rank) {
       at.index(pipeline_axis), at.index(tensor_axis), table(rows, 3));
 }
 
-std::string choice_table(const std::vector<Choice>& choices,
-                         const std::vector<double>& measured_s) {
+std::string choice_table(const std::vector<Choice>& choices) {
   std::vector<Row> rows = {{"data", "context", "expert", "zero", "pipeline", "order", "chunks",
                             "tensor", "grain", "sequence", "recompute", "micro", "memory",
                             "estimate"}};
-  if (!measured_s.empty()) rows[0].emplace_back("measured");
-  for (std::size_t index = 0; index < choices.size(); ++index) {
-    const auto& [candidate, plan, rated_s] = choices[index];
+  if (choices[0].measured_s) rows[0].emplace_back("measured");
+  for (const auto& [candidate, plan, rated_s, measured_s] : choices) {
     const Layout& layout = candidate.layout;
     const auto along = [](int size, auto value) {
       return size > 1 ? fmt::format("{}", value) : "-";
@@ -277,7 +273,7 @@ std::string choice_table(const std::vector<Choice>& choices,
                     along(layout.tensor, candidate.sequence_parallel),
                     fmt::format("{:g}", candidate.recompute), std::to_string(candidate.micro_batch),
                     format_bytes(plan.peak_memory_bytes()), format_seconds(plan.step_s)});
-    if (!measured_s.empty()) rows.back().push_back(format_seconds(measured_s[index]));
+    if (measured_s) rows.back().push_back(format_seconds(*measured_s));
   }
   for (const auto& [axis, column] : {std::pair{expert_axis, 2}, {context_axis, 1}}) {
     const auto is_unused = [axis = axis](const Choice& x) {

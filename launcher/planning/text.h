@@ -21,9 +21,8 @@ std::string describe(const PlanSpec& spec, const Plan& plan, const Network& netw
 // A line for each rectangle of a parameter whose state the rank keeps.
 std::string describe_shards(const Plan& plan, int rank);
 
-// A row for each choice. `measured_s`, if it is not empty, adds a column.
-std::string choice_table(const std::vector<Choice>& choices,
-                         const std::vector<double>& measured_s = {});
+// A row for each choice, of which there is at least one.
+std::string choice_table(const std::vector<Choice>& choices);
 
 // A row for each pipeline rank, in which time runs from left to right.
 std::string draw(const Timeline& timeline, int width);

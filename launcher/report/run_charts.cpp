@@ -23,13 +23,15 @@ double common_tokens_per_step(const Runs& runs) {
   return common;
 }
 
-void add_curves(Chart& chart, const Runs& runs, const SeriesOfRun& series_of, Curve::Look look) {
+Chart with_curves(Chart chart, const Runs& runs, const SeriesOfRun& series_of, Curve::Look look) {
+  chart.tokens_per_step = common_tokens_per_step(runs);
   for (int i = 0; i < std::ssize(runs); ++i) {
     chart.curves.push_back({runs[i].name, i, series_of(runs[i]), look});
   }
+  return chart;
 }
 
-void cap_blown_up_runs(Chart& chart, const Runs& runs) {
+std::string draw_capped(Chart chart, const Runs& runs) {
   double highest_sound = NAN;
   for (const Curve& curve : chart.curves) {
     if (runs[curve.run].has_blown_up()) continue;
@@ -40,6 +42,7 @@ void cap_blown_up_runs(Chart& chart, const Runs& runs) {
     const double start = curve.points.front().value;
     curve.ceiling = std::isnan(highest_sound) ? 2 * std::abs(start) : highest_sound;
   }
+  return draw_chart(chart);
 }
 
 std::string chart_grid(const Runs& runs, const std::string& figures) {

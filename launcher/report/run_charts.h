@@ -18,13 +18,13 @@ std::string run_label(const Runs& runs, int index);
 // The tokens that every step of every run took. 0 if they differ, or any is unknown.
 double common_tokens_per_step(const Runs& runs);
 
-// Adds a curve for each run.
-void add_curves(Chart& chart, const Runs& runs, const SeriesOfRun& series_of,
-                Curve::Look look = Curve::Look::plain);
+// Adds a curve for each run, and the axis of tokens if they share one.
+Chart with_curves(Chart chart, const Runs& runs, const SeriesOfRun& series_of,
+                  Curve::Look look = Curve::Look::plain);
 
 // Lets the curves of runs that blew up leave the chart: above the other runs' curves, or if there
 // are none, at twice their own first value.
-void cap_blown_up_runs(Chart& chart, const Runs& runs);
+std::string draw_capped(Chart chart, const Runs& runs);
 
 // Lays out figures. Several runs get a legend, which stays in view.
 std::string chart_grid(const Runs& runs, const std::string& figures);

@@ -48,14 +48,11 @@ Series losses_of(const RecordedRun& run, const Source& source) {
 }
 
 std::string source_charts(const Runs& runs, std::span<const Source> sources) {
-  const double tokens_per_step = common_tokens_per_step(runs);
   std::string figures;
   for (const Source& source : sources) {
-    Chart chart = {.title = source.name, .tokens_per_step = tokens_per_step};
     const auto losses = [&](const RecordedRun& run) { return losses_of(run, source); };
-    add_curves(chart, runs, losses, Curve::Look::validation);
-    cap_blown_up_runs(chart, runs);
-    figures += draw_chart(chart);
+    figures += draw_capped(
+        with_curves({.title = source.name}, runs, losses, Curve::Look::validation), runs);
   }
   return chart_grid(runs, figures);
 }

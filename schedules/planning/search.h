@@ -2,6 +2,7 @@
 
 // Finds the fastest ways to run a workload within a machine's memory.
 
+#include <optional>
 #include <vector>
 
 #include "schedules/planning/candidates.h"
@@ -17,6 +18,7 @@ struct Choice {
   // The estimated step time, but 1% longer if the plan leaves under a gigabyte free, where an
   // error of the estimate or another program would make the job fail.
   double rated_s = 0;
+  std::optional<double> measured_s = {};  // A step's time, once it has been run.
 };
 
 struct SearchResult {
