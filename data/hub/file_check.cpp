@@ -1,7 +1,6 @@
 #include "data/hub/file_check.h"
 
 #include <algorithm>
-#include <array>
 #include <memory>
 #include <span>
 
@@ -35,8 +34,7 @@ bool is_web_page(std::string_view text) {
 bool is_error_message(std::string_view text) {
   const std::string_view opening = trim(text.substr(0, opening_bytes));
   // A vocabulary may start with the same word, but gives it a number.
-  return std::ranges::any_of(std::array{R"({"error":")", R"({"error": ")"},
-                             [&](const char* start) { return opening.starts_with(start); });
+  return opening.starts_with(R"({"error":")") || opening.starts_with(R"({"error": ")");
 }
 
 std::optional<std::string> fault_of_opening(std::string_view text) {

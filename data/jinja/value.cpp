@@ -208,38 +208,28 @@ bool less(const Value& left, const Value& right) {
   return other != right.items().end() && (mine == left.items().end() || less(*mine, *other));
 }
 
-std::size_t Dict::place_of_text(std::string_view key) const {
+const Value* Dict::find_text(std::string_view key) const {
   Budget::scan(key);
   for (std::size_t place = 0; place < std::min(entries_.size(), max_searched); ++place) {
-    const Value& known = entries_[place].first;
-    if (known.is(Kind::string) && known.text() == key) return place;
+    const auto& [known, value] = entries_[place];
+    if (known.is(Kind::string) && known.text() == key) return &value;
   }
   const auto found = index_.find(key);
-  return found == index_.end() ? nowhere : found->second;
-}
-
-std::size_t Dict::place_of(const Value& key) const {
-  if (key.is(Kind::string)) return place_of_text(key.text());
-  for (std::size_t place = 0; place < entries_.size(); ++place) {
-    if (equal(entries_[place].first, key)) return place;
-  }
-  return nowhere;
+  return found == index_.end() ? nullptr : &entries_[found->second].second;
 }
 
 const Value* Dict::find(const Value& key) const {
-  const std::size_t place = place_of(key);
-  return place == nowhere ? nullptr : &entries_[place].second;
-}
-
-const Value* Dict::find_text(std::string_view key) const {
-  const std::size_t place = place_of_text(key);
-  return place == nowhere ? nullptr : &entries_[place].second;
+  if (key.is(Kind::string)) return find_text(key.text());
+  for (const auto& [known, value] : entries_) {
+    if (equal(known, key)) return &value;
+  }
+  return nullptr;
 }
 
 void Dict::set(const Value& key, Value value) {
   if (key.kind() > Kind::string) refuse("{} as a dict's key is not supported.", key.describe());
-  if (const std::size_t place = place_of(key); place != nowhere) {
-    entries_[place].second = std::move(value);
+  if (const Value* known = find(key)) {
+    *const_cast<Value*>(known) = std::move(value);
     return;
   }
   Budget::allocate(block_bytes + sizeof(Entry));

@@ -124,9 +124,6 @@ class Dict {
   // An index is slower than a search for the few keys that most dicts have.
   static constexpr std::size_t max_searched = 16;
 
-  std::size_t place_of(const Value& key) const;
-  std::size_t place_of_text(std::string_view key) const;
-
   std::vector<Entry> entries_;
   std::map<std::string_view, std::size_t> index_;  // of the strings past the searched keys
 };

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "core/error.h"
 #include "kernels/reference/elements.h"
@@ -23,11 +24,6 @@ Tensor placed(Tensor tensor, const void* buffer) {
 void run_on_host(Kernel kernel, Memory& memory) {
   for_each_tensor(kernel, [&](Tensor& x, Access) { x = placed(x, memory[x.buffer].data()); });
   run_reference(kernel);
-}
-
-void complete_inputs(KernelCase& test) {
-  for (const Kernel& kernel : test.before) run_on_host(kernel, test.memory);
-  test.before.clear();
 }
 
 void wait_until_idle(Device& device, const KernelCase& test) {
@@ -91,7 +87,7 @@ void copy_bytes(const Tensor& from, const Tensor& to) {
 }  // namespace
 
 Memory run_case(Device& device, KernelCase& test) {
-  complete_inputs(test);
+  for (const Kernel& before : std::exchange(test.before, {})) run_on_host(before, test.memory);
   std::vector<std::shared_ptr<void>> buffers;
   for (const auto& bytes : test.memory) {
     buffers.push_back(device.allocate(bytes.size()));

@@ -3,7 +3,6 @@
 // Compares a device's kernels with the reference, through the device's public interface alone.
 
 #include <cstddef>
-#include <cstdint>
 #include <string>
 #include <vector>
 

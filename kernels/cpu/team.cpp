@@ -1,6 +1,5 @@
 #include "kernels/cpu/team.h"
 
-#include <cstdint>
 #include <stdexcept>
 
 #ifdef __x86_64__

@@ -31,85 +31,62 @@ std::optional<Action> prerequisite(const Action& action, int last_stage) {
   return {};
 }
 
-class Simulation {
- public:
-  Simulation(const ActionLists& lists, const std::function<double(const Action&)>& duration,
-             double hop)
-      : lists_(lists),
-        duration_(duration),
-        hop_(hop),
-        last_stage_(last_stage_of(lists)),
-        timeline_(lists.size()) {}
-
-  Timeline run() && {
-    for (bool moved = true; std::exchange(moved, false);) {
-      for (std::size_t rank = 0; rank < lists_.size(); ++rank) {
-        while (advance(rank)) moved = true;
-      }
-    }
-    std::string stuck;
-    for (std::size_t rank = 0; rank < lists_.size(); ++rank) {
-      if (const Action* action = next(rank)) {
-        stuck += fmt::format("\n  rank {} waits at the {}", rank, to_string(*action));
-      }
-    }
-    if (!stuck.empty()) fail("the pipeline order deadlocks:{}", stuck);
-    return std::move(timeline_);
-  }
-
- private:
-  const Action* next(std::size_t rank) const {
-    const std::size_t done = timeline_[rank].size();
-    return done < lists_[rank].size() ? &lists_[rank][done] : nullptr;
-  }
-
-  double clock(std::size_t rank) const {
-    return timeline_[rank].empty() ? 0 : timeline_[rank].back().end;
-  }
-
-  // Empty until the action has been played.
-  std::optional<double>& end_of(const Action& action) {
-    constexpr std::size_t kinds = static_cast<int>(Kind::receive_gradients) + 1;
-    const std::size_t instance = action.micro_batch * (last_stage_ + 1UL) + action.stage;
-    ends_.resize(std::max(ends_.size(), (instance + 1) * kinds));
-    return ends_[instance * kinds + static_cast<int>(action.kind)];
-  }
-
-  // A transfer is played, for both its ranks, when its sender advances.
-  bool advance(std::size_t rank) {
-    const Action* action = next(rank);
-    if (action == nullptr || !(action->computes() || action->sends())) return false;
-
-    double start = clock(rank);
-    if (const std::optional<Action> needed = prerequisite(*action, last_stage_)) {
-      const std::optional<double> done = end_of(*needed);
-      if (!done) return false;
-      start = std::max(start, *done + (needed->stage == action->stage ? 0 : hop_));
-    }
-    if (action->sends()) {
-      const std::size_t peer = action->counterpart().stage % lists_.size();
-      if (next(peer) == nullptr || *next(peer) != action->counterpart()) return false;
-      start = std::max(start, clock(peer));
-      timeline_[peer].push_back({*next(peer), start, start + duration_(*action)});
-    }
-    timeline_[rank].push_back({*action, start, start + duration_(*action)});
-    end_of(*action) = clock(rank);
-    return true;
-  }
-
-  const ActionLists& lists_;
-  const std::function<double(const Action&)>& duration_;
-  double hop_;
-  int last_stage_;
-  Timeline timeline_;
-  std::vector<std::optional<double>> ends_;
-};
-
 }  // namespace
 
 Timeline simulate(const ActionLists& lists, const std::function<double(const Action&)>& duration,
                   double hop) {
-  return Simulation(lists, duration, hop).run();
+  const int last_stage = last_stage_of(lists);
+  Timeline timeline(lists.size());
+  const auto next = [&](std::size_t rank) {
+    const std::size_t done = timeline[rank].size();
+    return done < lists[rank].size() ? &lists[rank][done] : nullptr;
+  };
+  const auto clock = [&](std::size_t rank) {
+    return timeline[rank].empty() ? 0 : timeline[rank].back().end;
+  };
+  std::vector<std::optional<double>> ends;  // Each is empty until its action has been played.
+  const auto end_of = [&](const Action& action) -> std::optional<double>& {
+    constexpr std::size_t kinds = static_cast<int>(Kind::receive_gradients) + 1;
+    const std::size_t instance = action.micro_batch * (last_stage + 1UL) + action.stage;
+    ends.resize(std::max(ends.size(), (instance + 1) * kinds));
+    return ends[instance * kinds + static_cast<int>(action.kind)];
+  };
+
+  // A transfer is played, for both its ranks, when its sender advances.
+  const auto advance = [&](std::size_t rank) {
+    const Action* action = next(rank);
+    if (action == nullptr || !(action->computes() || action->sends())) return false;
+
+    double start = clock(rank);
+    if (const std::optional<Action> needed = prerequisite(*action, last_stage)) {
+      const std::optional<double> done = end_of(*needed);
+      if (!done) return false;
+      start = std::max(start, *done + (needed->stage == action->stage ? 0 : hop));
+    }
+    if (action->sends()) {
+      const std::size_t peer = action->counterpart().stage % lists.size();
+      if (next(peer) == nullptr || *next(peer) != action->counterpart()) return false;
+      start = std::max(start, clock(peer));
+      timeline[peer].push_back({*next(peer), start, start + duration(*action)});
+    }
+    timeline[rank].push_back({*action, start, start + duration(*action)});
+    end_of(*action) = clock(rank);
+    return true;
+  };
+  for (bool moved = true; std::exchange(moved, false);) {
+    for (std::size_t rank = 0; rank < lists.size(); ++rank) {
+      while (advance(rank)) moved = true;
+    }
+  }
+
+  std::string stuck;
+  for (std::size_t rank = 0; rank < lists.size(); ++rank) {
+    if (const Action* action = next(rank)) {
+      stuck += fmt::format("\n  rank {} waits at the {}", rank, to_string(*action));
+    }
+  }
+  if (!stuck.empty()) fail("the pipeline order deadlocks:{}", stuck);
+  return timeline;
 }
 
 double idle_ratio(const Timeline& timeline) {

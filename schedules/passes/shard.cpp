@@ -5,7 +5,6 @@
 #include <span>
 
 #include "core/error.h"
-#include "core/exact.h"
 #include "core/kernels/matmul.h"
 #include "schedules/passes/graph_passes.h"
 
@@ -116,8 +115,10 @@ void Sharder::shard_parameter(ValueId id, const Rule::Shard& shard, const std::s
   const bool by_input = shard.split == Split::input;
   const Index leaf = graph_.summation.is_exact ? leaf_of(id, shard.split, path) : 0;
   (by_input ? graph_.values[id].column_leaf : graph_.values[id].row_leaf) = leaf;
-  std::vector<Extents> extents = shard.split == Split::heads
-                                     ? by_heads(parameter, path)
+  const bool by_heads = shard.split == Split::heads;
+  if (by_heads) require_enough(parameter.heads->queries, "attention heads", path);
+  std::vector<Extents> extents = by_heads
+                                     ? split_by_heads(*parameter.heads, tensor_ranks())
                                      : by_grain(parameter, shard, std::max<Index>(leaf, 1), path);
   const Placement placement = by_input || parameter.is_vector()
                                   ? Placement::columns(std::move(extents))
@@ -143,11 +144,6 @@ Index Sharder::leaf_of(ValueId id, Split split, const std::string& path) const {
   const Index features =
       split == Split::input ? parameter.columns : parameter.parts.back().features.size();
   return graph_.summation.feature_leaf(features);
-}
-
-std::vector<Extents> Sharder::by_heads(const Parameter& parameter, const std::string& path) {
-  require_enough(parameter.heads->queries, "attention heads", path);
-  return split_by_heads(*parameter.heads, tensor_ranks());
 }
 
 std::vector<Extents> Sharder::by_grain(const Parameter& parameter, const Rule::Shard& shard,

@@ -28,7 +28,6 @@ class Sharder {
   void place_experts(ValueId id, const std::string& path);
   void shard_parameter(ValueId id, const Rule::Shard& shard, const std::string& path);
   Index leaf_of(ValueId id, Split split, const std::string& path) const;
-  std::vector<Extents> by_heads(const Parameter& parameter, const std::string& path);
   std::vector<Extents> by_grain(const Parameter& parameter, const Rule::Shard& shard, Index leaf,
                                 const std::string& path);
   void require_enough(Index count, std::string_view what, const std::string& path);

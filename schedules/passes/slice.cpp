@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <utility>
 
 #include "schedules/passes/code_passes.h"

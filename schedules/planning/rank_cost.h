@@ -2,7 +2,6 @@
 
 // What a compiled training program holds and sends, and how long its parts are estimated to take.
 
-#include <array>
 #include <map>
 #include <utility>
 

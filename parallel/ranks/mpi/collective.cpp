@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <type_traits>
 #include <utility>
 
 #include "core/error.h"
@@ -19,23 +18,11 @@ void copy_unless_same(std::span<const std::byte> from, std::span<std::byte> to) 
   if (from.data() != to.data()) std::copy_n(from.data(), from.size(), to.data());
 }
 
-template <class Stored>
-auto widen(Stored value) {
-  if constexpr (std::is_same_v<Stored, std::uint16_t>) {
-    return bf16_to_float(value);
-  } else {
-    return value;
-  }
-}
-
-template <class Stored, class Wide>
-Stored narrow(Wide value) {
-  if constexpr (std::is_same_v<Stored, std::uint16_t>) {
-    return float_to_bf16(value);
-  } else {
-    return value;
-  }
-}
+// bf16 is added in fp32, and any other type as itself.
+float widen(std::uint16_t value) { return bf16_to_float(value); }
+auto widen(auto value) { return value; }
+void store(float sum, std::uint16_t& out) { out = float_to_bf16(sum); }
+void store(auto sum, auto& out) { out = sum; }
 
 // Sums `Width` elements, which the compiler keeps in vector registers.
 template <class Stored, std::size_t Width>
@@ -47,7 +34,7 @@ void sum_block(std::span<const std::byte* const> terms, std::size_t first, Store
     term = reinterpret_cast<const Stored*>(next) + first;
     for (std::size_t i = 0; i < Width; ++i) sums[i] += widen(term[i]);
   }
-  for (std::size_t i = 0; i < Width; ++i) out[first + i] = narrow<Stored>(sums[i]);
+  for (std::size_t i = 0; i < Width; ++i) store(sums[i], out[first + i]);
 }
 
 template <class Stored>

@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "parallel/ranks/mpi/messages.h"
 #include "parallel/ranks/mpi/watchdog.h"
