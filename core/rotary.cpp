@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/mapped.h"
+
 namespace plait {
 namespace {
 
@@ -48,11 +50,8 @@ double frequency_of(const Rotary& rotary, int pair, Index length) {
 }  // namespace
 
 std::vector<float> rotary_frequencies(const Rotary& rotary, Index length) {
-  std::vector<float> frequencies(rotary.features / 2);
-  for (int pair = 0; pair < std::ssize(frequencies); ++pair) {
-    frequencies[pair] = static_cast<float>(frequency_of(rotary, pair, length));
-  }
-  return frequencies;
+  return tabulated(rotary.features / 2,
+                   [&](int pair) -> float { return frequency_of(rotary, pair, length); });
 }
 
 }  // namespace plait

@@ -1,6 +1,7 @@
 #include "data/json_fields.h"
 
 #include "core/error.h"
+#include "core/mapped.h"
 
 namespace plait {
 
@@ -26,12 +27,9 @@ std::vector<std::pair<std::string, JsonField>> JsonField::members() const {
 
 std::vector<JsonField> JsonField::items() const {
   if (!value_->is_array()) refuse_as_not("a list");
-  std::vector<JsonField> items;
-  items.reserve(value_->size());
-  for (const Json& item : *value_) {
-    items.emplace_back(item, file_, fmt::format("{:.200}[{}]", key_, items.size()));
-  }
-  return items;
+  return tabulated(value_->size(), [&](std::size_t i) {
+    return JsonField((*value_)[i], file_, fmt::format("{:.200}[{}]", key_, i));
+  });
 }
 
 bool JsonField::flag() const {
@@ -59,9 +57,7 @@ std::vector<Index> JsonField::counts(Index max_items) const {
   if (std::ssize(*value_) > max_items) {
     refuse_as_not(fmt::format("a list of at most {} numbers", max_items));
   }
-  std::vector<Index> counts;
-  for (const JsonField& item : items()) counts.push_back(item.count());
-  return counts;
+  return mapped(items(), [](const JsonField& item) { return item.count(); });
 }
 
 Range JsonField::range() const {

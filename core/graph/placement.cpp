@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "core/mapped.h"
+
 namespace plait {
 
 Index total_size(const Extents& extents) {
@@ -50,11 +52,9 @@ Range Placement::overlap() const {
 
 std::vector<Region> Placement::regions(Index rows, Index columns, int rank) const {
   if (extents.empty()) return {{{0, rows}, {0, columns}}};
-  std::vector<Region> regions;
-  for (const Range& run : extents[rank]) {
-    regions.push_back(is(Kind::rows) ? Region{run, {0, columns}} : Region{{0, rows}, run});
-  }
-  return regions;
+  return mapped(extents[rank], [&](Range run) {
+    return is(Kind::rows) ? Region{run, {0, columns}} : Region{{0, rows}, run};
+  });
 }
 
 std::string to_string(const Placement& placement) {
@@ -114,11 +114,9 @@ Extents columns_of(const HeadColumns& columns, Range heads, Range among) {
 }
 
 std::vector<Extents> split_by_heads(const HeadColumns& columns, int heads, int ranks) {
-  std::vector<Extents> extents(ranks);
-  for (int rank = 0; rank < ranks; ++rank) {
-    extents[rank] = columns_of(columns, shard_of(heads, ranks, rank), {0, heads});
-  }
-  return extents;
+  return tabulated(ranks, [&](int rank) {
+    return columns_of(columns, shard_of(heads, ranks, rank), {0, heads});
+  });
 }
 
 std::vector<Extents> split_by_heads(const Heads& heads, int ranks) {

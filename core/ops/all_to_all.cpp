@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/mapped.h"
 #include "core/ops/heads.h"
 
 namespace plait {
@@ -87,12 +88,9 @@ class Exchange {
   std::vector<Tensor> all_to_all(const Tensor& sent) const {
     const Tensor received = emitter_.like(sent);
     emitter_.run(context_axis, {Transfer::Kind::all_to_all, sent, received});
-    std::vector<Tensor> parts;
-    parts.reserve(ranks_);
-    for (int rank = 0; rank < ranks_; ++rank) {
-      parts.push_back((rank == emitter_.rank(context_axis) ? sent : received).slice_row(rank));
-    }
-    return parts;
+    return tabulated(ranks_, [&](int rank) {
+      return (rank == emitter_.rank(context_axis) ? sent : received).slice_row(rank);
+    });
   }
 
   // Calls `visit` with each run of a rank's columns: in a matrix by positions, and in that rank's

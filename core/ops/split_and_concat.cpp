@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
+#include "core/mapped.h"
 #include "core/ops/heads.h"
 #include "core/ops/views.h"
 
@@ -47,21 +48,15 @@ class SplitOp : public Op {
   }
 
   Backward emit(Emitter& emitter) const override {
-    std::vector<Index> widths;
-    widths.reserve(sizes_.size());
-    for (int part = 0; part < std::ssize(sizes_); ++part) {
-      widths.push_back(emitter.own_columns(emitter.output_info(part)));
-    }
-    const std::vector<Tensor> parts = emit_split(emitter, emitter.input(0), widths);
+    const auto width = [&](int part) { return emitter.own_columns(emitter.output_info(part)); };
+    const auto parts = emit_split(emitter, emitter.input(0), tabulated(sizes_.size(), width));
     for (int part = 0; part < std::ssize(parts); ++part) emitter.set_output(parts[part], part);
 
     return [parts](Emitter& emitter, Tensor /*the first part's*/) {
-      std::vector<Tensor> dy;
-      dy.reserve(parts.size());
-      for (int part = 0; part < std::ssize(parts); ++part) {
+      const std::vector<Tensor> dy = tabulated(parts.size(), [&](int part) {
         const Tensor gradient = emitter.output_gradient(part);
-        dy.push_back(gradient ? gradient : emitter.zeros(parts[part]));
-      }
+        return gradient ? gradient : emitter.zeros(parts[part]);
+      });
       emitter.add_gradient(0, emit_join(emitter, dy));
     };
   }
@@ -88,15 +83,10 @@ class ConcatOp : public Op {
   }
 
   Backward emit(Emitter& emitter) const override {
-    std::vector<Tensor> parts(sizes_.size());
-    std::vector<Index> widths(sizes_.size());
-    for (int part = 0; part < std::ssize(sizes_); ++part) {
-      parts[part] = emitter.input(part);
-      widths[part] = parts[part].columns;
-    }
+    const auto parts = tabulated(sizes_.size(), [&](int part) { return emitter.input(part); });
     emitter.set_output(emit_join(emitter, parts));
 
-    return [widths](Emitter& emitter, Tensor dy) {
+    return [widths = mapped(parts, &Tensor::columns)](Emitter& emitter, Tensor dy) {
       const std::vector<Tensor> dx = emit_split(emitter, dy, widths);
       // The last first, as when each part has been redistributed, for a value that is joined twice.
       for (int part = std::ssize(dx) - 1; part >= 0; --part) emitter.add_gradient(part, dx[part]);

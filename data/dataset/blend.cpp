@@ -3,22 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/mapped.h"
 #include "data/hasher.h"
 
 namespace plait {
-namespace {
-
-std::vector<double> weights_of(const std::vector<Source>& sources) {
-  std::vector<double> weights;
-  weights.reserve(sources.size());
-  for (const Source& source : sources) weights.push_back(source.weight);
-  return weights;
-}
-
-}  // namespace
 
 Blend::Blend(std::vector<Source> sources)
-    : sources_(std::move(sources)), interleaving_(weights_of(sources_)) {
+    : sources_(std::move(sources)), interleaving_(mapped(sources_, &Source::weight)) {
   for (const Source& source : sources_) first_position_ += source.start;
 }
 

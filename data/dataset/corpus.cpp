@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/mapped.h"
 #include "data/dataset/bin_files.h"
 #include "data/dataset/record.h"
 #include "data/dataset/text_reader.h"
@@ -142,9 +143,7 @@ SourceTokens hold_out(SourceTokens& source, double fraction, const CorpusOptions
 }  // namespace
 
 TokenStream open_corpus(const std::vector<fs::path>& paths, const CorpusOptions& options) {
-  std::vector<DataEntry> entries(paths.size());
-  for (std::size_t i = 0; i < paths.size(); ++i) entries[i].path = paths[i];
-  return open_files(entries, options);
+  return open_files(mapped(paths, [](const fs::path& path) { return DataEntry{path}; }), options);
 }
 
 RecordOptions DataEntry::record_options(RecordOptions usual) const {
@@ -155,9 +154,7 @@ RecordOptions DataEntry::record_options(RecordOptions usual) const {
 }
 
 std::vector<fs::path> paths_of(const std::vector<DataEntry>& entries) {
-  std::vector<fs::path> paths(entries.size());
-  std::ranges::transform(entries, paths.begin(), &DataEntry::path);
-  return paths;
+  return mapped(entries, &DataEntry::path);
 }
 
 bool DataSources::has_weights() const {

@@ -7,6 +7,7 @@
 
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/mapped.h"
 #include "launcher/config/values.h"
 
 namespace plait {
@@ -67,20 +68,15 @@ void require_own_names(const std::vector<DataEntry>& entries, std::string_view s
 std::vector<DataEntry> read_data_entries(const Yaml& value, std::string_view subject) {
   if (value.kind == Yaml::Kind::null) return {};
   if (value.items.empty() || value.kind == Yaml::Kind::map) return {read_entry(value, subject)};
-  std::vector<DataEntry> entries;
-  entries.reserve(value.items.size());
-  for (const Yaml& item : value.items) {
-    entries.push_back(read_entry(item, fmt::format("{}'s item {}", subject, entries.size() + 1)));
-  }
-  return entries;
+  return tabulated(value.items.size(), [&](std::size_t i) {
+    return read_entry(value.items[i], fmt::format("{}'s item {}", subject, i + 1));
+  });
 }
 
 std::string write_data_entries(const std::vector<DataEntry>& entries, bool are_sources) {
   if (entries.empty()) return "~";
-  std::string line;
-  for (const DataEntry& entry : entries) {
-    line += (line.empty() ? "" : ", ") + write_entry(entry, are_sources);
-  }
+  const auto write = [&](const DataEntry& entry) { return write_entry(entry, are_sources); };
+  const std::string line = fmt::format("{}", fmt::join(mapped(entries, write), ", "));
   return entries.size() == 1 && !are_sources ? line : "[" + line + "]";
 }
 

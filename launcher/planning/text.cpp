@@ -5,6 +5,7 @@
 
 #include <fmt/ranges.h>
 
+#include "core/mapped.h"
 #include "core/units.h"
 #include "launcher/config/keys.h"
 #include "launcher/run/console.h"
@@ -111,11 +112,9 @@ std::string modules_on(const Graph& graph, int pipeline_rank, int pipeline) {
 std::string describe_stages(const Plan& plan) {
   const int pipeline = plan.workload.layout.pipeline;
   if (pipeline == 1) return "";
-  std::vector<Row> rows;
-  rows.reserve(pipeline);
-  for (int rank = 0; rank < pipeline; ++rank) {
-    rows.push_back({std::to_string(rank), modules_on(*plan.graph, rank, pipeline)});
-  }
+  const std::vector<Row> rows = tabulated(pipeline, [&](int rank) {
+    return Row{std::to_string(rank), modules_on(*plan.graph, rank, pipeline)};
+  });
   return "\nModules by pipeline rank\n" + table(rows, 2);
 }
 

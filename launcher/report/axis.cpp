@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "core/mapped.h"
 #include "core/units.h"
 
 namespace plait {
@@ -78,13 +79,10 @@ void ChartAxis::open_up(double room) {
 
 std::vector<Tick> ChartAxis::ticks(double closest) const {
   const std::vector<double> values = round_values(*this, closest);
-  std::vector<Tick> ticks;
-  ticks.reserve(values.size());
-  for (const double value : values) {
+  return mapped(values, [&](double value) {
     const double largest = std::max(std::abs(values.front()), std::abs(values.back()));
-    ticks.push_back({pixel(value), label_of(value, largest)});
-  }
-  return ticks;
+    return Tick{pixel(value), label_of(value, largest)};
+  });
 }
 
 }  // namespace plait

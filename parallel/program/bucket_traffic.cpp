@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "core/mapped.h"
+
 namespace plait {
 
 std::vector<Visit> visits_of(std::span<const Step> steps, const StageCode& code,
@@ -27,14 +29,11 @@ std::vector<Visit> visits_of(std::span<const Step> steps, const StageCode& code,
 BucketTraffic::BucketTraffic(RoutineWriter& writer, const Buckets& buckets)
     : writer_(writer),
       buckets_(buckets),
+      weights_(mapped(buckets.list, &Bucket::weights)),
+      gradients_(mapped(buckets.list, &Bucket::gradients)),
       started_(buckets.homes.size()),
       reduced_(buckets.list.size()),
-      gradient_visits_left_(buckets.list.size()) {
-  for (const Bucket& bucket : buckets.list) {
-    weights_.push_back(bucket.weights);
-    gradients_.push_back(bucket.gradients);
-  }
-}
+      gradient_visits_left_(buckets.list.size()) {}
 
 void BucketTraffic::expect(std::span<const Step> steps, const StageCode& code) {
   for (const Visit& visit : visits_of(steps, code, buckets_, Buffer::Role::gradient)) {

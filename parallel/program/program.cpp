@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/device.h"
+#include "core/mapped.h"
 
 namespace plait {
 
@@ -69,11 +70,9 @@ Instruction Program::in_turn(Instruction instruction, const Loop& loop, int turn
 }
 
 std::vector<Group> mesh_groups(const MeshRank& here) {
-  std::vector<Group> groups;
-  groups.reserve(world_group + 1);
-  for (const Axis axis : all_axes) {
-    groups.push_back({std::string(name_of(axis)), here.moved(axis, 0).rank, here.size(axis)});
-  }
+  std::vector<Group> groups = mapped(all_axes, [&](Axis axis) {
+    return Group{std::string(name_of(axis)), here.moved(axis, 0).rank, here.size(axis)};
+  });
   groups[data_axis] = {"data", here.moved(data_axis, 0).moved(context_axis, 0).rank,
                        here.replicas()};
   const int first_holder =

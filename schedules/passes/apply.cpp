@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/mapped.h"
 #include "core/ops/rewrites.h"
 #include "schedules/passes/graph_passes.h"
 #include "schedules/passes/shard.h"
@@ -168,10 +169,7 @@ class Applier {
       if (matches(rule_->pattern, call.path)) selected_.push_back(&call);
     }
     if (!selected_.empty() || rule_->optional) return;
-    std::vector<std::string> paths;
-    paths.reserve(calls_.size());
-    for (const ModuleCall& call : calls_) paths.push_back(call.path);
-    const std::string near = nearest_path(rule_->pattern, paths);
+    const std::string near = nearest_path(rule_->pattern, mapped(calls_, &ModuleCall::path));
     refuse("{}: the pattern '{}' matches no module. {}", rule_->where(), rule_->pattern,
            near.empty() ? "Without this rule, plait plan --graph shows the paths."
                         : fmt::format("The nearest path is '{}'.", near));

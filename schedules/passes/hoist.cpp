@@ -2,6 +2,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "core/mapped.h"
 #include "schedules/passes/graph_passes.h"
 
 namespace plait {
@@ -39,10 +40,7 @@ void hoist_objective(Graph& scheduled) {
   std::vector<Index> order(nodes.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](Index index) { return anchors[index]; });
-  std::vector<Node> sorted;
-  sorted.reserve(order.size());
-  for (const Index index : order) sorted.push_back(std::move(nodes[index]));
-  nodes = std::move(sorted);
+  nodes = mapped(order, [&](Index index) { return std::move(nodes[index]); });
 }
 
 }  // namespace plait

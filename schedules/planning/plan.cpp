@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/mapped.h"
 #include "parallel/pipeline/orders.h"
 #include "schedules/planning/fit.h"
 
@@ -128,14 +129,9 @@ Plan make_plan(const Workload& workload, std::shared_ptr<const Graph> graph,
             .graph = std::move(graph),
             .compiled_micro_batches = filling_micro_batches(layout, workload.micro_batches())};
   plan.ranks = classes_of(*plan.graph, layout);
-  std::vector<int> firsts;
-  firsts.reserve(plan.ranks.size());
-  for (const RankClass& rank : plan.ranks) {
-    firsts.push_back(layout.at(0)
-                         .moved(pipeline_axis, rank.pipeline)
-                         .moved(tensor_axis, rank.tensor.front())
-                         .rank);
-  }
+  const std::vector<int> firsts = mapped(plan.ranks, [&](const RankClass& rank) {
+    return layout.at(0).moved(pipeline_axis, rank.pipeline).moved(tensor_axis, rank.tensor[0]).rank;
+  });
   const std::vector<RankCost> costs =
       costs_of_ranks(*plan.graph, workload, firsts, plan.compiled_micro_batches, machine);
   for (std::size_t index = 0; index < costs.size(); ++index) plan.ranks[index].cost = costs[index];

@@ -1,6 +1,7 @@
 #include "schedules/planning/search.h"
 
 #include "core/error.h"
+#include "core/mapped.h"
 #include "schedules/planning/rough_cost.h"
 
 namespace plait {
@@ -183,18 +184,13 @@ SearchResult search_layouts(const SearchSpace& space, const Machine& machine, In
 }
 
 std::vector<Choice> shortlist(const std::vector<Choice>& fitting, Index count) {
-  std::vector<Rated> list;
-  list.reserve(fitting.size());
-  for (const Choice& choice : fitting) {
-    list.push_back({choice.candidate, choice.rated_s, list.size()});
-  }
+  std::vector<Rated> list = tabulated(fitting.size(), [&](std::size_t index) {
+    return Rated{fitting[index].candidate, fitting[index].rated_s, index};
+  });
   sort_with_variety(list, /*handicap=*/0.04);
   list.resize(std::min(count, std::ssize(list)));
   std::ranges::sort(list, {}, &Rated::index);
-  std::vector<Choice> chosen;
-  chosen.reserve(list.size());
-  for (const Rated& rated : list) chosen.push_back(fitting[rated.index]);
-  return chosen;
+  return mapped(list, [&](const Rated& rated) { return fitting[rated.index]; });
 }
 
 }  // namespace plait

@@ -6,6 +6,7 @@
 
 #include <cuda.h>
 
+#include "core/mapped.h"
 #include "kernels/cuda/dispatch.h"
 #include "kernels/cuda/sliced_attention.h"
 
@@ -26,10 +27,7 @@ void GpuQueue::note(const std::string& message) {
 }
 
 std::vector<std::shared_ptr<void>> GpuQueue::scratch_memory() const {
-  std::vector<std::shared_ptr<void>> memory;
-  memory.reserve(scratch_.size());
-  for (const Scratch& scratch : scratch_) memory.push_back(scratch.memory);
-  return memory;
+  return mapped(scratch_, &Scratch::memory);
 }
 
 void* GpuQueue::reserve(Index bytes) {

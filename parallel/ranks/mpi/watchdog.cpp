@@ -12,6 +12,7 @@
 
 #include <fmt/core.h>
 
+#include "core/mapped.h"
 #include "parallel/ranks/launcher.h"
 #include "parallel/ranks/mpi/messages.h"
 
@@ -56,12 +57,8 @@ std::string when(const RankStatus& status) {
 // not, are innocent. Among ranks that wait for each other, it is the one that strayed from what it
 // did in earlier steps, or failing that the one with the least company in its operation.
 int find_stuck_rank(std::span<const RankStatus> statuses) {
-  std::vector<int> suspects;
-  suspects.reserve(statuses.size());
-  for (int rank = 0; rank < std::ssize(statuses); ++rank) {
-    suspects.push_back(end_of_chain(statuses, rank));
-  }
-  return std::ranges::min(suspects, {}, [&](int rank) {
+  const auto suspect_of = [&](int rank) { return end_of_chain(statuses, rank); };
+  return std::ranges::min(tabulated(statuses.size(), suspect_of), {}, [&](int rank) {
     const RankStatus& status = statuses[rank];
     const auto company = std::ranges::count(statuses, status.operation, &RankStatus::operation);
     return std::tuple(status.familiar, company, status.step, rank);
