@@ -1,6 +1,6 @@
 #pragma once
 
-// What a template can call. A name that is not supported is refused.
+// A template's operators, and what it can call. A name that is not supported is refused.
 
 #include <array>
 #include <optional>
@@ -36,6 +36,19 @@ inline bool is_true(const std::optional<Value>& argument) {
 inline bool is_set(const std::optional<Value>& argument) {
   return argument && !argument->is(Kind::none);
 }
+
+// The operators + - * / // % ** ~
+Value compute(std::string_view operation, const Value& left, const Value& right);
+
+// == != < <= > >= in, and "not in"
+bool compare(std::string_view operation, const Value& left, const Value& right);
+
+// object.name, which prefers a method, and object[key], which prefers an item.
+Value attribute_of(const Value& object, const Value& name);
+Value item_of(const Value& object, const Value& key);
+
+// object[start:stop:step], where each may be none.
+Value slice_of(const Value& object, const Value& start, const Value& stop, const Value& step);
 
 Value apply_filter(std::string_view name, const Value& input, const Arguments& arguments);
 bool apply_test(std::string_view name, const Value& input, const Arguments& arguments);

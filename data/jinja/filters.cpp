@@ -7,7 +7,6 @@
 #include "core/error.h"
 #include "data/jinja/budget.h"
 #include "data/jinja/builtins.h"
-#include "data/jinja/operators.h"
 #include "data/jinja/print.h"
 #include "data/jinja/text.h"
 

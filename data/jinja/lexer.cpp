@@ -1,10 +1,9 @@
-#include "data/jinja/lexer.h"
-
 #include <algorithm>
 #include <charconv>
 
 #include "core/error.h"
 #include "data/jinja/budget.h"
+#include "data/jinja/syntax.h"
 #include "data/jinja/text.h"
 #include "data/tokenizer/utf8.h"
 #include "data/words.h"

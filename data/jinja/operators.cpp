@@ -1,4 +1,3 @@
-#include "data/jinja/operators.h"
 
 #include <algorithm>
 

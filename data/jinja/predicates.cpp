@@ -2,7 +2,6 @@
 
 #include "core/error.h"
 #include "data/jinja/builtins.h"
-#include "data/jinja/operators.h"
 
 namespace plait::jinja {
 namespace {

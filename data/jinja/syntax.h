@@ -1,6 +1,6 @@
 #pragma once
 
-// A parsed template.
+// A template's tokens, and the tree that they are parsed into.
 
 #include <string>
 #include <string_view>
@@ -9,6 +9,18 @@
 #include "data/jinja/value.h"
 
 namespace plait::jinja {
+
+struct Token {
+  enum class Type { text, name, symbol, string, integer, real, end };
+
+  Type type;
+  std::string text;  // A string's has no quotes or escapes. The marks around tags are symbols.
+  int line;
+};
+
+// Splits a template into tokens, the last of which is an `end`. Comments are dropped, and white
+// space is trimmed as by Jinja's trim_blocks and lstrip_blocks. `name` starts each message.
+std::vector<Token> tokenize(std::string_view source, std::string_view name);
 
 struct Expression {
   // The comments list the operands.

@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 #include "data/jinja/budget.h"
-#include "data/jinja/lexer.h"
+#include "data/jinja/syntax.h"
 
 namespace plait::jinja {
 

@@ -1,10 +1,9 @@
-#include "data/logs/loss_columns.h"
-
 #include <algorithm>
 #include <cctype>
 #include <span>
 
 #include "core/error.h"
+#include "data/logs/loss_collector.h"
 #include "data/words.h"
 
 namespace plait {

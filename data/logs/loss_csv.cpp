@@ -4,7 +4,6 @@
 #include "core/error.h"
 #include "data/dataset/csv.h"
 #include "data/logs/loss_collector.h"
-#include "data/logs/loss_columns.h"
 #include "data/words.h"
 
 namespace plait {

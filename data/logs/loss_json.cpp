@@ -6,7 +6,6 @@
 #include "data/json_fields.h"
 #include "data/logs/json_records.h"
 #include "data/logs/loss_collector.h"
-#include "data/logs/loss_columns.h"
 #include "data/words.h"
 
 namespace plait {

@@ -1,4 +1,3 @@
-#include "data/tokenizer/oniguruma.h"
 
 #include <algorithm>
 #include <array>

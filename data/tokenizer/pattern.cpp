@@ -8,7 +8,6 @@
 #include <pcre2.h>
 
 #include "core/error.h"
-#include "data/tokenizer/oniguruma.h"
 #include "data/tokenizer/utf8.h"
 
 namespace plait {

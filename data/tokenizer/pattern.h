@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "core/range.h"
@@ -44,6 +45,10 @@ class Pattern {
   std::unique_ptr<pcre2_real_code_8, void (*)(pcre2_real_code_8*)> code_;
   bool has_jit_code_ = false;
 };
+
+// A tokenizer's patterns are written for Oniguruma, and Plait runs them on PCRE2. This gives the
+// pattern that means the same there, or refuses what it cannot vouch for.
+std::string oniguruma_to_pcre2(std::string_view expression);
 
 bool is_valid_pcre2(std::string_view expression);
 

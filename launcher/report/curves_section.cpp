@@ -2,7 +2,6 @@
 #include <cmath>
 #include <set>
 
-#include "launcher/report/run_charts.h"
 #include "launcher/report/sections.h"
 
 namespace plait {

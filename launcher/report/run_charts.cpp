@@ -1,8 +1,7 @@
-#include "launcher/report/run_charts.h"
-
 #include <fmt/core.h>
 
 #include "launcher/report/html.h"
+#include "launcher/report/sections.h"
 
 namespace plait {
 

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include "launcher/report/html.h"
-#include "launcher/report/run_charts.h"
 #include "launcher/report/sections.h"
 
 namespace plait {

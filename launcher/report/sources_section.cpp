@@ -7,7 +7,6 @@
 
 #include "core/units.h"
 #include "launcher/report/html.h"
-#include "launcher/report/run_charts.h"
 #include "launcher/report/sections.h"
 #include "launcher/report/short_names.h"
 

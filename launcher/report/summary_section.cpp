@@ -5,7 +5,6 @@
 
 #include "core/units.h"
 #include "launcher/report/html.h"
-#include "launcher/report/run_charts.h"
 #include "launcher/report/sections.h"
 
 namespace plait {
