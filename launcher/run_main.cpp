@@ -6,7 +6,6 @@
 
 #include "core/error.h"
 #include "launcher/commands/command.h"
-#include "launcher/commands/command_line.h"
 #include "launcher/registry.h"
 #include "parallel/ranks/world.h"
 #include "plait/main.h"

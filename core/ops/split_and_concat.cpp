@@ -27,6 +27,18 @@ std::optional<Placement> placement_of_part(const Placement& whole, Range part) {
   return Placement::columns(std::move(extents));
 }
 
+// Cuts x into runs of these widths.
+std::vector<Tensor> emit_split(Emitter& emitter, const Tensor& x,
+                               const std::vector<Index>& widths) {
+  std::vector<Tensor> parts;
+  Range run;
+  for (const Index width : widths) {
+    run = {run.end, run.end + width};
+    parts.push_back(emit_join(emitter, {x.slice_columns(run)}));
+  }
+  return parts;
+}
+
 class SplitOp : public Op {
  public:
   explicit SplitOp(std::vector<Index> sizes) : sizes_(std::move(sizes)) {}

@@ -9,9 +9,6 @@
 
 namespace plait {
 
-// Cuts x into runs of these widths.
-std::vector<Tensor> emit_split(Emitter& emitter, const Tensor& x, const std::vector<Index>& widths);
-
 // Puts the parts side by side.
 Tensor emit_join(Emitter& emitter, const std::vector<Tensor>& parts);
 

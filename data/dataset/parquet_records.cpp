@@ -27,8 +27,7 @@ auto load_plugin(const fs::path& data) {
   if (!plugin) {
     refuse(
         "{}: is Parquet, and this Plait was built without Apache Arrow. Build it with "
-        "scripts/setup, "
-        "which fetches Arrow (see docs/install.md).",
+        "scripts/setup, which fetches Arrow (see docs/install.md).",
         data.string());
   }
   void* library = dlopen(plugin->c_str(), RTLD_NOW | RTLD_LOCAL);

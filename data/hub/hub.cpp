@@ -52,10 +52,8 @@ class Fetcher {
       fetch_all();
     } catch (const std::runtime_error& error) {
       if (!is_usable_) throw;
-      reporter_.warn(
-          "going on with the cached files of {}, which may not "
-          "be all. {}",
-          name_, error.what());
+      reporter_.warn("going on with the cached files of {}, which may not be all. {}", name_,
+                     error.what());
     }
     return cache_.snapshot();
   }

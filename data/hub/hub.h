@@ -16,8 +16,7 @@ enum class HubFiles {
 
 // The folder that `source` means: itself if it exists, else the Hugging Face cache's copy of the
 // model of that name, such as openai-community/gpt2, or NAME@REVISION for a branch, tag or commit.
-// Files that the cache lacks are downloaded,
-// once however many processes ask at the same time. data/hub/settings.h has the variables.
+// Files that the cache lacks are downloaded, once however many processes ask at the same time.
 std::filesystem::path local_folder(const std::string& source, HubFiles files,
                                    const Reporter& reporter = {});
 

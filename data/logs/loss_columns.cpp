@@ -3,6 +3,7 @@
 #include <span>
 
 #include "core/error.h"
+#include "core/mapped.h"
 #include "data/logs/loss_collector.h"
 #include "data/words.h"
 
@@ -50,8 +51,7 @@ std::optional<int> first_of(const std::vector<int>& columns) {
 }  // namespace
 
 LossColumns find_loss_columns(const std::vector<std::string>& names, std::string_view place) {
-  std::vector<std::string> simple(names.size());
-  std::transform(names.begin(), names.end(), simple.begin(), simplified);
+  const std::vector<std::string> simple = mapped(names, simplified);
   LossColumns columns = {.step = first_of(find_all(simple, step_names)),
                          .validation = first_of(find_all(simple, validation_names)),
                          .grad_norm = first_of(find_all(simple, grad_norm_names))};

@@ -6,7 +6,6 @@
 
 #include "data/tokenizer/added_tokens.h"
 #include "data/tokenizer/bpe.h"
-#include "data/tokenizer/cuts.h"
 #include "data/tokenizer/normalizer.h"
 #include "data/tokenizer/pattern.h"
 #include "data/tokenizer/spec.h"

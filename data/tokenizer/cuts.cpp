@@ -1,10 +1,9 @@
-#include "data/tokenizer/cuts.h"
-
 #include <algorithm>
 #include <array>
 #include <string>
 
 #include "data/tokenizer/normalizer.h"
+#include "data/tokenizer/spec.h"
 
 namespace plait {
 namespace {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -81,5 +82,15 @@ inline std::vector<Command> all_commands() {
       tokenize_command(), tflops_command(), devices_command(), cache_command(),
   };
 }
+
+// What a command line asks for: a command, whose flags now hold their values, or a text.
+struct Request {
+  const Command* command = nullptr;
+  std::string text;  // The help or the version.
+};
+
+// `arguments` leaves out the program's name. Refuses what no command takes.
+Request parse_command_line(const std::vector<std::string>& arguments,
+                           std::span<const Command> commands);
 
 }  // namespace plait

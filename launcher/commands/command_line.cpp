@@ -1,13 +1,13 @@
-#include "launcher/commands/command_line.h"
-
 #include <algorithm>
 
 #include <CLI/CLI.hpp>
 
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/mapped.h"
 #include "core/suggestion.h"
 #include "data/words.h"
+#include "launcher/commands/command.h"
 #include "launcher/config/config.h"
 #include "launcher/version.h"
 
@@ -95,12 +95,9 @@ std::string config_help() {
 }
 
 const Command& find_command(const std::string& name, std::span<const Command> commands) {
-  std::vector<std::string> names;
-  for (const Command& command : commands) {
-    if (command.name == name) return command;
-    names.push_back(command.name);
-  }
-  const std::optional<std::string> meant = near_miss(name, names);
+  const auto found = std::ranges::find(commands, name, &Command::name);
+  if (found != commands.end()) return *found;
+  const std::optional<std::string> meant = near_miss(name, mapped(commands, &Command::name));
   refuse("'{}' is not a command.{} 'plait --help' lists them all.", name,
          meant ? fmt::format(" Did you mean '{}'?", *meant) : "");
 }

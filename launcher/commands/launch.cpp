@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "kernels/registry.h"
 #include "launcher/commands/command.h"
-#include "launcher/commands/command_line.h"
 #include "launcher/commands/flag_values.h"
 #include "launcher/config/config.h"
 #include "parallel/ranks/launcher.h"

@@ -10,7 +10,6 @@
 #include "core/suggestion.h"
 #include "data/words.h"
 #include "launcher/config/data_entries.h"
-#include "launcher/config/deepspeed.h"
 #include "launcher/config/keys.h"
 #include "launcher/config/values.h"
 

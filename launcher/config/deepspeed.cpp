@@ -1,9 +1,8 @@
-#include "launcher/config/deepspeed.h"
-
 #include <algorithm>
 
 #include "core/error.h"
 #include "data/words.h"
+#include "launcher/config/keys.h"
 
 namespace plait {
 namespace {

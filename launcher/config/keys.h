@@ -31,4 +31,7 @@ std::vector<Key> keys_of(Config& config);
 std::string_view name_of(PipelineOrder order);
 std::string_view name_of(PackingMode packing);
 
+// If `root` is a DeepSpeed config, refuses it with the keys that say the same in Plait.
+void refuse_if_deepspeed(const Yaml& root);
+
 }  // namespace plait

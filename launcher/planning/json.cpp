@@ -1,7 +1,7 @@
-#include "launcher/planning/json.h"
-
 #include "data/json.h"
+
 #include "launcher/config/keys.h"
+#include "launcher/planning/output.h"
 
 namespace plait {
 namespace {

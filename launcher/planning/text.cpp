@@ -1,5 +1,3 @@
-#include "launcher/planning/text.h"
-
 #include <cmath>
 #include <set>
 
@@ -8,6 +6,7 @@
 #include "core/mapped.h"
 #include "core/units.h"
 #include "launcher/config/keys.h"
+#include "launcher/planning/output.h"
 #include "launcher/run/console.h"
 #include "schedules/planning/costs.h"
 
@@ -122,13 +121,11 @@ std::string describe_splits(const Graph& graph) {
   if (graph.mesh.sizes[tensor_axis] == 1) return "";
   std::vector<Row> rows;
   for (const ValueInfo& value : graph.values) {
-    if (value.source != ValueInfo::Source::parameter ||
-        value.placement[tensor_axis].extents.empty())
-      continue;
+    const Placement& placement = value.placement[tensor_axis];
+    if (!value.is(ValueInfo::Source::parameter) || placement.extents.empty()) continue;
     const Parameter& parameter = graph.parameters[value.index];
     Row row = {without_number(parameter.name).first,
-               fmt::format("{} x {}", parameter.rows, parameter.columns),
-               to_string(value.placement[tensor_axis])};
+               fmt::format("{} x {}", parameter.rows, parameter.columns), to_string(placement)};
     if (std::ranges::count(rows, row) == 0) rows.push_back(std::move(row));
   }
   if (rows.empty()) return "\nThe schedule splits no parameter among the tensor ranks.\n";

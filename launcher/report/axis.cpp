@@ -1,5 +1,3 @@
-#include "launcher/report/axis.h"
-
 #include <algorithm>
 #include <string_view>
 
@@ -7,6 +5,7 @@
 
 #include "core/mapped.h"
 #include "core/units.h"
+#include "launcher/report/chart.h"
 
 namespace plait {
 namespace {

@@ -7,7 +7,6 @@
 #include <fmt/core.h>
 
 #include "core/units.h"
-#include "launcher/report/axis.h"
 #include "launcher/report/html.h"
 
 namespace plait {

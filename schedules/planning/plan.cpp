@@ -35,8 +35,7 @@ std::vector<RankClass> classes_of(const Graph& graph, const Layout& layout) {
   std::vector<std::set<ValueId>> parameters(layout.pipeline);
   for (const Node& node : graph.nodes) {
     for (const ValueId id : node.inputs) {
-      if (graph.values[id].source != ValueInfo::Source::parameter) continue;
-      parameters[node.stage % layout.pipeline].insert(id);
+      if (graph.is_parameter(id)) parameters[node.stage % layout.pipeline].insert(id);
     }
   }
   std::vector<RankClass> classes;

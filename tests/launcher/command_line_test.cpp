@@ -1,5 +1,3 @@
-#include "launcher/commands/command_line.h"
-
 #include "core/file.h"
 #include "launcher/commands/command.h"
 #include "tests/support/errors.h"

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "launcher/report/axis.h"
+#include "launcher/report/chart.h"
 #include "launcher/report/short_names.h"
 #include "tests/support/program.h"
 #include "tests/support/scratch_folder.h"

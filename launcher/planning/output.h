@@ -1,6 +1,6 @@
 #pragma once
 
-// Plans as scripts read them. Each function gives one JSON object, with a line end.
+// Plans as people and as scripts read them.
 
 #include <string>
 #include <vector>
@@ -11,6 +11,23 @@
 
 namespace plait {
 
+// A line each for the machine's sizes and its speeds.
+std::string describe(const Machine& machine);
+
+// The whole of what `plan` prints. `proved` is from `prove_free_of_deadlock`.
+std::string describe(const PlanSpec& spec, const Plan& plan, const Network& network,
+                     const Machine& machine, int proved);
+
+// A line for each rectangle of a parameter whose state the rank keeps.
+std::string describe_shards(const Plan& plan, int rank);
+
+// A row for each choice, of which there is at least one.
+std::string choice_table(const std::vector<Choice>& choices);
+
+// A row for each pipeline rank, in which time runs from left to right.
+std::string draw(const Timeline& timeline, int width);
+
+// For scripts, each of these gives one JSON object, with a line end.
 std::string plan_json(const PlanSpec& spec, const Plan& plan, const Network& network,
                       const Machine& machine, int proved);
 
