@@ -93,6 +93,32 @@ struct Loss {
   }
 };
 
+// One rank's part of KL(teacher ‖ student) = Σ q (log q - log p), where p is the softmax of
+// `logits` and q that of `teacher_logits`. A row of weight 0 gets zeros. By-row tensors are [rows,
+// 1].
+struct Divergence {
+  Tensor logits;
+  Tensor teacher_logits;
+  Tensor log_z;  // By row, in fp32: of each softmax over the whole vocabulary.
+  Tensor teacher_log_z;
+  Tensor weights;
+  Tensor out;    // The forward pass. By row: fp32, or int64 with a grid.
+  SumGrid grid;  // Each term is a leaf.
+  // Or else the backward pass: gradient = out_gradient * (p - q). It may be `logits` itself.
+  Tensor out_gradient;
+  Tensor gradient;
+
+  static constexpr std::string_view name = "divergence";
+  constexpr void list_operands(auto& list) {
+    list.reads(logits, teacher_logits, log_z, teacher_log_z, weights, out_gradient);
+    list.updates(grid.out_of_range).writes(out, gradient);
+  }
+  void keep_tokens(Index count) {
+    keep_rows(count, logits, teacher_logits, log_z, teacher_log_z, weights, out, out_gradient,
+              gradient);
+  }
+};
+
 // A term of the loss: total += the sum of weights[r] * x[r, c] over all rows and columns. A row of
 // weight 0 adds nothing, even if it is not finite.
 struct WeightedSum {
@@ -109,6 +135,6 @@ struct WeightedSum {
   void keep_tokens(Index count) { keep_rows(count, x, weights, gradient); }
 };
 
-using LossKernels = Group<LossStatistics, ExponentialSums, Loss, WeightedSum>;
+using LossKernels = Group<LossStatistics, ExponentialSums, Loss, Divergence, WeightedSum>;
 
 }  // namespace plait::kernel

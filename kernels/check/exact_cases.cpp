@@ -130,9 +130,13 @@ void add_losses(CaseBuilder& b, bool split) {
   };
   b.add(split ? "grid,two_ranks" : "grid,one_rank", loss());
   if (!split) return;
+  const auto log_z = [&] { return b.matrix(DType::f32, rows, 1, b.uniform(1, 7)); };
   const Loss k = loss();
   b.add("two_ranks",
         ExponentialSums{k.logits, k.statistics, k.denominators, exponential_grid(b.flag())});
+  const auto weight = [](Index r, Index) { return r % 5 == 4 ? 0 : 1; };
+  b.add("grid", Divergence{b.input(rows, width, 4), b.input(rows, width, 4), log_z(), log_z(),
+                           b.matrix(DType::f32, rows, 1, weight), b.steps(rows, 1), fine_grid(b)});
 }
 
 void add_totals(CaseBuilder& b) {

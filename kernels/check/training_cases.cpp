@@ -66,6 +66,25 @@ void add_losses(CaseBuilder& b, const char* name, int rows, int width, int ranks
   b.add(fmt::format("{},log_probabilities_backward", name), k);
 }
 
+void add_divergences(CaseBuilder& b, const char* name, int rows, int width, double spread) {
+  const auto weight = [](Index r, Index) { return r % 5 == 4 ? 0 : 0.25 + r % 3; };
+  // Other ranks have the rest of the vocabulary, so any log Z above the logits is possible.
+  const auto log_z = [&] { return b.matrix(DType::f32, rows, 1, b.uniform(1, spread + 1)); };
+  const auto divergence = [&] {
+    return Divergence{b.input(rows, width, spread), b.input(rows, width, spread), log_z(), log_z(),
+                      b.matrix(DType::f32, rows, 1, weight)};
+  };
+  Divergence k = divergence();
+  k.out = b.matrix(DType::f32, rows, 1);
+  b.add(name, k);
+  for (const bool in_place : {false, true}) {
+    k = divergence();
+    k.out_gradient = b.matrix(DType::f32, rows, 1, b.uniform());
+    k.gradient = in_place ? k.logits : b.output(rows, width);
+    b.add(fmt::format("{},backward{}", name, in_place ? ",in_place" : ""), k);
+  }
+}
+
 void add_weighted_sums(CaseBuilder& b, int rows, int width) {
   const auto weight = [](Index r, Index) { return r % 5 == 1 ? 0 : 0.3 + r % 3; };
   // Rows of weight 0 must not be read into the total.
@@ -153,6 +172,8 @@ void add_training_cases(CaseBuilder& b) {
     k.gradient = k.logits;
     b.add("one_rank,very_wide", k).large = true;
   }
+  add_divergences(b, "narrow", 19, b.width(3), 4);
+  add_divergences(b, "wide,steep", 9, b.width(5003), 30);
   add_weighted_sums(b, 67, 1);
   add_weighted_sums(b, 19, b.width(5003));
   for (const int count : {1, b.width(70001)}) {

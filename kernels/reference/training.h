@@ -82,6 +82,25 @@ inline void run(const kernel::Loss& k) {
   }
 }
 
+inline void run(const kernel::Divergence& k) {
+  for (Index r = 0; r < k.logits.rows; ++r) {
+    const bool counts = get(k.weights, r, 0) != 0;
+    const auto log_p = [&](Index c) { return get(k.logits, r, c) - get(k.log_z, r, 0); };
+    const auto log_q = [&](Index c) {
+      return get(k.teacher_logits, r, c) - get(k.teacher_log_z, r, 0);
+    };
+    if (k.out) {
+      set(k.out, r, 0, 0);
+      add_leaves(k.out, r, 0, k.grid, counts ? k.logits.columns : 0,
+                 [&](Index c) { return std::exp(log_q(c)) * (log_q(c) - log_p(c)); });
+    }
+    for (Index c = 0; c < k.gradient.columns; ++c) {
+      const double difference = std::exp(log_p(c)) - std::exp(log_q(c));
+      set(k.gradient, r, c, counts ? get(k.out_gradient, r, 0) * difference : 0);
+    }
+  }
+}
+
 inline void run(const kernel::WeightedSum& k) {
   for (Index r = 0; r < k.x.rows; ++r) {
     const double weight = get(k.weights, r, 0);

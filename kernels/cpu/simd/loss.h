@@ -6,6 +6,8 @@
 namespace plait::cpu {
 namespace {
 
+constexpr Index fp32_terms = 2048;  // A row is summed in fp32 in runs of so many.
+
 // What the loss needs to know of a row of logits.
 struct RowStatistics {
   float largest = -infinity;
@@ -33,7 +35,6 @@ std::int64_t exponential_steps(const float* logits, Index width, float largest, 
 // Also stores each exp(logit - largest), unless `exponentials` is null. `grid` may be null.
 RowStatistics row_statistics(const float* logits, Index width, Index target, float* exponentials,
                              const SumGrid& grid = {}) {
-  constexpr Index chunk = 2048;  // Summed in fp32.
   RowStatistics row{.largest = largest_of(logits, width),
                     .target_logit = Range{0, width}.contains(target) ? logits[target] : 0};
   if (grid) {
@@ -41,8 +42,8 @@ RowStatistics row_statistics(const float* logits, Index width, Index target, flo
               double{grid.steps_per_unit};
     return row;
   }
-  for (Index first = 0; first < width; first += chunk) {
-    row.sum += sum_of(std::min(chunk, width - first), [=, largest = row.largest](auto part) {
+  for (Index first = 0; first < width; first += fp32_terms) {
+    row.sum += sum_of(std::min(fp32_terms, width - first), [=, largest = row.largest](auto part) {
       const Floats term = exponential_below(part.read(logits + first), largest);
       if (exponentials != nullptr) part.write(exponentials + first, term);
       return term;
@@ -145,6 +146,39 @@ void add_up_rows(const Team& team, int workers, Index rows, const Tensor& total,
 void run(const kernel::Loss& k, const Context& context) {
   add_up_rows(context.team, context.team.workers_for(k.logits.size()), k.logits.rows, k.total,
               k.grid, [&](Index r) { return row_loss(k, r); });
+}
+
+void run(const kernel::Divergence& k, const Context& context) {
+  const Index width = k.logits.columns;
+  for_rows(context.team, k.logits.rows, width, [&](Index r, const Worker&) {
+    const float* student = k.logits.row<float>(r);
+    const float* teacher = k.teacher_logits.row<float>(r);
+    const float log_z = *k.log_z.row<float>(r);
+    const float teacher_log_z = *k.teacher_log_z.row<float>(r);
+    const Index counted = *k.weights.row<float>(r) != 0 ? width : 0;
+    const auto terms_from = [=](Index first) {
+      return [=](auto part) {
+        const Floats log_q = part.read(teacher + first) - teacher_log_z;
+        return power_of_two(log_q * log2_e) * (log_q - (part.read(student + first) - log_z));
+      };
+    };
+    if (k.gradient) {
+      float* gradient = k.gradient.row<float>(r);
+      for_vectors(counted, [=, dy = *k.out_gradient.row<float>(r)](auto part) {
+        part.write(gradient, dy * (exponential_below(part.read(student), log_z) -
+                                   exponential_below(part.read(teacher), teacher_log_z)));
+      });
+      std::fill(gradient + counted, gradient + width, 0);
+    } else if (k.grid) {
+      *k.out.row<std::int64_t>(r) = VectorGrid(k.grid).sum_of(counted, terms_from(0));
+    } else {
+      double sum = 0;
+      for (Index first = 0; first < counted; first += fp32_terms) {
+        sum += sum_of(std::min(fp32_terms, width - first), terms_from(first));
+      }
+      *k.out.row<float>(r) = sum;
+    }
+  });
 }
 
 void run(const kernel::WeightedSum& k, const Context& context) {

@@ -37,6 +37,7 @@ void run(Queue& queue, const kernel::NormalizeRotateBackward& k);
 void run(Queue& queue, const kernel::LossStatistics& k);
 void run(Queue& queue, const kernel::ExponentialSums& k);
 void run(Queue& queue, const kernel::Loss& k);
+void run(Queue& queue, const kernel::Divergence& k);
 void run(Queue& queue, const kernel::WeightedSum& k);
 
 void run(Queue& queue, const kernel::SquareSum& k);

@@ -161,6 +161,43 @@ void loss(Queue& queue, const kernel::Loss& k, Index shared) {
   finish(queue, total, logits.rows);
 }
 
+// `Sum` is float, or int64 on a grid.
+template <class T, class Sum>
+void divergence(Queue& queue, const kernel::Divergence& k) {
+  const auto student = Matrix<T>::of(k.logits), teacher = Matrix<T>::of(k.teacher_logits);
+  const auto gradient = Matrix<T>::of(k.gradient);
+  const auto log_z = Matrix<float>::of(k.log_z), teacher_log_z = Matrix<float>::of(k.teacher_log_z);
+  const auto weights = Matrix<float>::of(k.weights), dy = Matrix<float>::of(k.out_gradient);
+  const auto out = Matrix<Sum>::of(k.out);
+  const SumGrid grid = k.grid;
+  launch<most_row_threads>(queue, block_per_row(k.logits), [=] PLAIT_LAMBDA() {
+    const Index row = block_index();
+    const bool counts = weights.at(row, 0) != 0;
+    const float student_shift = log_z.at(row, 0), teacher_shift = teacher_log_z.at(row, 0);
+    const float factor = dy ? dy.at(row, 0) : 0;
+    Sum sum = 0;
+    for_own_vecs(student.columns, [&](Index c) {
+      const Vec8<T> s = student.load(row, c), t = teacher.load(row, c);
+      float slopes[vec_size] = {};
+      for_vec([&](int i) {
+        if (!counts || c + i >= student.columns) return;
+        const float log_p = s[i] - student_shift, log_q = t[i] - teacher_shift;
+        const float q = fast_exp(log_q);
+        if (gradient) {
+          slopes[i] = factor * (fast_exp(log_p) - q);
+        } else {
+          const float term = q * (log_q - log_p);
+          sum += grid ? static_cast<Sum>(grid.steps(term)) : static_cast<Sum>(term);
+        }
+      });
+      gradient.fill(row, c, [&](int i) { return slopes[i]; });
+    });
+    if (gradient) return;
+    sum = reduce_block(sum, Add{});
+    if (thread_index() == 0) out.at(row, 0) = sum;
+  });
+}
+
 template <class T>
 void weighted_sum(Queue& queue, const kernel::WeightedSum& k) {
   const auto x = Matrix<T>::of(k.x), gradient = Matrix<T>::of(k.gradient);
@@ -197,6 +234,12 @@ void run(Queue& queue, const kernel::Loss& k) {
     if (passes_once) return loss<T, 0>(queue, k, 0);
     const Index shared = columns_that_fit<T>(queue.chip(), k.logits.columns);
     (shared < k.logits.columns ? loss<T, spare_vecs<T>> : loss<T, 0>)(queue, k, shared);
+  });
+}
+
+void run(Queue& queue, const kernel::Divergence& k) {
+  with_element(k.logits.type, [&]<class T>(T) {
+    (k.grid ? divergence<T, std::int64_t> : divergence<T, float>)(queue, k);
   });
 }
 
