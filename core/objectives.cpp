@@ -22,6 +22,32 @@ void add_cross_entropy(const Scope& scope, const Prediction& prediction) {
   scope.add_loss("loss", -log_probabilities(prediction.output(), prediction.targets()));
 }
 
+// A record is a pair, so its sum is log p(chosen) - log p(rejected).
+Objective dpo(float beta) {
+  const auto trace = [=](const Scope& scope, const Prediction& prediction) {
+    const Value log_p = log_probabilities(prediction.output(), prediction.targets());
+    const Value log_ratio = sum_by_record(log_p * prediction.preferences());
+    const Value margin = (log_ratio - under_reference(log_ratio)) * beta;
+    scope.add_loss("loss", -activate(margin, Activation::log_sigmoid));
+    scope.report("reward_margin", margin);
+    scope.report("reward_accuracy", activate(margin, Activation::step));
+  };
+  return {"dpo", trace, Objective::Data::preference_pairs, /*has_dropout=*/false};
+}
+
+// Softening by T shrinks the gradient by about T², which the factor undoes.
+Objective distill(float temperature, float share) {
+  const auto trace = [=](const Scope& scope, const Prediction& prediction) {
+    const Value logits = prediction.output();
+    const Value divergence =
+        kl_divergence(prediction.teacher_logits() * (1 / temperature), logits * (1 / temperature));
+    Value loss = divergence * (share * temperature * temperature);
+    if (share < 1) loss = loss + log_probabilities(logits, prediction.targets()) * (share - 1);
+    scope.add_loss("loss", loss);
+  };
+  return {"distill", trace};
+}
+
 // PaLM's: it keeps the softmax's denominator near 1, so that the logits do not drift.
 Objective with_z_loss(Objective objective, float coefficient) {
   if (coefficient == 0) return objective;

@@ -90,6 +90,10 @@ using ParameterTypes = std::map<std::string, DType>;
 // Whether it belongs to a layer of the objective's own, which no model's folder has.
 inline bool is_objective_parameter(std::string_view name) { return name.starts_with("objective."); }
 
+// What a teacher's paths and parameters start with, beside its student.
+constexpr std::string_view teacher_prefix = "objective.teacher.";
+inline bool is_of_teacher(std::string_view path) { return path.starts_with(teacher_prefix); }
+
 // The distinct parameters of a model, in the order of their first use.
 std::vector<Parameter> parameters_of(const Module& model);
 

@@ -125,7 +125,8 @@ void warn_of_ignored_options(const Graph& graph, const Workload& workload,
                              const Reporter& reporter) {
   const ScheduleOptions& options = workload.options;
   warn_of_ignored_attention(graph, options.attention, reporter);
-  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return scores_logits(*node.op); })) {
+  if (std::ranges::any_of(graph.nodes,
+                          [](const Node& node) { return logits_scored(*node.op) > 0; })) {
     reporter.warn(
         "a micro-batch's logits are made whole, which takes much memory. They are made a few "
         "tokens at a time if only the loss uses them, and they come from a Linear that is whole "

@@ -1,6 +1,7 @@
 #include "schedules/compile.h"
 
 #include <algorithm>
+#include <map>
 
 #include "core/error.h"
 #include "core/ops/rewrites.h"
@@ -75,7 +76,57 @@ ScheduledGraph scheduled_graph(const Workload& workload, Index sequence) {
                      workload.layout.simplified().stages(), workload.sequence);
   copy_leaves(of_run, scheduled.graph);
   require_room_for_ids(scheduled.graph, workload.vocabulary, sequence);
+  if (!workload.lender) return scheduled;
+  // Balanced cuts depend on the length and on the objective, and the weights lie where the lender's
+  // have put them. Both graphs start with the model's nodes.
+  const Graph lender = scheduled_graph(*workload.lender, workload.lender->sequence).graph;
+  for (std::size_t index = 0; index < scheduled.graph.nodes.size(); ++index) {
+    Node& node = scheduled.graph.nodes[index];
+    if (!node.in_objective) node.stage = lender.nodes[index].stage;
+  }
   return scheduled;
+}
+
+void keep_in_16_bits(Graph& graph, const Workload& workload, bool training) {
+  if (workload.precision != DType::f32) return;
+  for (Parameter& parameter : graph.parameters) {
+    const auto stored = workload.half_types.find(parameter.name);
+    if (stored == workload.half_types.end() || (training && !parameter.is_frozen())) continue;
+    parameter.storage.format = stored->second;
+  }
+}
+
+void add_teacher_of(Workload workload, ScheduledGraph& student) {
+  if (!workload.teacher) {
+    refuse("the objective {} learns from a teacher. Name that model as distill.teacher.",
+           workload.objective.name);
+  }
+  workload.model = workload.teacher->model;
+  workload.schedule = workload.teacher->schedule;
+  workload.lora = workload.teacher->lora;
+  workload.half_types = workload.teacher->half_types;
+  workload.objective = {};
+  try {
+    ScheduledGraph teacher = scheduled_graph(workload, workload.sequence);
+    keep_in_16_bits(teacher.graph, workload, /*training=*/false);
+    add_teacher(student, std::move(teacher));
+  } catch (const InputError& error) {
+    refuse("distill.teacher: {}", error.what());
+  }
+}
+
+// Numbers the graph's parameters as the lender does, and returns that. None if there is none.
+std::optional<Lender> borrow_weights(Graph& graph, const Workload& workload) {
+  if (!workload.lender) return std::nullopt;
+  Lender lender{training_graph(*workload.lender), workload.lender->optimizer};
+  std::map<std::string_view, int> indices;
+  for (const Parameter& one : lender.graph.parameters) indices.emplace(one.name, indices.size());
+  for (ValueInfo& value : graph.values) {
+    if (value.is(ValueInfo::Source::parameter))
+      value.index = indices.at(graph.parameters[value.index].name);
+  }
+  graph.parameters = lender.graph.parameters;
+  return lender;
 }
 
 Graph placed_graph(ScheduledGraph scheduled) {
@@ -95,8 +146,10 @@ StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const 
                      void (*slice)(StageCode&) = nullptr) {
   StageCode code = emit_stage(graph, stage, here, spec);
   // Under adapters the activations are most of the memory, which is what LoRA is chosen to save.
-  if (!spec.tuning.fast_adapters &&
-      !std::ranges::all_of(graph.parameters, &Storage::is_saved, &Parameter::storage)) {
+  const auto is_under_adapters = [](const Parameter& parameter) {
+    return !parameter.storage.is_saved && !is_of_teacher(parameter.name);
+  };
+  if (!spec.tuning.fast_adapters && std::ranges::any_of(graph.parameters, is_under_adapters)) {
     mark_cheap_steps_repeatable(code);
   }
   recompute(code);
@@ -107,7 +160,7 @@ StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const 
 }
 
 Program compile_batches(const Workload& workload, const Graph& graph, int rank, bool training,
-                        const PipelineActions& actions) {
+                        const PipelineActions& actions, const std::optional<Lender>& lender = {}) {
   const Layout layout = workload.layout.simplified();
   const MeshRank here = layout.at(rank);
   BatchCode code{
@@ -129,23 +182,16 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
     code.training.push_back(
         stage_code(graph, stage, here, code.spec, splits ? split_backward : nullptr));
   }
-  return assemble(graph, layout, rank, code, actions);
-}
-
-void keep_in_16_bits(Graph& graph, const Workload& workload, bool training) {
-  if (workload.precision != DType::f32) return;
-  for (Parameter& parameter : graph.parameters) {
-    const auto stored = workload.half_types.find(parameter.name);
-    if (stored == workload.half_types.end() || (training && !parameter.is_frozen())) continue;
-    parameter.storage.format = stored->second;
-  }
+  return assemble(graph, layout, rank, code, actions, lender);
 }
 
 // The model without a loss, and with all the logits on every tensor rank.
 Graph logits_graph(Workload workload, Index sequence) {
-  workload.summation = {};
+  // The exact mode has a say in where a lender's weights are split.
+  if (!workload.lender) workload.summation = {};
   workload.objective = {};
   ScheduledGraph scheduled = scheduled_graph(workload, sequence);
+  scheduled.graph.summation = {};
   scheduled.plans[scheduled.graph.logits].sync_to = Sync::replicated;
   Graph graph = placed_graph(std::move(scheduled));
   index_stages(graph);
@@ -164,6 +210,14 @@ Workload with_micro_batches(Workload workload, int micro_batches) {
   return workload;
 }
 
+Workload for_scoring(Workload workload, Scores scores) {
+  // Few samples at a time, since a last batch is padded. A pipeline needs some to fill it.
+  const int pipeline = workload.layout.pipeline;
+  const int micro_batches = pipeline > 1 ? std::min(workload.micro_batches(), 4 * pipeline) : 1;
+  workload.scores = scores;
+  return with_micro_batches(std::move(workload), micro_batches);
+}
+
 ScheduledModel scheduled_model(const Workload& workload) {
   ScheduleRules rules = rules_of(workload);
   std::erase_if(rules.list, [](const Rule& rule) {
@@ -172,14 +226,20 @@ ScheduledModel scheduled_model(const Workload& workload) {
   const Graph graph = apply_schedule(workload.model, rules, {}, 1, workload.sequence).graph;
   return {graph.parameters,
           first_changed_module(trace(workload.model), trace_replaced(workload.model, rules)),
-          is_causal(graph), max_sequence(graph), adaptable_weights(graph)};
+          is_causal(graph),
+          max_sequence(graph),
+          adaptable_weights(graph),
+          graph.teacher_logits.has_value(),
+          std::ssize(graph.referenced)};
 }
 
 Graph training_graph(const Workload& workload) {
   ScheduledGraph scheduled = scheduled_graph(workload, workload.sequence);
   if (workload.inspection.has_probes) attach_probes(scheduled.graph, scheduled.calls);
-  hoist_objective(scheduled.graph);
   attach_choice_log(scheduled.graph, workload.inspection.choice_log);
+  if (scheduled.graph.teacher_logits) add_teacher_of(workload, scheduled);
+  attach_scores(scheduled.graph, workload.scores);
+  hoist_objective(scheduled.graph);
   if (workload.has_documents) scheduled.graph.declare(input::documents);
   if (!workload.counts_every_token) {
     scheduled.graph.declare(input::counted_tokens);
@@ -209,15 +269,18 @@ std::function<Program(int rank)> training_compiler(const Graph& graph, const Wor
 Program compile_evaluation(const Workload& workload, int rank) {
   Graph graph = training_graph(workload);
   keep_in_16_bits(graph, workload, /*training=*/false);
+  const std::optional<Lender> lender = borrow_weights(graph, workload);
   return with_parameters(
-      compile_batches(workload, graph, rank, /*training=*/false, actions_of(workload)), graph);
+      compile_batches(workload, graph, rank, /*training=*/false, actions_of(workload), lender),
+      graph);
 }
 
 Program compile_decoding(const Workload& workload, const DecodingShape& shape, int rank) {
   if (workload.layout.pipeline > 1) {
     refuse("generation does not use a pipeline. Set parallel.pipeline.size to 1.");
   }
-  const Graph graph = logits_graph(workload, shape.capacity);
+  Graph graph = logits_graph(workload, shape.capacity);
+  const std::optional<Lender> lender = borrow_weights(graph, workload);
   require_room_for_logits(graph.values[graph.logits].type.features, workload.vocabulary);
   if (!is_causal(graph)) {
     refuse("the model's attention looks at later tokens, so it cannot generate text.");
@@ -232,7 +295,7 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
   spec.sequence = shape.prefill_tokens;
   code.prefill = stage_code(graph, 0, here, spec, keep_cache_writes);
   code.prefill_spec = spec;
-  return with_parameters(assemble(graph, workload.layout, rank, code), graph);
+  return with_parameters(assemble(graph, workload.layout, rank, code, lender), graph);
 }
 
 Program compile_logits(const Workload& workload, int rank) {

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,12 +30,24 @@ struct Inspection {
   ChoiceLog choice_log = ChoiceLog::none;
 };
 
+// It runs on the layout of its student, under a schedule of its own.
+struct Teacher {
+  Module model;
+  ScheduleFunction schedule;
+  Lora lora;
+  ParameterTypes half_types;  // As in a Workload.
+};
+
 struct Workload {
   Module model;
   Objective objective = Objective::causal;
   ScheduleFunction schedule;
   ScheduleOptions options;  // `stages` is taken from the layout.
   Lora lora;
+  std::optional<Teacher> teacher;  // For an objective that reads its logits.
+  // The training of the same model on the same layout. If set, a program for evaluation or decoding
+  // has no weights of its own, but reads that one's where they lie.
+  std::shared_ptr<const Workload> lender;
   Index vocabulary = 0;  // The ids that the model must have room for. 0: not checked.
   Layout layout;
   DType precision = DType::f32;
@@ -50,6 +64,7 @@ struct Workload {
   Tuning tuning;
   bool has_documents = false;      // A sample may hold several, which do not see each other.
   bool counts_every_token = true;  // Otherwise the head and the loss skip those that do not count.
+  Scores scores = Scores::none;    // Of an evaluation.
   Inspection inspection;
   std::uint64_t seed = 0;
   OptimizerSettings optimizer;
@@ -59,6 +74,9 @@ struct Workload {
 
 // The workload with only that many micro-batches in a step.
 Workload with_micro_batches(Workload workload, int micro_batches);
+
+// The workload with those `scores`, and a batch that suits a single pass over some samples.
+Workload for_scoring(Workload workload, Scores scores);
 
 // What the adapters, and the schedule's `replace` and `freeze`, make of a model. No layout changes
 // it.
@@ -70,6 +88,8 @@ struct ScheduledModel {
   bool is_causal = true;   // No token's logits depend on a later token.
   Index max_sequence = 0;  // What its tables of positions have room for. 0: it has none.
   std::vector<std::string> adaptable_weights;  // Those that have no adapter yet, and could.
+  bool needs_teacher = false;                  // The objective does.
+  Index references = 0;                        // The values that it needs under a reference.
 };
 
 ScheduledModel scheduled_model(const Workload& workload);

@@ -122,7 +122,7 @@ void Emitter::emit_chunk(std::span<const Node> nodes, Chunk& chunk, bool with_ba
   };
   swap();
   chunk_rows_ = chunk.rows;
-  const Tape tape = emit_forward(nodes, nodes.back().outputs);
+  const Tape tape = emit_forward(nodes, outer.outputs);
   if (with_backward) emit_backward(tape);
   chunk_rows_.reset();
   swap();
@@ -268,7 +268,7 @@ MaskSeeding Emitter::seeding() const {
 }
 
 kernel::DropoutMask Emitter::mask(const std::string& site, float probability) {
-  if (probability == 0 || !spec_.is(Mode::training)) return {};
+  if (probability == 0 || !spec_.is(Mode::training) || is_of_teacher(node_->path)) return {};
   const std::uint64_t key = site_key(spec_.seed, site);
   return {probability, seeding().seed_per_rank ? mix(key, rank()) : key,
           feed(input::dropout_origin)};

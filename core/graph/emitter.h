@@ -126,7 +126,7 @@ class Emitter {
   SumGrid loss_grid() const;
   // State that lasts from one decoding pass to the next, with a row per sample and position.
   Tensor new_cache(Index columns);
-  // The mask of the node's dropout `site`; none outside training.
+  // The mask of the node's dropout `site`; none outside training, or in a teacher.
   kernel::DropoutMask mask(const std::string& site, float probability);
   MaskSeeding seeding() const;
 
@@ -137,7 +137,7 @@ class Emitter {
   Step& run(Axis axis, const Transfer& transfer);
 
   // For an operation that is made of `nodes`. The chunk has their inputs, and perhaps the gradients
-  // of the last one's outputs. It gains all that they compute.
+  // of the operation's outputs. It gains all that they compute.
   void emit_chunk(std::span<const Node> nodes, Chunk& chunk, bool with_backward);
   bool is_in_chunk() const { return chunk_rows_.has_value(); }
   // Those of the present pass so far.

@@ -114,9 +114,13 @@ double training_flops_per_token(const Graph& graph, Index sequence) {
     return graph.is_parameter(id) && !graph.values[id].needs_gradient;
   };
   double flops = 0;
-  for (const Node& node : graph.nodes) {
+  const auto add = [&](const Node& node) {
     const int passes = std::ranges::any_of(node.inputs, is_frozen) ? 2 : 3;
-    flops += passes * node.op->flops_per_token(sequence);
+    flops += (is_of_teacher(node.path) ? 1 : passes) * node.op->flops_per_token(sequence);
+  };
+  for (const Node& node : graph.nodes) {
+    add(node);
+    if (const std::vector<Node>* parts = node.op->parts()) std::ranges::for_each(*parts, add);
   }
   return flops;
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -36,7 +37,7 @@ struct ValueInfo {
   int unit = 0;  // Of a parameter: as in Node.
   // Of a parameter: no schedule shards it, and it is held as its operation needs it.
   bool placed_by_use = false;
-  int uses = 0;  // Set by `index_stages`.
+  int uses = 0;  // Set by `index_stages`, or for logits when they are joined into chunks.
   // Of a weight in the exact mode: the leaves along the dimension that the schedule shards, however
   // many ranks there are. Otherwise 0.
   Index row_leaf = 0;
@@ -120,6 +121,9 @@ struct Graph {
   int means = 0;                // The nodes that add to them.
   std::vector<Histogram> histograms;
   ValueId logits = 0;
+  std::optional<ValueId> teacher_logits;  // No node computes them until the teacher is added.
+  std::vector<ValueId> referenced;        // What the objective has given to `under_reference`.
+  std::vector<std::string> scores;        // The names of the values that the host reads by record.
   Mesh mesh;
   std::vector<Probe> probes;  // In the order in which their values are computed.
 
@@ -175,7 +179,7 @@ std::vector<const Node*> attention_nodes(const Graph& graph);
 bool is_causal(const Graph& graph);
 
 // The FLOPs that training spends on a token by the usual convention: three times the forward pass,
-// or twice where the weight is frozen.
+// twice where the weight is frozen, and once in a teacher.
 double training_flops_per_token(const Graph& graph, Index sequence);
 
 // The block that a module or parameter belongs to: "blocks.3" for "blocks.3.mlp.up.weight", and

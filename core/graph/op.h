@@ -11,6 +11,7 @@
 namespace plait {
 
 class Emitter;
+struct Node;
 
 enum class Mode {
   training,
@@ -59,6 +60,8 @@ class Op {
   // Whether it can run on any chunk of the tokens alone. Its backward pass must not read its
   // output.
   virtual bool runs_in_chunks() const { return false; }
+  // Null unless it only runs other nodes.
+  virtual const std::vector<Node>* parts() const { return nullptr; }
   // Whether it draws dropout masks, which depend on each token's place.
   virtual bool draws_masks() const { return false; }
 

@@ -22,6 +22,19 @@ Value Prediction::preferences() const {
   return tracer.input(input::preferences);
 }
 
+Value Prediction::teacher_logits() const { return Tracer::of(output_).teacher_logits(output_); }
+
+Value under_reference(Value by_record) {
+  Tracer& tracer = Tracer::of(by_record);
+  tracer.require(
+      tracer.is_in_objective() && tracer.objective().data == Objective::Data::preference_pairs,
+      "under_reference is for an objective whose `data` is preference_pairs");
+  const ValueType type = tracer.type_of_numbers(by_record);
+  tracer.require(type.rows == RowSpace::records && type.features == 1,
+                 "under_reference takes one number for each record. Use sum_by_record first");
+  return tracer.reference_of(by_record);
+}
+
 // The host shifts an input as it feeds it, which costs a step nothing on any layout.
 Value shift(Value x, int tokens) {
   Tracer& tracer = Tracer::of(x);

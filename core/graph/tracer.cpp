@@ -69,6 +69,22 @@ Value Tracer::input(const Input& input) {
   return {this, inputs_[index]};
 }
 
+Value Tracer::teacher_logits(Value output) {
+  Graph& graph = trace_.graph;
+  if (!graph.teacher_logits) {
+    claim("the module 'objective.teacher'");
+    graph.teacher_logits = graph.add({.type = info(output).type});
+  }
+  return {this, *graph.teacher_logits};
+}
+
+Value Tracer::reference_of(Value by_record) {
+  Input numbered = input::reference;
+  numbered.number = std::ssize(trace_.graph.referenced);
+  trace_.graph.referenced.push_back(by_record.id_);
+  return input(numbered);
+}
+
 Value Tracer::call(const std::string& path, const Module& module, Value input) {
   return record_call({.path = path, .inputs = {input.id_}}, [&](const Scope& scope) {
     return std::vector{substitute_ ? substitute_(path, module)(scope, input)

@@ -68,6 +68,10 @@ class Tracer {
 
   Graph& graph() { return trace_.graph; }
   Value input(const Input& input);
+  // Stands for the teacher's logits, which have the shape of the model's `output`.
+  Value teacher_logits(Value output);
+  // Adds it to Graph::referenced, and returns the input that has its value under the reference.
+  Value reference_of(Value by_record);
   std::vector<RouterOutput>& routers() { return routers_; }
   bool is_in_objective() const { return objective_ != nullptr; }
   const Objective& objective() const { return *objective_; }

@@ -29,9 +29,12 @@ struct ValueType {
 struct Input {
   std::string_view name;
   ValueType type;
-  int shift = 0;  // Each token gets the value of the one so many places later in its document.
+  int shift = 0;   // Each token gets the value of the one so many places later in its document.
+  int number = 0;  // Where a graph has several of one name.
 
-  bool operator==(const Input& other) const { return name == other.name && shift == other.shift; }
+  bool operator==(const Input& other) const {
+    return name == other.name && shift == other.shift && number == other.number;
+  }
 };
 
 namespace input {
@@ -59,6 +62,10 @@ constexpr Input counted_tokens = {"counted_tokens", {1, DType::i32}};
 constexpr Input counted_numbers = {"counted_numbers", {1, DType::i32}};
 // Only with a ChoiceLog. It has a feature for each expert of each router.
 constexpr Input choices = {"choices", {0, DType::f32}};
+// What each of Graph::referenced is under the reference.
+constexpr Input reference = {"reference", {1, DType::f32, RowSpace::records}};
+// The program writes these, for the host to read: one for each of Graph::scores, in its shape.
+constexpr Input scores = {"scores", {0, DType::f32}};
 // The step, and the micro-batch's first sample in the global batch.
 constexpr Input dropout_origin = {"dropout_origin", {2, DType::i32, RowSpace::micro_batch}};
 

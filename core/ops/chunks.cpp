@@ -123,7 +123,7 @@ class ChunkPass {
   Emitter::Tensors values_;  // The inputs that have a row for each token.
 };
 
-// Inputs: all that its nodes take from outside. Outputs: the last node's.
+// Inputs: all that its nodes take from outside. Outputs: what others take from them.
 class ChunksOp : public Op {
  public:
   explicit ChunksOp(std::vector<Node> nodes) : nodes_(std::move(nodes)), name_("in_chunks") {
@@ -138,14 +138,10 @@ class ChunksOp : public Op {
         nodes_, [=](const Node& node) { return node.outputs.empty() && node.op->runs_in(mode); });
   }
 
-  double flops_per_token(Index sequence) const override {
-    double flops = 0;
-    for (const Node& node : nodes_) flops += node.op->flops_per_token(sequence);
-    return flops;
-  }
+  const std::vector<Node>* parts() const override { return &nodes_; }
 
   Backward emit(Emitter& emitter) const override {
-    if (nodes_.back().outputs.empty() && emitter.spec().is(Mode::training)) {
+    if (emitter.node().outputs.empty() && emitter.spec().is(Mode::training)) {
       return [this](Emitter& emitter, Tensor /*none*/) {
         ChunkPass(emitter, nodes_).forward_and_backward();
       };
@@ -160,79 +156,125 @@ class ChunksOp : public Op {
   std::string name_;
 };
 
-// The nodes that make the logits of the node `scorer`, and nothing else. Empty without a product.
-std::set<Index> head_of(const Graph& graph, Index scorer) {
-  std::vector<int> uses = count_uses(graph);  // By the nodes that are not in the head so far.
-  std::set<ValueId> logits = {graph.nodes[scorer].inputs[0]};
-  --uses[*logits.begin()];
-  std::set<Index> head;
-  bool has_product = false;
-  for (Index index = scorer - 1; index >= 0; --index) {
+using NodeSet = std::set<Index>;
+
+// The nodes that make the logits of `scorer`, back to a product for each. Empty if they cannot run
+// in chunks.
+NodeSet head_of(const Graph& graph, Index scorer) {
+  const Node& last = graph.nodes[scorer];
+  std::set<ValueId> logits(last.inputs.begin(), last.inputs.begin() + logits_scored(*last.op));
+  Index products_to_find = std::ssize(logits);
+  NodeSet head;
+  for (Index index = scorer - 1; index >= 0 && !logits.empty(); --index) {
     const Node& node = graph.nodes[index];
-    if (!node.op->runs_in_chunks() || node.stage != graph.nodes[scorer].stage ||
-        node.outputs.empty() || !logits.contains(node.outputs[0]) || uses[node.outputs[0]] > 0) {
+    if (node.outputs.empty() || logits.erase(node.outputs[0]) == 0) continue;
+    if (!node.op->runs_in_chunks() || node.stage != last.stage) continue;
+    head.insert(index);
+    if (node.op->flops_per_token(1) > 0) {
+      --products_to_find;
       continue;
     }
-    head.insert(index);
-    const bool is_product = node.op->flops_per_token(1) > 0;
-    has_product |= is_product;
     for (const ValueId id : node.inputs) {
-      --uses[id];
-      if (!is_product) logits.insert(id);
+      if (!graph.is_parameter(id)) logits.insert(id);
     }
   }
-  return has_product ? head : std::set<Index>{};
+  return products_to_find <= 0 ? head : NodeSet{};
 }
 
-// The nodes that the outputs of `scorer` go on to, if all can run in chunks and end in means.
-std::set<Index> tail_of(const Graph& graph, Index scorer) {
-  const std::vector<ValueId>& outputs = graph.nodes[scorer].outputs;
-  std::set<ValueId> scores(outputs.begin(), outputs.end());
-  std::set<Index> tail;
-  for (Index index = scorer + 1; index < std::ssize(graph.nodes); ++index) {
-    const Node& node = graph.nodes[index];
-    if (std::ranges::find_first_of(node.inputs, scores) == node.inputs.end()) continue;
-    if (!node.op->runs_in_chunks() || node.stage != graph.nodes[scorer].stage) return {};
-    tail.insert(index);
-    scores.insert(node.outputs.begin(), node.outputs.end());
-  }
-  return !tail.empty() && graph.nodes[*tail.rbegin()].outputs.empty() ? tail : std::set<Index>{};
-}
-
-// Puts one node in the place of the last of these.
-void join(Graph& graph, const std::set<Index>& indices) {
-  Node joined = graph.nodes[*indices.begin()];
-  joined.inputs.clear();
-  joined.outputs = graph.nodes[*indices.rbegin()].outputs;
-  std::vector<Node> nodes;
-  std::set<ValueId> known;
+std::set<ValueId> outputs_of(const Graph& graph, const NodeSet& indices) {
+  std::set<ValueId> outputs;
   for (const Index index : indices) {
-    Node& node = nodes.emplace_back(graph.nodes[index]);
+    outputs.insert(graph.nodes[index].outputs.begin(), graph.nodes[index].outputs.end());
+  }
+  return outputs;
+}
+
+// The nodes that depend on `first`, in any number of steps, and are not among them.
+NodeSet dependents_of(const Graph& graph, const NodeSet& first) {
+  std::set<ValueId> values = outputs_of(graph, first);
+  NodeSet dependents;
+  for (Index index = *first.begin(); index < std::ssize(graph.nodes); ++index) {
+    const Node& node = graph.nodes[index];
+    if (first.contains(index) ||
+        std::ranges::find_first_of(node.inputs, values) == node.inputs.end()) {
+      continue;
+    }
+    dependents.insert(index);
+    values.insert(node.outputs.begin(), node.outputs.end());
+  }
+  return dependents;
+}
+
+// Puts one node in the place of the last of these, and what depends on them after it.
+void join(Graph& graph, const NodeSet& indices, const std::set<ValueId>& outputs) {
+  const auto is_students = [&](Index index) { return !is_of_teacher(graph.nodes[index].path); };
+  Node joined = graph.nodes[*std::ranges::find_if(indices, is_students)];
+  joined.inputs.clear();
+  joined.outputs.assign(outputs.begin(), outputs.end());
+  std::vector<Node> parts;
+  std::set<ValueId> known = outputs_of(graph, indices);
+  for (const Index index : indices) {
+    Node& node = parts.emplace_back(graph.nodes[index]);
     node.unit = joined.unit;
     node.checkpoint = joined.checkpoint;
     for (const ValueId id : node.inputs) {
       if (known.insert(id).second) joined.inputs.push_back(id);
+      if (std::ranges::count(joined.inputs, id) == 0) ++graph.values[id].uses;
     }
-    known.insert(node.outputs.begin(), node.outputs.end());
-    graph.nodes[index].op = nullptr;
   }
-  joined.op = std::make_shared<ChunksOp>(std::move(nodes));
-  graph.nodes[*indices.rbegin()] = std::move(joined);
-  std::erase_if(graph.nodes, [](const Node& node) { return !node.op; });
+  joined.op = std::make_shared<ChunksOp>(std::move(parts));
+
+  const NodeSet dependents = dependents_of(graph, indices);
+  std::vector<Node> before;
+  std::vector<Node> after = {std::move(joined)};
+  for (Index index = 0; index < std::ssize(graph.nodes); ++index) {
+    if (indices.contains(index)) continue;
+    const bool is_later = index > *indices.rbegin() || dependents.contains(index);
+    (is_later ? after : before).push_back(std::move(graph.nodes[index]));
+  }
+  std::ranges::move(after, std::back_inserter(before));
+  graph.nodes = std::move(before);
+}
+
+// Joins `scorer` with its head and with the other scorers of that, unless something else needs the
+// logits whole.
+bool join_head(Graph& graph, Index scorer) {
+  NodeSet scorers = {scorer};
+  NodeSet head = head_of(graph, scorer);
+  for (Index other = scorer + 1; other < std::ssize(graph.nodes); ++other) {
+    NodeSet theirs = head_of(graph, other);
+    if (std::ranges::find_first_of(theirs, head) == theirs.end()) continue;
+    scorers.insert(other);
+    head.merge(theirs);
+  }
+  if (head.empty()) return false;
+  NodeSet all = head;
+  all.insert(scorers.begin(), scorers.end());
+  const std::set<ValueId> logits = outputs_of(graph, head);
+  for (Index index = 0; index < std::ssize(graph.nodes); ++index) {
+    const std::vector<ValueId>& inputs = graph.nodes[index].inputs;
+    if (!all.contains(index) && std::ranges::find_first_of(inputs, logits) != inputs.end())
+      return false;
+  }
+
+  // Where the scores go on, token by token, into means alone, those nodes join too.
+  NodeSet tail = dependents_of(graph, scorers);
+  const bool has_tail =
+      !tail.empty() && graph.nodes[*tail.rbegin()].outputs.empty() &&
+      std::ranges::all_of(tail, [&](Index index) {
+        const Node& node = graph.nodes[index];
+        return node.op->runs_in_chunks() && node.stage == graph.nodes[scorer].stage;
+      });
+  if (has_tail) all.merge(tail);
+  join(graph, all, has_tail ? std::set<ValueId>{} : outputs_of(graph, scorers));
+  return true;
 }
 
 }  // namespace
 
 void run_logits_in_chunks(Graph& placed) {
   for (Index index = 0; index < std::ssize(placed.nodes); ++index) {
-    if (!scores_logits(*placed.nodes[index].op)) continue;
-    std::set<Index> nodes = head_of(placed, index);
-    if (nodes.empty()) continue;
-    const Index first = *nodes.begin();
-    nodes.insert(index);
-    nodes.merge(tail_of(placed, index));
-    join(placed, nodes);
-    index = first - 1;
+    if (join_head(placed, index)) index = -1;
   }
 }
 

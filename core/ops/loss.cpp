@@ -11,9 +11,57 @@
 #include "core/ops/arithmetic.h"
 #include "core/ops/mean.h"
 #include "core/ops/rewrites.h"
+#include "core/ops/sums.h"
 
 namespace plait {
 namespace {
+
+Placement placement_of_logits(const Placement& given) {
+  return given.is(Placement::Kind::columns) && given.unbroken() ? given : Placement::replicated();
+}
+
+// The kernel's inputs for the node's input `logits`, with what the other ranks know of the
+// denominators. The node's last two inputs are the targets and the loss weights.
+kernel::Loss softmax_of(Emitter& emitter, int logits = 0) {
+  const int inputs = std::ssize(emitter.node().inputs);
+  kernel::Loss k{.logits = emitter.input(logits),
+                 .targets = emitter.input(inputs - 2),
+                 .weights = emitter.input(inputs - 1),
+                 .grid = emitter.loss_grid()};
+  if (constexpr Index most = (1 << 23) - 1; k.grid && emitter.info(logits).type.features > most) {
+    refuse("train.exact takes a vocabulary of at most {} ids.", most);
+  }
+  const Placement& vocabulary = emitter.input_placement(logits);
+  if (vocabulary.extents.empty() || emitter.ranks() == 1) return k;
+
+  const Index rows = k.logits.rows;
+  const Tensor own = emitter.temporary(rows, 3, DType::f32);
+  const Tensor all = emitter.temporary(emitter.ranks() * rows, 3, DType::f32);
+  k.first_id = vocabulary.extents[emitter.rank()][0].begin;
+  k.statistics = all.reshaped(emitter.ranks(), own.size());
+  emitter.run(kernel::LossStatistics{k.logits, k.targets, k.first_id, own});
+  emitter.run(tensor_axis, Transfer{Transfer::Kind::all_gather, own, all});
+  if (!k.grid) return k;
+
+  // On a grid the exponentials need the largest logit of all, so they take a second exchange.
+  const Tensor sums = emitter.temporary(rows, 1, DType::i64);
+  k.denominators = emitter.like(sums);
+  emitter.run(kernel::ExponentialSums{k.logits, k.statistics, sums, kernel::exponential_grid()});
+  emitter.run(tensor_axis, Transfer{Transfer::Kind::all_reduce, sums, k.denominators});
+  return k;
+}
+
+// Where nothing else reads a chunk's logits, their gradient takes their place.
+Tensor new_logits_gradient(Emitter& emitter) {
+  const Tensor logits = emitter.input(0);
+  return emitter.is_in_chunk() && emitter.info(0).uses == 1 ? logits : emitter.like(logits);
+}
+
+void run_with_gradient(Emitter& emitter, kernel::Loss k) {
+  k.gradient = new_logits_gradient(emitter);
+  emitter.run(k);
+  emitter.add_gradient(0, k.gradient);
+}
 
 // Inputs: the logits, the targets, and the loss weights. Outputs: log p, and log Z.
 class LogProbabilitiesOp : public Op {
@@ -22,12 +70,11 @@ class LogProbabilitiesOp : public Op {
 
   Signature place(const std::vector<Placement>& given) const override {
     const Placement whole = Placement::replicated();
-    const bool by_vocabulary = given[0].is(Placement::Kind::columns) && given[0].unbroken();
-    return {{by_vocabulary ? given[0] : whole, whole, whole}, {whole, whole}};
+    return {{placement_of_logits(given[0]), whole, whole}, {whole, whole}};
   }
 
   Backward emit(Emitter& emitter) const override {
-    const kernel::Loss softmax = prepare(emitter);
+    const kernel::Loss softmax = softmax_of(emitter);
     kernel::Loss forward = softmax;
     forward.log_p = emitter.new_output(0);
     forward.log_z = emitter.new_output(1);
@@ -40,42 +87,44 @@ class LogProbabilitiesOp : public Op {
       run_with_gradient(emitter, backward);
     };
   }
+};
 
- protected:
-  // The kernel's inputs, with what the other ranks know of the denominators.
-  static kernel::Loss prepare(Emitter& emitter) {
-    kernel::Loss k{.logits = emitter.input(0),
-                   .targets = emitter.input(1),
-                   .weights = emitter.input(2),
-                   .grid = emitter.loss_grid()};
-    if (constexpr Index most = (1 << 23) - 1; k.grid && emitter.info(0).type.features > most) {
-      refuse("train.exact takes a vocabulary of at most {} ids.", most);
-    }
-    const Placement& vocabulary = emitter.input_placement(0);
-    if (vocabulary.extents.empty() || emitter.ranks() == 1) return k;
+// Inputs: the logits, the teacher's, the targets, and the loss weights. The targets change nothing.
+class DivergenceOp : public Op {
+ public:
+  std::string_view name() const override { return "kl_divergence"; }
 
-    const Index rows = k.logits.rows;
-    const Tensor own = emitter.temporary(rows, 3, DType::f32);
-    const Tensor all = emitter.temporary(emitter.ranks() * rows, 3, DType::f32);
-    k.first_id = vocabulary.extents[emitter.rank()][0].begin;
-    k.statistics = all.reshaped(emitter.ranks(), own.size());
-    emitter.run(kernel::LossStatistics{k.logits, k.targets, k.first_id, own});
-    emitter.run(tensor_axis, Transfer{Transfer::Kind::all_gather, own, all});
-    if (!k.grid) return k;
-
-    // On a grid the exponentials need the largest logit of all, so they take a second exchange.
-    const Tensor sums = emitter.temporary(rows, 1, DType::i64);
-    k.denominators = emitter.like(sums);
-    emitter.run(kernel::ExponentialSums{k.logits, k.statistics, sums, kernel::exponential_grid()});
-    emitter.run(tensor_axis, Transfer{Transfer::Kind::all_reduce, sums, k.denominators});
-    return k;
+  Signature place(const std::vector<Placement>& given) const override {
+    const Placement whole = Placement::replicated();
+    const Placement logits = placement_of_logits(given[0]);
+    return {{logits, logits, whole, whole}, {whole}, /*regroups_features=*/true};
   }
 
-  // Nothing else reads a chunk's logits, so their gradient takes their place.
-  static void run_with_gradient(Emitter& emitter, kernel::Loss k) {
-    k.gradient = emitter.is_in_chunk() ? k.logits : emitter.like(k.logits);
-    emitter.run(k);
-    emitter.add_gradient(0, k.gradient);
+  Backward emit(Emitter& emitter) const override {
+    const auto log_z_of = [&](int logits) {
+      kernel::Loss k = softmax_of(emitter, logits);
+      k.log_z = emitter.like(k.weights);
+      emitter.run(k);
+      return k.log_z;
+    };
+    const kernel::Divergence inputs{emitter.input(0), emitter.input(1), log_z_of(0), log_z_of(1),
+                                    emitter.input(3)};
+    const SplitSum sum(emitter, exact::activations, emitter.info(0).type.features, DType::f32);
+    kernel::Divergence forward = inputs;
+    forward.out = sum.new_sums(inputs.logits.rows, 1);
+    forward.grid = sum.grid();
+    emitter.run(forward);
+    const bool is_split = !emitter.input_placement(0).extents.empty();
+    emitter.set_output(is_split ? sum.all_reduce(tensor_axis, forward.out)
+                                : sum.rounded(forward.out));
+
+    return [inputs](Emitter& emitter, Tensor dy) {
+      kernel::Divergence backward = inputs;
+      backward.out_gradient = dy;
+      backward.gradient = new_logits_gradient(emitter);
+      emitter.run(backward);
+      emitter.add_gradient(0, backward.gradient);
+    };
   }
 };
 
@@ -111,7 +160,7 @@ class CrossEntropyOp : public LogProbabilitiesOp {
 
  private:
   kernel::Loss scoring(Emitter& emitter) const {
-    kernel::Loss k = prepare(emitter);
+    kernel::Loss k = softmax_of(emitter);
     k.total = emitter.metric(loss_.mean->index());
     return k;
   }
@@ -181,13 +230,29 @@ Value log_sum_exp(Value logits) {
   return score(logits, Tracer::of(logits).input(input::targets))[1];
 }
 
-bool scores_logits(const Op& op) { return dynamic_cast<const LogProbabilitiesOp*>(&op) != nullptr; }
+Value kl_divergence(Value teacher_logits, Value logits) {
+  Tracer& tracer = Tracer::of(logits);
+  const ValueType student = tracer.type_of_numbers(logits);
+  const ValueType teacher = tracer.type_of_numbers(teacher_logits);
+  tracer.require(student.rows == RowSpace::tokens && teacher.rows == RowSpace::tokens &&
+                     student.features == teacher.features && student.element == teacher.element,
+                 "kl_divergence takes logits of one size and type, with a row for each token");
+  return tracer.apply(
+      std::make_shared<DivergenceOp>(),
+      {logits, teacher_logits, tracer.input(input::targets), tracer.input(input::loss_weights)},
+      ValueType{1, DType::f32});
+}
+
+int logits_scored(const Op& op) {
+  if (dynamic_cast<const DivergenceOp*>(&op) != nullptr) return 2;
+  return dynamic_cast<const LogProbabilitiesOp*>(&op) != nullptr ? 1 : 0;
+}
 
 void fuse_cross_entropy(Graph& placed) {
   const std::vector<int> uses = count_uses(placed);
   std::set<const Node*> fused;
   for (Node& node : placed.nodes) {
-    if (!scores_logits(*node.op)) continue;
+    if (logits_scored(*node.op) != 1 || uses[node.inputs[0]] > 1) continue;
     TermFinder finder(placed, uses);
     const Term loss = finder.of(node.outputs[0]);
     const Term z_loss = finder.of_square(node.outputs[1]);

@@ -41,15 +41,24 @@ void attach_choice_log(Graph& graph, ChoiceLog log);
 // a schedule or a probe has come between them. The results keep their bits.
 void fuse_qk_norms(Graph& graph);
 
-// Whether it takes logits, and gives at most a few numbers for each token.
-bool scores_logits(const Op& op);
+// What an evaluation leaves in input::scores, for the host to add up by record.
+enum class Scores {
+  none,
+  metrics,     // Each term of each metric that a validation has, under the metric's name.
+  references,  // What the objective gives to `under_reference`.
+};
+
+void attach_scores(Graph& graph, Scores scores);
+
+// How many of its first inputs are logits, of which it gives at most a few numbers for each token.
+int logits_scored(const Op& op);
 
 // Where log-probabilities only feed the cross-entropy, and perhaps the z-loss, their gradient is
 // known before they are. One kernel then does both passes, and reads the logits once.
 void fuse_cross_entropy(Graph& placed);
 
-// Keeps whole logits, [tokens, vocabulary], from ever being made. Each node that scores logits is
-// joined with the nodes that make them, back to the head's product, into one that runs them all for
+// Keeps whole logits, [tokens, vocabulary], from ever being made. The nodes that score a head's
+// logits are joined with those that make them, back to the product, into one that runs them all for
 // a few tokens at a time. If the graph has input::counted_tokens, it runs them for those alone.
 //
 // Where the scores go on, token by token, into means, those nodes join too, and each chunk does its

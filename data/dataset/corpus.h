@@ -61,6 +61,7 @@ struct DataSources {
 
   // If so, every entry of both lists is a source. Otherwise each list is joined into one.
   bool has_weights() const;
+  bool has_validation() const { return !validation.empty() || validation_fraction > 0; }
 };
 
 struct SourceTokens {

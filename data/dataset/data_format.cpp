@@ -1,6 +1,7 @@
 #include "data/dataset/data_format.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "core/error.h"
 #include "data/dataset/containers.h"
@@ -33,6 +34,20 @@ bool may_be_header(std::string_view line, const RecordOptions& options) {
     }
   }
   return !record_columns(names, options).empty();
+}
+
+// Gives `is_so` the first record. False if there is none, or it cannot be read.
+bool first_record(const fs::path& path, const RecordOptions& options,
+                  const std::function<bool(Record)>& is_so) {
+  const DataFormat format = likely_format(path, options);
+  if (!holds_records(format)) return false;
+  try {
+    std::optional<Record> first = open_records(path, format, options, probe_bytes)->next();
+    if (first) parse_record(*first, path.string());
+    return first && is_so(std::move(*first));
+  } catch (const InputError&) {
+    return false;
+  }
 }
 
 }  // namespace
@@ -73,10 +88,10 @@ DataFormat inspect_format(const fs::path& path, const RecordOptions& options,
   if (format != DataFormat::table) return format;
   const std::optional<TableDialect> dialect = find_table_dialect(path, options);
   if (!dialect) {
-    refuse(
-        "{}: is a table whose columns make no record. Its first row is '{:.200}'. {} To train on "
-        "the whole file as text, end its name in .txt.",
-        path.string(), first_line(path), how_to_make_a_record(options));
+    refuse("{}: is a table whose columns make no record. Its first row is '{:.200}'. {}{}",
+           path.string(), first_line(path), how_to_make_a_record(options),
+           options.key_sets.empty() ? " To train on the whole file as text, end its name in .txt."
+                                    : "");
   }
   if (dialect->has_title) {
     reporter.warn("{} has its header in row {}. The rows above it are left out.", path.string(),
@@ -95,20 +110,28 @@ std::unique_ptr<RecordReader> open_records(const fs::path& path, DataFormat form
 }
 
 bool starts_with_prompts(const fs::path& path, const RecordOptions& options) {
-  for (const bool has_preferences : {false, true}) {
-    RecordOptions as = options;
-    as.has_preferences = has_preferences;
-    const DataFormat format = likely_format(path, as);
-    if (!holds_records(format)) continue;
-    try {
-      std::optional<Record> first = open_records(path, format, as, probe_bytes)->next();
-      const Document document = first ? to_documents(std::move(*first), "", as)[0] : Document();
-      return document.prompt || document.conversation;
-    } catch (const InputError&) {
-      continue;
-    }
+  return starts_with_preferences(path, options) || first_record(path, options, [&](Record first) {
+           const Document document = to_document(std::move(first), "", options);
+           return document.prompt || document.conversation;
+         });
+}
+
+bool starts_with_preferences(const fs::path& path, RecordOptions options) {
+  const auto is_of_documents = [](const std::string& part) {
+    return part == "text" || part == "completion" || part == "messages" ||
+           part == "conversations" || part == "output";
+  };
+  if (options.field != RecordOptions().field ||
+      std::ranges::any_of(options.columns, is_of_documents, &Columns::value_type::first)) {
+    return false;
   }
-  return false;
+  options.has_preferences = true;
+  return starts_with_document(path, options);
+}
+
+bool starts_with_document(const fs::path& path, const RecordOptions& options) {
+  return first_record(path, options,
+                      [&](const Record& first) { return is_record(first.fields, options); });
 }
 
 }  // namespace plait

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/reporter.h"
 #include "data/tokenizer/tokenizer.h"
@@ -45,6 +46,8 @@ struct RecordOptions {
   std::string why_no_template = "it is a conversation, which needs a chat template.";
   Columns columns = {};
   bool has_preferences = false;  // Each record is a preference pair, whatever else it holds.
+  // For records that are no documents: each has one of these sets of keys.
+  std::vector<std::vector<std::string>> key_sets = {};
 };
 
 // By the name's ending, apart from a last .gz or .zst.
@@ -61,5 +64,10 @@ DataFormat inspect_format(const std::filesystem::path& path, const RecordOptions
 // Whether the file's first record is a pair or a conversation. It reads no further, and says no
 // for a file that cannot be read.
 bool starts_with_prompts(const std::filesystem::path& path, const RecordOptions& options);
+
+// Likewise, whether that record has `chosen` and `rejected`, and the options name no other parts.
+bool starts_with_preferences(const std::filesystem::path& path, RecordOptions options);
+// Likewise, whether it makes a document, as a preference pair may by its other keys.
+bool starts_with_document(const std::filesystem::path& path, const RecordOptions& options);
 
 }  // namespace plait

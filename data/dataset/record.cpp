@@ -4,6 +4,8 @@
 #include <array>
 #include <set>
 
+#include <fmt/ranges.h>
+
 #include "core/error.h"
 #include "data/chat/values.h"
 #include "data/dataset/text_reader.h"
@@ -54,6 +56,12 @@ const Json& part_of(const Json& record, const std::string& part, const RecordOpt
 
 // In the order in which they are tried. Whoever names a part wants the shape that has it.
 std::vector<Shape> shapes(const RecordOptions& options) {
+  if (!options.key_sets.empty()) {
+    std::vector<Shape> given;
+    given.reserve(options.key_sets.size());
+    for (const auto& keys : options.key_sets) given.push_back({Kind::pair, keys});
+    return given;
+  }
   if (options.has_preferences) {
     return {{Kind::pair,
              {"chosen", "rejected"},
@@ -126,22 +134,6 @@ Conversation conversation_of(const Record& record, const Shape& shape,
     if (!key.empty()) parts.set(part == "text" ? "messages" : part, fields[key]);
   }
   return read_conversation(jinja::Value(std::move(parts)));
-}
-
-std::string describe(const Json& record) {
-  if (!record.is_object()) return fmt::format("is a bare {}", record.type_name());
-  std::string keys;
-  for (const auto& [key, value] : record.get_ref<const Json::object_t&>()) {
-    keys += fmt::format("{}\"{}\" ({})", keys.empty() ? "" : ", ", key, value.type_name());
-  }
-  return keys.empty() ? "has no keys" : fmt::format("has {:.200}", keys);
-}
-
-void parse(Record& record, const std::string& file) {
-  if (record.json.empty() || !record.fields.is_null()) return;
-  require_utf8(record.json, file, record.line);
-  record.fields = record.line > 0 ? parse_json(record.json, file, record.line, record.column)
-                                  : parse_json(record.json, place_of(record, file));
 }
 
 using Ordered = nlohmann::ordered_json;
@@ -217,11 +209,27 @@ std::vector<Document> split_pair(const Record& pair, const std::string& file,
 
 }  // namespace
 
+std::string describe_record(const Json& fields) {
+  if (!fields.is_object()) return fmt::format("is a bare {}", fields.type_name());
+  std::string keys;
+  for (const auto& [key, value] : fields.get_ref<const Json::object_t&>()) {
+    keys += fmt::format("{}\"{}\" ({})", keys.empty() ? "" : ", ", key, value.type_name());
+  }
+  return keys.empty() ? "has no keys" : fmt::format("has {:.200}", keys);
+}
+
+void parse_record(Record& record, const std::string& file) {
+  if (record.json.empty() || !record.fields.is_null()) return;
+  require_utf8(record.json, file, record.line);
+  record.fields = record.line > 0 ? parse_json(record.json, file, record.line, record.column)
+                                  : parse_json(record.json, place_of(record, file));
+}
+
 Document to_document(Record record, const std::string& file, const RecordOptions& options) {
-  parse(record, file);
+  parse_record(record, file);
   const std::optional<Shape> shape = shape_of(record.fields, options);
   if (!shape) {
-    refuse("{}: the record {}. {}", place_of(record, file), describe(record.fields),
+    refuse("{}: the record {}. {}", place_of(record, file), describe_record(record.fields),
            how_to_make_a_record(options));
   }
   const auto take = [&](const std::string& part) {
@@ -240,7 +248,7 @@ Document to_document(Record record, const std::string& file, const RecordOptions
 
 std::vector<Document> to_documents(Record record, const std::string& file,
                                    const RecordOptions& options) {
-  parse(record, file);
+  parse_record(record, file);
   if (options.has_preferences && is_record(record.fields, options)) {
     return split_pair(record, file, options);
   }
@@ -263,8 +271,12 @@ std::vector<Column> record_columns(const std::vector<std::string>& names,
   const std::set<std::string_view> exact(names.begin(), names.end());
   std::vector<Column> columns;
   Json row = Json::object();
-  for (const std::string_view part : record_parts) {
-    const std::string key = key_of(std::string(part), options);
+  std::set<std::string> parts;
+  for (const Shape& shape : shapes(options)) {
+    for (const std::string& part : shape.all_parts()) parts.insert(part);
+  }
+  for (const std::string& part : parts) {
+    const std::string key = key_of(part, options);
     for (std::size_t index = 0; index < names.size() && !key.empty() && !row.contains(key);
          ++index) {
       if (names[index] == key ||
@@ -294,6 +306,9 @@ std::string how_to_make_a_record(const RecordOptions& options) {
     const std::string name = key_of(part, options);
     return name.empty() ? part : name;
   };
+  if (!options.key_sets.empty()) {
+    return fmt::format("It needs the keys {}.", fmt::join(options.key_sets, " or "));
+  }
   if (options.has_preferences) {
     return fmt::format(
         R"(This objective needs preference pairs: "{}" and "{}", and perhaps "{}", as strings or )"

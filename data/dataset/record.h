@@ -40,11 +40,17 @@ struct Document {
   std::optional<Conversation> conversation;  // Instead of both.
 };
 
+// Fills in its `fields`, if it has come as JSON.
+void parse_record(Record& record, const std::string& file);
+
 // Refuses a record of any other shape.
 Document to_document(Record record, const std::string& file, const RecordOptions& options);
 // The same, but a preference pair gives its chosen and its rejected document.
 std::vector<Document> to_documents(Record record, const std::string& file,
                                    const RecordOptions& options);
+
+// Its keys and their types, to follow "the record" in a message.
+std::string describe_record(const Json& fields);
 
 // Whether the fields have any shape of record.
 bool is_record(const Json& fields, const RecordOptions& options);

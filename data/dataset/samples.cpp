@@ -41,6 +41,7 @@ void Batch::reset(Index rows, Index seq_len) {
   weights.assign(places, 0.0F);
   positions.assign(places, 0);
   preferences.assign(places, 0);
+  references.clear();
 }
 
 // Some adjacent places of a batch.
@@ -96,6 +97,15 @@ Index Samples::sample_at(Index position) const {
   return permute(position % count_, count_, mix(key, epoch));
 }
 
+std::vector<Index> Samples::records_at(Index position) const {
+  const std::vector<Index>& bounds = packing_->record_bounds;
+  std::vector<Index> numbers;
+  for (const Range record : (*records_)[sample_at(position)]) {
+    numbers.push_back(std::ranges::upper_bound(bounds, record.begin) - bounds.begin() - 1);
+  }
+  return numbers;
+}
+
 // The first source is drawn as it would be alone, so a run can gain sources and keep its order.
 std::uint64_t Samples::salted(std::uint64_t key) const {
   return salt_ == 0 ? key : mix(site_key(key, "source"), salt_);
@@ -112,12 +122,6 @@ void Samples::read(Range positions, Batch& batch) const {
   for (Index row = 0; row < positions.size(); ++row) read_row(positions.begin + row, batch, row);
 }
 
-void Samples::read_once(Range positions, Batch& batch) const {
-  batch.reset(positions.size(), seq_len_);
-  const Index rows = std::min(positions.end, count_) - positions.begin;
-  for (Index row = 0; row < rows; ++row) read_row(positions.begin + row, batch, row);
-}
-
 void Samples::read_row(Index position, Batch& batch, Index row_number) const {
   const Row row = {batch, Range{0, seq_len_}.shifted(row_number * seq_len_)};
   const Index sample = sample_at(position);
@@ -125,6 +129,7 @@ void Samples::read_row(Index position, Batch& batch, Index row_number) const {
   batch.lengths[row_number] = seq_len_;
   if (records_) {
     batch.lengths[row_number] = read_records(sample, row);
+    if (references_) read_references(position, row);
   } else if (masking_) {
     const Row text = {batch, {row.places.begin + 1, row.places.end - 1}};
     tokens_.read(start, text.of(&Batch::targets), text.of(&Batch::weights));
@@ -163,6 +168,17 @@ Index Samples::read_records(Index sample, const Row& row) const {
     std::ranges::fill(part.of(&Batch::preferences).subspan(chosen), -1);
   }
   return part.places.end - row.places.begin;
+}
+
+void Samples::read_references(Index position, const Row& row) const {
+  const Index width = std::ssize(*references_) / record_count();
+  row.batch.references.resize(row.batch.inputs.size() * width);
+  const std::vector<Index>& bounds = packing_->record_bounds;
+  Index place = row.places.begin;
+  for (const Index record : records_at(position)) {
+    std::copy_n(&(*references_)[record * width], width, &row.batch.references[place * width]);
+    place += bounds[record + 1] - bounds[record] - 1;
+  }
 }
 
 // `text` has the stream's tokens from `start` on.

@@ -4,7 +4,9 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "data/dataset/masking.h"
@@ -21,6 +23,8 @@ struct Batch {
   std::vector<std::int32_t> positions;   // within each token's document, or a plain stream's sample
   std::vector<std::int32_t> lengths;     // [rows]: the tokens before the padding
   std::vector<std::int8_t> preferences;  // 1 in a pair's chosen document, -1 in its rejected one
+  // [rows, seq_len, any]: each pair's values under the reference, at its first place
+  std::vector<float> references;
   Index counted_in_step = 0;  // from a BatchReader: the loss mask's sum over the whole global batch
 
   // Makes it so many rows of padding. It allocates only if it has to grow.
@@ -62,14 +66,25 @@ class Samples {
   // Which sample of the stream comes at a position.
   Index sample_at(Index position) const;
 
+  // Of samples that are packed as records: how many the stream has, and the number among those,
+  // from 0, of each that lies in the sample at a position.
+  Index record_count() const { return std::ssize(packing_->record_bounds) - 1; }
+  std::vector<Index> records_at(Index position) const;
+  // The file that each of the stream's records comes from, and its number there, from 1.
+  std::vector<std::pair<std::string, Index>> record_places() const {
+    return tokens_.places_of(packing_->record_bounds, packing_->end_of_text);
+  }
+  // [record_count(), any], for Batch::references.
+  void set_references(std::shared_ptr<const std::vector<float>> references) {
+    references_ = std::move(references);
+  }
+
   // Sources of one seed are shuffled and masked differently if their salts differ.
   std::uint64_t salt() const { return salt_; }
   void set_salt(std::uint64_t salt) { salt_ = salt; }
 
   // Fills one row for each position.
   void read(Range positions, Batch& batch) const;
-  // The same for a single pass, as in validation: positions from count() on are rows of weight 0.
-  void read_once(Range positions, Batch& batch) const;
   // Fills a row that is padding so far.
   void read_row(Index position, Batch& batch, Index row_number) const;
   // The number of targets that count in the loss. It reads nothing unless there are prompts.
@@ -83,6 +98,7 @@ class Samples {
   void read_run(Index start, const Row& row) const;
   // Returns how many places they fill.
   Index read_records(Index sample, const Row& row) const;
+  void read_references(Index position, const Row& row) const;
   void number_documents(Index start, std::span<const TokenId> text, const Row& row) const;
 
   TokenStream tokens_;
@@ -93,6 +109,7 @@ class Samples {
   Index count_;
   std::optional<std::uint64_t> shuffle_seed_;
   std::optional<Masking> masking_;
+  std::shared_ptr<const std::vector<float>> references_;
   std::uint64_t salt_ = 0;
 };
 

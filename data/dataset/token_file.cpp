@@ -36,10 +36,11 @@ TokenFile::TokenFile(const std::filesystem::path& source, FileStamp stamp, Token
                      std::optional<Copy> copy)
     : name_(source.string()), stamp_(stamp), copy_(std::move(copy)), layout_(layout) {}
 
-TokenFile::TokenFile(std::string name, std::vector<TokenId> ids)
+TokenFile::TokenFile(std::string name, std::vector<TokenId> ids, bool has_prompts)
     : name_(std::move(name)),
       in_memory_(std::move(ids)),
-      layout_{.count = std::ssize(in_memory_), .width = sizeof(TokenId)} {}
+      layout_{
+          .count = std::ssize(in_memory_), .width = sizeof(TokenId), .has_prompts = has_prompts} {}
 
 void TokenFile::read(Index offset, std::span<TokenId> ids, std::span<float> weights,
                      Index vocabulary, OpenFiles& open_files) const {

@@ -69,7 +69,7 @@ class TokenFile {
   // `source` is the user's file, and `stamp` is from before anything was read of it.
   TokenFile(const std::filesystem::path& source, FileStamp stamp, TokenLayout layout,
             std::optional<Copy> copy = {});
-  TokenFile(std::string name, std::vector<TokenId> ids);
+  TokenFile(std::string name, std::vector<TokenId> ids, bool has_prompts = false);
 
   const std::string& name() const { return name_; }
   const TokenLayout& layout() const { return layout_; }

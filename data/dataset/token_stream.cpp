@@ -99,6 +99,22 @@ std::vector<Index> TokenStream::record_bounds(std::optional<TokenId> end_of_text
   return bounds;
 }
 
+std::vector<std::pair<std::string, Index>> TokenStream::places_of(
+    std::span<const Index> bounds, std::optional<TokenId> end_of_text) const {
+  const std::vector<Index>& starts = files_->starts;
+  TokenStream whole = *this;
+  whole.range_ = {0, starts.back()};
+  const std::vector<Index> all = whole.record_bounds(end_of_text);
+  std::vector<std::pair<std::string, Index>> places;
+  for (const Index bound : bounds.first(bounds.size() - 1)) {
+    const Index start = bound + range_.begin;
+    const Index file = std::ranges::upper_bound(starts, start) - starts.begin() - 1;
+    places.emplace_back(files_->list[file].name(), std::ranges::upper_bound(all, start) -
+                                                       std::ranges::lower_bound(all, starts[file]));
+  }
+  return places;
+}
+
 std::vector<Index> TokenStream::rejected_starts() const {
   std::vector<Index> starts;
   for (std::size_t file = 0; file < files_->list.size(); ++file) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/range.h"
@@ -39,6 +40,9 @@ class TokenStream {
   // read whole, and has one up to each `end_of_text`.
   std::vector<Index> record_bounds(std::optional<TokenId> end_of_text,
                                    const Progress& progress = {}) const;
+  // For each record between those `bounds`: its file's name, and its number there, from 1.
+  std::vector<std::pair<std::string, Index>> places_of(std::span<const Index> bounds,
+                                                       std::optional<TokenId> end_of_text) const;
 
   // Where the rejected document of each preference pair starts. Empty for any other data.
   std::vector<Index> rejected_starts() const;

@@ -27,6 +27,8 @@ class Checkpointer {
 
   // Empty if there is no checkpoint.
   const std::optional<RunPosition>& resumes_at() const { return resumes_at_; }
+  // What that checkpoint says that the run began from.
+  const std::optional<Origin>& origin() const { return origin_; }
   // The data, with each source set to go on from there.
   const Blend& data() const { return position_.data(); }
   // Of the weights that the run starts or goes on from.

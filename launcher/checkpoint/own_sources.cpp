@@ -109,6 +109,14 @@ Origin origin_of(const OriginSpec& spec) {
           identity_of_source(spec.adapter)};
 }
 
+bool is_unchanged(const Origin& origin) {
+  try {
+    return identity_of_source(origin.pretrained) == origin.pretrained_hash;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 ModelSpec as_resumed(ModelSpec spec, const std::optional<std::string>& output) {
   Name& tokenizer = spec.vocabulary.tokenizer;
   const bool tokenizer_is_away = tokenizer && tokenizer != "bytes" && !fs::exists(*tokenizer);

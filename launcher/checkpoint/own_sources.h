@@ -10,6 +10,9 @@ namespace plait {
 // Of a run that starts now.
 Origin origin_of(const OriginSpec& spec);
 
+// Whether the model that it names can be opened, and still has the same weights.
+bool is_unchanged(const Origin& origin);
+
 // What to load a run's model from. A checkpoint is a whole model, so once the output has one,
 // it takes the place of the `model.pretrained` or `model.architecture` that the run started from,
 // and of a `data.tokenizer` that is not on this disk. Those may have gone, moved or changed since.

@@ -95,6 +95,7 @@ std::vector<TokenIds> prompts_of(const Options& options, const Model& model) {
 Model load_for(ModelSpec spec, const Options& options, const Context& context) {
   World& world = context.world;
   spec.network.seq_len = 1;
+  spec.network.distill.teacher.reset();
   Model model = load_model(spec, context.registry, world.reporter(), &world.group());
   if (model.origin.model || spec.network.request.has("max_positions")) return model;
   Index longest = default_conversation_tokens;

@@ -32,6 +32,19 @@ struct DataConfig {
   int seq_len = default_seq_len;          // While `fits_seq_len`, `with_fitted_seq_len` sets it.
   bool fits_seq_len = true;               // `auto`.
   bool shuffle = true;
+  std::vector<DataEntry> tasks;
+  bool has_pairs = false;  // The records imply DPO. `with_fitted_seq_len` sets it.
+};
+
+struct DpoConfig {
+  double beta = 0.1;
+  std::optional<std::string> reference;
+};
+
+struct DistillConfig {
+  std::optional<std::string> teacher;
+  double temperature = 1;
+  double share = 1;
 };
 
 struct ParallelConfig {
@@ -67,6 +80,7 @@ struct TrainConfig {
   std::optional<std::string> objective;
   double z_loss = 0;
   std::optional<double> balance_loss;
+  std::vector<std::string> sample_prompts;
 };
 
 struct CheckpointConfig {
@@ -110,6 +124,8 @@ struct Config {
   ParallelConfig parallel;
   Yaml schedule;  // Null, a name or a list.
   TrainConfig train;
+  DpoConfig dpo;
+  DistillConfig distill;
   OptimizerSettings optimizer;
   std::optional<Index> decay_steps;  // Loading puts this, or else train.steps, in `optimizer`.
   CheckpointConfig checkpoint;

@@ -1,5 +1,6 @@
 #include "launcher/config/keys.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "core/environment.h"
@@ -99,6 +100,38 @@ struct Patterns {
     return patterns;
   }
   static std::string write(const List& patterns) { return yaml_line(yaml_of(patterns)); }
+};
+
+// One or a list of them, each taken as it is.
+struct Texts : Patterns {
+  static List read(const Yaml& value, std::string_view subject) {
+    if (value.kind == Yaml::Kind::null) return {};
+    List texts;
+    for (const Yaml& item : value.kind == Yaml::Kind::list ? value.items : std::vector{value}) {
+      if (item.kind != Yaml::Kind::scalar)
+        refuse("{} has {}. Write each text in quotes.", subject, shown(item));
+      texts.push_back(item.text);
+    }
+    return texts;
+  }
+};
+
+struct TaskFiles {
+  static std::vector<DataEntry> read(const Yaml& value, std::string_view subject) {
+    if (value.kind == Yaml::Kind::list && value.items.empty()) return {};
+    const std::vector<DataEntry> entries = read_data_entries(value, subject);
+    for (const DataEntry& entry : entries) {
+      if (entry.weight || entry.field || entry.columns)
+        refuse("{} gives {} more than a path and a name, which is all that a task has.", subject,
+               entry.name);
+      if (std::ranges::count(entries, entry.name, &DataEntry::name) > 1)
+        refuse("{} has {} twice. Keep one.", subject, entry.name);
+    }
+    return entries;
+  }
+  static std::string write(const std::vector<DataEntry>& entries) {
+    return entries.empty() ? "[]" : write_data_entries(entries, /*are_sources=*/true);
+  }
 };
 
 template <class Enum>
@@ -331,6 +364,7 @@ std::vector<Key> keys_of(Config& config) {
       key("data.packing", config.data.sources.packing, Choice<PackingMode>{packing_names}, "auto"),
       seq_len_key("data.seq_len", config.data),
       key("data.shuffle", config.data.shuffle, Bool()),
+      key("data.tasks", config.data.tasks, TaskFiles()),
 
       key("parallel.data.size", parallel.data, ranks, "auto"),
       key("parallel.data.zero", parallel.zero, Integer{0, 3}),
@@ -364,7 +398,15 @@ std::vector<Key> keys_of(Config& config) {
       key("train.exact", train.exact, Bool()),
       key("train.fine_leaves", train.fine_leaves, Bool()),
       key("train.eval_every", train.eval_every, steps),
+      key("train.sample_prompts", train.sample_prompts, Texts()),
       key("train.profile", train.profile, Bool()),
+
+      key("dpo.beta", config.dpo.beta, Number{above_zero}),
+      key("dpo.reference", config.dpo.reference, Path()),
+
+      key("distill.teacher", config.distill.teacher, Path()),
+      key("distill.temperature", config.distill.temperature, Number{above_zero}),
+      key("distill.share", config.distill.share, Number{zero_to_one}),
 
       key("optimizer.type", optimizer.type, Choice<OptimizerType>{optimizer_names}),
       key("optimizer.lr", optimizer.lr, Number{from_zero}),

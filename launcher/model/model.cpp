@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "launcher/config/resolve.h"
+#include "launcher/model/second_network.h"
 
 namespace plait {
 namespace {
@@ -43,6 +44,9 @@ ModelSpec model_spec(const Config& config) {
           {.request = config.model,
            .lora = config.lora,
            .objective = config.train.objective,
+           .has_pairs = data.has_pairs,
+           .dpo = config.dpo,
+           .distill = config.distill,
            .schedule = config.schedule,
            .frozen = config.freeze,
            .schedule_options = schedule_options(config.parallel, config.attention),
@@ -58,7 +62,8 @@ Model load_model(const ModelSpec& spec, const Registry& registry, const Reporter
   const ModelOrigin origin = find_origin(spec.origin, registry.families, HubFiles::model, reporter);
   const Vocabulary vocabulary = load_vocabulary(spec.vocabulary, origin, reporter);
   return {origin, vocabulary,
-          load_network(spec.network, origin, vocabulary, registry, reporter, ranks)};
+          with_teacher(load_network(spec.network, origin, vocabulary, registry, reporter, ranks),
+                       spec.network, vocabulary, {registry, reporter, HubFiles::model, ranks})};
 }
 
 Model outline_model(const ModelSpec& spec, const Registry& registry, const Reporter& reporter) {
@@ -70,8 +75,9 @@ Model outline_model(const ModelSpec& spec, const Registry& registry, const Repor
 
 Network planned_network(const ModelSpec& spec, const Registry& registry) {
   const ModelOrigin origin = find_origin(spec.origin, registry.families, HubFiles::tokenizer);
-  return outline_network(spec.network, origin, planned_vocabulary(spec.vocabulary, origin),
-                         registry);
+  const Vocabulary vocabulary = planned_vocabulary(spec.vocabulary, origin);
+  return with_teacher(outline_network(spec.network, origin, vocabulary, registry), spec.network,
+                      vocabulary, {registry, {}, HubFiles::tokenizer});
 }
 
 void warn_if_untrained(const ModelOrigin& origin, const Reporter& reporter) {

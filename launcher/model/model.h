@@ -1,7 +1,6 @@
 #pragma once
 
-// From a config to the model that it means: three values, each made from those before it. A second
-// network, such as a teacher, takes `find_origin` and `load_network` with the first's vocabulary.
+// From a config to the model that it means: three values, each made from those before it.
 
 #include "launcher/model/network.h"
 #include "models/description.h"
@@ -26,7 +25,7 @@ struct Model {
 Model load_model(const ModelSpec& spec, const Registry& registry, const Reporter& reporter = {},
                  ProcessGroup* ranks = nullptr);
 
-// The same without weights, which are not fetched.
+// The same without weights, which are not fetched, and without a teacher.
 Model outline_model(const ModelSpec& spec, const Registry& registry, const Reporter& reporter = {});
 
 // For planning, which does without a tokenizer too, unless nothing else gives the vocabulary's

@@ -6,6 +6,7 @@
 #include "data/tokenizer/load.h"
 #include "launcher/config/resolve.h"
 #include "launcher/model/lora.h"
+#include "models/fields.h"
 #include "models/grown_vocabulary.h"
 #include "models/lora/base.h"
 #include "models/starting_weights.h"
@@ -48,17 +49,40 @@ NewParts new_parts_of(const ModelOrigin& origin, const Vocabulary& vocabulary,
           new_parameters(*origin.model, registry.families, parameters)};
 }
 
+Objective objective_of(const NetworkSpec& spec, const ModelType& family, Registry registry) {
+  registry.objectives.push_back(dpo(spec.dpo.beta));
+  registry.objectives.push_back(distill(spec.distill.temperature, spec.distill.share));
+  const auto named = [&](const std::string& name) {
+    return registry.objective(name, spec.keys.name("train.objective"));
+  };
+  if (spec.objective) return named(*spec.objective);
+  if (spec.distill.teacher) return named("distill");
+  return spec.has_pairs && family.objective.name == Objective::causal.name ? named("dpo")
+                                                                           : family.objective;
+}
+
+// Checkpoints and exports keep the dropout that the model came with.
+ModelConfig with_asked_dropout(ModelConfig config, const ModelRequest& request) {
+  for_each_field(config, [&]<class T>(const ModelField& field, T& member) {
+    if constexpr (std::is_same_v<T, double>) {
+      const bool is_asked_for = request.has(field.name) || request.has("dropout");
+      if (field.is(ModelField::probability) && !is_asked_for) member = 0;
+    }
+  });
+  return config;
+}
+
 // The network with fresh weights, and the adapters that it is to start from.
 std::pair<Network, AdapterWeights> build(const NetworkSpec& spec, const ModelOrigin& origin,
                                          const Vocabulary& vocabulary, const Registry& registry) {
   const ModelConfig config = resolve_config(spec, origin, vocabulary, registry);
   const ModelType& family = find_family(registry.families, config.type);
   check_qkv_groups(origin.qkv_groups, family, spec.keys.name("model.qkv_groups"));
+  const Objective objective = objective_of(spec, family, registry);
   Workload workload{
-      .model = build_module(family, config),
-      .objective = spec.objective
-                       ? registry.objective(*spec.objective, spec.keys.name("train.objective"))
-                       : family.objective,
+      .model = build_module(
+          family, objective.has_dropout ? config : with_asked_dropout(config, spec.request)),
+      .objective = objective,
       .schedule = resolve_schedule(spec.schedule, spec.frozen, registry, family.name, spec.keys),
       .options = spec.schedule_options};
   const ScheduledModel plain = scheduled_model(workload);
@@ -67,7 +91,7 @@ std::pair<Network, AdapterWeights> build(const NetworkSpec& spec, const ModelOri
   });
   workload.lora = chosen.lora;
   return {{chosen.lora.adapters.empty() ? plain : scheduled_model(workload), config, workload.model,
-           workload.objective, workload.schedule, chosen.lora, chosen.trained,
+           workload.objective, workload.schedule, chosen.lora, /*teacher=*/{}, chosen.trained,
            fresh_weights(spec.seed)},
           chosen.weights};
 }

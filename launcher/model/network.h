@@ -19,7 +19,10 @@ namespace plait {
 struct NetworkSpec {
   ModelRequest request;
   LoraSettings lora;
-  std::optional<std::string> objective;  // Default: the family's.
+  std::optional<std::string> objective;  // Default: what the next three imply, or the family's.
+  bool has_pairs = false;
+  DpoConfig dpo;
+  DistillConfig distill;
   Yaml schedule;
   std::vector<std::string> frozen;  // Patterns of paths.
   ScheduleOptions schedule_options;
@@ -35,8 +38,9 @@ struct Network : ScheduledModel {
   Objective objective = Objective::causal;
   ScheduleFunction schedule;
   Lora lora;
+  std::optional<Teacher> teacher;
   TrainedLora trained_lora;   // What checkpoints say of the adapters, if there are any.
-  ParameterReader weights;    // Fresh or pretrained.
+  ParameterReader weights;    // Fresh or pretrained, and the teacher's.
   ParameterTypes half_types;  // Of the matrices that are stored in a 16-bit type.
 
   bool has_adapters() const { return !lora.adapters.empty(); }

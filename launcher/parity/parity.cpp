@@ -12,6 +12,7 @@
 #include "launcher/parity/variant.h"
 #include "launcher/run/console.h"
 #include "launcher/run/run_folder.h"
+#include "launcher/scoring/reference.h"
 #include "launcher/training/advice.h"
 #include "launcher/training/sample_length.h"
 
@@ -312,8 +313,19 @@ Verdict check_parity(Config config, const Registry& registry, World& world,
   Compute compute = open_compute(config.train, config.keys, world);
   warn_of_shared_seeds(config.parallel.dropout_seeds, reporter);
 
-  const Workload workload =
+  Workload workload =
       make_workload(config, network, layout, compute.precision, hardware_of(*compute.device));
+  if (network.references > 0) {
+    prepare_for(data, workload);
+    std::vector<ReferenceScores::Need> needs = {
+        {data.train, Range{0, config.train.steps * workload.global_batch}}};
+    if (data.validation && !baseline) needs.push_back({*data.validation});
+    ReferenceScores scores;
+    scores.score(needs, reference_of(model_spec(config), model.vocabulary, registry, world),
+                 workload, *compute.device, world);
+    data.train = scores.attached_to(data.train);
+    if (needs.size() > 1) data.validation = scores.attached_to(*data.validation);
+  }
   Checker checker({"run", workload, network.weights, compile}, config.train.steps, network,
                   {std::move(data), std::move(compute), world}, world);
   return baseline ? checker.against(*baseline, registry) : checker.against(log, against);

@@ -42,7 +42,7 @@ void VariantRunner::train_on(Variant& variant, ProcessGroup& ranks, Index steps,
 
   const auto validate_after = [&](Index step) {
     if (!data_.validation || !variant.validate_after.contains(step)) return;
-    result.validation[step] = validate(trainer, *data_.validation, workload.global_batch).loss;
+    result.validation[step] = validate(trainer, *data_.validation).loss;
   };
   validate_after(0);
   double last_line = seconds_now();

@@ -89,6 +89,11 @@ RecordedRun read_recorded_run(const fs::path& path) {
   for (const StepMetrics& step : run.steps) {
     add_point(run.validation, step.step, step.val_loss.value_or(NAN));
     for (const auto& [name, value] : step.named) add_point(run.terms[name], step.step, value);
+    for (const TaskResult& task : step.tasks) {
+      add_point(run.terms["Accuracy on " + task.name], step.step, task.accuracy);
+      add_point(run.terms["Accuracy by length on " + task.name], step.step,
+                task.accuracy_by_length);
+    }
     for (const auto& [source, loss] : step.val_losses) {
       add_point(run.sources[source], step.step, loss);
     }

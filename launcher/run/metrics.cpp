@@ -1,10 +1,12 @@
 #include "launcher/run/metrics.h"
 
+#include <algorithm>
 #include <cmath>
 #include <fstream>
 
 #include "core/error.h"
 #include "core/ops/mean.h"
+#include "core/units.h"
 #include "data/json.h"
 #include "data/logs/json_records.h"
 #include "data/words.h"
@@ -66,6 +68,22 @@ NamedNumbers source_losses_in(const Json& record, const std::string& place) {
   return losses;
 }
 
+std::vector<TaskResult> tasks_in(const Json& record, const std::string& place) {
+  const auto by_name = record.find("tasks");
+  if (by_name == record.end() || by_name->is_null()) return {};
+  if (!by_name->is_object() || !std::ranges::all_of(*by_name, &Json::is_object)) {
+    refuse("{}: tasks is {:.40}. It must be an object of paths and results.", place,
+           by_name->dump());
+  }
+  std::vector<TaskResult> tasks;
+  for (const auto& [name, task] : by_name->items()) {
+    tasks.push_back({name, number_in(task, "accuracy", place),
+                     number_in(task, "accuracy_by_length", place),
+                     count_in(task, "questions", place)});
+  }
+  return tasks;
+}
+
 StepMetrics step_in(const Json& record, const std::string& place) {
   const auto number = [&](const char* field) { return number_in(record, field, place); };
   const auto number_if_given = [&](const char* field) {
@@ -88,10 +106,26 @@ StepMetrics step_in(const Json& record, const std::string& place) {
   step.batch_tokens = count_or_zero("batch_tokens");
   step.named = named_in(record, place);
   step.val_losses = source_losses_in(record, place);
+  step.tasks = tasks_in(record, place);
   return step;
 }
 
 }  // namespace
+
+std::string tasks_json(const std::vector<TaskResult>& tasks) {
+  std::string members;
+  for (const auto& [name, accuracy, by_length, questions] : tasks) {
+    members +=
+        fmt::format(R"({}{}: {{"accuracy": {}, "accuracy_by_length": {}, "questions": {}}})",
+                    members.empty() ? "" : ", ", json_text(name), accuracy, by_length, questions);
+  }
+  return "{" + members + "}";
+}
+
+std::string describe(const TaskResult& task) {
+  return fmt::format("accuracy {:.3f} ({:.3f} by length) on {} of {}", task.accuracy,
+                     task.accuracy_by_length, counted(task.questions, "question"), task.name);
+}
 
 std::vector<StepMetrics> read_metrics(const std::filesystem::path& path) {
   std::error_code ignored;
@@ -152,6 +186,7 @@ void MetricsFile::append(const StepMetrics& metrics) {
   if (metrics.epoch) line += R"(, "epoch": )" + json_number(*metrics.epoch);
   if (metrics.val_loss) line += R"(, "val_loss": )" + json_number(*metrics.val_loss);
   if (!metrics.val_losses.empty()) line += R"(, "val_losses": )" + json_object(metrics.val_losses);
+  if (!metrics.tasks.empty()) line += R"(, "tasks": )" + tasks_json(metrics.tasks);
   if (metrics.state_hash) line += fmt::format(R"(, "state_hash": "{:016x}")", *metrics.state_hash);
   if (metrics.skipped) line += R"(, "skipped": true)";
   file_.append(line + "}\n");

@@ -15,6 +15,19 @@ namespace plait {
 
 constexpr const char* metrics_file_name = "metrics.jsonl";
 
+// How a model does on a file of multiple-choice questions.
+struct TaskResult {
+  std::string name;
+  double accuracy = 0;
+  double accuracy_by_length = 0;
+  Index questions = 0;
+};
+
+// The value of `tasks`, in metrics.jsonl and in what `eval` prints.
+std::string tasks_json(const std::vector<TaskResult>& tasks);
+// "accuracy 0.412 (0.450 by length) on 80 questions of a.jsonl".
+std::string describe(const TaskResult& task);
+
 // One line of metrics.jsonl. docs/runs.md defines the fields.
 struct StepMetrics {
   Index step = 0;
@@ -33,6 +46,7 @@ struct StepMetrics {
   std::optional<double> epoch = {};
   std::optional<std::uint64_t> state_hash = {};
   std::vector<std::pair<std::string, double>> val_losses = {};  // By the source's path.
+  std::vector<TaskResult> tasks = {};
 };
 
 // A run folder's metrics.jsonl, or that file. A null or missing number becomes NaN.

@@ -23,6 +23,9 @@ std::string validation_lines(const StepMetrics& metrics) {
   constexpr Index max_sources = 10;
   std::string text = labelled("", fmt::format("validation loss {} at step {}",
                                               format_loss(*metrics.val_loss), metrics.step));
+  for (const auto& [name, mean] : metrics.named) {
+    if (name.starts_with("val_")) text += fmt::format("{:>30.4f} {}\n", mean, name.substr(4));
+  }
   if (std::ssize(metrics.val_losses) > max_sources) return text;
   for (const auto& [name, loss] : metrics.val_losses) {
     text += fmt::format("{:>30} on {}\n", format_loss(loss), name);
@@ -49,7 +52,8 @@ std::string ProgressLines::lines_for(const StepMetrics& metrics) {
   }
   const bool is_first_or_last = steps_seen_++ == 0 || metrics.step == steps_;
   const bool is_due = is_first_or_last || metrics.step % stride_ == 0 || metrics.val_loss ||
-                      metrics.skipped || silent_seconds_ >= longest_silence_s;
+                      !metrics.tasks.empty() || metrics.skipped ||
+                      silent_seconds_ >= longest_silence_s;
   if (!is_due) return "";
   silent_seconds_ = 0;
 
@@ -57,6 +61,7 @@ std::string ProgressLines::lines_for(const StepMetrics& metrics) {
   if (metrics.skipped && !metrics.empty)
     text += labelled("", "skipped: the gradient is not finite");
   if (metrics.val_loss) text += validation_lines(metrics);
+  for (const TaskResult& task : metrics.tasks) text += labelled("", describe(task));
   const bool speed_is_due = ++lines_since_speed_ >= lines_between_speeds || is_first_or_last ||
                             seconds_since_speed_ >= longest_without_speed_s;
   if (!speed_is_due || metrics.empty) return text;

@@ -104,10 +104,11 @@ RunRecord record_of(Config config, const RunSetup& setup, const fs::path& folder
   // These need not exist: they may stand for numbered files, a Megatron-LM pair or a pattern.
   for (DataEntry& entry : data.sources.train) entry.path = absolute(entry.path);
   for (DataEntry& entry : data.sources.validation) entry.path = absolute(entry.path);
+  for (DataEntry& entry : data.tasks) entry.path = absolute(entry.path);
   // A hub's name is no path, and stays.
   OriginSpec& origin = config.origin;
   for (auto* name : {&origin.pretrained, &origin.architecture, &origin.adapter, &data.chat_template,
-                     &data.tokenizer}) {
+                     &data.tokenizer, &config.dpo.reference, &config.distill.teacher}) {
     const bool is_bytes = name == &data.tokenizer && *name == "bytes";
     if (*name && !is_bytes && is_taken(**name)) *name = fs::absolute(**name).string();
   }
@@ -146,7 +147,7 @@ RunFolder::RunFolder(const std::optional<std::string>& output, bool writes_trace
            path_.string(), name);
   }
   std::vector<const char*> names = {config_file_name, metrics_file_name, resolved_file_name,
-                                    corpus_file_name};
+                                    corpus_file_name, reference_file_name};
   if (writes_trace) names.push_back(trace_file_name);
   for (const char* name : names) {
     if (!held_a_run_ && is_taken(path_ / name)) {

@@ -13,6 +13,7 @@ namespace plait {
 
 constexpr const char* config_file_name = "config.yaml";
 constexpr const char* trace_file_name = "trace.json";
+constexpr const char* reference_file_name = "reference-scores.safetensors";
 
 // What the keys that a run's config leaves at `auto` or `~` became: {"train.device", "cpu"}.
 using ResolvedValues = std::map<std::string, std::string>;

@@ -97,6 +97,10 @@ void EventFile::append(const StepMetrics& metrics) {
   if (metrics.epoch) add("epoch", *metrics.epoch);
   if (metrics.val_loss) add("val_loss", *metrics.val_loss);
   for (const auto& [name, value] : metrics.val_losses) add("val_losses/" + name, value);
+  for (const TaskResult& task : metrics.tasks) {
+    add("tasks/" + task.name + "/accuracy", task.accuracy);
+    add("tasks/" + task.name + "/accuracy_by_length", task.accuracy_by_length);
+  }
   file_.append(
       record(integer_field(event_step, metrics.step) + bytes_field(event_summary, summary)));
 }

@@ -69,10 +69,21 @@ void warn_of_cooldown(const OptimizerSettings& settings, const Reporter& reporte
   }
 }
 
-void warn_of_idle_keys(const TrainConfig& train, const Network& network, const TrainingData& data,
+void warn_of_idle_keys(const Config& config, const Network& network, const TrainingData& data,
                        const Reporter& reporter) {
-  if (train.eval_every > 0 && !data.validation) {
+  const TrainConfig& train = config.train;
+  if (train.eval_every > 0 && !data.validation && config.data.tasks.empty() &&
+      train.sample_prompts.empty()) {
     reporter.warn("train.eval_every does nothing without data.validation.");
+  }
+  const std::string& objective = network.objective.name;
+  for (const auto& [key, is_idle] :
+       {std::pair{"dpo.beta", config.dpo.beta != DpoConfig().beta && objective != "dpo"},
+        {"dpo.reference", config.dpo.reference && network.references == 0},
+        {"distill.teacher", config.distill.teacher && !network.needs_teacher},
+        {"distill.temperature", config.distill.temperature != 1 && objective != "distill"},
+        {"distill.share", config.distill.share != 1 && objective != "distill"}}) {
+    if (is_idle) reporter.warn("{} does nothing, since the objective is {}.", key, objective);
   }
   if (train.balance_loss > 0 && std::ranges::none_of(network.parameters, &Parameter::experts)) {
     reporter.warn("train.balance_loss does nothing, since the model has no experts.");

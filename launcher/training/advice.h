@@ -20,7 +20,7 @@ void warn_of_learning_rate(const OptimizerSettings& settings, Range steps,
 // If the other settings keep the cooldown from being as long as it was asked to be.
 void warn_of_cooldown(const OptimizerSettings& settings, const Reporter& reporter);
 // Of keys that cannot do what they were set for.
-void warn_of_idle_keys(const TrainConfig& train, const Network& network, const TrainingData& data,
+void warn_of_idle_keys(const Config& config, const Network& network, const TrainingData& data,
                        const Reporter& reporter);
 void warn_of_shared_seeds(DropoutSeeds seeds, const Reporter& reporter);
 // For a step in the exact mode.

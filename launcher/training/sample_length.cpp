@@ -40,6 +40,19 @@ bool streams_its_pairs(const DataSpec& data, const CheckpointInfo& run) {
          std::ranges::any_of(data.sources.train, has_prompts);
 }
 
+// A record may be a preference pair and a document at once. A run that has read such records as
+// documents goes on so.
+bool implies_dpo(const DataSpec& data, DataUse use, bool resumes_without_dpo) {
+  const bool only_validates = use == DataUse::validation && !data.sources.validation.empty();
+  for (const DataEntry& entry : only_validates ? data.sources.validation : data.sources.train) {
+    const RecordOptions options = entry.record_options(data.records);
+    const std::vector<std::filesystem::path> files = files_named({entry.path});
+    if (!files.empty() && starts_with_preferences(files.front(), options))
+      return !resumes_without_dpo || !starts_with_document(files.front(), options);
+  }
+  return false;
+}
+
 // What its records need, and at least `usual` if some of it is cut into samples of any length. A
 // record that needs more than `most` is refused.
 Index needed_length(const std::vector<SourceTokens>& sources, const CorpusOptions& options,
@@ -74,6 +87,9 @@ Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry,
       config.output ? newest_checkpoint_info(*config.output) : std::nullopt;
   std::optional<PackingMode>& packing = config.data.sources.packing;
   if (run && streams_its_pairs(data_spec(config), *run)) packing = PackingMode::stream;
+  const bool resumes_without_dpo =
+      run && !std::filesystem::exists(std::filesystem::path(*config.output) / reference_file_name);
+  config.data.has_pairs = implies_dpo(data_spec(config), use, resumes_without_dpo);
   const DataSpec data = data_spec(config);
   if (use == DataUse::planning && may_pack_records(data, use)) packing = PackingMode::records;
   if (!config.data.fits_seq_len) return config;

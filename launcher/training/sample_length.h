@@ -15,7 +15,8 @@ enum class DataUse {
 
 // The config with that length, if it leaves the length open: 128, or under `records` packing what
 // the longest record needs. A record beyond the model's positions is refused. For planning, which
-// makes no samples, it also has the packing that prompts would get.
+// makes no samples, it also has the packing that prompts would get. It also has
+// DataConfig::has_pairs, since the objective decides how records are read.
 Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry,
                            const Reporter& reporter);
 

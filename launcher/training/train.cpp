@@ -70,7 +70,7 @@ class Run {
     if (job_.resumes()) {
       job_.best.recall([this](const Checkpoint& earlier) {
         job_.checkpointer.load_weights(earlier, job_.trainer);
-        return validate(job_.trainer, *job_.data.validation, job_.workload.global_batch).loss;
+        return validate(job_.trainer, *job_.data.validation).loss;
       });
       job_.checkpointer.restore(job_.trainer);
     } else {
@@ -117,7 +117,7 @@ class Run {
   void announce() const {
     warn_of_shared_seeds(job_.workload.options.dropout_seeds, world_.reporter());
     warn_of_cooldown(job_.workload.optimizer, world_.reporter());
-    warn_of_idle_keys(train_, job_.model.network, job_.data, world_.reporter());
+    warn_of_idle_keys(job_.config, job_.model.network, job_.data, world_.reporter());
     if (!job_.folder) return;
     show(describe_run(job_.setup(), job_.folder->path()));
     if (job_.resumes()) {
@@ -149,6 +149,7 @@ class Run {
     if (!job_.folder || log_) return;
     job_.store.set_damaged_aside();
     job_.folder->start(job_.record());
+    job_.reference.write(job_.folder->path() / reference_file_name);
     job_.best.link_recalled();
     if (const auto base = base_checkpoint(job_.model.network.trained_lora.base)) {
       job_.store.adopt(*base, kept_base_name);
@@ -240,7 +241,8 @@ class Run {
         step < train_.steps
             ? job_.batches.find_fault(position_.samples + job_.workload.global_batch)
             : job_.data.train.find_change();
-    if (!fault && validates_after(step)) fault = job_.data.validation->find_change();
+    if (!fault && job_.data.validation && validates_after(step))
+      fault = job_.data.validation->find_change();
     return fault ? Stop{"its data", *fault} : stop_from_outside();
   }
 
@@ -267,9 +269,12 @@ class Run {
 
   // Collective. Data that cannot be read stops the run, which then saves.
   void add_validation(StepMetrics& metrics) {
+    for (const Task& task : job_.tasks) {
+      metrics.tasks.push_back(result_of(task, score_choices(job_.task_scorer->trainer(), task)));
+    }
+    if (!job_.data.validation) return;
     try {
-      ValidationResult result =
-          validate(job_.trainer, *job_.data.validation, job_.workload.global_batch);
+      ValidationResult result = validate(job_.trainer, *job_.data.validation);
       metrics.val_loss = result.loss;
       metrics.val_losses = std::move(result.source_losses);
       for (const auto& [name, mean] : result.reports)
@@ -289,7 +294,7 @@ class Run {
     const bool is_due = every > 0 ? step % every == 0
                                   : train_.epochs && std::floor(epochs_after(step)) >
                                                          std::floor(epochs_after(step - 1));
-    return job_.data.validation && (is_due || step == train_.steps);
+    return is_due || step == train_.steps;
   }
 
   void require_health() {

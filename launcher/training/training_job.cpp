@@ -1,5 +1,6 @@
 #include "launcher/training/training_job.h"
 
+#include "core/error.h"
 #include "launcher/config/resolve.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/data_summary.h"
@@ -32,6 +33,7 @@ TrainingJob::TrainingJob(const Config& given, const Registry& registry, World& w
                  ? std::make_optional<RunFolder>(given.output, given.train.profile, given.keys)
                  : std::nullopt),
       data(open_training_data(data_spec(given), model, world.reporter())),
+      tasks(open_tasks(data_spec(given), model)),
       store(world.group(), first_text(world.group(), folder ? folder->path().string() : "")),
       checkpointer(model_spec(given), model, data_spec(given), data, given.optimizer, registry,
                    world.group(), store),
@@ -40,13 +42,46 @@ TrainingJob::TrainingJob(const Config& given, const Registry& registry, World& w
       best(given.checkpoint.keep_best, given.keys, data.validation, store, world.group()),
       compute(open_compute(given.train, given.keys, world)),
       workload(workload_of(*this)),
-      executor(compile_to_fit(compile_training, workload, *compute.device, world.group()),
-               *compute.device, world.group()),
+      executor(compile_and_score(registry, world), *compute.device, world.group()),
       trainer(executor, workload.sequence, workload.global_batch, workload.optimizer),
-      batches(checkpointer.data(), workload.global_batch, trainer.samples()) {
+      batches(reference.attached_to(checkpointer.data()), workload.global_batch,
+              trainer.samples()) {
   const Graph graph = training_graph(workload);
   flops_per_token = training_flops_per_token(graph, workload.sequence);
   warn_of_ignored_options(graph, workload, world.reporter());
+  if (data.validation) data.validation = reference.attached_to(*data.validation);
+  if (tasks.empty()) return;
+  Workload scoring = task_workload(workload, tasks);
+  scoring.lender = std::make_shared<const Workload>(workload);
+  task_scorer.emplace(scoring, executor);
+}
+
+Program TrainingJob::compile_and_score(const Registry& registry, World& world) {
+  Program program = compile_to_fit(compile_training, workload, *compute.device, world.group());
+  if (model.network.references == 0) return program;
+
+  const Reference source = reference_of(model_spec(config), model.vocabulary, registry, world);
+  if (resumes()) {
+    std::optional<std::uint64_t> began_with;
+    if (checkpointer.origin() && !config.dpo.reference)
+      began_with = identity_of(*checkpointer.origin(), workload.seed);
+    reference = {std::filesystem::path(*config.output) / reference_file_name, began_with,
+                 world.group()};
+  }
+  if (config.dpo.reference && reference.are_of_another(source)) {
+    if (!config.checkpoint.allow_changed_model) {
+      refuse(
+          "{} is {}, but the run's reference had other weights. Leave it out, or set "
+          "checkpoint.allow_changed_model=true to score the pairs again.",
+          config.keys.name("dpo.reference"), *config.dpo.reference);
+    }
+    reference = {};
+  }
+  const Index end = samples_after(std::max(start.step, config.train.steps));
+  std::vector<ReferenceScores::Need> needs = {{checkpointer.data(), Range{start.samples, end}}};
+  if (data.validation) needs.push_back({*data.validation});
+  reference.score(needs, source, workload, *compute.device, world);
+  return program;
 }
 
 RunSetup TrainingJob::setup() const {

@@ -8,6 +8,9 @@
 #include "launcher/checkpoint/own_sources.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/run/run_setup.h"
+#include "launcher/scoring/reference.h"
+#include "launcher/scoring/scorer.h"
+#include "launcher/scoring/tasks.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/training_data.h"
 #include "models/side_files.h"
@@ -35,6 +38,7 @@ struct TrainingJob {
   Layout layout;
   std::optional<RunFolder> folder;  // The first rank has it.
   TrainingData data;
+  std::vector<Task> tasks;
   CheckpointStore store;
   Checkpointer checkpointer;
   RunPosition start;
@@ -43,9 +47,15 @@ struct TrainingJob {
   Compute compute;
   Workload workload;
   double flops_per_token = 0;
+  ReferenceScores reference;
   Executor executor;
   Trainer trainer;
   BatchReader batches;
+  std::optional<Scorer> task_scorer;  // It reads the executor's weights.
+
+ private:
+  // The reference is scored once the program is known to fit, and before it takes its memory.
+  Program compile_and_score(const Registry& registry, World& world);
 };
 
 }  // namespace plait

@@ -16,6 +16,7 @@ Workload make_workload(const Config& config, const Network& network, const Layou
       .schedule = network.schedule,
       .options = schedule_options(config.parallel, config.attention),
       .lora = network.lora,
+      .teacher = network.teacher,
       .vocabulary = network.config.vocab,
       .layout = layout,
       .precision = precision,
@@ -35,6 +36,7 @@ Workload make_workload(const Config& config, const Network& network, const Layou
       .counts_every_token = config.data.sources.packing != PackingMode::records,
       .seed = static_cast<std::uint64_t>(config.train.seed),
       .optimizer = config.optimizer};
+  if (workload.teacher && hardware != Hardware::cpu) workload.teacher->half_types.clear();
   workload.micro_batch = micro_batch_choices(workload, hardware)[0];
   return workload;
 }

@@ -12,11 +12,19 @@ namespace {
 class Assembler {
  public:
   Assembler(const Graph& graph, const Layout& layout, int rank, const BatchSpec& spec,
-            int micro_batches, const std::optional<OptimizerSettings>& optimizer)
+            int micro_batches, const std::optional<OptimizerSettings>& optimizer,
+            const std::optional<Lender>& lender)
       : graph_(graph),
         here_(layout.at(rank)),
         program_{.here = here_, .groups = mesh_groups(here_)},
-        buckets_(make_buckets(program_, graph, layout.zero, spec.precision, optimizer)) {
+        buckets_(make_buckets(program_, lender ? lender->graph : graph, layout.zero, spec.precision,
+                              lender ? lender->optimizer : optimizer)) {
+    // The buckets are a program's first buffers, so these are the lender's.
+    if (lender) {
+      program_.borrowed_buffers = std::ssize(program_.buffers);
+      for (Allocation& buffer : program_.buffers) buffer.bytes = 0;
+      program_.shards.clear();
+    }
     Ports& ports = program_.ports;
     for (const Input& input : graph.inputs) {
       const Tensor one = shape_of(input, spec);
@@ -27,6 +35,7 @@ class Assembler {
     ports.positions = spec.positions();
     ports.metrics = graph.metrics;
     ports.histograms = graph.histograms;
+    ports.scores = graph.scores;
     if (!graph.histograms.empty()) {
       ports.bins = add_port(DType::i64, std::ssize(graph.histograms),
                             std::ranges::max(graph.histograms, {}, &Histogram::bins).bins);
@@ -40,7 +49,7 @@ class Assembler {
       ports.gradient_steps_per_unit = spec.gradient_range().steps_per_unit();
     }
     RoutineWriter writer(program_, Routine::publish);
-    write_publish(writer, buckets_);
+    if (!lender) write_publish(writer, buckets_);
   }
 
   void write_training(const ActionLists& order, const BatchCode& code) {
@@ -124,17 +133,18 @@ PipelineActions::PipelineActions(const Layout& layout, int micro_batches)
       evaluation(with_transfers(evaluation_order(layout, micro_batches))) {}
 
 Program assemble(const Graph& graph, const Layout& layout, int rank, const BatchCode& code,
-                 const PipelineActions& actions) {
+                 const PipelineActions& actions, const std::optional<Lender>& lender) {
   const bool training = !code.training.empty();
   Assembler assembler(graph, layout, rank, code.spec, actions.micro_batches,
-                      training ? std::optional(code.optimizer) : std::nullopt);
+                      training ? std::optional(code.optimizer) : std::nullopt, lender);
   if (training) assembler.write_training(actions.training, code);
   assembler.write_evaluation(actions.evaluation, code);
   return std::move(assembler).finish();
 }
 
-Program assemble(const Graph& graph, const Layout& layout, int rank, const DecodingCode& code) {
-  Assembler assembler(graph, layout, rank, code.prefill_spec, 1, std::nullopt);
+Program assemble(const Graph& graph, const Layout& layout, int rank, const DecodingCode& code,
+                 const std::optional<Lender>& lender) {
+  Assembler assembler(graph, layout, rank, code.prefill_spec, 1, std::nullopt, lender);
   assembler.write_decoding(Routine::decode, code.decode);
   assembler.write_decoding(Routine::prefill, code.prefill);
   return std::move(assembler).finish();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/graph/emitter.h"
@@ -29,8 +30,14 @@ struct PipelineActions {
   ActionLists evaluation;
 };
 
+// A training program whose weights another program reads. The two number their parameters alike.
+struct Lender {
+  Graph graph;
+  OptimizerSettings optimizer;
+};
+
 Program assemble(const Graph& graph, const Layout& layout, int rank, const BatchCode& code,
-                 const PipelineActions& actions);
+                 const PipelineActions& actions, const std::optional<Lender>& lender = {});
 
 struct DecodingCode {
   StageCode prefill;
@@ -38,6 +45,7 @@ struct DecodingCode {
   BatchSpec prefill_spec;
 };
 
-Program assemble(const Graph& graph, const Layout& layout, int rank, const DecodingCode& code);
+Program assemble(const Graph& graph, const Layout& layout, int rank, const DecodingCode& code,
+                 const std::optional<Lender>& lender = {});
 
 }  // namespace plait

@@ -144,10 +144,11 @@ struct Ports {
 
   Index micro_batch_tokens = 0;
   Range positions;  // Those of each sample that this rank is fed.
-  // These three are the Graph's.
+  // These four are the Graph's.
   std::vector<Feed> inputs;
   std::vector<Metric> metrics;
   std::vector<Histogram> histograms;
+  std::vector<std::string> scores;
   Tensor rates;   // fp32 [1, 3]: the learning rate, 1 - beta1^t and 1 - beta2^t.
   Tensor totals;  // fp64: each of the metrics, and then the squared gradient norm.
   // What kernels add those up in: `totals` itself, or in the exact mode a row of int64 that
@@ -184,6 +185,7 @@ struct Program {
   std::vector<ActionSpan> actions;  // Of Routine::gradients, in order, with a loop's first turn.
   std::map<BufferId, ProbedPart> probed;
   std::vector<Allocation> buffers;
+  BufferId borrowed_buffers = 0;  // So many of the first are another program's, and take no room.
   Index memory_bytes = 0;
 
   std::vector<Instruction>& operator[](Routine id) { return routines[static_cast<int>(id)]; }

@@ -28,14 +28,26 @@ Executor::Executor(Program program, Device& device, ProcessGroup& world)
     communicators_.push_back(group.size > 1 ? connect(device, *groups_.back()) : nullptr);
     if (group.size > 1) can_capture_ = can_capture_ && can_capture(*communicators_.back());
   }
-  load();
+  load(*this);
+}
+
+Executor::Executor(Program program, const Executor& lender)
+    : program_(std::move(program)),
+      device_(lender.device_),
+      memory_(device_.allocate(program_.memory_bytes)),
+      groups_(lender.groups_),
+      communicators_(lender.communicators_),
+      can_capture_(lender.can_capture_) {
+  load(lender);
 }
 
 // Turns offsets into addresses, and lets the device and the communicators prepare.
-void Executor::load() {
-  const auto base = reinterpret_cast<std::uintptr_t>(memory_.get());
+void Executor::load(const Executor& lender) {
   const auto locate = [&](Tensor& tensor, Access = Access::read) {
-    if (tensor) tensor.address += base + program_.buffers[tensor.buffer].offset;
+    if (!tensor) return;
+    const Executor& owner = tensor.buffer < program_.borrowed_buffers ? lender : *this;
+    tensor.address += reinterpret_cast<std::uintptr_t>(owner.memory_.get()) +
+                      owner.program_.buffers[tensor.buffer].offset;
   };
   Ports& ports = program_.ports;
   for (Ports::Feed& feed : ports.inputs) locate(feed.tensor);
@@ -58,7 +70,7 @@ void Executor::load() {
       group(world_group).make_progress();
     }
   }
-  for (const Allocation& buffer : program_.buffers) {
+  for (const Allocation& buffer : std::span(program_.buffers).subspan(program_.borrowed_buffers)) {
     if (buffer.kind == Allocation::Kind::scratch) continue;
     Tensor words = Tensor::at(memory_.get(), DType::i32, 1, divide_up(buffer.bytes, 4));
     words.address += buffer.offset;

@@ -22,6 +22,8 @@ class Executor {
   // Collective over `world`, whose ranks are the layout's. Both references must outlive this.
   // Everything that lasts, from weights to caches, starts as zeros.
   Executor(Program program, Device& device, ProcessGroup& world);
+  // For a program that borrows its weights. Make it before the `lender` first runs.
+  Executor(Program program, const Executor& lender);
 
   // Its tensors have their addresses.
   const Program& program() const { return program_; }
@@ -54,7 +56,7 @@ class Executor {
     std::function<void()> run;
   };
 
-  void load();
+  void load(const Executor& lender);
   void enqueue(Routine routine);
   // `instruction` is the one at `index` of `routine`, or that in some turn of a loop.
   void enqueue(const Instruction& instruction, Index index,
@@ -66,7 +68,7 @@ class Executor {
   Program program_;
   Device& device_;
   std::shared_ptr<void> memory_;
-  std::vector<std::unique_ptr<ProcessGroup>> groups_;         // By group.
+  std::vector<std::shared_ptr<ProcessGroup>> groups_;         // By group.
   std::vector<std::shared_ptr<Communicator>> communicators_;  // By group, where it is used.
   std::vector<Ticket> tickets_;                               // By instruction.
   std::vector<Index> counted_;                                // By micro-batch.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "core/error.h"
 
@@ -63,7 +64,8 @@ Index Feeder::records() const {
 void Feeder::feed(const MeanWeights& weights, Index step) const {
   for (std::size_t index = 0; index < mirrors_.size(); ++index) {
     const Input& input = ports().inputs[index].input;
-    if (input == input::choices) continue;  // `parity` reads and writes these itself.
+    // The program writes the scores, and `parity` sees to the choices itself.
+    if (input.name == input::scores.name || input == input::choices) continue;
     fill(input, mirrors_[index].host(), weights, step);
     mirrors_[index].upload();
   }
@@ -113,6 +115,10 @@ void Feeder::fill(const Input& input, std::span<std::int32_t> out, const MeanWei
     numbers([&](Index, Index place) { return at(batch_.weights, place); });
   } else if (is(input::preferences)) {
     numbers([&](Index, Index place) { return at(batch_.preferences, place); });
+  } else if (is(input::reference)) {
+    const Index columns = batch_.references.size() / std::max<std::size_t>(1, batch_.tokens.size());
+    numbers(
+        [&](Index, Index place) { return at(batch_.references, place * columns + input.number); });
   } else if (is(input::last_tokens)) {
     numbers([&](Index, Index place) {
       return !is_padding(place) &&
@@ -142,6 +148,52 @@ void Feeder::fill(const Input& input, std::span<std::int32_t> out, const MeanWei
   } else {
     fail("the program asks for the input '{}', which no batch has.", input.name);
   }
+}
+
+// One stage has the score, and a context rank has its own tokens'. The others add zeros, so the
+// sums over ranks round nothing.
+std::vector<float> Feeder::whole_score(const Ports::Feed& port) const {
+  std::vector<float> rows(port.tensor.size());
+  executor_.read(port.tensor, rows.data());
+  const bool is_by_token = port.input.type.rows == RowSpace::tokens;
+  const Range own = is_by_token ? ports().positions : Range{0, sequence_};
+  std::vector<float> by_place(bounds_.size());
+  for (Index row = 0; row < port.tensor.rows; ++row) {
+    const float* first = &rows[row * port.tensor.columns];
+    by_place[row / own.size() * sequence_ + own.begin + row % own.size()] =
+        std::accumulate(first, first + port.tensor.columns, 0.0);
+  }
+  const Tensor all = Tensor::at(by_place.data(), DType::f32, 1, std::ssize(by_place));
+  for (const Axis axis : {pipeline_axis, context_axis}) {
+    ProcessGroup& ranks = executor_.group(axis);
+    if (ranks.size() == 1 || (axis == context_axis && !is_by_token)) continue;
+    ranks.run({Transfer::Kind::all_reduce, all, all});
+  }
+  return by_place;
+}
+
+std::vector<RecordScores> Feeder::read_scores() const {
+  std::vector<std::pair<RowSpace, std::vector<float>>> scores;
+  for (const Ports::Feed& port : ports().inputs) {
+    if (port.input.name == input::scores.name)
+      scores.emplace_back(port.input.type.rows, whole_score(port));
+  }
+  std::vector<RecordScores> records;
+  for (Index place = 0; place < std::ssize(bounds_); ++place) {
+    const bool starts = bounds_[place].record_begin == place;
+    const bool counts = at(batch_.weights, place) != 0;
+    if (starts) {
+      records.push_back(
+          {samples_.begin + place / sequence_, 0, std::vector<double>(scores.size())});
+    }
+    if (counts) ++records.back().tokens;
+    for (std::size_t index = 0; index < scores.size(); ++index) {
+      const auto& [rows, by_place] = scores[index];
+      if (rows == RowSpace::tokens ? counts : starts)
+        records.back().values[index] += by_place[place];
+    }
+  }
+  return records;
 }
 
 void Feeder::number_counted_tokens(const Input& input, std::span<std::int32_t> out) const {

@@ -20,6 +20,15 @@ struct LocalBatch {
   // By token: 1 in a preference pair's chosen document, and -1 in its rejected one, which follows.
   // Empty: each document is a record of its own.
   std::span<const std::int8_t> preferences;
+  // [tokens, Graph::referenced]: a record's values under the reference, at its first token.
+  std::span<const float> references;
+};
+
+// What a program's scores come to in one record: its row, or the sum over its counted tokens.
+struct RecordScores {
+  Index sample = 0;            // In the global batch.
+  Index tokens = 0;            // Those that count.
+  std::vector<double> values;  // By Ports::scores.
 };
 
 // What each counted token, each record and each sample weighs in the means over them.
@@ -42,6 +51,8 @@ class Feeder {
   Index records() const;
   // Collective. `step` keys the dropout masks.
   void feed(const MeanWeights& weights, Index step) const;
+  // Collective. Of this rank's samples, in their order, once an evaluation has run.
+  std::vector<RecordScores> read_scores() const;
 
  private:
   // A place is a token's index in this rank's whole samples. These are places too.
@@ -58,6 +69,8 @@ class Feeder {
   // Writes value_at(sample, place) for each of the input's rows.
   template <class ValueAt>
   void fill_rows(const Input& input, std::span<std::int32_t> out, const ValueAt& value_at) const;
+  // By place, with the features added up.
+  std::vector<float> whole_score(const Ports::Feed& port) const;
   void number_counted_tokens(const Input& input, std::span<std::int32_t> out) const;
 
   Executor& executor_;

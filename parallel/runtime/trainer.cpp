@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <map>
 #include <numeric>
 
@@ -115,6 +116,28 @@ Evaluation Trainer::evaluate(const LocalBatch& batch) {
           .sums = {totals_.host().begin(), totals_.host().end() - 1},
           .tokens = sum_over_batch(std::ranges::count(batch.weights, 1.0F)),
           .records = records_in_batch()};
+}
+
+std::vector<RecordScores> Trainer::scores() const {
+  std::vector<double> own;
+  for (const auto& [sample, tokens, values] : feeder_.read_scores()) {
+    own.insert(own.end(), {static_cast<double>(sample), static_cast<double>(tokens)});
+    own.insert(own.end(), values.begin(), values.end());
+  }
+  if (executor_.group(context_axis).rank() > 0) own.clear();
+  const std::string_view bytes(reinterpret_cast<const char*>(own.data()),
+                               own.size() * sizeof(double));
+
+  std::vector<RecordScores> all;
+  std::vector<double> row(2 + ports().scores.size());
+  const std::size_t row_bytes = row.size() * sizeof(double);
+  for (const std::string& theirs : executor_.group(data_axis).exchange(std::string(bytes))) {
+    for (std::size_t offset = 0; offset < theirs.size(); offset += row_bytes) {
+      std::memcpy(row.data(), &theirs[offset], row_bytes);
+      all.push_back({std::llround(row[0]), std::llround(row[1]), {row.begin() + 2, row.end()}});
+    }
+  }
+  return all;
 }
 
 // The data axis' group spans the context ranks, which all have the same whole samples.

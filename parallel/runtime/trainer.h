@@ -50,7 +50,10 @@ class Trainer {
   // The other metrics, and the histograms. Ask right after a step that was not empty.
   NamedNumbers metrics() const;
   Evaluation evaluate(const LocalBatch& batch);
+  // Of each record of the global batch, in their order. Ask right after `evaluate`.
+  std::vector<RecordScores> scores() const;
 
+  Index global_batch() const { return global_batch_; }
   // The samples of a global batch that this rank is fed.
   Range samples() const {
     const Range places = feeder_.samples();

@@ -14,6 +14,10 @@ namespace plait {
 // The costliest run is as cheap as it can be, and the others are as even as that allows.
 std::vector<int> balanced_starts(const std::vector<double>& costs, int stages);
 
+// Makes the teacher compute the student's Graph::teacher_logits. Each of its stages joins the
+// student's of that number. Its parameters are frozen, and no checkpoint has them.
+void add_teacher(ScheduledGraph& student, ScheduledGraph teacher);
+
 // An objective is traced after the model. This moves each of its nodes up to right after the last
 // of the model's that it depends on, into that one's stage and recomputation. So a term on an early
 // block, such as its router's balance, keeps nothing alive and sends nothing down the pipeline.

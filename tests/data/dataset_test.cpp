@@ -336,8 +336,6 @@ TEST_F(Dataset, SamplesOverlapByOneTokenAndWrapAround) {
   EXPECT_THAT(batch.inputs, ElementsAre(3, 4, 5, 0, 1, 2));
   EXPECT_THAT(batch.targets, ElementsAre(4, 5, 6, 1, 2, 3));
   EXPECT_THAT(batch.weights, Each(1));
-  samples.read_once({1, 3}, batch);
-  EXPECT_THAT(batch.weights, ElementsAre(1, 1, 1, 0, 0, 0));
 }
 
 TEST_F(Dataset, RefusesDataTooShortForOneSample) {

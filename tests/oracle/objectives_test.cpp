@@ -179,7 +179,7 @@ TEST_F(MultiToken, LeavesAPlainModelThatAnyProgramExports) {
 
 TEST_F(MultiToken, AnUnknownObjectiveIsRefusedWithThoseThatThereAre) {
   EXPECT_THAT(refusal(training(llama, {"train.objective=multi"})),
-              AllOf(HasSubstr("train.objective"), HasSubstr("causal, masked, multi_token")));
+              AllOf(HasSubstr("train.objective"), HasSubstr("causal, distill, dpo, masked, multi_token")));
 }
 
 }  // namespace

@@ -39,6 +39,9 @@ class Prediction {
   // 1 in a pair's chosen document, and -1 in its rejected one. Only for Data::preference_pairs.
   Value preferences() const;
 
+  // The logits of the model that `distill.teacher` names. It is frozen, and has no dropout.
+  Value teacher_logits() const;
+
  private:
   friend class Tracer;
   explicit Prediction(Value output) : output_(output) {}
@@ -55,12 +58,18 @@ Value shift(Value x, int tokens);
 // dropped a few tokens at a time, and only for the tokens that count.
 Value log_probabilities(Value logits, Value targets);
 Value log_sum_exp(Value logits);
+// KL(softmax(teacher_logits) ‖ softmax(logits)), likewise. Only `logits` get a gradient.
+Value kl_divergence(Value teacher_logits, Value logits);
 
 // From a row for each token to a row for each record, in fp32. A record is a document, or a
 // preference pair with both of its documents. To pick one token's row, multiply by a mask first.
 Value sum_by_record(Value x);
 // Gives each token its record's row.
 Value by_token(Value by_record);
+
+// What `by_record`, of one feature, is under the reference: the weights that the run began with, or
+// `dpo.reference`. That is worked out once, before the first step. Only for Data::preference_pairs.
+Value under_reference(Value by_record);
 
 // Adds `loss`, the mean of -log p(target).
 void add_cross_entropy(const Scope& scope, const Prediction& prediction);
@@ -78,6 +87,7 @@ struct Objective {
   // are trained and saved with the model's, under the path "objective", and are never exported.
   std::function<void(const Scope& scope, const Prediction& prediction)> trace;
   Data data = Data::next_tokens;
+  bool has_dropout = true;  // Otherwise the model has only the dropout that the config asks for.
 
   static const Objective causal;
   static const Objective masked;
@@ -85,6 +95,12 @@ struct Objective {
 
 inline const Objective Objective::causal = {"causal", add_cross_entropy};
 inline const Objective Objective::masked = {"masked", add_cross_entropy, Data::masked_tokens};
+
+// Direct preference optimization (Rafailov et al., 2023), which reports `reward_margin` and
+// `reward_accuracy`.
+Objective dpo(float beta);
+// Distillation (Hinton et al., 2015). The rest of the loss, beyond `share`, is the cross-entropy.
+Objective distill(float temperature, float share);
 
 // Each adds a term to an objective, unless its coefficient is 0: `z_loss`, and for a model with
 // routers `balance_loss`.
