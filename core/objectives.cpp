@@ -32,7 +32,11 @@ Objective dpo(float beta) {
     scope.report("reward_margin", margin);
     scope.report("reward_accuracy", activate(margin, Activation::step));
   };
-  return {"dpo", trace, Objective::Data::preference_pairs, /*has_dropout=*/false};
+  return {.name = "dpo",
+          .trace = trace,
+          .data = Objective::Data::preference_pairs,
+          .has_dropout = false,
+          .shares_prompts = true};
 }
 
 // Softening by T shrinks the gradient by about T², which the factor undoes.

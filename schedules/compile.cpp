@@ -247,6 +247,7 @@ Graph training_graph(const Workload& workload) {
   }
   Graph graph = placed_graph(std::move(scheduled));
   require_enough_for_context(graph, workload.sequence);
+  if (workload.objective.shares_prompts) share_prompts(graph);
   fuse_cross_entropy(graph);
   run_logits_in_chunks(graph);
   index_stages(graph);

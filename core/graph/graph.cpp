@@ -115,6 +115,7 @@ double training_flops_per_token(const Graph& graph, Index sequence) {
   };
   double flops = 0;
   const auto add = [&](const Node& node) {
+    if (node.documents == input::second_documents) return;  // No token counts in both passes.
     const int passes = std::ranges::any_of(node.inputs, is_frozen) ? 2 : 3;
     flops += (is_of_teacher(node.path) ? 1 : passes) * node.op->flops_per_token(sequence);
   };

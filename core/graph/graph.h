@@ -61,6 +61,7 @@ struct Node {
   std::vector<ValueId> outputs;
   std::string path;  // Of the innermost module.
   bool in_objective = false;
+  Input documents = input::documents;  // Where tokens mix: which of them see each other.
 
   // Set by the schedule.
   MaskSeeding seeding;

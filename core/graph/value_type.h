@@ -56,6 +56,14 @@ constexpr Input records = {"records", {1, DType::i32}};
 constexpr Input samples = {"samples", {1, DType::i32}};
 // Only where samples hold several documents. As in kernel::Visibility.
 constexpr Input documents = {"documents", {2, DType::i32, RowSpace::whole_samples}};
+// Only where a pair's answers share their prompt: see core/ops/shared_prompts.cpp. The documents of
+// the second pass, and for each row of a gather the row that it takes, or -1 for zeros.
+constexpr Input second_documents = {"second_documents", documents.type};
+constexpr ValueType row_indices = {1, DType::i32, RowSpace::whole_samples};
+constexpr Input to_second_pass = {"to_second_pass", row_indices};
+constexpr Input from_second_pass = {"from_second_pass", row_indices};
+constexpr Input chosen_rows = {"chosen_rows", row_indices};
+constexpr Input rejected_rows = {"rejected_rows", row_indices};
 // Only with a loss mask. [tokens, 1] each: the indices that gather the tokens in the mask, in their
 // order, and the inverse, which is -1 for the other tokens.
 constexpr Input counted_tokens = {"counted_tokens", {1, DType::i32}};

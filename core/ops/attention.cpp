@@ -201,7 +201,7 @@ class AttentionOp : public Op {
         .scale = attention_.scale,
         .visibility = {.window = attention_.window,
                        .causal = attention_.causal,
-                       .documents = emitter.optional_feed(input::documents)},
+                       .documents = emitter.optional_feed(emitter.node().documents)},
         .fast_exponential = options.fast_softmax,
         .dropout = emitter.mask(site_, attention_.dropout),
         .first_dropout_head = static_cast<int>(own.begin - counted_from),

@@ -41,6 +41,9 @@ void attach_choice_log(Graph& graph, ChoiceLog log);
 // a schedule or a probe has come between them. The results keep their bits.
 void fuse_qk_norms(Graph& graph);
 
+// In a placed graph, lets each pair's rejected answer see the prompt before the chosen one.
+void share_prompts(Graph& placed);
+
 // What an evaluation leaves in input::scores, for the host to add up by record.
 enum class Scores {
   none,

@@ -46,6 +46,7 @@ struct RecordOptions {
   std::string why_no_template = "it is a conversation, which needs a chat template.";
   Columns columns = {};
   bool has_preferences = false;  // Each record is a preference pair, whatever else it holds.
+  bool shares_prompts = false;   // As in an Objective.
   // For records that are no documents: each has one of these sets of keys.
   std::vector<std::vector<std::string>> key_sets = {};
 };

@@ -112,16 +112,16 @@ class RecordParts {
       const std::vector<Document> documents =
           to_documents(std::move(record), name_, options_.records);
       try {
+        std::vector<Ids> parts;
         for (const Document& document : documents) {
-          Ids ids = document.conversation ? encode_conversation(*document.conversation)
-                                          : encode_document(document);
-          // Nothing predicts the first token of a pair's document. A token after the pair lets the
-          // model see its last one, since a record's last token is only a target.
-          if (documents.size() == 2) ids.front() |= no_loss_bit;
-          if (&document != &documents.front()) ids.push_back(no_loss_bit);
+          parts.push_back(document.conversation ? encode_conversation(*document.conversation)
+                                                : encode_document(document));
+          encoded.records.has_conversations |= document.conversation.has_value();
+        }
+        if (parts.size() == 2) parts = lay_out_pair(std::move(parts[0]), std::move(parts[1]));
+        for (const Ids& ids : parts) {
           encoded.ids.insert(encoded.ids.end(), ids.begin(), ids.end());
           encoded.records.lengths.push_back(static_cast<std::int32_t>(ids.size()));
-          encoded.records.has_conversations |= document.conversation.has_value();
         }
       } catch (const InputError& error) {
         refuse("{}: {}", place, error.what());
@@ -131,6 +131,23 @@ class RecordParts {
   }
 
  private:
+  // The three parts that TokenLayout::has_preferences describes.
+  std::vector<Ids> lay_out_pair(Ids chosen, Ids rejected) const {
+    if (chosen == rejected) refuse("its two answers come to the same tokens, so nothing to learn.");
+    // Nothing predicts a document's first token. A token after the pair lets the model see its
+    // last one, since a record's last token is only a target.
+    chosen.front() |= no_loss_bit;
+    rejected.front() |= no_loss_bit;
+    rejected.push_back(no_loss_bit);
+    // The prompt's last token predicts the first of each answer, so each keeps its own.
+    const auto is_prompt = [](TokenId a, TokenId b) { return a == b && (a & no_loss_bit) != 0; };
+    const Index prompt = std::ranges::mismatch(chosen, rejected, is_prompt).in1 - chosen.begin();
+    const Index shared = options_.records.shares_prompts ? std::max<Index>(0, prompt - 1) : 0;
+    return {{chosen.begin(), chosen.begin() + shared},
+            {chosen.begin() + shared, chosen.end()},
+            {rejected.begin() + shared, rejected.end()}};
+  }
+
   void require_loss_mask(std::string_view what) const {
     if (options_.allow_prompts) return;
     refuse("{}, but a token file has no loss mask. Give this file to data.train as it is.", what);

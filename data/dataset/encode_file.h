@@ -21,7 +21,7 @@ struct EncodeOptions {
 
 // What is learned of a file of records on the way. A text has none.
 struct EncodedRecords {
-  std::vector<std::int32_t> lengths;  // In tokens. A preference pair has two.
+  std::vector<std::int32_t> lengths;  // In tokens. A preference pair has three: see TokenLayout.
   bool has_conversations = false;
 };
 

@@ -58,12 +58,13 @@ RecordLength longest_record(const SamplePacking& packing) {
 }
 
 PackedRecords::PackedRecords(std::span<const Index> bounds, Index seq_len,
-                             std::span<const Range> streams) {
+                             std::span<const Range> streams, bool whole_or_none) {
   std::vector<Index> firsts;
   std::vector<Index> places;
   for (std::size_t record = 0; record + 1 < bounds.size(); ++record) {
     const Index targets = bounds[record + 1] - bounds[record] - 1;
-    const Index kept = is_in_any(streams, bounds[record]) ? targets : std::min(targets, seq_len);
+    const bool is_whole = targets <= seq_len || is_in_any(streams, bounds[record]);
+    const Index kept = is_whole ? targets : whole_or_none ? 0 : seq_len;
     for (Index done = 0; done < kept; done += seq_len) {
       firsts.push_back(bounds[record] + done);
       places.push_back(std::min(kept - done, seq_len));

@@ -18,6 +18,11 @@ enum class PackingMode {
   records,    // Sequence packing: each sample has whole records, and then padding.
 };
 
+struct RejectedAnswer {
+  Index start = 0;          // In the stream, within its pair's record.
+  Index shared_prompt = 0;  // The record's first tokens that come before it too.
+};
+
 struct SamplePacking {
   PackingMode mode = PackingMode::stream;
   std::optional<TokenId> end_of_text;
@@ -26,7 +31,7 @@ struct SamplePacking {
   std::vector<Index> record_bounds;
   // For `records`: a record in one of these is split among samples, where others are cut off.
   std::vector<Range> streams = {};
-  std::vector<Index> rejected_starts = {};  // As from TokenStream, if the records are pairs.
+  std::vector<RejectedAnswer> rejected = {};  // If the records are pairs.
 };
 
 // Whether one of the ranges, which are in order, has the token.
@@ -45,7 +50,9 @@ RecordLength longest_record(const SamplePacking& packing);
 // order as far as they can. Users' loss curves depend on every choice.
 class PackedRecords {
  public:
-  PackedRecords(std::span<const Index> bounds, Index seq_len, std::span<const Range> streams = {});
+  // A record that is too long is cut off, or with `whole_or_none` left out.
+  PackedRecords(std::span<const Index> bounds, Index seq_len, std::span<const Range> streams = {},
+                bool whole_or_none = false);
 
   Index samples() const { return std::ssize(starts_) - 1; }
   // The tokens of each of a sample's records.

@@ -61,19 +61,16 @@ Samples::Samples(TokenStream tokens, Index seq_len, std::optional<std::uint64_t>
       seq_len_(seq_len),
       spacing_(seq_len, masking.has_value()),
       packing_(std::make_shared<SamplePacking>(std::move(packing))),
-      records_(
-          packing_->mode == PackingMode::records
-              ? std::make_shared<PackedRecords>(packing_->record_bounds, seq_len, packing_->streams)
-              : nullptr),
+      records_(packing_->mode == PackingMode::records
+                   ? std::make_shared<PackedRecords>(packing_->record_bounds, seq_len,
+                                                     packing_->streams, !packing_->rejected.empty())
+                   : nullptr),
       count_(records_ ? records_->samples() : spacing_.samples_in(tokens_.size())),
       shuffle_seed_(shuffle_seed),
       masking_(masking) {
-  if (const RecordLength longest = longest_record(*packing_);
-      !packing_->rejected_starts.empty() && longest.places > seq_len) {
-    refuse(
-        "{}: pair {} of {} needs {} places for its two documents, but data.seq_len is {}. Raise "
-        "it.",
-        key, longest.number, tokens_.name(), longest.places, seq_len);
+  if (count_ < 1 && !packing_->rejected.empty()) {
+    refuse("{}: no pair of {} fits in data.seq_len {}. The longest needs {}.", key, tokens_.name(),
+           seq_len, longest_record(*packing_).places);
   }
   if (count_ < 1 && records_) {
     refuse("{} gets no record of two tokens or more from {}. Give more data.", key, tokens_.name());
@@ -160,10 +157,11 @@ Index Samples::read_records(Index sample, const Row& row) const {
     read_run(record.begin, part);
     const std::span positions = part.of(&Batch::positions);
     std::iota(positions.begin(), positions.end(), 0);
-    if (packing_->rejected_starts.empty()) continue;
-    const Index chosen =
-        *std::ranges::lower_bound(packing_->rejected_starts, record.begin) - record.begin;
-    std::iota(positions.begin() + chosen, positions.end(), 0);
+    if (packing_->rejected.empty()) continue;
+    const RejectedAnswer& answer =
+        *std::ranges::lower_bound(packing_->rejected, record.begin, {}, &RejectedAnswer::start);
+    const Index chosen = answer.start - record.begin;
+    std::iota(positions.begin() + chosen, positions.end(), answer.shared_prompt);
     std::ranges::fill(part.of(&Batch::preferences).first(chosen), 1);
     std::ranges::fill(part.of(&Batch::preferences).subspan(chosen), -1);
   }

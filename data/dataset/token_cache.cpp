@@ -51,7 +51,7 @@ std::uint64_t cache_key(const InputFile& file, DataFormat format, const CorpusOp
       hash.add_array(name);
     }
     hash.add_number(options.records.end_of_text.value_or(-1));
-    if (options.records.has_preferences) hash.add_number(1);
+    if (options.records.has_preferences) hash.add_number(options.records.shares_prompts ? 3 : 2);
     if (const auto& chat = options.records.chat_template) hash.add_number(chat->fingerprint());
   }
   hash.add_number(file.size());

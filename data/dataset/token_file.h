@@ -30,7 +30,9 @@ struct TokenLayout {
   bool has_conversations = false;
   // The lengths of a tokenized file's records follow its ids, as int32. Other files list none.
   Index records = 0;
-  bool has_preferences = false;  // Each two of those are one record: a chosen and a rejected text.
+  // Each three of those are one pair: the prompt that its texts share, if they do, and the rest of
+  // the chosen and of the rejected one.
+  bool has_preferences = false;
 };
 
 // A file no longer holds the tokens that it was opened with.

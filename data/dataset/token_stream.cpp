@@ -76,7 +76,7 @@ std::vector<Index> TokenStream::record_bounds(std::optional<TokenId> end_of_text
     if (part.empty()) continue;
     if (files_->list[file].layout().records > 0) {
       Index end = whole.begin;
-      const int documents = files_->list[file].layout().has_preferences ? 2 : 1;
+      const int documents = files_->list[file].layout().has_preferences ? 3 : 1;
       Index count = 0;
       for (const Index length : files_->list[file].record_lengths(*files_->open)) {
         end += length;
@@ -115,19 +115,19 @@ std::vector<std::pair<std::string, Index>> TokenStream::places_of(
   return places;
 }
 
-std::vector<Index> TokenStream::rejected_starts() const {
-  std::vector<Index> starts;
+std::vector<RejectedAnswer> TokenStream::rejected_answers() const {
+  std::vector<RejectedAnswer> answers;
   for (std::size_t file = 0; file < files_->list.size(); ++file) {
     const TokenLayout& layout = files_->list[file].layout();
     if (!layout.has_preferences || layout.records == 0) continue;
     const std::vector<std::int32_t> lengths = files_->list[file].record_lengths(*files_->open);
     Index first = files_->starts[file] - range_.begin;
-    for (std::size_t chosen = 0; chosen < lengths.size(); chosen += 2) {
-      starts.push_back(first + lengths[chosen]);
-      first = starts.back() + lengths[chosen + 1];
+    for (std::size_t prompt = 0; prompt + 2 < lengths.size(); prompt += 3) {
+      answers.push_back({first + lengths[prompt] + lengths[prompt + 1], lengths[prompt]});
+      first = answers.back().start + lengths[prompt + 2];
     }
   }
-  return starts;
+  return answers;
 }
 
 TokenStream TokenStream::slice(Range range) const {

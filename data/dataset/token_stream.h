@@ -11,6 +11,7 @@
 
 #include "core/range.h"
 #include "core/reporter.h"
+#include "data/dataset/packing.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace plait {
@@ -44,8 +45,8 @@ class TokenStream {
   std::vector<std::pair<std::string, Index>> places_of(std::span<const Index> bounds,
                                                        std::optional<TokenId> end_of_text) const;
 
-  // Where the rejected document of each preference pair starts. Empty for any other data.
-  std::vector<Index> rejected_starts() const;
+  // One for each preference pair. Empty for any other data.
+  std::vector<RejectedAnswer> rejected_answers() const;
 
   TokenStream slice(Range range) const;
 

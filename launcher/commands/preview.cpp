@@ -43,7 +43,7 @@ std::vector<Range> documents_of(const Samples& samples, Index position, const Ba
   }
   std::vector<Range> documents = {{0, 1}};
   for (Index place = 1; place < end; ++place) {
-    if (row.positions[place] == 0) documents.push_back({place, place});
+    if (row.positions[place] != row.positions[place - 1] + 1) documents.push_back({place, place});
     ++documents.back().end;
   }
   return documents;
@@ -57,8 +57,10 @@ std::string sample_text(const Blend& data, Index position, const Model& model) {
   const std::vector<Range> documents = documents_of(source.samples, own_position, row);
   const bool is_causal = model.network.objective.data != Objective::Data::masked_tokens;
   std::string text;
+  Index record_begin = 0;
   for (const Range& document : documents) {
     const int preference = row.preferences[document.begin];
+    if (preference >= 0) record_begin = document.begin;
     text += fmt::format("--- sample {}, places {} to {}{}{}\n", position + 1, document.begin,
                         document.end - 1,
                         preference > 0   ? ", chosen"
@@ -71,6 +73,9 @@ std::string sample_text(const Blend& data, Index position, const Model& model) {
       if (std::exchange(is_marked, counts) != counts) text += counts ? "⟦" : "⟧";
       text += printable(decoder.push(id));
     };
+    // A rejected answer is shown after the prompt that it shares.
+    const Index shared = row.positions[document.begin];
+    for (const TokenId id : std::span(row.inputs).subspan(record_begin, shared)) add(id, false);
     if (is_causal) add(row.inputs[document.begin], false);
     // The last target of a pair's document is not of that document.
     for (Index place = document.begin; place < document.end - std::abs(preference); ++place) {
@@ -91,6 +96,7 @@ Json sample_json(const Blend& data, Index position) {
                  {"targets", row.targets},
                  {"counted", std::vector<bool>(row.weights.begin(), row.weights.end())},
                  {"positions", row.positions}};
+  if (row.preferences.front() != 0) sample["preferences"] = row.preferences;
   if (data.has_weights()) sample["source"] = data.at(position).source.name;
   return sample;
 }

@@ -71,8 +71,10 @@ Index needed_length(const std::vector<SourceTokens>& sources, const CorpusOption
     if (longest.places > most) {
       refuse(
           "record {} of {} needs {} positions, but the model has {}. Shorten it, raise "
-          "model.max_positions, or set data.seq_len={} to cut off the ends of such records.",
-          longest.number, source.tokens.name(), longest.places, most, most);
+          "model.max_positions, or set data.seq_len={} to {}.",
+          longest.number, source.tokens.name(), longest.places, most, most,
+          options.records.has_preferences ? "leave such pairs out"
+                                          : "cut off the ends of such records");
     }
     needed = std::max(needed, is_one_text ? usual : longest.places);
   }

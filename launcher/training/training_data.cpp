@@ -13,7 +13,8 @@ namespace {
 std::optional<Masking> masking_of(const DataSpec& spec, const Model& model,
                                   std::string_view data_key) {
   const Objective& objective = model.network.objective;
-  if (objective.data == Objective::Data::next_tokens && !model.network.is_causal) {
+  const bool predicts = objective.data == Objective::Data::next_tokens || objective.shares_prompts;
+  if (predicts && !model.network.is_causal) {
     refuse(
         "{} is {}, but the model's attention sees the very tokens that it is to predict. Use "
         "masked.",
@@ -33,6 +34,7 @@ std::optional<Masking> masking_of(const DataSpec& spec, const Model& model,
 RecordOptions record_options(const DataSpec& spec, const Model& model) {
   RecordOptions options = spec.records;
   options.has_preferences = model.network.objective.data == Objective::Data::preference_pairs;
+  options.shares_prompts = model.network.objective.shares_prompts;
   options.end_of_text = model.vocabulary.ends.document_end;
   try {
     options.chat_template = model.vocabulary.chat_template();
@@ -156,7 +158,7 @@ class SampleMaker {
     SamplePacking packing = {.mode = mode,
                              .end_of_text = options_.end_of_text(),
                              .streams = source.streams,
-                             .rejected_starts = tokens.rejected_starts()};
+                             .rejected = tokens.rejected_answers()};
     if (options_.records.has_preferences && mode != PackingMode::records) {
       refuse("{} must be records for preference pairs. Leave it out.",
              spec_.keys.name("data.packing"));
@@ -174,6 +176,14 @@ class SampleMaker {
   void report_cuts(const PackedRecords& records, const TokenStream& tokens,
                    std::string_view key) const {
     if (records.cut_records() == 0) return;
+    if (options_.records.has_preferences) {
+      return options_.reporter.warn(
+          "{} of the {} of {} {} left out, since a pair is never cut and data.seq_len is {}. Raise "
+          "it to keep them.",
+          format_count(records.cut_records()),
+          counted(records.records() + records.cut_records(), "pair"), key,
+          records.cut_records() == 1 ? "is" : "are", spec_.seq_len);
+    }
     // Such as a text without any end-of-text.
     if (records.records() == 1 && records.cut_tokens() > 100 * records.filled_places()) {
       refuse("{} comes to records, but all of {} is one record of {}. Use stream.",

@@ -45,8 +45,10 @@ void Feeder::load(const LocalBatch& batch) {
       std::int32_t& end = next.document_end;
       const std::int32_t begin = next.document_begin = end;
       end = has_documents ? begin + 1 : last;
-      while (end < last && at(batch.positions, end) != 0) ++end;
-      if (at(batch.preferences, begin) >= 0) next.record_begin = begin;
+      while (end < last && at(batch.positions, end) == at(batch.positions, end - 1) + 1) ++end;
+      next.is_rejected = at(batch.preferences, begin) < 0;
+      next.shared_prompt = next.is_rejected ? at(batch.positions, begin) : 0;
+      if (!next.is_rejected) next.record_begin = begin;
       std::fill(&bounds_[begin], &bounds_[begin] + (end - begin), next);
     }
     for (Index place = padding; place < last; ++place) bounds_[place].record_begin = -1;
@@ -104,7 +106,9 @@ void Feeder::fill(const Input& input, std::span<std::int32_t> out, const MeanWei
   } else if (is(input::targets)) {
     ids([&](Index, Index place) { return at(batch_.targets, place); });
   } else if (is(input::positions)) {
-    ids([&](Index, Index place) { return place - bounds_[place].document_begin; });
+    ids([&](Index, Index place) {
+      return place - bounds_[place].document_begin + bounds_[place].shared_prompt;
+    });
   } else if (is(input::samples)) {
     ids([&](Index sample, Index place) { return is_padding(place) ? -1 : sample % micro_batch_; });
   } else if (is(input::records)) {
@@ -132,12 +136,11 @@ void Feeder::fill(const Input& input, std::span<std::int32_t> out, const MeanWei
     numbers([&](Index sample, Index place) {
       return is_padding(place) ? 0 : weights.sample / length_of(sample) / length_of(sample);
     });
-  } else if (is(input::documents)) {
-    for (Index place = 0; place < std::ssize(bounds_); ++place) {
-      const Index first = place / sequence_ * sequence_;
-      out[2 * place] = bounds_[place].document_begin - first;
-      out[2 * place + 1] = bounds_[place].document_end - first;
-    }
+  } else if (is(input::documents) || is(input::second_documents)) {
+    fill_documents(input, out);
+  } else if (is(input::to_second_pass) || is(input::from_second_pass) || is(input::chosen_rows) ||
+             is(input::rejected_rows)) {
+    fill_row_indices(input, out);
   } else if (is(input::dropout_origin)) {
     for (Index index = 0; 2 * index < std::ssize(out); ++index) {
       out[2 * index] = step;
@@ -147,6 +150,40 @@ void Feeder::fill(const Input& input, std::span<std::int32_t> out, const MeanWei
     number_counted_tokens(input, out);
   } else {
     fail("the program asks for the input '{}', which no batch has.", input.name);
+  }
+}
+
+void Feeder::fill_documents(const Input& input, std::span<std::int32_t> out) const {
+  const bool has_two_passes = static_cast<bool>(ports()[input::second_documents]);
+  const auto put = [&](Index place, Range document) {
+    const Index first = place / sequence_ * sequence_;
+    out[2 * place] = document.begin - first;
+    out[2 * place + 1] = document.end - first;
+  };
+  for (Index place = 0; place < std::ssize(bounds_); ++place) {
+    const Bounds& own = bounds_[place];
+    const Range document = {own.document_begin - own.shared_prompt, own.document_end};
+    const bool is_in_pass =
+        !has_two_passes || own.is_rejected == (input == input::second_documents);
+    put(place, is_in_pass ? document : Range{place, place + 1});
+    if (!is_in_pass || place != own.document_begin) continue;
+    for (Index copy = document.begin; copy < place; ++copy) put(copy, document);
+  }
+}
+
+// Rows count from the start of their micro-batch.
+void Feeder::fill_row_indices(const Input& input, std::span<std::int32_t> out) const {
+  const auto row_of = [&](Index place) { return place % (micro_batch_ * sequence_); };
+  for (Index place = 0; place < std::ssize(bounds_); ++place) {
+    const Bounds& own = bounds_[place];
+    out[place] = own.is_rejected != (input == input::chosen_rows) ? row_of(place) : -1;
+    if (place != own.document_begin || own.record_begin < 0) continue;
+    for (Index token = 0; token < own.shared_prompt; ++token) {
+      const Index original = own.record_begin + token;
+      const Index copy = place - own.shared_prompt + token;
+      if (input == input::to_second_pass) out[copy] = row_of(original);
+      if (input == input::from_second_pass) out[original] = row_of(copy);
+    }
   }
 }
 

@@ -13,7 +13,8 @@ struct LocalBatch {
   std::span<const std::int32_t> tokens;
   std::span<const std::int32_t> targets;
   std::span<const float> weights;  // The loss mask: 1 where a token counts, and else 0.
-  // Within each token's document, so that 0 starts one. For a program that has input::documents.
+  // Within each token's document, for a program that has input::documents. One starts at 0, or if
+  // it is a rejected answer at the length of the prompt that it shares.
   std::span<const std::int32_t> positions;
   // By sample: the tokens before its padding. Empty: none has any.
   std::span<const std::int32_t> lengths;
@@ -60,6 +61,8 @@ class Feeder {
     std::int32_t document_begin = 0;
     std::int32_t document_end = 0;
     std::int32_t record_begin = -1;  // -1 in padding.
+    std::int32_t shared_prompt = 0;  // The record's first tokens that a rejected answer sees too.
+    bool is_rejected = false;
   };
 
   const Ports& ports() const { return executor_.program().ports; }
@@ -69,6 +72,8 @@ class Feeder {
   // Writes value_at(sample, place) for each of the input's rows.
   template <class ValueAt>
   void fill_rows(const Input& input, std::span<std::int32_t> out, const ValueAt& value_at) const;
+  void fill_documents(const Input& input, std::span<std::int32_t> out) const;
+  void fill_row_indices(const Input& input, std::span<std::int32_t> out) const;
   // By place, with the features added up.
   std::vector<float> whole_score(const Ports::Feed& port) const;
   void number_counted_tokens(const Input& input, std::span<std::int32_t> out) const;

@@ -88,6 +88,9 @@ struct Objective {
   std::function<void(const Scope& scope, const Prediction& prediction)> trace;
   Data data = Data::next_tokens;
   bool has_dropout = true;  // Otherwise the model has only the dropout that the config asks for.
+  // For pairs: the tokens that both documents start with, and that count in neither, are run once,
+  // as part of the chosen one. The rejected one attends to them, and its scores stay as they are.
+  bool shares_prompts = false;
 
   static const Objective causal;
   static const Objective masked;
