@@ -45,11 +45,29 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
   return trial;
 }
 
-Trial draw_recipe(int seed, Trial trial) {
+// The student's sizes let it take any layout that the student does.
+static Teacher draw_teacher(Dice& dice, ModelRequest request, int sequence) {
+  request["layers"] = *request.get("layers") + dice.from(0, 1);
+  request["mlp_hidden"] = dice.from(32, 60);
+  return {make_trial(request, 1, sequence).workload.model, schedule_decoder};
+}
+
+Trial draw_recipe(int seed, Trial trial, const ModelRequest& request) {
   Dice dice(seed + 1'000'000);
   Workload& workload = trial.workload;
-  if (seed % 3 == 0) workload.objective = lookahead;
-  if (seed % 3 == 1 && workload.has_documents) workload.objective = contrast;
+  if (seed % 7 < 2) workload.objective = lookahead;
+  if (seed % 7 == 2 && workload.has_documents) workload.objective = contrast;
+  if (seed % 7 == 3) {
+    workload.objective = dpo(0.1F);
+    workload.has_documents = true;
+    trial.document_length = 4;
+  }
+  if (seed % 7 == 4) {
+    Dice own(seed + 2'000'000);
+    const float temperature = own.pick({1.0F, 2.0F});
+    workload.objective = distill(temperature, own.pick({1.0F, 0.5F}));
+    workload.teacher = draw_teacher(own, request, workload.sequence);
+  }
   if (seed % 5 == 0 && workload.model.target<Decoder>() != nullptr) {
     workload.model = with_capped_logits(workload.model);
   }

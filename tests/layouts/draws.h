@@ -15,7 +15,7 @@ Trial draw_fine_tuning(int seed, Trial trial);
 // Primitives thrown at modules without thought.
 ScheduleFunction draw_schedule(int seed);
 
-// The optimizer, the rate's course, the terms of the loss, and padding.
-Trial draw_recipe(int seed, Trial trial);
+// The objective, the optimizer, the rate's course, the terms of the loss, and padding.
+Trial draw_recipe(int seed, Trial trial, const ModelRequest& request);
 
 }  // namespace plait::testing

@@ -67,7 +67,7 @@ void expect_one_ranks_bits_across_a_resume(int draw, const ExactDevice& device) 
   request["mlp_hidden"] = dice.from(0, 3) > 0 ? dice.from(25, 90) : dice.from(500, 600);
   const int samples = dice.from(2, std::min(device.most_samples, sequence > 256 ? 5 : 12));
   Trial trial = draw_fine_tuning(draw, exact_trial(request, samples, sequence));
-  trial = draw_recipe(draw, trial);
+  trial = draw_recipe(draw, trial, request);
   for (int& counted : trial.counted_tokens) counted = counted * sequence / 11;
   trial.document_length *= divide_up(sequence, 44);
   trial.steps = has_many_steps ? 100 : 2;

@@ -16,7 +16,8 @@ TEST(Property, AnyCombinationMatchesOneRank) {
     Dice dice(draw);
     const Layout layout = draw % 3 == 2 ? draw_sparse_layout(dice) : draw_layout(dice);
     const ModelRequest request = draw_model(dice, layout);
-    Trial trial = draw_recipe(draw, draw_fine_tuning(draw, draw_trial(dice, layout, request)));
+    Trial trial =
+        draw_recipe(draw, draw_fine_tuning(draw, draw_trial(dice, layout, request)), request);
     trial.workload.options = {
         .attention = {.flash = dice.flip(), .recompute = dice.flip(), .causal_mask = dice.flip()},
         .grain = dice.pick({1, 5, 8, 64}),
@@ -33,7 +34,8 @@ TEST(Property, AnyScheduleIsRefusedOrRight) {
     Dice dice(draw);
     const Layout layout = draw % 3 == 2 ? draw_sparse_layout(dice) : draw_layout(dice);
     const ModelRequest request = draw_model(dice, layout);
-    Trial trial = draw_recipe(draw, draw_fine_tuning(draw, draw_trial(dice, layout, request)));
+    Trial trial =
+        draw_recipe(draw, draw_fine_tuning(draw, draw_trial(dice, layout, request)), request);
     trial.workload.schedule = draw_schedule(draw);
     try {
       training_graph(trial.workload);

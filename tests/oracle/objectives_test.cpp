@@ -2,8 +2,7 @@
 
 #include "core/file.h"
 #include "data/weights/weight_folder.h"
-#include "data/words.h"
-#include "tests/oracle/own_program.h"
+#include "tests/oracle/trained_objective.h"
 
 namespace plait::testing {
 namespace {
@@ -15,44 +14,9 @@ using ::testing::HasSubstr;
 using ::testing::Key;
 using ::testing::Not;
 
-class OwnObjective : public OwnProgram {
+class RewardModel : public TrainedObjective {
  protected:
-  using OwnProgram::OwnProgram;
-
-  // The run's metrics, without what depends on the machine.
-  std::vector<Json> figures() const {
-    const std::string text = read_text(scratch / "run/metrics.jsonl", max_json_bytes);
-    std::vector<Json> lines;
-    for (std::string_view rest = text; !rest.empty();) {
-      Json& line = lines.emplace_back(Json::parse(take_line(rest)));
-      for (const char* key : {"tokens_per_s", "tflops", "peak_memory_bytes"}) line.erase(key);
-    }
-    return lines;
-  }
-
-  void expect_curve_on_one_rank_and_across_a_resume(const Command& train, const fs::path& answers) {
-    run(train);
-    expect_curve(scratch / "run", answers);
-    fs::remove_all(scratch / "run");
-    run(joined(joined(train, two_by_two_by_two), {"train.steps=5", "parallel.data.zero=3"}), 8);
-    run(joined(train, {"parallel.context.size=2"}), 2);
-    expect_curve(scratch / "run", answers);
-  }
-
-  void expect_same_bits_on_eight_ranks(Command train) {
-    train.emplace_back("train.exact=true");
-    run(train);
-    const std::vector<Json> expected = figures();
-    ASSERT_TRUE(expected.back().contains("state_hash"));
-    fs::remove_all(scratch / "run");
-    run(joined(train, two_by_two_by_two), 8);
-    EXPECT_EQ(figures(), expected);
-  }
-};
-
-class RewardModel : public OwnObjective {
- protected:
-  RewardModel() : OwnObjective("reward_model") {}
+  RewardModel() : TrainedObjective("reward_model") {}
 
   // A step takes every pair once.
   Command on_pairs(const fs::path& start, const Command& more = {}) const {
@@ -148,9 +112,9 @@ TEST_F(RewardModel, RefusesWhatIsNoWholePair) {
   EXPECT_THAT(refusal(training(model)), AllOf(HasSubstr("tokens.bin"), HasSubstr("chosen")));
 }
 
-class MultiToken : public OwnObjective {
+class MultiToken : public TrainedObjective {
  protected:
-  MultiToken() : OwnObjective("multi_token") {}
+  MultiToken() : TrainedObjective("multi_token") {}
 
   const Command train = training(llama, {"train.objective=multi_token", "train.steps=12"});
 };
@@ -178,8 +142,9 @@ TEST_F(MultiToken, LeavesAPlainModelThatAnyProgramExports) {
 }
 
 TEST_F(MultiToken, AnUnknownObjectiveIsRefusedWithThoseThatThereAre) {
-  EXPECT_THAT(refusal(training(llama, {"train.objective=multi"})),
-              AllOf(HasSubstr("train.objective"), HasSubstr("causal, distill, dpo, masked, multi_token")));
+  EXPECT_THAT(
+      refusal(training(llama, {"train.objective=multi"})),
+      AllOf(HasSubstr("train.objective"), HasSubstr("causal, distill, dpo, masked, multi_token")));
 }
 
 }  // namespace

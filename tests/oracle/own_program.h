@@ -20,7 +20,8 @@ inline const Command two_by_two_by_two = {
 
 class OwnProgram : public ::testing::Test {
  protected:
-  explicit OwnProgram(const std::string& name)
+  // By default Plait's own.
+  explicit OwnProgram(const std::string& name = plait_command({}).front())
       : program_(std::filesystem::path(PLAIT_OWN_PROGRAMS) / name) {}
 
   Outcome attempt(const Command& arguments, int ranks = 1) const {

@@ -23,7 +23,7 @@ TEST(FiveAxes, AnyCombinationMatchesOneRankInBothModes) {
     request["mlp_hidden"] = dice.from(25, 60);
     // In the exact mode, each context rank needs a leaf of tokens.
     Trial trial = on_layout(make_trial(request, dice.pick({2, 4, 6}), exact ? 260 : 11), layout, 1);
-    trial = draw_recipe(draw, draw_fine_tuning(draw, trial));
+    trial = draw_recipe(draw, draw_fine_tuning(draw, trial), request);
     trial.steps = 2;
     trial.workload.summation.is_exact = exact;
     trial.workload.options = {.attention = {.flash = dice.flip()},

@@ -41,16 +41,23 @@ class Batch {
         tokens_.push_back(mix(key, position) % trial.vocabulary);
         targets_.push_back(mix(key, position + 1) % trial.vocabulary);
         weights_.push_back(position >= length - counted(sample) ? 1 : 0);
+        references_.push_back(mix(key, 2 * length + position) % 2 == 0 ? 3.25F : -2.75F);
         if (trial.document_length == 0) continue;
         const bool starts = position == 0 || mix(~key, position) % trial.document_length == 0;
         positions_.push_back(starts ? 0 : positions_.back() + 1);
         if (trial.workload.objective.data != Objective::Data::preference_pairs) continue;
         sides_.push_back(position == 0 ? 1 : starts ? -sides_.back() : sides_.back());
+        if (!starts || sides_.back() > 0) continue;
+        const int chosen = positions_[positions_.size() - 2] + 1;
+        if (trial.workload.objective.shares_prompts)
+          positions_.back() = mix(key, ~position) % chosen;
       }
     }
   }
 
-  LocalBatch view() const { return {tokens_, targets_, weights_, positions_, lengths_, sides_}; }
+  LocalBatch view() const {
+    return {tokens_, targets_, weights_, positions_, lengths_, sides_, references_};
+  }
   Index counted() const { return counted_; }
 
  private:
@@ -60,6 +67,7 @@ class Batch {
   std::vector<std::int32_t> positions_;
   std::vector<std::int32_t> lengths_;
   std::vector<std::int8_t> sides_;
+  std::vector<float> references_;
   Index counted_ = 0;
 };
 
@@ -176,7 +184,7 @@ TrialResult run_on(const Trial& trial, ProcessGroup& ranks, const TrialResult& e
 // Gives all ranks what they need of the first one's result to go on from it.
 void share_state(TrialResult& result, const Workload& workload, ProcessGroup& world) {
   result.steps = broadcast(world, std::move(result.steps));
-  for (const Parameter& parameter : scheduled_model(workload).parameters) {
+  for (const Parameter& parameter : training_graph(workload).parameters) {
     result.final_weights[parameter.name] =
         broadcast(world, std::move(result.final_weights[parameter.name]));
     for (const StateKind slot : slot::all) {
@@ -271,7 +279,11 @@ Trial on_one_rank(Trial trial) {
     }
   };
   trial.workload.inspection.as_baseline = trial.workload.summation.is_exact;
-  if (!trial.workload.summation.is_exact) trial.workload.schedule = only_freezing;
+  if (!trial.workload.summation.is_exact) {
+    trial.workload.schedule = only_freezing;
+    if (trial.workload.teacher)
+      trial.workload.teacher->schedule = [](Schedule&, const ScheduleOptions&) {};
+  }
   trial.workload.counts_every_token = true;
   trial.tamper = {};
   trial.open_device = {};
