@@ -46,8 +46,9 @@ class JoinPassesOp : public Op {
   Backward emit(Emitter& emitter) const override {
     const Tensor first = gather(emitter, input::chosen_rows, emitter.input(0));
     const Tensor second = gather(emitter, input::rejected_rows, emitter.input(1));
-    emitter.run(kernel::Sum{.x = first, .residual = second, .out = emitter.new_output()})
-        .repeatable = true;
+    const Tensor out = emitter.like(first);
+    emitter.run(kernel::Sum{.x = first, .residual = second, .out = out}).repeatable = true;
+    emitter.set_output(out);
     return [](Emitter& emitter, Tensor dy) {
       emitter.add_gradient(0, gather(emitter, input::chosen_rows, dy));
       emitter.add_gradient(1, gather(emitter, input::rejected_rows, dy));

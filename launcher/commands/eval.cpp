@@ -35,6 +35,7 @@ int fitting_batch(const TrainConfig& train, const ParallelConfig& parallel, int 
 
 struct Results {
   std::optional<ValidationResult> validation;
+  bool has_perplexity = true;  // The loss is a mean of the tokens' cross-entropy.
   std::vector<TaskResult> tasks;
   std::string record_lines;
 };
@@ -43,8 +44,8 @@ struct Results {
 void print_json(const Results& results) {
   Json json = Json::object();
   if (const auto& result = results.validation) {
-    json = {
-        {"loss", result->loss}, {"perplexity", std::exp(result->loss)}, {"tokens", result->tokens}};
+    json = {{"loss", result->loss}, {"tokens", result->tokens}};
+    if (results.has_perplexity) json["perplexity"] = std::exp(result->loss);
     for (const auto& [name, loss] : result->source_losses) json["losses"][name] = loss;
     for (const auto& [name, mean] : result->reports) json[name] = mean;
   }
@@ -54,8 +55,10 @@ void print_json(const Results& results) {
 
 void print_text(const Results& results) {
   if (const auto& result = results.validation) {
-    fmt::print("loss {:.4f}, perplexity {:.2f}, over {} tokens\n", result->loss,
-               std::exp(result->loss), format_count(result->tokens));
+    fmt::print(
+        "loss {:.4f}{}, over {} tokens\n", result->loss,
+        results.has_perplexity ? fmt::format(", perplexity {:.2f}", std::exp(result->loss)) : "",
+        format_count(result->tokens));
     for (const auto& [name, loss] : result->source_losses)
       fmt::print("loss {:.4f} on {}\n", loss, name);
     for (const auto& [name, mean] : result->reports) fmt::print("{} {:.4f}\n", name, mean);
@@ -130,7 +133,8 @@ int run(const Options& options, const Context& context) {
   Device& device = *compute.device;
   Workload workload =
       make_workload(config, model.network, layout, compute.precision, hardware_of(device));
-  Results results;
+  Results results{.has_perplexity = !model.network.needs_teacher &&
+                                    workload.objective.data != Objective::Data::preference_pairs};
   if (data) {
     prepare_for(*data, workload);
     if (model.network.references > 0) {

@@ -63,7 +63,7 @@ TEST_F(Distill, ATeacherStaysIn16BitsAndThePlanCountsIt) {
   const auto weights = [&](const Command& more) {
     Command plan = training(llama, joined({"--json", "--ranks=1", "--machine=cpu"}, more));
     plan[0] = "plan";
-    return Json::parse(run(plan).out)["ranks"][0]["memory"]["weights"].get<double>();
+    return Json::parse(run(plan).out)["ranks"][0]["memory_bytes"]["weights"].get<double>();
   };
   const double alone = weights({});
   EXPECT_EQ(weights({"distill.teacher=" + llama.string()}), 2 * alone);

@@ -17,7 +17,7 @@ class Dpo : public TrainedObjective {
   // No key names the objective, and a step takes every pair once.
   Command on_pairs(const fs::path& start, const Command& more = {}) const {
     return training(
-        start, joined(joined(reading, {"data.train=" + pairs.string(), "data.seq_len=36",
+        start, joined(joined(reading, {"data.train=" + pairs.string(), "data.seq_len=39",
                                        "train.global_batch=8", "train.steps=12", "dpo.beta=0.25"}),
                       more));
   }
@@ -183,7 +183,7 @@ TEST_F(Dpo, ARunThatReadPairsAsTextGoesOnSo) {
 TEST_F(Dpo, PlanAndTuneKnowIt) {
   Command plan = on_pairs(llama, {"--graph"});
   plan[0] = "plan";
-  EXPECT_THAT(run(plan).out, AllOf(HasSubstr("log_sigmoid"), HasSubstr("second pass")));
+  EXPECT_THAT(run(plan).out, AllOf(HasSubstr("(reference)"), HasSubstr("second pass")));
   Command tune =
       on_pairs(llama, {"--top=1", "--seconds=0.01", "--out=" + (scratch / "tuned.yaml").string()});
   tune[0] = "tune";
