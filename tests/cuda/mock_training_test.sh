@@ -47,6 +47,26 @@ printf 'a\nbcdefghijklmnopqrstuvwxyz\n0123456789\nabcdefghijklmnopqrs\nABCDEFGHI
 on_ranks 4 "${with_mock[@]}" "$plait" parity "${tuned[@]}" data.train=lines.txt train.device=cuda \
   --against tuned parallel.tensor.size=2
 
+# DPO and a teacher. Tasks and samples read the weights between the steps' captured graphs.
+for prompt in a 'tea or' 'x y z' cups; do
+  printf '{"prompt": "%s", "chosen": " yes", "rejected": " %s"}\n' "$prompt" "$prompt"
+done >pairs.jsonl
+printf '{"context": "t", "choices": ["he", "qq", " "], "answer": %s}\n' 0 0 2 >questions.jsonl
+aligned=(tiny.yaml model.dropout=0 data.train=pairs.jsonl 'data={end_of_text: 10, seq_len: 24}'
+  data.tasks=questions.jsonl train.sample_prompts=tea train.eval_every=1 model.max_positions=24)
+"$plait" train "${aligned[@]}" train.device=cpu output=aligned
+on_ranks 2 "${with_mock[@]}" "$plait" train "${aligned[@]}" train.device=cuda \
+  parallel.tensor.size=2 output=aligned-on-gpu
+"$plait" parity "${aligned[@]}" train.device=cpu --against aligned-on-gpu
+cmp <(grep -o '"tasks".*' aligned/metrics.jsonl) <(grep -o '"tasks".*' aligned-on-gpu/metrics.jsonl)
+cmp aligned/samples.jsonl aligned-on-gpu/samples.jsonl
+student=(tiny.yaml distill.teacher=llama distill.share=0.5 train.steps=3)
+"$plait" train "${student[@]}" train.device=cpu output=student
+on_ranks 2 "${with_mock[@]}" "$plait" parity "${student[@]}" train.device=cuda --against student \
+  parallel.tensor.size=2
+on_ranks 2 "${with_mock[@]}" "$plait" parity "${student[@]}" train.device=cuda --against single \
+  train.exact=true train.steps=1 train.precision=bf16 parallel.tensor.size=2
+
 # No bit may differ from one rank's. The three ranks share two key-value heads.
 for precision in fp32 bf16; do
   on_ranks 3 "${with_mock[@]}" "$plait" parity "${llama[@]}" train.device=cuda --against single \

@@ -73,7 +73,8 @@ TEST(Objective, SeesTheTargetsTheMaskAndTheRecordsBounds) {
 
 // The most logits that any kernel of a step touches, in tokens.
 Index most_logits(const Workload& workload, Index ids) {
-  const Program program = compile_training(workload, 0);
+  const Program program =
+      (workload.scores == Scores::none ? compile_training : compile_evaluation)(workload, 0);
   Index most = 0;
   for (const Routine routine : {Routine::gradients, Routine::evaluate}) {
     for (const Instruction& instruction : program[routine]) {
@@ -88,15 +89,19 @@ Index most_logits(const Workload& workload, Index ids) {
 
 TEST(Objective, WholeLogitsAreNeverMade) {
   for (const Objective& objective :
-       {Objective::causal, with_z_loss(Objective::causal, 0.1F), lookahead, contrast}) {
+       {Objective::causal, with_z_loss(Objective::causal, 0.1F), lookahead, contrast, dpo(0.1F),
+        distill(1, 1), distill(1, 0.5F), with_z_loss(distill(2, 0.5F), 0.1F)}) {
     const Trial plain = make_trial(small_model("llama", 0), /*global_batch=*/8, /*sequence=*/50);
     Trial capped = plain;
     capped.workload.model = with_capped_logits(plain.workload.model);
     for (Trial trial : {plain, capped, with_adapters(capped, {.rank = 3}, false)}) {
       trial.workload.objective = objective;
+      trial.workload.teacher = {capped.workload.model, schedule_decoder};
       EXPECT_EQ(most_logits(trial.workload, 101), 40) << objective.name;
       trial.workload.layout.tensor = 2;
       trial.workload.options.grain = 1;
+      EXPECT_EQ(most_logits(trial.workload, 51), 40) << objective.name;
+      trial.workload.scores = Scores::metrics;
       EXPECT_EQ(most_logits(trial.workload, 51), 40) << objective.name;
     }
   }
@@ -111,6 +116,11 @@ TEST(Objective, MistakesAreRefusedWithTheirCause) {
   EXPECT_THAT(tracing([](S s, P p) { s.add_loss("my_loss", p.output()); }), refuses("'loss'"));
   EXPECT_THAT(tracing([](S s, P p) { s.report("lr", p.output()); }), refuses("'lr'"));
   EXPECT_THAT(tracing([](S, P p) { p.preferences(); }), refuses("preference_pairs"));
+  EXPECT_THAT(tracing([](S, P p) { under_reference(sum_by_record(p.output())); }),
+              refuses("preference_pairs"));
+  EXPECT_THAT(
+      tracing([](S s, P p) { s.add_loss("loss", kl_divergence(p.teacher_logits(), p.output())); }),
+      refuses("distill.teacher"));
   EXPECT_THAT(tracing([](S, P p) { shift(p.output(), 1); }), refuses("shift"));
   EXPECT_THAT(tracing([](S, P p) { p.hidden(); }), refuses("head", "Linear"));
   EXPECT_THAT(tracing([](S, P p) { p.output() + sum_by_record(p.output()); }), refuses("by_token"));
