@@ -20,8 +20,8 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks.training.gpu_peer import Peer, count_parameters, free_the_gpu
-from benchmarks.training.gpu_plait import Generator, Trainer
-from benchmarks.training.gpu_rows import ROWS, Exact, Generation, Training
+from benchmarks.training.gpu_plait import DpoTrainer, Generator, Trainer
+from benchmarks.training.gpu_rows import ROWS, Dpo, Exact, Generation, Training
 from benchmarks.training.table import Figures, Row, print_cells, print_header, print_row
 
 PLANNER_TOLERANCE = 0.15
@@ -57,6 +57,8 @@ class Contest:
         self.profiles: list[str] = []
 
     def trainer(self, row: Training, *overrides: str) -> Trainer:
+        if isinstance(row, Dpo):
+            return DpoTrainer(row, row.pairs(self.text), [*self.settings, *overrides])
         return Trainer(row, row.tokens(self.text), [*self.settings, *overrides])
 
     def variants(self) -> Iterator[tuple[str, Sequence[str]]]:
@@ -91,7 +93,7 @@ class Contest:
             print_row(Row(name, ours, "An ordinary step", theirs, "ms", row.target, True), *cells)
         elif self.peer:
             require_same_model(job, plan)
-            show_speeds("PyTorch", self.peer.step_seconds(job, plait.tokens), row.target)
+            show_speeds("PyTorch", self.peer.step_seconds(job, plait.batches()), row.target)
         else:
             show_alone(name, job.w.tokens / seconds, cells)
         for against, overrides in self.variants():

@@ -139,9 +139,9 @@ class Loss(nn.Module):
         super().__init__()
         self.norm, self.head = make_norm(w, w.hidden), nn.Linear(w.hidden, w.vocab, bias=False)
 
-    def forward(self, x: Tensor, targets: Tensor) -> Tensor:
-        logits = self.head(self.norm(x.float())).float()
-        return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+    def forward(self, x: Tensor, targets: Tensor, reduction: str = "mean") -> Tensor:
+        logits = self.head(self.norm(x.float())).float().flatten(0, -2)
+        return functional.cross_entropy(logits, targets.flatten(), reduction=reduction)
 
 
 class Decoder(nn.Module):
@@ -173,8 +173,11 @@ class Decoder(nn.Module):
             rotation = torch.stack([angles.cos(), angles.sin()])
         return x.bfloat16(), rotation
 
-    def forward(self, ids: Tensor, targets: Tensor, positions: Tensor, mask: Mask) -> Tensor:
+    def hidden(self, ids: Tensor, positions: Tensor, mask: Mask) -> Tensor:
         x, rotation = self.embed(ids, positions)
         for block in self.blocks:
             x = block(x, rotation, mask)
-        return self.loss(x, targets)
+        return x
+
+    def forward(self, ids: Tensor, targets: Tensor, positions: Tensor, mask: Mask) -> Tensor:
+        return self.loss(self.hidden(ids, positions, mask), targets)

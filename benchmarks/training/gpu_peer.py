@@ -6,8 +6,10 @@ Experts use grouped products, and the fused AdamW also clips. None of it is dete
 
 import gc
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -15,10 +17,15 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, create_mask
 
 from benchmarks.training.gpu_model import Decoder, Mask
-from benchmarks.training.gpu_rows import WARM_UP, Generation, Training
+from benchmarks.training.gpu_pairs import PairBatch, pair_batches, pair_mask
+from benchmarks.training.gpu_rows import WARM_UP, Dpo, Generation, Training
 from benchmarks.training.peer import adamw, from_transformers
 
 CUDNN_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]
+DPO_BETA = 0.1
+
+# Runs one step's forward pass.
+StepLoss: TypeAlias = Callable[[], Tensor]
 
 
 def count_parameters(row: Training | Generation) -> tuple[int, int]:
@@ -59,30 +66,58 @@ class Peer:
     device: str
     backend: str  # Of torch.compile.
 
-    def step_seconds(self, row: Training, tokens: Any) -> list[float]:
-        batches = torch.from_numpy(tokens).unfold(0, row.w.sequence + 1, row.w.sequence)
-        with sdpa_kernel(CUDNN_FIRST, set_priority=True):
-            return self.train(row, batches.split(row.w.batch))[WARM_UP:]
-
-    def train(self, row: Training, batches: list[Tensor]) -> list[float]:
+    def step_seconds(self, row: Training, data: Any) -> list[float]:
+        """`data` is a stream of tokens, or for DPO the samples that Plait packed."""
         with torch.device(self.device):
             # As its users do: an odd vocabulary would put PyTorch on slow kernels.
             model = Decoder(replace(row.w, vocab=-(-row.w.vocab // 64) * 64), row.lora_rank)
-        # A break in a graph would slow the peer unseen, so it is an error.
-        options = {"backend": self.backend, "fullgraph": True, "dynamic": False}
         for module in (*model.blocks, model.loss):
-            module.compile(**options)
-        make_mask = torch.compile(document_mask, **options)
-        optimizer = adamw(model)
-        trained = [p for p in model.parameters() if p.requires_grad]
-        times = []
-        for batch in batches:
-            start = time.perf_counter()
+            module.compile(**self.compiling)
+        with sdpa_kernel(CUDNN_FIRST, set_priority=True):
+            losses = self.dpo_losses if isinstance(row, Dpo) else self.token_losses
+            return self.train(model, losses(model, row, data))[WARM_UP:]
+
+    @property
+    def compiling(self) -> dict[str, Any]:
+        # A break in a graph would slow the peer unseen, so it is an error.
+        return {"backend": self.backend, "fullgraph": True, "dynamic": False}
+
+    def token_losses(self, model: Decoder, row: Training, tokens: Any) -> list[StepLoss]:
+        make_mask = torch.compile(document_mask, **self.compiling)
+
+        def loss(batch: Tensor) -> Tensor:
             ids, targets = (x.contiguous().to(self.device) for x in (batch[:, :-1], batch[:, 1:]))
             positions = positions_in_documents(ids, row.end_of_text)
             mask = make_mask(positions) if row.document else None
             with torch.autocast(self.device, torch.bfloat16):
-                loss = model(ids, targets, positions, mask)
+                return model(ids, targets, positions, mask)
+
+        samples = torch.from_numpy(tokens).unfold(0, row.w.sequence + 1, row.w.sequence)
+        return [partial(loss, batch) for batch in samples.split(row.w.batch)]
+
+    def dpo_losses(self, model: Decoder, row: Training, samples: Any) -> list[StepLoss]:
+        make_mask = torch.compile(pair_mask, **self.compiling)
+
+        def log_ratios(batch: PairBatch) -> Tensor:
+            batch = batch.to(self.device)
+            mask = make_mask(batch.pair, batch.answer)
+            with torch.autocast(self.device, torch.bfloat16):
+                return batch.log_ratios(model, mask)
+
+        def loss(batch: PairBatch, under_reference: Tensor) -> Tensor:
+            margins = DPO_BETA * (log_ratios(batch) - under_reference)
+            return -nn.functional.logsigmoid(margins).mean()
+
+        with torch.no_grad():
+            return [partial(loss, b, log_ratios(b)) for b in pair_batches(samples, row.w.batch)]
+
+    def train(self, model: Decoder, losses: list[StepLoss]) -> list[float]:
+        optimizer = adamw(model)
+        trained = [p for p in model.parameters() if p.requires_grad]
+        times = []
+        for step_loss in losses:
+            start = time.perf_counter()
+            loss = step_loss()
             loss.backward()
             # The fused kernel divides by this, which saves clipping a pass of its own.
             norm = nn.utils.get_total_norm([p.grad for p in trained], foreach=True)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy
 
 from benchmarks.training.contenders import BUILD, Bench, Plait, running
-from benchmarks.training.gpu_rows import STEPS, WARM_UP, Generation, Training
+from benchmarks.training.gpu_rows import STEPS, WARM_UP, Dpo, Generation, Training
 
 
 def bench_with(overrides: Sequence[str]) -> Bench:
@@ -25,7 +25,9 @@ class Trainer(Plait):
 
     def __init__(self, row: Training, tokens: Any, overrides: Sequence[str]) -> None:
         settings = ["data.shuffle=false", f"lora.rank={row.lora_rank}"]
-        if row.document:
+        if isinstance(row, Dpo):
+            settings += ["data.tokenizer=bytes", "data.end_of_text=0"]
+        elif row.document:
             settings += ["data.packing=documents", f"data.end_of_text={row.end_of_text}"]
         super().__init__(bench_with(overrides), row.w, *settings)
         self.tokens = tokens
@@ -34,6 +36,10 @@ class Trainer(Plait):
         header = numpy.zeros(256, dtype="<u4")
         header[:3] = 20240801, 7, len(self.tokens)  # llm.c's, for ids of 32 bits.
         numpy.concatenate([header, self.tokens.astype("<u4")]).tofile(path)
+
+    def batches(self) -> Any:
+        """What the peer trains on."""
+        return self.tokens
 
     def step_seconds(self) -> list[float]:
         with self.training() as steps:
@@ -59,6 +65,26 @@ class Trainer(Plait):
         if "Rank 0, mean of" not in output:
             sys.exit(f"Plait printed no profile:\n{output}")
         return output[output.index("Rank 0, mean of") :]
+
+
+class DpoTrainer(Trainer):
+    def __init__(self, row: Dpo, pairs: list[dict[str, str]], overrides: Sequence[str]) -> None:
+        super().__init__(row, None, overrides)
+        self.pairs = pairs
+
+    def write_tokens(self, path: Path) -> None:
+        lines = (json.dumps(pair) + "\n" for pair in self.pairs)
+        path.with_name("pairs.jsonl").write_text("".join(lines))
+
+    def arguments(self, folder: Path) -> list[str]:
+        return [*super().arguments(folder), f"data.train={folder / 'pairs.jsonl'}"]
+
+    def batches(self) -> Any:
+        """The samples of all steps, as Plait packs them."""
+        flags = ["--json", "--samples", str((WARM_UP + STEPS) * self.w.batch)]
+        with tempfile.TemporaryDirectory() as name:
+            command = [str(BUILD / "plait"), "preview", *self.arguments(Path(name)), *flags]
+            return json.loads(subprocess.check_output(command))["samples"]
 
 
 class Generator(Plait):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Any
 
 import numpy
@@ -15,7 +16,7 @@ STEPS = 10
 @dataclass(frozen=True)
 class Training:
     w: Workload
-    target: float  # Of Plait's speed over PyTorch's.
+    target: float | None  # Of Plait's speed over PyTorch's.
     document: int = 0  # The mean length of packed documents. 0: attention sees the whole sample.
     lora_rank: int = 0  # On every projection.
 
@@ -39,6 +40,29 @@ class Training:
 
     def tiny(self) -> "Training":
         return replace(self, w=shrunk(self.w), document=min(self.document, 8))
+
+
+@dataclass(frozen=True)
+class Dpo(Training):
+    """`document` is the mean length of a prompt, and of an answer. A token is a byte of the text.
+
+    Both sides score the reference before the first step, which is not timed.
+    """
+
+    def pairs(self, text: str) -> list[dict[str, str]]:
+        """Enough for all steps."""
+        dice = numpy.random.default_rng(0)
+        letters = cycle(text.encode("ascii", "replace").decode())
+
+        def passage() -> str:
+            length = dice.integers(self.document // 4, self.document * 7 // 4, endpoint=True)
+            return "".join(islice(letters, numpy.clip(length, 2, self.w.sequence // 4)))
+
+        count = (WARM_UP + STEPS) * self.w.tokens // (2 * self.document)
+        return [
+            {"prompt": passage(), "chosen": f"+{passage()}", "rejected": f"-{passage()}"}
+            for _ in range(count)
+        ]
 
 
 @dataclass(frozen=True)
@@ -106,6 +130,7 @@ TRAINING = {
     "qwen": Training(QWEN3, 1.15),
     "qwen-documents": Training(QWEN3, 1.2, document=500),
     "qwen-lora": Training(replace(QWEN3, batch=4), 1.3, document=500, lora_rank=16),
+    "qwen-dpo": Dpo(replace(QWEN3, batch=4), None, document=150, lora_rank=16),
     "llama1": Training(LLAMA1, 1.1),
     "llama1-documents": Training(LLAMA1, 1.1, document=700),
     "llama1-long": Training(replace(LLAMA1, layers=6, vocab=32000, sequence=32768, batch=1), 1.0),
