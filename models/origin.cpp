@@ -61,25 +61,10 @@ void add_samples(Hasher& hash, const StoredTensors& tensors) {
   }
 }
 
-}  // namespace
-
-fs::path model_or_adapter_folder(const std::string& name, HubFiles files,
-                                 const Reporter& reporter) {
-  try {
-    return local_folder(name, files, reporter);
-  } catch (const std::runtime_error&) {
-    const std::exception_ptr as_a_model = std::current_exception();
-    try {
-      return local_folder(name, HubFiles::adapter, reporter);
-    } catch (const std::runtime_error&) {
-      std::rethrow_exception(as_a_model);
-    }
-  }
-}
-
-ModelOrigin find_origin(const OriginSpec& spec, const std::vector<ModelType>& families,
-                        HubFiles files, const Reporter& reporter) {
-  const auto& [pretrained, adapter, architecture, qkv_groups, tie_embeddings] = spec;
+ModelOrigin find_whole_origin(const OriginSpec& spec, const std::vector<ModelType>& families,
+                              HubFiles files, const Reporter& reporter) {
+  const std::optional<std::string>& pretrained = spec.pretrained;
+  const std::optional<std::string>& adapter = spec.adapter;
   const auto find = [&](const std::string& name) {
     return find_pretrained(name, spec.qkv_groups, families, files, reporter);
   };
@@ -93,7 +78,7 @@ ModelOrigin find_origin(const OriginSpec& spec, const std::vector<ModelType>& fa
     if (adapters && !has_weight_files(*adapters)) model.reset();
   }
 
-  ModelOrigin origin{.qkv_groups = qkv_groups};
+  ModelOrigin origin{.qkv_groups = spec.qkv_groups};
   if (adapters && is_peft_folder(*adapters)) {
     origin.lora = read_peft_config(*adapters);
     if (!model && origin.lora->base.source.empty()) {
@@ -113,8 +98,8 @@ ModelOrigin find_origin(const OriginSpec& spec, const std::vector<ModelType>& fa
     origin.base = origin.lora->base.source;
   }
   if (!model) {
-    if (!origin.model && architecture)
-      origin.model = find_architecture(*architecture, families, files, reporter);
+    if (!origin.model && spec.architecture)
+      origin.model = find_architecture(*spec.architecture, families, files, reporter);
     return origin;
   }
 
@@ -134,7 +119,48 @@ ModelOrigin find_origin(const OriginSpec& spec, const std::vector<ModelType>& fa
     fit_to_peft_folder(config, *origin.lora, find_family(families, config.type).hugging_face);
   }
   if (origin.model->untied_by_weights)
-    origin.model->model.config.tie_embeddings = tie_embeddings.value_or(false);
+    origin.model->model.config.tie_embeddings = spec.tie_embeddings.value_or(false);
+  return origin;
+}
+
+bool began_with(const Pretrained& model, const KeptLayers& kept) {
+  if (!model.is_checkpoint) return false;
+  const std::optional<Origin> origin = Checkpoint(model.folder).info().origin;
+  return origin && origin->keep_layers == kept;
+}
+
+}  // namespace
+
+fs::path model_or_adapter_folder(const std::string& name, HubFiles files,
+                                 const Reporter& reporter) {
+  try {
+    return local_folder(name, files, reporter);
+  } catch (const std::runtime_error&) {
+    const std::exception_ptr as_a_model = std::current_exception();
+    try {
+      return local_folder(name, HubFiles::adapter, reporter);
+    } catch (const std::runtime_error&) {
+      std::rethrow_exception(as_a_model);
+    }
+  }
+}
+
+ModelOrigin find_origin(const OriginSpec& spec, const std::vector<ModelType>& families,
+                        HubFiles files, const Reporter& reporter) {
+  ModelOrigin origin = find_whole_origin(spec, families, files, reporter);
+  const KeptLayers& kept = spec.keep_layers;
+  const std::string& subject = spec.keep_layers_subject;
+  if (kept.empty()) return origin;
+  if (origin.base.empty()) {
+    refuse(
+        "{} is set, but there are no pretrained blocks. Set model.pretrained, or use model.layers.",
+        subject);
+  }
+  if (began_with(*origin.model, kept)) return origin;
+  if (origin.lora && origin.lora->base.hash) origin.uncut = std::make_shared<ModelOrigin>(origin);
+  origin.model = cut(*origin.model, kept, families, subject);
+  if (origin.peft_base) origin.peft_base = cut(*origin.peft_base, kept, families, subject);
+  if (origin.lora) origin.lora = cut(*origin.lora, kept);
   return origin;
 }
 
@@ -146,8 +172,9 @@ std::optional<Pretrained> find_base(const ModelOrigin& origin,
   if (!origin.lora->is_checkpoint) return origin.peft_base;
   if (origin.base.empty()) return std::nullopt;
   try {
-    return find_pretrained(origin.base, origin.lora->base.qkv_groups, families, HubFiles::model,
-                           reporter);
+    const BaseModel& base = origin.lora->base;
+    return cut(find_pretrained(origin.base, base.qkv_groups, families, HubFiles::model, reporter),
+               base.kept_layers, families, "The run's model.keep_layers");
   } catch (const InputError& error) {
     refuse(
         "{0} holds only adapters, and its base model cannot be opened. If that has moved, give it "

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,6 +24,8 @@ struct OriginSpec {
   std::optional<std::string> architecture;
   std::optional<int> qkv_groups;
   std::optional<bool> tie_embeddings;  // For a folder whose weights contradict its config.json.
+  KeptLayers keep_layers = {};
+  std::string keep_layers_subject = "model.keep_layers";  // How a refusal of them starts.
 
   bool has_weights() const { return pretrained || adapter; }
 };
@@ -35,11 +38,14 @@ struct ModelOrigin {
   // The base of a PEFT folder as it is stored. That folder may resize it, or untie its head.
   std::optional<Pretrained> peft_base;
   std::optional<int> qkv_groups;  // As in the spec.
+  // Where a LoRA run has been cut: that run whole, since its hash is of its whole base.
+  std::shared_ptr<const ModelOrigin> uncut = {};
 
   bool has_weights() const { return model && model->architecture.empty(); }
 };
 
-// Downloads those `files` that a hub name lacks.
+// Downloads those `files` that a hub name lacks. A run that began with the same `keep_layers` has
+// only those blocks already, and is not cut again.
 ModelOrigin find_origin(const OriginSpec& spec, const std::vector<ModelType>& families,
                         HubFiles files, const Reporter& reporter = {});
 

@@ -87,13 +87,28 @@ Pretrained find_architecture(const std::string& source, const std::vector<ModelT
           .architecture = json_text(config, 2) + '\n'};
 }
 
+Pretrained cut(Pretrained whole, const KeptLayers& kept, const std::vector<ModelType>& families,
+               std::string_view subject) {
+  if (kept.empty()) return whole;
+  ModelDescription& model = whole.model;
+  model.config = cut_config(model.config, kept, find_family(families, model.config.type), subject);
+  model.half_types = cut_types(model.half_types, kept);
+  whole.kept_layers = kept;
+  return whole;
+}
+
 StoredWeights open_weights(const Pretrained& pretrained, const ModelType& family,
                            const std::vector<Parameter>& parameters, const Reporter& reporter) {
-  if (!pretrained.is_checkpoint)
-    return open_hugging_face_weights(pretrained, family.hugging_face, parameters, reporter);
+  const KeptLayers& kept = pretrained.kept_layers;
+  const std::vector<Parameter> stored = in_source(parameters, kept);
+  if (!pretrained.is_checkpoint) {
+    const auto [read, types] =
+        open_hugging_face_weights(pretrained, family.hugging_face, stored, reporter);
+    return {cut_reader(read, kept), cut_types(types, kept)};
+  }
   const Checkpoint checkpoint(pretrained.folder);
-  checkpoint.require(parameters, StateKind::weight);
-  StoredWeights weights{.read = checkpoint.reader(StateKind::weight)};
+  checkpoint.require(stored, StateKind::weight);
+  StoredWeights weights{.read = cut_reader(checkpoint.reader(StateKind::weight), kept)};
   for (const Parameter& parameter : parameters) weights.types[parameter.name] = DType::f32;
   // Format 1 does not say which files it had. A model of bytes ends its texts with the id 0.
   const std::vector<TokenId>& ends = pretrained.model.tokens.end_of_text;

@@ -8,6 +8,7 @@
 #include "core/parameter.h"
 #include "data/hub/hub.h"
 #include "models/description.h"
+#include "models/kept_layers.h"
 #include "models/side_files.h"
 
 namespace plait {
@@ -22,6 +23,7 @@ struct Pretrained {
   std::string architecture = {};
   // Of the PEFT folder that is laid over it. Its tokenizer and its end tokens count.
   std::filesystem::path adapter_folder = {};
+  KeptLayers kept_layers = {};  // Of the folder's blocks. `model` describes only these.
 
   // Where its tokenizer and chat template are, if it has them.
   const std::filesystem::path& tokenizer_folder() const;
@@ -33,6 +35,10 @@ struct Pretrained {
 Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_groups,
                            const std::vector<ModelType>& families, HubFiles files,
                            const Reporter& reporter = {});
+
+// Only the `kept` blocks of a model that is still whole. A refusal starts with `subject`.
+Pretrained cut(Pretrained whole, const KeptLayers& kept, const std::vector<ModelType>& families,
+               std::string_view subject);
 
 // With the adapter's tokenizer in place of the base's.
 SideFiles side_files_of(const Pretrained& pretrained);
@@ -51,7 +57,8 @@ struct StoredWeights {
 StoredWeights open_weights(const Pretrained& pretrained, const ModelType& family,
                            const std::vector<Parameter>& parameters, const Reporter& reporter);
 
-// The same for a Hugging Face folder. Every parameter must have a name in the table.
+// The same for a Hugging Face folder. Every parameter must have a name in the table, and the number
+// that its block has in the folder.
 StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const HuggingFaceForm& names,
                                         const std::vector<Parameter>& parameters,
                                         const Reporter& reporter);

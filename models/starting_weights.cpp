@@ -30,7 +30,8 @@ std::vector<Parameter> stored_parameters(const Pretrained& pretrained, const Mod
     return stored;
   }
   // The run's schedule may have replaced some of the family's parameters by others.
-  const std::vector<std::string> names = Checkpoint(pretrained.folder).parameters();
+  const std::vector<std::string> names =
+      cut_names(Checkpoint(pretrained.folder).parameters(), pretrained.kept_layers);
   std::set<std::string> added(names.begin(), names.end());
   const ByName wanted_by_name = by_name(wanted);
   std::erase_if(stored, [&](const Parameter& parameter) {

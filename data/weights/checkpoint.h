@@ -47,6 +47,7 @@ struct Origin {
   std::string pretrained;  // A hub name or an absolute path.
   std::uint64_t pretrained_hash = 0;
   std::uint64_t adapter_hash = 0;
+  std::vector<int> keep_layers = {};  // Empty: all of its blocks.
 };
 
 // What a checkpoint holds beside tensors.

@@ -203,6 +203,10 @@ CheckpointIndex read_checkpoint_index(const fs::path& folder) {
   if (const JsonField origin = root["origin"]) {
     index.info.origin = {origin["pretrained"].text(), read_checksum(origin["pretrained_hash"]),
                          read_checksum(origin["adapter_hash"])};
+    if (const JsonField layers = origin["keep_layers"]) {
+      for (const JsonField& layer : layers.items())
+        index.info.origin->keep_layers.push_back(static_cast<int>(layer.count(1 << 30)));
+    }
   }
   read_tensors(root, index);
   return index;
@@ -239,6 +243,8 @@ void write_checkpoint_index(const fs::path& folder, const CheckpointInfo& info,
     index["origin"] = {{"pretrained", info.origin->pretrained},
                        {"pretrained_hash", hex_text(info.origin->pretrained_hash)},
                        {"adapter_hash", hex_text(info.origin->adapter_hash)}};
+    if (!info.origin->keep_layers.empty())
+      index["origin"]["keep_layers"] = info.origin->keep_layers;
   }
   for (const SavedSource& source : info.sources) {
     index["sources"].push_back({{"name", source.name},

@@ -1,5 +1,7 @@
 #include "launcher/checkpoint/own_sources.h"
 
+#include <fmt/ranges.h>
+
 #include "core/error.h"
 #include "core/file.h"
 #include "data/tokenizer/load.h"
@@ -82,6 +84,18 @@ void go_on_from(const fs::path& own, const std::string& output, const OriginSpec
   };
   Name& pretrained = spec.pretrained;
   const bool names_own_adapters = spec.adapter && lies_in(*spec.adapter, output);
+  const KeptLayers kept = origin ? origin->keep_layers : KeptLayers();
+  // Its own adapters say which blocks they are for.
+  if (spec.keep_layers != kept && !(names_own_adapters && spec.keep_layers.empty())) {
+    const auto shown = [](const KeptLayers& layers, const char* none) {
+      return layers.empty() ? none : fmt::format("[{}]", fmt::join(layers, ", "));
+    };
+    refuse(
+        "{} is {}, but {} holds a run that began with {}. Name another output to start a new run, "
+        "or undo the change to go on with that one.",
+        keys.name("model.keep_layers"), shown(spec.keep_layers, "not set"), output,
+        shown(kept, "all blocks"));
+  }
   if (spec.adapter && !names_own_adapters) {
     require_same("model.adapter", *spec.adapter, recorded.adapter, &Origin::adapter_hash);
   }
@@ -106,7 +120,7 @@ void go_on_from(const fs::path& own, const std::string& output, const OriginSpec
 Origin origin_of(const OriginSpec& spec) {
   const std::string name = spec.pretrained.value_or("");
   return {is_there(name) ? fs::absolute(name).string() : name, identity_of_source(spec.pretrained),
-          identity_of_source(spec.adapter)};
+          identity_of_source(spec.adapter), spec.keep_layers};
 }
 
 bool is_unchanged(const Origin& origin) {

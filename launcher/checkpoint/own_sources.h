@@ -16,7 +16,8 @@ bool is_unchanged(const Origin& origin);
 // What to load a run's model from. A checkpoint is a whole model, so once the output has one,
 // it takes the place of the `model.pretrained` or `model.architecture` that the run started from,
 // and of a `data.tokenizer` that is not on this disk. Those may have gone, moved or changed since.
-// Refuses a `model.pretrained` or `model.adapter` that has another name and other weights.
+// Refuses a `model.pretrained` or `model.adapter` that has another name and other weights,
+// and another `model.keep_layers`.
 ModelSpec as_resumed(ModelSpec spec, const std::optional<std::string>& output);
 
 }  // namespace plait

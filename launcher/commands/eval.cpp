@@ -71,15 +71,23 @@ ModelSpec with_default_reference(ModelSpec spec, const ModelOrigin& origin,
                                  const Reporter& reporter) {
   std::optional<std::string>& reference = spec.network.dpo.reference;
   if (reference) return spec;
+  // `dpo.reference` names a whole model, so one that is cut takes the place of the spec's own.
+  const auto take = [&](const std::string& name, const KeptLayers& kept) {
+    if (kept.empty())
+      reference = name;
+    else
+      spec.origin = {.pretrained = name, .qkv_groups = origin.qkv_groups, .keep_layers = kept};
+  };
   if (origin.model && origin.model->is_checkpoint) {
     const std::optional<Origin> began = Checkpoint(origin.model->folder).info().origin;
-    if (!began || began->pretrained.empty() || began->adapter_hash != 0 || !is_unchanged(*began)) {
+    if (!began || began->pretrained.empty() || began->adapter_hash != 0 ||
+        !origin.model->kept_layers.empty() || !is_unchanged(*began)) {
       refuse("the weights that {} began with are not at hand. Name a model as dpo.reference.",
              origin.model->folder.string());
     }
-    reference = began->pretrained;
+    take(began->pretrained, began->keep_layers);
   } else if (origin.lora) {
-    reference = origin.base;
+    take(origin.base, origin.model->kept_layers);
   } else {
     reporter.warn(
         "dpo.reference is not set, so the model is its own, and every margin is 0. Name the model "

@@ -155,6 +155,12 @@ class Exporter {
   }
 
   void write_adapter() {
+    if (base_ && !base_->kept_layers.empty()) {
+      refuse(
+          "--adapter is given, but these adapters are for only some blocks of {} "
+          "(model.keep_layers), and PEFT would load all. Leave it out, to export the merged model.",
+          source_.base);
+    }
     const HuggingFaceForm& form = family_.hugging_face;
     const DType type = dtype_.value_or(DType::f32);
     PeftExport peft{family_, graph_.parameters, source_.lora->settings, adapters_, {},
@@ -261,9 +267,12 @@ class Exporter {
 int run(const Options& options, const std::vector<ModelType>& families) {
   const Config config = load_config("", options.overrides);
   for (const auto& [key, place] : config.keys.places) {
-    if (key == "model.qkv_groups" || key == "model.pretrained") continue;
-    refuse("{} does not apply to export, which takes only model.qkv_groups and model.pretrained.",
-           config.keys.name(key));
+    if (key == "model.qkv_groups" || key == "model.pretrained" || key == "model.keep_layers")
+      continue;
+    refuse(
+        "{} does not apply to export, which takes only model.qkv_groups, model.pretrained and "
+        "model.keep_layers.",
+        config.keys.name(key));
   }
   dtype_named(options.dtype);
   // If a base is given, the source has the adapters.
@@ -285,6 +294,8 @@ int run(const Options& options, const std::vector<ModelType>& families) {
   }
   if (options.adapter && !options.as.empty())
     refuse("--as does not go with --adapter. Leave one out.");
+  // Opening a LoRA run refuses a base that has changed.
+  if (source.uncut) const Exporter whole(options, *source.uncut, families);
   Exporter exporter(options, std::move(source), families);
   options.adapter ? exporter.write_adapter() : exporter.write_model();
   return 0;
@@ -304,7 +315,8 @@ Command export_command() {
                 {"OUT", &options->out, "A new or empty folder", required},
                 {"OVERRIDE", &options->overrides,
                  "model.qkv_groups=N: how a CodeGen source's QKV weights are grouped. "
-                 "model.pretrained=BASE: where the adapters' base is now"},
+                 "model.pretrained=BASE: where the adapters' base is now. "
+                 "model.keep_layers=[0,3]: only those blocks"},
                 {"--adapter", &options->adapter,
                  "Write a LoRA run's adapters for PEFT, and do not merge them"},
                 {"--allow-changed-tokenizer", &options->allow_changed_tokenizer,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include <fmt/ranges.h>
+
 #include "core/environment.h"
 #include "core/error.h"
 #include "data/words.h"
@@ -113,6 +115,29 @@ struct Texts : Patterns {
       texts.push_back(item.text);
     }
     return texts;
+  }
+};
+
+// Whether the model has such blocks is checked once it is known.
+struct BlockNumbers {
+  static KeptLayers read(const Yaml& value, std::string_view subject) {
+    if (value.kind == Yaml::Kind::null) return {};
+    if (value.kind != Yaml::Kind::list || value.items.empty() ||
+        std::ssize(value.items) > ModelConfig::max_layers) {
+      refuse(
+          "{} is {:.80}. Use a list of 1 to {} blocks' numbers, such as [0, 3, 6], or ~ for all.",
+          subject, value.kind == Yaml::Kind::list ? yaml_line(value) : shown(value),
+          ModelConfig::max_layers);
+    }
+    KeptLayers layers;
+    for (const Yaml& item : value.items) {
+      layers.push_back(static_cast<int>(
+          read_integer(item, fmt::format("{}: a block", subject), 0, ModelConfig::max_layers - 1)));
+    }
+    return layers;
+  }
+  static std::string write(const KeptLayers& layers) {
+    return layers.empty() ? "~" : fmt::format("[{}]", fmt::join(layers, ", "));
   }
 };
 
@@ -338,6 +363,7 @@ std::vector<Key> keys_of(Config& config) {
       field_key<double>("dropout", model, probability),
       map_key("model.rope_scaling", model.rope_scaling, JsonObject()),
       key("model.qkv_groups", config.origin.qkv_groups, size),
+      key("model.keep_layers", config.origin.keep_layers, BlockNumbers()),
       key("model.freeze", config.freeze, Patterns()),
       key("model.adapter", config.origin.adapter, Path()),
       options_key("model.options", model.options),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/error.h"
 #include "launcher/config/resolve.h"
 #include "launcher/model/second_network.h"
 
@@ -34,6 +35,13 @@ Vocabulary planned_vocabulary(VocabularySpec spec, const ModelOrigin& origin) {
 ModelSpec model_spec(const Config& config) {
   OriginSpec origin = config.origin;
   origin.tie_embeddings = config.model.get<bool>("tie_embeddings");
+  origin.keep_layers_subject = config.keys.name("model.keep_layers");
+  const Index kept = std::ssize(origin.keep_layers);
+  if (const std::optional<int> layers = config.model.get("layers");
+      kept > 0 && layers && layers != kept) {
+    refuse("{} is {}, but model.keep_layers lists {}. Remove model.layers.",
+           config.keys.name("model.layers"), *layers, kept);
+  }
   const DataConfig& data = config.data;
   return {origin,
           {.tokenizer = data.tokenizer,

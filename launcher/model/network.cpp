@@ -133,6 +133,16 @@ std::uint64_t hash_of_base(std::vector<Parameter> parameters, const ParameterRea
   return all_reduce(*ranks, share, std::plus());
 }
 
+// Loading a LoRA run refuses a base that has changed. The spec's keys about blocks are not for it.
+void check_uncut_base(NetworkSpec spec, const ModelOrigin& uncut, const Vocabulary& vocabulary,
+                      const Registry& registry, ProcessGroup* ranks) {
+  spec.request.fields.erase("layers");
+  spec.request.options.clear();
+  spec.lora = {};
+  spec.frozen = {};
+  load_network(spec, uncut, vocabulary, registry, {}, ranks);
+}
+
 template <class Size>
 Index sum_of(const std::vector<Parameter>& parameters, Size size) {
   Index sum = 0;
@@ -154,10 +164,12 @@ Network load_network(const NetworkSpec& spec, const ModelOrigin& origin,
                      const Vocabulary& vocabulary, const Registry& registry,
                      const Reporter& reporter, ProcessGroup* ranks) {
   auto [network, adapters] = build(spec, origin, vocabulary, registry);
+  if (origin.uncut) check_uncut_base(spec, *origin.uncut, vocabulary, registry, ranks);
   BaseModel base = {.qkv_groups = origin.qkv_groups, .seed = spec.seed};
   if (origin.lora && origin.lora->is_checkpoint) base = origin.lora->base;
   base.source = origin.base;
   const std::optional<Pretrained> stored = find_base(origin, registry.families, reporter);
+  if (stored) base.kept_layers = stored->kept_layers;
   const StoredWeights weights = stored ? open_base(network, *stored, registry, base.seed, reporter)
                                        : StoredWeights{fresh_weights(base.seed)};
 

@@ -64,7 +64,8 @@ class ScoringProgress {
 }  // namespace
 
 std::uint64_t identity_of(const Origin& origin, std::uint64_t seed) {
-  const std::uint64_t base = origin.pretrained_hash != 0 ? origin.pretrained_hash : mix(seed, 0);
+  std::uint64_t base = origin.pretrained_hash != 0 ? origin.pretrained_hash : mix(seed, 0);
+  for (const int layer : origin.keep_layers) base = mix(base, layer + 1);
   return origin.adapter_hash != 0 ? mix(base, origin.adapter_hash) : base;
 }
 

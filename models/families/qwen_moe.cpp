@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "plait/decoder.h"
@@ -34,6 +36,14 @@ ModelType with_experts(ModelType type) {
   type.defaults.options = {{"norm_topk_prob", false},
                            {"decoder_sparse_step", 1},
                            {"mlp_only_layers", std::vector<std::int64_t>{}}};
+  type.options_for_layers = [](const ModelConfig& whole, const std::vector<int>& kept) {
+    std::vector<std::int64_t> dense;
+    for (int layer = 0; layer < std::ssize(kept); ++layer) {
+      if (!is_sparse(whole, kept[layer])) dense.push_back(layer);
+    }
+    return std::map<std::string, OptionValue>{{"decoder_sparse_step", 1},
+                                              {"mlp_only_layers", dense}};
+  };
 
   HuggingFaceForm& form = type.hugging_face;
   form.set_omitted({{"hidden_size", "2048"}, {"num_hidden_layers", "24"}, {"head_dim", "null"}});

@@ -1,6 +1,7 @@
 // SmolLM3: a Llama in which every fourth block has no RoPE (NoPE). Only those may be local.
 
 #include <cstdint>
+#include <map>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -53,6 +54,12 @@ ModelType smollm3() {
   type.defaults.tie_embeddings = true;
   type.defaults.options = {{"no_rope_layer_interval", 4},
                            {"no_rope_layers", std::vector<std::int64_t>{}}};
+  type.options_for_layers = [](const ModelConfig& whole, const std::vector<int>& kept) {
+    std::vector<std::int64_t> listed;
+    listed.reserve(kept.size());
+    for (const int layer : kept) listed.push_back(has_rope(whole, layer) ? 1 : 0);
+    return std::map<std::string, OptionValue>{{"no_rope_layers", listed}};
+  };
 
   HuggingFaceForm& form = type.hugging_face;
   form.model_type = "smollm3";

@@ -1,6 +1,7 @@
 // Writing config.json: afresh from a family's table of keys, or as a patch to the source's.
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/error.h"
 #include "models/fields.h"
@@ -107,6 +108,19 @@ class Patch {
     write_rotary_keys();
   }
 
+  // A source may spell out each block's kind where the family's table has no need to. Transformers
+  // still reads those lists.
+  void write_kinds_of_blocks(const ModelConfig& config) {
+    for (const auto& [key, local, global] :
+         {std::tuple{"layer_types", "sliding_attention", "full_attention"},
+          {"attention_layers", "local", "global"}}) {
+      if (!text_model().value(key, Json()).is_array()) continue;
+      std::vector<std::string> kinds(config.layers, global);
+      for (const int layer : config.local_layers) kinds[layer] = local;
+      text_model()[key] = kinds;
+    }
+  }
+
   void write_rotary_keys() {
     for (const ConfigKey& key : form_.keys) {
       if (is_rotary(key) && !after_.value(key.key, Json()).is_null()) write(key.key);
@@ -176,9 +190,9 @@ std::optional<ModelDifference> what_is_lost(const Json& json, const ModelConfig&
 Json patched(const std::string& source, const ModelDescription& model, const HuggingFaceForm& form,
              const std::vector<ModelType>& families) {
   const std::string name(model_config_name);
+  const ModelDescription before = parse_hugging_face_config(source, name, families);
   Patch patch(parse_json(source, name), is_multimodal_config(source, form), form,
-              all_keys(parse_hugging_face_config(source, name, families), form),
-              all_keys(model, form));
+              all_keys(before, form), all_keys(model, form));
   const auto is_true = [&] {
     try {
       return !what_is_lost(patch.file(), model.config, families);
@@ -186,6 +200,10 @@ Json patched(const std::string& source, const ModelDescription& model, const Hug
       return false;
     }
   };
+  if (model.config.layers != before.config.layers ||
+      model.config.local_layers != before.config.local_layers) {
+    patch.write_kinds_of_blocks(model.config);
+  }
   // A key that the source leaves out may follow from one that has changed, as YaRN's original
   // length does from the length. Then more has to be spelt out.
   patch.write_changed_keys(model.config);

@@ -44,10 +44,13 @@ std::vector<PlannedTensor> plan_tensors(const std::vector<Parameter>& parameters
 void add_other_parts(std::vector<PlannedTensor>& tensors, const HuggingFaceForm& form,
                      const fs::path& whole_model) {
   const StoredTensors whole = open_weight_folder(whole_model);
+  // The embedding shows the naming for blocks beyond the source's last, too.
+  const bool names_modules = whole.contains(multimodal_name(form, tensors.at(0).entry.name));
   for (PlannedTensor& tensor : tensors) {
     std::string& name = tensor.entry.name;
     const std::string as_module = multimodal_name(form, name);
-    name = whole.contains(as_module) ? as_module : std::string(text_model_prefix).append(name);
+    name = names_modules || whole.contains(as_module) ? as_module
+                                                      : std::string(text_model_prefix).append(name);
   }
   for (const auto& [name, tensor] : whole) {
     if (is_unused(form, name) && tensor.type) tensors.push_back(plan_copy(name, tensor));

@@ -186,6 +186,15 @@ std::optional<std::string> landmark_name(const HuggingFaceForm& form) {
   return stored_name(form, form.embedding + ".weight");
 }
 
+std::string block_stem(const HuggingFaceForm& form) {
+  for (const StoredModule& row : form.modules) {
+    if (row.names.empty() || !row.path.starts_with("blocks.*")) continue;
+    const std::string& name = row.names.front();
+    return without_prefix(form, name.substr(0, name.find('*')));
+  }
+  return "";
+}
+
 bool has_qkv_groups(const HuggingFaceForm& form) {
   return std::ranges::count(form.modules, Packing::grouped, &StoredModule::packing) > 0;
 }

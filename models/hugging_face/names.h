@@ -56,6 +56,9 @@ bool is_unused(const HuggingFaceForm& form, const std::string& name);
 // The name of a tensor that every folder of the family has: the first of the first block.
 std::optional<std::string> landmark_name(const HuggingFaceForm& form);
 
+// What stands before a block's number, without the family's prefix: "layers.".
+std::string block_stem(const HuggingFaceForm& form);
+
 // Whether the family's QKV weights are stored in groups.
 bool has_qkv_groups(const HuggingFaceForm& form);
 

@@ -116,6 +116,10 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Hugg
     }
   }
   if (tied_head) tensors.erase(*tied_head);
+  const std::string stem = block_stem(names);
+  std::erase_if(tensors, [&](const auto& entry) {
+    return cut_names(without_prefix(names, entry.first), pretrained.kept_layers, stem).empty();
+  });
   warn_of_unused(tensors, names, pretrained.folder, reporter);
   weights.read = std::bind_front(&StoredRows::read, rows);
   return weights;

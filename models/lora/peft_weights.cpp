@@ -16,10 +16,12 @@ constexpr Index max_vocabulary = 1 << 24;
 class PeftTensors {
  public:
   PeftTensors(const StoredLora& lora, const HuggingFaceForm& form) : lora_(lora), form_(form) {
-    for (auto& [name, tensor] : open_peft_tensors(lora.folder)) {
+    const std::string stem = block_stem(form);
+    for (const auto& [name, tensor] : open_peft_tensors(lora.folder)) {
       // The base's own weight, which a saved module takes the place of.
       if (name.find(".original_module.") != std::string::npos) continue;
-      tensors_.emplace(key_of(name), Entry{name, std::move(tensor)});
+      for (const std::string& key : cut_names(key_of(name), lora.kept_layers, stem))
+        tensors_.emplace(key, Entry{name, tensor});
     }
   }
 
@@ -155,7 +157,10 @@ class Opener {
 
   AdapterWeights finish() && {
     weights_.unused_tensor = tensors_.finish();
-    if (weights_.sites.empty()) refuse("{}: holds no adapter's weights.", lora_.folder.string());
+    if (weights_.sites.empty()) {
+      refuse("{}: holds no adapter's weights{}.", lora_.folder.string(),
+             lora_.kept_layers.empty() ? "" : " for the blocks of model.keep_layers");
+    }
     weights_.read = std::bind_front(&StoredRows::read, rows_);
     weights_.stores_whole_rows = true;
     return std::move(weights_);

@@ -30,6 +30,7 @@ struct BaseModel {
   std::optional<int> qkv_groups;
   std::uint64_t seed = 0;             // Of those that the source lacks.
   std::optional<std::uint64_t> hash;  // Of their values. PEFT's folders have none.
+  std::vector<int> kept_layers = {};  // The source's blocks that it consists of. Empty: all.
 };
 
 struct TrainedLora {

@@ -18,11 +18,12 @@ AdapterWeights open_checkpoint_adapters(const StoredLora& lora,
                                         const std::vector<Parameter>& parameters,
                                         std::vector<AdapterSite> sites) {
   const Checkpoint checkpoint(lora.folder);
-  const std::vector<std::string> names = checkpoint.parameters();
-  AdapterWeights weights{.sites = std::move(sites),
-                         .own_weights = lora.own_weights,
-                         .stored = {names.begin(), names.end()},
-                         .read = checkpoint.reader(StateKind::weight)};
+  const std::vector<std::string> names = cut_names(checkpoint.parameters(), lora.kept_layers);
+  AdapterWeights weights{
+      .sites = std::move(sites),
+      .own_weights = lora.own_weights,
+      .stored = {names.begin(), names.end()},
+      .read = cut_reader(checkpoint.reader(StateKind::weight), lora.kept_layers)};
   const auto lacks = [&](const std::string& name) { return !weights.stored.contains(name); };
   std::erase_if(weights.sites, [&](const AdapterSite& site) {
     return lacks(site.adapter.a_name()) && lacks(site.adapter.b_name());
@@ -51,11 +52,26 @@ AdapterWeights open_checkpoint_adapters(const StoredLora& lora,
         "it was trained with.",
         lora.folder.string(), *unused.begin());
   }
-  checkpoint.require(wanted, StateKind::weight);
+  checkpoint.require(in_source(wanted, lora.kept_layers), StateKind::weight);
   return weights;
 }
 
 }  // namespace
+
+StoredLora cut(const StoredLora& whole, const KeptLayers& kept) {
+  StoredLora lora = whole;
+  lora.kept_layers = lora.base.kept_layers = kept;
+  if (!whole.base.kept_layers.empty()) {
+    for (int& layer : lora.base.kept_layers) layer = whole.base.kept_layers.at(layer);
+  }
+  lora.base.hash.reset();
+  lora.own_weights.clear();
+  for (const OwnWeight& weight : whole.own_weights) {
+    for (const std::string& name : cut_names(weight.name, kept))
+      lora.own_weights.push_back({name, weight.is_trained});
+  }
+  return lora;
+}
 
 bool AdapterWeights::trains(const std::string& table) const {
   const auto own = std::ranges::find(own_weights, table, &OwnWeight::name);

@@ -19,7 +19,12 @@ struct StoredLora : TrainedLora {
   bool is_checkpoint = false;
   // A PEFT folder's trainable_token_indices, by the end of a module's name. "" is the embedding.
   std::map<std::string, std::vector<Index>> token_indices = {};
+  KeptLayers kept_layers = {};  // The blocks of `folder` whose adapters count.
 };
+
+// The adapters of the `kept` blocks alone, on those blocks of their base. They have no hash of
+// that.
+StoredLora cut(const StoredLora& whole, const KeptLayers& kept);
 
 // All that LoRA adds to a base, or puts in place of its weights.
 struct AdapterWeights {

@@ -133,6 +133,7 @@ const std::map<std::string, std::string> further_keys = {
     {"model.experts_per_token", "2"},
     {"model.expert_hidden", "2"},
     {"model.init_std", "0.5"},
+    {"model.keep_layers", "[2, 0]"},
     {"model.freeze", "[a]"},
     {"model.adapter", "a"},
     {"model.options", "{a: b}"},

@@ -200,6 +200,11 @@ struct ModelType {
   double rotary_fraction = 1;   // With Positions::rotary, the share of a fresh head that turns.
   int global_layer_period = 0;  // If set, every n-th block of a fresh model is not local.
   bool only_experts = false;    // It has no dense MLP, so `mlp_hidden` is `expert_hidden`.
+  // For `model.keep_layers`, if options set some blocks apart: their values in a model whose block
+  // i is block kept[i] of `whole`. Without a value from here, an option that is a list is refused.
+  std::function<std::map<std::string, OptionValue>(const ModelConfig& whole,
+                                                   const std::vector<int>& kept)>
+      options_for_layers = {};
 };
 
 }  // namespace plait
