@@ -276,12 +276,16 @@ Program compile_evaluation(const Workload& workload, int rank) {
       graph);
 }
 
-Program compile_decoding(const Workload& workload, const DecodingShape& shape, int rank) {
+Program compile_decoding(const Workload& workload, const DecodingShape& shape, int rank,
+                         WeightsFrom weights) {
   if (workload.layout.pipeline > 1) {
     refuse("generation does not use a pipeline. Set parallel.pipeline.size to 1.");
   }
-  Graph graph = logits_graph(workload, shape.capacity);
-  const std::optional<Lender> lender = borrow_weights(graph, workload);
+  Workload whole_tokens = workload;
+  whole_tokens.options.between_blocks = Sync::replicated;  // One token cannot be split among ranks.
+  Graph graph = logits_graph(std::move(whole_tokens), shape.capacity);
+  const std::optional<Lender> lender =
+      weights == WeightsFrom::borrowed ? Lender{graph} : borrow_weights(graph, workload);
   require_room_for_logits(graph.values[graph.logits].type.features, workload.vocabulary);
   if (!is_causal(graph)) {
     refuse("the model's attention looks at later tokens, so it cannot generate text.");
@@ -299,13 +303,15 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
   return with_parameters(assemble(graph, workload.layout, rank, code, lender), graph);
 }
 
-Program compile_logits(const Workload& workload, int rank) {
+Program compile_logits(const Workload& workload, int rank, WeightsFrom weights) {
   const Graph graph = logits_graph(workload, workload.sequence);
   const BatchSpec spec{
       .mode = Mode::logits, .sequence = workload.sequence, .precision = workload.precision};
   const DecodingCode code{.decode = stage_code(graph, 0, workload.layout.at(rank), spec),
                           .prefill_spec = spec};
-  return with_parameters(assemble(graph, workload.layout, rank, code), graph);
+  std::optional<Lender> lender;
+  if (weights == WeightsFrom::borrowed) lender = Lender{graph};
+  return with_parameters(assemble(graph, workload.layout, rank, code, lender), graph);
 }
 
 }  // namespace plait

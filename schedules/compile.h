@@ -104,10 +104,16 @@ Program compile_training(const Workload& workload, int rank);
 std::function<Program(int rank)> training_compiler(const Graph& graph, const Workload& workload);
 // With publish and evaluate, and no optimizer state.
 Program compile_evaluation(const Workload& workload, int rank);
+
+// `borrowed`: those of a program that the same function has compiled for another shape or length.
+enum class WeightsFrom { workload, borrowed };
+
 // With publish, prefill and decode. The layout must have no pipeline.
-Program compile_decoding(const Workload& workload, const DecodingShape& shape, int rank);
+Program compile_decoding(const Workload& workload, const DecodingShape& shape, int rank,
+                         WeightsFrom weights = WeightsFrom::workload);
 // With publish, and a `decode` that gives the logits of one whole sample. It has no pipeline
 // either.
-Program compile_logits(const Workload& workload, int rank);
+Program compile_logits(const Workload& workload, int rank,
+                       WeightsFrom weights = WeightsFrom::workload);
 
 }  // namespace plait

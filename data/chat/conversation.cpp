@@ -60,6 +60,26 @@ class RecordTurns {
   explicit RecordTurns(const Value& record) : record_(record) {}
 
   Conversation read() && {
+    add_all_turns();
+    require_something_to_learn();
+    add_system();
+    return std::move(result_);
+  }
+
+  Conversation read_unanswered() && {
+    add_all_turns();
+    Items& messages = result_.messages;
+    while (!messages.empty() && result_.role(messages.size() - 1) == "assistant")
+      messages.pop_back();
+    if (messages.empty() || result_.role(messages.size() - 1) == "system")
+      refuse(R"(the conversation has no last turn of the role "user" to answer.)");
+    add_system();
+    result_.is_context.clear();
+    return std::move(result_);
+  }
+
+ private:
+  void add_all_turns() {
     add_tools_and_variables();
     if (is_turns(record_["messages"])) {
       add_turns("messages");
@@ -70,12 +90,8 @@ class RecordTurns {
     } else {
       add_pair();
     }
-    require_something_to_learn();
-    add_system();
-    return std::move(result_);
   }
 
- private:
   // Empty if it is absent.
   std::string optional_text(std::string_view key) const {
     return is_absent(record_[key]) ? "" : require(record_[key], Kind::string, key).text();
@@ -229,5 +245,10 @@ bool Conversation::counts(std::size_t message) const {
 }
 
 Conversation read_conversation(const Value& record) { return RecordTurns(record).read(); }
+
+Conversation read_unanswered(const Value& record) {
+  const Value blank_answers = with_member(with_member(record, "completion", ""), "output", "");
+  return RecordTurns(blank_answers).read_unanswered();
+}
 
 }  // namespace plait

@@ -27,5 +27,7 @@ struct Conversation {
 // "instruction" and "output", or "prompt" and "completion". A list may be a string that holds JSON.
 // It is brought to one spelling. Faults are thrown without the record's place.
 Conversation read_conversation(const jinja::Value& record);
+// The same for generation: the record needs no answer, and the assistant's last turn is dropped.
+Conversation read_unanswered(const jinja::Value& record);
 
 }  // namespace plait

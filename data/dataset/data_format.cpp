@@ -90,8 +90,9 @@ DataFormat inspect_format(const fs::path& path, const RecordOptions& options,
   if (!dialect) {
     refuse("{}: is a table whose columns make no record. Its first row is '{:.200}'. {}{}",
            path.string(), first_line(path), how_to_make_a_record(options),
-           options.key_sets.empty() ? " To train on the whole file as text, end its name in .txt."
-                                    : "");
+           options.key_sets.empty() && !options.reads_prompts
+               ? " To train on the whole file as text, end its name in .txt."
+               : "");
   }
   if (dialect->has_title) {
     reporter.warn("{} has its header in row {}. The rows above it are left out.", path.string(),

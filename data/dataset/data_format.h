@@ -49,6 +49,7 @@ struct RecordOptions {
   bool shares_prompts = false;   // As in an Objective.
   // For records that are no documents: each has one of these sets of keys.
   std::vector<std::vector<std::string>> key_sets = {};
+  bool reads_prompts = false;  // For generation, where a record needs no answer.
 };
 
 // By the name's ending, apart from a last .gz or .zst.

@@ -54,6 +54,14 @@ const Json& part_of(const Json& record, const std::string& part, const RecordOpt
   return key.empty() || found == record.end() ? absent : *found;
 }
 
+// What generation takes beyond the shapes of training: records that lack their answers.
+std::vector<Shape> unanswered_shapes() {
+  return {{Kind::pair, {"prompt"}, {"history", "system", "tools", "chat_template_kwargs"}},
+          {Kind::conversation,
+           {"instruction"},
+           {"input", "history", "system", "tools", "chat_template_kwargs"}}};
+}
+
 // In the order in which they are tried. Whoever names a part wants the shape that has it.
 std::vector<Shape> shapes(const RecordOptions& options) {
   if (!options.key_sets.empty()) {
@@ -61,6 +69,16 @@ std::vector<Shape> shapes(const RecordOptions& options) {
     given.reserve(options.key_sets.size());
     for (const auto& keys : options.key_sets) given.push_back({Kind::pair, keys});
     return given;
+  }
+  if (options.reads_prompts) {
+    std::vector<Shape> all = unanswered_shapes();
+    RecordOptions of_training = options;
+    of_training.reads_prompts = false;
+    for (const bool has_preferences : {true, false}) {
+      of_training.has_preferences = has_preferences;
+      for (Shape& shape : shapes(of_training)) all.push_back(std::move(shape));
+    }
+    return all;
   }
   if (options.has_preferences) {
     return {{Kind::pair,
@@ -119,8 +137,8 @@ bool has_turns_beside(const Json& record, const RecordOptions& options) {
 }
 
 // A template shows keys in their order, so a conversation is parsed a second time.
-Conversation conversation_of(const Record& record, const Shape& shape,
-                             const RecordOptions& options) {
+jinja::Value conversation_parts(const Record& record, const Shape& shape,
+                                const RecordOptions& options) {
   const jinja::Value fields =
       ordered_json(record.json.empty() ? record.fields.dump() : record.json);
   // Among several shapes of conversation that nobody has named, the reader takes the fullest.
@@ -133,7 +151,7 @@ Conversation conversation_of(const Record& record, const Shape& shape,
     // `data.field` may name a list of messages.
     if (!key.empty()) parts.set(part == "text" ? "messages" : part, fields[key]);
   }
-  return read_conversation(jinja::Value(std::move(parts)));
+  return jinja::Value(std::move(parts));
 }
 
 using Ordered = nlohmann::ordered_json;
@@ -165,7 +183,6 @@ bool is_empty(const Ordered& answer) {
 // Leaves in `chosen` and `rejected` only the two answers. Where `prompt` is null, or both repeat
 // it, it becomes their common start. All are strings or lists of messages.
 void separate_prompt(Ordered& prompt, Ordered& chosen, Ordered& rejected) {
-  if (chosen == rejected) refuse(R"("chosen" and "rejected" are the same, so nothing to learn.)");
   if (chosen.is_array() && rejected.is_array()) {
     const auto [end, other_end] =
         std::mismatch(chosen.begin(), chosen.end(), rejected.begin(), rejected.end());
@@ -180,21 +197,30 @@ void separate_prompt(Ordered& prompt, Ordered& chosen, Ordered& rejected) {
   } else if (prompt.is_null()) {
     prompt = take_common_text(chosen.get_ref<std::string&>(), rejected.get_ref<std::string&>());
   }
-  if (is_empty(chosen) || is_empty(rejected)) {
-    refuse(R"(the answer in "{}" is empty.)", is_empty(chosen) ? "chosen" : "rejected");
-  }
 }
 
-// The pair as two records of a prompt and a completion, with their parts under Plait's own names.
-std::vector<Document> split_pair(const Record& pair, const std::string& file,
-                                 const RecordOptions& options) {
+// A pair's parts, under Plait's own names.
+Ordered pair_parts(const Record& pair, const RecordOptions& options) {
   const Ordered fields = Ordered::parse(pair.json.empty() ? pair.fields.dump() : pair.json);
   Ordered parts = Ordered::object();
   for (const std::string& part : shapes(options)[0].all_parts()) {
     parts[part] = fields.value(key_of(part, options), Ordered());
   }
+  return parts;
+}
+
+// The pair as two records of a prompt and a completion.
+std::vector<Document> split_pair(const Record& pair, const std::string& file,
+                                 const RecordOptions& options) {
+  Ordered parts = pair_parts(pair, options);
+  Ordered& chosen = parts["chosen"];
+  Ordered& rejected = parts["rejected"];
   try {
-    separate_prompt(parts["prompt"], parts["chosen"], parts["rejected"]);
+    if (chosen == rejected) refuse(R"("chosen" and "rejected" are the same, so nothing to learn.)");
+    separate_prompt(parts["prompt"], chosen, rejected);
+    if (is_empty(chosen) || is_empty(rejected)) {
+      refuse(R"(the answer in "{}" is empty.)", is_empty(chosen) ? "chosen" : "rejected");
+    }
   } catch (const InputError& error) {
     refuse("{}: {}", place_of(pair, file), error.what());
   }
@@ -205,6 +231,29 @@ std::vector<Document> split_pair(const Record& pair, const std::string& file,
     documents.push_back(to_document(record, file, {}));
   }
   return documents;
+}
+
+// The same record with only its prompt. The answers decide whether that is a conversation.
+Document prompt_of_pair(const Record& pair, const RecordOptions& options) {
+  Ordered parts = pair_parts(pair, options);
+  separate_prompt(parts["prompt"], parts["chosen"], parts["rejected"]);
+  if (parts["prompt"].is_string() && parts["chosen"].is_string() &&
+      !has_turns_beside(pair.fields, options)) {
+    return {.text = parts["prompt"].get<std::string>()};
+  }
+  return {.conversation = read_unanswered(ordered_json(parts.dump()))};
+}
+
+// None if the record has no shape. A prompt wins over a text that nobody has named.
+std::optional<Shape> prompt_shape_of(const Json& record, const RecordOptions& of_training) {
+  std::optional<Shape> shape = shape_of(record, of_training);
+  if (shape && (shape->kind != Kind::plain || is_named(*shape, of_training))) return shape;
+  for (Shape& other : unanswered_shapes()) {
+    const Json& prompt = part_of(record, other.parts[0], of_training);
+    if (prompt.is_array()) other.kind = Kind::conversation;
+    if (prompt.is_string() || prompt.is_array()) return std::move(other);
+  }
+  return shape;
 }
 
 }  // namespace
@@ -240,7 +289,7 @@ Document to_document(Record record, const std::string& file, const RecordOptions
     return {.prompt = take("prompt"), .text = take("completion")};
   }
   try {
-    return {.conversation = conversation_of(record, *shape, options)};
+    return {.conversation = read_conversation(conversation_parts(record, *shape, options))};
   } catch (const InputError& error) {
     refuse("{}: {}", place_of(record, file), error.what());
   }
@@ -255,6 +304,29 @@ std::vector<Document> to_documents(Record record, const std::string& file,
   std::vector<Document> documents;
   documents.push_back(to_document(std::move(record), file, options));
   return documents;
+}
+
+Document to_prompt(Record record, const std::string& file, const RecordOptions& options) {
+  parse_record(record, file);
+  RecordOptions of_training = options;
+  of_training.reads_prompts = of_training.has_preferences = false;
+  const std::optional<Shape> shape = prompt_shape_of(record.fields, of_training);
+  RecordOptions of_pairs = of_training;
+  of_pairs.has_preferences = true;
+  try {
+    const bool is_meant = shape && shape->parts[0] != "prompt" && is_named(*shape, options);
+    if (!is_meant && is_record(record.fields, of_pairs)) return prompt_of_pair(record, of_pairs);
+    if (!shape) {
+      refuse("the record {}. {}", describe_record(record.fields), how_to_make_a_record(options));
+    }
+    if (shape->kind == Kind::plain ||
+        (shape->kind == Kind::pair && !has_turns_beside(record.fields, options))) {
+      return {.text = part_of(record.fields, shape->parts[0], options).get<std::string>()};
+    }
+    return {.conversation = read_unanswered(conversation_parts(record, *shape, of_training))};
+  } catch (const InputError& error) {
+    refuse("{}: {}", place_of(record, file), error.what());
+  }
 }
 
 bool is_record(const Json& fields, const RecordOptions& options) {
@@ -308,6 +380,12 @@ std::string how_to_make_a_record(const RecordOptions& options) {
   };
   if (!options.key_sets.empty()) {
     return fmt::format("It needs the keys {}.", fmt::join(options.key_sets, " or "));
+  }
+  if (options.reads_prompts) {
+    return fmt::format(
+        R"(A prompt needs "{}" or "{}", or a conversation in the list "{}". Name another key as in )"
+        "'data.columns={{prompt: question}}'.",
+        key("prompt"), key("text"), key("messages"));
   }
   if (options.has_preferences) {
     return fmt::format(

@@ -49,6 +49,9 @@ Document to_document(Record record, const std::string& file, const RecordOptions
 std::vector<Document> to_documents(Record record, const std::string& file,
                                    const RecordOptions& options);
 
+// What a record of any shape asks of a model: a `text`, or a `conversation` that awaits its answer.
+Document to_prompt(Record record, const std::string& file, const RecordOptions& options);
+
 // Its keys and their types, to follow "the record" in a message.
 std::string describe_record(const Json& fields);
 

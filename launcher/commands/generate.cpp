@@ -1,18 +1,14 @@
 #include "launcher/generation/generate.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <memory>
 #include <utility>
 
 #include "core/error.h"
-#include "core/file.h"
-#include "core/units.h"
-#include "data/json.h"
-#include "data/weights/safetensors.h"
 #include "launcher/commands/command.h"
 #include "launcher/commands/flag_values.h"
 #include "launcher/generation/chat.h"
+#include "launcher/generation/output.h"
 #include "launcher/generation/prompts.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/workload.h"
@@ -20,17 +16,16 @@
 namespace plait {
 namespace {
 
-constexpr Index default_new_tokens = 64;
-constexpr Index default_reply_tokens = 1024;
 constexpr Index default_conversation_tokens = 8192;
-constexpr Index max_positions = Index{1} << 24;
 
 struct Options {
   std::vector<std::string> arguments;
   std::vector<std::string> prompts;
   std::vector<std::string> prompt_ids;
+  std::filesystem::path prompts_file;
   bool chat = false;
   std::vector<std::string> system;
+  std::filesystem::path tools_file;
   std::optional<Index> max_new_tokens;
   Sampling sampling;
   std::optional<Index> seed;
@@ -38,19 +33,25 @@ struct Options {
   std::filesystem::path logits_file;
   bool json = false;
 
-  bool is_interactive() const { return chat && prompts.empty(); }
-  Index usual_new_tokens() const { return chat ? default_reply_tokens : default_new_tokens; }
+  bool is_interactive() const { return chat && prompts.empty() && prompts_file.empty(); }
 };
 
 void check(const Options& options) {
-  if (options.system.size() > (options.chat ? 1 : 0))
+  const bool has_file = !options.prompts_file.empty();
+  if (options.system.size() > (options.chat || has_file ? 1 : 0))
     refuse("Give --system once, and with --chat.");
+  if (!options.tools_file.empty() && !options.chat && !has_file)
+    refuse("Give --tools with --chat.");
   if (options.chat && !options.prompt_ids.empty())
     refuse("--chat takes texts. Use --prompt, not --prompt-ids.");
   if (options.is_interactive() && !options.logits_file.empty())
     refuse("--logits needs a --prompt.");
-  if (!options.chat && options.prompts.empty() == options.prompt_ids.empty()) {
-    refuse("Give either --prompt TEXT or --prompt-ids 1,2,3. Repeat it for a batch.");
+  const int sources =
+      int{has_file} + int{!options.prompts.empty()} + int{!options.prompt_ids.empty()};
+  if (sources != 1 && !options.is_interactive()) {
+    refuse(
+        "Give either --prompt TEXT or --prompt-ids 1,2,3, repeated for a batch, or --prompts "
+        "FILE.");
   }
   const Sampling& sampling = options.sampling;
   if (sampling.temperature < 0) refuse("--temperature is {}. Use 0 or more.", sampling.temperature);
@@ -66,170 +67,49 @@ void check(const Options& options) {
 Conversation opening_of(const Options& options) {
   Conversation conversation;
   for (const std::string& text : options.system) conversation.add("system", text);
+  if (!options.tools_file.empty()) conversation.tools = read_tools(options.tools_file);
   return conversation;
 }
 
-std::vector<TokenId> stop_tokens_of(const Options& options, const Model& model) {
-  if (options.ignore_eos) return {};
-  std::vector<TokenId> ids = model.vocabulary.ends.stop_tokens;
-  if (!options.chat) return ids;
-  if (const auto end = model.vocabulary.chat_template()->end_of_turn(*model.vocabulary.tokenizer))
-    ids.push_back(*end);
-  return ids;
-}
-
-std::vector<TokenIds> prompts_of(const Options& options, const Model& model) {
-  if (!options.chat) return plain_prompts(options.prompts, options.prompt_ids, model);
-  const auto chat_template = model.vocabulary.chat_template();
-  std::vector<TokenIds> prompts;
-  for (const std::string& text : options.prompts) {
-    Conversation conversation = opening_of(options);
-    conversation.add("user", text);
-    prompts.push_back(prompt_of(conversation, *chat_template, model));
+std::vector<Prompt> prompts_of(const Options& options, const DataConfig& data, PromptMaker& maker) {
+  std::vector<Prompt> prompts;
+  const auto place = [&] { return fmt::format("Prompt {}", prompts.size() + 1); };
+  if (!options.prompts_file.empty()) prompts = maker.of_file(options.prompts_file, data.records);
+  for (const std::string& list : options.prompt_ids) prompts.push_back(maker.of_ids(list, place()));
+  for (const std::string& text : options.prompts) prompts.push_back(maker.of_text(text, place()));
+  const bool has_opening = !options.system.empty() || !options.tools_file.empty();
+  if (has_opening && std::ranges::none_of(prompts, &Prompt::is_chat)) {
+    refuse("{} has no conversations, so --system and --tools would do nothing. Add --chat.",
+           options.prompts_file.string());
   }
   return prompts;
 }
 
 // Fresh weights do not depend on how many positions there are, so a model whose config leaves
 // that open gets as many as the request needs.
-Model load_for(ModelSpec spec, const Options& options, const Context& context) {
+Model load_for(const Config& config, const Options& options, const PromptOptions& prompting,
+               const Context& context) {
   World& world = context.world;
+  ModelSpec spec = model_spec(config);
   spec.network.seq_len = 1;
   spec.network.distill.teacher.reset();
   Model model = load_model(spec, context.registry, world.reporter(), &world.group());
   if (model.origin.model || spec.network.request.has("max_positions")) return model;
-  Index longest = default_conversation_tokens;
-  if (!options.is_interactive()) {
-    longest = std::ranges::max(prompts_of(options, model), {}, &TokenIds::size).size();
+  const auto positions_for = [&](Index known, Index usual) {
+    return known + std::min(options.max_new_tokens.value_or(usual), max_positions);
+  };
+  Index positions = 0;
+  if (options.is_interactive()) {
+    positions = positions_for(default_conversation_tokens, default_reply_tokens);
+  } else {
+    PromptMaker maker(model, prompting);
+    for (const Prompt& prompt : prompts_of(options, config.data, maker))
+      positions = std::max(positions, positions_for(std::ssize(prompt.ids), prompt.max_new_tokens));
   }
-  const Index added =
-      std::min(options.max_new_tokens.value_or(options.usual_new_tokens()), max_positions);
-  spec.network.request["max_positions"] =
-      static_cast<int>(std::min(longest + added, max_positions));
+  spec.network.request["max_positions"] = static_cast<int>(std::min(positions, max_positions));
   return {model.origin, model.vocabulary,
           load_network(spec.network, model.origin, model.vocabulary, context.registry, {},
                        &world.group())};
-}
-
-Index new_tokens_for(const Options& options, const std::vector<TokenIds>& prompts,
-                     const Model& model) {
-  const Index positions =
-      model.network.max_sequence > 0 ? model.network.max_sequence : max_positions;
-  const Index longest = std::ranges::max(prompts, {}, &TokenIds::size).size();
-  const Index wanted = std::max<Index>(1, options.max_new_tokens.value_or(1));
-  // The last new token is never fed back, and so needs no position.
-  const Index room = positions - longest + 1;
-  if (wanted > room) {
-    refuse("A prompt of {} tokens and {} new ones exceed the model's {} positions. {}", longest,
-           wanted, positions,
-           room > 0 ? fmt::format("Use --max-new-tokens {} or fewer.", room) : "Shorten it.");
-  }
-  return options.max_new_tokens.value_or(std::min(options.usual_new_tokens(), room));
-}
-
-// An earlier run's logits may be replaced, but no other file of the user's.
-void require_room_for_logits(const std::filesystem::path& path) {
-  require_writable("--logits", path);
-  if (std::error_code ignored; !is_regular_file(path, ignored)) return;
-  const InputFile file(path);
-  constexpr Index length_bytes = 8;
-  constexpr std::string_view opening = R"({"0":)";
-  const bool holds_logits = file.size() >= length_bytes + std::ssize(opening) &&
-                            file.read(length_bytes, opening.size()) == opening;
-  if (file.size() > 0 && !holds_logits) {
-    refuse("--logits is {}, which exists and holds no logits. Name another file.", path.string());
-  }
-}
-
-// A safetensors matrix for each prompt.
-void write_logits(const std::filesystem::path& path, const std::vector<std::vector<float>>& logits,
-                  Index vocabulary) {
-  std::vector<SafetensorsWriter::Entry> entries;
-  entries.reserve(logits.size());
-  for (const std::vector<float>& rows : logits) {
-    entries.push_back(
-        {std::to_string(entries.size()), DType::f32, {std::ssize(rows) / vocabulary, vocabulary}});
-  }
-  SafetensorsWriter file(path, std::move(entries));
-  for (const std::vector<float>& rows : logits) file.append(rows);
-  file.commit();
-}
-
-// Shows texts on standard output: the first as it grows, and the others once they are whole.
-class TextPrinter {
- public:
-  TextPrinter(const Tokenizer& tokenizer, const GenerationRequest& request, bool shows_prompts)
-      : tokenizer_(tokenizer),
-        request_(request),
-        shows_prompts_(shows_prompts),
-        decoder_(tokenizer, !shows_prompts) {}
-
-  // The first prompt's next token.
-  void add(TokenId id) {
-    if (!std::exchange(has_started_, true)) {
-      if (request_.prompts.size() > 1) fmt::print("--- {} ---\n", prompt_ + 1);
-      const TokenIds& prompt = request_.prompts[prompt_];
-      const bool skips_start = prompt.front() == tokenizer_.traits().start_token;
-      const std::size_t first = shows_prompts_ ? (skips_start ? 1 : 0) : prompt.size();
-      for (const TokenId known : std::span(prompt).subspan(first)) show(known);
-    }
-    if (std::ranges::count(request_.stop_tokens, id) == 0) show(id);
-    std::fflush(stdout);
-  }
-
-  // Takes every prompt's new tokens.
-  void finish(const std::vector<TokenIds>& ids) {
-    end_text();
-    for (prompt_ = 1; prompt_ < ids.size(); ++prompt_) {
-      for (const TokenId id : ids[prompt_]) add(id);
-      end_text();
-    }
-    std::fflush(stdout);
-  }
-
- private:
-  void show(TokenId id) { fmt::print("{}", decoder_.push(id)); }
-
-  void end_text() {
-    fmt::print("{}\n", decoder_.finish());
-    decoder_ = StreamDecoder(tokenizer_, !shows_prompts_);
-    has_started_ = false;
-  }
-
-  const Tokenizer& tokenizer_;
-  const GenerationRequest& request_;
-  bool shows_prompts_;
-  StreamDecoder decoder_;
-  std::size_t prompt_ = 0;
-  bool has_started_ = false;
-};
-
-// `unshown` ids are left out of the texts.
-void report(const Generation& result, const Tokenizer& tokenizer,
-            const std::vector<TokenId>& unshown, bool as_json) {
-  Index tokens = 0;
-  std::vector<std::string> texts;
-  for (const TokenIds& ids : result.ids) {
-    tokens += std::ssize(ids);
-    StreamDecoder decoder(tokenizer, /*continues_prompt=*/true);
-    std::string& text = texts.emplace_back();
-    for (const TokenId id : ids)
-      text += std::ranges::count(unshown, id) > 0 ? "" : decoder.push(id);
-    text += decoder.finish();
-  }
-  const double tokens_per_s = static_cast<double>(tokens) / result.seconds;
-  if (as_json) {
-    const Json json = {{"ids", result.ids},
-                       {"text", texts},
-                       {"tokens_per_s", tokens_per_s},
-                       {"seconds", result.seconds},
-                       {"prompt_seconds", result.prompt_seconds},
-                       {"peak_memory_bytes", result.peak_memory_bytes}};
-    fmt::print("{}\n", json.dump());
-  } else {
-    fmt::print(stderr, "{} tokens in {:.2f} s, {:.1f} tokens/s, peak memory {}\n", tokens,
-               result.seconds, tokens_per_s, format_bytes(result.peak_memory_bytes));
-  }
 }
 
 Index conversation_capacity(const DataConfig& data, const Model& model) {
@@ -250,16 +130,24 @@ int run(const Options& options, const Context& context) {
            world.size());
   }
   if (keeps_logits && world.rank() == 0) require_room_for_logits(options.logits_file);
-  const Model model = load_for(model_spec(config), options, context);
+  const PromptOptions prompting{options.chat, opening_of(options), options.ignore_eos};
+  const Model model = load_for(config, options, prompting, context);
   warn_if_untrained(model.origin, world.reporter());
 
   Sampling sampling = options.sampling;
   sampling.seed = options.seed.value_or(config.train.seed);
-  GenerationRequest request{.sampling = sampling, .stop_tokens = stop_tokens_of(options, model)};
+  GenerationRequest request{.sampling = sampling, .rotary = model.network.config.rotary};
+  PromptMaker maker(model, prompting);
   if (!options.is_interactive()) {
-    request.prompts = prompts_of(options, model);
-    request.max_new_tokens = new_tokens_for(options, request.prompts, model);
+    request.prompts = prompts_of(options, config.data, maker);
+    limit_new_tokens(request.prompts, options.max_new_tokens, model);
   }
+  if (maker.ignores_tools()) {
+    world.reporter().warn("the chat template has no place for tools, so the model does not see {}.",
+                          options.tools_file.string());
+  }
+  if (keeps_logits && world.rank() == 0)
+    require_memory_for_logits(request.prompts, model.network.config.vocab);
   const Layout layout =
       generation_layout(config.parallel, world.size(), model.network.config, config.keys);
   const Compute compute = open_compute(config.train, config.keys, world, Use::generation);
@@ -269,20 +157,20 @@ int run(const Options& options, const Context& context) {
       model.network.weights, device, world};
 
   if (options.is_interactive()) {
-    Chat chat(
-        inference, model,
-        {opening_of(options), conversation_capacity(config.data, model),
-         options.max_new_tokens.value_or(default_reply_tokens), sampling, request.stop_tokens});
+    Chat chat(inference, model,
+              {prompting.opening, conversation_capacity(config.data, model),
+               options.max_new_tokens.value_or(default_reply_tokens), sampling,
+               maker.stop_tokens(/*is_chat=*/true)});
     converse(chat, options.json, world);
     return 0;
   }
-  if (request.max_new_tokens == 0) {
+  if (options.max_new_tokens == 0) {
     const auto logits = logits_of_prompts(inference, request.prompts);
     if (world.rank() == 0) write_logits(options.logits_file, logits, model.network.config.vocab);
     return 0;
   }
 
-  TextPrinter printer(*model.vocabulary.tokenizer, request, /*shows_prompts=*/!options.chat);
+  TextPrinter printer(*model.vocabulary.tokenizer, request.prompts);
   std::vector<std::vector<float>> logits(request.prompts.size());
   if (world.rank() == 0 && !options.json) {
     request.listener = [&](Index prompt, TokenId id) {
@@ -298,8 +186,7 @@ int run(const Options& options, const Context& context) {
   if (world.rank() != 0) return 0;
   if (keeps_logits) write_logits(options.logits_file, logits, model.network.config.vocab);
   if (!options.json) printer.finish(result.ids);
-  report(result, *model.vocabulary.tokenizer,
-         options.chat ? request.stop_tokens : std::vector<TokenId>(), options.json);
+  report(result, request.prompts, *model.vocabulary.tokenizer, options.json);
   return 0;
 }
 
@@ -317,9 +204,13 @@ Command generate_command() {
           {config_flag(options->arguments),
            {"--prompt", &options->prompts, "A text to continue. Repeat it for a batch"},
            {"--prompt-ids", &options->prompt_ids, "A prompt as token ids, such as 1,2,3"},
+           {"--prompts", &options->prompts_file,
+            "A file of records, or a text with a prompt on each line"},
            {"--chat", &options->chat,
             "Answer each --prompt through the chat template. With no --prompt, chat"},
            {"--system", &options->system, "With --chat: the system prompt"},
+           {"--tools", &options->tools_file,
+            "With --chat: a JSON list of the tools that the model may call"},
            {"--max-new-tokens", &options->max_new_tokens,
             "For each prompt. Default: 64, or 1,024 with --chat, if there are positions for them"},
            {"--temperature", &sampling.temperature, "0 takes the likeliest token"},

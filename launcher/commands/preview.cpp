@@ -5,6 +5,7 @@
 #include "data/json.h"
 #include "launcher/commands/command.h"
 #include "launcher/commands/flag_values.h"
+#include "launcher/run/console.h"
 #include "launcher/run/run_folder.h"
 #include "launcher/training/data_summary.h"
 #include "launcher/training/sample_length.h"
@@ -19,20 +20,6 @@ struct Options {
   Index samples = 2;
   bool json = false;
 };
-
-// A terminal would obey control characters, so all but line ends and tabs are spelled out.
-std::string printable(std::string_view text) {
-  std::string shown;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(text[at]); };
-    const bool is_high_control = byte(i) == 0xC2 && i + 1 < text.size() && byte(i + 1) < 0xA0;
-    if (is_high_control) ++i;
-    const bool is_control =
-        is_high_control || byte(i) == 0x7F || (byte(i) < ' ' && text[i] != '\n' && text[i] != '\t');
-    shown += is_control ? fmt::format("\\x{:02x}", byte(i)) : std::string(1, text[i]);
-  }
-  return shown;
-}
 
 // The runs of one sample's places that attend to each other, without the padding.
 std::vector<Range> documents_of(const Samples& samples, Index position, const Batch& row) {

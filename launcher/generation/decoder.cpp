@@ -10,9 +10,7 @@ namespace {
 
 Program decoding_program(const Inference& inference, const DecodingShape& shape,
                          std::string_view advice) {
-  Workload workload = inference.workload;
-  workload.options.between_blocks = Sync::replicated;  // One token cannot be split among ranks.
-  Program program = compile_decoding(workload, shape, inference.world.rank());
+  Program program = compile_decoding(inference.workload, shape, inference.world.rank());
   require_memory(program, inference.device, inference.world.group(), advice);
   return program;
 }

@@ -1,35 +1,35 @@
 #include "launcher/generation/generate.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "core/clock.h"
+#include "core/units.h"
 #include "data/json.h"
+#include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 #include "schedules/planning/fit.h"
 
 namespace plait {
 namespace {
 
-// Continues the prompts `mine`, which are the generator's samples.
-void continue_prompts(Generator& generator, const GenerationRequest& request, Range mine,
-                      std::vector<TokenIds>& ids) {
-  const auto has_ended = [&](const TokenIds& text) {
-    return std::ssize(text) == request.max_new_tokens ||
-           (!text.empty() && std::ranges::count(request.stop_tokens, text.back()) > 0);
-  };
-  const auto texts = std::span(ids).subspan(mine.begin, mine.size());
-  for (Index token = 0; !std::ranges::all_of(texts, has_ended); ++token) {
-    generator.predict(mine.begin, token);
-    for (Index prompt = mine.begin; prompt < mine.end; ++prompt) {
-      if (has_ended(ids[prompt])) continue;
-      const Index sample = prompt - mine.begin;
-      const TokenId id = generator.drawn(sample);
-      ids[prompt].push_back(id);
-      generator.append(sample, id);
-      if (request.listener) request.listener(prompt, id);
-      if (request.logits_listener) request.logits_listener(prompt, generator.logits(sample));
-    }
+constexpr double seconds_between_notes = 10;
+
+// Collective over the tensor ranks. The program for as many of the batch's first prompts as fit,
+// to which the batch is cut. One prompt is known to fit.
+Program compile_what_fits(const Inference& inference, const Executor& weights,
+                          const GenerationRequest& request, std::span<const Index>& batch) {
+  const Device& device = inference.device;
+  // Other programs use a host's memory too, and ranks ask for theirs at different times.
+  const Index room = device.available_memory() / (device.capabilities().host_memory ? 2 : 1);
+  while (true) {
+    Program program = compile_decoding(inference.workload, shape_of(request, batch),
+                                       inference.world.rank(), WeightsFrom::borrowed);
+    const bool fits =
+        all_reduce(weights.group(tensor_axis), program.memory_bytes <= room, std::logical_and());
+    if (fits || batch.size() == 1) return program;
+    batch = batch.first(batch.size() / 2);
   }
 }
 
@@ -53,47 +53,71 @@ Generation merged(const Generation& mine, ProcessGroup& world) {
 
 Generation generate(const Inference& inference, const GenerationRequest& request) {
   World& world = inference.world;
-  const Layout& layout = inference.workload.layout;
+  const Workload& workload = inference.workload;
+  const std::vector<Prompt>& prompts = request.prompts;
 
-  // A data rank without prompts still joins in the set-up, shaped for the first.
-  const Range mine =
-      shard_of(std::ssize(request.prompts), layout.data, layout.at(world.rank()).index(data_axis));
-  const auto prompts = mine.empty() ? std::span(request.prompts).first(1)
-                                    : std::span(request.prompts).subspan(mine.begin, mine.size());
-  LoadedDecoder decoder(inference, decoding_shape(prompts, request.max_new_tokens),
-                        request.sampling, "Use more tensor ranks, or fewer prompts or new tokens.");
-  Generator& generator = decoder.generator();
+  const Index longest = std::ranges::max_element(prompts, {}, &Prompt::positions) - prompts.begin();
+  require_memory(compile_decoding(workload, shape_of(request, {&longest, 1}), world.rank()),
+                 inference.device, world.group(),
+                 fmt::format("{} needs that alone. Use more tensor ranks, or fewer new tokens.",
+                             prompts[longest].place));
+  // The smallest program holds the weights, and each batch's program borrows them.
+  Executor weights(compile_decoding(workload, {}, world.rank()), inference.device, world.group());
+  load_state(weights, StateKind::weight, inference.weights);
 
-  Generation result{.ids = std::vector<TokenIds>(request.prompts.size())};
+  Generation result{.ids = std::vector<TokenIds>(prompts.size())};
   world.group().exchange("");  // So that no rank's time includes another's loading.
-  const double start = seconds_now();
-  if (!mine.empty()) generator.read_prompts(prompts);
-  result.prompt_seconds = seconds_now() - start;
-  continue_prompts(generator, request, mine, result.ids);
-  result.seconds = seconds_now() - start;
+  const Index data_ranks = workload.layout.data;
+  const Index data_rank = workload.layout.at(world.rank()).index(data_axis);
+  Index done = 0;
+  double last_note = seconds_now();
+  for (const PromptBatch& wanted : batches_of(request, inference.device, data_rank, data_ranks)) {
+    for (std::span<const Index> rest = wanted; !rest.empty();) {
+      if (seconds_now() - last_note > seconds_between_notes) {
+        world.reporter().note("About {} of {} are done.", format_count(done * data_ranks),
+                              counted(std::ssize(prompts), "prompt"));
+        last_note = seconds_now();
+      }
+      std::span<const Index> batch = rest;
+      Executor executor(compile_what_fits(inference, weights, request, batch), weights);
+      Generator generator(executor, shape_of(request, batch), request.sampling);
+      const double start = seconds_now();
+      result.prompt_seconds += decode_batch(generator, request, batch, result.ids);
+      result.seconds += seconds_now() - start;
+      done += std::ssize(batch);
+      rest = rest.subspan(batch.size());
+    }
+  }
   result.peak_memory_bytes = inference.device.peak_memory();
   return merged(result, world.group());
 }
 
 std::vector<std::vector<float>> logits_of_prompts(const Inference& inference,
-                                                  const std::vector<TokenIds>& prompts) {
+                                                  const std::vector<Prompt>& prompts) {
   World& world = inference.world;
-  Device& device = inference.device;
-  Workload workload = inference.workload;
-
   // Each has a program of its own length, since an encoder would see any padding.
-  std::vector<std::vector<float>> logits;
-  for (const TokenIds& prompt : prompts) {
-    workload.sequence = std::ssize(prompt);
-    Program program = compile_logits(workload, world.rank());
-    require_memory(program, device, world.group(), "Use more tensor ranks, or a shorter prompt.");
-    Executor executor(std::move(program), device, world.group());
-    load_state(executor, StateKind::weight, inference.weights);
+  const auto program_for = [&](const Prompt& prompt, WeightsFrom weights) {
+    Workload workload = inference.workload;
+    workload.sequence = std::ssize(prompt.ids);
+    Program program = compile_logits(workload, world.rank(), weights);
+    require_memory(
+        program, inference.device, world.group(),
+        fmt::format("{} needs that. Use more tensor ranks, or shorten it.", prompt.place));
+    return program;
+  };
+  const auto length = [](const Prompt& prompt) { return prompt.ids.size(); };
+  Executor weights(
+      program_for(*std::ranges::min_element(prompts, {}, length), WeightsFrom::workload),
+      inference.device, world.group());
+  load_state(weights, StateKind::weight, inference.weights);
 
+  std::vector<std::vector<float>> logits;
+  for (const Prompt& prompt : prompts) {
+    Executor executor(program_for(prompt, WeightsFrom::borrowed), weights);
     const Ports& ports = executor.program().ports;
-    std::vector<std::int32_t> positions(prompt.size());
+    std::vector<std::int32_t> positions(prompt.ids.size());
     std::iota(positions.begin(), positions.end(), 0);
-    executor.write(ports[input::tokens], prompt.data());
+    executor.write(ports[input::tokens], prompt.ids.data());
     executor.write(ports[input::positions], positions.data());
     executor.run(Routine::decode);
     executor.read(ports.logits, logits.emplace_back(ports.logits.size()).data());

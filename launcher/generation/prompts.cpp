@@ -4,6 +4,10 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/file.h"
+#include "data/chat/spellings.h"
+#include "data/chat/values.h"
+#include "data/dataset/prompt_file.h"
 #include "data/words.h"
 
 namespace plait {
@@ -35,24 +39,122 @@ void require_known_ids(const TokenIds& ids, std::string_view name, const Model& 
 
 }  // namespace
 
-std::vector<TokenIds> plain_prompts(const std::vector<std::string>& texts,
-                                    const std::vector<std::string>& id_lists, const Model& model) {
-  std::vector<TokenIds> prompts(id_lists.size());
-  std::ranges::transform(id_lists, prompts.begin(), parse_ids);
-  for (const std::string& text : texts) {
-    TokenIds& ids = prompts.emplace_back(model.vocabulary.tokenizer->encode_prompt(text));
-    // An empty prompt stands for the start of a document.
-    if (ids.empty() && model.vocabulary.tokens.start) ids = {*model.vocabulary.tokens.start};
-    if (ids.empty() && !model.vocabulary.ends.stop_tokens.empty())
-      ids = {model.vocabulary.ends.stop_tokens.front()};
-    if (ids.empty() && model.vocabulary.ends.document_end)
-      ids = {*model.vocabulary.ends.document_end};
-    if (ids.empty()) refuse("--prompt is empty, and the model has no start token. Give some text.");
+Prompt PromptMaker::of_ids(std::string_view list, const std::string& place) const {
+  return continuing(parse_ids(list), place);
+}
+
+Prompt PromptMaker::of_text(const std::string& text, const std::string& place) {
+  const Vocabulary& vocabulary = model_.vocabulary;
+  Conversation conversation;
+  TokenIds ids;
+  try {
+    if (options_.chat) {
+      conversation.add("user", text);
+    } else {
+      ids = vocabulary.tokenizer->encode_prompt(text);
+    }
+  } catch (const InputError& error) {
+    refuse("{}: {}", place, error.what());
   }
-  for (std::size_t number = 0; number < prompts.size(); ++number) {
-    require_known_ids(prompts[number], fmt::format("Prompt {}", number + 1), model);
-  }
+  if (options_.chat) return of_conversation(std::move(conversation), place);
+  // An empty prompt stands for the start of a document.
+  if (ids.empty() && vocabulary.tokens.start) ids = {*vocabulary.tokens.start};
+  if (ids.empty() && !vocabulary.ends.stop_tokens.empty())
+    ids = {vocabulary.ends.stop_tokens.front()};
+  if (ids.empty() && vocabulary.ends.document_end) ids = {*vocabulary.ends.document_end};
+  if (ids.empty()) refuse("{} is empty, and the model has no start token. Give some text.", place);
+  return continuing(std::move(ids), place);
+}
+
+std::vector<Prompt> PromptMaker::of_file(const std::filesystem::path& path,
+                                         const RecordOptions& records) {
+  std::vector<Prompt> prompts;
+  for_each_prompt(path, records, [&](Document document, const std::string& place) {
+    prompts.push_back(document.conversation
+                          ? of_conversation(std::move(*document.conversation), place)
+                          : of_text(document.text, place));
+  });
+  if (prompts.empty()) refuse("{}: has no prompts.", path.string());
   return prompts;
+}
+
+std::vector<TokenId> PromptMaker::stop_tokens(bool is_chat) {
+  if (options_.ignore_eos) return {};
+  std::vector<TokenId> ids = model_.vocabulary.ends.stop_tokens;
+  if (!is_chat) return ids;
+  chat_template();
+  if (end_of_turn_) ids.push_back(*end_of_turn_);
+  return ids;
+}
+
+bool PromptMaker::ignores_tools() {
+  if (is_absent(options_.opening.tools)) return false;
+  Conversation with = options_.opening;
+  with.add("user", "Hello");
+  const Conversation without{.messages = with.messages};
+  return chat_template().render(with, /*add_generation_prompt=*/true) ==
+         chat_template().render(without, /*add_generation_prompt=*/true);
+}
+
+const ChatTemplate& PromptMaker::chat_template() {
+  if (!template_) {
+    template_ = model_.vocabulary.chat_template();
+    end_of_turn_ = template_->end_of_turn(*model_.vocabulary.tokenizer);
+  }
+  return *template_;
+}
+
+Prompt PromptMaker::continuing(TokenIds ids, const std::string& place) const {
+  require_known_ids(ids, place, model_);
+  Prompt prompt{.ids = std::move(ids), .place = place, .max_new_tokens = default_new_tokens};
+  if (!options_.ignore_eos) prompt.stop_tokens = model_.vocabulary.ends.stop_tokens;
+  return prompt;
+}
+
+Prompt PromptMaker::of_conversation(Conversation conversation, const std::string& place) {
+  const Conversation& opening = options_.opening;
+  if (conversation.role(0) != "system") {
+    conversation.messages.insert(conversation.messages.begin(), opening.messages.begin(),
+                                 opening.messages.end());
+  }
+  if (is_absent(conversation.tools)) conversation.tools = opening.tools;
+  try {
+    return {.ids = prompt_of(conversation, chat_template(), model_),
+            .place = place,
+            .is_chat = true,
+            .max_new_tokens = default_reply_tokens,
+            .stop_tokens = stop_tokens(/*is_chat=*/true)};
+  } catch (const InputError& error) {
+    refuse("{}: {}", place, error.what());
+  }
+}
+
+void limit_new_tokens(std::vector<Prompt>& prompts, std::optional<Index> wanted,
+                      const Model& model) {
+  const Index positions =
+      model.network.max_sequence > 0 ? model.network.max_sequence : max_positions;
+  const auto length = [](const Prompt& prompt) { return std::ssize(prompt.ids); };
+  // The last new token is never fed back, and so needs no position.
+  const auto room = [&](const Prompt& prompt) { return positions - length(prompt) + 1; };
+  const Prompt& longest = *std::ranges::max_element(prompts, {}, length);
+  if (const Index least = std::max<Index>(1, wanted.value_or(1)); least > room(longest)) {
+    refuse("{}: its {} tokens and {} new ones exceed the model's {} positions. {}", longest.place,
+           length(longest), least, positions,
+           room(longest) > 0 ? fmt::format("Use --max-new-tokens {} or fewer.", room(longest))
+                             : "Shorten it.");
+  }
+  for (Prompt& prompt : prompts)
+    prompt.max_new_tokens = wanted.value_or(std::min(prompt.max_new_tokens, room(prompt)));
+}
+
+jinja::Value read_tools(const std::filesystem::path& path) {
+  const std::string text = read_text(path, max_json_bytes);
+  parse_json(text, path.string());
+  try {
+    return plain_tools(ordered_json(text));
+  } catch (const InputError& error) {
+    refuse("{}: {}", path.string(), error.what());
+  }
 }
 
 TokenIds prompt_of(const Conversation& conversation, const ChatTemplate& chat_template,

@@ -30,6 +30,19 @@ bool print_to_console(std::string_view text) {
   return std::ferror(stdout) == 0;
 }
 
+std::string printable(std::string_view text) {
+  std::string shown;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto byte = [&](std::size_t at) { return static_cast<unsigned char>(text[at]); };
+    const bool is_high_control = byte(i) == 0xC2 && i + 1 < text.size() && byte(i + 1) < 0xA0;
+    if (is_high_control) ++i;
+    const bool is_control =
+        is_high_control || byte(i) == 0x7F || (byte(i) < ' ' && text[i] != '\n' && text[i] != '\t');
+    shown += is_control ? fmt::format("\\x{:02x}", byte(i)) : std::string(1, text[i]);
+  }
+  return shown;
+}
+
 std::string describe(const ModelConfig& model, Index parameters, Index trained) {
   return fmt::format(
       "{}, {}, hidden {}, {}, {}vocabulary {}: {}{}", model.type, counted(model.layers, "layer"),

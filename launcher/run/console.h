@@ -17,6 +17,9 @@ constexpr std::size_t label_width = 8;
 // must still save.
 bool print_to_console(std::string_view text);
 
+// A terminal would obey control characters, so all but line ends and tabs are spelled out.
+std::string printable(std::string_view text);
+
 // "gpt2, 4 layers, hidden 128, 4 heads, vocabulary 256: 842,496 parameters"
 std::string describe(const ModelConfig& model, Index parameters, Index trained);
 

@@ -152,7 +152,7 @@ void replay_metrics(const std::filesystem::path& path, Index completed_steps,
   }
 }
 
-MetricsFile::MetricsFile(const std::filesystem::path& path, Index completed_steps) : file_(path) {
+void drop_later_steps(const std::filesystem::path& path, Index completed_steps) {
   std::ifstream stream(path, std::ios::binary);
   Index bytes_read = 0;
   Index bytes_kept = 0;
@@ -167,7 +167,11 @@ MetricsFile::MetricsFile(const std::filesystem::path& path, Index completed_step
   }
   if (!stream.is_open() || stream.bad()) fail("{}: cannot be read.", path.string());
   std::filesystem::resize_file(path, bytes_kept);
-  if (lacks_line_end) file_.append("\n");
+  if (lacks_line_end) AppendFile(path).append("\n");
+}
+
+MetricsFile::MetricsFile(const std::filesystem::path& path, Index completed_steps) : file_(path) {
+  drop_later_steps(path, completed_steps);
 }
 
 void MetricsFile::append(const StepMetrics& metrics) {

@@ -58,9 +58,13 @@ std::vector<StepMetrics> read_metrics(const std::filesystem::path& path);
 void replay_metrics(const std::filesystem::path& path, Index completed_steps,
                     const std::function<void(const StepMetrics&)>& visit);
 
+// For a file of JSON lines that start with their step. Keeps the lines of the first
+// `completed_steps` steps as they are, and drops what follows.
+void drop_later_steps(const std::filesystem::path& path, Index completed_steps);
+
 class MetricsFile {
  public:
-  // Keeps the lines of the first `completed_steps` steps as they are, and drops what follows.
+  // Drops the later steps that the file has.
   MetricsFile(const std::filesystem::path& path, Index completed_steps);
 
   void append(const StepMetrics& metrics);

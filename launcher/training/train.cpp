@@ -154,7 +154,7 @@ class Run {
     if (const auto base = base_checkpoint(job_.model.network.trained_lora.base)) {
       job_.store.adopt(*base, kept_base_name);
     }
-    log_.emplace(job_.setup(), job_.folder->path(), first_step_ - 1);
+    log_.emplace(job_.setup(), job_.folder->path(), first_step_ - 1, !job_.sample_prompts.empty());
   }
 
   void take_steps() {
@@ -168,7 +168,11 @@ class Run {
     bool is_best = false;
     for (Index step = first_step_; step <= train_.steps; ++step) {
       StepMetrics metrics = take_step(step);
-      if (validates_after(step) && (!stop_ || stop_->error.empty())) add_validation(metrics);
+      std::vector<SampleAnswer> answers;
+      if (validates_after(step) && (!stop_ || stop_->error.empty())) {
+        add_validation(metrics);
+        if (job_.sample_decoder) answers = job_.sample_decoder->answer(world_.group());
+      }
       is_best = job_.best.note(metrics.val_loss);
       const bool is_last = stop_ || step == train_.steps;
       const bool is_asked_for = is_last || is_best || (every > 0 && step % every == 0);
@@ -179,7 +183,7 @@ class Run {
         if (saves) metrics.state_hash = job_.trainer.state_hash();
       }
       open_log();
-      if (log_) log_->record(metrics);
+      if (log_) log_->record(metrics, answers);
       summary_.note(metrics);
       require_health();
       if (is_last) break;

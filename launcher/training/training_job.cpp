@@ -34,6 +34,7 @@ TrainingJob::TrainingJob(const Config& given, const Registry& registry, World& w
                  : std::nullopt),
       data(open_training_data(data_spec(given), model, world.reporter())),
       tasks(open_tasks(data_spec(given), model)),
+      sample_prompts(given, model, data, layout, folder, world.reporter()),
       store(world.group(), first_text(world.group(), folder ? folder->path().string() : "")),
       checkpointer(model_spec(given), model, data_spec(given), data, given.optimizer, registry,
                    world.group(), store),
@@ -50,6 +51,7 @@ TrainingJob::TrainingJob(const Config& given, const Registry& registry, World& w
   flops_per_token = training_flops_per_token(graph, workload.sequence);
   warn_of_ignored_options(graph, workload, world.reporter());
   if (data.validation) data.validation = reference.attached_to(*data.validation);
+  if (!sample_prompts.empty()) sample_decoder.emplace(sample_prompts, workload, executor);
   if (tasks.empty()) return;
   Workload scoring = task_workload(workload, tasks);
   scoring.lender = std::make_shared<const Workload>(workload);
@@ -58,6 +60,7 @@ TrainingJob::TrainingJob(const Config& given, const Registry& registry, World& w
 
 Program TrainingJob::compile_and_score(const Registry& registry, World& world) {
   Program program = compile_to_fit(compile_training, workload, *compute.device, world.group());
+  sample_prompts.require_room_beside(program, workload, *compute.device, world.group());
   if (model.network.references == 0) return program;
 
   const Reference source = reference_of(model_spec(config), model.vocabulary, registry, world);

@@ -12,6 +12,7 @@
 #include "launcher/scoring/scorer.h"
 #include "launcher/scoring/tasks.h"
 #include "launcher/training/compute.h"
+#include "launcher/training/sample_prompts.h"
 #include "launcher/training/training_data.h"
 #include "models/side_files.h"
 #include "parallel/runtime/trainer.h"
@@ -39,6 +40,7 @@ struct TrainingJob {
   std::optional<RunFolder> folder;  // The first rank has it.
   TrainingData data;
   std::vector<Task> tasks;
+  SamplePrompts sample_prompts;
   CheckpointStore store;
   Checkpointer checkpointer;
   RunPosition start;
@@ -51,7 +53,9 @@ struct TrainingJob {
   Executor executor;
   Trainer trainer;
   BatchReader batches;
-  std::optional<Scorer> task_scorer;  // It reads the executor's weights.
+  // These read the executor's weights.
+  std::optional<Scorer> task_scorer;
+  std::optional<SampleDecoder> sample_decoder;
 
  private:
   // The reference is scored once the program is known to fit, and before it takes its memory.

@@ -33,7 +33,7 @@ struct PipelineActions {
 // A training program whose weights another program reads. The two number their parameters alike.
 struct Lender {
   Graph graph;
-  OptimizerSettings optimizer;
+  std::optional<OptimizerSettings> optimizer = {};  // None if it does not train.
 };
 
 Program assemble(const Graph& graph, const Layout& layout, int rank, const BatchCode& code,

@@ -1,6 +1,7 @@
 #include "parallel/runtime/generator.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/error.h"
 #include "core/random.h"
@@ -11,6 +12,12 @@ namespace {
 // A prompt's last token is left to the first decoding step, which gives its logits.
 Index tokens_to_prefill(std::span<const TokenIds> prompts) {
   return std::ssize(*std::ranges::max_element(prompts, {}, &TokenIds::size)) - 1;
+}
+
+std::vector<Index> consecutive(Index first, Index count) {
+  std::vector<Index> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), first);
+  return numbers;
 }
 
 }  // namespace
@@ -32,9 +39,12 @@ Sampler::Sampler(Device& device, const Tensor& logits, const Sampling& sampling)
 }
 
 void Sampler::start(Index first_text, Index token) {
-  Index text = first_text;
-  for (double& uniform : uniforms_.host()) {
-    uniform = static_cast<double>(mix(mix(key_, text++), token) >> 11) * 0x1p-53;
+  start(consecutive(first_text, kernel_.ids.rows), token);
+}
+
+void Sampler::start(std::span<const Index> texts, Index token) {
+  for (std::size_t row = 0; row < texts.size(); ++row) {
+    uniforms_.host()[row] = static_cast<double>(mix(mix(key_, texts[row]), token) >> 11) * 0x1p-53;
   }
   uniforms_.upload();
   device_.launch(kernel_);
@@ -42,13 +52,12 @@ void Sampler::start(Index first_text, Index token) {
 }
 
 std::int32_t Sampler::drawn(Index row) const {
-  const std::int32_t id = ids_.host()[row];
-  if (id == kernel::Sample::no_id) {
+  if (!has_drawn(row)) {
     fail(
         "The model's logits are not finite. Its weights are damaged, or need "
         "train.precision=fp32.");
   }
-  return id;
+  return ids_.host()[row];
 }
 
 DecodingShape decoding_shape(std::span<const TokenIds> prompts, Index new_tokens,
@@ -88,8 +97,12 @@ void Generator::read_prompts(std::span<const TokenIds> prompts, Index cached) {
 }
 
 void Generator::predict(Index first_text, Index token) {
+  predict(consecutive(first_text, shape_.samples), token);
+}
+
+void Generator::predict(std::span<const Index> texts, Index token) {
   run(Routine::decode, shape_.samples);
-  sampler_.start(first_text, token);
+  sampler_.start(texts, token);
   executor_.wait();
 }
 

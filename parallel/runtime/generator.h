@@ -23,10 +23,13 @@ class Sampler {
  public:
   Sampler(Device& device, const Tensor& logits, const Sampling& sampling);
 
-  // Puts the draws on the compute stream. Row r belongs to the text `first_text` + r.
+  // Puts the draws on the compute stream. Row r belongs to the text `texts[r]`.
+  void start(std::span<const Index> texts, Index token);
+  // The same for consecutive texts.
   void start(Index first_text, Index token);
   // Once the stream has done them. Fails if the row's logits allow no draw.
   std::int32_t drawn(Index row) const;
+  bool has_drawn(Index row) const { return ids_.host()[row] != kernel::Sample::no_id; }
 
  private:
   Device& device_;
@@ -55,9 +58,12 @@ class Generator {
   // tokens of each already.
   void read_prompts(std::span<const TokenIds> prompts, Index cached = 0);
   // Computes the logits of each sample's next token, and draws one. Sample s is the text
-  // `first_text` + s.
+  // `texts[s]`.
+  void predict(std::span<const Index> texts, Index token);
+  // The same for consecutive texts.
   void predict(Index first_text, Index token);
   std::int32_t drawn(Index sample) const { return sampler_.drawn(sample); }
+  bool has_drawn(Index sample) const { return sampler_.has_drawn(sample); }
   // Copies them from the device.
   std::vector<float> logits(Index sample) const;
   // Appends a token to a sample. One that gets none stays as it is.
