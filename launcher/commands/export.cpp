@@ -155,12 +155,6 @@ class Exporter {
   }
 
   void write_adapter() {
-    if (base_ && !base_->kept_layers.empty()) {
-      refuse(
-          "--adapter is given, but these adapters are for only some blocks of {} "
-          "(model.keep_layers), and PEFT would load all. Leave it out, to export the merged model.",
-          source_.base);
-    }
     const HuggingFaceForm& form = family_.hugging_face;
     const DType type = dtype_.value_or(DType::f32);
     PeftExport peft{family_, graph_.parameters, source_.lora->settings, adapters_, {},
@@ -206,7 +200,7 @@ class Exporter {
   // PEFT loads a base with Transformers, as that base's own config describes it.
   bool needs_own_base() const {
     if (!base_ || base_->is_checkpoint || is_peft_folder(base_->folder) ||
-        base_->model.qkv_groups != standard_qkv_groups) {
+        !base_->kept_layers.empty() || base_->model.qkv_groups != standard_qkv_groups) {
       return true;
     }
     ModelConfig as_loaded = base_->model.config;

@@ -92,6 +92,8 @@ std::string describe_run(const RunSetup& setup, const std::filesystem::path& fol
     text += labelled("lora", fmt::format("rank {}, alpha {}, dropout {}", lora.rank,
                                          lora.alpha_or_default(), lora.dropout));
   }
+  if (setup.objective == "dpo" || setup.objective == "distill")
+    text += labelled("method", setup.objective);
   text += labelled("data", describe_data(setup)) + setup.source_table;
   if (!setup.packing.empty()) text += labelled("packing", setup.packing);
   text += labelled("layout", describe(setup.layout));

@@ -133,8 +133,10 @@ Prompting prompting_of(const Model& model, const TrainingData& data) {
   const bool lacks_tokenizer = model.vocabulary.tokenizer->traits().is_bytes &&
                                std::ranges::count(files_named(model.vocabulary.spec.texts.files),
                                                   DataFormat::tokens, data_format) > 0;
-  if (model.network.objective.data != Objective::Data::next_tokens || lacks_tokenizer)
-    return Prompting::none;
+  const Network& network = model.network;
+  const bool predicts =
+      network.objective.data == Objective::Data::next_tokens || network.references > 0;
+  if (!predicts || lacks_tokenizer) return Prompting::none;
   return data.end_of_turn ? Prompting::chat : Prompting::text;
 }
 

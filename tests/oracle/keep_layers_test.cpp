@@ -165,8 +165,8 @@ TEST_F(KeepLayers, ALoraRunCutsItsBaseAgain) {
   run(joined(train, {"train.steps=1"}));
   run(joined(train, {"train.steps=2"}));
   const fs::path moved = scratch / "moved";
-  EXPECT_THAT(refusal({"export", output, scratch / "peft", "--adapter"}),
-              AllOf(HasSubstr("--adapter"), HasSubstr("model.keep_layers")));
+  run({"export", output, scratch / "peft", "--adapter"});
+  EXPECT_LT(largest_difference(logits_of({from(scratch / "peft")}), expected), logit_tolerance);
   fs::rename(base, moved);
   run(joined(train, {from(moved)}));
   EXPECT_LT(largest_difference(logits_of({from(output)}), expected), logit_tolerance);
