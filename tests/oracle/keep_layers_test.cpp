@@ -165,10 +165,10 @@ TEST_F(KeepLayers, ALoraRunCutsItsBaseAgain) {
   run(joined(train, {"train.steps=1"}));
   run(joined(train, {"train.steps=2"}));
   const fs::path moved = scratch / "moved";
-  run({"export", output, scratch / "peft", "--adapter"});
-  EXPECT_LT(largest_difference(logits_of({from(scratch / "peft")}), expected), logit_tolerance);
   fs::rename(base, moved);
   run(joined(train, {from(moved)}));
+  run({"export", output, scratch / "peft", "--adapter"});
+  EXPECT_LT(largest_difference(logits_of({from(scratch / "peft")}), expected), logit_tolerance);
   EXPECT_LT(largest_difference(logits_of({from(output)}), expected), logit_tolerance);
   EXPECT_LT(largest_difference(logits_of({from(exported(output))}), expected), logit_tolerance);
   EXPECT_LT(largest_difference(logits_of({from(output), keeping("[2,0]")}),
