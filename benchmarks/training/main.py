@@ -70,7 +70,8 @@ def main() -> None:
     os.sched_setaffinity(0, options.cores)  # Every contender inherits them.
     bench = Bench(options.cores, options.rounds, options.seconds, options.set)
     print(
-        f"{processor()}, {len(bench.cores)} cores, fp32. PyTorch {version('torch')}, "
+        f"{processor()}, {len(bench.cores)} cores, fp32 unless a row says bf16. "
+        f"PyTorch {version('torch')}, "
         f"DeepSpeed {version('deepspeed')}. Medians over {bench.rounds} alternating rounds.\n"
     )
     print_header()

@@ -58,6 +58,17 @@ def qwen3(bench: Bench, choice: Choice) -> Iterator[Row]:
             yield replace(row, target=1.25) if row.target else row
 
 
+def bf16(bench: Bench, choice: Choice) -> Iterator[Row]:
+    """For a CPU that has bf16 units. Both keep fp32 weights."""
+    for shape in choice.shapes:
+        w = SHAPES[shape]
+        plait = Plait(bench, w, "train.precision=bf16")
+        for setup in choice.peers:
+            with Peer(bench, w, f"{setup}-autocast") as peer:
+                ours, theirs = speeds(bench, plait, peer)
+            yield Row(f"bf16, {shape}", ours, f"{PEERS[setup]}, autocast", theirs, "tokens/s", 1.25)
+
+
 def sparse(bench: Bench, _: Choice) -> Iterator[Row]:
     setups = {"eager": "looping", "grouped": "grouped", "ddp-grouped": "grouped, DDP on 2 ranks"}
     for setup, name in setups.items():
@@ -194,7 +205,7 @@ def start(bench: Bench, _: Choice) -> Iterator[Row]:
 MEASURES = {
     measure.__name__: measure
     for measure in (
-        *(training, qwen3, sparse, muon, zero3, efficiency),
+        *(training, bf16, qwen3, sparse, muon, zero3, efficiency),
         *(dropout, scaling, expert_scaling, exact, attention, start),
     )
 }

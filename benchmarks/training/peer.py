@@ -127,15 +127,17 @@ def next_batch(w: Workload, ranks: int) -> tuple[Tensor, Tensor]:
     return tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
 
 
-def pytorch_step(w: Workload, ranks: int, compiled: bool, grouped: bool) -> Work:
-    model = fresh_model(w, grouped)
+def pytorch_step(w: Workload, ranks: int, setup: str) -> Work:
+    model = fresh_model(w, grouped="grouped" in setup)
     optimizer = adamw(model)
     if ranks > 1:
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    forward = torch.compile(model) if compiled else model
+    forward = torch.compile(model) if "compile" in setup else model
 
     def step() -> None:
-        forward(*next_batch(w, ranks)).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled="autocast" in setup):
+            loss = forward(*next_batch(w, ranks))
+        loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
@@ -183,7 +185,7 @@ def work_for(setup: str, w: Workload, ranks: int) -> Work:
         return square_product(w.hidden)
     if setup == "zero3":
         return deepspeed_step(w, ranks)
-    return pytorch_step(w, ranks, compiled=setup.endswith("compile"), grouped="grouped" in setup)
+    return pytorch_step(w, ranks, setup)
 
 
 def peak_memory() -> int:

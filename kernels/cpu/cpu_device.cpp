@@ -1,7 +1,6 @@
 #include "kernels/cpu/cpu_device.h"
 
 #include <algorithm>
-#include <stdexcept>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -21,6 +20,7 @@ struct Variant {
   std::string_view name;
   std::string_view exact_kind;  // Variants of one kind give the same bits in the exact mode.
   void (*launch)(const Kernel& kernel, const Context& context);
+  bool has_bf16_units = false;
 };
 
 // The variants that this processor can run, the fastest first.
@@ -29,6 +29,9 @@ std::vector<Variant> usable_variants() {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
+    if (__builtin_cpu_supports("avx512bf16")) {
+      variants.push_back({"avx512_bf16", "x86-64 with FMA", launch_avx512, true});
+    }
     variants.push_back({"avx512", "x86-64 with FMA", launch_avx512});
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
@@ -68,10 +71,10 @@ LibraryProduct choose_library(const std::string& name) {
 // Enough scratch for one worker on this kernel, in any variant.
 Index scratch_floats(const Kernel& kernel) {
   using namespace kernel;
-  // Room for the three buffers of `multiply_packed`, and the sums of `multiply_and_round`.
-  constexpr Index packed_blocks = Index{5} << 18;
+  // Room for the buffers of `multiply_packed`, and the sums of `multiply_and_round`.
+  constexpr Index packed_blocks = Index{21} << 16;
   const auto for_attention = [](const HeadLayout& layout, Index matrices) {
-    constexpr Index rows_for_queries = 768;
+    constexpr Index rows_for_queries = 896;
     return (matrices * layout.keys + rows_for_queries) * round_up(layout.larger_size(), 16);
   };
   if (const auto* k = std::get_if<FlashAttention>(&kernel)) {
@@ -87,27 +90,19 @@ Index scratch_floats(const Kernel& kernel) {
     return packed_blocks;
   }
   Index widest = 0;
-  for_each_tensor(kernel, [&](const Tensor& x, Access) { widest = std::max(widest, x.columns); });
+  Index staged = 0;  // A row of each bf16 operand.
+  for_each_tensor(kernel, [&](const Tensor& x, Access) {
+    widest = std::max(widest, x.columns);
+    if (x.type == DType::bf16) staged += x.columns + 32;
+  });
+  const bool is_product =
+      matmul_in(kernel) != nullptr || std::holds_alternative<GroupedMatmul>(kernel);
+  // One of a few rows stages them all, and some of their sums.
+  if (is_product) return std::max(packed_blocks, 16 * staged + (Index{1} << 16));
   const bool sums_columns = std::holds_alternative<ColumnSum>(kernel) ||
                             std::holds_alternative<NormalizeBackward>(kernel) ||
                             std::holds_alternative<SumNormalizeBackward>(kernel);
-  return std::max(packed_blocks, (sums_columns ? 10 : 4) * widest + 1024);
-}
-
-Index floats_for(const Tensor& x) { return x.type == DType::bf16 ? round_up(x.size(), 16) : 0; }
-
-// The size of the fp32 copies of its bf16 operands. 0 if it runs as it is.
-Index floats_for(const Kernel& kernel) {
-  // The optimizer rounds its one bf16 output itself.
-  if (std::holds_alternative<kernel::AdamW>(kernel) ||
-      std::holds_alternative<kernel::Descend>(kernel))
-    return 0;
-  // An fp32 product widens 16-bit weights as it reads them.
-  const kernel::Matmul* product = matmul_in(kernel);
-  if (product != nullptr && product->a.type == DType::f32) return 0;
-  Index floats = 0;
-  for_each_tensor(kernel, [&](const Tensor& x, Access) { floats += floats_for(x); });
-  return floats;
+  return std::max(packed_blocks, (sums_columns ? 10 : 4) * widest + staged + 1024);
 }
 
 class CpuDevice final : public HostDevice {
@@ -116,62 +111,18 @@ class CpuDevice final : public HostDevice {
       : HostDevice("cpu", fmt::format("{} kernels, {} matrix products", variant.name, products),
                    request, std::string(variant.exact_kind)),
         variant_(variant),
-        context_{Team(request.threads), choose_library(products), request.exact} {}
+        context_{Team(request.threads), choose_library(products), variant.has_bf16_units,
+                 request.exact} {}
 
-  void prepare(const Kernel& kernel) override {
-    context_.team.reserve(scratch_floats(kernel));
-    const Index floats = is_move(kernel) ? 0 : floats_for(kernel);
-    if (floats <= copied_floats_) return;
-    copies_ = allocate_aligned(floats * sizeof(float));
-    copied_floats_ = floats;
-  }
+  void prepare(const Kernel& kernel) override { context_.team.reserve(scratch_floats(kernel)); }
 
   void launch(const Kernel& kernel) override {
-    if (is_move(kernel)) return launch_move(kernel, context_.team);
-    if (floats_for(kernel) == 0) return variant_.launch(kernel, context_);
-    std::visit([this](const auto& k) { launch_widened(k); }, kernel);
+    is_move(kernel) ? launch_move(kernel, context_.team) : variant_.launch(kernel, context_);
   }
 
  private:
-  // Calls visit(operand, its fp32 copy, access) for each bf16 operand. Returns the kernel on the
-  // copies.
-  Kernel for_each_copy(Kernel kernel, const auto& visit) const {
-    auto* next = static_cast<float*>(copies_.get());
-    for_each_tensor(kernel, [&next, &visit](Tensor& x, Access access) {
-      if (x.type != DType::bf16) return;
-      const Tensor copy = Tensor::at(next, DType::f32, x.rows, x.columns);
-      next += floats_for(x);
-      visit(x, copy, access);
-      x = copy;
-    });
-    return kernel;
-  }
-
-  // A bf16 kernel runs on fp32 copies of its operands. That rounds as a GPU does, at the ends of
-  // each kernel, and is slower than fp32: on a CPU, bf16 is for checking.
-  void launch_widened(const Kernel& kernel) {
-    if (floats_for(kernel) > copied_floats_) {
-      throw std::logic_error("A bf16 kernel was not prepared.");
-    }
-    const Kernel widened =
-        for_each_copy(kernel, [this](const Tensor& x, const Tensor& copy, Access access) {
-          if (access != Access::write) launch_move(kernel::Copy{x, copy}, context_.team);
-        });
-    variant_.launch(widened, context_);
-    for_each_copy(kernel, [this](const Tensor& x, const Tensor& copy, Access access) {
-      if (access != Access::read) launch_move(kernel::Copy{copy, x}, context_.team);
-    });
-  }
-
-  // Each part must see the result of the one before it rounded.
-  void launch_widened(const kernel::Fused auto& fused) {
-    for_each_part(fused, [this](const Kernel& part) { launch_widened(part); });
-  }
-
   Variant variant_;
   Context context_;
-  std::shared_ptr<void> copies_;
-  Index copied_floats_ = 0;
 };
 
 }  // namespace
@@ -193,7 +144,8 @@ std::unique_ptr<Device> open_cpu_device(const DeviceRequest& request) {
 }
 
 std::unique_ptr<Device> open_cpu_device(const DeviceRequest& request, const CpuOptions& options) {
-  const Variant variant = choose_variant(options.instructions);
+  Variant variant = choose_variant(options.instructions);
+  variant.has_bf16_units |= options.emulates_bf16_units;
   std::string products = options.products.empty() ? default_products(variant) : options.products;
   // A library's order of sums is its own affair.
   if (request.exact) products = "plait";

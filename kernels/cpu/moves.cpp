@@ -1,5 +1,6 @@
 #include "kernels/cpu/moves.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -43,7 +44,8 @@ void copy_row(const Tensor& x, const Tensor& out, bool accumulate = false) {
     auto* sums = out.data<std::uint64_t>();
     std::transform(terms, terms + x.columns, sums, sums, std::plus());
   } else if (out.type == DType::bf16) {
-    round_row(x.data<float>(), out.data<std::uint16_t>(), x.columns);
+    std::transform(x.data<float>(), x.data<float>() + x.columns, out.data<std::uint16_t>(),
+                   [](float value) { return float_to_bf16(value); });
   } else if (x.type == DType::f16) {
     std::transform(x.data<std::uint16_t>(), x.data<std::uint16_t>() + x.columns, out.data<float>(),
                    f16_to_float);
@@ -153,10 +155,6 @@ void launch_move(const Kernel& kernel, const Team& team) {
         if constexpr (Move<K>) move(k, team);
       },
       kernel);
-}
-
-void round_row(const float* x, std::uint16_t* out, Index count) {
-  for (Index i = 0; i < count; ++i) out[i] = float_to_bf16(x[i]);
 }
 
 }  // namespace plait::cpu

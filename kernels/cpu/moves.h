@@ -8,7 +8,6 @@
 
 namespace plait::cpu {
 
-// They read bf16 operands as they are, so none is widened first.
 void move(const kernel::Zero& k, const Team& team);
 void move(const kernel::Copy& k, const Team& team);
 void move(const kernel::Embed& k, const Team& team);
@@ -28,8 +27,5 @@ concept Move = requires(const K& k, const Team& team) { move(k, team); };
 
 bool is_move(const Kernel& kernel);
 void launch_move(const Kernel& kernel, const Team& team);
-
-// Converts `count` floats to bf16.
-void round_row(const float* x, std::uint16_t* out, Index count);
 
 }  // namespace plait::cpu

@@ -18,10 +18,11 @@ void eigen_product(const kernel::Matmul& k);
 struct Context {
   Team team;
   LibraryProduct library = nullptr;  // Takes the large matrix products, if there is one.
+  bool has_bf16_units = false;       // Products of bf16 take their terms in pairs.
   bool exact = false;                // No element's bits may depend on the sizes or the threads.
 };
 
-// These run any kernel that is no move. No operand may be bf16, except 16-bit weights.
+// These run any kernel that is no move.
 void launch_avx512(const Kernel& kernel, const Context& context);
 void launch_avx2(const Kernel& kernel, const Context& context);
 void launch_portable(const Kernel& kernel, const Context& context);

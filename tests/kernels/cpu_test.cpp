@@ -100,10 +100,53 @@ TEST_P(CpuVariant, NarrowWeightsGiveTheBitsOfTheirWideCopies) {
   }
 }
 
+// Small whole numbers, whose sums are exact in fp32 and in any order. What lies past a row's end is
+// NaN, which an odd depth must not reach.
+TEST_P(CpuVariant, DeepBf16ProductsAreRoundedOnce) {
+  constexpr Index rows = 41;
+  constexpr Index columns = 301;
+  const auto value = [](Index i, Index j) { return static_cast<float>((i * 7 + j * j) % 5 - 1); };
+  const auto matrix = [&](std::vector<std::uint16_t>& bits, Index height, Index width,
+                          bool transposed) {
+    if (transposed) std::swap(height, width);
+    bits.assign(height * (width + 2), float_to_bf16(NAN));
+    const Tensor x =
+        Tensor::at(bits.data(), DType::bf16, height, width + 2).slice_columns({0, width});
+    for (Index i = 0; i < x.size(); ++i) {
+      const Index r = i / width, c = i % width;
+      x.row<std::uint16_t>(r)[c] = float_to_bf16(transposed ? value(c, r) : value(r, c));
+    }
+    return x;
+  };
+  for (const bool emulates : {false, true}) {
+    if (emulates && GetParam().starts_with("avx512")) continue;
+    const auto device = open_cpu_device({.threads = 2}, {GetParam(), "plait", emulates});
+    for (const Index depth : {2050, 1031}) {
+      for (const auto& [transpose_a, transpose_b] :
+           {std::pair{false, false}, {false, true}, {true, false}}) {
+        std::vector<std::uint16_t> a, b, out;
+        const Matmul k{.a = matrix(a, rows, depth, transpose_a),
+                       .transpose_a = transpose_a,
+                       .b = matrix(b, depth, columns, transpose_b),
+                       .transpose_b = transpose_b,
+                       .out = matrix(out, rows, columns, false),
+                       .accumulate = true};
+        run(*device, k);
+        for (Index i = 0; i < rows * columns; i += 11) {
+          const Index r = i / columns, c = i % columns;
+          float sum = value(r, c);
+          for (Index d = 0; d < depth; ++d) sum += value(r, d) * value(d, c);
+          ASSERT_EQ(k.out.row<std::uint16_t>(r)[c], float_to_bf16(sum))
+              << depth << ": " << r << ", " << c;
+        }
+      }
+    }
+  }
+}
+
 TEST_P(CpuVariant, AgreesWithTheReferenceOnManyThreadsWithTheSameBitsEachTime) {
   const auto device = open(7);
   for (KernelCase& test : cases()) {
-    if (test.type != DType::f32) continue;
     EXPECT_EQ(check_case(*device, test).failure, "");
     EXPECT_TRUE(run_case(*device, test) == run_case(*device, test)) << test.name;
   }
@@ -112,9 +155,7 @@ TEST_P(CpuVariant, AgreesWithTheReferenceOnManyThreadsWithTheSameBitsEachTime) {
 TEST_P(CpuVariant, AgreesWithTheReferenceInTheExactMode) {
   const auto device = open_cpu_device({.threads = 3, .exact = true}, {GetParam(), ""});
   for (KernelCase& test : cases()) {
-    if (test.type == DType::f32) {
-      EXPECT_EQ(check_case(*device, test).failure, "");
-    }
+    EXPECT_EQ(check_case(*device, test).failure, "");
   }
 }
 

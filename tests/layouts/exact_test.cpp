@@ -27,7 +27,8 @@ const ExactDevice cpu = {[](Dice& dice) {
   return [threads, seed = dice.from(0, 1)] {
     // Those that come before the portable one are of one kind.
     const std::vector<std::string> usable = usable_cpu_instructions();
-    const std::string& instructions = usable[usable.size() > 2 ? seed : 0];
+    const std::string& instructions =
+        usable[seed == 1 && usable.size() > 2 ? usable.size() - 2 : 0];
     return open_cpu_device({.threads = threads, .exact = true}, {instructions, ""});
   };
 }};

@@ -22,6 +22,18 @@ void weighted_sum_of_values(const float* weights, Matrix values, Range keys, flo
   end.write(out, sum);
 }
 
+// The same for a cache in 16 bits.
+template <class Element>
+void weighted_sum_of_values(const float* weights, MatrixOf<Element> values, Range keys, float* out,
+                            Index size) {
+  std::fill_n(out, size, 0.0F);
+  for (Index key = keys.begin; key < keys.end; ++key) {
+    for_vectors(size, [=, weight = splat(weights[key])](auto part) {
+      part.write(out, multiply_add(weight, read_as_floats(part, values.row(key)), part.read(out)));
+    });
+  }
+}
+
 // Flash attention for so few queries that they would not fill a vector. Reads the cache in place.
 void decode(const kernel::FlashAttention& k, const Team& team) {
   const kernel::HeadLayout& layout = k.layout;
@@ -30,15 +42,21 @@ void decode(const kernel::FlashAttention& k, const Team& team) {
   for_rows(team, k.log_sum_exp.size(), cycles, [&](Index r, Worker worker) {
     const ScoreRow row(layout, k.softmax_options, r);
     float* scores = worker.take(layout.keys);
-    multiply_by_dots({head_of_queries(k.q, layout, row.sample, row.head).from(row.query, 0),
-                      head_of_keys(k.k, layout, row.sample, row.head).from(row.keys.begin, 0),
-                      layout.head_size,
-                      {scores + row.keys.begin, 0}},
-                     1, row.keys.size());
+    const Matrix query =
+        as_floats(head_of_queries(k.q, layout, row.sample, row.head).slice_row(row.query),
+                  {worker.take(layout.head_size)});
+    Staging rows(worker);
+    float* out = rows.write(head_of_queries(k.out, values, row.sample, row.head), row.query);
+    with_elements(
+        head_of_keys(k.k, layout, row.sample, row.head), [&]<class Key>(MatrixOf<Key> keys) {
+          multiply_by_dots<Key>(
+              {query, keys.from(row.keys.begin, 0), layout.head_size, {scores + row.keys.begin, 0}},
+              1, row.keys.size());
+        });
     k.log_sum_exp.data<float>()[r] = softmax_row(k.softmax_options, row, scores, scores);
-    weighted_sum_of_values(scores, head_of_keys(k.v, values, row.sample, row.head), row.keys,
-                           head_of_queries(k.out, values, row.sample, row.head).row(row.query),
-                           layout.value_size);
+    with_elements(head_of_keys(k.v, values, row.sample, row.head), [&](auto cached) {
+      weighted_sum_of_values(scores, cached, row.keys, out, layout.value_size);
+    });
   });
 }
 

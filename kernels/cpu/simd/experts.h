@@ -35,47 +35,56 @@ void run(const kernel::GroupedMatmul& k, const Context& context) {
   });
 }
 
+// `row_of` gives one of x's rows, in the type of `out`.
 template <class T>
-void combine(const kernel::CombineRouted& k, const Context& context) {
-  const Index width = k.out.columns;
-  const Index choices = k.routing.of_tokens.columns;
-  for_rows(context.team, k.out.rows, choices * width / 4, [&](Index token, const Worker&) {
-    T* out = k.out.row<T>(token);
-    bool adds = k.accumulate;
-    for (Index choice = 0; choice < choices; ++choice) {
-      const Index row = k.routing.row_of(token, choice);
-      if (row >= 0 && row < k.x.rows)
-        sum_into(k.x.row<T>(row), out, width, std::exchange(adds, true));
-    }
-    if (!adds) std::fill_n(out, width, T{});
-  });
+void combine(const kernel::CombineRouted& k, Index token, T* out, const auto& row_of) {
+  bool adds = k.accumulate;
+  for (Index choice = 0; choice < k.routing.of_tokens.columns; ++choice) {
+    const Index row = k.routing.row_of(token, choice);
+    if (row >= 0 && row < k.x.rows)
+      sum_into(row_of(row), out, k.out.columns, std::exchange(adds, true));
+  }
+  if (!adds) std::fill_n(out, k.out.columns, T{});
 }
 
 void run(const kernel::CombineRouted& k, const Context& context) {
   if (k.accumulate && k.routing.filled(k.x.rows) == 0) return;
-  k.out.type == DType::i64 ? combine<std::int64_t>(k, context) : combine<float>(k, context);
+  const Index cycles = k.routing.of_tokens.columns * k.out.columns / 4;
+  for_rows(context.team, k.out.rows, cycles, [&](Index token, const Worker& worker) {
+    if (k.out.type == DType::i64) {
+      return combine(k, token, k.out.row<std::int64_t>(token),
+                     [&](Index row) { return k.x.row<std::int64_t>(row); });
+    }
+    Staging rows(worker);
+    combine(k, token, k.accumulate ? rows.update(k.out, token) : rows.write(k.out, token),
+            [&](Index row) { return Staging(rows.worker()).read(k.x, row); });
+  });
 }
 
 void run(const kernel::ActivateRouted& k, const Context& context) {
   const Index width = k.out.columns;
-  const Index rows = k.routing.filled(k.x.rows);
-  if (rows == 0) return;
-  for_rows(context.team, rows, 2 * width, [&](Index r, const Worker&) {
-    activate_row({k.function, k.gated, k.x, k.out}, r, {0, width});
-    scale_row(k.out.row<float>(r), element_of(k.gates, k.routing, r), k.out.row<float>(r), width);
+  const Index filled = k.routing.filled(k.x.rows);
+  if (filled == 0) return;
+  for_rows(context.team, filled, 2 * width, [&](Index r, const Worker& worker) {
+    Staging rows(worker);
+    float* out = rows.write(k.out, r);
+    activate(k.function, read_halves(rows, k.x, k.gated, r, {0, width}), out, width);
+    scale_row(out, element_of(k.gates, k.routing, r), out, width);
   });
 }
 
 // The first columns of `x_gradient` hold the activation, and then the gradient that reaches it.
 void run(const kernel::ActivateRoutedBackward& k, const Context& context) {
   const Index width = k.out_gradient.columns;
-  const Index rows = k.routing.filled(k.x.rows);
-  if (rows == 0) return;
-  const Tensor staging = k.x_gradient.slice_columns({0, width});
-  for_rows(context.team, rows, 4 * width, [&](Index r, const Worker&) {
-    const float* gradient = k.out_gradient.row<float>(r);
-    float* staged = staging.row<float>(r);
-    activate_row({k.function, k.gated, k.x, staging}, r, {0, width});
+  const Index filled = k.routing.filled(k.x.rows);
+  if (filled == 0) return;
+  for_rows(context.team, filled, 4 * width, [&](Index r, const Worker& worker) {
+    Staging rows(worker);
+    const Halves<const float> x = read_halves(rows, k.x, k.gated, r, {0, width});
+    const float* gradient = rows.read(k.out_gradient, r);
+    const Halves<float> x_gradient = write_halves(rows, k.x_gradient, k.gated, r, {0, width});
+    float* staged = x_gradient.gate;
+    activate(k.function, x, staged, width);
     const auto term = [=](auto part) { return part.read(gradient) * part.read(staged); };
     if (k.grid) {
       element_of<std::int64_t>(k.gate_gradient, k.routing, r) =
@@ -84,7 +93,7 @@ void run(const kernel::ActivateRoutedBackward& k, const Context& context) {
       element_of(k.gate_gradient, k.routing, r) = sum_of(width, term);
     }
     scale_row(gradient, element_of(k.gates, k.routing, r), staged, width);
-    activate_row_backward({k.function, k.gated, staging, k.x, k.x_gradient}, r, {0, width});
+    activate_backward(k.function, x, staged, x_gradient, width);
   });
 }
 

@@ -21,11 +21,12 @@ struct KeyGradients {
   }
 
   void write_to(const kernel::FlashAttentionBackward& k, const QueryBlock& block, Range rows,
-                bool add) const {
+                bool add, const Worker& worker) const {
     const auto write = [&](Matrix sums, const Tensor& gradient, const kernel::HeadLayout& layout) {
-      const Matrix out = head_of_keys(gradient, layout, block.sample, block.head);
+      const Tensor out = head_of_keys(gradient, layout, block.sample, block.head);
       for (Index r = rows.begin; r < rows.end; ++r) {
-        sum_into(sums.row(r), out.row(r), layout.head_size, add);
+        Staging row(worker);
+        sum_into(sums.row(r), add ? row.update(out, r) : row.write(out, r), layout.head_size, add);
       }
     };
     write(keys, k.k_gradient, k.gradient_layout());
@@ -53,7 +54,8 @@ class FlashBackward {
         q_gradient_(take_per_query(worker, size_)),
         weights_(take_per_query(worker, key_block)),
         score_gradients_(take_per_query(worker, key_block)),
-        bits_(take_per_query(worker, key_block / 2)) {}
+        bits_(take_per_query(worker, key_block / 2)),
+        staging_(take_staging(k.forward.layout, worker)) {}
 
   // Stores the block's query gradients, and adds to those of its keys.
   void differentiate(const QueryBlock& block, const KeyGradients& sums) {
@@ -68,16 +70,15 @@ class FlashBackward {
       add_to_keys(block, keys, weights_, gradient_rows_, sums.values, value_size_);
       add_to_keys(block, keys, score_gradients_, query_rows_, sums.keys, size_);
     }
-    transpose(q_gradient_, block.rows_of(k_.q_gradient, size_), size_, block.count);
+    transpose_into(block.rows_of(k_.q_gradient, size_), q_gradient_, staging_);
   }
 
  private:
   void load_block(const QueryBlock& block) {
-    const Matrix out = block.rows_of(k_.forward.out, value_size_);
-    copy_padded(block.rows_of(k_.forward.q, size_), query_rows_, block.count, size_);
-    copy_padded(block.rows_of(k_.out_gradient, value_size_), gradient_rows_, block.count,
-                value_size_);
-    block.load_queries(queries_);
+    const Matrix out = as_floats(block.rows_of(k_.forward.out, value_size_), staging_);
+    copy_padded(block.rows_of(k_.forward.q, size_), query_rows_);
+    copy_padded(block.rows_of(k_.out_gradient, value_size_), gradient_rows_);
+    block.load_queries(query_rows_, queries_);
     transpose_padded(gradient_rows_, out_gradient_, block.count, value_size_);
     std::fill_n(q_gradient_.data, size_ * q_gradient_.stride, 0.0F);
     const float* log_sum_exp = block.log_sum_exp();
@@ -178,6 +179,7 @@ class FlashBackward {
   Matrix weights_;  // [key, query], like the next.
   Matrix score_gradients_;
   Matrix bits_;
+  Matrix staging_;
   float normalizers_[query_block] = {};
   float deltas_[query_block] = {};  // The dot product of each output and its gradient.
 };
@@ -198,7 +200,7 @@ void differentiate_blocks(const kernel::FlashAttentionBackward& k, Range blocks,
   for (Index number = blocks.begin; number < blocks.end; ++number) {
     pass.differentiate({forward, number}, sums);
   }
-  if (starts) sums.write_to(k, first, {0, forward.layout.keys}, /*add=*/false);
+  if (starts) sums.write_to(k, first, {0, forward.layout.keys}, /*add=*/false, runner);
 }
 
 void run(const kernel::FlashAttentionBackward& k, const Context& context) {
@@ -219,7 +221,8 @@ void run(const kernel::FlashAttentionBackward& k, const Context& context) {
       differentiate_blocks(k, blocks, context, runner);
     });
   });
-  context.team.run(workers, [&](const Worker& worker) {
+  context.team.run(workers, [&](Worker& worker) {
+    const KeyGradients set_aside(forward.layout, worker);  // Others may be reading this worker's.
     for (int index = 1; index < workers; ++index) {
       Worker other = context.team.worker(index, workers);
       const Range blocks = blocks_of(forward, other);
@@ -227,7 +230,7 @@ void run(const kernel::FlashAttentionBackward& k, const Context& context) {
       const QueryBlock first(forward, blocks.begin);
       if (first.starts_key_value_head()) continue;
       KeyGradients(forward.layout, other)
-          .write_to(k, first, worker.share(forward.layout.keys), /*add=*/true);
+          .write_to(k, first, worker.share(forward.layout.keys), /*add=*/true, worker);
     }
   });
 }

@@ -28,6 +28,16 @@ inline Matrix take_per_query(Worker& worker, Index rows) {
   return take_matrix(worker, rows, query_block + cache_line);
 }
 
+// Scratch for a block's rows of any operand, where that is in bf16.
+inline Matrix take_staging(const kernel::HeadLayout& layout, Worker& worker) {
+  return take_matrix(worker, query_block, round_up(layout.larger_size(), lanes));
+}
+
+inline void transpose_into(const Tensor& out, Matrix x, Matrix staging) {
+  transpose(x, floats_for(out, staging), out.columns, out.rows);
+  round_into(out, staging);
+}
+
 // Up to `query_block` queries of one head. Blocks are numbered by sample, then head, then query.
 class QueryBlock {
  public:
@@ -59,11 +69,12 @@ class QueryBlock {
   Range panel(Index q) const { return {q, std::min(q + query_panel, count)}; }
 
   // The block's part of a matrix that has a row for each query, and `size` features a head.
-  Matrix rows_of(const Tensor& x, Index size) const {
-    return matrix_of(x).from(sample * k_.layout.queries + first, head * size);
+  Tensor rows_of(const Tensor& x, Index size) const {
+    return x.slice({Range{0, count}.shifted(sample * k_.layout.queries + first),
+                    Range{0, size}.shifted(head * size)});
   }
-  Matrix keys() const { return head_of_keys(k_.k, k_.layout, sample, head); }
-  Matrix values() const { return head_of_keys(k_.v, k_.layout.of_values(), sample, head); }
+  Tensor keys() const { return head_of_keys(k_.k, k_.layout, sample, head); }
+  Tensor values() const { return head_of_keys(k_.v, k_.layout.of_values(), sample, head); }
   float* log_sum_exp() const {
     return k_.log_sum_exp.row<float>(sample * k_.layout.heads + head) + first;
   }
@@ -81,10 +92,10 @@ class QueryBlock {
             std::lower_bound(first_keys_, first_keys_ + count, keys.end) - first_keys_};
   }
 
-  // The queries, transposed. Unless the scores are capped, they are scaled so that their scores are
-  // logits in base 2.
-  void load_queries(Matrix out) const {
-    transpose_padded(rows_of(k_.q, k_.layout.head_size), out, count, k_.layout.head_size);
+  // The queries, transposed from their `rows`. Unless the scores are capped, they are scaled so
+  // that their scores are logits in base 2.
+  void load_queries(Matrix rows, Matrix out) const {
+    transpose_padded(rows, out, count, k_.layout.head_size);
     if (k_.softmax_options.soft_cap > 0) return;
     const float scale = k_.softmax_options.scale * log2_e;
     for (Index f = 0; f < k_.layout.head_size; ++f) {
@@ -161,28 +172,23 @@ class HeadCopy {
  public:
   HeadCopy(const kernel::FlashAttention& k, Worker& worker)
       : keys(take_matrix(worker, k.layout.keys, round_up(k.layout.head_size, lanes))),
-        values(take_matrix(worker, k.layout.keys, round_up(k.layout.value_size, lanes))),
-        k_(k) {}
+        values(take_matrix(worker, k.layout.keys, round_up(k.layout.value_size, lanes))) {}
 
   const Matrix keys;
   const Matrix values;
 
   // Copies the keys below `end` that this block's head does not have here yet.
   void extend(const QueryBlock& block, Index end) {
-    const Matrix source = block.keys();
-    if (std::exchange(source_, source.data) != source.data) copied_ = 0;
+    const Tensor source = block.keys();
+    if (std::exchange(source_, source.data()) != source.data()) copied_ = 0;
     if (end <= copied_) return;
-    const auto copy = [&](Matrix from, Matrix to, Index size) {
-      copy_padded(from.from(copied_, 0), to.from(copied_, 0), end - copied_, size);
-    };
-    copy(source, keys, k_.layout.head_size);
-    copy(block.values(), values, k_.layout.value_size);
+    copy_padded(source.slice_rows({copied_, end}), keys.from(copied_, 0));
+    copy_padded(block.values().slice_rows({copied_, end}), values.from(copied_, 0));
     copied_ = end;
   }
 
  private:
-  const kernel::FlashAttention& k_;
-  const float* source_ = nullptr;
+  const void* source_ = nullptr;
   Index copied_ = 0;
 };
 

@@ -19,10 +19,11 @@ class FlashForward {
         queries_(take_per_query(worker, size_)),
         out_(take_per_query(worker, value_size_)),
         scores_(take_matrix(worker, key_block, query_panel)),
-        bits_(take_per_query(worker, key_block / 2)) {}
+        bits_(take_per_query(worker, key_block / 2)),
+        staging_(take_staging(k.layout, worker)) {}
 
   void attend(const QueryBlock& block) {
-    block.load_queries(queries_);
+    block.load_queries(as_floats(block.rows_of(k_.q, size_), staging_), queries_);
     std::fill_n(out_.data, value_size_ * out_.stride, 0.0F);
     // Finite, so that a query that has seen no key yet subtracts no infinity from another.
     std::fill_n(largest_, query_block, std::numeric_limits<float>::lowest());
@@ -43,9 +44,9 @@ class FlashForward {
  private:
   // A sink is a key that comes before all others, and whose value is zero.
   void start_from_sinks(const QueryBlock& block) {
-    const Matrix sinks = block.rows_of(k_.softmax_options.sinks, 1);
+    const Tensor sinks = block.rows_of(k_.softmax_options.sinks, 1);
     for (Index q = 0; q < block.count; ++q) {
-      largest_[q] = std::max(largest_[q], *sinks.row(q) * log2_e);
+      largest_[q] = std::max(largest_[q], element(sinks, q, 0) * log2_e);
       sums_[q] = 1;
     }
   }
@@ -100,7 +101,7 @@ class FlashForward {
 
   void finish(const QueryBlock& block) const {
     for (Index q = 0; q < block.count; q += lanes) rescale(q, 1 / load(sums_ + q));
-    transpose(out_, block.rows_of(k_.out, value_size_), value_size_, block.count);
+    transpose_into(block.rows_of(k_.out, value_size_), out_, staging_);
     float* log_sum_exp = block.log_sum_exp();
     for (Index q = 0; q < block.count; ++q) {
       log_sum_exp[q] = largest_[q] * std::numbers::ln2 + std::log(sums_[q]);
@@ -117,6 +118,7 @@ class FlashForward {
   Matrix out_;
   Matrix scores_;  // [key, query of the panel]
   Matrix bits_;
+  Matrix staging_;
   float largest_[query_block];
   float sums_[query_block];
 };

@@ -2,7 +2,7 @@
 
 // Rounds floats onto a SumGrid, a vector at a time, and turns its sums back into floats.
 
-#include "kernels/cpu/simd/vectors.h"
+#include "kernels/cpu/simd/staging.h"
 
 namespace plait::cpu {
 namespace {
@@ -88,14 +88,15 @@ inline void add_atomically(std::int64_t& sum, std::int64_t term) {
 
 void run(const kernel::AddLeaves& k, const Context& context) {
   const VectorGrid grid(k.grid);
-  for_rows(context.team, k.x.rows, k.x.columns, [&](Index r, const Worker&) {
-    grid.add_row(k.x.row<float>(r), k.out.row<std::int64_t>(r), k.x.columns);
+  for_rows(context.team, k.x.rows, k.x.columns, [&](Index r, const Worker& worker) {
+    grid.add_row(Staging(worker).read(k.x, r), k.out.row<std::int64_t>(r), k.x.columns);
   });
 }
 
-inline void round_sums(const kernel::RoundSums& k, Index row) {
+inline void round_sums(const kernel::RoundSums& k, Index row, const Worker& worker) {
+  Staging rows(worker);
   const std::int64_t* sums = k.sums.row<std::int64_t>(row);
-  float* out = k.out.row<float>(row);
+  float* out = rows.write(k.out, row);
   for_vectors(k.out.columns, [=, step = 1 / k.steps_per_unit](auto part) {
     part.write(out, read_as_floats(part, sums) * step);
   });
@@ -103,7 +104,7 @@ inline void round_sums(const kernel::RoundSums& k, Index row) {
 
 void run(const kernel::RoundSums& k, const Context& context) {
   for_rows(context.team, k.out.rows, k.out.columns,
-           [&](Index r, const Worker&) { round_sums(k, r); });
+           [&](Index r, const Worker& worker) { round_sums(k, r, worker); });
 }
 
 }  // namespace

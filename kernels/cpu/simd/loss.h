@@ -53,10 +53,10 @@ RowStatistics row_statistics(const float* logits, Index width, Index target, flo
 }
 
 void run(const kernel::LossStatistics& k, const Context& context) {
-  for_rows(context.team, k.logits.rows, k.logits.columns, [&](Index r, const Worker&) {
+  for_rows(context.team, k.logits.rows, k.logits.columns, [&](Index r, const Worker& worker) {
     const Index target = k.targets.data<std::int32_t>()[r] - k.first_id;
     const RowStatistics row =
-        row_statistics(k.logits.row<float>(r), k.logits.columns, target, nullptr);
+        row_statistics(Staging(worker).read(k.logits, r), k.logits.columns, target, nullptr);
     float* statistics = k.statistics.row<float>(r);
     statistics[0] = row.largest;
     statistics[1] = row.sum;
@@ -73,9 +73,9 @@ float largest_of_ranks(const Tensor& statistics, Index r) {
 }
 
 void run(const kernel::ExponentialSums& k, const Context& context) {
-  for_rows(context.team, k.logits.rows, k.logits.columns, [&](Index r, const Worker&) {
+  for_rows(context.team, k.logits.rows, k.logits.columns, [&](Index r, const Worker& worker) {
     *k.out.row<std::int64_t>(r) =
-        exponential_steps(k.logits.row<float>(r), k.logits.columns,
+        exponential_steps(Staging(worker).read(k.logits, r), k.logits.columns,
                           largest_of_ranks(k.statistics, r), k.grid, nullptr);
   });
 }
@@ -96,12 +96,13 @@ RowStatistics join_ranks(const kernel::Loss& k, Index r) {
 }
 
 // Returns the row's weighted loss.
-double row_loss(const kernel::Loss& k, Index r) {
+double row_loss(const kernel::Loss& k, Index r, const Worker& worker) {
   const Index width = k.logits.columns;
   const Index target = k.targets.data<std::int32_t>()[r] - k.first_id;
   const auto [weight, z_weight] = k.weights_of(r);
-  const float* logits = k.logits.row<float>(r);
-  float* gradient = row_or_null(k.gradient, r);
+  Staging rows(worker);
+  const float* logits = rows.read(k.logits, r);
+  float* gradient = rows.write(k.gradient, r);
   const bool whole = !k.statistics;
   const SumGrid grid = k.grid ? kernel::exponential_grid(k.grid.out_of_range) : SumGrid{};
   const RowStatistics row =
@@ -120,7 +121,8 @@ double row_loss(const kernel::Loss& k, Index r) {
   return weight * row.cross_entropy();
 }
 
-// Adds row(r) for each of the `rows` to `total`, if there is one, and on the grid if there is one.
+// Adds row(r, worker) for each of the `rows` to `total`, if there is one, and on the grid if there
+// is one.
 template <class Row>
 void add_up_rows(const Team& team, int workers, Index rows, const Tensor& total,
                  const SumGrid& grid, Row row) {
@@ -129,7 +131,7 @@ void add_up_rows(const Team& team, int workers, Index rows, const Tensor& total,
       const Range own = worker.share(rows);
       std::int64_t steps = 0;
       for (Index r = own.begin; r < own.end; ++r) {
-        const double leaf = row(r);
+        const double leaf = row(r, worker);
         if (total) steps += grid.steps(leaf);
       }
       if (total) add_atomically(*total.data<std::int64_t>(), steps);
@@ -138,21 +140,22 @@ void add_up_rows(const Team& team, int workers, Index rows, const Tensor& total,
   add_up(team, workers, total, [&](const Worker& worker) {
     const Range own = worker.share(rows);
     double sum = 0;
-    for (Index r = own.begin; r < own.end; ++r) sum += row(r);
+    for (Index r = own.begin; r < own.end; ++r) sum += row(r, worker);
     return sum;
   });
 }
 
 void run(const kernel::Loss& k, const Context& context) {
   add_up_rows(context.team, context.team.workers_for(k.logits.size()), k.logits.rows, k.total,
-              k.grid, [&](Index r) { return row_loss(k, r); });
+              k.grid, [&](Index r, const Worker& worker) { return row_loss(k, r, worker); });
 }
 
 void run(const kernel::Divergence& k, const Context& context) {
   const Index width = k.logits.columns;
-  for_rows(context.team, k.logits.rows, width, [&](Index r, const Worker&) {
-    const float* student = k.logits.row<float>(r);
-    const float* teacher = k.teacher_logits.row<float>(r);
+  for_rows(context.team, k.logits.rows, width, [&](Index r, const Worker& worker) {
+    Staging rows(worker);
+    const float* student = rows.read(k.logits, r);
+    const float* teacher = rows.read(k.teacher_logits, r);
     const float log_z = *k.log_z.row<float>(r);
     const float teacher_log_z = *k.teacher_log_z.row<float>(r);
     const Index counted = *k.weights.row<float>(r) != 0 ? width : 0;
@@ -163,7 +166,7 @@ void run(const kernel::Divergence& k, const Context& context) {
       };
     };
     if (k.gradient) {
-      float* gradient = k.gradient.row<float>(r);
+      float* gradient = rows.write(k.gradient, r);
       for_vectors(counted, [=, dy = *k.out_gradient.row<float>(r)](auto part) {
         part.write(gradient, dy * (exponential_below(part.read(student), log_z) -
                                    exponential_below(part.read(teacher), teacher_log_z)));
@@ -183,10 +186,11 @@ void run(const kernel::Divergence& k, const Context& context) {
 
 void run(const kernel::WeightedSum& k, const Context& context) {
   const int workers = context.team.workers_for(k.x.size() / 2);
-  add_up_rows(context.team, workers, k.x.rows, k.total, k.grid, [&](Index r) {
+  add_up_rows(context.team, workers, k.x.rows, k.total, k.grid, [&](Index r, const Worker& worker) {
+    Staging rows(worker);
     const float weight = *k.weights.row<float>(r);
-    const float* x = k.x.row<float>(r);
-    if (k.gradient) std::fill_n(k.gradient.row<float>(r), k.x.columns, weight);
+    const float* x = rows.read(k.x, r);
+    if (k.gradient) std::fill_n(rows.write(k.gradient, r), k.x.columns, weight);
     if (weight == 0) return 0.0;
     return double{weight} * sum_of(k.x.columns, [=](auto part) { return part.read(x); });
   });

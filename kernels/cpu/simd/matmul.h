@@ -4,15 +4,18 @@
 // sweeps it with strips of a that stay in L1, so that the output is written along its rows. a is
 // read where it lies, unless it is transposed. A worker that is done takes strips from the others,
 // and reads what they have packed.
+//
+// bf16 operands go to the chip's bf16 units in pairs, or else are widened as they are packed. A
+// bf16 output is summed in fp32, in scratch, and rounded once.
 
 #include "kernels/cpu/simd/activations.h"
 #include "kernels/cpu/simd/grid_tiles.h"
-#include "kernels/cpu/simd/tiles.h"
+#include "kernels/cpu/simd/packing.h"
 
 namespace plait::cpu {
 namespace {
 
-constexpr Index depth_block = 512;
+constexpr Index depth_block = 512;  // In steps.
 static_assert(depth_block >= kernel::Matmul::largest_leaf);
 constexpr Index column_block = 128;
 constexpr Index row_block = 256 * tile_rows;
@@ -29,6 +32,7 @@ struct FusedMatmul {
   // row at which each starts. The product's depth starts at the row `first_term`.
   std::span<const std::int32_t> leaf_starts;
   Index first_term = 0;
+  float diagonal = 0;  // As in a BatchedMatmul.
 
   Index end_of_leaf(Index term) const {
     if (leaf_starts.empty()) return matmul.leaves.end_of(term);
@@ -42,93 +46,12 @@ inline Index piece_size(Index count, Index limit, Index unit) {
   return round_up(divide_up(count, divide_up(count, limit)), unit);
 }
 
-// What the product starts from: the output, the bias, or nothing.
-inline Matrix addend_of(const kernel::Matmul& k, Index row, Index column) {
-  if (k.accumulate) return matrix_of(k.out).from(row, column);
-  return {k.bias ? k.bias.data<float>() + column : nullptr, 0};
-}
-
-// Lays out `columns` of b as panels one tile wide, each contiguous in the order it is read. A
-// 16-bit panel is widened into `staging` before it is transposed.
-template <class Weight>
-void pack_b(MatrixOf<Weight> b, bool transposed, Range depths, Range columns, float* packed,
-            Matrix staging) {
-  const auto panel = [&](Index c) { return Matrix{packed + c * depths.size(), tile_columns}; };
-  const auto width = [&](Index c) { return std::min(tile_columns, columns.size() - c); };
-  if (transposed) {
-    for (Index c = 0; c < columns.size(); c += tile_columns) {
-      const MatrixOf<Weight> rows = b.from(columns.begin + c, depths.begin);
-      if constexpr (std::is_same_v<Weight, float>) {
-        transpose_padded(rows, panel(c), width(c), depths.size());
-      } else {
-        copy_padded(rows, staging, width(c), depths.size());
-        transpose_padded(staging, panel(c), width(c), depths.size());
-      }
-    }
-    return;
-  }
-  constexpr Index together = 8;
-  for (Index d = 0; d < depths.size(); d += together) {
-    for (Index c = 0; c < columns.size(); c += tile_columns) {
-      copy_padded(b.from(depths.begin + d, columns.begin + c), panel(c).from(d, 0),
-                  std::min(together, depths.size() - d), width(c));
-    }
-  }
-}
-
-// A bias's gradient in some `rows` of the output, summed from a transposed a while that is being
-// read anyway. Of the blocks in those rows, the first does it.
-class BiasSums {
- public:
-  BiasSums(const kernel::ColumnSum& k, const Region& block, Worker& worker)
-      : k_(k),
-        rows_(block.rows),
-        sums_(k.out && block.columns.begin == 0 ? take_zeros(worker, rows_.size()) : nullptr) {}
-
-  void add(Range depths) const {
-    for (Index d = depths.begin; sums_ != nullptr && d < depths.end; ++d) {
-      add_row(k_.x.row<float>(d) + rows_.begin, sums_, rows_.size());
-    }
-  }
-
-  void store() const {
-    if (sums_ == nullptr) return;
-    sum_into(sums_, k_.out.data<float>() + rows_.begin, rows_.size(), k_.accumulate);
-  }
-
- private:
-  const kernel::ColumnSum& k_;
-  Range rows_;
-  float* sums_;
-};
-
-// Lays out `rows` of a transposed a as strips one tile high.
-void pack_a(Matrix a, Range rows, Range depths, float* packed, const BiasSums& bias) {
-  constexpr Index together = 8;
-  for (Index first = 0; first < depths.size(); first += together) {
-    const Index last = std::min(first + together, depths.size());
-    bias.add(Range{first, last}.shifted(depths.begin));
-    for (Index r = 0; r < rows.size(); r += tile_rows) {
-      const Index height = std::min<Index>(tile_rows, rows.size() - r);
-      for (Index d = first; d < last; ++d) {
-        const float* from = a.row(depths.begin + d) + rows.begin + r;
-        float* to = packed + r * depths.size() + d * tile_rows;
-        if (height == tile_rows) {
-          std::memcpy(to, from, tile_rows * sizeof(float));
-        } else {
-          for (Index i = 0; i < height; ++i) to[i] = from[i];
-        }
-      }
-    }
-  }
-}
-
 // A tile whose last vector would reach past the end of the output's rows.
-[[gnu::noinline]] void multiply_edge(Product p, Index rows, Index columns) {
+[[gnu::noinline]] void multiply_edge(Product p, Index rows, Index columns, Terms terms) {
   float tile[tile_rows * tile_columns];
   const Matrix out = std::exchange(p.out, {tile, tile_columns});
   const Matrix addend = std::exchange(p.addend, {});
-  tile_function(rows, columns)(p, 0, 0);
+  tile_function(rows, columns, terms)(p, 0, 0);
   for (Index r = 0; r < rows; ++r) {
     for_vectors(columns, [&](auto part) {
       const Floats sum = load(p.out.row(r) + part.first);
@@ -138,8 +61,8 @@ void pack_a(Matrix a, Range rows, Range depths, float* packed, const BiasSums& b
 }
 
 // One strip of a times all the panels of a packed b. Meanwhile the next one's start is fetched.
-inline void multiply_strip(Product p, Index rows, Index columns, Matrix next_a) {
-  const TileFunction whole_tile = tile_function(rows, tile_columns);
+inline void multiply_strip(Product p, Index rows, Index columns, Terms terms, Matrix next_a) {
+  const TileFunction whole_tile = tile_function(rows, tile_columns, terms);
   for (Index c = 0; c < columns; c += tile_columns) {
     PLAIT_UNROLLED
     for (int r = 0; r < tile_rows; ++r) {
@@ -151,7 +74,7 @@ inline void multiply_strip(Product p, Index rows, Index columns, Matrix next_a) 
     if (columns - c >= tile_columns) {
       whole_tile(p, 0, 0);
     } else {
-      multiply_edge(p, rows, columns - c);
+      multiply_edge(p, rows, columns - c, terms);
     }
     p.b.data += p.depth * tile_columns;
     p.out.data += tile_columns;
@@ -159,21 +82,37 @@ inline void multiply_strip(Product p, Index rows, Index columns, Matrix next_a) 
   }
 }
 
-// The activation, or its gradient, follows while the product is still in cache.
-void activate_block(const FusedMatmul& k, const Region& block) {
-  for (Index r = block.rows.begin; r < block.rows.end; ++r) {
-    if (k.activate.x) activate_row(k.activate, r, block.columns);
-    if (k.activate_backward.x) activate_row_backward(k.activate_backward, r, block.columns);
+// What follows a block's last term, while its `sums` are still in cache.
+void finish_block(const FusedMatmul& k, const Region& block, Matrix sums, const Worker& worker) {
+  const Range diagonal = k.diagonal == 0 ? Range{} : intersect(block.rows, block.columns);
+  for (Index i = diagonal.begin; i < diagonal.end; ++i) {
+    sums.row(i - block.rows.begin)[i - block.columns.begin] += k.diagonal;
   }
+  round_into(k.matmul.out.slice(block), sums);
+  for (Index r = block.rows.begin; r < block.rows.end; ++r) {
+    if (k.activate.x) activate_row(k.activate, r, block.columns, worker);
+    if (k.activate_backward.x) activate_row(k.activate_backward, r, block.columns, worker);
+  }
+}
+
+// As an addend. Null if there is none.
+inline Matrix bias_of(const kernel::Matmul& k, Range columns, Worker& worker) {
+  if (!k.bias) return {};
+  return {as_floats(k.bias.slice_columns(columns), {worker.take(columns.size())}).data, 0};
+}
+
+constexpr Index depth_limit(Terms terms) {
+  return terms == Terms::floats ? depth_block : 2 * depth_block;
 }
 
 // The depths that are packed and multiplied together. On a grid they are whole leaves.
 class DepthBlock {
  public:
-  DepthBlock(const FusedMatmul& fused, Index first) : depths_{first, first} {
+  DepthBlock(const FusedMatmul& fused, Index first, Terms terms) : depths_{first, first} {
     const kernel::Matmul& k = fused.matmul;
     const Index total = k.depth();
-    if (!k.grid) depths_.end = std::min(total, first + piece_size(total, depth_block, cache_line));
+    if (!k.grid)
+      depths_.end = std::min(total, first + piece_size(total, depth_limit(terms), cache_line));
     while (k.grid && depths_.end < total) {
       const Index end = std::min(total, fused.end_of_leaf(depths_.end));
       if (end - first > depth_block) break;
@@ -196,69 +135,113 @@ struct PackedProduct {
   Region block;
   Range depths;
   std::span<const int> leaves;
+  Terms terms;
   float* packed_a;
   float* packed_b;
+  Matrix sums;  // Of a bf16 block whose depth is taken in parts. Otherwise null.
 
-  void add_strip(Index r) const {
+  void add_strip(Index r, Worker worker) const {
     const kernel::Matmul& k = fused.matmul;
-    const Index depth = depths.size();
-    const Index height = std::min<Index>(tile_rows, block.rows.end - r);
-    const Matrix a = k.transpose_a ? Matrix{packed_a + (r - block.rows.begin) * depth, depth}
-                                   : matrix_of(k.a).from(r, depths.begin);
-    const Factor factor = k.transpose_a ? Factor{a.data, 1, tile_rows} : as_factor(a);
+    const Index steps = steps_in(depths.size(), terms);
+    const Region strip = {intersect({r, r + tile_rows}, block.rows), block.columns};
+    const Index height = strip.rows.size();
     const Index width = block.columns.size();
-    const bool adds = k.accumulate || depths.begin > 0;
-    if (k.grid) {
-      const auto sums = matrix_of<std::int64_t>(k.out).from(r, block.columns.begin);
-      return multiply_strip_on_grid({factor, packed_b, leaves, sums, VectorGrid(k.grid)}, depth,
-                                    height, width, adds, a.from(tile_rows, 0));
+    Matrix a = {packed_a + (r - block.rows.begin) * steps, steps};
+    Matrix next_a = a.from(tile_rows, 0);
+    if (!k.transpose_a) {
+      const Tensor rows = k.a.slice({strip.rows, depths});
+      a = terms_across(rows, terms, take_matrix(worker, tile_rows, depth_block + cache_line));
+      next_a = Matrix{rows.data<float>(), rows.stride * size_of(rows.type) / 4}.from(tile_rows, 0);
     }
-    const Matrix out = matrix_of(k.out).from(r, block.columns.begin);
+    const Factor factor = k.transpose_a ? Factor{a.data, 1, tile_rows} : as_factor(a);
+    const bool adds = k.accumulate || depths.begin > 0;
+    const Tensor out = k.out.slice(strip);
+    if (k.grid) {
+      return multiply_strip_on_grid(
+          {factor, packed_b, leaves, matrix_of<std::int64_t>(out), VectorGrid(k.grid)}, steps,
+          height, width, adds, next_a);
+    }
+    const Matrix staging = sums.data != nullptr ? sums.from(r - block.rows.begin, 0)
+                                                : take_matrix(worker, tile_rows, column_block);
+    const Matrix own =
+        k.accumulate && depths.begin == 0 ? as_floats(out, staging) : floats_for(out, staging);
     const bool is_last = depths.end == k.depth();
     // The bias comes last, as it would in a kernel of its own.
-    const Matrix bias = k.bias && is_last ? addend_of(k, r, block.columns.begin) : Matrix{};
-    multiply_strip({factor, {packed_b, tile_columns}, depth, out, adds ? out : bias}, height, width,
-                   a.from(tile_rows, 0));
+    const Matrix bias = is_last ? bias_of(k, block.columns, worker) : Matrix{};
+    multiply_strip({factor, {packed_b, tile_columns}, steps, own, adds ? own : bias}, height, width,
+                   terms, next_a);
     for (Index i = 0; adds && bias.data != nullptr && i < height; ++i)
-      add_row(bias.data, out.row(i), width);
-    if (is_last) activate_block(fused, {{r, r + height}, block.columns});
+      add_row(bias.data, own.row(i), width);
+    if (is_last) finish_block(fused, strip, own, worker);
   }
 
   void add(const Worker& worker) const {
     worker.run_stealable(divide_up(block.rows.size(), rows_per_piece),
-                         [this](Index piece, const Worker&) {
+                         [this](Index piece, const Worker& runner) {
                            const Index first = block.rows.begin + piece * rows_per_piece;
                            const Index end = std::min(first + rows_per_piece, block.rows.end);
-                           for (Index r = first; r < end; r += tile_rows) add_strip(r);
+                           for (Index r = first; r < end; r += tile_rows) add_strip(r, runner);
                          });
   }
 };
 
-void multiply_packed(const FusedMatmul& fused, const Region& block, Worker worker) {
+void multiply_packed(const FusedMatmul& fused, const Region& block, Terms terms, Worker worker) {
   const kernel::Matmul& k = fused.matmul;
+  const Index height = piece_size(block.rows.size(), row_block, tile_rows);
+  const Index width = piece_size(block.columns.size(), column_block, tile_columns);
+  // The scratch has room for one piece's sums, so each piece goes through the whole depth in turn.
+  const bool keeps_sums = k.out.type == DType::bf16 && k.depth() > depth_limit(terms);
+  if (keeps_sums && block.columns.size() > column_block) {
+    for (Index c = block.columns.begin; c < block.columns.end; c += width) {
+      multiply_packed(fused, {block.rows, intersect({c, c + width}, block.columns)}, terms, worker);
+    }
+    return;
+  }
   float* packed_b = worker.take(depth_block * column_block);
   float* packed_a = worker.take(depth_block * row_block);
   const Matrix staging = take_matrix(worker, tile_columns, depth_block + cache_line);
-  const Index height = piece_size(block.rows.size(), row_block, tile_rows);
-  const Index width = piece_size(block.columns.size(), column_block, tile_columns);
+  const Matrix lines = take_matrix(worker, 8, row_block + cache_line);
+  const Matrix sums = keeps_sums ? take_matrix(worker, row_block, column_block) : Matrix{};
   for (Index r = block.rows.begin; r < block.rows.end; r += height) {
     const Range rows = intersect({r, r + height}, block.rows);
     Worker scratch = worker;
     const BiasSums bias(fused.bias, {rows, block.columns}, scratch);
     for (Index d = 0; d < k.depth();) {
-      const DepthBlock terms(fused, d);
-      const Range depths = terms.depths();
+      const DepthBlock part(fused, d, terms);
+      const Range depths = part.depths();
       d = depths.end;
-      if (k.transpose_a) pack_a(matrix_of(k.a), rows, depths, packed_a, bias);
+      if (k.transpose_a) pack_a(k.a, rows, depths, terms, packed_a, bias, lines);
       for (Index c = block.columns.begin; c < block.columns.end; c += width) {
         const Range columns = intersect({c, c + width}, block.columns);
-        with_weights(k.b,
-                     [&](auto b) { pack_b(b, k.transpose_b, depths, columns, packed_b, staging); });
-        PackedProduct{fused, {rows, columns}, depths, terms.leaves(), packed_a, packed_b}.add(
-            worker);
+        pack_b(k, depths, columns, terms, packed_b, staging);
+        PackedProduct{fused, {rows, columns}, depths,   part.leaves(),
+                      terms, packed_a,        packed_b, sums}
+            .add(scratch);
       }
     }
     bias.store();
+  }
+}
+
+// For the few rows of decoding.
+void multiply_few_rows(const FusedMatmul& fused, const Region& block, Worker worker) {
+  constexpr Index width = 3 * 1024;
+  const kernel::Matmul& k = fused.matmul;
+  const Tensor rows = k.a.slice_rows(block.rows);
+  const Index stride = k.a.type == DType::f32 ? 0 : round_up(k.depth(), lanes);
+  const Matrix a = as_floats(rows, take_matrix(worker, rows.rows, stride));
+  const Matrix staging = take_matrix(worker, rows.rows, width);
+  for (Index c = block.columns.begin; c < block.columns.end; c += width) {
+    const Region piece = {block.rows, intersect({c, c + width}, block.columns)};
+    const Tensor out = k.out.slice(piece);
+    Worker scratch = worker;
+    const Matrix addend =
+        k.accumulate ? as_floats(out, staging) : bias_of(k, piece.columns, scratch);
+    with_elements(k.b, [&]<class Weight>(MatrixOf<Weight> b) {
+      multiply_by_dots<Weight>({a, b.from(c, 0), k.depth(), floats_for(out, staging), addend},
+                               out.rows, out.columns);
+    });
+    finish_block(fused, piece, floats_for(out, staging), scratch);
   }
 }
 
@@ -282,9 +265,9 @@ void multiply_and_round(const kernel::Matmul& k, const Region& block, Worker wor
           k, {intersect({r, r + height}, block.rows), intersect({c, c + width}, block.columns)});
       const Tensor out = piece.out;
       piece.out = Tensor::at(scratch, DType::i64, out.rows, out.columns);
-      multiply_packed({piece}, {{0, out.rows}, {0, out.columns}}, worker);
+      multiply_packed({piece}, {{0, out.rows}, {0, out.columns}}, Terms::floats, worker);
       for (Index row = 0; row < out.rows; ++row) {
-        round_sums({piece.out, k.grid.steps_per_unit, out}, row);
+        round_sums({piece.out, k.grid.steps_per_unit, out}, row, worker);
       }
     }
   }
@@ -303,32 +286,25 @@ void multiply_with_library(const FusedMatmul& fused, const Region& block, Librar
   }
   product.accumulate = k.accumulate || k.bias;
   library(product);
+  finish_block(fused, block, matrix_of(product.out), worker);
 }
 
 void multiply_block(const FusedMatmul& fused, const Region& block, const Context& context,
                     const Worker& worker) {
   constexpr Index worth_a_call = Index{1} << 19;
   const kernel::Matmul& k = fused.matmul;
-  const Range rows = block.rows;
-  const Range columns = block.columns;
   if (block.empty()) return;
   if (k.grid && k.out.type != DType::i64) return multiply_and_round(k, block, worker);
   // Only the packed product sums in an order that depends on the depth alone.
-  if (context.exact || k.grid) return multiply_packed(fused, block, worker);
-  if (k.transpose_b && k.out.rows <= few_rows) {
-    with_weights(k.b, [&]<class Weight>(MatrixOf<Weight> b) {
-      multiply_by_dots<Weight>({matrix_of(k.a).from(rows.begin, 0), b.from(columns.begin, 0),
-                                k.depth(), matrix_of(k.out).from(rows.begin, columns.begin),
-                                addend_of(k, rows.begin, columns.begin)},
-                               rows.size(), columns.size());
-    });
-  } else if (context.library != nullptr && k.b.type == DType::f32 &&
-             block.size() * k.depth() >= worth_a_call) {
-    multiply_with_library(fused, block, context.library, worker);
-  } else {
-    return multiply_packed(fused, block, worker);
+  if (context.exact || k.grid) return multiply_packed(fused, block, Terms::floats, worker);
+  if (k.transpose_b && k.out.rows <= few_rows) return multiply_few_rows(fused, block, worker);
+  const auto are_in = [&](DType type) { return k.a.type == type && k.b.type == type; };
+  if (context.library != nullptr && are_in(DType::f32) && k.out.type == DType::f32 &&
+      block.size() * k.depth() >= worth_a_call) {
+    return multiply_with_library(fused, block, context.library, worker);
   }
-  activate_block(fused, block);
+  const bool in_pairs = context.has_bf16_units && are_in(DType::bf16);
+  multiply_packed(fused, block, in_pairs ? Terms::bf16_pairs : Terms::floats, worker);
 }
 
 // The worker's block, in the grid whose largest block costs the least to pack and multiply.
@@ -372,9 +348,7 @@ void run(const kernel::BatchedMatmul& k, const Context& context) {
       const kernel::Matmul own = k.nth(batch);
       const Region block = batch < unshared ? Region{{0, own.out.rows}, {0, own.out.columns}}
                                             : block_of(own, worker);
-      multiply_block({own}, block, context, worker);
-      const Range diagonal = k.diagonal == 0 ? Range{} : intersect(block.rows, block.columns);
-      for (Index i = diagonal.begin; i < diagonal.end; ++i) own.out.row<float>(i)[i] += k.diagonal;
+      multiply_block({.matmul = own, .diagonal = k.diagonal}, block, context, worker);
     }
   });
 }

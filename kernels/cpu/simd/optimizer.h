@@ -103,17 +103,18 @@ void run(const kernel::NesterovMomentum& k, const Context& context) {
 }
 
 void run(const kernel::DivideByNorm& k, const Context& context) {
-  for_rows(context.team, k.batches, k.x.size() / k.batches / 2, [&](Index batch, const Worker&) {
-    const Range rows = shard_of(k.x.rows, k.batches, batch);
-    double squares = 0;
-    for (Index r = rows.begin; r < rows.end; ++r) {
-      squares += sum_of_squares(k.x.row<float>(r), {0, k.x.columns});
-    }
-    const float factor = k.factor / std::max<double>(std::sqrt(squares), k.least_norm);
-    for (Index r = rows.begin; r < rows.end; ++r) {
-      scale_row(k.x.row<float>(r), factor, k.out.row<float>(r), k.x.columns);
-    }
-  });
+  for_rows(context.team, k.batches, k.x.size() / k.batches / 2,
+           [&](Index batch, const Worker& worker) {
+             const Range rows = shard_of(k.x.rows, k.batches, batch);
+             double squares = 0;
+             for (Index r = rows.begin; r < rows.end; ++r) {
+               squares += sum_of_squares(k.x.row<float>(r), {0, k.x.columns});
+             }
+             const float factor = k.factor / std::max<double>(std::sqrt(squares), k.least_norm);
+             for (Index r = rows.begin; r < rows.end; ++r) {
+               scale_row(k.x.row<float>(r), factor, Staging(worker).write(k.out, r), k.x.columns);
+             }
+           });
 }
 
 void run(const kernel::Descend& k, const Context& context) {

@@ -20,14 +20,17 @@ void run(const kernel::TabulateAngles& k, const Context& context) {
   });
 }
 
-void rotate_row(const kernel::Rotate& k, Index r) {
+void rotate_row(const kernel::Rotate& k, Index r, const Worker& worker) {
+  Staging rows(worker);
+  const float* heads = rows.read(k.x, r);
+  float* turned = rows.write(k.out, r);
   const Index pairs = k.pairs();
   const float* cosines = k.angles.row<float>(r);
   const float* sines = cosines + pairs;
   const float direction = k.inverse ? -1 : 1;
   for (Index first = 0; first < k.x.columns; first += k.head_size) {
-    const float* x = k.x.row<float>(r) + first;
-    float* out = k.out.row<float>(r) + first;
+    const float* x = heads + first;
+    float* out = turned + first;
     if (out != x) std::copy(x + 2 * pairs, x + k.head_size, out + 2 * pairs);
     if (k.interleaved) {
       for (Index pair = 0; pair < pairs; ++pair) {
@@ -46,15 +49,17 @@ void rotate_row(const kernel::Rotate& k, Index r) {
 }
 
 void run(const kernel::Rotate& k, const Context& context) {
-  for_rows(context.team, k.x.rows, k.x.columns, [&](Index r, const Worker&) { rotate_row(k, r); });
+  for_rows(context.team, k.x.rows, k.x.columns,
+           [&](Index r, const Worker& worker) { rotate_row(k, r, worker); });
 }
 
 void run(const kernel::NormalizeRotate& k, const Context& context) {
-  for_rows(context.team, k.rotate.x.rows, 2 * k.rotate.x.columns, [&](Index r, const Worker&) {
-    normalize_row(k.queries, r);
-    normalize_row(k.keys, r);
-    rotate_row(k.rotate, r);
-  });
+  for_rows(context.team, k.rotate.x.rows, 2 * k.rotate.x.columns,
+           [&](Index r, const Worker& worker) {
+             normalize_row(k.queries, r, worker);
+             normalize_row(k.keys, r, worker);
+             rotate_row(k.rotate, r, worker);
+           });
 }
 
 void run(const kernel::NormalizeRotateBackward& k, const Context& context) {
@@ -67,8 +72,8 @@ void run(const kernel::NormalizeRotateBackward& k, const Context& context) {
     for (const NormGradients& norm : norms) norm.clear();
     const Range rows = worker.share(k.rotate.x.rows);
     for (Index r = rows.begin; r < rows.end; ++r) {
-      rotate_row(k.rotate, r);
-      for (const NormGradients& norm : norms) norm.run_row(r);
+      rotate_row(k.rotate, r, worker);
+      for (const NormGradients& norm : norms) norm.run_row(r, worker);
     }
   });
   for (int index = 0; index < workers; ++index) {

@@ -50,27 +50,32 @@ class PartialSum {
 
 void run(const kernel::ColumnSum& k, const Context& context) {
   const int workers = context.team.workers_for(k.x.size() / 4);
-  const auto sum_in = [&](Worker worker) { return PartialSum(k.out, k.grid, k.x.columns, worker); };
-  context.team.run(workers, [&](const Worker& worker) {
+  const auto sum_in = [&](Worker& worker) {
+    return PartialSum(k.out, k.grid, k.x.columns, worker);
+  };
+  context.team.run(workers, [&](Worker& worker) {
     const PartialSum sum = sum_in(worker);
     sum.clear();
     const Range rows = worker.share(k.x.rows);
-    for (Index r = rows.begin; r < rows.end; ++r) sum.add(k.x.row<float>(r));
+    for (Index r = rows.begin; r < rows.end; ++r) sum.add(Staging(worker).read(k.x, r));
   });
   for (int index = 0; index < workers; ++index) {
-    sum_in(context.team.worker(index, workers)).store(k.accumulate || index > 0);
+    Worker worker = context.team.worker(index, workers);
+    sum_in(worker).store(k.accumulate || index > 0);
   }
 }
 
-void sum_row(const kernel::Sum& k, const Dropout dropout, Index r, Worker worker) {
+void sum_row(const kernel::Sum& k, const Dropout dropout, Index r, const Worker& worker) {
   const Index width = k.out.columns;
-  const float* x = row_or_null(k.x, r);
-  const float* bias = row_or_null(k.bias, 0);
-  const float* residual = row_or_null(k.residual, r);
-  float* out = k.out.row<float>(r);
-  const std::uint16_t* bits = dropout ? dropout.draw_activation(k.coordinates, r, width,
-                                                                worker.take(width + Dropout::spare))
-                                      : nullptr;
+  Staging rows(worker);
+  const float* x = rows.read(k.x, r);
+  const float* bias = rows.read(k.bias, 0);
+  const float* residual = rows.read(k.residual, r);
+  float* out = rows.write(k.out, r);
+  const std::uint16_t* bits =
+      dropout ? dropout.draw_activation(k.coordinates, r, width,
+                                        rows.worker().take(width + Dropout::spare))
+              : nullptr;
   for_vectors(width, [=](auto part) {
     Floats sum = x == nullptr ? Floats{} : part.read(x);
     if (bias != nullptr) sum += part.read(bias);
@@ -80,12 +85,14 @@ void sum_row(const kernel::Sum& k, const Dropout dropout, Index r, Worker worker
   });
 }
 
-void normalize_head(const kernel::Normalize& k, Index r, Index head) {
+void normalize_head(const kernel::Normalize& k, Index r, Index head, const Worker& worker) {
   const Index width = k.weight.columns;
-  const float* x = k.x.row<float>(r) + head * width;
-  const float* weight = k.weight.data<float>();
-  const float* bias = row_or_null(k.bias, 0);
-  float* out = k.out.row<float>(r) + head * width;
+  const Range columns = Range{0, width}.shifted(head * width);
+  Staging rows(worker);
+  const float* x = rows.read(k.x, r, columns);
+  const float* weight = rows.read(k.weight, 0);
+  const float* bias = rows.read(k.bias, 0);
+  float* out = rows.write(k.out, r, columns);
   const float mean =
       k.kind == NormKind::rms ? 0 : sum_of(width, [=](auto part) { return part.read(x); }) / width;
   const float squares = sum_of(width, [=](auto part) {
@@ -101,8 +108,8 @@ void normalize_head(const kernel::Normalize& k, Index r, Index head) {
   k.statistics.row<float>(r)[2 * head + 1] = scale;
 }
 
-void normalize_row(const kernel::Normalize& k, Index r) {
-  for (Index head = 0; 2 * head < k.statistics.columns; ++head) normalize_head(k, r, head);
+void normalize_row(const kernel::Normalize& k, Index r, const Worker& worker) {
+  for (Index head = 0; 2 * head < k.statistics.columns; ++head) normalize_head(k, r, head, worker);
 }
 
 void run(const kernel::Sum& k, const Context& context) {
@@ -112,10 +119,11 @@ void run(const kernel::Sum& k, const Context& context) {
 }
 
 void run(const kernel::Multiply& k, const Context& context) {
-  for_rows(context.team, k.out.rows, k.out.columns / 2, [&](Index r, const Worker&) {
-    const float* x = k.x.row<float>(r);
-    const float* y = row_or_null(k.y, r);
-    float* out = k.out.row<float>(r);
+  for_rows(context.team, k.out.rows, k.out.columns / 2, [&](Index r, const Worker& worker) {
+    Staging rows(worker);
+    const float* x = rows.read(k.x, r);
+    const float* y = rows.read(k.y, r);
+    float* out = rows.write(k.out, r);
     for_vectors(k.out.columns, [=, factor = k.factor](auto part) {
       const Floats scaled = part.read(x) * factor;
       part.write(out, y == nullptr ? scaled : scaled * part.read(y));
@@ -126,10 +134,11 @@ void run(const kernel::Multiply& k, const Context& context) {
 void run(const kernel::SumHeads& k, const Context& context) {
   const Index size = k.head_size;
   const Index group = k.group();
-  for_rows(context.team, k.out.rows, k.x.columns / 2, [&](Index r, const Worker&) {
+  for_rows(context.team, k.out.rows, k.x.columns / 2, [&](Index r, const Worker& worker) {
     for (Index first = 0; first < k.out.columns; first += size) {
-      const float* x = k.x.row<float>(r) + first * group;
-      float* out = k.out.row<float>(r) + first;
+      Staging rows(worker);
+      const float* x = rows.read(k.x, r, {first * group, (first + size) * group});
+      float* out = rows.write(k.out, r, {first, first + size});
       for_vectors(size, [=](auto part) {
         Floats sum = part.read(x + (group - 1) * size);
         for (Index head = group - 2; head >= 0; --head) sum += part.read(x + head * size);
@@ -141,28 +150,29 @@ void run(const kernel::SumHeads& k, const Context& context) {
 
 void run(const kernel::Normalize& k, const Context& context) {
   for_rows(context.team, k.x.rows, k.x.columns,
-           [&](Index r, const Worker&) { normalize_row(k, r); });
+           [&](Index r, const Worker& worker) { normalize_row(k, r, worker); });
 }
 
 void run(const kernel::SumNormalize& k, const Context& context) {
   const Dropout dropout(k.sum.dropout);
   for_rows(context.team, k.sum.out.rows, 2 * k.sum.out.columns, [&](Index r, const Worker& worker) {
     sum_row(k.sum, dropout, r, worker);
-    normalize_row(k.normalize, r);
+    normalize_row(k.normalize, r, worker);
   });
 }
 
 // With n the normalised x and g = out_gradient * weight, the gradient of x is
 // (g - mean(g) - n * mean(g * n)) / deviation. RMSNorm has no mean(g).
 void normalize_head_backward(const kernel::NormalizeBackward& k, Index r, Index head,
-                             float* weight_sums, float* bias_sums) {
+                             float* weight_sums, float* bias_sums, const Worker& worker) {
   const Index width = k.weight.columns;
-  const auto head_of = [=](const Tensor& all) { return all.row<float>(r) + head * width; };
-  const float* x = head_of(k.x);
-  const float* weight = k.weight.data<float>();
-  const float* out_gradient = head_of(k.out_gradient);
-  const float* residual = k.residual_gradient ? head_of(k.residual_gradient) : nullptr;
-  float* x_gradient = head_of(k.x_gradient);
+  const Range columns = Range{0, width}.shifted(head * width);
+  Staging rows(worker);
+  const float* x = rows.read(k.x, r, columns);
+  const float* weight = rows.read(k.weight, 0);
+  const float* out_gradient = rows.read(k.out_gradient, r, columns);
+  const float* residual = rows.read(k.residual_gradient, r, columns);
+  float* x_gradient = rows.write(k.x_gradient, r, columns);
   const float mean = k.statistics.row<float>(r)[2 * head];
   const float scale = k.statistics.row<float>(r)[2 * head + 1];
   RowSum gradient_sums;
@@ -198,9 +208,9 @@ class NormGradients {
     of_bias_.clear();
   }
 
-  void run_row(Index r) const {
+  void run_row(Index r, const Worker& worker) const {
     for (Index head = 0; 2 * head < k_.statistics.columns; ++head) {
-      normalize_head_backward(k_, r, head, of_weight_.floats(), of_bias_.floats());
+      normalize_head_backward(k_, r, head, of_weight_.floats(), of_bias_.floats(), worker);
       of_weight_.end_row();
       of_bias_.end_row();
     }
@@ -231,9 +241,9 @@ void run(const kernel::SumNormalizeBackward& k, const Context& context) {
     of_branch.clear();
     const Range rows = worker.share(x.rows);
     for (Index r = rows.begin; r < rows.end; ++r) {
-      norm.run_row(r);
+      norm.run_row(r, worker);
       if (k.dropout.out) sum_row(k.dropout, dropout, r, worker);
-      if (k.bias.out) of_branch.add(k.bias.x.row<float>(r));
+      if (k.bias.out) of_branch.add(Staging(worker).read(k.bias.x, r));
     }
   });
   for (int index = 0; index < workers; ++index) {

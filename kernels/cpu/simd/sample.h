@@ -167,7 +167,8 @@ class WeighedRow {
 };
 
 Index sample_row(const kernel::Sample& k, Index r, const Worker& worker) {
-  const float* logits = k.logits.row<float>(r);
+  Staging rows(worker);
+  const float* logits = rows.read(k.logits, r);
   const Index width = k.logits.columns;
   const Extremes extremes = extremes_of(logits, width);
   if (!steps::is_finite(extremes.top)) return k.no_id;
@@ -179,7 +180,7 @@ Index sample_row(const kernel::Sample& k, Index r, const Worker& worker) {
         [&](Index id) { return steps::order_of(logits[first = id]) != extremes.top; });
     return first;
   }
-  WeighedRow row(logits, width, extremes, steps::Weigher::at(k.temperature), worker);
+  WeighedRow row(logits, width, extremes, steps::Weigher::at(k.temperature), rows.worker());
   if (k.has_top_k()) row.keep_top_k(k.top_k);
   if (k.has_top_p()) row.keep_top_p(k.top_p);
   return row.draw(k.uniforms.data<double>()[r]);

@@ -8,21 +8,19 @@
 namespace plait::cpu {
 namespace {
 
-inline Matrix head_of_queries(const Tensor& x, const kernel::HeadLayout& layout, Index sample,
+// [queries, head_size].
+inline Tensor head_of_queries(const Tensor& x, const kernel::HeadLayout& layout, Index sample,
                               Index head) {
-  return matrix_of(x).from(sample * layout.queries, head * layout.head_size);
+  return x.slice({Range{0, layout.queries}.shifted(sample * layout.queries),
+                  Range{0, layout.head_size}.shifted(head * layout.head_size)});
 }
 
-// The keys or values that the query head `head` attends to.
-inline Matrix head_of_keys(const Tensor& x, const kernel::HeadLayout& layout, Index sample,
+// [keys, head_size]: the keys or values that the query head `head` attends to.
+inline Tensor head_of_keys(const Tensor& x, const kernel::HeadLayout& layout, Index sample,
                            int head) {
-  return matrix_of(x).from(sample * layout.keys, layout.key_value_head(head) * layout.head_size);
-}
-
-inline Tensor tensor_of(Matrix x, Index rows, Index columns) {
-  Tensor tensor = Tensor::at(x.data, DType::f32, rows, columns);
-  tensor.stride = x.stride;
-  return tensor;
+  return x.slice(
+      {Range{0, layout.keys}.shifted(sample * layout.keys),
+       Range{0, layout.head_size}.shifted(layout.key_value_head(head) * layout.head_size)});
 }
 
 kernel::Matmul product_of(const kernel::HeadProduct& k, Index sample, int head) {
@@ -30,10 +28,8 @@ kernel::Matmul product_of(const kernel::HeadProduct& k, Index sample, int head) 
   const kernel::HeadLayout& layout = k.layout;
   const Index first = (sample * layout.heads + head) * layout.queries;
   const Tensor scores = k.scores.slice_rows({first, first + layout.queries});
-  const Tensor per_query = tensor_of(head_of_queries(k.per_query, layout, sample, head),
-                                     layout.queries, layout.head_size);
-  const Tensor per_key =
-      tensor_of(head_of_keys(k.per_key, layout, sample, head), layout.keys, layout.head_size);
+  const Tensor per_query = head_of_queries(k.per_query, layout, sample, head);
+  const Tensor per_key = head_of_keys(k.per_key, layout, sample, head);
   if (k.into == Into::scores) return {per_query, false, per_key, true, {}, scores};
   if (k.into == Into::per_query) return {scores, false, per_key, false, {}, per_query};
   return {scores, true, per_query, false, {}, per_key, !layout.starts_group(head)};
@@ -101,7 +97,7 @@ float softmax_row(const kernel::SoftmaxOptions& options, const ScoreRow& row, co
     const Floats score = part.read(scores) * scale;
     part.write(out, mask == nullptr ? score : score + part.read(mask));
   });
-  const float sink = options.sinks ? options.sinks.row<float>(row.token)[row.head] : -infinity;
+  const float sink = options.sinks ? element(options.sinks, row.token, row.head) : -infinity;
   return softmax(out, out, count, options.fast_exponential, sink);
 }
 
@@ -118,15 +114,17 @@ void run(const kernel::Softmax& k, const Context& context) {
   const Index keys = k.layout.keys;
   for_rows(context.team, k.scores.rows, 2 * keys, [&](Index r, const Worker& worker) {
     const ScoreRow row(k.layout, k.softmax_options, r);
-    float* probabilities = k.probabilities.row<float>(r);
+    Staging rows(worker);
+    float* probabilities = rows.write(k.probabilities, r);
     std::fill(probabilities, probabilities + row.keys.begin, 0.0F);
     const float log_sum_exp =
-        softmax_row(k.softmax_options, row, k.scores.row<float>(r), probabilities);
+        softmax_row(k.softmax_options, row, rows.read(k.scores, r), probabilities);
     if (k.log_sum_exp) k.log_sum_exp.data<float>()[r] = log_sum_exp;
     std::fill(probabilities + row.keys.end, probabilities + keys, 0.0F);
     if (!dropout) return;
-    const std::uint16_t* bits = draw_row(dropout, k.softmax_options, row, row.keys.end, worker);
-    float* dropped = k.dropped.row<float>(r);
+    float* dropped = rows.write(k.dropped, r);
+    const std::uint16_t* bits =
+        draw_row(dropout, k.softmax_options, row, row.keys.end, rows.worker());
     for_vectors(row.keys.end, [=](auto part) {
       part.write(dropped, part.read(probabilities) * dropout.factors(bits + part.first));
     });
@@ -138,11 +136,13 @@ void run(const kernel::SoftmaxBackward& k, const Context& context) {
   const Dropout dropout(k.softmax_options.dropout);
   const Index keys = k.layout.keys;
   for_rows(context.team, k.probabilities.rows, 2 * keys, [&](Index r, const Worker& worker) {
+    Staging rows(worker);
+    const float* scores = rows.read(k.scores, r);
+    const float* probabilities = rows.read(k.probabilities, r);
+    const float* dropped_gradient = rows.read(k.dropped_gradient, r);
+    float* out = rows.write(k.score_gradient, r);
     const std::uint16_t* bits =
-        draw_row(dropout, k.softmax_options, {k.layout, {}, r}, keys, worker);
-    const float* probabilities = k.probabilities.row<float>(r);
-    const float* dropped_gradient = k.dropped_gradient.row<float>(r);
-    float* out = k.score_gradient.row<float>(r);
+        draw_row(dropout, k.softmax_options, {k.layout, {}, r}, keys, rows.worker());
     const float mean_gradient = sum_of(keys, [=](auto part) {
       Floats gradient = part.read(dropped_gradient);
       if (bits != nullptr) gradient *= dropout.factors(bits + part.first);
@@ -153,7 +153,7 @@ void run(const kernel::SoftmaxBackward& k, const Context& context) {
       part.write(out, (part.read(out) - mean_gradient) * part.read(probabilities) * scale);
     });
     if (!k.scores) return;
-    for_vectors(keys, [&, scores = k.scores.row<float>(r)](auto part) {
+    for_vectors(keys, [&](auto part) {
       part.write(out, part.read(out) * capped(k.softmax_options, part.read(scores)).derivative);
     });
   });
@@ -165,13 +165,15 @@ inline float dot(const float* x, const float* y, Index count) {
 
 void run(const kernel::SinkBackward& k, const Context& context) {
   const Index size = k.layout.value_size;
-  for_rows(context.team, k.log_sum_exp.size(), size + 32, [&](Index r, const Worker& /*worker*/) {
+  for_rows(context.team, k.log_sum_exp.size(), size + 32, [&](Index r, const Worker& worker) {
     const ScoreRow row(k.layout, {}, r);
-    const auto of_head = [&](const Tensor& x) { return x.row<float>(row.token) + row.head * size; };
-    const float sink = k.sinks.row<float>(row.token)[row.head];
-    k.sink_gradient.row<float>(row.token)[row.head] =
+    const Range features = Range{0, size}.shifted(row.head * size);
+    Staging rows(worker);
+    const float sink = element(k.sinks, row.token, row.head);
+    *rows.write(k.sink_gradient, row.token, {row.head, row.head + 1}) =
         -std::exp(sink - k.log_sum_exp.data<float>()[r]) *
-        dot(of_head(k.out), of_head(k.out_gradient), size);
+        dot(rows.read(k.out, row.token, features), rows.read(k.out_gradient, row.token, features),
+            size);
   });
 }
 

@@ -33,8 +33,12 @@ struct Product {
   Matrix addend;
 };
 
+// What each 32 bits of a and b hold. In pairs they are two bf16 that follow each other along the
+// depth, so a product has half as many steps.
+enum class Terms { floats, bf16_pairs };
+
 // sums += a b, in one chain for each element.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, Terms Kind = Terms::floats>
 [[gnu::always_inline]] inline void add_products(Factor a, Matrix b, Index depth,
                                                 Floats (&sums)[Rows][Vectors]) {
 #pragma GCC unroll 2
@@ -46,15 +50,18 @@ template <int Rows, int Vectors>
     for (int r = 0; r < Rows; ++r) {
       const Floats down = splat(a.data[r * a.row_stride]);
       PLAIT_UNROLLED
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add(down, across[v], sums[r][v]);
+      for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = Kind == Terms::floats ? multiply_add(down, across[v], sums[r][v])
+                                           : multiply_add_pairs(down, across[v], sums[r][v]);
+      }
     }
   }
 }
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, Terms Kind>
 void multiply_tile(const Product& p, Index row, Index column) {
   Floats sums[Rows][Vectors] = {};
-  add_products(p.a.from(row, 0), p.b.from(0, column), p.depth, sums);
+  add_products<Rows, Vectors, Kind>(p.a.from(row, 0), p.b.from(0, column), p.depth, sums);
   if (p.addend.data != nullptr) {
     PLAIT_UNROLLED
     for (int r = 0; r < Rows; ++r) {
@@ -72,18 +79,20 @@ void multiply_tile(const Product& p, Index row, Index column) {
 
 using TileFunction = void (*)(const Product& p, Index row, Index column);
 
-template <int... Shape>
+template <Terms Kind, int... Shape>
 inline TileFunction tile_function(Index shape, std::integer_sequence<int, Shape...> /*all*/) {
   static constexpr TileFunction functions[] = {
-      multiply_tile<Shape / tile_vectors + 1, Shape % tile_vectors + 1>...};
+      multiply_tile<Shape / tile_vectors + 1, Shape % tile_vectors + 1, Kind>...};
   return functions[shape];
 }
 
 // For as much of so many rows and columns as one tile covers, in whole vectors.
-inline TileFunction tile_function(Index rows, Index columns) {
+inline TileFunction tile_function(Index rows, Index columns, Terms terms = Terms::floats) {
   const Index vectors = divide_up(std::min(columns, tile_columns), lanes);
-  return tile_function((std::min<Index>(rows, tile_rows) - 1) * tile_vectors + vectors - 1,
-                       std::make_integer_sequence<int, tile_rows * tile_vectors>());
+  const Index shape = (std::min<Index>(rows, tile_rows) - 1) * tile_vectors + vectors - 1;
+  constexpr auto all = std::make_integer_sequence<int, tile_rows * tile_vectors>();
+  return terms == Terms::floats ? tile_function<Terms::floats>(shape, all)
+                                : tile_function<Terms::bf16_pairs>(shape, all);
 }
 
 // For operands that are in cache, and whose rows are padded to whole vectors.

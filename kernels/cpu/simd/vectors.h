@@ -9,6 +9,8 @@
 //  - multiply_halves: the full products of the low 32 bits of each integer;
 //  - load_quads(x, stride): four floats from x, four from x + stride, and so on;
 //  - load_bf16 and load_f16, which widen `lanes` elements;
+//  - multiply_add_pairs(a, b, sums), where each lane of a and b holds two bf16, and both products
+//    are added;
 //  - round_to_longs, for floats below `roundable`, and load_longs, which rounds the other way;
 //  - any_sign_bit;
 //  - load_first and store_first, for 1 to lanes - 1 floats. The other lanes load as zero.
@@ -90,7 +92,7 @@ inline float largest_lane(Floats x) {
   return largest;
 }
 
-// The elements of 16-bit weights.
+// The elements of 16-bit tensors.
 enum class Bf16 : std::uint16_t {};
 enum class F16 : std::uint16_t {};
 
@@ -189,9 +191,9 @@ inline MatrixOf<Element> matrix_of(const Tensor& x) {
   return {x.data<Element>(), x.stride};
 }
 
-// Calls `use` with the matrix of weights that may be in 16 bits.
+// Calls `use` with the tensor as a matrix of its own type of element.
 template <class Use>
-inline void with_weights(const Tensor& x, Use use) {
+inline void with_elements(const Tensor& x, Use use) {
   if (x.type == DType::bf16) return use(matrix_of<Bf16>(x));
   if (x.type == DType::f16) return use(matrix_of<F16>(x));
   use(matrix_of(x));
@@ -200,8 +202,6 @@ inline void with_weights(const Tensor& x, Use use) {
 inline Matrix take_matrix(Worker& worker, Index rows, Index stride) {
   return {worker.take(rows * stride), stride};
 }
-
-inline float* row_or_null(const Tensor& x, Index r) { return x ? x.row<float>(r) : nullptr; }
 
 // Copies rows, and pads each with zeros to whole vectors.
 template <class Element>

@@ -20,6 +20,12 @@ __m256i first_lanes(Index count) {
 
 Floats splat(float x) { return _mm256_set1_ps(x); }
 Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+Floats high_bf16(Longs x) { return Floats(x & 0xffff0000ffff0000U); }
+// What AVX512-BF16 does in one instruction, for tests.
+Floats multiply_add_pairs(Floats a, Floats b, Floats c) {
+  c = multiply_add(high_bf16(Longs(a)), high_bf16(Longs(b)), c);
+  return multiply_add(high_bf16(Longs(a) << 16), high_bf16(Longs(b) << 16), c);
+}
 Floats maximum(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 Floats minimum(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 Floats square_root(Floats x) { return _mm256_sqrt_ps(x); }

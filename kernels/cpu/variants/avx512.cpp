@@ -22,6 +22,11 @@ __mmask16 first_lanes(Index count) { return (1U << count) - 1; }
 
 Floats splat(float x) { return _mm512_set1_ps(x); }
 Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+// In assembly, so that the compiler uses AVX512-BF16 nowhere else. Not every chip here has it.
+Floats multiply_add_pairs(Floats a, Floats b, Floats c) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+  return c;
+}
 Floats maximum(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 Floats minimum(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 Floats square_root(Floats x) { return _mm512_sqrt_ps(x); }

@@ -12,6 +12,12 @@ using Longs = std::uint64_t __attribute__((vector_size(16)));
 
 Floats splat(float x) { return Floats{x, x, x, x}; }
 Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+Floats high_bf16(Longs x) { return Floats(x & 0xffff0000ffff0000U); }
+// What AVX512-BF16 does in one instruction, for tests.
+Floats multiply_add_pairs(Floats a, Floats b, Floats c) {
+  c = multiply_add(high_bf16(Longs(a)), high_bf16(Longs(b)), c);
+  return multiply_add(high_bf16(Longs(a) << 16), high_bf16(Longs(b) << 16), c);
+}
 Floats maximum(Floats a, Floats b) { return a > b ? a : b; }
 Floats minimum(Floats a, Floats b) { return a < b ? a : b; }
 Floats square_root(Floats x) {
