@@ -22,6 +22,7 @@ struct Capabilities {
   bool host_memory = false;  // Its memory is the host's, and its work is done when a call returns.
   bool bf16 = false;
   bool fast_bf16 = false;  // bf16 is faster than fp32, and so the default.
+  bool fp8 = false;        // It has the kernels of core/kernels/fp8.h.
   // In the exact mode, devices of one kind give the same bits. Empty unless it is in that mode.
   std::string exact_kind;
 };
@@ -52,6 +53,8 @@ class Device {
   virtual void join(ProcessGroup& /*world*/) {}
   // What this rank can still allocate, given the others that share the memory.
   virtual Index available_memory() const = 0;
+  // The same of the host's memory, for `allocate_host`.
+  virtual Index available_host_memory() const = 0;
   // The measured high-water mark of this rank's use.
   virtual Index peak_memory() const = 0;
 

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "core/kernels/fp8.h"
 #include "core/kernels/sum_grid.h"
 #include "core/leaves.h"
 
@@ -48,6 +49,7 @@ namespace plait {
 struct Summation {
   bool is_exact = false;
   exact::LeafSize leaf_size = exact::LeafSize::fine;
+  bool in_fp8 = false;  // Then the terms that share a scale are leaves too. Never if it is exact.
 
   // Whether a pass may regroup sums, although which it can regroup depends on the layout.
   constexpr bool may_reorder() const { return !is_exact; }
@@ -59,13 +61,16 @@ struct Summation {
 
   // Along tokens, for a matrix's gradient.
   constexpr Leaves token_leaves(Index sequence, Index first_token = 0) const {
-    return {.size = leaf_size == exact::LeafSize::fine ? 256 : 512,
+    const Index on_a_grid = leaf_size == exact::LeafSize::fine ? 256 : 512;
+    return {.size = in_fp8 ? kernel::fp8_block : on_a_grid,
             .period = sequence,
             .first = first_token % sequence};
   }
-  // Where that sum may be split: between those leaves, or in floating point anywhere.
+  // Whether a layout must keep those leaves whole.
+  constexpr bool has_leaves() const { return is_exact || in_fp8; }
+  // Where that sum may be split: between those leaves, or else anywhere.
   constexpr Leaves token_units(Index sequence) const {
-    return is_exact ? token_leaves(sequence) : Leaves{};
+    return has_leaves() ? token_leaves(sequence) : Leaves{};
   }
 
   // Along features that are not heads, or 0 in floating point. Each of eight ranks gets at least

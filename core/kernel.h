@@ -13,6 +13,7 @@
 #include "core/kernels/embeddings.h"
 #include "core/kernels/exact.h"
 #include "core/kernels/experts.h"
+#include "core/kernels/fp8.h"
 #include "core/kernels/loss.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/moves.h"
@@ -25,7 +26,8 @@ using Kernel =
     decltype(kernel::MoveKernels{} + kernel::MatmulKernels{} + kernel::ElementwiseKernels{} +
              kernel::NormKernels{} + kernel::ActivationKernels{} + kernel::EmbeddingKernels{} +
              kernel::AttentionKernels{} + kernel::LossKernels{} + kernel::OptimizerKernels{} +
-             kernel::ExactKernels{} + kernel::ExpertKernels{} + kernel::DrawKernels{})::Variant;
+             kernel::ExactKernels{} + kernel::ExpertKernels{} + kernel::DrawKernels{} +
+             kernel::Fp8Kernels{})::Variant;
 
 // `update` both reads and writes.
 enum class Access { read, write, update };

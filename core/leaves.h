@@ -1,6 +1,5 @@
 #pragma once
 
-#include "core/portable.h"
 #include "core/range.h"
 
 namespace plait {
@@ -13,23 +12,23 @@ struct Leaves {
   Index first = 0;  // The place of term 0 in its period. A leaf starts there.
 
   // The end of the leaf that starts at `term`.
-  PLAIT_PORTABLE Index end_of(Index term) const {
+  constexpr Index end_of(Index term) const {
     const Index left = period - (first + term) % period;
     return term + (size < left ? size : left);
   }
 
-  // The next two are for terms that start a period.
+  // The next three are for terms that start a period.
   constexpr Index count(Index terms) const {
     return terms / period * divide_up(period, size) + divide_up(terms % period, size);
   }
+  constexpr Index start_of(Index leaf) const {
+    const Index per_period = divide_up(period, size);
+    return leaf / per_period * period + leaf % per_period * size;
+  }
   // As `shard_of`, in whole leaves.
   constexpr Range shard_of(Index terms, Index parts, Index part) const {
-    const Index per_period = divide_up(period, size);
-    const auto start = [&](Index leaf) {
-      return std::min(terms, leaf / per_period * period + leaf % per_period * size);
-    };
     const Range own = plait::shard_of(count(terms), parts, part);
-    return {start(own.begin), start(own.end)};
+    return {std::min(terms, start_of(own.begin)), std::min(terms, start_of(own.end))};
   }
 };
 

@@ -3,6 +3,7 @@
 // LoRA (Hu et al., 2021): a frozen Linear's output gains scale * B A dropout(x), where the trained
 // matrices A [rank, inputs] and B [outputs, rank] are small.
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -42,6 +43,8 @@ struct Lora {
   std::vector<Adapter> adapters;  // None: LoRA is off.
   std::vector<AddedRows> added_rows = {};
   std::vector<OwnWeight> own_weights = {};
+  // The matrices of the base that are held in nf4, by name. Without adapters too.
+  std::map<std::string, StoredOrder> quantized = {};
 };
 
 // Whether it is an A, a B or added rows, which no model has without LoRA.

@@ -30,12 +30,17 @@ struct Storage {
   Update update = Update::gradient;
   // Otherwise it stays in the pretrained model, as the base under adapters does.
   bool is_saved = true;
-  // None: the run's precision. Else the 16-bit type in which it stays while kernels work in fp32.
+  // None: the run's precision. Else a frozen matrix stays in this type: nf4, or 16 bits that hold
+  // it whole.
   std::optional<DType> format = {};
 
   static Storage trained_unless(bool frozen) { return {frozen ? Update::none : Update::gradient}; }
   auto operator<=>(const Storage&) const = default;
 };
+
+// The matrices in which a model's files hold a parameter: for each, its runs of the parameter's
+// rows.
+using StoredOrder = std::vector<std::vector<Range>>;
 
 // A weight of the whole, unsplit model. A matrix has a row per output feature; a vector is one row.
 struct Parameter {
@@ -59,9 +64,13 @@ struct Parameter {
   std::optional<Heads> heads;  // Set in a QkvProjection.
   int experts = 0;             // Of a stack of them, each of which has its own parts.
   int active_experts = 0;      // Those that one token uses.
+  StoredOrder stored_order;    // In nf4, whose runs follow it.
 
   bool is_vector() const { return role == Role::vector; }
   bool is_frozen() const { return storage.update == Storage::Update::none; }
+  bool is_quantized() const { return storage.format == DType::nf4; }
+  // The weight of a linear layer or of experts, in one of the model's blocks.
+  bool is_block_matrix() const;
   Index size() const { return rows * columns; }
   Index output_features() const { return is_vector() ? columns : rows; }
   Index active_size() const { return experts > 0 ? size() / experts * active_experts : size(); }

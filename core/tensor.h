@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "core/dtype.h"
+#include "core/nf4.h"
 #include "core/range.h"
 
 namespace plait {
@@ -16,6 +17,8 @@ constexpr BufferId no_buffer = -1;
 //
 // While a program is being compiled, `address` is an offset into `buffer`. Loading the program
 // makes it an address in the device's memory, which only that device may dereference.
+//
+// A matrix in nf4 can be sliced only by rows.
 struct Tensor {
   DType type = DType::f32;
   BufferId buffer = no_buffer;
@@ -25,16 +28,27 @@ struct Tensor {
   std::uintptr_t address = 0;
 
   static Tensor at(const void* data, DType type, Index rows, Index columns) {
-    return {type, no_buffer, rows, columns, columns, reinterpret_cast<std::uintptr_t>(data)};
+    return {type,
+            no_buffer,
+            rows,
+            columns,
+            row_size(type, columns),
+            reinterpret_cast<std::uintptr_t>(data)};
+  }
+  // The stride of a contiguous matrix.
+  static constexpr Index row_size(DType type, Index columns) {
+    return type == DType::nf4 ? nf4::row_words(columns) : columns;
   }
 
   explicit operator bool() const { return columns > 0; }
   bool operator==(const Tensor&) const = default;
 
   Index size() const { return rows * columns; }
-  bool contiguous() const { return stride == columns || rows <= 1; }
+  bool contiguous() const { return stride == row_size(type, columns) || rows <= 1; }
   // From the first element to the last, the gaps between rows included.
-  Index bytes() const { return rows == 0 ? 0 : ((rows - 1) * stride + columns) * size_of(type); }
+  Index bytes() const {
+    return rows == 0 ? 0 : ((rows - 1) * stride + row_size(type, columns)) * size_of(type);
+  }
 
   template <class T = void>
   T* data() const {

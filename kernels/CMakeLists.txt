@@ -3,8 +3,8 @@ option(PLAIT_CUDA "Build the CUDA plug-in if the CUDA Toolkit is found" ON)
 # Plug-ins link plait_plugin. Their version is a hash of the headers that they share with the
 # program, so that a stale plug-in is refused and not run with another layout of the same structs.
 set(interface "")
-set(shared_headers communicator.h device.h dtype.h error.h kernel.h kernels/*.h leaves.h random.h
-                   range.h tensor.h include/plait/model.h)
+set(shared_headers communicator.h device.h dtype.h error.h kernel.h kernels/*.h leaves.h nf4.h
+                   random.h range.h tensor.h include/plait/model.h)
 list(TRANSFORM shared_headers PREPEND ${PROJECT_SOURCE_DIR}/core/)
 file(GLOB shared_headers CONFIGURE_DEPENDS ${shared_headers} ${CMAKE_CURRENT_SOURCE_DIR}/plugin.h)
 foreach(path ${shared_headers})

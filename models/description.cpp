@@ -38,6 +38,7 @@ Json json_of(const TrainedLora& lora) {
                {"base_qkv_groups", base.qkv_groups ? Json(*base.qkv_groups) : Json()},
                {"base_seed", fmt::format("{:x}", base.seed)},
                {"base_hash", fmt::format("{:016x}", base.hash.value())}};
+  if (settings.quantize == Quantization::nf4) json["base_type"] = name_of(DType::nf4);
   if (!base.kept_layers.empty()) json["base_keep_layers"] = base.kept_layers;
   for (const auto& [table, ids] : added_ids) json["added_ids"][table] = {ids.begin, ids.end};
   for (const OwnWeight& weight : own_weights) json["is_trained"][weight.name] = weight.is_trained;
@@ -55,6 +56,10 @@ std::optional<TrainedLora> read_lora(const JsonField& json) {
   read_field(json["rank"], lora.settings.rank);
   if (json["base_qkv_groups"]) read_field(json["base_qkv_groups"], lora.base.qkv_groups);
   if (json["base_keep_layers"]) read_field(json["base_keep_layers"], lora.base.kept_layers);
+  if (const JsonField type = json["base_type"]) {
+    if (type.text() != name_of(DType::nf4)) type.refuse_as_not("nf4");
+    lora.settings.quantize = Quantization::nf4;
+  }
   if (json["added_ids"]) {
     for (const auto& [table, ids] : json["added_ids"].members())
       lora.added_ids[table] = ids.range();

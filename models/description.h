@@ -30,6 +30,7 @@ struct ModelDescription {
   ParameterTypes half_types;
   std::optional<TrainedLora> lora;  // Of a checkpoint that holds adapters and nothing else.
   bool is_multimodal = false;       // Of a folder, whose text model this is.
+  DType stated_type = DType::f32;   // Of a folder: what its config.json says of its weights.
 };
 
 // The JSON object that a checkpoint's index keeps as CheckpointInfo::model.

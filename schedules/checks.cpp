@@ -54,6 +54,20 @@ void warn_of_ignored_attention(const Graph& graph, const AttentionOptions& asked
   }
 }
 
+void warn_of_layers_in_bf16(const Graph& graph, const Reporter& reporter) {
+  const auto stays = [&](const Parameter& parameter) {
+    return is_meant_for_fp8(parameter) && !multiplies_in_fp8(graph.summation, parameter);
+  };
+  const auto first = std::ranges::find_if(graph.parameters, stays);
+  if (!graph.summation.in_fp8 || first == graph.parameters.end()) return;
+  reporter.warn(
+      "train.precision is fp8, but {} of the blocks' {} matrices stay in bf16, since their sizes "
+      "are no multiples of {}. The first is {}, whose parts are {} x {}.",
+      std::ranges::count_if(graph.parameters, stays),
+      std::ranges::count_if(graph.parameters, is_meant_for_fp8), kernel::fp8_block, first->name,
+      first->parts.back().features.size(), first->columns);
+}
+
 bool any_value(const Graph& graph, const std::function<bool(const Placement&)>& is_so) {
   return std::ranges::any_of(
       graph.values, [&](const ValueInfo& value) { return is_so(value.placement[tensor_axis]); });
@@ -109,6 +123,26 @@ void require_enough_for_context(const Graph& graph, Index sequence) {
     refuse("parallel.context.size is {}, but {}. Use {} or fewer.", ranks, cause, most);
 }
 
+void require_whole_fp8_blocks(const Graph& graph) {
+  for (const ValueInfo& value : graph.values) {
+    if (!value.is(ValueInfo::Source::parameter)) continue;
+    const Parameter& parameter = graph.parameters[value.index];
+    if (!multiplies_in_fp8(graph.summation, parameter)) continue;
+    for (const Extents& runs : value.placement[tensor_axis].extents) {
+      const auto cut = std::ranges::find_if(runs, [](Range run) {
+        return run.begin % kernel::fp8_block != 0 || run.end % kernel::fp8_block != 0;
+      });
+      if (cut == runs.end()) continue;
+      refuse(
+          "parallel.tensor.size is {}, which gives a rank the features {} to {} of {}, but in fp8 "
+          "each {} share a scale. Use a size that gives each rank such blocks of whole heads, or "
+          "bf16.",
+          graph.mesh.sizes[tensor_axis], cut->begin, cut->end - 1, parameter.name,
+          kernel::fp8_block);
+    }
+  }
+}
+
 void require_something_to_train(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (!node.outputs.empty() || !node.op->has_gradient()) continue;
@@ -125,6 +159,7 @@ void warn_of_ignored_options(const Graph& graph, const Workload& workload,
                              const Reporter& reporter) {
   const ScheduleOptions& options = workload.options;
   warn_of_ignored_attention(graph, options.attention, reporter);
+  warn_of_layers_in_bf16(graph, reporter);
   if (std::ranges::any_of(graph.nodes,
                           [](const Node& node) { return logits_scored(*node.op) > 0; })) {
     reporter.warn(
@@ -150,6 +185,7 @@ void warn_of_ignored_options(const Graph& graph, const Workload& workload,
   if (workload.layout.tensor == 1) return;
 
   for (const auto& [asked, rounded] : graph.rounded_grains) {
+    if (!graph.summation.is_exact) break;  // fp8 rounds up even the default.
     reporter.warn(
         "train.exact rounds the grain of {} up to as much as {}, so that shards lie on "
         "whole leaves.",

@@ -14,6 +14,9 @@ namespace plait {
 void require_room_for_ids(const Graph& graph, Index vocabulary, Index sequence);
 void require_room_for_logits(Index logits, Index vocabulary);
 
+// Refuses shards that would cut through the blocks that share a scale, as narrow heads can.
+void require_whole_fp8_blocks(const Graph& graph);
+
 // Refuses a graph in which no loss depends on a parameter that is trained.
 void require_something_to_train(const Graph& graph);
 

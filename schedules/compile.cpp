@@ -88,11 +88,11 @@ ScheduledGraph scheduled_graph(const Workload& workload, Index sequence) {
 }
 
 void keep_in_16_bits(Graph& graph, const Workload& workload, bool training) {
-  if (workload.precision != DType::f32) return;
   for (Parameter& parameter : graph.parameters) {
     const auto stored = workload.half_types.find(parameter.name);
     if (stored == workload.half_types.end() || (training && !parameter.is_frozen())) continue;
-    parameter.storage.format = stored->second;
+    const bool can_read = workload.precision == DType::f32 || workload.precision == stored->second;
+    if (can_read && !parameter.is_quantized()) parameter.storage.format = stored->second;
   }
 }
 
@@ -106,6 +106,7 @@ void add_teacher_of(Workload workload, ScheduledGraph& student) {
   workload.lora = workload.teacher->lora;
   workload.half_types = workload.teacher->half_types;
   workload.objective = {};
+  workload.summation.in_fp8 = false;
   try {
     ScheduledGraph teacher = scheduled_graph(workload, workload.sequence);
     keep_in_16_bits(teacher.graph, workload, /*training=*/false);
@@ -142,9 +143,9 @@ Program with_parameters(Program program, const Graph& graph) {
 }
 
 // `slice`, if given, is `split_backward` or `keep_cache_writes`.
-StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const BatchSpec& spec,
-                     void (*slice)(StageCode&) = nullptr) {
-  StageCode code = emit_stage(graph, stage, here, spec);
+StageCode stage_code(const Graph& graph, int stage, const Layout& layout, int rank,
+                     const BatchSpec& spec, void (*slice)(StageCode&) = nullptr) {
+  StageCode code = emit_stage(graph, stage, layout.at(rank), spec);
   // Under adapters the activations are most of the memory, which is what LoRA is chosen to save.
   const auto is_under_adapters = [](const Parameter& parameter) {
     return !parameter.storage.is_saved && !is_of_teacher(parameter.name);
@@ -153,6 +154,9 @@ StageCode stage_code(const Graph& graph, int stage, const MeshRank& here, const 
     mark_cheap_steps_repeatable(code);
   }
   recompute(code);
+  // ZeRO-3 is chosen so that no rank holds all the weights, in any form.
+  multiply_in_fp8(code, graph, /*keeps_weights=*/layout.zero < 3 || layout.replicas() == 1);
+  widen_nf4(code, spec);
   fuse(code, may_share_roundings(graph, spec));
   if (slice != nullptr) slice(code);
   lay_out(code);
@@ -176,18 +180,18 @@ Program compile_batches(const Workload& workload, const Graph& graph, int rank, 
   evaluation.mode = Mode::evaluation;
 
   for (int stage = here.index(pipeline_axis); stage < layout.stages(); stage += layout.pipeline) {
-    code.evaluation.push_back(stage_code(graph, stage, here, evaluation));
+    code.evaluation.push_back(stage_code(graph, stage, layout, rank, evaluation));
     if (!training) continue;
     const bool splits = layout.order == PipelineOrder::zero_bubble;
     code.training.push_back(
-        stage_code(graph, stage, here, code.spec, splits ? split_backward : nullptr));
+        stage_code(graph, stage, layout, rank, code.spec, splits ? split_backward : nullptr));
   }
   return assemble(graph, layout, rank, code, actions, lender);
 }
 
 // The model without a loss, and with all the logits on every tensor rank.
 Graph logits_graph(Workload workload, Index sequence) {
-  // The exact mode has a say in where a lender's weights are split.
+  // The exact mode and fp8 have a say in where a lender's weights are split.
   if (!workload.lender) workload.summation = {};
   workload.objective = {};
   ScheduledGraph scheduled = scheduled_graph(workload, sequence);
@@ -247,6 +251,7 @@ Graph training_graph(const Workload& workload) {
   }
   Graph graph = placed_graph(std::move(scheduled));
   require_enough_for_context(graph, workload.sequence);
+  require_whole_fp8_blocks(graph);
   if (workload.objective.shares_prompts) share_prompts(graph);
   fuse_cross_entropy(graph);
   run_logits_in_chunks(graph);
@@ -261,6 +266,11 @@ Program compile_training(const Workload& workload, int rank) {
 }
 
 std::function<Program(int rank)> training_compiler(const Graph& graph, const Workload& workload) {
+  if (!workload.lora.quantized.empty() && workload.lora.adapters.empty()) {
+    refuse(
+        "lora.quantize is nf4, but weights in 4 bits are frozen, and lora.rank is 0. Give a rank, "
+        "such as 16.");
+  }
   require_something_to_train(graph);
   return [&graph, workload, actions = actions_of(workload)](int rank) {
     return compile_batches(workload, graph, rank, /*training=*/true, actions);
@@ -291,23 +301,25 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
     refuse("the model's attention looks at later tokens, so it cannot generate text.");
   }
 
-  const MeshRank here = workload.layout.at(rank);
   BatchSpec spec{.mode = Mode::decoding,
                  .samples = shape.samples,
                  .precision = workload.precision,
+                 .tuning = {.widens_nf4 = workload.tuning.widens_nf4},
                  .cache_capacity = shape.capacity};
-  DecodingCode code{.decode = stage_code(graph, 0, here, spec)};
+  DecodingCode code{.decode = stage_code(graph, 0, workload.layout, rank, spec)};
   spec.sequence = shape.prefill_tokens;
-  code.prefill = stage_code(graph, 0, here, spec, keep_cache_writes);
+  code.prefill = stage_code(graph, 0, workload.layout, rank, spec, keep_cache_writes);
   code.prefill_spec = spec;
   return with_parameters(assemble(graph, workload.layout, rank, code, lender), graph);
 }
 
 Program compile_logits(const Workload& workload, int rank, WeightsFrom weights) {
   const Graph graph = logits_graph(workload, workload.sequence);
-  const BatchSpec spec{
-      .mode = Mode::logits, .sequence = workload.sequence, .precision = workload.precision};
-  const DecodingCode code{.decode = stage_code(graph, 0, workload.layout.at(rank), spec),
+  const BatchSpec spec{.mode = Mode::logits,
+                       .sequence = workload.sequence,
+                       .precision = workload.precision,
+                       .tuning = {.widens_nf4 = workload.tuning.widens_nf4}};
+  const DecodingCode code{.decode = stage_code(graph, 0, workload.layout, rank, spec),
                           .prefill_spec = spec};
   std::optional<Lender> lender;
   if (weights == WeightsFrom::borrowed) lender = Lender{graph};

@@ -50,7 +50,7 @@ struct Workload {
   std::shared_ptr<const Workload> lender;
   Index vocabulary = 0;  // The ids that the model must have room for. 0: not checked.
   Layout layout;
-  DType precision = DType::f32;
+  DType precision = DType::f32;  // Of activations.
   Summation summation;  // For training and evaluation. An exact one needs a device opened for it.
   // The matrices that may stay in a 16-bit type unless they are trained, since that holds them
   // whole.

@@ -2,8 +2,8 @@
 
 Usage: python -m benchmarks.training.gpu [ROW...] [OPTION...]
 
-A ratio above 1 is Plait's lead, but for the exact mode, where it is the cost. A step's time is
-the mean over the same batches for both. The last column is the planner's estimate of Plait's step,
+A ratio above 1 is Plait's lead, but beside its own ordinary step, where it is the cost. A step's time
+is the mean over the same batches for both. The last column is the planner's estimate of Plait's step,
 whose target is to be within 15%.
 """
 
@@ -21,7 +21,7 @@ from unittest.mock import patch
 
 from benchmarks.training.gpu_peer import Peer, count_parameters, free_the_gpu
 from benchmarks.training.gpu_plait import DpoTrainer, Generator, Trainer
-from benchmarks.training.gpu_rows import ROWS, Dpo, Exact, Generation, Training
+from benchmarks.training.gpu_rows import ROWS, Dpo, Generation, Training, Variant
 from benchmarks.training.table import Figures, Row, print_cells, print_header, print_row
 
 PLANNER_TOLERANCE = 0.15
@@ -57,6 +57,7 @@ class Contest:
         self.profiles: list[str] = []
 
     def trainer(self, row: Training, *overrides: str) -> Trainer:
+        overrides = ("train.precision=fp8", *overrides) if row.in_fp8 else overrides
         if isinstance(row, Dpo):
             return DpoTrainer(row, row.pairs(self.text), [*self.settings, *overrides])
         return Trainer(row, row.tokens(self.text), [*self.settings, *overrides])
@@ -70,15 +71,15 @@ class Contest:
             with patch.dict(os.environ, PLAIT_CUDA_DISABLE=feature):
                 yield f"Plait without {feature}", []
 
-    def time(self, name: str, row: Training | Exact | Generation) -> None:
+    def time(self, name: str, row: Training | Variant | Generation) -> None:
         free_the_gpu()
         if isinstance(row, Generation):
             self.time_generation(name, row)
         else:
             self.time_training(name, row)
 
-    def time_training(self, name: str, row: Training | Exact) -> None:
-        job, mode = (row.ordinary, ["train.exact=true"]) if isinstance(row, Exact) else (row, [])
+    def time_training(self, name: str, row: Training | Variant) -> None:
+        job, mode = (row.ordinary, [row.setting]) if isinstance(row, Variant) else (row, [])
         plait = self.trainer(job, *mode)
         plan, seconds = plait.plan(), mean(plait.step_seconds())
         cells = step_cells(seconds, plan)
@@ -87,13 +88,16 @@ class Contest:
             ours, theirs = (once(job.w.tokens / time) for time in (seconds, mean(other)))
             print_row(Row(name, ours, against, theirs, "tokens/s", target), *cells)
 
-        if isinstance(row, Exact):
+        if isinstance(row, Variant):
             ordinary = mean(self.trainer(job).step_seconds())
             ours, theirs = once(1000 * seconds), once(1000 * ordinary)
             print_row(Row(name, ours, "An ordinary step", theirs, "ms", row.target, True), *cells)
         elif self.peer:
             require_same_model(job, plan)
             show_speeds("PyTorch", self.peer.step_seconds(job, plait.batches()), row.target)
+            if job.in_fp8:
+                free_the_gpu()
+                show_speeds("torchao's fp8", self.peer.step_seconds(job, plait.batches(), True), 1)
         else:
             show_alone(name, job.w.tokens / seconds, cells)
         for against, overrides in self.variants():

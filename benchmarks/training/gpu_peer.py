@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeAlias
 
 import torch
@@ -66,11 +67,16 @@ class Peer:
     device: str
     backend: str  # Of torch.compile.
 
-    def step_seconds(self, row: Training, data: Any) -> list[float]:
+    def step_seconds(self, row: Training, data: Any, in_fp8: bool = False) -> list[float]:
         """`data` is a stream of tokens, or for DPO the samples that Plait packed."""
         with torch.device(self.device):
             # As its users do: an odd vocabulary would put PyTorch on slow kernels.
             model = Decoder(replace(row.w, vocab=-(-row.w.vocab // 64) * 64), row.lora_rank)
+        if in_fp8:
+            # Its default recipe, with a scale for each tensor. Only this row needs the package.
+            float8 = import_module("torchao.float8")
+            config = float8.Float8LinearConfig(emulate=self.device == "cpu")
+            float8.convert_to_float8_training(model.blocks, config=config)
         for module in (*model.blocks, model.loss):
             module.compile(**self.compiling)
         with sdpa_kernel(CUDNN_FIRST, set_priority=True):

@@ -11,6 +11,7 @@ from benchmarks.training.workload import QWEN3, SHAPES, Workload
 
 WARM_UP = 3
 STEPS = 10
+EXACT = "train.exact=true"
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Training:
     target: float | None  # Of Plait's speed over PyTorch's.
     document: int = 0  # The mean length of packed documents. 0: attention sees the whole sample.
     lora_rank: int = 0  # On every projection.
+    in_fp8: bool = False  # Only Plait is, for the target. It must also be ahead of the peer's fp8.
 
     @property
     def end_of_text(self) -> int:
@@ -66,11 +68,14 @@ class Dpo(Training):
 
 
 @dataclass(frozen=True)
-class Exact:
+class Variant:
+    """Plait with a setting that has a cost, beside itself without."""
+
     ordinary: Training
+    setting: str
     target: float | None  # The most that a step may take, over an ordinary one.
 
-    def tiny(self) -> "Exact":
+    def tiny(self) -> "Variant":
         return replace(self, ordinary=self.ordinary.tiny())
 
 
@@ -135,18 +140,21 @@ TRAINING = {
     "llama1-documents": Training(LLAMA1, 1.1, document=700),
     "llama1-long": Training(replace(LLAMA1, layers=6, vocab=32000, sequence=32768, batch=1), 1.0),
     "llama8": Training(LLAMA8, 1.05),
+    "llama8-fp8": Training(LLAMA8, 1.35, in_fp8=True),
     "llama8-documents": Training(LLAMA8, 1.12, document=1500),
     "llama8-lora": Training(
         replace(LLAMA8, sequence=2048, batch=4), 1.2, document=500, lora_rank=16
     ),
     "sparse": Training(SPARSE, 1.15),
 }
-ROWS: dict[str, Training | Exact | Generation] = {
+ROWS: dict[str, Training | Variant | Generation] = {
     **TRAINING,
-    "gpt2-exact": Exact(TRAINING["gpt2"], 1.5),
-    "qwen-exact": Exact(TRAINING["qwen"], 1.3),
-    "llama8-exact": Exact(TRAINING["llama8"], 1.3),
-    "sparse-exact": Exact(TRAINING["sparse"], None),
+    "gpt2-exact": Variant(TRAINING["gpt2"], EXACT, 1.5),
+    "qwen-exact": Variant(TRAINING["qwen"], EXACT, 1.3),
+    "llama8-exact": Variant(TRAINING["llama8"], EXACT, 1.3),
+    "sparse-exact": Variant(TRAINING["sparse"], EXACT, None),
+    "llama8-nf4": Variant(TRAINING["llama8-lora"], "lora.quantize=nf4", 1.18),
+    "llama8-offload": Variant(TRAINING["llama8"], "optimizer.offload=true", None),
     "generate-one": Generation(replace(QWEN3, batch=1)),
     "generate-top-p": Generation(replace(QWEN3, batch=64), top_p=0.9),
     "generate-top-k": Generation(STARCODER, top_k=50, target=7000),

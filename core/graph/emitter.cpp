@@ -146,8 +146,7 @@ Step& Emitter::run(Axis axis, const Transfer& transfer) {
 }
 
 Tensor Emitter::declare(Role role, int index, DType type, Index rows, Index columns) {
-  const BufferId buffer = code_.add({role, index, bytes_for(rows, columns * size_of(type))});
-  return {type, buffer, rows, columns, columns};
+  return code_.declare(role, index, type, rows, columns);
 }
 
 Index Emitter::own_columns(const ValueInfo& value) const {

@@ -19,6 +19,7 @@ struct Tuning {
   Index loss_rows = 512;                  // The most tokens whose logits exist at once.
   bool stores_attention_dropout = false;  // Flash attention draws its mask once, where it is small.
   bool fast_adapters = false;             // LoRA trades memory for fewer passes over activations.
+  bool widens_nf4 = false;  // A product of many rows gets a copy of the weight in its own type.
 };
 
 // The micro-batch that a graph is turned into kernels for.

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "core/error.h"
+#include "core/lora.h"
 
 namespace plait {
 
@@ -48,6 +49,20 @@ std::vector<Region> regions_of(const Graph& graph, const ValueInfo& parameter,
   for (Region& region : regions) region = intersect(region, of_experts);
   std::erase_if(regions, std::mem_fn(&Region::empty));
   return regions;
+}
+
+bool is_meant_for_fp8(const Parameter& parameter) {
+  return parameter.is_block_matrix() && !is_adapter_parameter(parameter.name) &&
+         !is_of_teacher(parameter.name);
+}
+
+bool multiplies_in_fp8(const Summation& summation, const Parameter& parameter) {
+  const auto is_whole = [](const ParameterPart& part) {
+    return part.features.size() % kernel::fp8_block == 0;
+  };
+  return summation.in_fp8 && is_meant_for_fp8(parameter) &&
+         parameter.columns % kernel::fp8_block == 0 &&
+         std::ranges::all_of(parameter.parts, is_whole);
 }
 
 void index_stages(Graph& graph) {
@@ -124,6 +139,10 @@ double training_flops_per_token(const Graph& graph, Index sequence) {
     if (const std::vector<Node>* parts = node.op->parts()) std::ranges::for_each(*parts, add);
   }
   return flops;
+}
+
+bool Parameter::is_block_matrix() const {
+  return !is_vector() && role != Role::table && is_in_a_block(name);
 }
 
 std::string block_of(const std::string& path) {

@@ -161,6 +161,11 @@ std::vector<Region> regions_of(const Graph& graph, const ValueInfo& parameter,
 // The type in which parameters' gradients are accumulated.
 inline DType gradient_type(const Graph& graph) { return graph.summation.accumulator(DType::f32); }
 
+// Whether the parameter is of a kind that `train.precision: fp8` is for, and then whether its sizes
+// suit fp8's blocks too. No layout changes either.
+bool is_meant_for_fp8(const Parameter& parameter);
+bool multiplies_in_fp8(const Summation& summation, const Parameter& parameter);
+
 // To be called once the nodes are final.
 void index_stages(Graph& graph);
 
@@ -186,5 +191,8 @@ double training_flops_per_token(const Graph& graph, Index sequence);
 // The block that a module or parameter belongs to: "blocks.3" for "blocks.3.mlp.up.weight", and
 // "head" for "head.bias". It is ZeRO's unit unless the schedule names another.
 std::string block_of(const std::string& path);
+inline bool is_in_a_block(const std::string& path) {
+  return block_of(path).find('.') != std::string::npos;
+}
 
 }  // namespace plait

@@ -43,6 +43,7 @@ std::string name_of(const Graph& graph, const StageCode& code, BufferId id) {
     case Buffer::Role::cache: return fmt::format("cache{}", buffer.index);
     case Buffer::Role::metric: return graph.metrics[buffer.index].name;
     case Buffer::Role::histogram: return fmt::format("histogram{}", buffer.index);
+    case Buffer::Role::derived:
     case Buffer::Role::temporary: break;
   }
   return fmt::format("t{}", id);

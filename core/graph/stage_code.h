@@ -11,9 +11,21 @@
 
 namespace plait {
 
-// What a buffer of a stage's code stands for. Only temporaries are the code's own.
+// What a buffer of a stage's code stands for. Only the first two are the code's own. Each
+// micro-batch has its temporaries, and all share what is `derived` from the weights alone, by a
+// step that runs once in a batch.
 struct Buffer {
-  enum class Role { temporary, weight, gradient, input, cache, metric, histogram, constant };
+  enum class Role {
+    temporary,
+    derived,
+    weight,
+    gradient,
+    input,
+    cache,
+    metric,
+    histogram,
+    constant
+  };
 
   Role role = Role::temporary;
   int index = 0;  // Among the graph's parameters, inputs and so on, or the code's constants.
@@ -77,6 +89,8 @@ struct StageCode {
     buffers.push_back(buffer);
     return static_cast<BufferId>(buffers.size()) - 1;
   }
+  // A contiguous matrix in a new buffer.
+  Tensor declare(Buffer::Role role, int index, DType type, Index rows, Index columns);
   bool has_role(const Tensor& tensor, Buffer::Role role) const {
     return buffers[tensor.buffer].role == role;
   }

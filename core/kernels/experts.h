@@ -56,6 +56,7 @@ struct Routing {
   Index first = 0;
   Index expected = 0;  // For estimates: the kernel's rows that even routing fills.
 
+  Index expected_of_one() const { return expected / experts; }
   constexpr void list_operands(auto& list) { list.reads(offsets, choices, of_tokens); }
 
   // These read the tensors, so only the device may call them. Rows count from `first`.

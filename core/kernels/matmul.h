@@ -6,7 +6,8 @@
 namespace plait::kernel {
 
 // out = op(a) op(b) + bias. `out` is fp32 or has the operands' type. On a device that computes
-// in host memory, `b` may be bf16 or fp16 where all else is fp32.
+// in host memory, `b` may be bf16 or fp16 where all else is fp32. On any it may be nf4, whose
+// values are rounded to a's type, unless `a` is transposed.
 struct Matmul {
   Tensor a;
   bool transpose_a = false;
@@ -29,6 +30,8 @@ struct Matmul {
     list.reads(a, b, bias).sums(accumulate, out).updates(grid.out_of_range);
   }
   PLAIT_PORTABLE Index depth() const { return transpose_a ? a.rows : a.columns; }
+  // Whether a weight is used so few times that any device is fastest to read nf4 where it lies.
+  bool has_few_rows(Index rows) const { return transpose_b && !grid && rows <= 4; }
   double flops() const { return 2.0 * out.size() * depth(); }
   void keep_tokens(Index count) { keep_rows(count, a, transpose_a ? b : out); }
 };

@@ -12,7 +12,7 @@ struct Zero {
   constexpr void list_operands(auto& list) { list.writes(out); }
 };
 
-// Copies between equal types, or converts between fp32 and bf16.
+// Copies between equal types, or converts between fp32 and bf16, or from nf4 to either.
 struct Copy {
   Tensor x;
   Tensor out;

@@ -23,6 +23,7 @@ namespace {
 //  - Elsewhere the low-rank product starts the output, and the large one adds to it, which hides
 //    the reading behind its arithmetic.
 // The exact mode's sums on a grid, and the masks of dropout, need each adapter's term on its own.
+// So does fp8, in which only the base is multiplied.
 class AdapterPass {
  public:
   // `lora` has only this weight's adapters.
@@ -109,6 +110,7 @@ class AdapterPass {
     Index tokens = Index{spec.samples} * spec.sequence / emitter_.ranks(context_axis);
     if (emitter_.is_in_chunk()) tokens = std::min(tokens, spec.tuning.loss_rows);
     return spec.tuning.fast_adapters && emitter_.summation().may_reorder() &&
+           !multiplies_in_fp8(emitter_.summation(), emitter_.parameter(1)) &&
            3 * tokens >= 4 * depth;
   }
 
@@ -312,11 +314,15 @@ std::vector<std::string> adaptable_weights(const Graph& graph) {
 }
 
 void attach_adapters(Graph& graph, const Lora& lora) {
-  if (lora.adapters.empty()) return;
   for (Parameter& parameter : graph.parameters) {
-    if (!is_objective_parameter(parameter.name))
+    if (const auto order = lora.quantized.find(parameter.name); order != lora.quantized.end()) {
+      parameter.storage = {Storage::Update::none, /*is_saved=*/false, DType::nf4};
+      parameter.stored_order = order->second;
+    } else if (!lora.adapters.empty() && !is_objective_parameter(parameter.name)) {
       parameter.storage = {.update = Storage::Update::none, .is_saved = false};
+    }
   }
+  if (lora.adapters.empty()) return;
   if (lora.dropout > 0) graph.declare(input::dropout_origin);
 
   std::map<std::string, std::vector<Adapter>> by_weight;

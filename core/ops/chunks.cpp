@@ -21,8 +21,9 @@ class ChunkPass {
     // The exact mode sums a matrix's gradient in runs of positions, and a dropout mask is drawn by
     // position. Gathering the counted tokens would mix either.
     for (int index = 0; index < std::ssize(inputs()); ++index) {
-      if (emitter.spec().is(Mode::training) && is_parameter(index) &&
-          emitter.needs_gradient(index) && !emitter.parameter(index).is_vector()) {
+      if (emitter.spec().is(Mode::training) && emitter.summation().is_exact &&
+          is_parameter(index) && emitter.needs_gradient(index) &&
+          !emitter.parameter(index).is_vector()) {
         leaves_ = emitter.summation().token_units(emitter.spec().positions().size());
       }
     }

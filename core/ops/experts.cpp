@@ -176,7 +176,8 @@ class ExpertsPass {
       return divide_up(tokens * per_token_ * experts, count_);
     };
     // The end of a round would cut a leaf of the weights' gradients.
-    const Index room = y_.grid() ? most : first_round_shares * even_share(most_experts);
+    const Index room =
+        emitter_.summation().has_leaves() ? most : first_round_shares * even_share(most_experts);
     for (; routing.first < most; routing.first += room) {
       routing.expected = routing.first == 0 ? even_share(own_.size()) : 0;
       rounds_.push_back({routing, std::min(room, most - routing.first)});

@@ -56,6 +56,7 @@ StoredTensors open_safetensors(const std::filesystem::path& path) {
       tensor.strides.push_back(*element_count(std::span(tensor.shape).subspan(axis)));
     }
     tensor.offset = data_start + bytes.begin;
+    tensor.bytes = bytes.size();
     tensors.emplace(name, std::move(tensor));
     extents.emplace_back(bytes.begin, bytes.end);
   }

@@ -63,6 +63,7 @@ void StoredTensor::read(const Region& region, std::span<float> out) const {
   const Index width = size_of(*type);
   const Index piece = std::max<Index>(1, buffer_elements / std::max<Index>(1, inner.stride));
   std::vector<std::byte> bytes;
+  std::vector<float> floats;
   for (Index start = 0; start < inner.range.size(); start += piece) {
     const Index count = std::min(piece, inner.range.size() - start);
     const Index line = (count - 1) * inner.stride + 1;
@@ -74,8 +75,14 @@ void StoredTensor::read(const Region& region, std::span<float> out) const {
       for (Index i = 0; i < lines; i += per_read) {
         const Index element = (outer.range.begin + first + i) * outer.stride +
                               (inner.range.begin + start) * inner.stride;
-        file->read(offset + element * width,
-                   std::span(bytes).subspan(i * line * width, per_read * line * width));
+        const auto part = std::span(bytes).subspan(i * line * width, per_read * line * width);
+        if (!dequantize) {
+          file->read(offset + element * width, part);
+          continue;
+        }
+        floats.resize(per_read * line);
+        dequantize(offset / width + element, floats);
+        encode_floats(floats, DType::f32, part);
       }
       const Index run = inner.out_stride == 1 ? count : tile;
       for (Index j = 0; j < count; j += run) {

@@ -27,6 +27,10 @@ struct StoredTensor {
   std::optional<DType> type;  // Empty unless it is fp32, fp16 or bf16.
   std::vector<Index> shape;
   std::vector<Index> strides;  // In elements.
+  Index bytes = 0;             // Known only in a safetensors file.
+  // Of a quantized one: fills `out` with its elements from `first` on. It then stands for an fp32
+  // tensor in a file of its own.
+  std::function<void(Index first, std::span<float> out)> dequantize;
 
   // The same matrix with rows and columns swapped.
   StoredTensor transposed() const;

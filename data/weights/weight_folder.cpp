@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "data/json_fields.h"
+#include "data/weights/quantized.h"
 #include "data/weights/safetensors.h"
 #include "data/weights/torch_file.h"
 
@@ -26,15 +27,7 @@ StoredTensors open_shards(const std::filesystem::path& index_path, Opener open) 
   return tensors;
 }
 
-}  // namespace
-
-bool has_weight_files(const std::filesystem::path& folder) {
-  return std::ranges::any_of(weight_file_names, [&](std::string_view name) {
-    return is_there(folder / name) || is_there(folder / index_of(name));
-  });
-}
-
-StoredTensors open_weight_folder(const std::filesystem::path& folder) {
+StoredTensors open_files(const std::filesystem::path& folder) {
   for (const std::string_view name : weight_file_names) {
     const Opener open = name.ends_with(".safetensors") ? open_safetensors : open_torch_file;
     if (exists(folder / name)) return open(folder / name);
@@ -44,6 +37,24 @@ StoredTensors open_weight_folder(const std::filesystem::path& folder) {
       "{}: has no weights. It needs model.safetensors, pytorch_model.bin or an index of shards. To "
       "train its config.json from fresh weights, name it as model.architecture.",
       folder.string());
+}
+
+}  // namespace
+
+bool has_weight_files(const std::filesystem::path& folder) {
+  return std::ranges::any_of(weight_file_names, [&](std::string_view name) {
+    return is_there(folder / name) || is_there(folder / index_of(name));
+  });
+}
+
+StoredTensors open_weight_folder(const std::filesystem::path& folder) {
+  StoredTensors tensors = open_files(folder);
+  const std::filesystem::path path = folder / "config.json";
+  const auto is_of_floats = [](const auto& entry) { return entry.second.type.has_value(); };
+  if (std::ranges::all_of(tensors, is_of_floats) || !is_there(path)) return tensors;
+  const Json config = read_json(path);
+  const JsonField quantization = JsonField(config, path.string())["quantization_config"];
+  return quantization ? dequantized(std::move(tensors), quantization) : tensors;
 }
 
 }  // namespace plait

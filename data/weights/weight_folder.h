@@ -16,7 +16,7 @@ inline std::string index_of(std::string_view weight_file) {
 bool has_weight_files(const std::filesystem::path& folder);
 
 // The tensors of a Hugging Face folder: model.safetensors or else pytorch_model.bin, as one file or
-// as the shards that an index lists.
+// as the shards that an index lists. Quantized ones are read as the values that they stand for.
 StoredTensors open_weight_folder(const std::filesystem::path& folder);
 
 }  // namespace plait

@@ -43,8 +43,8 @@ Tensor CaseBuilder::contiguous(DType type, Index rows, Index columns, const Valu
   return place(type, rows, columns, 0, guard(), values);
 }
 
-Tensor CaseBuilder::aligned(DType type, Index rows, Index columns) {
-  return place(type, rows, columns, 0, 0, {});
+Tensor CaseBuilder::aligned(DType type, Index rows, Index columns, const Values& values) {
+  return place(type, rows, columns, 0, 0, values);
 }
 
 CaseBuilder::Values CaseBuilder::uniform(double radius, double centre) {
@@ -121,6 +121,7 @@ std::vector<KernelCase> kernel_cases() {
       add_exact_cases(builder);
       add_expert_cases(builder);
       add_draw_cases(builder);
+      add_narrow_cases(builder);
     }
   }
   return cases;

@@ -31,7 +31,7 @@ class CaseBuilder {
   Tensor matrix(DType type, Index rows, Index columns, const Values& values = {});
   Tensor contiguous(DType type, Index rows, Index columns, const Values& values = {});
   // Contiguous, and at the start of its buffer.
-  Tensor aligned(DType type, Index rows, Index columns);
+  Tensor aligned(DType type, Index rows, Index columns, const Values& values = {});
 
   Values uniform(double radius = 1, double centre = 0);
   Tensor input(Index rows, Index columns, double radius = 1, double centre = 0);
@@ -42,6 +42,8 @@ class CaseBuilder {
   Tensor sum(Index rows, Index columns, bool accumulate);
   // Eighths from -1 to 1, whose products and sums fp32 holds exactly.
   Tensor eighths(Index rows, Index columns);
+  // A weight in nf4, whose runs go on from one row to the next.
+  Tensor quantized(Index rows, Index columns);
   // For a grid: int64 sums that already hold something, and its `out_of_range`.
   Tensor steps(Index rows, Index columns, double radius = 100);
   Tensor flag();
@@ -73,6 +75,7 @@ void add_attention_cases(CaseBuilder& b);
 void add_training_cases(CaseBuilder& b);
 void add_exact_cases(CaseBuilder& b);
 void add_expert_cases(CaseBuilder& b);
+void add_narrow_cases(CaseBuilder& b);  // nf4 and fp8.
 void add_draw_cases(CaseBuilder& b);
 void add_head_cases(CaseBuilder& b);  // QK-norm, RoPE and GQA's sums.
 

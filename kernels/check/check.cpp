@@ -57,7 +57,8 @@ double largest_finite(const Tensor& x) {
 void compare_output(const KernelCase& test, int output, const Tensor& got, const Tensor& wanted,
                     CheckResult& result) {
   const double allowed = test.tolerance * largest_finite(wanted);
-  const double last_place = got.type == DType::bf16 && test.tolerance > 0 ? 0x1p-7 : 0;
+  double last_place = got.type == DType::bf16 && test.tolerance > 0 ? 0x1p-7 : 0;
+  if (got.type == DType::fp8 && test.tolerance > 0) last_place = 0x1p-3;
   for (Index r = 0; r < got.rows; ++r) {
     for (Index c = 0; c < got.columns; ++c) {
       const double x = reference::get(got, r, c);
@@ -85,6 +86,11 @@ void copy_bytes(const Tensor& from, const Tensor& to) {
 }
 
 }  // namespace
+
+bool has_type(const Device& device, DType type) {
+  const Capabilities& has = device.capabilities();
+  return type == DType::f32 || (type == DType::bf16 ? has.bf16 : has.fp8);
+}
 
 Memory run_case(Device& device, KernelCase& test) {
   for (const Kernel& before : std::exchange(test.before, {})) run_on_host(before, test.memory);

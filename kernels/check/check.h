@@ -20,7 +20,7 @@ struct KernelCase {
   Kernel kernel;       // Its addresses are offsets into `memory`.
   Memory memory;
   std::vector<Kernel> before;  // Run by the reference, to make inputs that belong together.
-  // The error allowed, as a share of each output's largest entry. An output in bf16 may also be
+  // The error allowed, as a share of each output's largest entry. One in bf16 or fp8 may also be
   // one unit in the last place off.
   double tolerance = 0;
   bool exact_zeros = false;  // The outputs show a mask: exactly the same elements must be zero.
@@ -31,7 +31,11 @@ struct KernelCase {
 //  - dense: sizes that no vector or tile divides, in buffers with no byte to spare;
 //  - strided: the same sizes, in views with gaps that are aligned only to their element;
 //  - round: widths, strides and addresses that are multiples of 8 elements, as fast paths want.
+// The kernels for fp8 take bf16 and are named so, but their cases' `type` is fp8.
 std::vector<KernelCase> kernel_cases();
+
+// Whether the device takes the cases of that type.
+bool has_type(const Device& device, DType type);
 
 struct CheckResult {
   double error = 0;     // The largest error, as a share of the one allowed.
@@ -39,7 +43,7 @@ struct CheckResult {
 };
 
 // Uploads, prepares, launches and downloads. The outputs must agree with the reference's, and
-// every other byte must be unchanged. Skip bf16 cases on a device that lacks the type.
+// every other byte must be unchanged.
 CheckResult check_case(Device& device, KernelCase& test);
 
 // The case's memory after its kernel has run on `device`.

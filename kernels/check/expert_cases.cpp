@@ -115,6 +115,32 @@ void add_activations(CaseBuilder& b, const Round& round, bool gated, bool on_gri
                                on_grid ? b.grid(0x1p40F) : SumGrid{}});
 }
 
+void add_narrow_formats(CaseBuilder& b) {
+  const Round all = {"", {0, most_rows}};
+  const int inputs = b.width(77);
+  const int outputs = b.width(5);
+  // What is expected decides how a GPU reads the weights.
+  for (const auto& [name, expected] : {std::pair{"nf4,decoding", 1}, {"nf4", most_rows}}) {
+    Routing routing = sorted(b, all).routing;
+    routing.expected = expected;
+    b.add(name, GroupedMatmul{{.a = b.input(most_rows, inputs),
+                               .b = b.quantized(experts * outputs, inputs),
+                               .transpose_b = true,
+                               .out = b.input(most_rows, outputs)},
+                              routing});
+  }
+  if (b.type() != DType::bf16) return;
+  for (const bool has_blocks : {false, true}) {
+    const auto rows = [&] { return b.input(most_rows, fp8_block); };
+    KernelCase& added =
+        b.add(has_blocks ? "input" : "gradient",
+              QuantizeRouted{{.x = rows(), .across = {rows()}, .down = {rows(), {}, has_blocks}},
+                             sorted(b, all).routing});
+    added.type = DType::fp8;
+    added.tolerance = 0;
+  }
+}
+
 // On a grid the numbers are eighths, so that every bit of the result is known.
 void add_products(CaseBuilder& b, const Round& round, bool on_grid) {
   const Index rows = round.rows.size();
@@ -153,6 +179,7 @@ void add_products(CaseBuilder& b, const Round& round, bool on_grid) {
 }  // namespace
 
 void add_expert_cases(CaseBuilder& b) {
+  add_narrow_formats(b);
   add_choices(b);
   b.add("uneven", unsorted(b)).tolerance = 0;
   b.add("many_experts", among_many(b)).tolerance = 0;

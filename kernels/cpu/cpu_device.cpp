@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "core/environment.h"
 #include "core/error.h"
@@ -20,8 +22,18 @@ struct Variant {
   std::string_view name;
   std::string_view exact_kind;  // Variants of one kind give the same bits in the exact mode.
   void (*launch)(const Kernel& kernel, const Context& context);
-  bool has_bf16_units = false;
+  Bf16Units bf16_units = Bf16Units::none;
 };
+
+#ifdef __x86_64__
+// Linux lets a process use AMX's registers only once it has asked.
+bool can_use_amx() {
+  constexpr int request_permission = 0x1023;
+  constexpr int tile_data = 18;
+  return __builtin_cpu_supports("amx-bf16") &&
+         syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+}
+#endif
 
 // The variants that this processor can run, the fastest first.
 std::vector<Variant> usable_variants() {
@@ -29,8 +41,11 @@ std::vector<Variant> usable_variants() {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
+    if (can_use_amx()) {
+      variants.push_back({"amx_bf16", "x86-64 with FMA", launch_avx512, Bf16Units::amx});
+    }
     if (__builtin_cpu_supports("avx512bf16")) {
-      variants.push_back({"avx512_bf16", "x86-64 with FMA", launch_avx512, true});
+      variants.push_back({"avx512_bf16", "x86-64 with FMA", launch_avx512, Bf16Units::pairs});
     }
     variants.push_back({"avx512", "x86-64 with FMA", launch_avx512});
   }
@@ -90,10 +105,10 @@ Index scratch_floats(const Kernel& kernel) {
     return packed_blocks;
   }
   Index widest = 0;
-  Index staged = 0;  // A row of each bf16 operand.
+  Index staged = 0;  // A row of each bf16 or nf4 operand.
   for_each_tensor(kernel, [&](const Tensor& x, Access) {
     widest = std::max(widest, x.columns);
-    if (x.type == DType::bf16) staged += x.columns + 32;
+    if (x.type == DType::bf16 || x.type == DType::nf4) staged += x.columns + 32;
   });
   const bool is_product =
       matmul_in(kernel) != nullptr || std::holds_alternative<GroupedMatmul>(kernel);
@@ -111,7 +126,7 @@ class CpuDevice final : public HostDevice {
       : HostDevice("cpu", fmt::format("{} kernels, {} matrix products", variant.name, products),
                    request, std::string(variant.exact_kind)),
         variant_(variant),
-        context_{Team(request.threads), choose_library(products), variant.has_bf16_units,
+        context_{Team(request.threads), choose_library(products), variant.bf16_units,
                  request.exact} {}
 
   void prepare(const Kernel& kernel) override { context_.team.reserve(scratch_floats(kernel)); }
@@ -145,7 +160,8 @@ std::unique_ptr<Device> open_cpu_device(const DeviceRequest& request) {
 
 std::unique_ptr<Device> open_cpu_device(const DeviceRequest& request, const CpuOptions& options) {
   Variant variant = choose_variant(options.instructions);
-  variant.has_bf16_units |= options.emulates_bf16_units;
+  if (options.emulates_bf16_units) variant.bf16_units = Bf16Units::pairs;
+  if (options.assumes_amx) variant.bf16_units = Bf16Units::amx;
   std::string products = options.products.empty() ? default_products(variant) : options.products;
   // A library's order of sums is its own affair.
   if (request.exact) products = "plait";

@@ -7,6 +7,7 @@
 
 #include "core/fresh_weights.h"
 #include "kernels/cpu/visibility.h"
+#include "kernels/reference/elements.h"
 #include "kernels/reference/reference.h"
 
 namespace plait::cpu {
@@ -67,6 +68,16 @@ void add_row(const Tensor& x, const Tensor& sums, const SumGrid& grid) {
                         : add_leaves(x.data<float>(), sums, grid);
 }
 
+// The products read nf4 themselves, so this need not be fast.
+void widen_nf4(const Copy& k, const Region& region) {
+  for (Index r = region.rows.begin; r < region.rows.end; ++r) {
+    const nf4::Row row(k.x.row<std::uint32_t>(r), k.x.columns);
+    for (Index c = region.columns.begin; c < region.columns.end; ++c) {
+      reference::set(k.out, r, c, row[c]);
+    }
+  }
+}
+
 void clear_row(const Tensor& row) { std::memset(row.data(), 0, row.bytes()); }
 
 }  // namespace
@@ -80,6 +91,7 @@ void move(const Zero& k, const Team& team) {
 
 void move(const Copy& k, const Team& team) {
   split(team, k.out, [&](const Region& region) {
+    if (k.x.type == DType::nf4) return widen_nf4(k, region);
     const Tensor x = k.x.slice(region);
     const Tensor out = k.out.slice(region);
     for (Index r = 0; r < out.rows; ++r) copy_row(x.slice_row(r), out.slice_row(r), k.accumulate);

@@ -15,11 +15,14 @@ LibraryProduct load_onednn_product();
 
 void eigen_product(const kernel::Matmul& k);
 
+// What multiplies bf16. Without units for it, the operands are widened.
+enum class Bf16Units { none, pairs, amx };
+
 struct Context {
   Team team;
   LibraryProduct library = nullptr;  // Takes the large matrix products, if there is one.
-  bool has_bf16_units = false;       // Products of bf16 take their terms in pairs.
-  bool exact = false;                // No element's bits may depend on the sizes or the threads.
+  Bf16Units bf16_units = Bf16Units::none;
+  bool exact = false;  // No element's bits may depend on the sizes or the threads.
 };
 
 // These run any kernel that is no move.

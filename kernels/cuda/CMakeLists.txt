@@ -49,7 +49,7 @@ function(plait_cuda_kernels name chips)
 endfunction()
 
 file(GLOB_RECURSE own_kernels CONFIGURE_DEPENDS own/*.cu)
-file(GLOB hopper_kernels CONFIGURE_DEPENDS own/hopper/*.cu)
+file(GLOB hopper_kernels CONFIGURE_DEPENDS own/hopper/*.cu own/fp8.cu)
 list(REMOVE_ITEM own_kernels ${hopper_kernels})
 # These use nothing newer than sm_80, so one pass of the front end serves every chip.
 plait_cuda_kernels(plait_cuda_kernels "arch=compute_80,code=[sm_80,sm_90,compute_80]" ${own_kernels})
@@ -57,9 +57,9 @@ plait_cuda_kernels(plait_hopper_kernels "arch=compute_90a,code=sm_90a" ${hopper_
 
 # These wait for memory. Without fused multiply-adds of the compiler's choosing, an element's result
 # depends neither on its place in a vector, nor on what its kernel is fused with.
-set_source_files_properties(own/activations.cu own/experts.cu own/grid_sums.cu own/loss.cu
-                            own/norms.cu own/optimizer.cu own/rotation.cu own/short_norms.cu
-                            own/routing.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+set_source_files_properties(own/activations.cu own/experts.cu own/fp8.cu own/grid_sums.cu
+                            own/loss.cu own/norms.cu own/optimizer.cu own/rotation.cu
+                            own/short_norms.cu own/routing.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 # These must give the bits of a CPU.
 set_source_files_properties(own/draws.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 
@@ -85,7 +85,7 @@ function(plait_cuda_library name)
 endfunction()
 
 plait_cuda_library(plait_cuda)
-target_sources(plait_cuda PRIVATE runtime/modules.cpp)
+target_sources(plait_cuda PRIVATE runtime/modules.cpp ../host/memory.cpp)
 # The driver comes first, so that a machine without one gives up before it loads cuBLASLt's
 # hundreds of megabytes.
 target_link_libraries(plait_cuda PRIVATE plait_cuda_kernels plait_hopper_kernels plait_cuda_calls

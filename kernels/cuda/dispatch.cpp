@@ -66,7 +66,21 @@ void multiply_by_periods(Queue& queue, const Matmul& k) {
   if (sums != k.out) own::run(queue, kernel::RoundSums{sums, k.grid.steps_per_unit, k.out});
 }
 
+// Returns true if that has done the product too, and otherwise leaves b in a's type.
+bool read_nf4(Queue& queue, Matmul& k, const kernel::Routing* routing = nullptr) {
+  if (k.b.type != DType::nf4) return false;
+  const bool is_done = k.has_few_rows(routing != nullptr ? routing->expected_of_one() : k.a.rows) &&
+                       !queue.is_exact();
+  if (is_done) {
+    own::multiply_few_rows(queue, k, routing);
+  } else {
+    k.b = aligned_copy(queue, k.b, k.a.type);
+  }
+  return is_done;
+}
+
 void dispatch(Queue& queue, Matmul k) {
+  if (read_nf4(queue, k)) return;
   const bool aligns = is_worth_aligning(k);
   if (aligns && queue.chip().has_wgmma && has_odd_periods(k)) return multiply_by_periods(queue, k);
   // A weight's rows lie side by side in its bucket, so an odd width leaves them unaligned.
@@ -96,6 +110,33 @@ void dispatch(Queue& queue, Matmul k) {
   if (k.out != out) own::run(queue, kernel::Copy{k.out, out});
 }
 
+// cuBLASLt takes tokens in sixteens. The rows that make them up give results that nothing reads.
+bool multiply_in_fp8(Queue& queue, const kernel::ScaledMatmul& k) {
+  const Index rows = round_up(k.a.rows, 16);
+  if (rows == k.a.rows && has_aligned_rows(k.out)) return queue.multiply(gemm_call(k));
+  kernel::ScaledMatmul padded = k;
+  padded.a = queue.scratch(DType::fp8, rows, k.a.columns);
+  padded.a_scales = queue.scratch(DType::f32, k.a_scales.rows, rows);
+  padded.out = queue.scratch(k.out.type, rows, k.out.columns);
+  const Tensor out = padded.out.first_rows(k.out.rows);
+  own::run(queue, kernel::Copy{k.a, padded.a.first_rows(k.a.rows)});
+  own::run(queue, kernel::Copy{k.a_scales, padded.a_scales.slice_columns({0, k.a.rows})});
+  if (k.accumulate) own::run(queue, kernel::Copy{k.out, out});
+  if (!queue.multiply(gemm_call(padded))) return false;
+  own::run(queue, kernel::Copy{out, k.out});
+  return true;
+}
+
+void dispatch(Queue& queue, const kernel::ScaledMatmul& k) {
+  if (library_is_precise_enough(gemm_call(k)) && multiply_in_fp8(queue, k)) return;
+  Matmul wide = static_cast<const Matmul&>(k);
+  wide.a = aligned_scratch(queue, k.a, DType::bf16);
+  wide.b = aligned_scratch(queue, k.b, DType::bf16);
+  own::widen_fp8(queue, k.left(), wide.a);
+  own::widen_fp8(queue, k.right(), wide.b);
+  dispatch(queue, wide);
+}
+
 void dispatch(Queue& queue, const kernel::BatchedMatmul& k) {
   // Odd sizes have to be cut, which takes a call for each matrix.
   if (!queue.is_exact() && aligned_parts(k.nth(0)).size() > 1) {
@@ -107,6 +148,7 @@ void dispatch(Queue& queue, const kernel::BatchedMatmul& k) {
 }
 
 void dispatch(Queue& queue, kernel::GroupedMatmul k) {
+  if (read_nf4(queue, k, &k.routing)) return;
   // For a few rows, as when decoding, the copy would take longer than the product.
   const bool aligns = k.a.type == DType::bf16 && !k.transpose_a && k.routing.expected >= 128;
   if (aligns && !has_aligned_rows(k.b)) k.b = aligned_copy(queue, k.b, k.b.type);

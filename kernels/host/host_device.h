@@ -19,11 +19,15 @@ class HostDevice : public Device {
                       .description = std::move(description),
                       .host_memory = true,
                       .bf16 = true,
+                      .fp8 = true,
                       .exact_kind = request.exact ? exact_kind : ""},
         local_ranks_(request.local_ranks) {}
 
   const Capabilities& capabilities() const override { return capabilities_; }
-  Index available_memory() const override { return available_host_memory() / local_ranks_; }
+  Index available_memory() const override { return available_host_memory(); }
+  Index available_host_memory() const override {
+    return plait::available_host_memory() / local_ranks_;
+  }
   Index peak_memory() const override { return peak_resident_memory(); }
 
   std::shared_ptr<void> allocate(Index bytes) override { return allocate_aligned(bytes); }

@@ -81,8 +81,9 @@ inline void run(const kernel::Matmul& k) {
   const auto product = [&](Index r, Index c, Range terms) {
     return sum_over(terms.size(), [&](Index term) {
       const Index i = terms.begin + term;
-      return (k.transpose_a ? get(k.a, i, r) : get(k.a, r, i)) *
-             (k.transpose_b ? get(k.b, c, i) : get(k.b, i, c));
+      double b = k.transpose_b ? get(k.b, c, i) : get(k.b, i, c);
+      if (k.b.type == DType::nf4 && k.a.type == DType::bf16) b = bf16_to_float(float_to_bf16(b));
+      return (k.transpose_a ? get(k.a, i, r) : get(k.a, r, i)) * b;
     });
   };
   if (!k.grid) {

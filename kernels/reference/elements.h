@@ -15,6 +15,8 @@ inline double get(const Tensor& x, Index row, Index column) {
     case DType::i32: return x.row<std::int32_t>(row)[column];
     case DType::i64: return x.row<std::int64_t>(row)[column];
     case DType::f16: return f16_to_float(x.row<std::uint16_t>(row)[column]);
+    case DType::fp8: return fp8_to_float(x.row<std::uint8_t>(row)[column]);
+    case DType::nf4: return nf4::Row(x.row<std::uint32_t>(row), x.columns)[column];
     default: return bf16_to_float(x.row<std::uint16_t>(row)[column]);
   }
 }
@@ -25,6 +27,9 @@ inline void set(const Tensor& x, Index row, Index column, double value) {
     case DType::f64: x.row<double>(row)[column] = value; break;
     case DType::i32: x.row<std::int32_t>(row)[column] = static_cast<std::int32_t>(value); break;
     case DType::i64: x.row<std::int64_t>(row)[column] = static_cast<std::int64_t>(value); break;
+    case DType::fp8:
+      x.row<std::uint8_t>(row)[column] = float_to_fp8(static_cast<float>(value));
+      break;
     default: x.row<std::uint16_t>(row)[column] = float_to_bf16(static_cast<float>(value));
   }
 }

@@ -5,6 +5,7 @@
 #include "kernels/reference/dense.h"
 #include "kernels/reference/draws.h"
 #include "kernels/reference/experts.h"
+#include "kernels/reference/fp8.h"
 #include "kernels/reference/training.h"
 
 namespace plait {

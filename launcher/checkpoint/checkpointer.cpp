@@ -79,6 +79,13 @@ void Checkpointer::check_lora(const NetworkSpec& spec,
         saved->base.source.empty() ? fmt::format("fresh from train.seed {}", saved->base.seed)
                                    : saved->base.source);
   }
+  if (ours->settings.quantize != saved->settings.quantize && !spec.allows_changed_model) {
+    refuse(
+        "{} has changed: {} was trained on a base {} nf4. Undo that, or set "
+        "checkpoint.allow_changed_model=true.",
+        spec.keys.name("lora.quantize"), newest_name_,
+        saved->settings.quantize == Quantization::nf4 ? "in" : "that was not in");
+  }
   if (ours->settings.scale() != saved->settings.scale() && !spec.allows_changed_model) {
     refuse(
         "{} comes to {}, but {} was trained with {}. Undo that, or set "

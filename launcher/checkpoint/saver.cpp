@@ -97,7 +97,7 @@ void Saver::copy_and_write(std::span<float> buffer) {
       await_writer();
       if (!fault_.empty()) return;
     }
-    executor_.device().download(block.data(), &buffer[filled], block.bytes(), Stream::compute);
+    executor_.start_reading(block, &buffer[filled]);
     filled += block.size();
     ++blocks.end;
     ranks_.make_progress();

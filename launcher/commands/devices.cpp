@@ -20,9 +20,9 @@ struct Options {
 void describe(const Device& device) {
   const Capabilities& can = device.capabilities();
   const char* bf16 = can.fast_bf16 ? "fp32 and fast bf16" : "fp32 and slow bf16";
-  fmt::print("{}: {}\n  {}; {} of {} memory available\n", can.name, can.description,
-             can.bf16 ? bf16 : "fp32 only", format_bytes(device.available_memory()),
-             can.host_memory ? "host" : "its own");
+  fmt::print("{}: {}\n  {}{}; {} of {} memory available\n", can.name, can.description,
+             can.bf16 ? bf16 : "fp32 only", can.fp8 ? ", and fp8" : "",
+             format_bytes(device.available_memory()), can.host_memory ? "host" : "its own");
 }
 
 // Prints a line for each kernel and each failure, and returns whether all cases passed.
@@ -35,7 +35,7 @@ bool check(Device& device, std::vector<KernelCase>& cases) {
   std::map<std::string_view, Tally> tallies;
   int failures = 0;
   for (KernelCase& test : cases) {
-    if (test.type == DType::bf16 && !device.capabilities().bf16) continue;
+    if (!has_type(device, test.type)) continue;
     const CheckResult result = check_case(device, test);
     Tally& tally = tallies[name_of(test.kernel)];
     ++tally.cases;

@@ -41,6 +41,7 @@ struct Options {
 
   std::string machine;
   std::string memory;
+  std::string host_memory;
   std::optional<Index> ranks_per_host;
   std::optional<double> tflops;
   std::string memory_speed;
@@ -82,6 +83,9 @@ Machine machine_of(const Options& options, const TrainConfig& train, int ranks) 
     machine.memory_bytes = read_bytes("--memory", options.memory);
     machine.keeps_memory_back = machine.hardware == Hardware::accelerator;
   }
+  if (!options.host_memory.empty()) {
+    machine.host_memory_bytes = read_bytes("--host-memory", options.host_memory);
+  }
   take_speed("--memory-speed", options.memory_speed, machine.memory_bytes_per_s);
   take_speed("--link-speed", options.link_speed, machine.link.bytes_per_s);
   take_speed("--network-speed", options.network_speed, machine.network.bytes_per_s);
@@ -95,22 +99,61 @@ Machine machine_of(const Options& options, const TrainConfig& train, int ranks) 
   return machine;
 }
 
-std::string search_text(const Options& options, const PlanSpec& spec, const Network& network,
-                        const SearchSpace& space, const Machine& machine) {
+// A config's job on the machine of the options.
+struct Job {
+  Job(const Options& options, const Overrides& more, const Registry& registry,
+      const Reporter& reporter) {
+    Overrides arguments = options.arguments;
+    arguments.insert(arguments.end(), more.begin(), more.end());
+    const Config config =
+        with_fitted_seq_len(load_config(arguments), DataUse::planning, registry, reporter);
+    ranks = ranks_of(options, config.parallel);
+    machine = machine_of(options, config.train, ranks);
+    network = planned_network(model_spec(config), registry);
+    spec = plan_spec(config);
+    const Layout layout = options.search ? Layout{}
+                                         : resolve_layout(config.parallel, config.train, ranks,
+                                                          network.config, config.keys);
+    workload = make_workload(config, network, layout, machine.precision, machine.hardware);
+  }
+
+  SearchResult search(Index wanted) const {
+    return search_layouts(search_space(spec, network.config, workload, ranks), machine, wanted);
+  }
+
+  int ranks = 1;
+  Machine machine;
+  Network network;
+  PlanSpec spec;
+  Workload workload;
+};
+
+Overrides remedy_for(const Job& job, const Options& options, const Registry& registry) {
+  return find_remedy(
+      job.workload, job.machine.hardware, options.search, [&](const Overrides& more) {
+        const Job changed(options, more, registry, {});
+        return options.search
+                   ? !changed.search(1).fitting.empty()
+                   : plan_to_fit(changed.workload, changed.machine).fits(changed.machine);
+      });
+}
+
+std::string search_text(const Job& job, const Options& options, const Registry& registry) {
   const Index top = in_range("--top", options.top, Index{1}, most_choices);
-  const SearchResult search = search_layouts(space, machine, top);
+  const SearchResult search = job.search(top);
   const std::vector<Choice> listed = shortlist(search.fitting, top);
-  if (options.json) return search_json(spec, search, listed, network, machine);
+  const Overrides remedy = listed.empty() ? remedy_for(job, options, registry) : Overrides{};
+  if (options.json) return search_json(job.spec, search, listed, job.network, job.machine, remedy);
 
   const std::string opening =
       fmt::format("{}\nOf {} on {}, {} were planned in full, and {} of those fit.\n",
-                  describe(machine), counted(search.candidates, "candidate"),
-                  counted(space.ranks, "rank"), search.planned, search.fitting.size());
-  if (listed.empty()) return opening + "Use more ranks or more memory, or lower data.seq_len.\n";
-  const std::vector<std::string> overrides = overrides_for(spec, listed[0].candidate);
+                  describe(job.machine), counted(search.candidates, "candidate"),
+                  counted(job.ranks, "rank"), search.planned, search.fitting.size());
+  if (listed.empty()) return opening + describe_remedy(remedy) + '\n';
+  const Overrides overrides = overrides_for(job.spec, listed[0].candidate);
   return fmt::format(
-      "{}The fastest by estimated step time, which is not measured:\n{}\n{}{}\n", opening,
-      choice_table(listed),
+      "{}The fastest by estimated step time, which is not measured{}:\n{}\n{}{}\n", opening,
+      listed[0].candidate.offload ? ", all with optimizer.offload" : "", choice_table(listed),
       overrides.empty() ? "The config already has the first of them." : "For the first, add: ",
       fmt::join(overrides, " "));
 }
@@ -121,36 +164,26 @@ std::string plan_text(const Options& options, const Registry& registry, World& w
         "--program, --graph and --shards show one layout as text. Leave out --json and --search.");
   }
   if (options.program_rank && !options.program) refuse("--of-rank goes with --program. Add that.");
-  const Config config = with_fitted_seq_len(load_config(options.arguments), DataUse::planning,
-                                            registry, world.reporter());
-  const int ranks = ranks_of(options, config.parallel);
-  if (options.shards) in_range("--shards", *options.shards, Index{0}, Index{ranks - 1});
+  const Job job(options, {}, registry, world.reporter());
+  if (options.search) return search_text(job, options, registry);
+  const Index last_rank = job.ranks - 1;
+  if (options.shards) in_range("--shards", *options.shards, Index{0}, last_rank);
   const int program_rank =
-      in_range("--of-rank", options.program_rank.value_or(0), Index{0}, Index{ranks - 1});
-  const Machine machine = machine_of(options, config.train, ranks);
-  const Network network = planned_network(model_spec(config), registry);
-  const PlanSpec spec = plan_spec(config);
-  const auto workload_on = [&](const Layout& layout) {
-    return make_workload(config, network, layout, machine.precision, machine.hardware);
-  };
-  if (options.search) {
-    return search_text(options, spec, network,
-                       search_space(spec, network.config, workload_on({}), ranks), machine);
-  }
+      in_range("--of-rank", options.program_rank.value_or(0), Index{0}, last_rank);
 
-  const Plan plan = plan_to_fit(workload_on(resolve_layout(config.parallel, config.train, ranks,
-                                                           network.config, config.keys)),
-                                machine);
+  const Plan plan = plan_to_fit(job.workload, job.machine);
   warn_of_ignored_options(*plan.graph, plan.workload, world.reporter());
   const int proved = prove_free_of_deadlock(plan.workload);
-  if (options.json) return plan_json(spec, plan, network, machine, proved);
+  const Overrides remedy =
+      plan.fits(job.machine) ? Overrides{} : remedy_for(job, options, registry);
+  if (options.json) return plan_json(job.spec, plan, job.network, job.machine, proved, remedy);
   std::string text;
   if (options.graph) text += to_string(*plan.graph) + '\n';
   if (options.shards) text += describe_shards(plan, *options.shards) + '\n';
   if (options.program) {
     text += to_string(compile_training(plan.workload, program_rank)) + '\n';
   }
-  return text + describe(spec, plan, network, machine, proved);
+  return text + describe(job.spec, plan, job.network, job.machine, proved, remedy);
 }
 
 }  // namespace
@@ -173,8 +206,9 @@ Command plan_command() {
                  "Rank the layouts that fit. Keys given here stay fixed"},
                 {"--top", &options->top, "How many layouts --search lists"},
                 {"--machine", &options->machine,
-                 "a100, h100, h200, b200 or cpu. By default as train.device"},
+                 fmt::format("{}. By default as train.device", preset_names)},
                 {"--memory", &options->memory, "A device's whole memory, such as 80GB"},
+                {"--host-memory", &options->host_memory, "What a rank may offload to its host"},
                 {"--ranks-per-host", &options->ranks_per_host, "How many ranks share a host"},
                 {"--tflops", &options->tflops, "A rank's peak speed in matrix products"},
                 {"--memory-speed", &options->memory_speed, "Of a rank's memory, such as 2TB/s"},

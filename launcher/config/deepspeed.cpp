@@ -21,6 +21,8 @@ constexpr Counterpart counterparts[] = {
      "follows from train.global_batch, which is this x the micro-batch x the data ranks"},
     {"gradient_clipping", "optimizer.clip_norm"},
     {"zero_optimization.stage", "parallel.data.zero"},
+    {"zero_optimization.offload_optimizer.device=cpu", "optimizer.offload=true"},
+    {"zero_optimization.offload_optimizer.device=none", "optimizer.offload=false"},
     {"tensor_parallel.autotp_size", "parallel.tensor.size"},
     {"tensor_parallel.tp.tp_size", "parallel.tensor.size"},
     {"tensor_parallel.tp.tp_grain_size", "parallel.tensor.grain"},

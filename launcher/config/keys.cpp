@@ -21,7 +21,9 @@ constexpr std::string_view order_names[] = {"gpipe", "1f1b", "interleaved", "zer
 constexpr std::string_view optimizer_names[] = {"adamw", "muon"};
 constexpr std::string_view decay_names[] = {"constant", "linear", "cosine"};
 constexpr std::string_view packing_names[] = {"stream", "documents", "records"};
-constexpr std::string_view precision_names[] = {name_of(DType::f32), name_of(DType::bf16)};
+constexpr std::string_view precision_names[] = {name_of(DType::f32), name_of(DType::bf16),
+                                                name_of(DType::fp8)};
+constexpr std::string_view quantization_names[] = {"none", "nf4"};
 
 constexpr Index max_ranks = 1 << 20;
 constexpr Index max_size = 1 << 24;
@@ -373,6 +375,7 @@ std::vector<Key> keys_of(Config& config) {
       key("lora.dropout", config.lora.dropout, probability),
       key("lora.targets", config.lora.targets, Patterns()),
       key("lora.also_train", config.lora.also_train, Patterns()),
+      key("lora.quantize", config.lora.quantize, Choice<Quantization>{quantization_names}),
 
       key("attention.flash", config.attention.flash, Bool()),
       key("attention.recompute", config.attention.recompute, Bool()),
@@ -445,6 +448,7 @@ std::vector<Key> keys_of(Config& config) {
       key("optimizer.eps", optimizer.eps, Number{above_zero}),
       key("optimizer.weight_decay", optimizer.weight_decay, Number{from_zero}),
       key("optimizer.clip_norm", optimizer.clip_norm, Number{from_zero}),
+      key("optimizer.offload", optimizer.offload, Bool()),
 
       key("checkpoint.every", config.checkpoint.every, steps),
       key("checkpoint.every_minutes", config.checkpoint.every_minutes, Number{from_zero}),

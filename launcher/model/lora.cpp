@@ -5,14 +5,11 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
+#include "core/mapped.h"
 #include "schedules/pattern.h"
 
 namespace plait {
 namespace {
-
-bool is_in_a_block(const AdapterSite& site) {
-  return block_of(site.module()).find('.') != std::string::npos;
-}
 
 // As in PEFT, a name may be any ending of Transformers' own. A pattern takes all within a module.
 bool names_module(std::string_view target, const std::string& module, const std::string& stored) {
@@ -25,7 +22,7 @@ bool names_module(std::string_view target, const std::string& module, const std:
 }
 
 bool is_meant(std::string_view target, const AdapterSite& site) {
-  if (target == "all-linear") return is_in_a_block(site);
+  if (target == "all-linear") return is_in_a_block(site.module());
   return names_module(target, site.module(), site.stored_module);
 }
 
@@ -171,18 +168,44 @@ void refuse_keys_without_rank(const NetworkSpec& spec) {
   }
 }
 
+// bitsandbytes quantizes each of a folder's matrices by itself, with a row for each output.
+StoredOrder stored_order(const HuggingFaceForm& form, const Parameter& parameter, int qkv_groups) {
+  StoredOrder order;
+  for (StoredPart& part : stored_parts(form, parameter, qkv_groups)) {
+    std::ranges::sort(part.runs, {}, &StoredRun::stored_begin);
+    order.push_back(mapped(part.runs, &StoredRun::features));
+  }
+  return order.empty() ? StoredOrder{{parameter.whole().rows}} : order;
+}
+
+std::map<std::string, StoredOrder> quantized_weights(const LoraSettings& settings,
+                                                     const HuggingFaceForm& form,
+                                                     const std::vector<Parameter>& parameters,
+                                                     int qkv_groups,
+                                                     const std::vector<OwnWeight>& own_weights) {
+  std::map<std::string, StoredOrder> quantized;
+  for (const Parameter& parameter : parameters) {
+    if (settings.quantize == Quantization::nf4 && parameter.is_block_matrix() &&
+        !is_objective_parameter(parameter.name) &&
+        std::ranges::count(own_weights, parameter.name, &OwnWeight::name) == 0) {
+      quantized[parameter.name] = stored_order(form, parameter, qkv_groups);
+    }
+  }
+  return quantized;
+}
+
 }  // namespace
 
 ChosenLora choose_lora(const NetworkSpec& spec, const ModelOrigin& origin,
                        const HuggingFaceForm& form, const ScheduledModel& model,
                        const std::function<NewParts()>& new_parts) {
+  const int qkv_groups = origin.model ? origin.model->model.qkv_groups : standard_qkv_groups;
   if (!origin.lora && spec.lora.rank == 0) {
     refuse_keys_without_rank(spec);
-    return {};
+    return {{.quantized = quantized_weights(spec.lora, form, model.parameters, qkv_groups, {})}};
   }
   const std::vector<AdapterSite> all =
-      adapter_sites(form, model.parameters, model.adaptable_weights,
-                    origin.model ? origin.model->model.qkv_groups : standard_qkv_groups);
+      adapter_sites(form, model.parameters, model.adaptable_weights, qkv_groups);
   LoraSettings settings = spec.lora;
   std::set<std::string> whole = also_trained(spec, form, model.parameters);
   AdapterWeights weights;
@@ -191,6 +214,9 @@ ChosenLora choose_lora(const NetworkSpec& spec, const ModelOrigin& origin,
     require_same_settings(spec, *origin.lora, all, weights, whole);
     settings = origin.lora->settings;
     if (spec.keys.has("lora.dropout")) settings.dropout = spec.lora.dropout;
+    if (spec.keys.has("lora.quantize") || spec.lora.quantize != Quantization::none) {
+      settings.quantize = spec.lora.quantize;
+    }
     whole.clear();
   }
   // A run's checkpoint has all that the run trains.
@@ -205,12 +231,14 @@ ChosenLora choose_lora(const NetworkSpec& spec, const ModelOrigin& origin,
     if (!origin.lora) weights.sites = adapted_sites(spec, all, weights.own_weights);
     weights.add_rows(added.ids, form, model.parameters);
   }
-  const Lora lora = {settings.rank,
-                     static_cast<float>(settings.scale()),
-                     static_cast<float>(settings.dropout),
-                     adapters_of(weights.sites),
-                     weights.added_rows,
-                     weights.own_weights};
+  const Lora lora = {
+      settings.rank,
+      static_cast<float>(settings.scale()),
+      static_cast<float>(settings.dropout),
+      adapters_of(weights.sites),
+      weights.added_rows,
+      weights.own_weights,
+      quantized_weights(settings, form, model.parameters, qkv_groups, weights.own_weights)};
   TrainedLora trained = {.settings = settings, .own_weights = weights.own_weights};
   for (const AddedRows& added : weights.added_rows)
     trained.added_ids[added.table.name] = added.rows;

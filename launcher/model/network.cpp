@@ -204,7 +204,11 @@ Network outline_network(const NetworkSpec& spec, const ModelOrigin& origin,
                              ? model.model.half_types
                              : open_base(network, model, registry, /*seed=*/0, {}).types;
   } catch (const InputError&) {
-    return network;  // The weights are not at hand.
+    // The weights are not at hand.
+    for (const Parameter& parameter : without_adapters(network)) {
+      if (parameter.is_vector() || model.model.stated_type == DType::f32) continue;
+      network.half_types[parameter.name] = model.model.stated_type;
+    }
   }
   return network;
 }

@@ -58,7 +58,7 @@ Network load_network(const NetworkSpec& spec, const ModelOrigin& origin,
                      const Vocabulary& vocabulary, const Registry& registry,
                      const Reporter& reporter = {}, ProcessGroup* ranks = nullptr);
 
-// The same without weights, which need not be at hand. If they are, `half_types` is filled in.
+// The same without weights, which need not be at hand. Then `half_types` is as the config says.
 Network outline_network(const NetworkSpec& spec, const ModelOrigin& origin,
                         const Vocabulary& vocabulary, const Registry& registry);
 

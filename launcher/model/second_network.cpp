@@ -25,15 +25,18 @@ void require_same_tokens(const Tokenizer& ours, const Tokenizer& theirs) {
 }  // namespace
 
 Network load_second_network(const std::string& name, std::string_view key, const NetworkSpec& spec,
-                            const Vocabulary& vocabulary, const Loading& loading) {
+                            const Vocabulary& vocabulary, const Loading& loading,
+                            Quantization quantization) {
   const auto& [registry, reporter, files, ranks] = loading;
   try {
     const ModelOrigin origin =
         find_origin({.pretrained = name}, registry.families, files, reporter);
     const Vocabulary own = load_vocabulary({}, origin, reporter);
     if (vocabulary.tokenizer) require_same_tokens(*vocabulary.tokenizer, *own.tokenizer);
-    const NetworkSpec as_it_is{
-        .frozen = {"**"}, .schedule_options = spec.schedule_options, .seq_len = spec.seq_len};
+    const NetworkSpec as_it_is{.lora = {.quantize = quantization},
+                               .frozen = {"**"},
+                               .schedule_options = spec.schedule_options,
+                               .seq_len = spec.seq_len};
     return files == HubFiles::model ? load_network(as_it_is, origin, own, registry, reporter, ranks)
                                     : outline_network(as_it_is, origin, own, registry);
   } catch (const InputError& error) {

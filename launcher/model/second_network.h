@@ -20,7 +20,8 @@ struct Loading {
 // The model `name`, frozen, to run beside the one of `spec`. Refuses one whose tokenizer gives an
 // id another meaning. Each refusal starts with the config's `key`.
 Network load_second_network(const std::string& name, std::string_view key, const NetworkSpec& spec,
-                            const Vocabulary& vocabulary, const Loading& loading);
+                            const Vocabulary& vocabulary, const Loading& loading,
+                            Quantization quantization = Quantization::none);
 
 // The student with `distill.teacher`, if its objective needs one and the spec names one.
 Network with_teacher(Network student, const NetworkSpec& spec, const Vocabulary& vocabulary,

@@ -97,7 +97,8 @@ class Checker {
         network_(network),
         variants_(std::move(variants)),
         world_(world),
-        tolerance_(run_.workload.precision, run_.workload.options.attention.fast_softmax),
+        tolerance_(run_.workload.summation.in_fp8 ? DType::fp8 : run_.workload.precision,
+                   run_.workload.options.attention.fast_softmax),
         verdict_{.run = describe(run_.workload.layout)} {}
 
   Verdict against(const Layout& baseline, const Registry& registry) {

@@ -11,9 +11,11 @@ namespace plait {
 class Tolerance {
  public:
   Tolerance(DType precision, bool fast_softmax)
-      : loss_(precision == DType::bf16 ? 1e-2 : 2e-5),
-        gradient_(precision == DType::bf16 ? 1e-1 : 1e-4),
-        power_(precision == DType::bf16 ? 0.5 : 1.5) {
+      : loss_(precision == DType::f32 ? 2e-5 : 1e-2),
+        gradient_(precision == DType::f32 ? 1e-4 : 1e-1),
+        power_(precision == DType::f32 ? 1.5 : 0.5) {
+    // A rounding of bf16 that falls the other way can move an fp8 by a whole step of its own.
+    if (precision == DType::fp8) gradient_ = 3e-1;
     if (fast_softmax) {
       loss_ = std::max(loss_, 2e-4);
       gradient_ = std::max(gradient_, 2e-3);

@@ -14,6 +14,7 @@ Json json_of(const Machine& machine) {
   json["precision"] = name_of(machine.precision);
   json["memory_bytes"] = machine.memory_bytes;
   json["usable_bytes"] = machine.usable_bytes();
+  json["host_memory_bytes"] = machine.host_memory_bytes;
   json["ranks_per_host"] = machine.ranks_per_host;
   json["tflops"] = machine.flops_per_s / 1e12;
   json["memory_bytes_per_s"] = machine.memory_bytes_per_s;
@@ -31,7 +32,8 @@ Json json_of(const RankClass& rank) {
   json["parameters"] = rank.parameters;
   json["memory_bytes"] = {{"weights", memory.weights},     {"gradients", memory.gradients},
                           {"optimizer", memory.optimizer}, {"activations", memory.activations},
-                          {"other", memory.other},         {"peak", memory.total()}};
+                          {"other", memory.other},         {"peak", memory.total()},
+                          {"offloaded", memory.offloaded}};
   json["sent_bytes"] = {{"data", rank.cost.sent_bytes[data_axis]},
                         {"context", rank.cost.sent_bytes[context_axis]},
                         {"expert", rank.cost.sent_bytes[expert_axis]},
@@ -55,6 +57,7 @@ Json json_of(const PlanSpec& spec, const Plan& plan, const Machine& machine) {
                     {"grain", workload.options.grain},
                     {"sequence_parallel", workload.options.between_blocks == Sync::sequence},
                     {"recompute", workload.options.recompute}};
+  json["offload"] = workload.optimizer.offload;
   json["micro_batch"] = workload.micro_batch;
   json["micro_batches"] = workload.micro_batches();
   json["peak_memory_bytes"] = plan.peak_memory_bytes();
@@ -96,13 +99,14 @@ void add_parameter_counts(Json& json, const Network& network) {
 }  // namespace
 
 std::string plan_json(const PlanSpec& spec, const Plan& plan, const Network& network,
-                      const Machine& machine, int proved) {
+                      const Machine& machine, int proved, const Overrides& remedy) {
   const std::optional<Index> steps = spec.steps;
   Json json = json_of(spec, plan, machine);
   json["estimate"]["run_s"] = steps ? Json(*steps * plan.step_s) : Json();
   add_parameter_counts(json, network);
   json["machine"] = json_of(machine);
   json["fits"] = plan.fits(machine);
+  json["would_fit_with"] = remedy;
   json["deadlock_free_micro_batches"] = proved;
   for (const RankClass& rank : plan.ranks) json["ranks"].push_back(json_of(rank));
   return line_of(json);
@@ -110,8 +114,9 @@ std::string plan_json(const PlanSpec& spec, const Plan& plan, const Network& net
 
 std::string search_json(const PlanSpec& spec, const SearchResult& search,
                         const std::vector<Choice>& listed, const Network& network,
-                        const Machine& machine) {
+                        const Machine& machine, const Overrides& remedy) {
   Json json = json_of(spec, search, listed, machine);
+  json["would_fit_with"] = remedy;
   add_parameter_counts(json, network);
   return line_of(json);
 }

@@ -7,6 +7,7 @@
 
 #include "launcher/model/network.h"
 #include "launcher/planning/overrides.h"
+#include "launcher/planning/remedy.h"
 #include "schedules/planning/search.h"
 
 namespace plait {
@@ -14,9 +15,10 @@ namespace plait {
 // A line each for the machine's sizes and its speeds.
 std::string describe(const Machine& machine);
 
-// The whole of what `plan` prints. `proved` is from `prove_free_of_deadlock`.
+// The whole of what `plan` prints. `proved` is from `prove_free_of_deadlock`. The `remedy` is for a
+// plan that does not fit.
 std::string describe(const PlanSpec& spec, const Plan& plan, const Network& network,
-                     const Machine& machine, int proved);
+                     const Machine& machine, int proved, const Overrides& remedy);
 
 // A line for each rectangle of a parameter whose state the rank keeps.
 std::string describe_shards(const Plan& plan, int rank);
@@ -29,12 +31,12 @@ std::string draw(const Timeline& timeline, int width);
 
 // For scripts, each of these gives one JSON object, with a line end.
 std::string plan_json(const PlanSpec& spec, const Plan& plan, const Network& network,
-                      const Machine& machine, int proved);
+                      const Machine& machine, int proved, const Overrides& remedy);
 
 // `peak_memory_bytes` and `host_memory_bytes` are the first choice's, or null if there is none.
 std::string search_json(const PlanSpec& spec, const SearchResult& search,
                         const std::vector<Choice>& listed, const Network& network,
-                        const Machine& machine);
+                        const Machine& machine, const Overrides& remedy);
 
 // `timed` has the winner first.
 std::string tune_json(const PlanSpec& spec, const SearchResult& search,

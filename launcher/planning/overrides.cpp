@@ -8,9 +8,12 @@ namespace plait {
 
 PlanSpec plan_spec(const Config& config) {
   const CheckpointConfig& saves = config.checkpoint;
-  return {config.parallel, config.train.micro_batch,
+  return {config.parallel,
+          config.train.micro_batch,
+          config.optimizer.offload,
           config.train.epochs ? std::nullopt : std::optional(config.train.steps),
-          saves.background && (saves.every > 0 || saves.every_minutes > 0), config.keys};
+          saves.background && (saves.every > 0 || saves.every_minutes > 0),
+          config.keys};
 }
 
 SearchSpace search_space(const PlanSpec& spec, const ModelConfig& model, Workload workload,
@@ -34,7 +37,8 @@ SearchSpace search_space(const PlanSpec& spec, const ModelConfig& model, Workloa
                     .sequence_parallel =
                         fixed("parallel.tensor.sequence_parallel", parallel.sequence_parallel),
                     .recompute = fixed("parallel.recompute", parallel.recompute),
-                    .micro_batch = fixed("train.micro_batch", spec.micro_batch)}};
+                    .micro_batch = fixed("train.micro_batch", spec.micro_batch),
+                    .offload = fixed("optimizer.offload", spec.offload)}};
 }
 
 std::vector<Setting> changes_for(const PlanSpec& spec, const Candidate& candidate) {
@@ -51,10 +55,12 @@ std::vector<Setting> changes_for(const PlanSpec& spec, const Candidate& candidat
   parallel.grain = candidate.grain;
   parallel.sequence_parallel = candidate.sequence_parallel;
   parallel.recompute = candidate.recompute;
-  const std::vector<Setting> before =
-      settings_of({.parallel = spec.parallel, .train = {.micro_batch = spec.micro_batch}});
-  std::vector<Setting> changes =
-      settings_of({.parallel = parallel, .train = {.micro_batch = candidate.micro_batch}});
+  const std::vector<Setting> before = settings_of({.parallel = spec.parallel,
+                                                   .train = {.micro_batch = spec.micro_batch},
+                                                   .optimizer = {.offload = spec.offload}});
+  std::vector<Setting> changes = settings_of({.parallel = parallel,
+                                              .train = {.micro_batch = candidate.micro_batch},
+                                              .optimizer = {.offload = candidate.offload}});
   std::erase_if(changes,
                 [&](const Setting& after) { return std::ranges::count(before, after) > 0; });
   return changes;

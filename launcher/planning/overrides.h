@@ -15,6 +15,7 @@ namespace plait {
 struct PlanSpec {
   ParallelConfig parallel;
   std::optional<int> micro_batch;
+  bool offload = false;
   std::optional<Index> steps;        // None for epochs, which become steps only once data is read.
   bool saves_in_background = false;  // The run may save before its end, and train meanwhile.
   KeyPlaces keys;

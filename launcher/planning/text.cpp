@@ -169,19 +169,28 @@ std::string describe_crossings(const Layout& layout, const Machine& machine) {
   return crossing.empty() ? "" : fmt::format("  Between hosts: {}.\n", fmt::join(crossing, ", "));
 }
 
-std::string describe_fit(const PlanSpec& spec, const Plan& plan, const Machine& machine) {
-  const bool fits = plan.fits(machine);
+std::string describe_fit(const PlanSpec& spec, const Plan& plan, const Machine& machine,
+                         const Overrides& remedy) {
   const Index kept_back = machine.memory_bytes - machine.usable_bytes();
   const bool copies = spec.saves_in_background;
-  return fmt::format(
-      "\nPeak memory: {}, which {} in {}{}.{}\nHost memory: {} for a rank{}.\n",
-      format_bytes(plan.peak_memory_bytes()), fits ? "fits" : "does not fit",
+  std::string text = fmt::format(
+      "\nPeak memory: {}, which {} in {}{}.\nHost memory: {} for a rank{}.\n",
+      format_bytes(plan.peak_memory_bytes()),
+      plan.peak_memory_bytes() <= machine.usable_bytes() ? "fits" : "does not fit",
       format_bytes(machine.memory_bytes),
       kept_back > 0 ? fmt::format(", of which the device keeps {} back", format_bytes(kept_back))
                     : "",
-      fits ? "" : " --search finds what does.",
       format_bytes(plan.host_memory_bytes(machine, copies)),
       copies ? ", with the copy that it saves in the background" : "");
+  if (const Index offloaded = plan.offloaded_bytes(); offloaded > 0) {
+    text +=
+        fmt::format("Offloaded: {} of that, which {} in a rank's {}.\n", format_bytes(offloaded),
+                    offloaded <= machine.host_memory_bytes ? "fits" : "does not fit",
+                    format_bytes(machine.host_memory_bytes));
+  }
+  if (plan.fits(machine)) return text;
+  return text + (remedy.empty() ? "" : describe_remedy(remedy) + " ") +
+         "--search finds the layouts that fit.\n";
 }
 
 std::string describe_pipeline(const Plan& plan, int proved) {
@@ -212,7 +221,7 @@ std::string describe(const Machine& machine) {
 }
 
 std::string describe(const PlanSpec& spec, const Plan& plan, const Network& network,
-                     const Machine& machine, int proved) {
+                     const Machine& machine, int proved, const Overrides& remedy) {
   const std::optional<Index> steps = spec.steps;
   const Workload& workload = plan.workload;
   std::string text = fmt::format(
@@ -222,7 +231,7 @@ std::string describe(const PlanSpec& spec, const Plan& plan, const Network& netw
       counted(workload.sequence, "token"), workload.micro_batch, describe(machine));
   text += describe_stages(plan) + describe_splits(*plan.graph) + describe_ranks(plan) +
           describe_crossings(workload.layout, machine) + describe_pipeline(plan, proved);
-  return text + describe_fit(spec, plan, machine) +
+  return text + describe_fit(spec, plan, machine, remedy) +
          fmt::format(
              "Estimate, not measured: {} a step, {} tokens/s{}.\n"
              "Each device: {} tokens/s, {:.3g} TFLOPS with masked attention ({:.0f}% MFU), "

@@ -73,18 +73,18 @@ Reference reference_of(const ModelSpec& spec, const Vocabulary& vocabulary,
                        const Registry& registry, World& world) {
   if (const std::optional<std::string> name = spec.network.dpo.reference) {
     return {[=] { return identity_of(origin_of({.pretrained = name}), 0); },
-            [=, &registry, &world] {
+            [=, &registry, &world](Quantization quantization) {
               return load_second_network(
                   *name, "dpo.reference", spec.network, vocabulary,
-                  {registry, world.reporter(), HubFiles::model, &world.group()});
+                  {registry, world.reporter(), HubFiles::model, &world.group()}, quantization);
             }};
   }
   return {[=] { return identity_of(origin_of(spec.origin), spec.network.seed); },
-          [=, &registry, &world] {
+          [=, &registry, &world](Quantization quantization) {
             const ModelOrigin origin = find_origin(spec.origin, registry.families, HubFiles::model);
             // Fresh adapters add nothing.
             NetworkSpec network = spec.network;
-            if (!origin.lora) network.lora = {};
+            if (!origin.lora) network.lora = {.quantize = quantization};
             return load_network(network, origin, vocabulary, registry, {}, &world.group());
           }};
 }
@@ -135,9 +135,9 @@ std::vector<Index> ReferenceScores::missing_positions(const Samples& samples,
   return missing;
 }
 
-Network ReferenceScores::open(const Reference& reference) {
+Network ReferenceScores::open(const Reference& reference, Quantization quantization) {
   if (!identity_) {
-    const Network network = reference.load();
+    const Network network = reference.load(quantization);
     identity_ = reference.identity();
     return network;
   }
@@ -147,7 +147,7 @@ Network ReferenceScores::open(const Reference& reference) {
   if (are_of_another(reference))
     refuse("{}, whose weights have changed since. {}", problem, remedy);
   try {
-    return reference.load();
+    return reference.load(quantization);
   } catch (const InputError& error) {
     refuse("{}, which cannot be opened. {} {}", problem, remedy, error.what());
   }
@@ -176,11 +176,13 @@ void ReferenceScores::score(const std::vector<Need>& needs, const Reference& ref
   }
   if (pairs == 0) return;
 
-  const Network network = open(reference);
+  const Network network =
+      open(reference, workload.lora.quantized.empty() ? Quantization::none : Quantization::nf4);
   workload.model = network.module;
   workload.schedule = network.schedule;
   workload.lora = network.lora;
-  if (hardware_of(device) == Hardware::cpu) workload.half_types = network.half_types;
+  workload.half_types =
+      hardware_of(device) == Hardware::cpu ? network.half_types : ParameterTypes{};
   workload.auto_micro_batch = false;
   Scorer scorer(for_scoring(workload, Scores::references), network.weights, device, world.group());
   ScoringProgress progress(pairs, world.reporter());

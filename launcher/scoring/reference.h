@@ -22,7 +22,8 @@ namespace plait {
 // Where the reference comes from. Neither function is called unless it has to be.
 struct Reference {
   std::function<std::uint64_t()> identity;  // Tells its weights from others.
-  std::function<Network()> load;
+  // It is quantized if the model's base is. Then it fits where that does, and margins start at 0.
+  std::function<Network(Quantization)> load;
 };
 
 // `dpo.reference`, or else the model of `spec`, which is what a run begins with.
@@ -60,7 +61,7 @@ class ReferenceScores {
 
  private:
   std::vector<Index> missing_positions(const Samples& samples, Range positions) const;
-  Network open(const Reference& reference);
+  Network open(const Reference& reference, Quantization quantization);
 
   std::optional<std::uint64_t> identity_;
   // By the fingerprint of a source's tokens: [records, values], NaN where they are not yet known.

@@ -16,6 +16,12 @@ DType resolve_precision(const TrainConfig& train, const KeyPlaces& keys, const W
     refuse("{} is bf16, which the device {} does not have. Use fp32 or auto.",
            keys.name("train.precision"), device.name);
   }
+  if (train.precision == DType::fp8 && !device.fp8) {
+    refuse(
+        "{} is fp8, which the device {} does not have. It takes an H100 or an H200, with cuBLAS "
+        "12.9 or later. Use bf16 or auto.",
+        keys.name("train.precision"), device.name);
+  }
   if (train.precision) return *train.precision;
   if (!device.fast_bf16 && !device.host_memory) {
     world.reporter().note("The device {} has no fast bf16, so fp32 is used.", device.name);
@@ -60,7 +66,7 @@ std::optional<double> peak_tflops(const Capabilities& device, DType precision) {
   const std::string_view preset = preset_for(device);
   const bool is_slower = has("mig") || has("nvl") || (has("pcie") && preset != "a100");
   if (device.host_memory || !has(preset) || is_slower) return std::nullopt;
-  return preset_machine(preset, {.precision = precision}).flops_per_s / 1e12;
+  return preset_machine(preset, {.precision = activation_type(precision)}).flops_per_s / 1e12;
 }
 
 }  // namespace plait

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/suggestion.h"
+#include "data/weights/quantized.h"
 #include "models/fields.h"
 #include "models/hugging_face/config_keys.h"
 #include "models/json.h"
@@ -73,6 +74,12 @@ Json text_config_of(const JsonField& whole) {
   return json;
 }
 
+DType stated_type(const JsonField& config) {
+  const Json& name = config[config["dtype"] ? "dtype" : "torch_dtype"].json();
+  if (config["quantization_config"]) return DType::f32;
+  return name == "bfloat16" ? DType::bf16 : name == "float16" ? DType::f16 : DType::f32;
+}
+
 }  // namespace
 
 void check_config_keys(const ModelType& family) {
@@ -93,9 +100,7 @@ ModelDescription parse_hugging_face_config(const std::string& text, const std::s
   const Json file = parse_json(text, source);
   const JsonField whole(file, source);
   const ModelType& family = family_of_folder(whole, families);
-  if (whole["quantization_config"]) {
-    refuse("{}: has a quantization_config. Use the model's fp32, fp16 or bf16 weights.", source);
-  }
+  if (whole["quantization_config"]) require_known_quantization(whole["quantization_config"]);
   const std::string& type = whole["model_type"].text();
   const bool is_multimodal = type != family.hugging_face.model_type;
   const Json json = is_multimodal ? text_config_of(whole) : file;
@@ -111,7 +116,8 @@ ModelDescription parse_hugging_face_config(const std::string& text, const std::s
   return {.config = complete(config, family, name_key),
           .tokens = read_tokens(root),
           .qkv_groups = qkv_groups ? qkv_groups({root, root}) : standard_qkv_groups,
-          .is_multimodal = is_multimodal};
+          .is_multimodal = is_multimodal,
+          .stated_type = stated_type(whole)};
 }
 
 bool is_multimodal_config(const std::string& text, const HuggingFaceForm& form) {

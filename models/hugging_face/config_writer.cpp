@@ -234,6 +234,7 @@ std::string hugging_face_config(const ModelDescription& model, std::optional<DTy
     json = patched(source, model, form, families);
   }
   if (type) change_type(json, *type);
+  json.erase("quantization_config");
   if (const auto lost = what_is_lost(json, config, families)) {
     refuse("This model's {} is {}, but Transformers' {} can only have {}. It cannot be exported.",
            lost->field, lost->first, form.architecture, lost->second);

@@ -50,7 +50,7 @@ std::string wrapper_prefix(const StoredTensors& tensors, const HuggingFaceForm& 
 }  // namespace
 
 bool have_equal_values(const StoredTensor& first, const StoredTensor& second) {
-  if (first.file == second.file && first.offset == second.offset) return true;
+  if (first.file == second.file && first.offset == second.offset && !first.dequantize) return true;
   if (first.shape != second.shape || first.shape.size() != 2 || !first.type || !second.type) {
     return false;
   }

@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "core/error.h"
+#include "data/weights/quantized.h"
 #include "models/hugging_face/stored_form.h"
 #include "models/pretrained.h"
 
@@ -15,7 +16,8 @@ StoredTensor take(StoredTensors& tensors, const StoredPart& part,
   for (const std::string& name : names) {
     const auto entry = tensors.extract(name);
     if (!entry) continue;
-    const StoredTensor& tensor = entry.mapped();
+    StoredTensor tensor = entry.mapped();
+    if (part.transposed && tensor.type_name == bitsandbytes_type_name) tensor = tensor.transposed();
     if (!tensor.type) {
       refuse("{}: {} is stored as {:.40}. Use weights in fp32, fp16 or bf16.",
              tensor.file->path().string(), name, tensor.type_name);

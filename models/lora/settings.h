@@ -11,14 +11,17 @@
 
 namespace plait {
 
+enum class Quantization { none, nf4 };
+
 // A config's `lora` section, or what stored adapters say of themselves.
 struct LoraSettings {
   int rank = 0;                 // 0: no adapters.
   std::optional<double> alpha;  // Default: twice the rank.
   double dropout = 0;
   std::vector<std::string> targets;
-  bool rank_stabilized = false;              // PEFT's use_rslora.
-  std::vector<std::string> also_train = {};  // Modules that are trained whole.
+  bool rank_stabilized = false;                // PEFT's use_rslora.
+  std::vector<std::string> also_train = {};    // Modules that are trained whole.
+  Quantization quantize = Quantization::none;  // Of the base.
 
   double alpha_or_default() const { return alpha.value_or(2.0 * rank); }
   double scale() const { return alpha_or_default() / (rank_stabilized ? std::sqrt(rank) : rank); }

@@ -23,6 +23,7 @@ struct OptimizerSettings {
   double weight_decay = 0.1;
   double clip_norm = 1;  // 0: off.
   OptimizerType type = OptimizerType::adamw;
+  bool offload = false;  // The fp32 weights and the slots lie in the host's memory.
 };
 
 // The learning rate of `step`, counted from 1.

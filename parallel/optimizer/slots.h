@@ -23,9 +23,8 @@ inline constexpr std::array all = {first_moment, second_moment, momentum};
 
 // Muon takes the blocks' matrices, and leaves all else to AdamW. A single row is a vector to it.
 inline bool uses_muon(const OptimizerSettings& optimizer, const Parameter& parameter) {
-  const bool is_in_block = block_of(parameter.name).find('.') != std::string::npos;
-  return optimizer.type == OptimizerType::muon && is_in_block && !parameter.is_frozen() &&
-         parameter.rows > 1 && parameter.role != Parameter::Role::table;
+  return optimizer.type == OptimizerType::muon && parameter.is_block_matrix() &&
+         !parameter.is_frozen() && parameter.rows > 1;
 }
 
 // Each is an fp32 tensor of the weight's shape, and starts as zeros.

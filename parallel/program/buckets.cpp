@@ -38,9 +38,11 @@ void append_pieces(Bucket& bucket, const Graph& graph, const ValueInfo& value, c
   const Parameter& parameter = graph.parameters[value.index];
   const auto append = [&](const Region& region, bool copy) {
     if (region.empty()) return;
+    const Index width =
+        Tensor::row_size(parameter.storage.format.value_or(DType::f32), region.columns.size());
     bucket.pieces.push_back(
-        {value.index, region, bucket.size, copy, !copy && first_pipeline_holder});
-    bucket.size += region.size();
+        {value.index, region, bucket.size, width, copy, !copy && first_pipeline_holder});
+    bucket.size = bucket.pieces.back().elements().end;
   };
   const int rank = here.index(tensor_axis);
   const std::vector<Region> mine = regions_of(graph, value, here);
@@ -72,22 +74,26 @@ void allocate(Program& program, Bucket& bucket, DType precision, DType of_gradie
               const std::optional<OptimizerSettings>& optimizer) {
   using Kind = Allocation::Kind;
   const Index own = bucket.own.size();
-  bucket.weights = program.allocate(Kind::weights, bucket.storage.format.value_or(precision), 1,
+  const DType type = bucket.storage.format.value_or(precision);
+  bucket.weights = program.allocate(Kind::weights, type == DType::nf4 ? DType::i32 : type, 1,
                                     bucket.zero < 3 ? bucket.size : own);
-  bucket.master = optimizer && precision != DType::f32 && bucket.storage.is_saved
-                      ? program.allocate(Kind::optimizer, DType::f32, 1, own)
+  const Kind of_state = optimizer && optimizer->offload ? Kind::offloaded : Kind::optimizer;
+  const bool weights_are_rounded = precision != DType::f32 && !bucket.storage.format;
+  bucket.master = optimizer && weights_are_rounded && bucket.storage.is_saved
+                      ? program.allocate(of_state, DType::f32, 1, own)
                       : bucket.own_part(bucket.weights);
   if (!bucket.is_trained()) return;
   bucket.gradients =
       program.allocate(Kind::gradients, of_gradients, 1, bucket.zero < 2 ? bucket.size : own);
   for (const StateKind kind : slots_of(bucket.uses_muon())) {
-    bucket.slots.push_back({kind, program.allocate(Kind::optimizer, DType::f32, 1, own)});
+    bucket.slots.push_back({kind, program.allocate(of_state, DType::f32, 1, own)});
   }
 }
 
 // A flat run of a piece is a rest of a row, whole rows, and a start of a row: up to three shards.
 void append_shards(Program& program, const Bucket& bucket, const Piece& piece, bool primary) {
-  const Index width = piece.region.columns.size();
+  const Index width = piece.width;
+  const bool is_quantized = bucket.storage.format == DType::nf4;
   for (Range left = intersect(piece.elements(), bucket.own); !left.empty();) {
     const Index row = (left.begin - piece.offset) / width;
     const Index column = (left.begin - piece.offset) % width;
@@ -100,15 +106,17 @@ void append_shards(Program& program, const Bucket& bucket, const Piece& piece, b
       return run.reshaped(rows, columns);
     };
     const bool rounded = bucket.weights.type != bucket.master.type;
-    program.shards.push_back(
-        {.parameter = piece.parameter,
-         .region = {Range{row, row + rows}.shifted(piece.region.rows.begin),
-                    Range{column, column + columns}.shifted(piece.region.columns.begin)},
-         .primary = primary && piece.primary,
-         .weight = view(bucket.master),
-         .rounded_weight = rounded ? view(bucket.weights) : Tensor{},
-         .gradient = view(bucket.gradients),
-         .slots = bucket.slots});
+    program.shards.push_back({.parameter = piece.parameter,
+                              .region = {Range{row, row + rows}.shifted(piece.region.rows.begin),
+                                         is_quantized ? piece.region.columns
+                                                      : Range{column, column + columns}.shifted(
+                                                            piece.region.columns.begin)},
+                              .first_word = is_quantized ? column : 0,
+                              .primary = primary && piece.primary,
+                              .weight = view(bucket.master),
+                              .rounded_weight = rounded ? view(bucket.weights) : Tensor{},
+                              .gradient = view(bucket.gradients),
+                              .slots = bucket.slots});
     for (Slot& slot : program.shards.back().slots) slot.tensor = view(slot.tensor);
     left.begin = elements.end;
   }

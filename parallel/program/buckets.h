@@ -14,11 +14,12 @@ namespace plait {
 struct Piece {
   int parameter = 0;
   Region region;
-  Index offset = 0;      // In elements.
+  Index offset = 0;      // In the bucket's elements, which for nf4 are its words.
+  Index width = 0;       // Of a row, likewise.
   bool copy = false;     // A lower tensor rank holds it too.
   bool primary = false;  // It is no copy, and no lower pipeline rank holds it.
 
-  Range elements() const { return {offset, offset + region.size()}; }
+  Range elements() const { return {offset, offset + region.rows.size() * width}; }
 };
 
 // What the parameters of one bucket have in common.
@@ -50,7 +51,8 @@ struct Bucket : BucketKind {
   int replica = 0;       // This rank's place in the `group`.
   int zero = 0;          // The ZeRO stage in effect: 0 with one replica.
 
-  // Single rows. ZeRO stages differ only in which of these hold just the own elements.
+  // Single rows, of int32 for nf4. ZeRO stages differ only in which of these hold just the own
+  // elements.
   Tensor weights;    // What kernels read. Whole below stage 3.
   Tensor gradients;  // Whole below stage 2.
   Tensor master;     // The own weights, in full precision if checkpoints store them.

@@ -10,6 +10,7 @@ namespace plait {
 namespace {
 
 bool is_scratch(const Allocation& buffer) { return buffer.kind == Allocation::Kind::scratch; }
+bool is_offloaded(const Allocation& buffer) { return buffer.kind == Allocation::Kind::offloaded; }
 Index aligned_bytes(const Allocation& buffer) { return round_up(buffer.bytes, Device::alignment); }
 
 // A best-fit allocator of offsets, which grows only when no gap is large enough.
@@ -149,10 +150,11 @@ class ScratchPlanner {
 
 void plan_memory(Program& program) {
   Index lasting = 0;
+  Index offloaded = 0;
   for (Allocation& buffer : program.buffers) {
     if (is_scratch(buffer)) continue;
-    buffer.offset = lasting;
-    lasting += aligned_bytes(buffer);
+    Index& end = is_offloaded(buffer) ? offloaded : lasting;
+    buffer.offset = std::exchange(end, end + aligned_bytes(buffer));
   }
   program.memory_bytes = lasting;
   for (int routine = 0; routine < routine_count; ++routine) {
@@ -168,7 +170,7 @@ Index memory_of(const Program& program, Allocation::Kind kind) {
   Index lasting = 0;
   for (const Allocation& buffer : program.buffers) {
     if (buffer.kind == kind) of_kind += aligned_bytes(buffer);
-    if (!is_scratch(buffer)) lasting += aligned_bytes(buffer);
+    if (!is_scratch(buffer) && !is_offloaded(buffer)) lasting += aligned_bytes(buffer);
   }
   return kind == Allocation::Kind::scratch ? program.memory_bytes - lasting : of_kind;
 }

@@ -11,6 +11,7 @@
 
 #include "parallel/optimizer/slots.h"
 #include "parallel/program/newton_schulz.h"
+#include "parallel/program/offload.h"
 #include "parallel/program/update.h"
 
 namespace plait {
@@ -95,6 +96,8 @@ class MuonWriter {
   Tensor scratch(Index rows, Index columns, DType type = DType::f32) {
     return program_.allocate(Allocation::Kind::scratch, type, rows, columns);
   }
+
+  void run_elementwise(const Kernel& kernel) { write_elementwise(writer_, {&kernel, 1}); }
 
   // Adds those of this rank's experts. Returns how many the parameter has in all.
   Index add_matrices(const Bucket& bucket, const ValueInfo& value) {
@@ -198,7 +201,7 @@ class MuonWriter {
 
   void fetch_directions(const Bucket& bucket) {
     const Tensor directions = scratch(1, bucket.size);
-    writer_.run(kernel::NesterovMomentum{
+    run_elementwise(kernel::NesterovMomentum{
         momentum_beta, static_cast<float>(settings_.clip_norm), squared_norm_,
         bucket.own_part(bucket.gradients), slot_in(bucket.slots, slot::momentum),
         bucket.own_part(directions), program_.ports.gradient_step});
@@ -274,9 +277,9 @@ class MuonWriter {
       writer_.run(kernel::Copy{strip.held, strip.in_bucket(updates)});
     });
     writer_.run(bucket.group, bucket.reduce(updates));
-    writer_.run(kernel::Descend{static_cast<float>(settings_.weight_decay), program_.ports.rates,
-                                squared_norm_, bucket.own_part(updates), bucket.master,
-                                bucket.rounded_weights()});
+    run_elementwise(kernel::Descend{static_cast<float>(settings_.weight_decay),
+                                    program_.ports.rates, squared_norm_, bucket.own_part(updates),
+                                    bucket.master, bucket.rounded_weights()});
   }
 
   RoutineWriter& writer_;

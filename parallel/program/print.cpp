@@ -14,7 +14,7 @@ namespace {
 constexpr std::string_view routine_names[routine_count] = {"publish",  "gradients", "update",
                                                            "evaluate", "prefill",   "decode"};
 constexpr std::string_view kind_names[Allocation::kind_count] = {
-    "weights", "gradients", "optimizer", "ports", "caches", "scratch"};
+    "weights", "gradients", "optimizer", "ports", "caches", "scratch", "host"};
 
 // By buffer: its kind's name, and its offset as if each kind had a memory of its own.
 std::vector<std::pair<std::string_view, Index>> places_of(const Program& program) {

@@ -79,6 +79,7 @@ std::vector<Group> mesh_groups(const MeshRank& here) {
       groups[data_axis].color + here.index(expert_axis) * here.mesh.stride(expert_axis);
   groups.push_back({"expert replicas", first_holder, here.replicas() / here.size(expert_axis)});
   groups.push_back({"world", 0, here.mesh.ranks()});
+  groups.push_back({"host", here.rank});
   return groups;
 }
 

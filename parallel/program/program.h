@@ -28,11 +28,13 @@ struct Group {
 
 // Program::groups starts with one for each Axis, where that of the data axis has all of a weight's
 // replicas, and so spans the context axis too. Then come those of the replicas that hold the same
-// experts, all ranks, and tied weights' holders.
+// experts, all ranks, the host, and tied weights' holders.
 constexpr int expert_replicas_group = all_axes.size();
 constexpr int world_group = expert_replicas_group + 1;
+// Not a group of ranks: a send to it copies a tensor into an offloaded one, and a receive back.
+constexpr int host_group = world_group + 1;
 
-// The axis along which a group other than the world lies. Tied weights' holders are pipeline ranks.
+// The axis along which a group of only some ranks lies. Tied weights' holders are pipeline ranks.
 constexpr Axis axis_of(int group) {
   if (group == expert_replicas_group) return data_axis;
   return group < world_group ? all_axes[group] : pipeline_axis;
@@ -75,11 +77,12 @@ enum class Routine {
 };
 constexpr int routine_count = 6;
 
-// A buffer's place in the rank's one block of device memory.
+// A buffer's place in the rank's one block of device memory, or if it is `offloaded`, in its one
+// block of the host's.
 struct Allocation {
   // All but `scratch` last for the whole run.
-  enum class Kind { weights, gradients, optimizer, feeds, caches, scratch };
-  static constexpr int kind_count = 6;
+  enum class Kind { weights, gradients, optimizer, feeds, caches, scratch, offloaded };
+  static constexpr int kind_count = 7;
 
   Kind kind = Kind::scratch;
   Index bytes = 0;
@@ -128,6 +131,8 @@ Tensor slot_in(const std::vector<Slot>& slots, StateKind kind);
 struct Shard {
   int parameter = 0;
   Region region;
+  // In nf4, `weight` has the words of the region's rows, or of its one row those from this one on.
+  Index first_word = 0;
   bool primary = false;   // Of the ranks that hold each element, exactly one has this set.
   Tensor weight;          // In full precision if checkpoints store it.
   Tensor rounded_weight;  // The bf16 copy that kernels read, if there is one.
@@ -186,7 +191,7 @@ struct Program {
   std::map<BufferId, ProbedPart> probed;
   std::vector<Allocation> buffers;
   BufferId borrowed_buffers = 0;  // So many of the first are another program's, and take no room.
-  Index memory_bytes = 0;
+  Index memory_bytes = 0;         // On the device.
 
   std::vector<Instruction>& operator[](Routine id) { return routines[static_cast<int>(id)]; }
   const std::vector<Instruction>& operator[](Routine id) const {
@@ -196,13 +201,16 @@ struct Program {
   const Loop& loop(Routine id) const { return loops[static_cast<int>(id)]; }
 
   Tensor allocate(Allocation::Kind kind, DType type, Index rows, Index columns);
+  bool is_offloaded(const Tensor& x) const {
+    return x.buffer != no_buffer && buffers[x.buffer].kind == Allocation::Kind::offloaded;
+  }
   // Equal constants share one tensor.
   Tensor place_of(const Constant& constant);
   // An instruction of a planned loop's body, with its tensors moved to where `turn` has them.
   Instruction in_turn(Instruction instruction, const Loop& loop, int turn) const;
 };
 
-// The groups that every program has, up to the world.
+// The groups that every program has, up to the host.
 std::vector<Group> mesh_groups(const MeshRank& here);
 
 // The sizes that a decoding program is compiled for.

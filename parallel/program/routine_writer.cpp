@@ -14,7 +14,7 @@ void RoutineWriter::run(Kernel kernel) {
 }
 
 RoutineWriter::Pending RoutineWriter::start(int group, const Transfer& transfer) {
-  if (program_.groups[group].size == 1) return {};
+  if (program_.groups[group].size == 1 && group != host_group) return {};
   instructions_.emplace_back(StartTransfer{group, transfer});
   return FinishTransfer{static_cast<int>(instructions_.size()) - 1};
 }

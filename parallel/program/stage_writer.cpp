@@ -20,6 +20,14 @@ bool only_feeds_optimizer(const Step& step, const StageCode& code) {
   return only;
 }
 
+bool writes(Role role, const Kernel& kernel, const StageCode& code) {
+  bool any = false;
+  for_each_tensor(kernel, [&](const Tensor& tensor, Access access) {
+    any = any || (access != Access::read && code.has_role(tensor, role));
+  });
+  return any;
+}
+
 // The step before which a collective starts. That of an input's gradient starts before the
 // product for the weight's gradient, and overlaps with it.
 int start_of(std::span<const Step> steps, int collective, const StageCode& code) {
@@ -170,6 +178,7 @@ void StageWriter::compute(const Action& action) {
 void StageWriter::launch(const Action& action, Kernel kernel, Range counted) {
   if (!has_rows(kernel)) return;
   const StageCode& code = code_of(action);
+  if (action.micro_batch > 0 && writes(Role::derived, kernel, code)) return;
   std::vector<Tensor> unwritten;
   bool adds_to_written = false;
   for_each_tensor(kernel, [&](Tensor& tensor, Access) {
@@ -246,9 +255,11 @@ Tensor StageWriter::storage_of(const Action& action, BufferId id) {
     case Role::metric: return program.ports.sums.slice_columns({buffer.index, buffer.index + 1});
     case Role::histogram: return program.ports.bins.slice_row(buffer.index);
     case Role::constant: return program.place_of(code.constants[buffer.index]);
+    case Role::derived:
     case Role::temporary: break;
   }
-  std::vector<BufferId>& temporaries = temporaries_[instance_of(action)];
+  std::vector<BufferId>& temporaries =
+      buffer.role == Role::derived ? derived_[action.stage] : temporaries_[instance_of(action)];
   temporaries.resize(code.buffers.size(), no_buffer);
   if (temporaries[id] == no_buffer) temporaries[id] = allocate(Allocation::Kind::scratch);
   if (const auto probed = code.probed.find(id); probed != code.probed.end()) {

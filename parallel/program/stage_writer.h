@@ -44,7 +44,8 @@ class StageWriter {
   std::vector<Tensor>& caches_;
   BucketTraffic traffic_;
   std::vector<ActionSpan> spans_;
-  int repeated_micro_batches_ = 0;  // Those of the loop's unwritten turns.
+  int repeated_micro_batches_ = 0;                // Those of the loop's unwritten turns.
+  std::map<int, std::vector<BufferId>> derived_;  // By stage.
   // By `instance_of`.
   std::map<std::pair<int, int>, std::vector<BufferId>> temporaries_;
   std::map<std::pair<int, int>, std::vector<RoutineWriter::Pending>> activation_receives_;

@@ -1,6 +1,7 @@
 #include "parallel/program/update.h"
 
 #include "parallel/optimizer/slots.h"
+#include "parallel/program/offload.h"
 
 namespace plait {
 namespace {
@@ -66,10 +67,12 @@ void write_squared_norm(RoutineWriter& writer, const Tensor& total) {
 
 void write_update(RoutineWriter& writer, const Buckets& buckets, const Graph& graph,
                   const OptimizerSettings& settings, const Tensor& squared_norm) {
-  std::vector<RoutineWriter::Pending> gathers;
+  std::vector<const Bucket*> updated;
+  std::vector<Kernel> updates;
   for (const Bucket& bucket : buckets.list) {
     if (!bucket.is_trained() || bucket.uses_muon()) continue;
-    writer.run(kernel::AdamW{
+    updated.push_back(&bucket);
+    updates.emplace_back(kernel::AdamW{
         .beta1 = settings.beta1,
         .beta2 = settings.beta2,
         .epsilon = static_cast<float>(settings.eps),
@@ -83,8 +86,11 @@ void write_update(RoutineWriter& writer, const Buckets& buckets, const Graph& gr
         .second_moment = slot_in(bucket.slots, slot::second_moment),
         .rounded_weight = bucket.rounded_weights(),
         .gradient_step = writer.program().ports.gradient_step});
-    gathers.push_back(start_weight_gather(writer, bucket));
   }
+  std::vector<RoutineWriter::Pending> gathers;
+  write_elementwise(writer, updates, [&](std::size_t index) {
+    gathers.push_back(start_weight_gather(writer, *updated[index]));
+  });
   write_muon(writer, buckets, graph, settings, squared_norm);
   for (const Bucket& bucket : buckets.list) {
     if (bucket.uses_muon()) gathers.push_back(start_weight_gather(writer, bucket));

@@ -1,9 +1,12 @@
 #include "parallel/runtime/executor.h"
 
+#include <cstring>
+
 #include "core/clock.h"
 #include "core/error.h"
 #include "parallel/ranks/connect.h"
 #include "parallel/ranks/tree.h"
+#include "parallel/runtime/host_link.h"
 
 namespace plait {
 namespace {
@@ -28,6 +31,10 @@ Executor::Executor(Program program, Device& device, ProcessGroup& world)
     communicators_.push_back(group.size > 1 ? connect(device, *groups_.back()) : nullptr);
     if (group.size > 1) can_capture_ = can_capture_ && can_capture(*communicators_.back());
   }
+  if (const Index bytes = memory_of(program_, Allocation::Kind::offloaded); bytes > 0) {
+    offloaded_ = device.allocate_host(bytes);
+    communicators_[host_group] = connect_to_host(device);
+  }
   load(*this);
 }
 
@@ -46,7 +53,8 @@ void Executor::load(const Executor& lender) {
   const auto locate = [&](Tensor& tensor, Access = Access::read) {
     if (!tensor) return;
     const Executor& owner = tensor.buffer < program_.borrowed_buffers ? lender : *this;
-    tensor.address += reinterpret_cast<std::uintptr_t>(owner.memory_.get()) +
+    const auto& memory = program_.is_offloaded(tensor) ? owner.offloaded_ : owner.memory_;
+    tensor.address += reinterpret_cast<std::uintptr_t>(memory.get()) +
                       owner.program_.buffers[tensor.buffer].offset;
   };
   Ports& ports = program_.ports;
@@ -72,10 +80,14 @@ void Executor::load(const Executor& lender) {
   }
   for (const Allocation& buffer : std::span(program_.buffers).subspan(program_.borrowed_buffers)) {
     if (buffer.kind == Allocation::Kind::scratch) continue;
-    Tensor words = Tensor::at(memory_.get(), DType::i32, 1, divide_up(buffer.bytes, 4));
-    words.address += buffer.offset;
-    device_.prepare(kernel::Zero{words});
-    device_.launch(kernel::Zero{words});
+    if (buffer.kind == Allocation::Kind::offloaded) {
+      std::memset(static_cast<std::byte*>(offloaded_.get()) + buffer.offset, 0, buffer.bytes);
+    } else {
+      Tensor words = Tensor::at(memory_.get(), DType::i32, 1, divide_up(buffer.bytes, 4));
+      words.address += buffer.offset;
+      device_.prepare(kernel::Zero{words});
+      device_.launch(kernel::Zero{words});
+    }
     group(world_group).make_progress();
   }
   for (auto& [constant, tensor] : program_.constants) {
@@ -165,13 +177,22 @@ void Executor::wait() {
 }
 
 void Executor::write(const Tensor& to, const void* from) {
-  device_.upload(from, to.data(), to.bytes(), Stream::compute);
+  if (!program_.is_offloaded(to)) device_.upload(from, to.data(), to.bytes(), Stream::compute);
   wait();
+  if (program_.is_offloaded(to)) std::memcpy(to.data(), from, to.bytes());
 }
 
 void Executor::read(const Tensor& from, void* to) {
-  device_.download(from.data(), to, from.bytes(), Stream::compute);
+  start_reading(from, to);
   wait();
+}
+
+void Executor::start_reading(const Tensor& from, void* to) {
+  if (!program_.is_offloaded(from)) {
+    return device_.download(from.data(), to, from.bytes(), Stream::compute);
+  }
+  wait();
+  std::memcpy(to, from.data(), from.bytes());
 }
 
 void Executor::write_floats(const Tensor& to, std::span<const float> values) {

@@ -43,6 +43,8 @@ class Executor {
   // Copies to and from a contiguous tensor of the program, and waits for the copy.
   void write(const Tensor& to, const void* from);
   void read(const Tensor& from, void* to);
+  // As `read`, but the copy is complete only after the next `wait`.
+  void start_reading(const Tensor& from, void* to);
   // These also convert between fp32 and the tensor's type.
   void write_floats(const Tensor& to, std::span<const float> values);
   void read_floats(const Tensor& from, std::span<float> values);
@@ -68,6 +70,7 @@ class Executor {
   Program program_;
   Device& device_;
   std::shared_ptr<void> memory_;
+  std::shared_ptr<void> offloaded_;
   std::vector<std::shared_ptr<ProcessGroup>> groups_;         // By group.
   std::vector<std::shared_ptr<Communicator>> communicators_;  // By group, where it is used.
   std::vector<Ticket> tickets_;                               // By instruction.

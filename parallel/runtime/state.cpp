@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "core/fresh_weights.h"
+#include "core/quantize.h"
 #include "core/random.h"
 #include "parallel/ranks/tree.h"
 
@@ -18,13 +19,23 @@ void for_each_band(Executor& executor, StateKind kind,
   for (const Shard& shard : executor.program().shards) {
     const Tensor tensor = tensor_of(shard, kind);
     if (!tensor) continue;
-    const Index height = std::max<Index>(1, band_elements / tensor.columns);
+    const Index height = std::max<Index>(1, band_elements / shard.region.columns.size());
     for (Index row = 0; row < tensor.rows; row += height) {
       const Range rows = {row, std::min(tensor.rows, row + height)};
       visit(shard, rows, {rows.shifted(shard.region.rows.begin), shard.region.columns});
       executor.group(world_group).make_progress();
     }
   }
+}
+
+// Of the largest band in fp32.
+Index band_bytes(const Program& program) {
+  Index largest = 0;
+  for (const Shard& shard : program.shards) {
+    const Tensor& x = shard.weight;
+    largest = std::max(largest, std::clamp(band_elements, x.columns, x.size()));
+  }
+  return largest * size_of(DType::f32);
 }
 
 // The exact mode's gradients are steps of a grid.
@@ -53,9 +64,17 @@ void load_state(Executor& executor, StateKind kind, const ParameterReader& reade
   };
   const auto* fresh = reader.target<FreshWeights>();
   std::vector<float> values;
+  std::shared_ptr<void> staging;  // Offloaded weights are drawn and rounded on the device too.
   for_each_band(executor, kind, [&](const Shard& shard, Range rows, const Region& region) {
     const Parameter& parameter = executor.program().parameters[shard.parameter];
-    const Tensor band = tensor_of(shard, kind).slice_rows(rows);
+    const Tensor home = tensor_of(shard, kind).slice_rows(rows);
+    if (parameter.is_quantized()) {
+      return executor.write(home, &quantize_to_nf4(reader, parameter, region)[shard.first_word]);
+    }
+    const bool is_staged = kind == StateKind::weight && executor.program().is_offloaded(home);
+    if (is_staged && !staging) staging = executor.device().allocate(band_bytes(executor.program()));
+    const Tensor band =
+        is_staged ? Tensor::at(staging.get(), home.type, home.rows, home.columns) : home;
     // No kernel writes fp16.
     if (fresh != nullptr && band.type != DType::f16) {
       launch(fresh->kernel_for(parameter, region, band));
@@ -67,6 +86,7 @@ void load_state(Executor& executor, StateKind kind, const ParameterReader& reade
     if (kind == StateKind::weight && shard.rounded_weight) {
       launch(kernel::Copy{band, shard.rounded_weight.slice_rows(rows)});
     }
+    if (is_staged) executor.read(band, home.data());
   });
   if (kind != StateKind::weight) return;
   executor.run(Routine::publish);
@@ -76,10 +96,11 @@ void load_state(Executor& executor, StateKind kind, const ParameterReader& reade
 void visit_state(Executor& executor, StateKind kind, const StateVisitor& visit, Copies copies) {
   std::vector<float> values;
   for_each_band(executor, kind, [&](const Shard& shard, Range rows, const Region& region) {
-    if (copies == Copies::primary && !shard.primary) return;
+    const Parameter& parameter = executor.program().parameters[shard.parameter];
+    if ((copies == Copies::primary && !shard.primary) || parameter.is_quantized()) return;
     values.resize(region.size());
     read_state(executor, tensor_of(shard, kind).slice_rows(rows), values);
-    visit(executor.program().parameters[shard.parameter], region, values);
+    visit(parameter, region, values);
   });
 }
 

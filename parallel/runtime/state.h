@@ -16,7 +16,7 @@ namespace plait {
 Tensor tensor_of(const Shard& shard, StateKind kind);
 
 // Collective. Fills this rank's shards from `reader`. Frozen parameters have only weights. Fresh
-// weights are drawn by the device itself.
+// weights are drawn by the device itself, and those in nf4 are quantized as they are read.
 void load_state(Executor& executor, StateKind kind, const ParameterReader& reader);
 
 enum class Copies { primary, all };
@@ -24,7 +24,8 @@ enum class Copies { primary, all };
 using StateVisitor =
     std::function<void(const Parameter& parameter, const Region& region, std::span<const float>)>;
 
-// Shows `visit` what this rank holds. Over all ranks, the primary copies cover each element once.
+// Shows `visit` what this rank holds, but for weights in nf4. Over all ranks, the primary copies
+// cover each element once.
 void visit_state(Executor& executor, StateKind kind, const StateVisitor& visit,
                  Copies copies = Copies::primary);
 

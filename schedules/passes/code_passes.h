@@ -2,7 +2,7 @@
 
 // The passes over one rank's kernels for a stage, in the order in which they run.
 
-#include "core/graph/stage_code.h"
+#include "core/graph/emitter.h"
 
 namespace plait {
 
@@ -14,6 +14,14 @@ void recompute(StageCode& code);
 // Has `recompute` make the outputs of norms and activations again. That takes little time, and
 // their inputs are kept for their own backward kernels anyway.
 void mark_cheap_steps_repeatable(StageCode& code);
+
+// Quantizes the operands of the products that `multiplies_in_fp8`, forward and backward. With
+// `keeps_weights`, a batch's first micro-batch quantizes the weights for all.
+void multiply_in_fp8(StageCode& code, const Graph& graph, bool keeps_weights);
+
+// Gives the kernels that need it a copy of their nf4 weight in the run's precision. Each pass makes
+// its own, just before.
+void widen_nf4(StageCode& code, const BatchSpec& spec);
 
 // Merges neighbouring kernels into one pass over memory: a product with its bias and activation,
 // a bias with the dropout, residual and norm that follow it, and their backward passes likewise.

@@ -34,7 +34,8 @@ struct Merge {
       std::tuple<Pair<Matmul, Sum>, Pair<Sum, Sum>, Pair<Sum, Normalize>, Pair<Matmul, Activate>,
                  Pair<Matmul, ActivateBackward>, Pair<NormalizeBackward, Sum>,
                  Pair<NormalizeBackward, ColumnSum>, Pair<SumNormalizeBackward, ColumnSum>,
-                 Pair<ColumnSum, Matmul>, Pair<Matmul, RoundSums>>;
+                 Pair<ColumnSum, Matmul>, Pair<Matmul, RoundSums>, Pair<Activate, Quantize>,
+                 Pair<ActivateBackward, Quantize>>;
 
   const std::vector<int>& readers;
   bool shares_roundings;
@@ -91,6 +92,18 @@ struct Merge {
     if (first.grid || !only_feeds(first.out, second.out_gradient)) return {};
     first.out = second.out_gradient = second.x_gradient.slice_columns({0, first.out.columns});
     return MatmulActivateBackward{first, second};
+  }
+
+  std::optional<Kernel> operator()(const Activate& first, Quantize second) const {
+    if (!only_feeds(first.out, second.x)) return {};
+    second.x = first.x;
+    return ActivateQuantize{second, first.function, first.gated};
+  }
+
+  std::optional<Kernel> operator()(const ActivateBackward& first, Quantize second) const {
+    if (!only_feeds(first.x_gradient, second.x)) return {};
+    second.x = first.x;
+    return ActivateBackwardQuantize{second, first.function, first.gated, first.out_gradient};
   }
 
   std::optional<Kernel> operator()(const NormalizeBackward& first, const Sum& second) const {

@@ -59,6 +59,9 @@ bool splits_tokens_of_a_matrix(const Graph& placed) {
 }
 
 std::string describe_leaves(const Graph& graph, Index size, std::string_view terms) {
+  if (graph.summation.in_fp8) {
+    return fmt::format("blocks of {} {} that share a scale in fp8", size, terms);
+  }
   const bool coarse = graph.summation.leaf_size == exact::LeafSize::coarse;
   return fmt::format("leaves of up to {} {}, which train.exact does not split{}", size, terms,
                      coarse ? " (train.fine_leaves=true may give more)" : "");

@@ -28,6 +28,15 @@ std::string_view misfit(const Graph& graph, const std::vector<ValueId>& paramete
   return {};
 }
 
+// It looks only at the dimension that is split, so that a bias is split as its weight is.
+bool splits_fp8_blocks(const Graph& graph, const Parameter& parameter, Split split) {
+  if (!graph.summation.in_fp8 || !is_in_a_block(parameter.name)) return false;
+  if (split == Split::input) return parameter.columns % kernel::fp8_block == 0;
+  return std::ranges::all_of(parameter.parts, [](const ParameterPart& part) {
+    return part.features.size() % kernel::fp8_block == 0;
+  });
+}
+
 }  // namespace
 
 std::vector<ValueId> parameters_used_by(const Graph& graph, const ModuleCall& call) {
@@ -117,9 +126,10 @@ void Sharder::shard_parameter(ValueId id, const Rule::Shard& shard, const std::s
   (by_input ? graph_.values[id].column_leaf : graph_.values[id].row_leaf) = leaf;
   const bool by_heads = shard.split == Split::heads;
   if (by_heads) require_enough(parameter.heads->queries, "attention heads", path);
-  std::vector<Extents> extents = by_heads
-                                     ? split_by_heads(*parameter.heads, tensor_ranks())
-                                     : by_grain(parameter, shard, std::max<Index>(leaf, 1), path);
+  const Index unit = splits_fp8_blocks(graph_, parameter, shard.split) ? kernel::fp8_block
+                                                                       : std::max<Index>(leaf, 1);
+  std::vector<Extents> extents = by_heads ? split_by_heads(*parameter.heads, tensor_ranks())
+                                          : by_grain(parameter, shard, unit, path);
   const Placement placement = by_input || parameter.is_vector()
                                   ? Placement::columns(std::move(extents))
                                   : Placement::rows(std::move(extents));

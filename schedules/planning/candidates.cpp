@@ -171,6 +171,7 @@ Workload with_candidate(Workload workload, const Candidate& candidate) {
   workload.options.recompute = candidate.recompute;
   workload.micro_batch = candidate.micro_batch;
   workload.auto_micro_batch = false;
+  workload.optimizer.offload = candidate.offload;
   return workload;
 }
 

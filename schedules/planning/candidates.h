@@ -15,6 +15,7 @@ struct Candidate {
   bool sequence_parallel = false;
   double recompute = 0;
   int micro_batch = 1;
+  bool offload = false;
 };
 
 // The choices that a search must leave as they are.
@@ -31,6 +32,7 @@ struct FixedChoices {
   std::optional<bool> sequence_parallel;
   std::optional<double> recompute;
   std::optional<int> micro_batch;
+  std::optional<bool> offload;
 };
 
 // The sizes that bound how a model can be split.
@@ -49,7 +51,7 @@ struct SearchSpace {
   FixedChoices fixed;
 };
 
-// Those worth considering.
+// Those worth considering. None offloads.
 std::vector<Candidate> candidates_of(const SearchSpace& space);
 
 Workload with_candidate(Workload workload, const Candidate& candidate);

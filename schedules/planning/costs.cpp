@@ -21,7 +21,7 @@ double touched_bytes(const Kernel& kernel) {
     if (access == Access::read && std::ranges::count(seen, tensor) > 0) return;
     seen.push_back(tensor);
     const bool reads_too = access == Access::update && !is_routed;
-    bytes += (reads_too ? 2.0 : 1.0) * tensor.size() * size_of(tensor.type);
+    bytes += (reads_too ? 2.0 : 1.0) * tensor.rows * tensor.first_rows(1).bytes();
   });
   return bytes;
 }
@@ -58,7 +58,8 @@ double kernel_seconds(const Kernel& kernel, const Machine& machine) {
     if (routing->expected == 0) return machine.launch_s;
     keep_tokens(filled, routing->expected);
   }
-  const double flops = tiled_flops(filled, machine.tile) * grid_factor(filled, machine);
+  double flops = tiled_flops(filled, machine.tile) * grid_factor(filled, machine);
+  if (std::holds_alternative<kernel::ScaledMatmul>(kernel)) flops /= machine.fp8_speedup;
   const double at_peak =
       flops / machine.flops_per_s + touched_bytes(filled) / machine.memory_bytes_per_s;
   return machine.launch_s + at_peak / machine.efficiency;

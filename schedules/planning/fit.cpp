@@ -39,6 +39,33 @@ std::string find_shortage(const Program& program, const Device& device, ProcessG
   return first_text(world, std::move(mine));
 }
 
+// Collective. No micro-batch changes this.
+void require_host_memory(const Program& program, const Device& device, ProcessGroup& world) {
+  const Index needed = memory_of(program, Allocation::Kind::offloaded);
+  const Index available = device.available_host_memory();
+  const std::string shortage = first_text(
+      world, needed <= available
+                 ? ""
+                 : fmt::format("rank {} needs {} of its host's memory, but its share is {}",
+                               world.rank(), format_bytes(needed), format_bytes(available)));
+  if (shortage.empty()) return;
+  refuse(
+      "not enough memory: for optimizer.offload, {}. Divide the state among the data ranks with "
+      "parallel.data.zero=1, use more hosts, or train adapters with lora.rank.",
+      shortage);
+}
+
+// The keys that would shrink the model's state, and that the workload has not set yet.
+std::string smaller_states(const Workload& workload, const Device& device) {
+  if (!workload.lora.adapters.empty()) {
+    return workload.lora.quantized.empty() ? ", or hold the base in 4 bits with lora.quantize=nf4"
+                                           : "";
+  }
+  const bool can_offload = !workload.optimizer.offload && !device.capabilities().host_memory;
+  return fmt::format("{}, or train adapters with lora.rank",
+                     can_offload ? ", or set optimizer.offload" : "");
+}
+
 }  // namespace
 
 std::vector<int> micro_batch_choices(const Workload& workload, Hardware hardware) {
@@ -74,13 +101,16 @@ Program compile_to_fit(const Compiler& compile, Workload& workload, const Device
     }
     Program program = compile(workload, world.rank());
     shortage = find_shortage(program, device, world);
-    if (shortage.empty()) return program;
+    if (!shortage.empty()) continue;
+    require_host_memory(program, device, world);
+    return program;
   }
   refuse(
-      "{} For the state, raise parallel.data.zero or use more pipeline, tensor or expert ranks. "
+      "{} For the state, raise parallel.data.zero or use more pipeline, tensor or expert ranks{}. "
       "For the activations, {}raise parallel.recompute or parallel.context.size, or lower "
       "data.seq_len.",
-      shortage, workload.micro_batch > 1 ? "lower train.micro_batch, " : "");
+      shortage, smaller_states(workload, device),
+      workload.micro_batch > 1 ? "lower train.micro_batch, " : "");
 }
 
 void require_memory(const Program& program, const Device& device, ProcessGroup& world,

@@ -29,12 +29,15 @@ struct Machine {
   Index memory_bytes = 0;
   bool keeps_memory_back = false;  // `memory_bytes` is a whole GPU's, and not what is left of it.
   Index runtime_bytes = 0;         // What the process and its libraries take beside the program.
+  Index host_memory_bytes = 0;     // Of an accelerator's host, for what is offloaded.
 
   double flops_per_s = 0;  // In matrix products.
+  double fp8_speedup = 0;  // Of those with block scales. 0: it has none.
   double memory_bytes_per_s = 0;
   Link link;              // Within a host.
   Link network;           // Between hosts.
-  double efficiency = 1;  // The share of those four speeds that real work reaches.
+  Link host_link;         // Between an accelerator and its host, each way.
+  double efficiency = 1;  // The share of those speeds that real work reaches.
   double launch_s = 0;    // The fixed cost of a kernel.
   Index tile = 1;         // A product's result is computed in whole squares of this side.
   double leaf_terms = 0;  // The exact mode's rounding of a leaf, in extra depth of the product.
@@ -51,7 +54,9 @@ struct PresetOptions {
   Index host_memory_bytes = 0;  // That a host's CPU ranks share.
 };
 
-// "a100", "h100", "h200" or "b200", as in an eight-GPU host, or "cpu". Refuses any other name.
+constexpr std::string_view preset_names = "a100, h100, h200, b200, l40s, rtx4090, rtx5090 or cpu";
+
+// A GPU is one of eight in a host. Refuses any other name, and a precision that the machine lacks.
 Machine preset_machine(std::string_view name, const PresetOptions& options);
 
 // The preset that is most like a device.

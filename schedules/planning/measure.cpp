@@ -85,7 +85,7 @@ class Bench {
 };
 
 void measure_kernels(Machine& machine, Bench& bench, Index hidden, Index floats) {
-  const DType type = machine.precision;
+  const DType type = activation_type(machine.precision);
   machine.launch_s = bench.kernel_seconds(256, kernel::Zero{bench.tensor(1, 64, DType::f32)});
 
   const auto operand = [&] { return bench.tensor(floats / 1024, 1024, DType::f32); };
@@ -115,6 +115,8 @@ Machine measure_machine(Device& device, DType precision, Index hidden, World& wo
   machine.name = "measured here";
   machine.efficiency = 1;
   machine.memory_bytes = smallest(device.available_memory(), all);
+  machine.keeps_memory_back = false;
+  machine.host_memory_bytes = smallest(device.available_host_memory(), all);
   // Where the hosts differ, the ranks are measured as one group.
   const int per_host = smallest(world.local_ranks(), all);
   machine.ranks_per_host = per_host == largest(world.local_ranks(), all) ? per_host : 1;

@@ -96,11 +96,18 @@ Index Plan::peak_memory_bytes() const {
   return peak;
 }
 
+Index Plan::offloaded_bytes() const {
+  Index most = 0;
+  for (const RankClass& rank : ranks) most = std::max(most, rank.cost.memory.offloaded);
+  return most;
+}
+
 Index Plan::host_memory_bytes(const Machine& machine, bool saves_in_background) const {
   Index most = 0;
   for (const RankClass& rank : ranks) {
     const RankMemory& memory = rank.cost.memory;
-    const Index running = machine.hardware == Hardware::cpu ? memory.total() : memory.other;
+    const Index running =
+        machine.hardware == Hardware::cpu ? memory.total() : memory.other + memory.offloaded;
     most = std::max(most, running + (saves_in_background ? rank.cost.saved_bytes : 0));
   }
   return most;

@@ -30,7 +30,11 @@ struct Plan {
   double idle_share = 0;  // Of the time in the pipeline, that ranks spend waiting for other stages.
 
   Index peak_memory_bytes() const;
-  bool fits(const Machine& machine) const { return peak_memory_bytes() <= machine.usable_bytes(); }
+  Index offloaded_bytes() const;
+  bool fits(const Machine& machine) const {
+    return peak_memory_bytes() <= machine.usable_bytes() &&
+           offloaded_bytes() <= machine.host_memory_bytes;
+  }
   // The most that a rank takes of its host's memory, with or without a copy of what it saves.
   Index host_memory_bytes(const Machine& machine, bool saves_in_background) const;
   double tokens_per_s() const;

@@ -10,14 +10,11 @@ namespace plait {
 namespace {
 
 // Plays a routine on one rank. An accelerator's transfers run beside its kernels, one at a time on
-// each axis. A CPU has to do their work itself.
+// each axis, and one each way to its host. A CPU has to do their work itself.
 class Stopwatch {
  public:
   Stopwatch(const Program& program, Routine routine, const Layout& layout, const Machine& machine)
-      : instructions_(program[routine]),
-        machine_(machine),
-        free_at_(program.groups.size()),
-        ends_(instructions_.size()) {
+      : instructions_(program[routine]), machine_(machine), ends_(instructions_.size()) {
     for (const Group& group : program.groups) {
       routes_.emplace_back(routes_.size(), group.size, layout, machine);
     }
@@ -40,7 +37,7 @@ class Stopwatch {
   void operator()(const KeepCounted& /*unused*/) {}
 
   void operator()(const StartTransfer& start) {
-    double& free_at = free_at_[start.group];
+    double& free_at = free_at_[{start.group, start.transfer.kind == Transfer::Kind::send}];
     if (start.group == pipeline_axis) {
       sending_ += start.transfer.kind == Transfer::Kind::send ? seconds_of(start) : 0;
     } else {
@@ -57,14 +54,16 @@ class Stopwatch {
 
  private:
   double seconds_of(const StartTransfer& start) const {
-    return routes_[start.group].seconds(start.transfer);
+    if (start.group != host_group) return routes_[start.group].seconds(start.transfer);
+    const Link& link = machine_.host_link;
+    return link.latency_s + start.transfer.input.bytes() / (link.bytes_per_s * machine_.efficiency);
   }
 
   const std::vector<Instruction>& instructions_;
   const Machine& machine_;
-  std::vector<Route> routes_;    // By group.
-  std::vector<double> free_at_;  // By group.
-  std::vector<double> ends_;     // By the instruction that starts a transfer.
+  std::vector<Route> routes_;                       // By group.
+  std::map<std::pair<int, bool>, double> free_at_;  // By group, and whether it sends.
+  std::vector<double> ends_;                        // By the instruction that starts a transfer.
   Index next_ = 0;
   double now_ = 0;
   double sending_ = 0;
@@ -91,7 +90,7 @@ void add_traffic_and_flops(RankCost& cost, const Program& program, Index left_ou
         cost.executed_flops += times * executed_flops(*kernel);
       }
       const auto* start = std::get_if<StartTransfer>(&instruction);
-      if (start != nullptr && start->group != world_group) {
+      if (start != nullptr && start->group != world_group && start->group != host_group) {
         cost.sent_bytes[axis_of(start->group)] +=
             times * sent_bytes(start->transfer, program.groups[start->group].size);
       }
@@ -133,7 +132,8 @@ RankMemory rank_memory(const Program& program, Index compiled, Index left_out, b
           .gradients = memory_of(program, gradients),
           .optimizer = memory_of(program, optimizer),
           .activations = memory_of(program, scratch),
-          .other = machine.runtime_bytes + fed + listing + growing / compiled * left_out};
+          .other = machine.runtime_bytes + fed + listing + growing / compiled * left_out,
+          .offloaded = memory_of(program, offloaded)};
 }
 
 }  // namespace

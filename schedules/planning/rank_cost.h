@@ -17,6 +17,7 @@ struct RankMemory {
   Index optimizer = 0;
   Index activations = 0;  // At their peak, with ZeRO's working buckets.
   Index other = 0;        // The batch's tokens and the runtime.
+  Index offloaded = 0;    // In the host's memory, and so no part of the total.
 
   Index total() const { return weights + gradients + optimizer + activations + other; }
 };

@@ -45,6 +45,7 @@ const RankCost& RoughCostModel::one_micro_batch(Candidate candidate, double reco
   candidate.layout = {.tensor = candidate.layout.tensor, .context = candidate.layout.context};
   candidate.grain = space_.workload.options.grain;
   candidate.recompute = recompute;
+  candidate.offload = false;
   const Workload workload = with_micro_batches(with_candidate(space_.workload, candidate), 1);
   if (known_.empty()) weigh_experts(*graphs_.graph_of(candidate));
   return known_[key] = costs_of_ranks(*graphs_.graph_of(candidate), workload, {0}, 1, machine_)[0];
@@ -70,7 +71,7 @@ double RoughCostModel::expert_exchange_s(const Candidate& candidate) const {
   const Layout& layout = candidate.layout;
   const Index tokens = Index{candidate.micro_batch} * space_.workload.sequence / layout.context;
   const Tensor all =
-      Tensor::at(nullptr, machine_.precision, layout.expert * tokens, routed_features_);
+      Tensor::at(nullptr, space_.workload.precision, layout.expert * tokens, routed_features_);
   return 4 * Route(expert_axis, layout.expert, layout, machine_)
                  .seconds({Transfer::Kind::reduce_scatter, all});
 }
@@ -90,8 +91,10 @@ RoughCost RoughCostModel::estimate(const Candidate& candidate) {
     return layout.zero >= stage ? 1.0 / layout.replicas() : used;
   };
 
+  const double of_optimizer = whole.optimizer * kept(1);
+  const double offloading_s = candidate.offload ? of_optimizer / machine_.host_link.bytes_per_s : 0;
   const double state =
-      whole.optimizer * kept(1) + whole.gradients * kept(2) + whole.weights * kept(3);
+      (candidate.offload ? 0 : of_optimizer) + whole.gradients * kept(2) + whole.weights * kept(3);
   const double activations =
       std::lerp(whole.activations, recomputing.memory.activations / 2.0, candidate.recompute);
 
@@ -114,7 +117,7 @@ RoughCost RoughCostModel::estimate(const Candidate& candidate) {
 
   return {
       .step_s = (micro_batches + bubble_of(layout)) * micro_batch_s + once_s[layout.zero] +
-                share * keeping.update_s * kept(1),
+                share * (keeping.update_s * kept(1) + offloading_s),
       .memory_bytes = (state + in_flight(layout, micro_batches) * activations) / layout.pipeline};
 }
 

@@ -40,7 +40,7 @@ void sort_with_variety(std::vector<Rated>& list, double handicap) {
 auto split_of(const Candidate& candidate) {
   const Layout& layout = candidate.layout;
   return std::tuple(layout.tensor, layout.context, layout.expert, layout.pipeline, layout.order,
-                    layout.chunks, layout.zero, candidate.grain);
+                    layout.chunks, layout.zero, candidate.grain, candidate.offload);
 }
 
 bool needs_no_less_memory(const Candidate& a, const Candidate& b) {
@@ -63,6 +63,7 @@ class Search {
 
   void consider(const std::vector<Candidate>& candidates, Index wanted) {
     result_.candidates += std::ssize(candidates);
+    if (!candidates.empty() && candidates[0].offload) work_ = 0;
     const Index most_work = cheap_work * std::max<Index>(10, wanted);
     const auto needs_more = [&] { return std::ssize(result_.fitting) < wanted; };
     std::vector<Rated> likely, others;
@@ -177,9 +178,17 @@ SearchResult search_layouts(const SearchSpace& space, const Machine& machine, In
         space.ranks, space.workload.global_batch, space.model.layers, space.model.heads);
   }
   Search search(space, machine);
-  search.consider(within_hosts, wanted);
-  // Tensor ranks talk too much for a network, unless nothing else fits.
-  if (!search.found_any()) search.consider(across_hosts, wanted);
+  // Tensor ranks talk too much for a network, and offloading waits for the host. Either is tried
+  // only if nothing fits without it.
+  for (const bool offload : {false, true}) {
+    const std::optional<bool> fixed =
+        machine.hardware == Hardware::cpu ? false : space.fixed.offload;
+    if (search.found_any() || fixed.value_or(offload) != offload) continue;
+    for (std::vector<Candidate>* candidates : {&within_hosts, &across_hosts}) {
+      for (Candidate& candidate : *candidates) candidate.offload = offload;
+      if (!search.found_any()) search.consider(*candidates, wanted);
+    }
+  }
   return std::move(search).finish();
 }
 

@@ -45,6 +45,11 @@ TEST(EmulatedKernels, AllAgreeWithTheReference) {
   expect_agreement(std::move(cases));
 }
 
+TEST(EmulatedKernels, MultiplyFp8InBf16IfCublasDeclines) {
+  EXPECT_EQ(expect_agreement(cases_with({"scaled_matmul", "round"}), {.cublas = false}).products,
+            0);
+}
+
 TEST(EmulatedKernels, AgreeOnALargeChip) {
   const Installation h100 = {.chip = {132, 227 << 10}, .seed = 1};
   for (const char* name :
@@ -59,7 +64,7 @@ TEST(EmulatedKernels, GiveTheSameBitsInAnyOrderOfBlocksWarpsAndLanes) {
   EmulatedDevice one({.seed = 1}), other({.seed = 2});
   for (const char* name : {"/unequal_groups,", "normalize_backward/rms", "embed_backward/", "loss/",
                            "column_sum/", "square_sum/", "flash_attention/decode", "row_softmax",
-                           "weighted_sum/", "/bidirectional,unequal_groups,"}) {
+                           "weighted_sum/", "quantize", "/bidirectional,unequal_groups,"}) {
     for (KernelCase& test : cases_with({name, "bf16/round"})) {
       EXPECT_TRUE(run_case(one, test) == run_case(other, test)) << test.name;
     }

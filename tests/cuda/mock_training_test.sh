@@ -86,8 +86,33 @@ if grep Fall-back notes; then exit 1; fi
 "${on_hopper[@]}" PLAIT_MOCK_FAULTY=1 "${against_cpu[@]}" 2>notes
 grep 'Fall-back: The Hopper kernel for attention' notes
 
-generate=("$plait" generate model.pretrained=llama train.precision=fp32 --prompt abc
+# Offloading changes no bit: of fresh weights, of captured steps, or through a checkpoint.
+exact=("$plait" train "${llama[@]}" train.device=cuda train.precision=bf16 train.exact=true model.layers=1
+  optimizer.decay_steps=4 parallel.data.zero=1)
+"${with_mock[@]}" "${exact[@]}" output=resident
+on_ranks 2 "${with_mock[@]}" "${exact[@]}" optimizer.offload=true train.steps=3 output=offloaded
+"${with_mock[@]}" "${exact[@]}" optimizer.offload=true output=offloaded
+last_hash() { tail -n 1 "$1/metrics.jsonl" | grep -o '"state_hash"[^,}]*'; }
+cmp <(last_hash resident) <(last_hash offloaded)
+last_hash offloaded
+
+quantized=("${sparse[@]}" model.layers=1 'lora={rank: 2, quantize: nf4}' train.steps=3)
+"$plait" train "${quantized[@]}" train.device=cpu output=quantized
+on_ranks 2 "${with_mock[@]}" "$plait" parity "${quantized[@]}" train.device=cuda --against quantized \
+  parallel.data.zero=3
+
+fp8=("${llama[@]}" 'model={layers: 1, hidden: 128, heads: 2, mlp_hidden: 128}' train.precision=fp8
+  train.steps=3 train.micro_batch=1)
+"$plait" train "${fp8[@]}" train.device=cpu output=fp8
+"${on_hopper[@]}" "$plait" parity "${fp8[@]}" train.device=cuda --against fp8 2>notes
+if grep Fall-back notes; then exit 1; fi
+if "${with_mock[@]}" "$plait" train "${fp8[@]}" train.device=cuda output=refused 2>notes; then exit 1; fi
+grep 'train.precision is fp8' notes
+
+generate=("$plait" generate train.precision=fp32 --prompt abc
   --max-new-tokens 5 --temperature 0.2 --ignore-eos)
-"${generate[@]}" train.device=cpu >expected
-"${with_mock[@]}" "${generate[@]}" train.device=cuda >actual
-cmp expected actual
+for model in llama quantized; do
+  "${generate[@]}" model.pretrained=$model train.device=cpu >expected
+  "${with_mock[@]}" "${generate[@]}" model.pretrained=$model train.device=cuda >actual
+  cmp expected actual
+done

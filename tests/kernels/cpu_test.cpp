@@ -119,7 +119,7 @@ TEST_P(CpuVariant, DeepBf16ProductsAreRoundedOnce) {
     return x;
   };
   for (const bool emulates : {false, true}) {
-    if (emulates && GetParam().starts_with("avx512")) continue;
+    if (emulates && GetParam() != "avx2" && GetParam() != "portable") continue;
     const auto device = open_cpu_device({.threads = 2}, {GetParam(), "plait", emulates});
     for (const Index depth : {2050, 1031}) {
       for (const auto& [transpose_a, transpose_b] :

@@ -317,7 +317,9 @@ TEST_F(Check, CoversEveryKernelInBothTypesUnderDistinctNames) {
     covered.emplace(test.kernel.index(), test.type);
     EXPECT_TRUE(names.insert(test.name).second) << test.name;
   }
-  EXPECT_EQ(covered.size(), 2 * std::variant_size_v<Kernel>);
+  // Those for fp8 have only that.
+  EXPECT_EQ(covered.size(),
+            2 * std::variant_size_v<Kernel> - std::variant_size_v<kernel::Fp8Kernels::Variant>);
 }
 
 TEST_F(Check, PassesTheReferenceAndFailsADeviceThatDoesNothing) {

@@ -46,6 +46,63 @@ TEST(Plan, CountsWhatAGpuKeepsBackAndTheCopyOfABackgroundSave) {
             12 * plan["parameters"].get<Index>());
 }
 
+// 8,030M weights, of which 6,979M are in the blocks' matrices.
+const Command llama_8b = {"plan",
+                          source_path("configs/llama-3.1-8b.yaml"),
+                          "--ranks=1",
+                          "parallel.tensor.size=1",
+                          "parallel.pipeline.size=1",
+                          "parallel.data.size=1",
+                          "data.seq_len=2048",
+                          "train.global_batch=2"};
+
+TEST(Plan, SearchOffloadsOnlyWhatFitsInNoOtherWay) {
+  const Json found =
+      json_of(joined(llama_8b, {"--search", "--machine=h100", "--top=1"}))["layouts"][0];
+  EXPECT_THAT(found["overrides"], ::testing::Contains("optimizer.offload=true"));
+  EXPECT_NEAR(found["host_memory_bytes"], 2 * 12 * 8.03e9, 1e9);
+  EXPECT_EQ(
+      json_of(joined(llama_8b, {"--search", "--machine=b200", "--top=1"}))["layouts"][0]["offload"],
+      false);
+
+  const Json plan =
+      json_of(joined(llama_8b, {"--machine=h100", "optimizer.offload=true", "--host-memory=90GB"}));
+  EXPECT_EQ(plan["ranks"][0]["memory_bytes"]["optimizer"], 0);
+  EXPECT_NEAR(plan["ranks"][0]["memory_bytes"]["offloaded"], 12 * 8.03e9, 1e8);
+  EXPECT_EQ(plan["fits"], false);
+}
+
+TEST(Plan, NamesTheMildestChangeThatWouldFit) {
+  const auto remedy = [](const Command& more) {
+    return json_of(joined(llama_8b, more))["would_fit_with"].get<std::vector<std::string>>();
+  };
+  using ::testing::ElementsAre;
+  EXPECT_THAT(remedy({"--machine=h100", "parallel.recompute=1"}),
+              ElementsAre("optimizer.offload=true"));
+  EXPECT_THAT(remedy({"--search", "--machine=rtx4090"}), ElementsAre("lora.rank=16"));
+  EXPECT_THAT(remedy({"--search", "--machine=rtx4090", "--memory=12GB"}),
+              ElementsAre("lora.rank=16", "lora.quantize=nf4"));
+  EXPECT_THAT(remedy({"--search", "--machine=rtx4090", "--memory=4GB"}), ElementsAre());
+}
+
+TEST(Plan, CountsFourAndAHalfBitsInNf4AndFasterProductsInFp8) {
+  const Json tuned = json_of(joined(llama_8b, {"--machine=h100", "lora={rank: 1, quantize: nf4}"}));
+  EXPECT_NEAR(tuned["ranks"][0]["memory_bytes"]["weights"], 6.979e9 * 4.5 / 8 + 1.051e9 * 2, 3e7);
+
+  const auto step_s = [](const std::string& precision) {
+    return json_of(joined(llama_8b, {"--machine=h100", "--memory=1TB", "data.seq_len=8192",
+                                     "train.precision=" + precision}))["estimate"]["step_s"]
+        .get<double>();
+  };
+  EXPECT_THAT(step_s("bf16") / step_s("fp8"),
+              AllOf(::testing::Gt(1.1), ::testing::Lt(1130.0 / 680)));
+  for (const Command& more : {Command{"--machine=a100"}, {"--machine=h100", "train.exact=true"}}) {
+    const Outcome outcome = run_plait(joined(joined(llama_8b, more), {"train.precision=fp8"}));
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_THAT(outcome.err, HasSubstr("fp8"));
+  }
+}
+
 TEST(Plan, SearchSpendsTheLastGigabyteOnlyForOnePercent) {
   const auto layouts_within = [](Index usable_bytes) {
     return json_of(

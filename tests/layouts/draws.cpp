@@ -42,6 +42,7 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
   trial.workload.tuning.loss_rows = dice.pick({7, 100});
   trial.workload.tuning.stores_attention_dropout = micro_batch > 1;
   trial.workload.tuning.fast_adapters = micro_batch > 1;
+  trial.workload.tuning.widens_nf4 = micro_batch > 1;
   return trial;
 }
 
@@ -91,6 +92,7 @@ Trial draw_fine_tuning(int seed, Trial trial) {
     const Lora lora = {dice.from(1, 5), dice.pick({1.0F, 2.5F}), dice.pick({0.0F, 0.2F})};
     const bool by_part = dice.flip();
     trial = with_adapters(trial, lora, by_part, [&] { return dice.from(0, 3) > 0; });
+    if (seed % 2 == 0) trial = with_base_in_nf4(trial);
   }
   if (dice.flip()) {
     trial.workload.has_documents = true;

@@ -36,6 +36,8 @@ Trial draw_placement(Dice& dice, const ExactDevice& device, Trial trial, const L
   options.between_blocks = dice.pick({Sync::replicated, Sync::sequence});
   options.recompute = dice.pick({0.0, 0.5, 1.0});
   trial.workload.tuning.loss_rows = dice.pick({7, 100, 1000});
+  trial.workload.tuning.widens_nf4 = options.grain > 5;
+  trial.workload.optimizer.offload = trial.workload.micro_batch != 2;
   trial.open_device = device.draw(dice);
   return trial;
 }

@@ -1,4 +1,4 @@
-plait_tests(oracle plait_data QUICK "^Models/Oracle.(LoadedWeights|.*/llama$)")
+plait_tests(oracle plait_data plait_kernels plait_schedules QUICK "^Models/Oracle.(LoadedWeights|.*/llama$)")
 add_dependencies(oracle_tests plait)
 
 # Programs with models of their own, which see only the public headers.

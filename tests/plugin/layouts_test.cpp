@@ -1,7 +1,9 @@
 #include <gmock/gmock.h>
 
+#include "schedules/planning/fit.h"
 #include "tests/layouts/harness/trial.h"
 #include "tests/plugin/deferred/device.h"
+#include "tests/support/errors.h"
 #include "tests/support/mpi/world.h"
 
 namespace plait::testing {
@@ -63,6 +65,40 @@ TEST(DeferredDevice, GivesItOnContextAndExpertRanksWithMuon) {
   trial.workload.objective = with_balance_loss(Objective::causal, 0.1);
   trial.workload.optimizer.type = OptimizerType::muon;
   expect_the_cpus_result(trial, 1);
+}
+
+TEST(DeferredDevice, HasTheSameBitsWithOffloadingUnlessACopyIsNotWaitedFor) {
+  int seed = 0;
+  for (const OptimizerType optimizer : {OptimizerType::adamw, OptimizerType::muon}) {
+    for (const Layout& layout : {Layout{}, {2, 2, 2, 1}, {.data = 3, .zero = 3}}) {
+      Trial trial = narrow_trial("llama", layout);
+      trial.workload.summation.is_exact = true;
+      trial.workload.optimizer.type = optimizer;
+      const deferred::Options options = {static_cast<std::uint64_t>(++seed),
+                                         /*own_communicator=*/true};
+      const TrialResult expected = run_trial(on_deferred(trial, options), world().group());
+      trial.workload.optimizer.offload = true;
+      const auto found_with = [&](const deferred::Options& those) {
+        return exact_differences(expected, run_trial(on_deferred(trial, those), world().group()));
+      };
+      EXPECT_EQ(found_with(options), "") << describe(trial.workload);
+      if (layout.ranks() > 1) continue;
+      for (const deferred::Options& fault :
+           {deferred::Options{.compute_skips_waits = true}, {.others_skip_waits = true}}) {
+        EXPECT_EQ(found_with(fault).empty(), world().rank() != 0);
+      }
+    }
+  }
+}
+
+TEST(DeferredDevice, IsRefusedWhatItsHostHasNoRoomFor) {
+  Workload workload =
+      make_trial({.type = "gpt2", .fields = {{"layers", 1}, {"hidden", 512}, {"vocab", 70'000}}}, 1)
+          .workload;
+  workload.optimizer.offload = true;
+  const std::unique_ptr<ProcessGroup> alone = world().group().split(world().rank(), "alone");
+  EXPECT_THAT([&] { compile_to_fit(compile_training, workload, *deferred::open({}), *alone); },
+              refuses("not enough memory", "optimizer.offload"));
 }
 
 TEST(DeferredDevice, ShowsAMissingEvent) {

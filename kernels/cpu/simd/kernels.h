@@ -7,6 +7,7 @@
 #include "kernels/cpu/simd/loss.h"
 #include "kernels/cpu/simd/matmul.h"
 #include "kernels/cpu/simd/optimizer.h"
+#include "kernels/cpu/simd/quantize.h"
 #include "kernels/cpu/simd/rotation.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/sample.h"

@@ -8,7 +8,7 @@
 // bf16 operands go to the chip's bf16 units in pairs, or else are widened as they are packed. A
 // bf16 output is summed in fp32, in scratch, and rounded once.
 
-#include "kernels/cpu/simd/activations.h"
+#include "kernels/cpu/simd/amx.h"
 #include "kernels/cpu/simd/grid_tiles.h"
 #include "kernels/cpu/simd/packing.h"
 
@@ -21,30 +21,6 @@ constexpr Index column_block = 128;
 constexpr Index row_block = 256 * tile_rows;
 constexpr Index rows_per_piece = 4 * tile_rows;
 constexpr Index few_rows = 16;
-
-// A product with whatever may be fused to it. All but the product may be null.
-struct FusedMatmul {
-  kernel::Matmul matmul;
-  kernel::Activate activate;
-  kernel::ActivateBackward activate_backward;
-  kernel::ColumnSum bias;
-  // For an expert's weight gradient in the exact mode, whose leaves differ in length: the routed
-  // row at which each starts. The product's depth starts at the row `first_term`.
-  std::span<const std::int32_t> leaf_starts;
-  Index first_term = 0;
-  float diagonal = 0;  // As in a BatchedMatmul.
-
-  Index end_of_leaf(Index term) const {
-    if (leaf_starts.empty()) return matmul.leaves.end_of(term);
-    return *std::upper_bound(leaf_starts.begin(), leaf_starts.end(), first_term + term) -
-           first_term;
-  }
-};
-
-// The size that cuts `count` into the fewest pieces of at most `limit`, and about equal ones.
-inline Index piece_size(Index count, Index limit, Index unit) {
-  return round_up(divide_up(count, divide_up(count, limit)), unit);
-}
 
 // A tile whose last vector would reach past the end of the output's rows.
 [[gnu::noinline]] void multiply_edge(Product p, Index rows, Index columns, Terms terms) {
@@ -80,25 +56,6 @@ inline void multiply_strip(Product p, Index rows, Index columns, Terms terms, Ma
     p.out.data += tile_columns;
     if (p.addend.data != nullptr) p.addend.data += tile_columns;
   }
-}
-
-// What follows a block's last term, while its `sums` are still in cache.
-void finish_block(const FusedMatmul& k, const Region& block, Matrix sums, const Worker& worker) {
-  const Range diagonal = k.diagonal == 0 ? Range{} : intersect(block.rows, block.columns);
-  for (Index i = diagonal.begin; i < diagonal.end; ++i) {
-    sums.row(i - block.rows.begin)[i - block.columns.begin] += k.diagonal;
-  }
-  round_into(k.matmul.out.slice(block), sums);
-  for (Index r = block.rows.begin; r < block.rows.end; ++r) {
-    if (k.activate.x) activate_row(k.activate, r, block.columns, worker);
-    if (k.activate_backward.x) activate_row(k.activate_backward, r, block.columns, worker);
-  }
-}
-
-// As an addend. Null if there is none.
-inline Matrix bias_of(const kernel::Matmul& k, Range columns, Worker& worker) {
-  if (!k.bias) return {};
-  return {as_floats(k.bias.slice_columns(columns), {worker.take(columns.size())}).data, 0};
 }
 
 constexpr Index depth_limit(Terms terms) {
@@ -149,7 +106,7 @@ struct PackedProduct {
     Matrix a = {packed_a + (r - block.rows.begin) * steps, steps};
     Matrix next_a = a.from(tile_rows, 0);
     if (!k.transpose_a) {
-      const Tensor rows = k.a.slice({strip.rows, depths});
+      const Tensor rows = fused.a({strip.rows, depths}, worker);
       a = terms_across(rows, terms, take_matrix(worker, tile_rows, depth_block + cache_line));
       next_a = Matrix{rows.data<float>(), rows.stride * size_of(rows.type) / 4}.from(tile_rows, 0);
     }
@@ -199,7 +156,6 @@ void multiply_packed(const FusedMatmul& fused, const Region& block, Terms terms,
   }
   float* packed_b = worker.take(depth_block * column_block);
   float* packed_a = worker.take(depth_block * row_block);
-  const Matrix staging = take_matrix(worker, tile_columns, depth_block + cache_line);
   const Matrix lines = take_matrix(worker, 8, row_block + cache_line);
   const Matrix sums = keeps_sums ? take_matrix(worker, row_block, column_block) : Matrix{};
   for (Index r = block.rows.begin; r < block.rows.end; r += height) {
@@ -213,7 +169,7 @@ void multiply_packed(const FusedMatmul& fused, const Region& block, Terms terms,
       if (k.transpose_a) pack_a(k.a, rows, depths, terms, packed_a, bias, lines);
       for (Index c = block.columns.begin; c < block.columns.end; c += width) {
         const Range columns = intersect({c, c + width}, block.columns);
-        pack_b(k, depths, columns, terms, packed_b, staging);
+        pack_b(fused, depths, columns, terms, packed_b, scratch);
         PackedProduct{fused, {rows, columns}, depths,   part.leaves(),
                       terms, packed_a,        packed_b, sums}
             .add(scratch);
@@ -237,10 +193,18 @@ void multiply_few_rows(const FusedMatmul& fused, const Region& block, Worker wor
     Worker scratch = worker;
     const Matrix addend =
         k.accumulate ? as_floats(out, staging) : bias_of(k, piece.columns, scratch);
-    with_elements(k.b, [&]<class Weight>(MatrixOf<Weight> b) {
-      multiply_by_dots<Weight>({a, b.from(c, 0), k.depth(), floats_for(out, staging), addend},
-                               out.rows, out.columns);
-    });
+    // nf4 is widened a few rows at a time, which stay in the cache.
+    const Index together = k.b.type == DType::nf4 ? 3 : width;
+    for (Index first = 0; first < out.columns; first += together) {
+      Worker inner = scratch;
+      const Range rows_of_b = intersect(Range{first, first + together}.shifted(c), piece.columns);
+      with_elements(
+          fused.b({rows_of_b, {0, k.depth()}}, inner), [&]<class Weight>(MatrixOf<Weight> b) {
+            multiply_by_dots<Weight>({a, b, k.depth(), floats_for(out, staging).from(0, first),
+                                      addend.data == nullptr ? addend : addend.from(0, first)},
+                                     out.rows, rows_of_b.size());
+          });
+    }
     finish_block(fused, piece, floats_for(out, staging), scratch);
   }
 }
@@ -261,13 +225,17 @@ void multiply_and_round(const kernel::Matmul& k, const Region& block, Worker wor
   const Index width = piece_size(block.columns.size(), column_block, tile_columns);
   for (Index r = block.rows.begin; r < block.rows.end; r += height) {
     for (Index c = block.columns.begin; c < block.columns.end; c += width) {
-      kernel::Matmul piece = block_product(
-          k, {intersect({r, r + height}, block.rows), intersect({c, c + width}, block.columns)});
-      const Tensor out = piece.out;
-      piece.out = Tensor::at(scratch, DType::i64, out.rows, out.columns);
-      multiply_packed({piece}, {{0, out.rows}, {0, out.columns}}, Terms::floats, worker);
-      for (Index row = 0; row < out.rows; ++row) {
-        round_sums({piece.out, k.grid.steps_per_unit, out}, row, worker);
+      const Region region = {intersect({r, r + height}, block.rows),
+                             intersect({c, c + width}, block.columns)};
+      const Tensor sums =
+          Tensor::at(scratch, DType::i64, region.rows.size(), region.columns.size());
+      // An output of which only that region exists.
+      kernel::Matmul piece = k;
+      piece.out = sums;
+      piece.out.address -= sums.slice(region).address - sums.address;
+      multiply_packed({piece}, region, Terms::floats, worker);
+      for (Index row = 0; row < sums.rows; ++row) {
+        round_sums({sums, k.grid.steps_per_unit, k.out.slice(region)}, row, worker);
       }
     }
   }
@@ -297,13 +265,17 @@ void multiply_block(const FusedMatmul& fused, const Region& block, const Context
   if (k.grid && k.out.type != DType::i64) return multiply_and_round(k, block, worker);
   // Only the packed product sums in an order that depends on the depth alone.
   if (context.exact || k.grid) return multiply_packed(fused, block, Terms::floats, worker);
-  if (k.transpose_b && k.out.rows <= few_rows) return multiply_few_rows(fused, block, worker);
+  if (k.transpose_b && k.out.rows <= few_rows && !fused.a_scales) {
+    return multiply_few_rows(fused, block, worker);
+  }
   const auto are_in = [&](DType type) { return k.a.type == type && k.b.type == type; };
   if (context.library != nullptr && are_in(DType::f32) && k.out.type == DType::f32 &&
       block.size() * k.depth() >= worth_a_call) {
     return multiply_with_library(fused, block, context.library, worker);
   }
-  const bool in_pairs = context.has_bf16_units && are_in(DType::bf16);
+  const bool is_bf16 = fused.a_type() == DType::bf16 && fused.b_type() == DType::bf16;
+  if (is_bf16 && context.bf16_units == Bf16Units::amx) return multiply_on_amx(fused, block, worker);
+  const bool in_pairs = is_bf16 && context.bf16_units == Bf16Units::pairs;
   multiply_packed(fused, block, in_pairs ? Terms::bf16_pairs : Terms::floats, worker);
 }
 
@@ -337,6 +309,10 @@ void multiply(const FusedMatmul& fused, const Context& context) {
 }
 
 void run(const kernel::Matmul& k, const Context& context) { multiply({k}, context); }
+
+void run(const kernel::ScaledMatmul& k, const Context& context) {
+  multiply({.matmul = k, .a_scales = k.a_scales, .b_scales = k.b_scales}, context);
+}
 
 // Workers take whole products as long as there is one for each, and then share the rest.
 void run(const kernel::BatchedMatmul& k, const Context& context) {

@@ -2,7 +2,7 @@
 
 // Lays a product's operands out as its tiles read them.
 
-#include "kernels/cpu/simd/staging.h"
+#include "kernels/cpu/simd/fused_matmul.h"
 #include "kernels/cpu/simd/tiles.h"
 
 namespace plait::cpu {
@@ -48,26 +48,36 @@ inline Matrix terms_across(const Tensor& x, Terms terms, Matrix staging) {
   return staging;
 }
 
-// Lays out `columns` of b as panels one tile wide, each contiguous in the order it is read.
-void pack_b(const kernel::Matmul& k, Range depths, Range columns, Terms terms, float* packed,
-            Matrix staging) {
+// Lays out `columns` of b as panels one tile wide, each contiguous in the order it is read. Zeros
+// make their steps a multiple of `unit`.
+void pack_b(const FusedMatmul& k, Range depths, Range columns, Terms terms, float* packed,
+            Worker worker, Index unit = 1) {
   const Index steps = steps_in(depths.size(), terms);
-  const auto panel = [&](Index c) { return Matrix{packed + c * steps, tile_columns}; };
+  const Index height = round_up(steps, unit);
+  const auto panel = [&](Index c) { return Matrix{packed + c * height, tile_columns}; };
+  for (Index c = 0; c < columns.size(); c += tile_columns) {
+    std::fill(panel(c).row(steps), panel(c).row(height), 0.0F);
+  }
   const auto of_panel = [&](Index c) {
     return intersect(Range{c, c + tile_columns}.shifted(columns.begin), columns);
   };
-  if (k.transpose_b) {
+  if (k.matmul.transpose_b) {
+    const Matrix staging = take_matrix(worker, tile_columns, round_up(steps, 32) + cache_line);
     for (Index c = 0; c < columns.size(); c += tile_columns) {
-      const Tensor rows = k.b.slice({of_panel(c), depths});
+      Worker scratch = worker;
+      const Tensor rows = k.b({of_panel(c), depths}, scratch);
       transpose_padded(terms_across(rows, terms, staging), panel(c), rows.rows, steps);
     }
     return;
   }
   constexpr Index together = 8;
   for (Index d = 0; d < depths.size(); d += together) {
-    const Range rows = intersect(Range{d, d + together}.shifted(depths.begin), depths);
+    Worker scratch = worker;
+    const Tensor rows =
+        k.b({intersect(Range{d, d + together}.shifted(depths.begin), depths), columns}, scratch);
     for (Index c = 0; c < columns.size(); c += tile_columns) {
-      copy_terms_down(k.b.slice({rows, of_panel(c)}), panel(c).from(steps_in(d, terms), 0), terms);
+      copy_terms_down(rows.slice_columns(of_panel(c).shifted(-columns.begin)),
+                      panel(c).from(steps_in(d, terms), 0), terms);
     }
   }
 }

@@ -11,8 +11,8 @@ namespace {
 // As float_to_bf16 does: to the nearest, and a NaN stays one.
 inline void round_row(const float* x, std::uint16_t* out, Index count) {
   using Shorts = std::uint16_t __attribute__((vector_size(2 * lanes)));
-  Index first = 0;
-  for (; first + lanes <= count; first += lanes) {
+  const Index whole = count / lanes * lanes;
+  for (Index first = 0; first < whole; first += lanes) {
     const auto bits = load<Words>(x + first);
     const Words nearest = bits + 0x7fffU + ((bits >> 16) & 1U);
     const auto is_nan = Ints(bits & 0x7fffffffU) > 0x7f800000;
@@ -20,7 +20,7 @@ inline void round_row(const float* x, std::uint16_t* out, Index count) {
         __builtin_convertvector((is_nan ? bits | 0x400000U : nearest) >> 16, Shorts);
     std::memcpy(out + first, &halves, sizeof halves);
   }
-  for (; first < count; ++first) out[first] = float_to_bf16(x[first]);
+  for (Index i = whole; i < count; ++i) out[i] = float_to_bf16(x[i]);
 }
 
 // Copies a tensor of any type into fp32, and pads each row with zeros to whole vectors.

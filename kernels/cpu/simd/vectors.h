@@ -9,6 +9,7 @@
 //  - multiply_halves: the full products of the low 32 bits of each integer;
 //  - load_quads(x, stride): four floats from x, four from x + stride, and so on;
 //  - load_bf16 and load_f16, which widen `lanes` elements;
+//  - look_up(table, indices), in 16 floats, by the lowest four of each lane's 32 bits;
 //  - multiply_add_pairs(a, b, sums), where each lane of a and b holds two bf16, and both products
 //    are added;
 //  - round_to_longs, for floats below `roundable`, and load_longs, which rounds the other way;

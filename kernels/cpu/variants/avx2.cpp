@@ -40,6 +40,12 @@ Floats load_bf16(const void* x) {
 Floats load_f16(const void* x) {
   return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(x)));
 }
+Floats look_up(const float* table, Longs indices) {
+  const auto among = [=](const float* eight) {
+    return _mm256_permutevar8x32_ps(_mm256_loadu_ps(eight), __m256i(indices));
+  };
+  return _mm256_blendv_ps(among(table), among(table + 8), Floats(indices << 28));
+}
 constexpr float roundable = 0x1p51F;
 void round_to_longs(Floats x, Longs (&halves)[2]) {
   // Adding this rounds to an integer, and leaves it in the lowest bits.

@@ -41,6 +41,9 @@ Floats load_bf16(const void* x) {
   return Floats(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_epi16(x)), 16));
 }
 Floats load_f16(const void* x) { return _mm512_cvtph_ps(_mm256_loadu_epi16(x)); }
+Floats look_up(const float* table, Longs indices) {
+  return _mm512_permutexvar_ps(__m512i(indices), _mm512_loadu_ps(table));
+}
 constexpr float roundable = 0x1p63F;
 void round_to_longs(Floats x, Longs (&halves)[2]) {
   halves[0] = Longs(_mm512_cvtps_epi64(_mm512_castps512_ps256(x)));

@@ -34,6 +34,10 @@ Floats load_16_bits(const void* x, float (&widen)(std::uint16_t)) {
 }
 Floats load_bf16(const void* x) { return load_16_bits(x, bf16_to_float); }
 Floats load_f16(const void* x) { return load_16_bits(x, f16_to_float); }
+Floats look_up(const float* table, Longs indices) {
+  const auto at = [=](int lane) { return table[indices[lane / 2] >> (lane % 2 * 32) & 15U]; };
+  return Floats{at(0), at(1), at(2), at(3)};
+}
 constexpr float roundable = 0x1p63F;
 void round_to_longs(Floats x, Longs (&halves)[2]) {
   for (int lane = 0; lane < lanes; ++lane) halves[lane / 2][lane % 2] = std::llrint(x[lane]);

@@ -43,7 +43,7 @@ bool suits_gelu_epilogue(const Matmul& product, Activation function, const Tenso
   const bool same_function = function == Activation::gelu_tanh && product.out.type == DType::bf16;
   const bool aligned = suits_fast_kernels(gemm_call(product)) && has_aligned_rows(other) &&
                        has_aligned_rows(product.bias);
-  return same_function && aligned && !product.accumulate;
+  return same_function && aligned && !product.accumulate && product.b.type == product.a.type;
 }
 
 }  // namespace
@@ -64,6 +64,13 @@ GemmCall gemm_call(const Matmul& k) {
           .accumulate = k.accumulate,
           .may_round_first = k.may_round_first,
           .bias = k.bias ? k.bias.data() : nullptr};
+}
+
+GemmCall gemm_call(const kernel::ScaledMatmul& k) {
+  GemmCall call = gemm_call(static_cast<const Matmul&>(k));
+  call.a.scales = k.b_scales.data();
+  call.b.scales = k.a_scales.data();
+  return call;
 }
 
 GemmCall gemm_call(const kernel::BatchedMatmul& k) {

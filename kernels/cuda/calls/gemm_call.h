@@ -20,6 +20,7 @@ struct GemmMatrix {
   Index columns = 0;
   Index leading = 0;
   Index batch_stride = 0;
+  const void* scales = nullptr;  // Of fp8: for each 128 x 128 of a, and each 128 x 1 of b.
 
   // The largest power of two, up to 256, that divides the address of every column.
   int alignment() const;
@@ -43,6 +44,7 @@ struct GemmCall {
 
 // The bias, if any, must have the output's type.
 GemmCall gemm_call(const kernel::Matmul& k);
+GemmCall gemm_call(const kernel::ScaledMatmul& k);
 // Without the diagonal.
 GemmCall gemm_call(const kernel::BatchedMatmul& k);
 

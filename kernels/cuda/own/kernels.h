@@ -55,6 +55,17 @@ void run(Queue& queue, const kernel::GroupedMatmul& k);
 void run(Queue& queue, const kernel::ActivateRouted& k);
 void run(Queue& queue, const kernel::ActivateRoutedBackward& k);
 
+void run(Queue& queue, const kernel::Quantize& k);
+void run(Queue& queue, const kernel::QuantizeRouted& k);
+void run(Queue& queue, const kernel::ActivateQuantize& k);
+void run(Queue& queue, const kernel::ActivateBackwardQuantize& k);
+// Multiplies the values by their scales, into bf16.
+void widen_fp8(Queue& queue, const kernel::Fp8Matrix& x, const Tensor& wide);
+
+void widen_nf4(Queue& queue, const kernel::Copy& k);
+// For a transposed b in nf4, and no grid. With a `routing`, b has the experts' weights.
+void multiply_few_rows(Queue& queue, const kernel::Matmul& k, const kernel::Routing* routing);
+
 void run(Queue& queue, const kernel::AddLeaves& k);
 void run(Queue& queue, const kernel::RoundSums& k);
 void run(Queue& queue, const kernel::RoundTotals& k);

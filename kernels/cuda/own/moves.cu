@@ -8,10 +8,9 @@ namespace {
 
 // The tensor's bytes as 16-bit elements, for kernels that do not look at the values.
 Tensor as_halves(Tensor tensor) {
-  const Index per_element = size_of(tensor.type) / size_of(DType::bf16);
+  tensor.columns = tensor.columns * size_of(tensor.type) / 2;
+  tensor.stride = tensor.stride * size_of(tensor.type) / 2;
   tensor.type = DType::bf16;
-  tensor.columns *= per_element;
-  tensor.stride *= per_element;
   return tensor;
 }
 
@@ -63,6 +62,7 @@ void run(Queue& queue, const kernel::Zero& k) {
 
 void run(Queue& queue, const kernel::Copy& k) {
   if (k.x.type == k.out.type && !k.accumulate) return copy_bytes(queue, k.x, k.out);
+  if (k.x.type == DType::nf4) return widen_nf4(queue, k);
   if (k.out.type == DType::i64) return sum_on_grid(queue, k);
   if (k.out.type == DType::bf16) return convert<float, Bf16>(queue, k);
   with_element(k.x.type, [&]<class T>(T) { convert<T, float>(queue, k); });

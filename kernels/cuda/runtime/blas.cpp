@@ -32,12 +32,16 @@ void set(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttribut
              "stating a preference");
 }
 
+cudaDataType data_type(DType type) {
+  if (type == DType::fp8) return CUDA_R_8F_E4M3;
+  return type == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+
 void describe(const GemmMatrix& matrix, int batches, auto& owner) {
   cublasLtMatrixLayout_t layout = nullptr;
-  check_blas(
-      cublasLtMatrixLayoutCreate(&layout, matrix.type == DType::bf16 ? CUDA_R_16BF : CUDA_R_32F,
-                                 matrix.rows, matrix.columns, matrix.leading),
-      "describing a matrix");
+  check_blas(cublasLtMatrixLayoutCreate(&layout, data_type(matrix.type), matrix.rows,
+                                        matrix.columns, matrix.leading),
+             "describing a matrix");
   owner.reset(layout);
   if (batches == 1) return;
   set<std::int32_t>(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, batches);
@@ -52,7 +56,17 @@ cublasLtEpilogue_t epilogue_of(const GemmCall& call) {
   return call.bias != nullptr ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
 }
 
-void set_epilogue_addresses(cublasLtMatmulDesc_t operation, const GemmCall& call) {
+void set_further_operands(cublasLtMatmulDesc_t operation, const GemmCall& call) {
+#if CUBLAS_VERSION >= 120900
+  if (call.a.scales != nullptr) {
+    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+                      CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F);
+    set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+                      CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F);
+    set<const void*>(operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.a.scales);
+    set<const void*>(operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.b.scales);
+  }
+#endif
   if (call.bias != nullptr) {
     set<const void*>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
   }
@@ -69,6 +83,10 @@ int output_alignment(const GemmCall& call) {
 }
 
 }  // namespace
+
+bool has_block_scales() {
+  return std::min<std::size_t>(CUBLAS_VERSION, cublasLtGetVersion()) >= 120900;
+}
 
 Blas::Blas(Gpu& gpu) : stream_(gpu.compute()), workspace_(gpu.allocate(workspace_bytes)) {
   cublasLtHandle_t handle = nullptr;
@@ -99,7 +117,7 @@ Blas::Plan Blas::make_plan(const GemmCall& call) const {
   set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, operation_of(call.transpose_a));
   set<std::int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, operation_of(call.transpose_b));
   set<std::uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_of(call));
-  set_epilogue_addresses(operation, call);
+  set_further_operands(operation, call);
   describe(call.a, call.batches, plan.a);
   describe(call.b, call.batches, plan.b);
   describe(call.d, call.batches, plan.d);
@@ -131,7 +149,7 @@ Blas::Plan Blas::make_plan(const GemmCall& call) const {
 
 void Blas::multiply(const GemmCall& call) {
   const Plan& plan = plan_for(call);
-  set_epilogue_addresses(plan.operation.get(), call);
+  set_further_operands(plan.operation.get(), call);
   const float alpha = 1, beta = call.accumulate ? 1 : 0;
   check_blas(
       cublasLtMatmul(handle_.get(), plan.operation.get(), &alpha, call.a.data, plan.a.get(),

@@ -10,6 +10,9 @@
 
 namespace plait::cuda {
 
+// Whether this cuBLASLt multiplies fp8 with a scale for each block.
+bool has_block_scales();
+
 // cuBLASLt on the compute stream. Each shape keeps the algorithm that the heuristics rank first:
 // timing the candidates would let a run's bits depend on chance.
 class Blas {

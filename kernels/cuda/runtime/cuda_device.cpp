@@ -4,6 +4,7 @@
 #include "kernels/cuda/calls/nccl_settings.h"
 #include "kernels/cuda/runtime/gpu_queue.h"
 #include "kernels/cuda/runtime/optional_features.h"
+#include "kernels/host/memory.h"
 #include "kernels/plugin.h"
 
 namespace plait::cuda {
@@ -40,6 +41,7 @@ class CudaDevice final : public Device {
  public:
   CudaDevice(const DeviceRequest& request, const Choice& choice)
       : choice_(choice),
+        local_ranks_(request.local_ranks),
         features_({.sm_version = 10 * choice.properties.major + choice.properties.minor,
                    .deterministic = request.deterministic,
                    .stream = gpu_->compute()},
@@ -47,6 +49,7 @@ class CudaDevice final : public Device {
     const cudaDeviceProp& properties = choice.properties;
     const Chip chip = {properties.multiProcessorCount,
                        static_cast<Index>(properties.sharedMemPerBlockOptin), properties.major};
+    capabilities_.fp8 = is_hopper(properties) && has_block_scales();
     queue_ =
         std::make_unique<GpuQueue>(*gpu_, chip, features_, request.local_rank == 0, request.exact);
     use_features();
@@ -70,6 +73,9 @@ class CudaDevice final : public Device {
     check(cudaMemGetInfo(&free, &total), "asking for the free memory");
     const Index own_share = static_cast<Index>(total) / sharers_ - gpu_->allocated_bytes();
     return std::max<Index>(0, std::min<Index>(free, own_share) - margin - most_workspace());
+  }
+  Index available_host_memory() const override {
+    return plait::available_host_memory() / local_ranks_;
   }
   Index peak_memory() const override { return gpu_->peak_bytes(); }
 
@@ -167,6 +173,7 @@ class CudaDevice final : public Device {
   cudaEvent_t of(Event event) const { return events_[static_cast<int>(event)].get(); }
 
   Choice choice_;
+  int local_ranks_;
   Index sharers_ = 1;  // The ranks that use this GPU.
   Capabilities capabilities_ = {.name = "cuda", .bf16 = true, .fast_bf16 = true};
   std::shared_ptr<Gpu> gpu_ = std::make_shared<Gpu>();

@@ -86,6 +86,8 @@ PLAIT_PRIMITIVE float fast_exp2(float x);
 PLAIT_PRIMITIVE float fast_reciprocal(float x);
 // Rounds to the nearest, ties to even.
 PLAIT_PRIMITIVE std::uint32_t pack_bf16(float low, float high);
+// The same to e4m3, where what is too large becomes the largest. From sm_89 on.
+PLAIT_PRIMITIVE std::uint16_t pack_fp8(float low, float high);
 
 #ifdef __CUDACC__
 
@@ -163,6 +165,12 @@ PLAIT_DEVICE float fast_reciprocal(float x) {
 PLAIT_DEVICE std::uint32_t pack_bf16(float low, float high) {
   std::uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+PLAIT_DEVICE std::uint16_t pack_fp8(float low, float high) {
+  std::uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
   return pair;
 }
 

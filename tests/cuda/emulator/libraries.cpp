@@ -41,7 +41,16 @@ void check_call(const GemmCall& call) {
   require((call.transpose_a ? a.rows : a.columns) == (call.transpose_b ? b.columns : b.rows),
           "k differs");
   require(a.leading >= a.rows && b.leading >= b.rows && d.leading >= d.rows, "columns overlap");
-  require(a.type == b.type && (d.type == a.type || d.type == DType::f32), "the types differ");
+  require(a.type == b.type && (d.type == activation_type(a.type) || d.type == DType::f32),
+          "the types differ");
+  if (a.type == DType::fp8) {
+    require(call.transpose_a && !call.transpose_b, "fp8 whose sum does not run along its columns");
+    require(a.rows % 16 == 0 && d.rows % 16 == 0 && d.columns % 16 == 0, "fp8 of an odd size");
+    for (const GemmMatrix& m :
+         {a, b, d, {const_cast<void*>(a.scales)}, {const_cast<void*>(b.scales)}}) {
+      require(m.data != nullptr && m.alignment() >= 16, "fp8 without aligned operands and scales");
+    }
+  }
   require(before_gelu.data == nullptr ||
               (before_gelu.leading % 8 == 0 && before_gelu.leading >= d.rows),
           "the auxiliary output's leading dimension");
@@ -56,6 +65,15 @@ bool suits_fast_kernels(const GemmMatrix& m) { return m.alignment() >= 16 && m.r
 bool rounds_before_adding(const GemmCall& call) {
   return call.accumulate ||
          !std::ranges::all_of(std::array{call.a, call.b, call.d}, suits_fast_kernels);
+}
+
+// The product of the two scales of term p of element (i, j). They lie as cuBLASLt 13.1 has been
+// seen to read them on an H100, which no stride of ours has a say in.
+double scales_of(const GemmCall& call, Index i, Index j, Index p) {
+  if (call.a.type != DType::fp8) return 1;
+  const Index blocks_in_line = round_up(call.a.rows / 128, 4);
+  return Element(call.a.scales, DType::f32, i / 128 * blocks_in_line + p / 128).get() *
+         Element(call.b.scales, DType::f32, p / 128 * call.d.columns + j).get();
 }
 
 double gelu(double x) {
@@ -174,7 +192,8 @@ void multiply_as_cublas(const GemmCall& call) {
     const Index i = index % call.d.rows, j = index / call.d.rows % call.d.columns;
     const Index n = index / call.d.rows / call.d.columns;
     double sum = sum_over(depth, [&](Index p) {
-      return (call.transpose_a ? at(call.a, n, p, i) : at(call.a, n, i, p)).get() * b(n, p, j);
+      return (call.transpose_a ? at(call.a, n, p, i) : at(call.a, n, i, p)).get() * b(n, p, j) *
+             scales_of(call, i, j, p);
     });
     const Element d = at(call.d, n, i, j);
     const double before = call.accumulate ? d.get() : 0;

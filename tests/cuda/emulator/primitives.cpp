@@ -161,6 +161,10 @@ std::int32_t add_atomically(std::int32_t* sum, std::int32_t term) {
 float fast_exp2(float x) { return flush_subnormal(std::exp2(x)); }
 float fast_reciprocal(float x) { return flush_subnormal(1 / flush_subnormal(x)); }
 
+std::uint16_t pack_fp8(float low, float high) {
+  return float_to_fp8(low) | float_to_fp8(high) << 8;
+}
+
 std::uint32_t pack_bf16(float low, float high) {
   return float_to_bf16(low) | std::uint32_t{float_to_bf16(high)} << 16;
 }

@@ -46,7 +46,8 @@ class Gpu : public ::testing::Test {
     int checked = 0;
     for (KernelCase& test : kernel_cases()) {
       if ((test.name.starts_with("matmul") || test.name.starts_with("head_product")) !=
-          of_products) {
+              of_products ||
+          test.type == DType::fp8) {
         continue;
       }
       EXPECT_EQ(check_case(*device, test).failure, "");
@@ -74,7 +75,8 @@ TEST_F(GpuRaces, AFewCasesAgreeWithTheReference) {
                                  "flash_attention/decode", "matmul/plain,accumulate_bf16"};
   std::set<std::string_view> kernels;
   for (KernelCase& test : kernel_cases()) {
-    if (test.large || !test.name.ends_with("/bf16/round")) continue;
+    if (test.large || !test.name.ends_with("/bf16/round") || !has_type(*device, test.type))
+      continue;
     const bool is_named = named.erase(test.name.substr(0, test.name.rfind("/bf16"))) > 0;
     if (!kernels.insert(name_of(test.kernel)).second && !is_named) continue;
     EXPECT_EQ(check_case(*device, test).failure, "");
@@ -157,6 +159,19 @@ TEST_F(GpuHopper, ProductsAgreeAndHaveTheBitsOfTheAmpereKernel) {
     EXPECT_EQ(check_case(*device, test).failure, "");
     EXPECT_TRUE(run_case(*device, test) == run_case(*ampere, test)) << test.name;
   }
+}
+
+// The fixture sees to it that cuBLASLt takes every product.
+TEST_F(GpuHopper, Fp8AgreesWithTheReference) {
+  ASSERT_TRUE(device->capabilities().fp8);
+  open(/*deterministic=*/true);
+  int checked = 0;
+  for (KernelCase& test : kernel_cases()) {
+    if (test.type != DType::fp8) continue;
+    EXPECT_EQ(check_case(*device, test).failure, "");
+    ++checked;
+  }
+  EXPECT_GT(checked, 40);
 }
 
 TEST_F(GpuHopper, AttentionAgreesAndRepeatsExactly) {

@@ -27,7 +27,8 @@ GemmMatrix matrix_of(cublasLtMatrixLayout_t layout, const void* data) {
     return get<Index>(cublasLtMatrixLayoutGetAttribute, layout, attribute);
   };
   const int type = get<int>(cublasLtMatrixLayoutGetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_TYPE);
-  return {const_cast<void*>(data),           type == CUDA_R_16BF ? DType::bf16 : DType::f32,
+  const DType wide = type == CUDA_R_16BF ? DType::bf16 : DType::f32;
+  return {const_cast<void*>(data),           type == CUDA_R_8F_E4M3 ? DType::fp8 : wide,
           size(CUBLASLT_MATRIX_LAYOUT_ROWS), size(CUBLASLT_MATRIX_LAYOUT_COLS),
           size(CUBLASLT_MATRIX_LAYOUT_LD),   size(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)};
 }
@@ -36,6 +37,16 @@ void read_operation(cublasLtMatmulDesc_t operation, GemmCall& call) {
   constexpr auto getter = cublasLtMatmulDescGetAttribute;
   call.transpose_a = get<int>(getter, operation, CUBLASLT_MATMUL_DESC_TRANSA) == CUBLAS_OP_T;
   call.transpose_b = get<int>(getter, operation, CUBLASLT_MATMUL_DESC_TRANSB) == CUBLAS_OP_T;
+  if (call.a.type == DType::fp8) {
+    if (get<int>(getter, operation, CUBLASLT_MATMUL_DESC_A_SCALE_MODE) !=
+            CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F ||
+        get<int>(getter, operation, CUBLASLT_MATMUL_DESC_B_SCALE_MODE) !=
+            CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F) {
+      emulator::fault("fp8 has other scales than the mock knows");
+    }
+    call.a.scales = get<void*>(getter, operation, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER);
+    call.b.scales = get<void*>(getter, operation, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER);
+  }
   const int epilogue = get<int>(getter, operation, CUBLASLT_MATMUL_DESC_EPILOGUE);
   if ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0) {
     call.bias = get<void*>(getter, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER);

@@ -94,7 +94,7 @@ Tensors gather(Executor& executor, StateKind kind, std::string& faults,
   std::map<std::string, Index> starts;
   Index total = 0;
   for (const Parameter& parameter : executor.program().parameters) {
-    if (kind != StateKind::weight && parameter.is_frozen()) continue;
+    if (kind == StateKind::weight ? parameter.is_quantized() : parameter.is_frozen()) continue;
     if (is_slot && !has_slot(optimizer, parameter, kind)) continue;
     starts[parameter.name] = std::exchange(total, total + parameter.size());
   }
@@ -134,6 +134,7 @@ Tensors gather(Executor& executor, StateKind kind, std::string& faults,
 
 ParameterReader reader_of(const Tensors& tensors) {
   return [&](const Parameter& parameter, const Region& region, std::span<float> out) {
+    if (parameter.is_quantized()) return noisy_weights(parameter, region, out);
     const std::vector<float>& whole = tensors.at(parameter.name);
     for_each_element(parameter, region,
                      [&](Index index, Index local) { out[local] = whole[index]; });
@@ -263,6 +264,16 @@ Trial with_adapters(Trial trial, Lora lora, bool by_part, const std::function<bo
   return trial;
 }
 
+Trial with_base_in_nf4(Trial trial) {
+  for (const Parameter& weight : parameters_of(trial.workload.model)) {
+    if (!weight.is_block_matrix()) continue;
+    // As if a folder had the second half first.
+    trial.workload.lora.quantized[weight.name] = {
+        {{weight.rows / 2, weight.rows}, {0, weight.rows / 2}}};
+  }
+  return trial;
+}
+
 Trial on_layout(Trial trial, const Layout& layout, int micro_batch) {
   trial.workload.layout = layout;
   trial.workload.micro_batch = micro_batch;
@@ -355,13 +366,14 @@ std::string describe(const Workload& workload) {
       "{}, sequence "
       "parallel {}, "
       "recompute {}, flash {}, attention recompute {}, causal mask {}, documents {}, counts all "
-      "{}, {} adapters, optimizer {}",
+      "{}, {} adapters, {} in nf4, optimizer {}, offload {}",
       layout.data, layout.pipeline, layout.tensor, layout.context, layout.expert, layout.zero,
       static_cast<int>(layout.order), layout.chunks, workload.global_batch, workload.micro_batch,
       options.grain, options.between_blocks == Sync::sequence, options.recompute,
       options.attention.flash, options.attention.recompute, options.attention.causal_mask,
       workload.has_documents, workload.counts_every_token, workload.lora.adapters.size(),
-      static_cast<int>(workload.optimizer.type));
+      workload.lora.quantized.size(), static_cast<int>(workload.optimizer.type),
+      workload.optimizer.offload);
 }
 
 }  // namespace plait::testing

@@ -42,6 +42,8 @@ Trial make_trial(const ModelRequest& request, int global_batch = 6, int sequence
 // Gives an adapter to each part of each weight that `is_wanted` picks, or one to all its parts.
 Trial with_adapters(Trial trial, Lora lora, bool by_part,
                     const std::function<bool()>& is_wanted = {});
+// For a trial with adapters.
+Trial with_base_in_nf4(Trial trial);
 Trial on_layout(Trial trial, const Layout& layout, int micro_batch);
 // The same model and data, as one micro-batch on one rank. Of the schedule, only `freeze` stays,
 // and the head works on every token. In the exact mode it is the baseline of `parity`.

@@ -76,6 +76,7 @@ class DeferredDevice final : public Device {
 
   const Capabilities& capabilities() const override { return capabilities_; }
   Index available_memory() const override { return (Index{1} << 30) - memory_.used(); }
+  Index available_host_memory() const override { return Index{1} << 28; }
   Index peak_memory() const override { return memory_.peak(); }
 
   std::shared_ptr<void> allocate(Index bytes) override {
