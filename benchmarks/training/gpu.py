@@ -2,9 +2,9 @@
 
 Usage: python -m benchmarks.training.gpu [ROW...] [OPTION...]
 
-A ratio above 1 is Plait's lead, but beside its own ordinary step, where it is the cost. A step's time
-is the mean over the same batches for both. The last column is the planner's estimate of Plait's step,
-whose target is to be within 15%.
+A ratio above 1 is Plait's lead, but beside its own ordinary step, where it is the cost. A step's
+time is the mean over the same batches for both. The last column is the planner's estimate of
+Plait's step, whose target is to be within 15%.
 """
 
 import argparse

@@ -56,7 +56,6 @@ struct CheckpointInfo {
   Index step = 0;            // Completed steps.
   Index adam_count = 0;      // Those of them that were not skipped.
   Index samples = 0;         // Samples that they consumed.
-  // Not a braced list, which GCC 12 destroys twice if an exception follows an aggregate's making.
   std::vector<SavedSource> sources = std::vector<SavedSource>(1);
   std::vector<std::string> side_files;  // The paths, within it, of the tokenizer's files and such.
   // Of these weights, if it was measured. Losses compare only where the fingerprints are equal.

@@ -190,11 +190,14 @@ CheckpointIndex read_checkpoint_index(const fs::path& folder) {
   if (!text.ends_with(seal_of(std::string_view(text).substr(0, text.rfind(seal_start))))) {
     refuse("{}: is damaged or has been edited: its checksum is wrong.", path.string());
   }
-  CheckpointIndex index{.folder = folder, .table_in_memory = upgrade(json, folder)};
-  index.info = {.model = root["model"].json().dump(),
-                .step = root["step"].count(),
-                .adam_count = root["adam_count"].count(),
-                .samples = root["samples"].count()};
+  // Not one initializer: if that throws, GCC 12 destroys the members' defaults twice.
+  CheckpointIndex index;
+  index.folder = folder;
+  index.table_in_memory = upgrade(json, folder);
+  index.info.model = root["model"].json().dump();
+  index.info.step = root["step"].count();
+  index.info.adam_count = root["adam_count"].count();
+  index.info.samples = root["samples"].count();
   index.info.sources = read_sources(root["sources"], index.info.samples);
   if (const JsonField validation = root["validation"]) {
     index.info.validation_loss = validation["loss"].number();

@@ -48,7 +48,7 @@ class Bench {
     const auto sum_seconds = [&](int repeats, Index count) {
       const Tensor x = tensor(1, count, DType::f32);
       program_.groups.push_back({"measured", color, size});
-      return seconds_of(repeats, [&](RoutineWriter& writer) { writer.sum(world_group + 1, x); });
+      return seconds_of(repeats, [&](RoutineWriter& writer) { writer.sum(host_group + 1, x); });
     };
     const double latency_s = sum_seconds(16, 1) / std::log2(size);
     const Tensor x = Tensor::at(nullptr, DType::f32, 1, floats);

@@ -160,6 +160,8 @@ const std::map<std::string, std::string> further_keys = {
     {"train.fine_leaves", "true"},
     {"train.sample_prompts", "['a, b: #c', '']"},
     {"data.tasks", "[a, {path: b, name: c}]"},
+    {"lora.quantize", "nf4"},
+    {"optimizer.offload", "true"},
     {"dpo.beta", "0.5"},
     {"dpo.reference", "a"},
     {"distill.teacher", "a"},

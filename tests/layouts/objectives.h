@@ -8,14 +8,15 @@
 namespace plait::testing {
 
 // Token by token, so that each chunk of logits does both passes at once.
-inline const Objective lookahead = {"lookahead", [](const Scope& scope, const Prediction& p) {
-  add_cross_entropy(scope, p);
-  const Value hidden = p.hidden();
-  const Value ahead = scope.call("ahead", Linear{.outputs = hidden.features()}, hidden);
-  const Value log_p = log_probabilities(p.head(hidden + ahead), shift(p.targets(), 1));
-  scope.add_loss("ahead_loss", log_p * shift(p.loss_mask(), 1) * -0.5F);
-  scope.report("log_p", log_p);
-}};
+inline const Objective lookahead = {
+    "lookahead", [](const Scope& scope, const Prediction& p) {
+      add_cross_entropy(scope, p);
+      const Value hidden = p.hidden();
+      const Value ahead = scope.call("ahead", Linear{.outputs = hidden.features()}, hidden);
+      const Value log_p = log_probabilities(p.head(hidden + ahead), shift(p.targets(), 1));
+      scope.add_loss("ahead_loss", log_p * shift(p.loss_mask(), 1) * -0.5F);
+      scope.report("log_p", log_p);
+    }};
 
 // A token's gradient depends on its whole record, so the logits are made twice.
 inline const Objective contrast = {
@@ -31,11 +32,12 @@ inline const Objective contrast = {
     Objective::Data::preference_pairs};
 
 // It scores one token of each document, and makes no logits.
-inline const Objective last_token = {"last_token", [](const Scope& scope, const Prediction& p) {
-  const Value score = scope.call("score", Linear{.outputs = 1}, p.hidden());
-  const Value picked = sum_by_record(score * p.last_tokens());
-  scope.add_loss("loss", -activate(activate(picked, Activation::sigmoid), Activation::log));
-}};
+inline const Objective last_token = {
+    "last_token", [](const Scope& scope, const Prediction& p) {
+      const Value score = scope.call("score", Linear{.outputs = 1}, p.hidden());
+      const Value picked = sum_by_record(score * p.last_tokens());
+      scope.add_loss("loss", -activate(activate(picked, Activation::sigmoid), Activation::log));
+    }};
 
 inline Module with_capped_logits(Module model) {
   model.target<Decoder>()->head.then("cap", [](const Scope& /*scope*/, Value logits) {

@@ -86,7 +86,7 @@ def write_folder(name: str, quantization: dict[str, Any], quantize: Any) -> None
         vocab_size=VOCAB, num_hidden_layers=1, initializer_range=0.1, **sizes
     )
     model = transformers.LlamaForCausalLM(config).eval()
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for key, weight in model.state_dict().items():
         stored = {"": weight}
         if key.endswith("_proj.weight"):
