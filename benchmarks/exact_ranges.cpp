@@ -93,7 +93,7 @@ void measure(const Config& config, World& world) {
   const Model model = load_model(model_spec(config), make_registry(), world.reporter());
   const TrainingData data = open_training_data(data_spec(config), model, world.reporter());
   const Compute compute = open_compute(config.train, config.keys, world);
-  Workload workload = make_workload(config, model.network, {}, compute.precision, Hardware::cpu);
+  Workload workload = make_workload(config, model.network, {}, compute.precision, compute.machine);
   prepare_for(data, workload);
   Executor executor(compile_training(workload, 0), *compute.device, world.group());
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);

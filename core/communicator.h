@@ -20,8 +20,29 @@ namespace plait {
 //
 // In an all-to-all both tensors have a row for each rank, and are apart. Row j of rank i's input
 // becomes row i of rank j's output. A rank's own row need not be copied.
+//
+// A dispatch is an all-to-all whose sizes depend on the data. Its input is packed: it has a run of
+// rows for each rank and leaf. Its output is whole, as a gather's, and each run arrives at the
+// start of its leaf there. Other rows stay as they are. A combine goes the same way back.
 struct Transfer {
-  enum class Kind { all_reduce, reduce_scatter, all_gather, send, receive, all_to_all };
+  enum class Kind {
+    all_reduce,
+    reduce_scatter,
+    all_gather,
+    send,
+    receive,
+    all_to_all,
+    dispatch,
+    combine
+  };
+
+  // Of a dispatch or a combine. Both tables are int32 [ranks, 2 * leaves of a rank]: where runs
+  // begin in a packed tensor, and then where they end. A communicator gets them in host memory.
+  struct Runs {
+    Tensor own;                // This rank's runs for each rank.
+    Tensor of_peers;           // Each rank's runs for this one. Its own row is not read.
+    double expected_rows = 0;  // For estimates: what even routing sends to one rank.
+  };
 
   Kind kind = Kind::all_reduce;
   Tensor input;   // Null in a receive.
@@ -31,16 +52,37 @@ struct Transfer {
   // to its own output.
   Range read_in_place;
   Leaves leaves;
+  Runs runs = {};
 
+  bool is_routed() const { return kind == Kind::dispatch || kind == Kind::combine; }
   // What `rank` of so many `ranks` has of the whole tensor.
   Tensor part(const Tensor& whole, int ranks, int rank) const {
     return whole.slice_rows(leaves.shard_of(whole.rows, ranks, rank));
   }
+  // Of a dispatch or a combine: calls visit(sent, received) for each leaf, with the rows that
+  // `rank` sends to `peer`, and the place of those that it gets from there. Either may have none.
+  template <class Visit>
+  void for_each_run(int rank, int peer, const Visit& visit) const {
+    const Index count = runs.own.columns / 2;
+    const auto run_in = [&](const Tensor& table, Index leaf) {
+      return Range{table.row<std::int32_t>(peer)[leaf],
+                   table.row<std::int32_t>(peer)[count + leaf]};
+    };
+    for (Index leaf = 0; leaf < count; ++leaf) {
+      const Range packed = run_in(runs.own, leaf);
+      const Range placed =
+          Range{0, (peer == rank ? packed : run_in(runs.of_peers, leaf)).size()}.shifted(
+              leaves.start_of(peer * count + leaf));
+      const bool leaves_packed = kind == Kind::dispatch;
+      visit(input.slice_rows(leaves_packed ? packed : placed),
+            output.slice_rows(leaves_packed ? placed : packed));
+    }
+  }
 };
 
 constexpr std::string_view name_of(Transfer::Kind kind) {
-  constexpr std::string_view names[] = {"all-reduce", "reduce-scatter", "all-gather",
-                                        "send",       "receive",        "all-to-all"};
+  constexpr std::string_view names[] = {"all-reduce", "reduce-scatter", "all-gather", "send",
+                                        "receive",    "all-to-all",     "dispatch",   "combine"};
   return names[static_cast<int>(kind)];
 }
 

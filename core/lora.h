@@ -13,7 +13,7 @@ namespace plait {
 
 struct Adapter {
   std::string name;    // "blocks.0.attention.qkv.lora.q". Its parameters end in ".a" and ".b".
-  std::string weight;  // The Linear's.
+  std::string weight;  // The Linear's, or a stack of experts.
   Range features;      // The outputs that it adds to: one part of the weight, or all.
 
   std::string a_name() const { return name + ".a"; }
@@ -50,7 +50,7 @@ struct Lora {
 // Whether it is an A, a B or added rows, which no model has without LoRA.
 bool is_adapter_parameter(const std::string& name);
 
-// A starts uniform within 1 / sqrt(inputs), and B at zero.
+// A starts uniform within 1 / sqrt(inputs), and B at zero. For a stack of experts, both are stacks.
 Parameter a_of(const Adapter& adapter, const Parameter& weight, int rank);
 // It has those of the weight's parts that it adds to.
 Parameter b_of(const Adapter& adapter, const Parameter& weight, int rank);

@@ -21,6 +21,17 @@ constexpr std::string_view name_of(Axis axis) {
   return ByAxis<std::string_view>{"data", "pipeline", "tensor", "context", "expert"}[axis];
 }
 
+// A transfer's group of ranks is an Axis, or this: the expert ranks with all their tensor ranks.
+constexpr int expert_tensor_group = all_axes.size();
+
+// How tokens reach the ranks of their experts. None changes more than rounding.
+enum class Dispatch {
+  gather,       // Each expert rank gets all its group's tokens.
+  all_to_all,   // Each gets only those that chose one of its experts.
+  gather_once,  // A gather in which each tensor rank gives its share, so a host gets each token
+                // once.
+};
+
 // The ranks of a job as a grid.
 struct Mesh {
   ByAxis<int> sizes{};

@@ -22,6 +22,7 @@ struct Layout {
   int ranks() const { return mesh().ranks(); }
   int replicas() const { return at(0).replicas(); }
   int stages() const { return pipeline * chunks; }
+  bool transfers_in_passes() const { return tensor > 1 || context > 1 || expert > 1; }
 
   // Without a pipeline there is no bubble for chunks or split backward passes to fill.
   Layout simplified() const {

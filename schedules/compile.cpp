@@ -4,12 +4,15 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/mapped.h"
 #include "core/ops/rewrites.h"
 #include "parallel/program/assemble.h"
 #include "schedules/checks.h"
 #include "schedules/passes/apply.h"
 #include "schedules/passes/code_passes.h"
 #include "schedules/passes/graph_passes.h"
+#include "schedules/passes/weave.h"
+#include "schedules/planning/costs.h"
 
 namespace plait {
 namespace {
@@ -144,7 +147,8 @@ Program with_parameters(Program program, const Graph& graph) {
 
 // `slice`, if given, is `split_backward` or `keep_cache_writes`.
 StageCode stage_code(const Graph& graph, int stage, const Layout& layout, int rank,
-                     const BatchSpec& spec, void (*slice)(StageCode&) = nullptr) {
+                     const BatchSpec& spec, void (*slice)(StageCode&) = nullptr,
+                     bool overlaps = false) {
   StageCode code = emit_stage(graph, stage, layout.at(rank), spec);
   // Under adapters the activations are most of the memory, which is what LoRA is chosen to save.
   const auto is_under_adapters = [](const Parameter& parameter) {
@@ -159,32 +163,68 @@ StageCode stage_code(const Graph& graph, int stage, const Layout& layout, int ra
   widen_nf4(code, spec);
   fuse(code, may_share_roundings(graph, spec));
   if (slice != nullptr) slice(code);
+  overlap_transfers(code, overlaps);
   lay_out(code);
   return code;
+}
+
+BatchSpec batch_spec(const Workload& workload, const Graph& graph, const MeshRank& here) {
+  return {.samples = workload.micro_batch,
+          .sequence = workload.sequence,
+          .precision = workload.precision,
+          .seed = workload.seed,
+          .tuning = workload.tuning,
+          .dispatch = fastest_dispatch(graph, workload).first,
+          .global_batch = workload.global_batch,
+          .context_run = positions_of(graph, workload.sequence, here.index(context_axis))};
+}
+
+// By the rank's chunks.
+std::vector<StageCode> training_code(const Workload& workload, const Graph& graph, int rank) {
+  const Layout layout = workload.layout.simplified();
+  const BatchSpec spec = batch_spec(workload, graph, layout.at(rank));
+  const bool splits = layout.order == PipelineOrder::zero_bubble;
+  return tabulated(layout.chunks, [&](int chunk) {
+    return stage_code(graph, chunk * layout.pipeline + layout.at(rank).index(pipeline_axis), layout,
+                      rank, spec, splits ? split_backward : nullptr, workload.overlaps());
+  });
+}
+
+Weaves weaves_for(const std::vector<Action>& actions, const std::vector<StageCode>& own,
+                  const Workload& workload, const Graph& graph, int rank) {
+  if (std::ranges::none_of(actions, &Action::is_woven)) return {};
+  const Layout layout = workload.layout.simplified();
+  const int leader = layout.at(0).moved(pipeline_axis, layout.at(rank).index(pipeline_axis)).rank;
+  const std::vector<StageCode> leaders =
+      leader == rank ? own : training_code(workload, graph, leader);
+  Weaves weaves;
+  for (const Action& action : actions) {
+    const std::pair stages = {action.forward_stage, action.stage};
+    if (!action.is_woven() || weaves.contains(stages)) continue;
+    const auto passes_in = [&](const std::vector<StageCode>& chunks) {
+      return PassPair{chunks[stages.first / layout.pipeline].forward,
+                      chunks[stages.second / layout.pipeline].backward};
+    };
+    weaves[stages] = weave(passes_in(own), passes_in(leaders), layout, workload.machine);
+  }
+  return weaves;
 }
 
 Program compile_batches(const Workload& workload, const Graph& graph, int rank, bool training,
                         const PipelineActions& actions, const std::optional<Lender>& lender = {}) {
   const Layout layout = workload.layout.simplified();
   const MeshRank here = layout.at(rank);
-  BatchCode code{
-      .spec = {.samples = workload.micro_batch,
-               .sequence = workload.sequence,
-               .precision = workload.precision,
-               .seed = workload.seed,
-               .tuning = workload.tuning,
-               .global_batch = workload.global_batch,
-               .context_run = positions_of(graph, workload.sequence, here.index(context_axis))},
-      .optimizer = workload.optimizer};
+  BatchCode code{.spec = batch_spec(workload, graph, here), .optimizer = workload.optimizer};
   BatchSpec evaluation = code.spec;
   evaluation.mode = Mode::evaluation;
 
   for (int stage = here.index(pipeline_axis); stage < layout.stages(); stage += layout.pipeline) {
     code.evaluation.push_back(stage_code(graph, stage, layout, rank, evaluation));
-    if (!training) continue;
-    const bool splits = layout.order == PipelineOrder::zero_bubble;
-    code.training.push_back(
-        stage_code(graph, stage, layout, rank, code.spec, splits ? split_backward : nullptr));
+  }
+  if (training) {
+    code.training = training_code(workload, graph, rank);
+    code.weaves = weaves_for(actions.training[here.index(pipeline_axis)], code.training, workload,
+                             graph, rank);
   }
   return assemble(graph, layout, rank, code, actions, lender);
 }
@@ -204,7 +244,7 @@ Graph logits_graph(Workload workload, Index sequence) {
 }
 
 PipelineActions actions_of(const Workload& workload) {
-  return {workload.layout.simplified(), workload.micro_batches()};
+  return {workload.layout.simplified(), workload.micro_batches(), workload.overlaps()};
 }
 
 }  // namespace

@@ -18,6 +18,7 @@
 #include "parallel/program/program.h"
 #include "plait/objective.h"
 #include "plait/schedule.h"
+#include "schedules/planning/machine.h"
 
 namespace plait {
 
@@ -62,13 +63,19 @@ struct Workload {
   int micro_batch = 1;
   bool auto_micro_batch = false;  // Planning may choose another micro-batch.
   Tuning tuning;
-  bool has_documents = false;      // A sample may hold several, which do not see each other.
+  // The next three decide only how fast the program is. The machine is the same for all ranks.
+  Machine machine = preset_machine("cpu", {});
+  std::optional<Dispatch> dispatch;  // None: the fastest on that machine. A gather may be once.
+  std::optional<bool> overlap;       // Planning chooses one if there is none. Until then it is off.
+  bool has_documents = false;        // A sample may hold several, which do not see each other.
   bool counts_every_token = true;  // Otherwise the head and the loss skip those that do not count.
   Scores scores = Scores::none;    // Of an evaluation.
   Inspection inspection;
   std::uint64_t seed = 0;
   OptimizerSettings optimizer;
 
+  // Whether transfers within a pass are hidden behind other work, at some cost in memory.
+  bool overlaps() const { return overlap == true && layout.transfers_in_passes(); }
   int micro_batches() const { return divide_up(global_batch, Index{layout.data} * micro_batch); }
 };
 

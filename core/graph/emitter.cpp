@@ -139,9 +139,9 @@ Step& Emitter::append(const std::variant<Kernel, Transfer>& work) {
   return steps_->back();
 }
 
-Step& Emitter::run(Axis axis, const Transfer& transfer) {
+Step& Emitter::run(int group, const Transfer& transfer) {
   Step& step = append(transfer);
-  step.axis = axis;
+  step.group = group;
   return step;
 }
 

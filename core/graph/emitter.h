@@ -30,6 +30,7 @@ struct BatchSpec {
   DType precision = DType::f32;
   std::uint64_t seed = 0;
   Tuning tuning;
+  Dispatch dispatch = Dispatch::gather;
   int cache_capacity = 0;            // Positions per sample, when decoding.
   int global_batch = 1;              // The samples that gradients and losses are summed over.
   std::optional<Range> context_run;  // The positions of each sample that this rank has. None: all.
@@ -135,7 +136,7 @@ class Emitter {
   void show(const Tensor& x, const ProbedPart& part);
 
   Step& run(const Kernel& kernel) { return append(kernel); }
-  Step& run(Axis axis, const Transfer& transfer);
+  Step& run(int group, const Transfer& transfer);
 
   // For an operation that is made of `nodes`. The chunk has their inputs, and perhaps the gradients
   // of the operation's outputs. It gains all that they compute.

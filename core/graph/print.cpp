@@ -95,9 +95,13 @@ std::string to_string(const StageCode& code, const Graph& graph) {
     if (!steps.empty()) text += fmt::format("{}\n", title);
     for (const Step& step : steps) {
       const auto line = [&](const auto& work) { return to_string(work, name); };
-      const bool collective = std::holds_alternative<Transfer>(step.work);
-      text += fmt::format("  {}{}\n", collective ? fmt::format("{} ", name_of(step.axis)) : "",
-                          std::visit(line, step.work));
+      if (step.phase == Step::Phase::start) continue;
+      std::string group;
+      if (std::holds_alternative<Transfer>(step.work)) {
+        group = step.group == expert_tensor_group ? "expert and tensor" : name_of(Axis(step.group));
+        group += ' ';
+      }
+      text += fmt::format("  {}{}\n", group, std::visit(line, step.work));
     }
   };
   add_tensors("receives", code.inputs);

@@ -6,7 +6,11 @@ namespace plait {
 
 void for_each_tensor(Transfer& transfer, const std::function<void(Tensor&, Access)>& visit) {
   if (transfer.input) visit(transfer.input, Access::read);
-  if (transfer.output) visit(transfer.output, Access::write);
+  for (Tensor* table : {&transfer.runs.own, &transfer.runs.of_peers}) {
+    if (*table) visit(*table, Access::read);
+  }
+  if (transfer.output)
+    visit(transfer.output, transfer.is_routed() ? Access::update : Access::write);
 }
 
 void for_each_tensor(Step& step, const std::function<void(Tensor&, Access)>& visit) {

@@ -49,16 +49,22 @@ struct ProbedPart {
   int micro_batch = 0;  // Set in a program. In a loop, that of the first turn.
 };
 
-// A kernel, or a transfer among the ranks along an axis.
+// A kernel, or a transfer among a group of ranks.
 struct Step {
+  // Once transfers overlap with kernels, each has two steps. They finish in the order of their
+  // starts.
+  enum class Phase { whole, start, finish };
+
   std::variant<Kernel, Transfer> work;
-  Axis axis = tensor_axis;    // Of a transfer.
-  int block = 0;              // Changes where the steps of one of ZeRO's units end.
-  int checkpoint = -1;        // Its node's.
-  bool repeatable = false;    // Its output is cheaper to make again than to keep.
-  bool runs_at_once = false;  // A split backward pass may not defer it: that holds memory.
-  bool replicated = false;    // All tensor ranks run it on the same values, and need the same bits.
-  bool view = false;          // It is a Copy that need not run if its operands can share memory.
+  int group = tensor_axis;     // Of a transfer.
+  Phase phase = Phase::whole;  // Of a transfer.
+  int block = 0;               // Changes where the steps of one of ZeRO's units end.
+  int checkpoint = -1;         // Its node's.
+  bool repeatable = false;     // Its output is cheaper to make again than to keep.
+  // No pass may defer it, which would hold memory. Not all ranks of a stage need have such a step.
+  bool runs_at_once = false;
+  bool replicated = false;  // All tensor ranks run it on the same values, and need the same bits.
+  bool view = false;        // It is a Copy that need not run if its operands can share memory.
   // If not empty, the kernel's rows are this range of input::counted_tokens, the tokens in the loss
   // mask. At run time it is cut to as many as the micro-batch has.
   Range counted;
@@ -67,6 +73,13 @@ struct Step {
 void for_each_tensor(Transfer& transfer, const std::function<void(Tensor&, Access)>& visit);
 void for_each_tensor(Step& step, const std::function<void(Tensor&, Access)>& visit);
 void for_each_tensor(const Step& step, const std::function<void(const Tensor&, Access)>& visit);
+
+// How the forward pass of one micro-batch and the backward pass of another take turns.
+struct Turn {
+  bool is_forward = false;
+  Range steps;
+};
+using Weave = std::vector<Turn>;
 
 // What one rank runs for one micro-batch of one pipeline stage. All ranks of a stage have the
 // same collectives, though some may have no rows. No temporary is changed once it has been read,

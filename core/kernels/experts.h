@@ -122,7 +122,7 @@ struct CombineRouted {
 };
 
 // A Matmul without a bias for each expert. `a` has routed rows.
-//  - Usually so has `out`, which does not accumulate, and `b` has the experts' weights one below
+//  - Usually so has `out`, and `b` has the experts' weights one below
 //    the other.
 //  - With `transpose_a`, so has `b`, and `out` has the weights' gradients. On a grid, the leaves
 //    are then the routing's.

@@ -310,6 +310,10 @@ std::vector<std::string> adaptable_weights(const Graph& graph) {
     if (!is_matmul(node) || node.in_objective || uses[node.inputs[1]] > 1) continue;
     names.push_back(graph.parameter_of(node.inputs[1]).name);
   }
+  for (const Parameter& parameter : graph.parameters) {
+    if (parameter.experts > 0 && !is_adapter_parameter(parameter.name))
+      names.push_back(parameter.name);
+  }
   return names;
 }
 
@@ -344,6 +348,7 @@ void attach_adapters(Graph& graph, const Lora& lora) {
     node.op = std::make_shared<AdaptedMatmulOp>(
         node.op, weight.columns, Lora{lora.rank, lora.scale, lora.dropout, own->second});
   }
+  attach_expert_adapters(graph, lora);
 }
 
 }  // namespace plait

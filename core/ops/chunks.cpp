@@ -91,8 +91,8 @@ class ChunkPass {
   // A kernel that reads a row for each gathered token is cut down to the tokens that a step has.
   // `by_token` gains the temporaries that it writes.
   void mark(Step& step, Range rows, std::set<BufferId>& by_token) const {
-    if (!std::holds_alternative<Kernel>(step.work)) return;
     step.runs_at_once = true;
+    if (!std::holds_alternative<Kernel>(step.work)) return;
     bool reads_tokens = false;
     for_each_tensor(std::as_const(step), [&](const Tensor& x, Access access) {
       reads_tokens |= access == Access::read && by_token.contains(x.buffer);

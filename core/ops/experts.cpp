@@ -15,6 +15,8 @@
 
 #include "core/error.h"
 #include "core/graph/tracer.h"
+#include "core/ops/expert_exchange.h"
+#include "core/ops/rewrites.h"
 #include "core/ops/sums.h"
 
 namespace plait {
@@ -25,75 +27,28 @@ enum ExpertsInput : int { x_input, gates_input, up_input, down_input };
 // The first round's capacity factor: its rows over those of a balanced routing.
 constexpr double first_round_shares = 1.5;
 
-// Dispatch and combine among the expert ranks. Dispatch is an all-gather, from [tokens, features]
-// to [ranks * tokens, features], whose size does not depend on the routing. Combine is the
-// reduce-scatter back. Both do nothing with one rank, or with experts that are not sharded.
-class ExpertExchange {
- public:
-  ExpertExchange(Emitter& emitter, bool splits_experts)
-      : emitter_(emitter),
-        ranks_(splits_experts ? emitter.ranks(expert_axis) : 1),
-        samples_(emitter.spec().samples),
-        own_length_(emitter.spec().positions().size()),
-        length_(own_length_) {
-    for (int rank = 0; ranks_ > 1 && rank < emitter.ranks(context_axis); ++rank) {
-      length_ = std::max(length_, emitter.positions_of(rank).size());
-    }
-  }
+// The node's inputs that are a stack's A and B. Both are 0 if it has no adapter.
+struct StackAdapter {
+  int a = 0;
+  int b = 0;
+};
 
-  int ranks() const { return ranks_; }
-  // Of the gathered tokens. Context ranks' samples are padded with zeros to the longest.
-  Index tokens() const { return ranks_ * samples_ * length_; }
-  Leaves token_leaves() const { return emitter_.summation().token_leaves(length_); }
-
-  // Dispatch. `repeatable` is as in a Step.
-  Tensor gather(const Tensor& x, bool repeatable = false) const {
-    if (ranks_ == 1) return x;
-    Tensor own = x;
-    if (own_length_ < length_) {
-      own = emitter_.temporary(samples_ * length_, x.columns, x.type);
-      emitter_.run(kernel::Zero{own}).repeatable = repeatable;
-      emitter_.run(kernel::Copy{x.reshaped(samples_, own_length_ * x.columns), own_places(own)})
-          .repeatable = repeatable;
-    }
-    const Tensor all = emitter_.temporary(tokens(), x.columns, x.type);
-    emitter_.run(expert_axis, {Transfer::Kind::all_gather, own, all}).repeatable = repeatable;
-    return all;
-  }
-
-  // Combine: this rank's tokens of the sum of all ranks' terms.
-  Tensor sum(const Tensor& terms) const {
-    if (ranks_ == 1) return terms;
-    const Tensor padded = emitter_.temporary(samples_ * length_, terms.columns, terms.type);
-    emitter_.run(expert_axis, {Transfer::Kind::reduce_scatter, terms, padded});
-    if (own_length_ == length_) return padded;
-    const Tensor own = emitter_.temporary(samples_ * own_length_, terms.columns, terms.type);
-    emitter_.run(
-        kernel::Copy{own_places(padded), own.reshaped(samples_, own_length_ * own.columns)});
-    return own;
-  }
-
- private:
-  // This rank's tokens in a matrix of padded samples, as [samples, own length * features].
-  Tensor own_places(const Tensor& padded) const {
-    return padded.reshaped(samples_, length_ * padded.columns)
-        .slice_columns({0, own_length_ * padded.columns});
-  }
-
-  Emitter& emitter_;
-  int ranks_;
-  Index samples_;
-  Index own_length_;
-  Index length_;
+// LoRA on the experts: each has an A and a B of its own, for its whole `up` or `down` matrix.
+struct ExpertAdapters {
+  StackAdapter up;
+  StackAdapter down;
+  float scale = 1;
+  Index rank = 0;
 };
 
 // One rank's kernels, forward and backward.
 class ExpertsPass {
  public:
-  ExpertsPass(Emitter& emitter, const Experts& experts)
+  ExpertsPass(Emitter& emitter, const Experts& experts, const ExpertAdapters& adapters)
       : emitter_(emitter),
         experts_(experts),
-        exchange_(emitter, emitter.info(up_input).is_expert_parallel()),
+        adapters_(adapters),
+        exchange_(emitter, up_input),
         count_(emitter.parameter(up_input).experts),
         per_token_(emitter.parameter(up_input).active_experts),
         own_(shard_of(count_, exchange_.ranks(),
@@ -108,30 +63,43 @@ class ExpertsPass {
                  DType::f32) {}
 
   Tensor forward() {
+    gates_ = exchange_.dispatch_gates(emitter_.input(gates_input)).slice_columns(own_);
     // Keeping all ranks' tokens costs little only while they are fewer than the routed rows.
-    const Tensor x = exchange_.gather(emitter_.input(x_input), exchange_.ranks() > per_token_);
-    gates_ = exchange_.gather(emitter_.input(gates_input)).slice_columns(own_);
+    const Tensor x = exchange_.dispatch(emitter_.input(x_input), exchange_.ranks() > per_token_);
     route();
     const Tensor y = y_.new_sums(x.rows, x.columns);
     for (Round& round : rounds_) {
-      const auto run = [&](const Kernel& k) { emitter_.run(k).repeatable = round.is_later(); };
+      const Index first_step = std::ssize(emitter_.steps());
       round.x = emitter_.temporary(round.rows, x.columns);
       round.projected = emitter_.temporary(round.rows, up_.rows / own_.size());
       round.hidden = emitter_.temporary(round.rows, down_.columns);
       const Tensor out = y_.new_sums(round.rows, x.columns);
       emitter_.run(kernel::GatherRouted{round.routing, x, round.x}).repeatable = true;
-      run(kernel::GroupedMatmul{
-          {.a = round.x, .b = up_, .transpose_b = true, .out = round.projected}, round.routing});
-      run(kernel::ActivateRouted{round.routing, experts_.activation, experts_.gated,
-                                 round.projected, gates_, round.hidden});
-      run(product(y_, {.a = round.hidden, .b = down_, .transpose_b = true, .out = out}, round));
+      multiply(round, {.a = round.x, .b = up_, .transpose_b = true, .out = round.projected});
+      if (const auto [a, b] = adapters_.up; a > 0) {
+        round.low_up = low_rank(round, round.x, a, /*transposed=*/true);
+        add_product(round, round.low_up, b, /*transposed=*/true, round.projected);
+      }
+      emitter_.run(kernel::ActivateRouted{round.routing, experts_.activation, experts_.gated,
+                                          round.projected, gates_, round.hidden});
+      multiply(round,
+               on_grid(y_, {.a = round.hidden, .b = down_, .transpose_b = true, .out = out}));
+      if (const auto [a, b] = adapters_.down; a > 0) {
+        round.low_down =
+            split_low_rank(round, round.hidden, a, /*transposed=*/true, exact::activations);
+        add_product(round, round.low_down, b, /*transposed=*/true, out, y_.grid());
+      }
+      for (Step& step : emitter_.steps().subspan(first_step)) {
+        step.repeatable |= round.is_later();
+        step.runs_at_once = round.is_later();
+      }
       emitter_.run(kernel::CombineRouted{round.routing, out, y, round.is_later()});
     }
     return result(y_, y);
   }
 
   void backward(const Tensor& own_gradient) {
-    const Tensor dy = exchange_.gather(own_gradient);
+    const Tensor dy = exchange_.dispatch(own_gradient);
     const Tensor dx =
         emitter_.needs_gradient(x_input) ? dx_.new_sums(dy.rows, dy.columns) : Tensor{};
     const Tensor d_gates = d_gates_.new_sums(dy.rows, count_);
@@ -150,6 +118,8 @@ class ExpertsPass {
     Tensor x;
     Tensor projected;
     Tensor hidden;
+    Tensor low_up;  // The adapters' scale * x Aᵀ.
+    Tensor low_down;
 
     bool is_later() const { return routing.first > 0; }
   };
@@ -185,50 +155,113 @@ class ExpertsPass {
   }
 
   void backward(const Round& round, const Tensor& dy, const Tensor& dx, const Tensor& d_gates) {
-    const auto run = [&](const Kernel& k) { emitter_.run(k).runs_at_once = round.is_later(); };
+    const Index first_step = std::ssize(emitter_.steps());
     const auto add_to_gradient = [&](int weight, const Tensor& d_out, const Tensor& in) {
-      if (!emitter_.needs_gradient(weight)) return;
-      run(kernel::GroupedMatmul{weight_gradient(emitter_, weight, d_out, in), round.routing});
+      if (emitter_.needs_gradient(weight))
+        multiply(round, weight_gradient(emitter_, weight, d_out, in));
     };
     const Tensor d_out = emitter_.like(round.x);
     const Tensor d_hidden = emitter_.like(round.hidden);
     const Tensor d_projected = emitter_.like(round.projected);
-    run(kernel::GatherRouted{round.routing, dy, d_out});
-    run(kernel::GroupedMatmul{{.a = d_out, .b = down_, .out = d_hidden}, round.routing});
+    emitter_.run(kernel::GatherRouted{round.routing, dy, d_out});
+    multiply(round, {.a = d_out, .b = down_, .out = d_hidden});
     add_to_gradient(down_input, d_out, round.hidden);
-    run(kernel::ActivateRoutedBackward{round.routing, experts_.activation, experts_.gated, d_hidden,
-                                       round.projected, gates_, d_projected, d_gates,
-                                       d_gates_.grid()});
+    if (const auto [a, b] = adapters_.down; a > 0) {
+      const Tensor d_low = low_rank(round, d_out, b, /*transposed=*/false);
+      add_product(round, d_low, a, /*transposed=*/false, d_hidden);
+      add_to_gradient(b, d_out, round.low_down);
+      add_to_gradient(a, d_low, round.hidden);
+    }
+    emitter_.run(kernel::ActivateRoutedBackward{round.routing, experts_.activation, experts_.gated,
+                                                d_hidden, round.projected, gates_, d_projected,
+                                                d_gates, d_gates_.grid()});
+    const auto [a, b] = adapters_.up;
+    const Tensor d_low = a > 0 ? split_low_rank(round, d_projected, b, /*transposed=*/false,
+                                                exact::activation_gradients)
+                               : Tensor{};
     if (dx) {
       const Tensor d_in = dx_.new_sums(round.rows, dx.columns);
-      run(product(dx_, {.a = d_projected, .b = up_, .out = d_in}, round));
-      run(kernel::CombineRouted{round.routing, d_in, dx, round.is_later()});
+      multiply(round, on_grid(dx_, {.a = d_projected, .b = up_, .out = d_in}));
+      if (d_low) add_product(round, d_low, a, /*transposed=*/false, d_in, dx_.grid());
+      emitter_.run(kernel::CombineRouted{round.routing, d_in, dx, round.is_later()});
     }
     add_to_gradient(up_input, d_projected, round.x);
+    if (d_low) {
+      add_to_gradient(b, d_projected, round.low_up);
+      add_to_gradient(a, d_low, round.x);
+    }
+    for (Step& step : emitter_.steps().subspan(first_step)) step.runs_at_once = round.is_later();
+  }
+
+  void multiply(const Round& round, const kernel::Matmul& k) const {
+    emitter_.run(kernel::GroupedMatmul{k, round.routing});
+  }
+
+  // scale * x M, where M is the node's input `matrix`, and the result has the adapters' rank.
+  Tensor low_rank(const Round& round, const Tensor& x, int matrix, bool transposed) const {
+    const Tensor out = emitter_.temporary(round.rows, adapters_.rank);
+    multiply(round, {.a = x, .b = emitter_.input(matrix), .transpose_b = transposed, .out = out});
+    return scaled(out, adapters_.scale);
+  }
+
+  // The same where the sum is over hidden features, so that a tensor rank gets a partial one. On a
+  // grid they are added up at once, for rank 0, so that later roundings do not depend on the
+  // layout.
+  Tensor split_low_rank(const Round& round, const Tensor& x, int matrix, bool transposed,
+                        exact::SumRange range) const {
+    const SplitSum sum = over_hidden(range);
+    if (!sum.grid()) return low_rank(round, x, matrix, transposed);
+    const Tensor sums = sum.new_sums(round.rows, adapters_.rank);
+    multiply(
+        round,
+        on_grid(sum,
+                {.a = x, .b = emitter_.input(matrix), .transpose_b = transposed, .out = sums}));
+    if (!is_partial()) return scaled(sum.rounded(sums), adapters_.scale);
+    return scaled(sum.all_reduce(tensor_axis, sums), emitter_.rank() == 0 ? adapters_.scale : 0);
+  }
+
+  void add_product(const Round& round, const Tensor& low, int matrix, bool transposed,
+                   const Tensor& out, const SumGrid& grid = {}) const {
+    multiply(round, {.a = low,
+                     .b = emitter_.input(matrix),
+                     .transpose_b = transposed,
+                     .out = out,
+                     .accumulate = true,
+                     .grid = grid,
+                     .leaves = {.size = kernel::Matmul::largest_leaf}});
+  }
+
+  Tensor scaled(const Tensor& x, float factor) const {
+    return factor == 1 ? x : emitter_.scaled(x, factor);
   }
 
   // A sum over the hidden features of a token's experts. Those of a gate and of a value each start
   // a leaf.
   SplitSum over_hidden(exact::SumRange range) const {
-    return {emitter_, range, leaf_ > 0 ? 2 * per_token_ * divide_up(experts_.hidden, leaf_) : 0};
+    if (leaf_ == 0) return {emitter_, range, 0};
+    const Index of_adapter = divide_up(adapters_.rank, kernel::Matmul::largest_leaf);
+    return {emitter_, range, per_token_ * (2 * divide_up(experts_.hidden, leaf_) + of_adapter)};
   }
 
-  kernel::GroupedMatmul product(const SplitSum& sum, kernel::Matmul k, const Round& round) const {
+  kernel::Matmul on_grid(const SplitSum& sum, kernel::Matmul k) const {
     k.grid = sum.grid();
     if (k.grid) k.leaves = {.size = leaf_, .period = down_.columns};
-    return {k, round.routing};
+    return k;
+  }
+
+  bool is_partial() const {
+    return emitter_.ranks() > 1 && !emitter_.input_placement(up_input).extents.empty();
   }
 
   // It stays on the grid if a reduction among the tensor ranks is to follow.
   Tensor result(const SplitSum& sum, const Tensor& terms) const {
-    const Tensor sums = exchange_.sum(terms);
-    const bool is_partial =
-        emitter_.ranks() > 1 && !emitter_.input_placement(up_input).extents.empty();
-    return is_partial ? sums : sum.rounded(sums);
+    const Tensor sums = exchange_.combine(terms);
+    return is_partial() ? sums : sum.rounded(sums);
   }
 
   Emitter& emitter_;
   Experts experts_;
+  ExpertAdapters adapters_;
   ExpertExchange exchange_;
   Index count_;
   Index per_token_;
@@ -248,6 +281,20 @@ class ExpertsOp : public Op {
   ExpertsOp(const Experts& experts, Index active_weights)
       : experts_(experts), active_weights_(active_weights) {}
 
+  // With the inputs from `first` on as the A and B of the stack `weight`.
+  std::shared_ptr<const Op> with_adapter(const Parameter& weight, int first,
+                                         const Lora& lora) const {
+    auto op = std::make_shared<ExpertsOp>(*this);
+    const bool is_up = weight.role == Parameter::Role::experts_up;
+    (is_up ? op->adapters_.up : op->adapters_.down) = {first, first + 1};
+    op->adapters_.scale = lora.scale;
+    op->adapters_.rank = lora.rank;
+    // The graph counts two passes for a frozen weight, and an adapter makes three.
+    op->active_weights_ +=
+        1.5 * weight.active_experts * lora.rank * (weight.rows / weight.experts + weight.columns);
+    return op;
+  }
+
   std::string_view name() const override { return "experts"; }
   std::string formula() const override {
     return fmt::format("experts {} {}", static_cast<int>(experts_.activation), experts_.gated);
@@ -256,22 +303,46 @@ class ExpertsOp : public Op {
 
   Signature place(const std::vector<Placement>& given) const override {
     const Placement whole = Placement::replicated();
-    return {{whole, whole, given[up_input], given[down_input]},
-            {given[up_input] == whole ? whole : Placement::partial()}};
+    std::vector inputs(given.size(), whole);
+    for (const int input : {int{up_input}, adapters_.up.b}) {
+      if (input > 0) inputs[input] = given[up_input];
+    }
+    for (const int input : {int{down_input}, adapters_.down.a}) {
+      if (input > 0) inputs[input] = given[down_input];
+    }
+    return {inputs, {given[up_input] == whole ? whole : Placement::partial()}};
   }
 
   Backward emit(Emitter& emitter) const override {
-    ExpertsPass pass(emitter, experts_);
+    ExpertsPass pass(emitter, experts_, adapters_);
     emitter.set_output(pass.forward());
     return [pass](Emitter& /*the same*/, Tensor dy) mutable { pass.backward(dy); };
   }
 
  private:
   Experts experts_;
-  Index active_weights_;
+  ExpertAdapters adapters_;
+  double active_weights_;
 };
 
 }  // namespace
+
+void attach_expert_adapters(Graph& graph, const Lora& lora) {
+  for (Node& node : graph.nodes) {
+    if (dynamic_cast<const ExpertsOp*>(node.op.get()) == nullptr) continue;
+    for (const int input : {up_input, down_input}) {
+      const Parameter weight = graph.parameter_of(node.inputs[input]);
+      const auto adapter = std::ranges::find(lora.adapters, weight.name, &Adapter::weight);
+      if (adapter == lora.adapters.end()) continue;
+      node.op =
+          dynamic_cast<const ExpertsOp&>(*node.op).with_adapter(weight, node.inputs.size(), lora);
+      for (const auto matrix_of : {a_of, b_of}) {
+        node.inputs.push_back(
+            graph.add_parameter(matrix_of(*adapter, weight, lora.rank), /*placed_by_use=*/true));
+      }
+    }
+  }
+}
 
 std::vector<Value> Experts::operator()(const Scope& scope, const std::vector<Value>& inputs) const {
   Tracer& tracer = Tracer::of(scope);

@@ -11,12 +11,16 @@
 
 namespace plait {
 
-// The weights that can take an adapter: those that one Linear uses, and nothing else does.
+// The weights that can take an adapter: stacks of experts, and those that one Linear uses and
+// nothing else does.
 std::vector<std::string> adaptable_weights(const Graph& graph);
 
 // Freezes the model's parameters in a traced graph, and gives its Linears their adapters. The nodes
 // keep their places.
 void attach_adapters(Graph& graph, const Lora& lora);
+
+// The part of that which is for stacks of experts.
+void attach_expert_adapters(Graph& graph, const Lora& lora);
 
 // Has checkpoints save the `own_weights`, and unfreezes those that are trained. Each use of a table
 // with `added_rows` gets their parameter, [added ids, features], as its last input.

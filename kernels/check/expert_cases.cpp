@@ -166,6 +166,14 @@ void add_products(CaseBuilder& b, const Round& round, bool on_grid) {
   add("input_gradient", {.a = input(rows, outputs),
                          .b = input(experts * outputs, inputs),
                          .out = b.input(rows, inputs)});
+  for (const bool transposed : {true, false}) {
+    add(transposed ? "adapter" : "adapter_gradient",
+        {.a = input(rows, 3),
+         .b = transposed ? input(experts * outputs, 3) : input(experts * 3, outputs),
+         .transpose_b = transposed,
+         .out = b.input(rows, outputs),
+         .accumulate = true});
+  }
   for (const bool accumulate : {false, true}) {
     add(accumulate ? "weight_gradient,accumulate" : "weight_gradient",
         {.a = input(rows, outputs),

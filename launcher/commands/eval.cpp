@@ -140,7 +140,7 @@ int run(const Options& options, const Context& context) {
   const Compute compute = open_compute(config.train, config.keys, world);
   Device& device = *compute.device;
   Workload workload =
-      make_workload(config, model.network, layout, compute.precision, hardware_of(device));
+      make_workload(config, model.network, layout, compute.precision, compute.machine);
   Results results{.has_perplexity = !model.network.needs_teacher &&
                                     workload.objective.data != Objective::Data::preference_pairs};
   if (data) {

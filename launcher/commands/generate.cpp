@@ -153,7 +153,7 @@ int run(const Options& options, const Context& context) {
   const Compute compute = open_compute(config.train, config.keys, world, Use::generation);
   Device& device = *compute.device;
   const Inference inference{
-      make_workload(config, model.network, layout, compute.precision, hardware_of(device)),
+      make_workload(config, model.network, layout, compute.precision, compute.machine),
       model.network.weights, device, world};
 
   if (options.is_interactive()) {

@@ -114,7 +114,7 @@ struct Job {
     const Layout layout = options.search ? Layout{}
                                          : resolve_layout(config.parallel, config.train, ranks,
                                                           network.config, config.keys);
-    workload = make_workload(config, network, layout, machine.precision, machine.hardware);
+    workload = make_workload(config, network, layout, machine.precision, machine);
   }
 
   SearchResult search(Index wanted) const {

@@ -90,7 +90,7 @@ int tune(const Options& options, const Registry& registry, World& world) {
   if (memory > 0) machine.memory_bytes = std::min(machine.memory_bytes, memory);
   world.reporter().note("{}", trim(describe(machine)));
   const Index wanted = options.all ? most_choices : top;
-  const Workload workload = make_workload(config, network, {}, machine.precision, machine.hardware);
+  const Workload workload = make_workload(config, network, {}, machine.precision, machine);
   const SearchResult search =
       search_layouts(search_space(spec, network.config, workload, world.size()), machine, wanted);
   if (search.fitting.empty()) {

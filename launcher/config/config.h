@@ -52,6 +52,7 @@ struct ParallelConfig {
   int zero = 0;
   int context = 1;
   int expert = 1;
+  std::optional<Dispatch> dispatch;
   int pipeline = 1;
   PipelineOrder order = PipelineOrder::one_f_one_b;
   int chunks = 1;
@@ -60,6 +61,7 @@ struct ParallelConfig {
   bool sequence_parallel = false;
   DropoutSeeds dropout_seeds = DropoutSeeds::global;
   double recompute = 0;
+  std::optional<bool> overlap;
   double timeout_s = 600;
 };
 

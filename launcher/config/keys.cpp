@@ -18,6 +18,7 @@ namespace {
 
 // Each in the order of its enumeration.
 constexpr std::string_view order_names[] = {"gpipe", "1f1b", "interleaved", "zero_bubble"};
+constexpr std::string_view dispatch_names[] = {"gather", "all_to_all"};
 constexpr std::string_view optimizer_names[] = {"adamw", "muon"};
 constexpr std::string_view decay_names[] = {"constant", "linear", "cosine"};
 constexpr std::string_view packing_names[] = {"stream", "documents", "records"};
@@ -399,6 +400,7 @@ std::vector<Key> keys_of(Config& config) {
       key("parallel.data.zero", parallel.zero, Integer{0, 3}),
       key("parallel.context.size", parallel.context, ranks),
       key("parallel.expert.size", parallel.expert, ranks),
+      key("parallel.expert.dispatch", parallel.dispatch, Choice<Dispatch>{dispatch_names}, "auto"),
       key("parallel.pipeline.size", parallel.pipeline, ranks),
       key("parallel.pipeline.order", parallel.order, Choice<PipelineOrder>{order_names}),
       key("parallel.pipeline.chunks", parallel.chunks, Integer{1, 1024}),
@@ -408,6 +410,7 @@ std::vector<Key> keys_of(Config& config) {
       key("parallel.tensor.dropout_seeds", parallel.dropout_seeds,
           Choice<DropoutSeeds>{dropout_seeds_names}),
       key("parallel.recompute", parallel.recompute, Number{zero_to_one}),
+      key("parallel.overlap", parallel.overlap, Bool(), "auto"),
       key("parallel.timeout_s", parallel.timeout_s, Number{above_zero}),
 
       key("schedule", config.schedule, ScheduleChoice()),

@@ -21,7 +21,10 @@ bool names_module(std::string_view target, const std::string& module, const std:
   return false;
 }
 
+// As in PEFT, routed experts are adapted only if they are asked for by name.
 bool is_meant(std::string_view target, const AdapterSite& site) {
+  if (site.is_of_experts() && target.find("experts") == std::string_view::npos) return false;
+  if (site.is_of_experts() && target == "experts") return true;
   if (target == "all-linear") return is_in_a_block(site.module());
   return names_module(target, site.module(), site.stored_module);
 }
@@ -88,7 +91,10 @@ std::string short_names(const std::vector<AdapterSite>& sites) {
   std::set<std::string> names;
   for (const AdapterSite& site : sites) {
     const std::string& stored = site.stored_module;
-    names.insert(stored.empty() ? site.module() : stored.substr(stored.rfind('.') + 1));
+    if (site.is_of_experts())
+      names.insert("experts");
+    else
+      names.insert(stored.empty() ? site.module() : stored.substr(stored.rfind('.') + 1));
   }
   return fmt::format("{:.300}", fmt::format("{}", fmt::join(names, ", ")));
 }
@@ -230,6 +236,10 @@ ChosenLora choose_lora(const NetworkSpec& spec, const ModelOrigin& origin,
     }
     if (!origin.lora) weights.sites = adapted_sites(spec, all, weights.own_weights);
     weights.add_rows(added.ids, form, model.parameters);
+  }
+  if (settings.dropout > 0 && std::ranges::any_of(weights.sites, &AdapterSite::is_of_experts)) {
+    refuse("{} is {}, but adapters on routed experts take no dropout, as in PEFT. Set it to 0.",
+           spec.keys.name("lora.dropout"), settings.dropout);
   }
   const Lora lora = {
       settings.rank,

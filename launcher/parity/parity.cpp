@@ -314,8 +314,7 @@ Verdict check_parity(Config config, const Registry& registry, World& world,
   Compute compute = open_compute(config.train, config.keys, world);
   warn_of_shared_seeds(config.parallel.dropout_seeds, reporter);
 
-  Workload workload =
-      make_workload(config, network, layout, compute.precision, hardware_of(*compute.device));
+  Workload workload = make_workload(config, network, layout, compute.precision, compute.machine);
   if (network.references > 0) {
     prepare_for(data, workload);
     std::vector<ReferenceScores::Need> needs = {

@@ -57,6 +57,8 @@ Json json_of(const PlanSpec& spec, const Plan& plan, const Machine& machine) {
                     {"grain", workload.options.grain},
                     {"sequence_parallel", workload.options.between_blocks == Sync::sequence},
                     {"recompute", workload.options.recompute}};
+  json["overlap"] = workload.overlaps();
+  json["dispatch"] = plan.dispatch() == Dispatch::all_to_all ? "all_to_all" : "gather";
   json["offload"] = workload.optimizer.offload;
   json["micro_batch"] = workload.micro_batch;
   json["micro_batches"] = workload.micro_batches();

@@ -169,6 +169,15 @@ std::string describe_crossings(const Layout& layout, const Machine& machine) {
   return crossing.empty() ? "" : fmt::format("  Between hosts: {}.\n", fmt::join(crossing, ", "));
 }
 
+std::string describe_transfers(const Plan& plan) {
+  const Workload& workload = plan.workload;
+  std::string text =
+      workload.overlaps() ? "  Transfers within a pass overlap with other work.\n" : "";
+  if (workload.layout.expert == 1) return text;
+  return text + fmt::format("  Tokens reach their experts by {}.\n",
+                            plan.dispatch() == Dispatch::all_to_all ? "an all-to-all" : "a gather");
+}
+
 std::string describe_fit(const PlanSpec& spec, const Plan& plan, const Machine& machine,
                          const Overrides& remedy) {
   const Index kept_back = machine.memory_bytes - machine.usable_bytes();
@@ -201,10 +210,10 @@ std::string describe_pipeline(const Plan& plan, int proved) {
     return some == all ? "" : fmt::format(" with {} of its {} micro-batches", some, all);
   };
   return fmt::format(
-      "\nThe pipeline{}: F forward, B backward, W weight gradients, . idle\n{}"
+      "\nThe pipeline{}: F forward, B backward, {}W weight gradients, . idle\n{}"
       "  Over the whole step it idles {:.1f}% of the time. It is proved free of deadlock{}.\n",
-      share_of_all(drawn), draw(timeline_of(plan, drawn), /*width=*/92), 100 * plan.idle_share,
-      share_of_all(proved));
+      share_of_all(drawn), plan.workload.overlaps() ? "X both woven together, " : "",
+      draw(timeline_of(plan, drawn), /*width=*/92), 100 * plan.idle_share, share_of_all(proved));
 }
 
 }  // namespace
@@ -230,7 +239,8 @@ std::string describe(const PlanSpec& spec, const Plan& plan, const Network& netw
       describe(workload.layout), counted(workload.global_batch, "sample"),
       counted(workload.sequence, "token"), workload.micro_batch, describe(machine));
   text += describe_stages(plan) + describe_splits(*plan.graph) + describe_ranks(plan) +
-          describe_crossings(workload.layout, machine) + describe_pipeline(plan, proved);
+          describe_crossings(workload.layout, machine) + describe_transfers(plan) +
+          describe_pipeline(plan, proved);
   return text + describe_fit(spec, plan, machine, remedy) +
          fmt::format(
              "Estimate, not measured: {} a step, {} tokens/s{}.\n"
@@ -297,10 +307,10 @@ std::string draw(const Timeline& timeline, int width) {
     std::string line(width, '.');
     for (const auto& [action, start_s, end_s] : actions) {
       // Neighbouring micro-batches differ in case, so that they can be told apart.
-      const char* letters = action.micro_batch % 2 == 0 ? "FBW" : "fbw";
+      const char* letters = action.micro_batch % 2 == 0 ? "FBWX" : "fbwx";
       std::fill(line.begin() + std::lround(width * start_s / end),
                 line.begin() + std::lround(width * end_s / end),
-                letters[static_cast<int>(action.kind)]);
+                letters[action.is_woven() ? 3 : static_cast<int>(action.kind)]);
     }
     rows.push_back({std::to_string(rows.size()), line});
   }

@@ -5,7 +5,6 @@
 #include "kernels/registry.h"
 #include "parallel/ranks/threads.h"
 #include "parallel/ranks/tree.h"
-#include "schedules/planning/machine.h"
 
 namespace plait {
 namespace {
@@ -51,6 +50,11 @@ Compute open_compute(const TrainConfig& train, const KeyPlaces& keys, World& wor
   require_agreement(world.group(), "the device",
                     fmt::format("{}{} in {}", device.name, kind, name_of(compute.precision)));
   compute.device->join(world.group());
+  const int per_host =
+      all_reduce(world.group(), world.local_ranks(), [](int a, int b) { return std::min(a, b); });
+  compute.machine = preset_machine(first_text(world.group(), std::string(preset_for(device))),
+                                   {activation_type(compute.precision), per_host});
+  compute.machine.ranks_per_host = per_host;
   return compute;
 }
 

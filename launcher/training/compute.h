@@ -6,6 +6,7 @@
 #include "core/device.h"
 #include "launcher/config/config.h"
 #include "parallel/ranks/world.h"
+#include "schedules/planning/machine.h"
 
 namespace plait {
 
@@ -14,6 +15,7 @@ struct Compute {
   std::unique_ptr<Device> device;
   DType precision = DType::f32;
   int threads = 1;
+  Machine machine = {};  // The preset that is most like the first rank's, with the job's hosts.
 };
 
 // Generation has no exact mode, and is faster on a device that is not opened for it.

@@ -15,8 +15,8 @@ namespace {
 Workload workload_of(const TrainingJob& job) {
   Network resumed = job.model.network;
   resumed.half_types = job.checkpointer.half_types();
-  Workload workload = make_workload(job.config, resumed, job.layout, job.compute.precision,
-                                    hardware_of(*job.compute.device));
+  Workload workload =
+      make_workload(job.config, resumed, job.layout, job.compute.precision, job.compute.machine);
   prepare_for(job.data, workload);
   return workload;
 }

@@ -6,7 +6,8 @@
 namespace plait {
 
 Workload make_workload(const Config& config, const Network& network, const Layout& layout,
-                       DType precision, Hardware hardware) {
+                       DType precision, const Machine& machine) {
+  const Hardware hardware = machine.hardware;
   const bool in_fp8 = precision == DType::fp8;
   if (in_fp8 && config.train.exact) {
     refuse("{} is true, but the exact mode has no fp8. Set train.precision to bf16 or fp32.",
@@ -40,6 +41,9 @@ Workload make_workload(const Config& config, const Network& network, const Layou
                                                    .stores_attention_dropout = true,
                                                    .fast_adapters = true,
                                                    .widens_nf4 = true},
+      .machine = machine,
+      .dispatch = config.parallel.dispatch,
+      .overlap = config.parallel.overlap,
       .has_documents =
           config.data.sources.packing.value_or(PackingMode::stream) != PackingMode::stream,
       .counts_every_token = config.data.sources.packing != PackingMode::records,
@@ -47,7 +51,7 @@ Workload make_workload(const Config& config, const Network& network, const Layou
       .optimizer = config.optimizer};
   if (workload.teacher && !reads_half_types) workload.teacher->half_types.clear();
   if (hardware == Hardware::cpu) workload.optimizer.offload = false;
-  workload.micro_batch = micro_batch_choices(workload, hardware)[0];
+  workload.micro_batch = micro_batch_choices(workload)[0];
   return workload;
 }
 

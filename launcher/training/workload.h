@@ -10,6 +10,6 @@ namespace plait {
 
 // If `train.micro_batch` is auto, the micro-batch is the first of `micro_batch_choices`.
 Workload make_workload(const Config& config, const Network& network, const Layout& layout,
-                       DType precision, Hardware hardware);
+                       DType precision, const Machine& machine);
 
 }  // namespace plait

@@ -21,18 +21,23 @@ void add_adapter(const AdapterSite& site, const ParameterReader& read, const Lor
   if (rows.empty()) return;
   const int rank = settings.rank;
   const Index width = region.columns.size();
+  const Index of_expert = features.size() / std::max(1, site.weight.experts);
+  const auto expert_of = [&](Index row) { return (row - features.begin) / of_expert; };
+  const Range experts = {expert_of(rows.begin), expert_of(rows.end - 1) + 1};
   const std::vector<float> a =
-      values_of(read, a_of(site.adapter, site.weight, rank), {{0, rank}, region.columns});
+      values_of(read, a_of(site.adapter, site.weight, rank),
+                {{experts.begin * rank, experts.end * rank}, region.columns});
   const std::vector<float> b = values_of(read, b_of(site.adapter, site.weight, rank),
                                          {rows.shifted(-features.begin), {0, rank}});
   std::vector<double> sums;
   for (Index row = 0; row < rows.size(); ++row) {
     const std::span weights = out.subspan((rows.begin - region.rows.begin + row) * width, width);
     sums.assign(weights.begin(), weights.end());
+    const Index first = (expert_of(rows.begin + row) - experts.begin) * rank;
     for (int inner = 0; inner < rank; ++inner) {
       const double factor = settings.scale() * b[row * rank + inner];
       for (Index column = 0; column < width; ++column)
-        sums[column] += factor * a[inner * width + column];
+        sums[column] += factor * a[(first + inner) * width + column];
     }
     std::ranges::copy(sums, weights.begin());
   }

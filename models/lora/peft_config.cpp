@@ -42,6 +42,7 @@ constexpr std::string_view understood_keys[] = {"peft_type",
                                                 "ensure_weight_tying",
                                                 "runtime_config",
                                                 "target_modules",
+                                                "target_parameters",
                                                 "task_type"};
 
 // Other ways to start, such as PiSSA's, also rewrite the base model's weights.
@@ -93,6 +94,9 @@ StoredLora read_peft_config(const fs::path& folder) {
   }
   if (const JsonField modules = root["modules_to_save"]) {
     for (const JsonField& module : modules.items()) settings.also_train.push_back(module.text());
+  }
+  if (const JsonField stacks = root["target_parameters"]) {
+    for (const JsonField& stack : stacks.items()) lora.target_parameters.push_back(stack.text());
   }
   const JsonField tokens = root["trainable_token_indices"];
   if (tokens.json().is_object()) {

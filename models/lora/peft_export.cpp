@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/mapped.h"
 #include "data/json.h"
 #include "models/hugging_face/tensor_writer.h"
 #include "models/lora/base.h"
@@ -29,6 +30,7 @@ class PeftWriter {
         {"lora_dropout", settings.dropout},
         {"use_rslora", settings.rank_stabilized},
         {"bias", "none"},
+        {"target_modules", Json::array()},
         {"fan_in_fan_out", model.adapters.sites.front().transposed},
         {"inference_mode", true}};
     const std::size_t at = is_there(model.base) ? std::string::npos : model.base.find('@');
@@ -39,16 +41,25 @@ class PeftWriter {
   void add_adapter(const AdapterSite& site) {
     if (site.stored_module.empty()) refuse_unnamed(site.weight);
     const int rank = model_.settings.rank;
-    config_["target_modules"].push_back(in_base(site.stored_module));
-    add(a_of(site.adapter, site.weight, rank),
-        {site.stored_module + ".lora_A.weight", {rank, site.weight.columns}, false, {{{0, rank}}}},
+    config_[site.is_of_experts() ? "target_parameters" : "target_modules"].push_back(
+        in_base(site.stored_module));
+    const std::string module = peft_module(site, model_.adapters.sites);
+    const Parameter a = a_of(site.adapter, site.weight, rank);
+    const Parameter b = b_of(site.adapter, site.weight, rank);
+    add(a, {module + ".lora_A.weight", {a.rows, a.columns}, false, {{{0, a.rows}}}}, model_.read);
+    const Index count = std::max(1, b.experts);
+    add(b, {module + ".lora_B.weight", {b.rows / count, count * rank}, false, site.runs},
         model_.read);
-    add(b_of(site.adapter, site.weight, rank),
-        {site.stored_module + ".lora_B.weight",
-         {site.adapter.features.size(), rank},
-         false,
-         site.runs},
-        model_.read);
+    if (!site.is_of_experts()) return;
+    // The experts' Bs lie side by side, column by column in turn.
+    tensors_.back().write = [b, &read = model_.read](SafetensorsWriter& file) {
+      std::vector<float> stack(b.size());
+      read(b, b.whole(), stack);
+      const Index of_one = b.size() / b.experts;
+      file.append(tabulated(b.size(), [&](Index index) {
+        return stack[index % b.experts * of_one + index / b.experts];
+      }));
+    };
   }
 
   // PEFT has the rows themselves, and gives those of an embedding to a head that is tied to it.

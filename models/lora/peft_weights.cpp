@@ -77,7 +77,8 @@ class PeftTensors {
     for (const std::string_view part : {"base_model.model.", "token_adapter.", "base_layer.",
                                         "modules_to_save.", text_model_prefix.data()}) {
       const std::size_t at = ('.' + name).find(fmt::format(".{}", part));
-      if (at != std::string::npos) name.erase(at, part.size());
+      const bool is_inner_adapter = name.find("base_layer.lora_") == at;
+      if (at != std::string::npos && !is_inner_adapter) name.erase(at, part.size());
     }
     return without_prefix(form_, name);
   }
@@ -99,14 +100,15 @@ class Opener {
   Opener(const StoredLora& lora, const HuggingFaceForm& form)
       : lora_(lora), form_(form), tensors_(lora, form) {}
 
-  void take_adapter(const AdapterSite& site) {
-    const std::string a = site.stored_module + ".lora_A.weight";
-    const std::string b = site.stored_module + ".lora_B.weight";
-    if (tensors_.find(a) == nullptr && tensors_.find(b) == nullptr) return;
-    const Index rank = lora_.settings.rank;
-    add(site.adapter.a_name(), tensors_.take(a, {rank, site.weight.columns}), {{{0, rank}, 0}});
-    add(site.adapter.b_name(), tensors_.take(b, {site.adapter.features.size(), rank}), site.runs);
-    weights_.sites.push_back(site);
+  void take_adapters(std::vector<AdapterSite> sites) {
+    std::erase_if(sites, [&](const AdapterSite& site) {
+      return site.is_of_experts() &&
+             std::ranges::none_of(lora_.target_parameters, [&](const std::string& ending) {
+               return ('.' + site.stored_module).ends_with('.' + ending) ||
+                      ending.ends_with('.' + without_prefix(form_, site.stored_module));
+             });
+    });
+    for (const AdapterSite& site : sites) take_adapter(site, peft_module(site, sites));
   }
 
   // One that modules_to_save does not name is a frozen table, which PEFT saves if it has resized or
@@ -167,6 +169,25 @@ class Opener {
   }
 
  private:
+  // The experts' As lie one below the other, and their Bs side by side, column by column in turn.
+  void take_adapter(const AdapterSite& site, const std::string& module) {
+    const std::string a = module + ".lora_A.weight";
+    const std::string b = module + ".lora_B.weight";
+    if (tensors_.find(a) == nullptr && tensors_.find(b) == nullptr) return;
+    const Index count = std::max(1, site.weight.experts);
+    const Index ranks = count * lora_.settings.rank;
+    const Index outputs = site.adapter.features.size() / count;
+    add(site.adapter.a_name(), tensors_.take(a, {ranks, site.weight.columns}), {{{0, ranks}, 0}});
+    StoredTensor all = tensors_.take(b, {outputs, ranks});
+    weights_.sites.push_back(site);
+    if (!site.is_of_experts()) return add(site.adapter.b_name(), all, site.runs);
+    all.shape = {count, outputs, lora_.settings.rank};
+    all.strides = {all.strides[1], all.strides[0], count * all.strides[1]};
+    for (Index expert = 0; expert < count; ++expert) {
+      add(site.adapter.b_name(), all.at(expert), {{Range{0, outputs}.shifted(expert * outputs)}});
+    }
+  }
+
   void add(const std::string& name, const StoredTensor& tensor,
            const std::vector<StoredRun>& runs) {
     rows_->add(name, tensor, runs);
@@ -209,7 +230,7 @@ AdapterWeights open_peft_adapters(const StoredLora& lora, const HuggingFaceForm&
                                   const std::vector<Parameter>& parameters,
                                   const std::vector<AdapterSite>& sites) {
   Opener opener(lora, form);
-  for (const AdapterSite& site : sites) opener.take_adapter(site);
+  opener.take_adapters(sites);
   for (const Parameter& parameter : parameters) opener.take_own_weight(parameter);
   for (const AddedRows& any : added_rows_for({0, 1}, form, parameters)) opener.take_rows(any.table);
   if (std::ranges::count(parameters, form.head + ".weight", &Parameter::name) == 0) {

@@ -1,5 +1,6 @@
 #include "models/lora/sites.h"
 
+#include <algorithm>
 #include <set>
 
 namespace plait {
@@ -21,6 +22,11 @@ std::vector<AdapterSite> adapter_sites(const HuggingFaceForm& form,
   std::vector<AdapterSite> sites;
   for (const Parameter& weight : parameters) {
     if (!wanted.contains(weight.name)) continue;
+    if (weight.experts > 0) {
+      AdapterSite& site = sites.emplace_back(site_of(weight, {"", {0, weight.rows}}));
+      if (const auto stack = other_stored_form(form, weight)) site.stored_module = stack->name;
+      continue;
+    }
     const std::vector<StoredPart> stored = stored_parts(form, weight, qkv_groups);
     const std::vector<ParameterPart> parts =
         stored.size() == 1 ? std::vector<ParameterPart>{{"", {0, weight.rows}}} : weight.parts;
@@ -35,6 +41,17 @@ std::vector<AdapterSite> adapter_sites(const HuggingFaceForm& form,
     }
   }
   return sites;
+}
+
+std::string peft_module(const AdapterSite& site, const std::vector<AdapterSite>& adapted) {
+  if (!site.is_of_experts()) return site.stored_module;
+  const std::string module = module_of(site.stored_module);
+  const bool is_inner = site.weight.role == Parameter::Role::experts_up &&
+                        std::ranges::any_of(adapted, [&](const AdapterSite& other) {
+                          return other.weight.role == Parameter::Role::experts_down &&
+                                 module_of(other.stored_module) == module;
+                        });
+  return is_inner ? module + ".base_layer" : module;
 }
 
 std::vector<AddedRows> added_rows_for(Range ids, const HuggingFaceForm& form,

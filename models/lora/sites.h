@@ -22,7 +22,13 @@ struct AdapterSite {
 
   // The path of the Linear.
   std::string module() const { return module_of(weight.name); }
+  // Transformers then has a parameter, and not a module, as `stored_module`.
+  bool is_of_experts() const { return weight.experts > 0; }
 };
+
+// What the names of a site's tensors start with in a PEFT folder that has the `adapted` sites. PEFT
+// wraps a module of experts once for each of its parameters, the first innermost.
+std::string peft_module(const AdapterSite& site, const std::vector<AdapterSite>& adapted);
 
 // `adaptable` names some of the `parameters`.
 std::vector<AdapterSite> adapter_sites(const HuggingFaceForm& form,

@@ -19,7 +19,8 @@ struct StoredLora : TrainedLora {
   bool is_checkpoint = false;
   // A PEFT folder's trainable_token_indices, by the end of a module's name. "" is the embedding.
   std::map<std::string, std::vector<Index>> token_indices = {};
-  KeptLayers kept_layers = {};  // The blocks of `folder` whose adapters count.
+  std::vector<std::string> target_parameters = {};  // Its ends of the names of experts' stacks.
+  KeptLayers kept_layers = {};                      // The blocks of `folder` whose adapters count.
 };
 
 // The adapters of the `kept` blocks alone, on those blocks of their base. They have no hash of

@@ -39,20 +39,25 @@ std::vector<Action> passes(Kind kind, const Layout& layout, int rank, int micro_
 }
 
 // How far a rank's forward passes run ahead of its backward passes.
-int warm_up(const Layout& layout, int rank, int micro_batches) {
+int warm_up(const Layout& layout, int rank, int micro_batches, bool weaves) {
   const int later_ranks = layout.pipeline - 1 - rank;
   if (layout.order == PipelineOrder::gpipe) return micro_batches * layout.chunks;
-  if (layout.chunks == 1) return later_ranks;
-  return (layout.chunks - 1) * largest_round(layout, micro_batches) + 2 * later_ranks;
+  if (layout.chunks == 1 && !weaves) return later_ranks;
+  return (layout.chunks - 1) * largest_round(layout, micro_batches) + 2 * later_ranks +
+         (weaves ? 1 : 0);
 }
 
 std::vector<Action> alternate(const std::vector<Action>& forward,
-                              const std::vector<Action>& backward, int ahead) {
+                              const std::vector<Action>& backward, int ahead, bool weaves) {
   const int count = static_cast<int>(forward.size());
   std::vector<Action> actions;
   for (int turn = 0; turn < count + ahead; ++turn) {
-    if (turn < count) actions.push_back(forward[turn]);
+    const bool is_pair = weaves && turn < count && turn >= ahead;
+    if (turn < count && !is_pair) actions.push_back(forward[turn]);
     if (turn >= ahead) actions.push_back(backward[turn - ahead]);
+    if (!is_pair) continue;
+    actions.back().forward_stage = forward[turn].stage;
+    actions.back().forward_micro_batch = forward[turn].micro_batch;
   }
   return actions;
 }
@@ -74,6 +79,11 @@ std::vector<Action> with_weight_passes(const std::vector<Action>& actions, std::
 
 }  // namespace
 
+std::vector<Action> Action::passes() const {
+  if (!is_woven()) return {*this};
+  return {{Kind::forward, forward_stage, forward_micro_batch}, {kind, stage, micro_batch}};
+}
+
 Action Action::counterpart() const {
   switch (kind) {
     case Kind::send_activations: return {Kind::receive_activations, stage + 1, micro_batch};
@@ -85,6 +95,9 @@ Action Action::counterpart() const {
 }
 
 std::string to_string(const Action& action) {
+  if (action.is_woven()) {
+    return to_string(action.passes()[0]) + ", woven with the " + to_string(action.passes()[1]);
+  }
   constexpr const char* names[] = {"forward",         "backward",           "weight backward",
                                    "activation send", "activation receive", "gradient send",
                                    "gradient receive"};
@@ -92,11 +105,11 @@ std::string to_string(const Action& action) {
                      action.stage, action.micro_batch);
 }
 
-ActionLists training_order(const Layout& layout, int micro_batches) {
+ActionLists training_order(const Layout& layout, int micro_batches, bool weaves) {
   ActionLists lists = evaluation_order(layout, micro_batches);
   for (int rank = 0; rank < layout.pipeline; ++rank) {
     lists[rank] = alternate(lists[rank], passes(Kind::backward, layout, rank, micro_batches),
-                            warm_up(layout, rank, micro_batches));
+                            warm_up(layout, rank, micro_batches, weaves), weaves);
     if (layout.order == PipelineOrder::zero_bubble) {
       lists[rank] = with_weight_passes(lists[rank], rank);
     }
@@ -112,11 +125,11 @@ ActionLists evaluation_order(const Layout& layout, int micro_batches) {
   return lists;
 }
 
-int filling_micro_batches(const Layout& layout, int micro_batches) {
+int filling_micro_batches(const Layout& layout, int micro_batches, bool weaves) {
   const auto fills_alike = [&](int few) {
     return layout.chunks == 1 || largest_round(layout, few) == largest_round(layout, micro_batches);
   };
-  int few = std::min(micro_batches, std::max(4, 2 * layout.pipeline));
+  int few = std::min(micro_batches, std::max(4, (weaves ? 3 : 2) * layout.pipeline));
   while (!fills_alike(few)) ++few;
   return few;
 }

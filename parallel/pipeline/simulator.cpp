@@ -19,7 +19,9 @@ int last_stage_of(const ActionLists& lists) {
 
 // The action whose result this one needs. A transfer's receiving end needs none.
 std::optional<Action> prerequisite(const Action& action, int last_stage) {
-  const auto [kind, stage, batch] = action;
+  const Kind kind = action.kind;
+  const int stage = action.stage;
+  const int batch = action.micro_batch;
   if (kind == Kind::forward && stage > 0) return {{Kind::forward, stage - 1, batch}};
   if (kind == Kind::backward && stage < last_stage) return {{Kind::backward, stage + 1, batch}};
   if (kind == Kind::backward || kind == Kind::send_activations) {
@@ -58,10 +60,12 @@ Timeline simulate(const ActionLists& lists, const std::function<double(const Act
     if (action == nullptr || !(action->computes() || action->sends())) return false;
 
     double start = clock(rank);
-    if (const std::optional<Action> needed = prerequisite(*action, last_stage)) {
+    for (const Action& pass : action->passes()) {
+      const std::optional<Action> needed = prerequisite(pass, last_stage);
+      if (!needed) continue;
       const std::optional<double> done = end_of(*needed);
       if (!done) return false;
-      start = std::max(start, *done + (needed->stage == action->stage ? 0 : hop));
+      start = std::max(start, *done + (needed->stage == pass.stage ? 0 : hop));
     }
     if (action->sends()) {
       const std::size_t peer = action->counterpart().stage % lists.size();
@@ -70,7 +74,7 @@ Timeline simulate(const ActionLists& lists, const std::function<double(const Act
       timeline[peer].push_back({*next(peer), start, start + duration(*action)});
     }
     timeline[rank].push_back({*action, start, start + duration(*action)});
-    end_of(*action) = clock(rank);
+    for (const Action& pass : action->passes()) end_of(pass) = clock(rank);
     return true;
   };
   for (bool moved = true; std::exchange(moved, false);) {
@@ -108,7 +112,7 @@ double idle_ratio(const Timeline& timeline) {
 ActionLists with_transfers(const ActionLists& computations) {
   const bool split = computations[0].back().kind == Kind::weight_backward;
   const auto typical = [split](const Action& action) {
-    return action.kind == Kind::backward && !split ? 2.0 : 1.0;
+    return (action.kind == Kind::backward && !split ? 2.0 : 1.0) + (action.is_woven() ? 1 : 0);
   };
   std::vector<TimedAction> all;
   for (const auto& actions : simulate(computations, typical)) {
@@ -126,12 +130,15 @@ ActionLists with_transfers(const ActionLists& computations) {
     append(send.counterpart());
   };
   for (const TimedAction& timed : all) {
-    const auto [kind, stage, batch] = timed.action;
     append(timed.action);
-    if (kind == Kind::forward && stage < last_stage) {
-      transfer({Kind::send_activations, stage, batch});
+    for (const Action& pass : timed.action.passes()) {
+      if (pass.kind == Kind::forward && pass.stage < last_stage) {
+        transfer({Kind::send_activations, pass.stage, pass.micro_batch});
+      }
+      if (pass.kind == Kind::backward && pass.stage > 0) {
+        transfer({Kind::send_gradients, pass.stage, pass.micro_batch});
+      }
     }
-    if (kind == Kind::backward && stage > 0) transfer({Kind::send_gradients, stage, batch});
   }
   simulate(lists, typical);
   return lists;

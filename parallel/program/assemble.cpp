@@ -57,7 +57,7 @@ class Assembler {
     const Index metrics = std::ssize(ports.metrics);
     RoutineWriter writer(program_, Routine::gradients);
     if (ports.bins) writer.run(kernel::Zero{ports.bins});
-    program_.actions = write_batch(writer, order, code.training);
+    program_.actions = write_batch(writer, order, code.training, code.weaves);
     if (ports.bins) writer.sum(world_group, ports.bins);
     write_shared_gradient_sums(writer, buckets_, graph_);
     const Index norm_columns = ports.is_exact() ? kernel::WideSum::digits : 1;
@@ -98,11 +98,12 @@ class Assembler {
 
   // Leaves this rank's share of the loss in the sums.
   std::vector<ActionSpan> write_batch(RoutineWriter& writer, const ActionLists& order,
-                                      const std::vector<StageCode>& chunks) {
+                                      const std::vector<StageCode>& chunks,
+                                      const Weaves& weaves = {}) {
     const Ports& ports = program_.ports;
     writer.run(kernel::Zero{ports.sums});
-    std::vector<ActionSpan> spans =
-        StageWriter(writer, buckets_, chunks, caches_).write(order[here_.index(pipeline_axis)]);
+    std::vector<ActionSpan> spans = StageWriter(writer, buckets_, chunks, caches_)
+                                        .write(order[here_.index(pipeline_axis)], weaves);
     // Every tensor rank has worked out the same loss.
     if (here_.index(tensor_axis) > 0) {
       writer.run(kernel::Zero{ports.sums.slice_columns({0, std::ssize(ports.metrics)})});
@@ -127,9 +128,9 @@ class Assembler {
 
 }  // namespace
 
-PipelineActions::PipelineActions(const Layout& layout, int micro_batches)
+PipelineActions::PipelineActions(const Layout& layout, int micro_batches, bool weaves)
     : micro_batches(micro_batches),
-      training(with_transfers(training_order(layout, micro_batches))),
+      training(with_transfers(training_order(layout, micro_batches, weaves))),
       evaluation(with_transfers(evaluation_order(layout, micro_batches))) {}
 
 Program assemble(const Graph& graph, const Layout& layout, int rank, const BatchCode& code,

@@ -7,6 +7,7 @@
 #include "parallel/layout.h"
 #include "parallel/optimizer/settings.h"
 #include "parallel/program/program.h"
+#include "parallel/program/stage_writer.h"
 
 // Turns the code of a rank's stages into its whole program, with its memory planned.
 
@@ -16,6 +17,7 @@ struct BatchCode {
   // The rank's stages, in order. Without those for training, the program only evaluates.
   std::vector<StageCode> training;
   std::vector<StageCode> evaluation;
+  Weaves weaves;
   BatchSpec spec;
   OptimizerSettings optimizer;
 };
@@ -23,7 +25,7 @@ struct BatchCode {
 // Every pipeline rank's actions, transfers included. They are worked out together, so a caller that
 // assembles many ranks makes this once.
 struct PipelineActions {
-  PipelineActions(const Layout& layout, int micro_batches);
+  PipelineActions(const Layout& layout, int micro_batches, bool weaves);
 
   int micro_batches;
   ActionLists training;

@@ -41,25 +41,27 @@ void BucketTraffic::expect(std::span<const Step> steps, const StageCode& code) {
   }
 }
 
-void BucketTraffic::begin(std::span<const Step> steps, const StageCode& code) {
+BucketTraffic::Pass BucketTraffic::begin(std::span<const Step> steps, const StageCode& code) {
   if (buckets_.zero >= 2) finish();
-  gathers_.clear();
-  if (buckets_.zero == 3) weight_visits_ = visits_of(steps, code, buckets_, Buffer::Role::weight);
-  std::erase_if(weight_visits_,
+  Pass pass;
+  if (buckets_.zero == 3)
+    pass.weight_visits = visits_of(steps, code, buckets_, Buffer::Role::weight);
+  std::erase_if(pass.weight_visits,
                 [&](const Visit& visit) { return buckets_.list[visit.bucket].zero < 3; });
-  gradient_visits_ = visits_of(steps, code, buckets_, Buffer::Role::gradient);
+  pass.gradient_visits = visits_of(steps, code, buckets_, Buffer::Role::gradient);
+  return pass;
 }
 
-void BucketTraffic::before_step(int step) {
-  for (std::size_t visit = 0; visit < weight_visits_.size(); ++visit) {
-    if (weight_visits_[visit].first_step != step) continue;
-    while (gathers_.size() < std::min(visit + 2, weight_visits_.size())) {
-      gathers_.push_back(start_gather(weight_visits_[gathers_.size()].bucket));
+void BucketTraffic::before_step(Pass& pass, int step) {
+  for (std::size_t visit = 0; visit < pass.weight_visits.size(); ++visit) {
+    if (pass.weight_visits[visit].first_step != step) continue;
+    while (pass.gathers.size() < std::min(visit + 2, pass.weight_visits.size())) {
+      pass.gathers.push_back(start_gather(pass.weight_visits[pass.gathers.size()].bucket));
     }
-    writer_.finish(gathers_[visit].pending);
-    weights_[gathers_[visit].bucket] = gathers_[visit].whole;
+    writer_.finish(pass.gathers[visit].pending);
+    weights_[pass.gathers[visit].bucket] = pass.gathers[visit].whole;
   }
-  for (const Visit& visit : gradient_visits_) {
+  for (const Visit& visit : pass.gradient_visits) {
     const Bucket& bucket = buckets_.list[visit.bucket];
     if (bucket.zero < 2 || visit.first_step != step) continue;
     gradients_[visit.bucket] = writer_.program().allocate(Allocation::Kind::scratch,
@@ -68,8 +70,8 @@ void BucketTraffic::before_step(int step) {
   }
 }
 
-void BucketTraffic::after_step(int step) {
-  for (const Visit& visit : gradient_visits_) {
+void BucketTraffic::after_step(const Pass& pass, int step) {
+  for (const Visit& visit : pass.gradient_visits) {
     if (visit.last_step == step) close_gradient_visit(visit.bucket);
   }
 }

@@ -26,14 +26,28 @@ std::vector<Visit> visits_of(std::span<const Step> steps, const StageCode& code,
 // their use, and each gradient's reduction as soon as it is complete, to overlap with what follows.
 class BucketTraffic {
  public:
+  struct InFlight {
+    int bucket = 0;
+    Tensor whole;
+    RoutineWriter::Pending pending;
+    bool adds_to_shard = false;  // Of a reduction whose result is left in `whole`.
+  };
+
+  // Of steps that are being written. Two passes are at once if they are woven together.
+  struct Pass {
+    std::vector<Visit> weight_visits;
+    std::vector<Visit> gradient_visits;
+    std::vector<InFlight> gathers;  // By weight visit.
+  };
+
   BucketTraffic(RoutineWriter& writer, const Buckets& buckets);
 
   // Announces steps that the routine will run, so that a gradient's last visit is known.
   void expect(std::span<const Step> steps, const StageCode& code);
 
-  void begin(std::span<const Step> steps, const StageCode& code);
-  void before_step(int step);
-  void after_step(int step);
+  Pass begin(std::span<const Step> steps, const StageCode& code);
+  void before_step(Pass& pass, int step);
+  void after_step(const Pass& pass, int step);
   // Waits for every reduction.
   void finish();
 
@@ -46,13 +60,6 @@ class BucketTraffic {
   bool starts_gradient(int parameter);
 
  private:
-  struct InFlight {
-    int bucket = 0;
-    Tensor whole;
-    RoutineWriter::Pending pending;
-    bool adds_to_shard = false;  // Of a reduction whose result is left in `whole`.
-  };
-
   InFlight start_gather(int bucket);
   void close_gradient_visit(int bucket);
 
@@ -63,9 +70,6 @@ class BucketTraffic {
   std::vector<bool> started_;      // By parameter: its place in `gradients_` has been written.
   std::vector<bool> reduced_;      // By bucket, in the whole routine.
   std::vector<int> gradient_visits_left_;  // By bucket, in the whole routine.
-  std::vector<Visit> weight_visits_;
-  std::vector<Visit> gradient_visits_;
-  std::vector<InFlight> gathers_;  // By weight visit.
   std::vector<InFlight> reductions_;
 };
 

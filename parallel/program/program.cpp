@@ -75,6 +75,11 @@ std::vector<Group> mesh_groups(const MeshRank& here) {
   });
   groups[data_axis] = {"data", here.moved(data_axis, 0).moved(context_axis, 0).rank,
                        here.replicas()};
+  // With one rank along either axis, the other's own group serves.
+  const MeshRank first = here.moved(expert_axis, 0).moved(tensor_axis, 0);
+  const int size = here.size(expert_axis) * here.size(tensor_axis);
+  const bool is_needed = here.size(expert_axis) > 1 && here.size(tensor_axis) > 1;
+  groups.push_back({"expert and tensor", is_needed ? first.rank : here.rank, is_needed ? size : 1});
   const int first_holder =
       groups[data_axis].color + here.index(expert_axis) * here.mesh.stride(expert_axis);
   groups.push_back({"expert replicas", first_holder, here.replicas() / here.size(expert_axis)});

@@ -27,15 +27,16 @@ struct Group {
 };
 
 // Program::groups starts with one for each Axis, where that of the data axis has all of a weight's
-// replicas, and so spans the context axis too. Then come those of the replicas that hold the same
-// experts, all ranks, the host, and tied weights' holders.
-constexpr int expert_replicas_group = all_axes.size();
+// replicas, and so spans the context axis too. Then come `expert_tensor_group`, the replicas that
+// hold the same experts, all ranks, the host, and tied weights' holders.
+constexpr int expert_replicas_group = expert_tensor_group + 1;
 constexpr int world_group = expert_replicas_group + 1;
 // Not a group of ranks: a send to it copies a tensor into an offloaded one, and a receive back.
 constexpr int host_group = world_group + 1;
 
 // The axis along which a group of only some ranks lies. Tied weights' holders are pipeline ranks.
 constexpr Axis axis_of(int group) {
+  if (group == expert_tensor_group) return expert_axis;
   if (group == expert_replicas_group) return data_axis;
   return group < world_group ? all_axes[group] : pipeline_axis;
 }

@@ -11,29 +11,12 @@ namespace {
 using Kind = Action::Kind;
 using Role = Buffer::Role;
 
-// Whether the step only adds to parameters' gradients, so that no other step waits for it.
-bool only_feeds_optimizer(const Step& step, const StageCode& code) {
-  bool only = std::holds_alternative<Kernel>(step.work);
-  for_each_tensor(step, [&](const Tensor& tensor, Access access) {
-    only = only && (access == Access::read || code.has_role(tensor, Role::gradient));
-  });
-  return only;
-}
-
 bool writes(Role role, const Kernel& kernel, const StageCode& code) {
   bool any = false;
   for_each_tensor(kernel, [&](const Tensor& tensor, Access access) {
     any = any || (access != Access::read && code.has_role(tensor, role));
   });
   return any;
-}
-
-// The step before which a collective starts. That of an input's gradient starts before the
-// product for the weight's gradient, and overlaps with it.
-int start_of(std::span<const Step> steps, int collective, const StageCode& code) {
-  int step = collective;
-  while (step > 0 && only_feeds_optimizer(steps[step - 1], code)) --step;
-  return step;
 }
 
 constexpr int fewest_periods = 3;
@@ -43,8 +26,10 @@ std::vector<Range> lifetimes_of(std::span<const Action> actions) {
   std::vector<Range> lifetimes(std::ranges::max(actions, {}, &Action::micro_batch).micro_batch + 1);
   Index end = std::ssize(actions);
   for (Index index = end - 1; index >= 0; --index) {
-    Range& lifetime = lifetimes[actions[index].micro_batch];
-    lifetime = {index, std::max(lifetime.end, end)};
+    for (const Action& pass : actions[index].passes()) {
+      Range& lifetime = lifetimes[pass.micro_batch];
+      lifetime = {index, std::max(lifetime.end, end)};
+    }
     if (actions[index].computes()) end = index + 1;
   }
   return lifetimes;
@@ -52,6 +37,7 @@ std::vector<Range> lifetimes_of(std::span<const Action> actions) {
 
 Action advanced(Action action, int micro_batches) {
   action.micro_batch += micro_batches;
+  if (action.is_woven()) action.forward_micro_batch += micro_batches;
   return action;
 }
 
@@ -98,7 +84,8 @@ StageWriter::StageWriter(RoutineWriter& writer, const Buckets& buckets,
                          std::span<const StageCode> chunks, std::vector<Tensor>& caches)
     : writer_(writer), chunks_(chunks), caches_(caches), traffic_(writer, buckets) {}
 
-std::vector<ActionSpan> StageWriter::write(const std::vector<Action>& actions) {
+std::vector<ActionSpan> StageWriter::write(const std::vector<Action>& actions,
+                                           const Weaves& weaves) {
   // All periods but the last are the loop's turns, and are written once.
   const SteadyState steady = find_steady_state(actions).value_or(SteadyState{});
   const std::span<const Action> all = actions;
@@ -107,21 +94,23 @@ std::vector<ActionSpan> StageWriter::write(const std::vector<Action>& actions) {
   const auto after = all.subspan(steady.begin + (steady.periods - 1) * steady.period);
   for (const auto written : {before, first_period, after}) {
     for (const Action& action : written) {
-      if (action.computes()) traffic_.expect(steps_of(action), code_of(action));
+      for (const Action& pass : action.passes()) {
+        if (pass.computes()) traffic_.expect(steps_of(pass), code_of(pass));
+      }
     }
   }
 
-  write_each(before);
+  write_each(before, weaves);
   if (steady.periods > 0) {
     const Index begin = writer_.written();
-    write_each(first_period);
+    write_each(first_period, weaves);
     const Range body = {begin, writer_.written()};
     const BufferId buffer_count = std::ssize(writer_.program().buffers);
     repeated_micro_batches_ = (steady.periods - 2) * steady.micro_batches;
-    write_each(after.first(steady.period));
+    write_each(after.first(steady.period), weaves);
     writer_.repeat(body, buffer_count, steady.periods - 1, steady.micro_batches);
   }
-  write_each(after.subspan(steady.period));
+  write_each(after.subspan(steady.period), weaves);
   finish_all(sends_);
   traffic_.finish();
   return std::move(spans_);
@@ -133,45 +122,48 @@ std::pair<int, int> StageWriter::instance_of(const Action& action) const {
   return {action.stage, action.micro_batch - repeated_micro_batches_};
 }
 
-void StageWriter::write_each(std::span<const Action> actions) {
+void StageWriter::write_each(std::span<const Action> actions, const Weaves& weaves) {
   for (const Action& action : actions) {
     const Index first = writer_.written();
-    action.computes() ? compute(action) : transfer(action);
+    action.computes() ? compute(action, weaves) : transfer(action);
     spans_.push_back({action, {first, writer_.written()}});
   }
 }
 
-void StageWriter::compute(const Action& action) {
-  if (action.kind == Kind::forward) finish_all(activation_receives_[instance_of(action)]);
-  if (action.kind == Kind::backward) finish_all(gradient_receives_[instance_of(action)]);
-
-  const StageCode& code = code_of(action);
-  const std::span<const Step> steps = steps_of(action);
-  const auto bound = [&](Transfer transfer) {
-    for_each_tensor(transfer, [&](Tensor& tensor, Access) { tensor = bind(action, tensor); });
-    return transfer;
-  };
-  std::map<int, const Step*> starts;
-  for (int step = 0; step < std::ssize(steps); ++step) {
-    if (std::holds_alternative<Transfer>(steps[step].work)) {
-      starts[start_of(steps, step, code)] = &steps[step];
-    }
+void StageWriter::compute(const Action& action, const Weaves& weaves) {
+  std::vector<OpenPass> passes;
+  for (const Action& pass : action.passes()) {
+    if (pass.kind == Kind::forward) finish_all(activation_receives_[instance_of(pass)]);
+    if (pass.kind == Kind::backward) finish_all(gradient_receives_[instance_of(pass)]);
+    passes.push_back({pass, traffic_.begin(steps_of(pass), code_of(pass))});
   }
-
-  traffic_.begin(steps, code);
-  RoutineWriter::Pending collective;
-  for (int step = 0; step < std::ssize(steps); ++step) {
-    if (const auto start = starts.find(step); start != starts.end()) {
-      collective =
-          writer_.start(start->second->axis, bound(std::get<Transfer>(start->second->work)));
+  if (action.is_woven()) {
+    for (const Turn& turn : weaves.at({action.forward_stage, action.stage})) {
+      write_steps(turn.is_forward ? passes[0] : passes[1], turn.steps);
     }
-    traffic_.before_step(step);
-    const auto* kernel = std::get_if<Kernel>(&steps[step].work);
-    kernel != nullptr ? launch(action, *kernel, steps[step].counted) : writer_.finish(collective);
-    traffic_.after_step(step);
+  } else {
+    write_steps(passes[0], {0, std::ssize(steps_of(action))});
   }
   // What was sent before this computation has had all of it to leave.
   finish_all(sends_);
+}
+
+void StageWriter::write_steps(OpenPass& pass, Range indices) {
+  for (int index = indices.begin; index < indices.end; ++index) {
+    const Step& step = steps_of(pass.action)[index];
+    traffic_.before_step(pass.buckets, index);
+    if (const auto* kernel = std::get_if<Kernel>(&step.work)) {
+      launch(pass.action, *kernel, step.counted);
+    } else if (step.phase == Step::Phase::start) {
+      Transfer bound = std::get<Transfer>(step.work);
+      for_each_tensor(bound, [&](Tensor& tensor, Access) { tensor = bind(pass.action, tensor); });
+      pass.transfers.push_back(writer_.start(step.group, bound));
+    } else {
+      writer_.finish(pass.transfers.front());
+      pass.transfers.pop_front();
+    }
+    traffic_.after_step(pass.buckets, index);
+  }
 }
 
 // The first kernel to reach a gradient overwrites it, which spares clearing it and reading it.

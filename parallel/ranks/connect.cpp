@@ -39,15 +39,16 @@ class StagedCommunicator final : public Communicator {
 
     device_.record(computed_, Stream::compute);
     device_.wait(copies_, computed_);
-    if (host.input.bytes() > 0) {
-      device_.download(transfer.input.data(), host.input.data(), host.input.bytes(), copies_);
-    }
+    for_each_moved(transfer, [&](const Tensor& sent, const Tensor& /*received*/) {
+      if (sent.bytes() == 0) return;
+      const auto offset = sent.address - transfer.input.address;
+      device_.download(sent.data(), host.input.data<std::byte>() + offset, sent.bytes(), copies_);
+    });
     // A receive waits too: the slot's last upload may still be reading it.
     group_.wait_until([&] { return device_.idle(copies_); }, "a copy from the device");
 
     slot.busy = true;
-    slot.host_output = host.output;
-    slot.device_output = transfer.output;
+    slot.transfer = transfer;
     slot.ticket = group_.start(host);
     return Ticket{index};
   }
@@ -56,9 +57,13 @@ class StagedCommunicator final : public Communicator {
     Slot& slot = slots_[static_cast<int>(ticket)];
     group_.finish(slot.ticket);
     slot.busy = false;
-    if (slot.host_output.bytes() == 0) return;
-    device_.upload(slot.host_output.data(), slot.device_output.data(), slot.host_output.bytes(),
-                   copies_);
+    const Tensor host_output = on_host(slot.transfer, slot).output;
+    for_each_moved(slot.transfer, [&](const Tensor& /*sent*/, const Tensor& received) {
+      if (received.bytes() == 0) return;
+      const auto offset = received.address - slot.transfer.output.address;
+      device_.upload(host_output.data<std::byte>() + offset, received.data(), received.bytes(),
+                     copies_);
+    });
     device_.record(uploaded_, copies_);
     device_.wait(Stream::compute, uploaded_);
   }
@@ -69,17 +74,28 @@ class StagedCommunicator final : public Communicator {
     std::shared_ptr<void> memory;
     Index bytes = 0;
     bool busy = false;
-    Ticket ticket{};  // The group's.
-    Tensor host_output;
-    Tensor device_output;
+    Ticket ticket{};    // The group's.
+    Transfer transfer;  // With the device's tensors.
   };
+
+  static bool works_in_place(const Transfer& transfer) {
+    return transfer.kind != Transfer::Kind::all_to_all && !transfer.is_routed();
+  }
+
+  // Calls visit(sent, received) with the parts of the input that leave, and those of the output
+  // that arrive.
+  template <class Visit>
+  void for_each_moved(const Transfer& transfer, const Visit& visit) const {
+    if (!transfer.is_routed()) return visit(transfer.input, transfer.output);
+    for (int peer = 0; peer < size(); ++peer) transfer.for_each_run(rank(), peer, visit);
+  }
 
   // The smallest idle slot that is large enough, or a new one. How many transfers overlap shows
   // only when they run, so the first step may still add slots.
   int find_slot(const Transfer& transfer) {
-    const Index copies = transfer.kind == Transfer::Kind::all_to_all ? 2 : 1;
-    const Index bytes =
-        copies * std::max({transfer.input.bytes(), transfer.output.bytes(), Index{1}});
+    const Index in = transfer.input.bytes();
+    const Index out = transfer.output.bytes();
+    const Index bytes = std::max<Index>(1, works_in_place(transfer) ? std::max(in, out) : in + out);
     int best = -1;
     for (int index = 0; index < std::ssize(slots_); ++index) {
       const Slot& slot = slots_[index];
@@ -92,8 +108,7 @@ class StagedCommunicator final : public Communicator {
     return static_cast<int>(slots_.size()) - 1;
   }
 
-  // `transfer` with its tensors in the slot's memory. It works in place there, unless it is an
-  // all-to-all.
+  // `transfer` with its tensors in the slot's memory.
   Transfer on_host(const Transfer& transfer, const Slot& slot) const {
     Transfer host = transfer;
     host.input.address = host.output.address = reinterpret_cast<std::uintptr_t>(slot.memory.get());
@@ -102,7 +117,7 @@ class StagedCommunicator final : public Communicator {
     };
     if (host.kind == Transfer::Kind::reduce_scatter) host.output.address = own_part(host.input);
     if (host.kind == Transfer::Kind::all_gather) host.input.address = own_part(host.output);
-    if (host.kind == Transfer::Kind::all_to_all) host.output.address += host.input.bytes();
+    if (!works_in_place(host)) host.output.address += host.input.bytes();
     return host;
   }
 

@@ -74,6 +74,10 @@ void Executor::load(const Executor& lender) {
       if (const auto* kernel = std::get_if<Kernel>(&instruction)) device_.prepare(*kernel);
       if (const auto* start = std::get_if<StartTransfer>(&instruction)) {
         communicators_[start->group]->prepare(start->transfer);
+        if (start->transfer.is_routed() && !device_.capabilities().host_memory) {
+          runs_on_host_[&instruction] = device_.allocate_host(2 * start->transfer.runs.own.bytes());
+          can_capture_ = false;
+        }
       }
       group(world_group).make_progress();
     }
@@ -154,13 +158,28 @@ void Executor::enqueue(const Instruction& instruction, Index index,
           : observed(instruction, [&] { device_.launch(*kernel); });
     group(world_group).make_progress();
   } else if (const auto* start = std::get_if<StartTransfer>(&instruction)) {
-    observed(instruction,
-             [&] { tickets_[index] = communicators_[start->group]->start(start->transfer); });
+    observed(instruction, [&] {
+      tickets_[index] =
+          communicators_[start->group]->start(with_runs_on_host(start->transfer, routine[index]));
+    });
   } else {
     const int started = std::get<FinishTransfer>(instruction).start;
     Communicator& communicator = *communicators_[std::get<StartTransfer>(routine[started]).group];
     observed(routine[started], [&] { communicator.finish(tickets_[started]); });
   }
+}
+
+// The host waits here, since it must know the sizes of the messages that it starts.
+Transfer Executor::with_runs_on_host(Transfer transfer, const Instruction& start) {
+  const auto copy = runs_on_host_.find(&start);
+  if (copy == runs_on_host_.end()) return transfer;
+  auto* place = static_cast<std::byte*>(copy->second.get());
+  for (Tensor* table : {&transfer.runs.own, &transfer.runs.of_peers}) {
+    device_.download(table->data(), place, table->bytes(), Stream::compute);
+    table->address = reinterpret_cast<std::uintptr_t>(std::exchange(place, place + table->bytes()));
+  }
+  wait();
+  return transfer;
 }
 
 void Executor::launch_counted(Kernel kernel, const KeepCounted& keep) {

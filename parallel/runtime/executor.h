@@ -63,6 +63,7 @@ class Executor {
   // `instruction` is the one at `index` of `routine`, or that in some turn of a loop.
   void enqueue(const Instruction& instruction, Index index,
                const std::vector<Instruction>& routine);
+  Transfer with_runs_on_host(Transfer transfer, const Instruction& start);
   void launch_counted(Kernel kernel, const KeepCounted& keep);
   template <class Work>
   void observed(const Instruction& instruction, const Work& work);
@@ -78,6 +79,9 @@ class Executor {
   std::optional<KeepCounted> keep_;                           // For the next instruction.
   // By routine, and by the counted tokens that each micro-batch is taken to have.
   std::map<std::pair<Routine, Index>, Replay> replays_;
+  // By the instruction that starts a dispatch or a combine, unless the device's memory is the
+  // host's.
+  std::map<const Instruction*, std::shared_ptr<void>> runs_on_host_;
   bool can_capture_ = true;
   Observer observer_;
 };

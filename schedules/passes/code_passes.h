@@ -34,6 +34,11 @@ void split_backward(StageCode& code);
 // Makes a decoding pass a prefill: only the steps that the KV caches depend on stay.
 void keep_cache_writes(StageCode& code);
 
+// Splits each transfer into its start and its finish, and moves the start up as far as its operands
+// allow. With `defers`, the products for weights' gradients wait for a transfer that they can hide.
+// Transfers keep their order, so ranks still agree on it.
+void overlap_transfers(StageCode& code, bool defers);
+
 // Decides where in its temporaries a stage's code keeps each matrix:
 //  - A rotation overwrites an input that nothing else reads.
 //  - Slices and joins become views, and their copies go, unless attention would lose aligned rows.

@@ -97,7 +97,7 @@ void Sharder::shard_experts(const ModuleCall& call, const Rule::Shard& shard) {
     const bool is_up = graph_.parameter_of(id).role == Parameter::Role::experts_up;
     if (shard.split == Split::experts) {
       place_experts(id, call.path);
-    } else {
+    } else if (!graph_.values[id].placed_by_use) {
       shard_parameter(id, {is_up ? Split::output : Split::input, shard.grain}, call.path);
     }
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/ops/expert_exchange.h"
+
 namespace plait {
 namespace {
 
@@ -72,6 +74,9 @@ double sent_bytes(const Transfer& transfer, int group_size) {
     case Transfer::Kind::all_to_all:
     case Transfer::Kind::reduce_scatter: return others * transfer.input.bytes();
     case Transfer::Kind::all_gather: return others * transfer.output.bytes();
+    case Transfer::Kind::dispatch:
+    case Transfer::Kind::combine:
+      return (group_size - 1) * transfer.runs.expected_rows * transfer.input.first_rows(1).bytes();
     case Transfer::Kind::send: return transfer.input.bytes();
     case Transfer::Kind::receive: break;
   }
@@ -82,7 +87,8 @@ Route::Route(int group, int size, const Layout& layout, const Machine& machine)
     : machine_(machine), size_(size) {
   // How many ranks apart the group's members lie.
   const Axis nearest = group == data_axis ? context_axis : axis_of(group);
-  int stride = group == world_group ? 1 : layout.mesh().stride(nearest);
+  const bool is_dense = group == world_group || group == expert_tensor_group;
+  int stride = is_dense ? 1 : layout.mesh().stride(nearest);
   if (group == expert_replicas_group) stride = layout.tensor * layout.expert;
   members_per_host_ = std::clamp(machine.ranks_per_host / stride, 1, size);
   crosses_hosts_ = size > 1 && layout.ranks() > machine.ranks_per_host &&
@@ -96,14 +102,54 @@ double Route::seconds(const Transfer& transfer) const {
     // A ring leaves each host once, so its members there share the work among their ports.
     double ports = collective ? members_per_host_ : 1;
     // In an all-to-all, a rank's own port carries all that is for other hosts.
-    if (transfer.kind == Transfer::Kind::all_to_all) {
+    if (transfer.kind == Transfer::Kind::all_to_all || transfer.is_routed()) {
       ports = (size_ - 1.0) / std::max(1, size_ - members_per_host_);
     }
     way = {std::min(way.bytes_per_s, ports * machine_.network.bytes_per_s),
            machine_.network.latency_s};
   }
-  return way.latency_s * (collective ? std::log2(size_) : 1) +
+  // The host must first learn the sizes from its device.
+  const double sizes_s = transfer.is_routed() ? 2 * machine_.host_link.latency_s : 0;
+  return sizes_s + way.latency_s * (collective ? std::log2(size_) : 1) +
          sent_bytes(transfer, size_) / (way.bytes_per_s * machine_.efficiency);
+}
+
+std::pair<Dispatch, double> fastest_dispatch(const Graph& graph, const Workload& workload) {
+  const Layout& layout = workload.layout;
+  const Index tokens = workload.micro_batch * divide_up(workload.sequence, layout.context);
+  const Route among_experts(expert_axis, layout.expert, layout, workload.machine);
+  const Route with_tensor(expert_tensor_group, layout.expert * layout.tensor, layout,
+                          workload.machine);
+  std::map<Dispatch, double> seconds;
+  for (const Parameter& stack : graph.parameters) {
+    if (stack.role != Parameter::Role::experts_up || layout.expert == 1) continue;
+    const Tensor all =
+        Tensor::at(nullptr, workload.precision, layout.expert * tokens, stack.columns);
+    const Transfer gather = {Transfer::Kind::all_gather, {}, all};
+    const double share = share_that_chooses(divide_up(stack.experts, layout.expert), stack.experts,
+                                            stack.active_experts);
+    if (workload.dispatch.value_or(Dispatch::gather) == Dispatch::gather) {
+      seconds[Dispatch::gather] += among_experts.seconds(gather);
+    }
+    if (workload.dispatch.value_or(Dispatch::all_to_all) == Dispatch::all_to_all) {
+      // Its rows are packed first, and its sizes take a transfer of their own.
+      seconds[Dispatch::all_to_all] +=
+          among_experts.seconds({.kind = Transfer::Kind::dispatch,
+                                 .input = all,
+                                 .runs = {.expected_rows = share * tokens}}) +
+          among_experts.seconds({Transfer::Kind::all_to_all}) +
+          kernel_seconds(
+              kernel::Copy{all.first_rows(share * all.rows), all.first_rows(share * all.rows)},
+              workload.machine);
+    }
+    const bool saves = layout.tensor > 1 && among_experts.crosses_hosts();
+    if (workload.dispatch == Dispatch::gather_once ||
+        (saves && workload.dispatch != Dispatch::all_to_all)) {
+      seconds[Dispatch::gather_once] += with_tensor.seconds(gather);
+    }
+  }
+  if (seconds.empty()) return {Dispatch::gather, 0};
+  return *std::ranges::min_element(seconds, {}, [](const auto& entry) { return entry.second; });
 }
 
 }  // namespace plait

@@ -3,7 +3,7 @@
 // What kernels and transfers are estimated to cost on a machine.
 
 #include "parallel/program/program.h"
-#include "schedules/planning/machine.h"
+#include "schedules/compile.h"
 
 namespace plait {
 
@@ -26,5 +26,9 @@ class Route {
   int members_per_host_;
   bool crosses_hosts_;
 };
+
+// The fastest way that the workload allows for tokens to reach their experts, and the time of one
+// dispatch in each of the graph's sparse blocks together.
+std::pair<Dispatch, double> fastest_dispatch(const Graph& graph, const Workload& workload);
 
 }  // namespace plait

@@ -7,19 +7,30 @@
 #include "parallel/pipeline/orders.h"
 #include "parallel/program/program.h"
 #include "parallel/ranks/tree.h"
+#include "schedules/planning/costs.h"
 
 namespace plait {
 namespace {
 
 // A step's time, in units of one token's. Each micro-batch has a fixed cost, for reading all the
 // weights and for launches, and more under ZeRO-2 and 3, which communicate for each.
-double relative_step_time(const Workload& workload, Hardware hardware) {
+double relative_step_time(const Workload& workload) {
   const Layout& layout = workload.layout;
   const bool communicates = layout.replicas() > 1 && layout.zero >= 2;
-  const double fixed = (hardware == Hardware::cpu ? 32 : 1024) * (communicates ? 4 : 1);
+  const double fixed =
+      (workload.machine.hardware == Hardware::cpu ? 32 : 1024) * (communicates ? 4 : 1);
   const double bubble = (layout.pipeline - 1.0) / layout.chunks;
   return (workload.micro_batches() + bubble) *
          (fixed + static_cast<double>(workload.micro_batch) * workload.sequence / layout.context);
+}
+
+// A CPU does the work of a transfer itself, unless a network does it.
+bool overlap_pays(const Workload& workload) {
+  const Layout& layout = workload.layout;
+  if (workload.machine.hardware == Hardware::accelerator) return layout.transfers_in_passes();
+  return std::ranges::any_of(std::array{tensor_axis, context_axis, expert_axis}, [&](Axis axis) {
+    return Route(axis, layout.mesh().sizes[axis], layout, workload.machine).crosses_hosts();
+  });
 }
 
 // Collective. What the first rank that is short of memory has to say, if there is one.
@@ -68,7 +79,7 @@ std::string smaller_states(const Workload& workload, const Device& device) {
 
 }  // namespace
 
-std::vector<int> micro_batch_choices(const Workload& workload, Hardware hardware) {
+std::vector<int> micro_batch_choices(const Workload& workload) {
   if (!workload.auto_micro_batch) return {workload.micro_batch};
   constexpr double about_as_fast = 1.03;
   const int share = divide_up(workload.global_batch, workload.layout.data);
@@ -79,7 +90,7 @@ std::vector<int> micro_batch_choices(const Workload& workload, Hardware hardware
     if (share % size != 0) continue;
     trial.micro_batch = size;
     sizes.push_back(size);
-    times.push_back(relative_step_time(trial, hardware));
+    times.push_back(relative_step_time(trial));
   }
   const double limit = about_as_fast * std::ranges::min(times);
   const auto first_fast = std::ranges::find_if(times, [&](double time) { return time <= limit; });
@@ -87,13 +98,28 @@ std::vector<int> micro_batch_choices(const Workload& workload, Hardware hardware
   return {sizes.rbegin(), sizes.rend()};
 }
 
+std::vector<Workload> choices_to_fit(const Workload& workload) {
+  std::vector<bool> overlaps = {workload.overlap.value_or(false)};
+  if (!workload.overlap && overlap_pays(workload)) overlaps = {true, false};
+  std::vector<Workload> choices;
+  for (const int micro_batch : micro_batch_choices(workload)) {
+    for (const bool overlap : overlaps) {
+      Workload& choice = choices.emplace_back(workload);
+      choice.micro_batch = micro_batch;
+      choice.overlap = overlap;
+    }
+  }
+  return choices;
+}
+
 Program compile_to_fit(const Compiler& compile, Workload& workload, const Device& device,
                        ProcessGroup& world) {
   std::string shortage;
-  for (const int micro_batch : micro_batch_choices(workload, hardware_of(device))) {
-    workload.micro_batch = micro_batch;
+  for (const Workload& choice : choices_to_fit(workload)) {
+    workload = choice;
     // A few micro-batches show a shortage before all of them have been planned.
-    const int few = filling_micro_batches(workload.layout.simplified(), workload.micro_batches());
+    const int few = filling_micro_batches(workload.layout.simplified(), workload.micro_batches(),
+                                          workload.overlaps());
     if (few < workload.micro_batches()) {
       shortage =
           find_shortage(compile(with_micro_batches(workload, few), world.rank()), device, world);

@@ -14,12 +14,16 @@ namespace plait {
 
 // The micro-batches to try, in order: the smallest that is about as fast as any, and then ever
 // smaller ones, which need less memory. Without `auto_micro_batch`, only the workload's own.
-std::vector<int> micro_batch_choices(const Workload& workload, Hardware hardware);
+std::vector<int> micro_batch_choices(const Workload& workload);
+
+// The workload at each of those, first with overlap where that pays, and then without, which needs
+// less memory. What the workload has decided stays.
+std::vector<Workload> choices_to_fit(const Workload& workload);
 
 using Compiler = std::function<Program(const Workload&, int rank)>;
 
-// Collective. Compiles `workload` with the first of its `micro_batch_choices` at which every rank's
-// program fits, and sets its micro-batch to that. Refuses with "not enough memory" if none does.
+// Collective. Compiles `workload` with the first of its `choices_to_fit` at which every rank's
+// program fits, and makes it that choice. Refuses with "not enough memory" if none does.
 Program compile_to_fit(const Compiler& compile, Workload& workload, const Device& device,
                        ProcessGroup& world);
 

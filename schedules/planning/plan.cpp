@@ -5,6 +5,7 @@
 
 #include "core/mapped.h"
 #include "parallel/pipeline/orders.h"
+#include "schedules/planning/costs.h"
 #include "schedules/planning/fit.h"
 
 namespace plait {
@@ -113,6 +114,8 @@ Index Plan::host_memory_bytes(const Machine& machine, bool saves_in_background) 
   return most;
 }
 
+Dispatch Plan::dispatch() const { return fastest_dispatch(*graph, workload).first; }
+
 double Plan::tokens_per_s() const {
   return Index{workload.global_batch} * workload.sequence / step_s;
 }
@@ -128,12 +131,13 @@ double Plan::executed_tflops() const {
   return flops / workload.layout.pipeline / workload.layout.tensor / step_s / 1e12;
 }
 
-Plan make_plan(const Workload& workload, std::shared_ptr<const Graph> graph,
-               const Machine& machine) {
+static Plan make_plan(const Workload& workload, std::shared_ptr<const Graph> graph,
+                      const Machine& machine) {
   const Layout layout = workload.layout.simplified();
   Plan plan{.workload = workload,
             .graph = std::move(graph),
-            .compiled_micro_batches = filling_micro_batches(layout, workload.micro_batches())};
+            .compiled_micro_batches =
+                filling_micro_batches(layout, workload.micro_batches(), workload.overlaps())};
   plan.ranks = classes_of(*plan.graph, layout);
   const std::vector<int> firsts = mapped(plan.ranks, [&](const RankClass& rank) {
     return layout.at(0).moved(pipeline_axis, rank.pipeline).moved(tensor_axis, rank.tensor[0]).rank;
@@ -147,12 +151,12 @@ Plan make_plan(const Workload& workload, std::shared_ptr<const Graph> graph,
   return plan;
 }
 
-Plan plan_to_fit(Workload workload, const Machine& machine) {
-  const auto graph = std::make_shared<const Graph>(training_graph(workload));
+Plan plan_to_fit(Workload workload, const Machine& machine, std::shared_ptr<const Graph> graph) {
+  if (!graph) graph = std::make_shared<const Graph>(training_graph(workload));
+  workload.machine = machine;
   Plan plan;
-  for (const int micro_batch : micro_batch_choices(workload, machine.hardware)) {
-    workload.micro_batch = micro_batch;
-    plan = make_plan(workload, graph, machine);
+  for (const Workload& choice : choices_to_fit(workload)) {
+    plan = make_plan(choice, graph, machine);
     if (plan.fits(machine)) break;
   }
   return plan;
@@ -160,7 +164,7 @@ Plan plan_to_fit(Workload workload, const Machine& machine) {
 
 // Tensor ranks meet all the time, so a pass takes as long as on the slowest.
 Timeline timeline_of(const Plan& plan, int micro_batches) {
-  std::map<std::pair<Action::Kind, int>, double> pass_s;
+  std::map<PassKey, double> pass_s;
   double hop_s = 0;
   for (const RankClass& rank : plan.ranks) {
     for (const auto& [pass, seconds] : rank.cost.pass_s) {
@@ -168,9 +172,16 @@ Timeline timeline_of(const Plan& plan, int micro_batches) {
     }
     hop_s = std::max(hop_s, rank.cost.hop_s);
   }
-  const auto duration = [&](const Action& action) { return pass_s[{action.kind, action.stage}]; };
-  return simulate(training_order(plan.workload.layout.simplified(), micro_batches), duration,
-                  hop_s);
+  // Only a few micro-batches were compiled, which need not have woven every pair of stages.
+  const auto duration = [&](const Action& action) {
+    if (const auto known = pass_s.find(key_of(action)); known != pass_s.end()) return known->second;
+    double apart = 0;
+    for (const Action& pass : action.passes()) apart += pass_s.at(key_of(pass));
+    return apart;
+  };
+  const Workload& workload = plan.workload;
+  return simulate(training_order(workload.layout.simplified(), micro_batches, workload.overlaps()),
+                  duration, hop_s);
 }
 
 int prove_free_of_deadlock(const Workload& workload) {
@@ -178,7 +189,7 @@ int prove_free_of_deadlock(const Workload& workload) {
   if (layout.pipeline == 1) return workload.micro_batches();
   const int proved =
       std::min(workload.micro_batches(), affordable_micro_batches(layout, most_proved_passes));
-  with_transfers(training_order(layout, proved));
+  with_transfers(training_order(layout, proved, workload.overlaps()));
   return proved;
 }
 

@@ -37,6 +37,7 @@ struct Plan {
   }
   // The most that a rank takes of its host's memory, with or without a copy of what it saves.
   Index host_memory_bytes(const Machine& machine, bool saves_in_background) const;
+  Dispatch dispatch() const;
   double tokens_per_s() const;
   // Per device, counted as the training log counts them.
   double tflops() const;
@@ -46,13 +47,10 @@ struct Plan {
   double mfu(const Machine& machine) const { return 1e12 * tflops() / machine.flops_per_s; }
 };
 
-// `graph` is the workload's `training_graph`.
-Plan make_plan(const Workload& workload, std::shared_ptr<const Graph> graph,
-               const Machine& machine);
-
-// The plan with the first of the workload's `micro_batch_choices` that fits, as training chooses,
-// or else with the last.
-Plan plan_to_fit(Workload workload, const Machine& machine);
+// The plan with the first of the workload's `choices_to_fit` that fits, as training chooses, or
+// else with the last. `graph` is its `training_graph`, if the caller has that.
+Plan plan_to_fit(Workload workload, const Machine& machine,
+                 std::shared_ptr<const Graph> graph = {});
 
 // The passes of a step of that many micro-batches, at their estimated times.
 Timeline timeline_of(const Plan& plan, int micro_batches);

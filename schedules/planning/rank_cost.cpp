@@ -1,5 +1,6 @@
 #include "schedules/planning/rank_cost.h"
 
+#include <algorithm>
 #include <span>
 
 #include "core/units.h"
@@ -10,7 +11,7 @@ namespace plait {
 namespace {
 
 // Plays a routine on one rank. An accelerator's transfers run beside its kernels, one at a time on
-// each axis, and one each way to its host. A CPU has to do their work itself.
+// each axis, and one each way to its host. Within its host, a CPU has to do their work itself.
 class Stopwatch {
  public:
   Stopwatch(const Program& program, Routine routine, const Layout& layout, const Machine& machine)
@@ -48,8 +49,10 @@ class Stopwatch {
   // Waiting for other stages is left to the pipeline's simulation.
   void operator()(const FinishTransfer& finish) {
     const auto& start = std::get<StartTransfer>(instructions_[finish.start]);
-    now_ = machine_.hardware == Hardware::cpu ? now_ + seconds_of(start)
-                                              : std::max(now_, ends_[finish.start]);
+    const bool is_own_work =
+        machine_.hardware == Hardware::cpu &&
+        (start.group == pipeline_axis || !routes_[start.group].crosses_hosts());
+    now_ = is_own_work ? now_ + seconds_of(start) : std::max(now_, ends_[finish.start]);
   }
 
  private:
@@ -69,13 +72,17 @@ class Stopwatch {
   double sending_ = 0;
 };
 
-void add_times(RankCost& cost, const Program& program, const Layout& layout, int micro_batches,
+void add_times(RankCost& cost, const Program& program, const Layout& layout,
                const Machine& machine) {
+  std::map<PassKey, int> counts;
   Stopwatch watch(program, Routine::gradients, layout, machine);
   for (const auto& [action, instructions] : program.actions) {
     cost.closing_s += watch.run_to(instructions.begin);
     const double seconds = watch.run_to(instructions.end);
-    if (action.computes()) cost.pass_s[{action.kind, action.stage}] += seconds / micro_batches;
+    if (action.computes()) {
+      double& mean = cost.pass_s[key_of(action)];
+      mean += (seconds - mean) / ++counts[key_of(action)];
+    }
     cost.hop_s = std::max(cost.hop_s, watch.take_sending_time());
   }
   cost.closing_s += watch.run_to_end();
@@ -99,9 +106,17 @@ void add_traffic_and_flops(RankCost& cost, const Program& program, Index left_ou
   const std::span<const Instruction> gradients = program[Routine::gradients];
   add(gradients, 1);
   add(program[Routine::update], 1);
-  for (const auto& [action, instructions] : program.actions) {
-    if (action.micro_batch > 0) continue;
-    add(gradients.subspan(instructions.begin, instructions.size()), left_out);
+  const auto instructions_of = [&](const ActionSpan& span) {
+    return gradients.subspan(span.instructions.begin, span.instructions.size());
+  };
+  for (const ActionSpan& span : program.actions) {
+    if (span.action.micro_batch > 0) continue;
+    add(instructions_of(span), left_out);
+    if (!span.action.is_woven()) continue;
+    // That forward pass is a later micro-batch's. The first's is never woven.
+    const Action first = {Action::Kind::forward, span.action.forward_stage};
+    add(instructions_of(*std::ranges::find(program.actions, first, &ActionSpan::action)),
+        -left_out);
   }
 }
 
@@ -163,7 +178,7 @@ std::vector<RankCost> costs_of_ranks(const Graph& graph, const Workload& workloa
     }
     const Index repeated = program.loop(Routine::gradients).repeated_micro_batches();
     add_traffic_and_flops(cost, program, left_out + repeated);
-    add_times(cost, program, layout, compiled - repeated, machine);
+    add_times(cost, program, layout, machine);
   }
   return costs;
 }

@@ -3,7 +3,7 @@
 // What a compiled training program holds and sends, and how long its parts are estimated to take.
 
 #include <map>
-#include <utility>
+#include <tuple>
 
 #include "schedules/compile.h"
 #include "schedules/planning/machine.h"
@@ -22,6 +22,12 @@ struct RankMemory {
   Index total() const { return weights + gradients + optimizer + activations + other; }
 };
 
+// Actions that differ only in their micro-batches have the same.
+using PassKey = std::tuple<Action::Kind, int, int>;
+inline PassKey key_of(const Action& action) {
+  return {action.kind, action.stage, action.forward_stage};
+}
+
 // For one step.
 struct RankCost {
   RankMemory memory;
@@ -30,8 +36,8 @@ struct RankCost {
   ByAxis<double> sent_bytes{};
   double executed_flops = 0;
 
-  // By kind and stage: a pass's mean time, with its waits for data and tensor ranks.
-  std::map<std::pair<Action::Kind, int>, double> pass_s;
+  // An action's mean time, with its waits for the other ranks of its stage.
+  std::map<PassKey, double> pass_s;
   double hop_s = 0;      // The longest that a pass's result takes to reach another stage.
   double closing_s = 0;  // Outside the passes: the gradients' last sums, and their norm.
   double update_s = 0;

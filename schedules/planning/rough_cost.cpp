@@ -47,7 +47,7 @@ const RankCost& RoughCostModel::one_micro_batch(Candidate candidate, double reco
   candidate.recompute = recompute;
   candidate.offload = false;
   const Workload workload = with_micro_batches(with_candidate(space_.workload, candidate), 1);
-  if (known_.empty()) weigh_experts(*graphs_.graph_of(candidate));
+  if (known_.empty()) weigh_experts(*(graph_ = graphs_.graph_of(candidate)));
   return known_[key] = costs_of_ranks(*graphs_.graph_of(candidate), workload, {0}, 1, machine_)[0];
 }
 
@@ -59,21 +59,13 @@ void RoughCostModel::weigh_experts(const Graph& graph) {
     of_experts += parameter.experts > 0 ? parameter.size() : 0;
   }
   experts_share_ = of_experts / all;
-  routed_features_ = 0;
-  for (const Node& node : graph.nodes) {
-    if (node.op->name() == "experts")
-      routed_features_ += graph.values[node.outputs[0]].type.features;
-  }
 }
 
 // The experts' dispatch and combine, forward and backward.
 double RoughCostModel::expert_exchange_s(const Candidate& candidate) const {
-  const Layout& layout = candidate.layout;
-  const Index tokens = Index{candidate.micro_batch} * space_.workload.sequence / layout.context;
-  const Tensor all =
-      Tensor::at(nullptr, space_.workload.precision, layout.expert * tokens, routed_features_);
-  return 4 * Route(expert_axis, layout.expert, layout, machine_)
-                 .seconds({Transfer::Kind::reduce_scatter, all});
+  Workload workload = with_candidate(space_.workload, candidate);
+  workload.machine = machine_;
+  return 4 * fastest_dispatch(*graph_, workload).second;
 }
 
 RoughCost RoughCostModel::estimate(const Candidate& candidate) {

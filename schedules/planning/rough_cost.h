@@ -48,8 +48,8 @@ class RoughCostModel {
   GraphCache& graphs_;
   const Machine& machine_;
   std::map<std::tuple<int, int, bool, double, int>, RankCost> known_;
-  double experts_share_ = 0;   // Of the parameters.
-  Index routed_features_ = 0;  // Of a token, over all the modules that have experts.
+  double experts_share_ = 0;            // Of the parameters.
+  std::shared_ptr<const Graph> graph_;  // Of any candidate.
 };
 
 }  // namespace plait

@@ -140,7 +140,7 @@ class Search {
 
   void plan(const Candidate& candidate) {
     Plan plan =
-        make_plan(with_candidate(workload_, candidate), graphs_.graph_of(candidate), machine_);
+        plan_to_fit(with_candidate(workload_, candidate), machine_, graphs_.graph_of(candidate));
     ++result_.planned;
     work_ += std::ssize(plan.graph->nodes) * plan.compiled_micro_batches * std::ssize(plan.ranks) /
              candidate.layout.pipeline;

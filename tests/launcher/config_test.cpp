@@ -162,6 +162,8 @@ const std::map<std::string, std::string> further_keys = {
     {"data.tasks", "[a, {path: b, name: c}]"},
     {"lora.quantize", "nf4"},
     {"optimizer.offload", "true"},
+    {"parallel.overlap", "false"},
+    {"parallel.expert.dispatch", "all_to_all"},
     {"dpo.beta", "0.5"},
     {"dpo.reference", "a"},
     {"distill.teacher", "a"},

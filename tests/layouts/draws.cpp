@@ -34,6 +34,15 @@ ModelRequest draw_model(Dice& dice, const Layout& layout) {
   return request;
 }
 
+Trial draw_transfers(int seed, Trial trial) {
+  Dice dice(seed + 3'000'000);
+  using enum Dispatch;
+  trial.workload.overlap = dice.from(0, 2) > 0;
+  trial.workload.dispatch = dice.pick({all_to_all, all_to_all, gather, gather_once});
+  trial.workload.machine = preset_machine(dice.pick({"cpu", "h100"}), {});
+  return trial;
+}
+
 Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) {
   const int micro_batch = dice.from(1, 3);
   Trial trial = on_layout(make_trial(request, layout.data * micro_batch * dice.from(1, 5)), layout,
@@ -43,7 +52,7 @@ Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request) 
   trial.workload.tuning.stores_attention_dropout = micro_batch > 1;
   trial.workload.tuning.fast_adapters = micro_batch > 1;
   trial.workload.tuning.widens_nf4 = micro_batch > 1;
-  return trial;
+  return draw_transfers(Dice(dice).from(0, 1'000'000), trial);
 }
 
 // The student's sizes let it take any layout that the student does.

@@ -9,6 +9,9 @@ namespace plait::testing {
 
 // With dropout, and enough layers for the layout.
 ModelRequest draw_model(Dice& dice, const Layout& layout);
+// Whether transfers overlap, and how tokens reach their experts.
+Trial draw_transfers(int seed, Trial trial);
+
 Trial draw_trial(Dice& dice, const Layout& layout, const ModelRequest& request);
 // What fine-tuning adds: adapters, packed documents, and tokens that do not count.
 Trial draw_fine_tuning(int seed, Trial trial);

@@ -39,7 +39,7 @@ Trial draw_placement(Dice& dice, const ExactDevice& device, Trial trial, const L
   trial.workload.tuning.widens_nf4 = options.grain > 5;
   trial.workload.optimizer.offload = trial.workload.micro_batch != 2;
   trial.open_device = device.draw(dice);
-  return trial;
+  return draw_transfers(Dice(dice).from(0, 1'000'000), trial);
 }
 
 }  // namespace

@@ -70,10 +70,31 @@ TEST(Experts, NoTokenIsDroppedWhenAllGoToOneRank) {
                       {.data = 4, .pipeline = 2, .zero = 2, .order = order, .expert = 4}, 1);
         trial.workload.summation.is_exact = exact;
         trial.workload.options.recompute = 0.5;
-        EXPECT_EQ(differences_from_one_rank(trial, world().group()), "")
-            << describe(trial.workload);
+        for (const Dispatch dispatch : {Dispatch::gather, Dispatch::all_to_all}) {
+          trial.workload.dispatch = dispatch;
+          trial.workload.overlap = dispatch == Dispatch::all_to_all;
+          EXPECT_EQ(differences_from_one_rank(trial, world().group()), "")
+              << describe(trial.workload);
+        }
       }
     }
+  }
+}
+
+// The first update gives the routers sight, so only the first step has overflow.
+TEST(Experts, ARoutingThatOverflowsInOneStepNeedNotInTheNext) {
+  for (const bool exact : {false, true}) {
+    Trial trial = on_layout(with_blind_routers(sparse_trial(8, 2)), {.data = 4, .expert = 4}, 1);
+    trial.workload.summation.is_exact = exact;
+    trial.workload.dispatch = Dispatch::all_to_all;
+    trial.workload.overlap = true;
+    const TrialResult first = run_trial(trial, world().group());
+    trial.steps = 2;
+    const TrialResult second = run_trial(trial, world().group());
+    EXPECT_EQ(differences_from_one_rank(trial, world().group()), "") << describe(trial.workload);
+    if (first.steps.empty()) continue;
+    EXPECT_DOUBLE_EQ(first.loss_terms.at("expert_load"), 4);
+    EXPECT_LT(second.loss_terms.at("expert_load"), 4);
   }
 }
 

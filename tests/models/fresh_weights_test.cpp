@@ -57,7 +57,8 @@ TEST(FreshWeights, AreDrawnByTheDeviceWithTheHostsValues) {
   World world;
   CountingDevice device;
   Executor executor(
-      compile_training(make_workload(config, model.network, {}, DType::bf16, Hardware::cpu), 0),
+      compile_training(
+          make_workload(config, model.network, {}, DType::bf16, preset_machine("cpu", {})), 0),
       device, world.group());
   device.uploaded = 0;
   load_state(executor, StateKind::weight, model.network.weights);

@@ -89,7 +89,7 @@ class OneRank {
 
   explicit OneRank(const Config& config, const Change& change = std::identity())
       : model_(lively_model(config)),
-        workload_(make_workload(config, model_, {}, DType::f32, Hardware::cpu)) {
+        workload_(make_workload(config, model_, {}, DType::f32, preset_machine("cpu", {}))) {
     workload_.model = change(workload_.model);
   }
 

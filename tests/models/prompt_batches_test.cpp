@@ -36,7 +36,8 @@ TEST(PromptBatches, AreSplitUntilTheyFitAndDrawTheSameTokens) {
     const auto ranks = static_cast<int>(available_host_memory() / (megabytes << 20));
     const auto device = open_device("cpu", {.local_ranks = std::max(1, ranks)});
     order.clear();
-    const Workload workload = make_workload(config, network, {}, DType::f32, Hardware::cpu);
+    const Workload workload =
+        make_workload(config, network, {}, DType::f32, preset_machine("cpu", {}));
     return generate({workload, network.weights, *device, world}, request).ids;
   };
 

@@ -51,6 +51,32 @@ TEST(Orders, NoneDeadlocksWithBlockingTransfers) {
   }
 }
 
+TEST(Orders, WovenOnesDoEachPassOnceWithoutDeadlockAndIdleNoMore) {
+  const std::pair<PipelineOrder, int> orders[] = {
+      {one_f_one_b, 1}, {zero_bubble, 1}, {interleaved, 3}};
+  for (const auto& [order, chunks] : orders) {
+    for (int ranks = chunks > 1 ? 2 : 1; ranks <= 6; ++ranks) {
+      for (int batches = 1; batches <= 18; ++batches) {
+        const Layout layout{.pipeline = ranks, .order = order, .chunks = chunks};
+        const ActionLists woven = training_order(layout, batches, /*weaves=*/true);
+        EXPECT_NO_THROW(with_transfers(woven));
+        for (int rank = 0; rank < ranks; ++rank) {
+          std::vector<Action> passes;
+          for (const Action& action : woven[rank])
+            std::ranges::copy(action.passes(), std::back_inserter(passes));
+          EXPECT_TRUE(std::ranges::is_permutation(passes, training_order(layout, batches)[rank]));
+        }
+        if (order == zero_bubble || batches % ranks != 0) continue;
+        const auto duration = [](const Action& action) {
+          return action.is_woven() ? 3.0 : action.kind == Kind::backward ? 2.0 : 1.0;
+        };
+        EXPECT_NEAR(idle_ratio(simulate(woven, duration)), (ranks - 1.0) / batches / chunks, 1e-12)
+            << ranks << " ranks, " << batches << " micro-batches, " << chunks << " chunks";
+      }
+    }
+  }
+}
+
 TEST(Orders, IdleTimeIsWhatThePapersDerive) {
   for (int ranks = 2; ranks <= 8; ++ranks) {
     for (const int batches : {ranks, 2 * ranks, 5 * ranks}) {

@@ -55,6 +55,7 @@ TEST(DeferredDevice, GivesItWithEveryOrderAndZeroStageAndWithRecomputation) {
     trial.workload.options.between_blocks = Sync::sequence;
     trial.workload.options.recompute = 0.5;
     trial.workload.options.attention.flash = zero < 2;
+    trial.workload.overlap = zero % 2 == 1;
     expect_the_cpus_result(trial, zero++);
   }
 }
@@ -65,6 +66,11 @@ TEST(DeferredDevice, GivesItOnContextAndExpertRanksWithMuon) {
   trial.workload.objective = with_balance_loss(Objective::causal, 0.1);
   trial.workload.optimizer.type = OptimizerType::muon;
   expect_the_cpus_result(trial, 1);
+  trial.workload.overlap = true;
+  for (const Dispatch dispatch : {Dispatch::all_to_all, Dispatch::gather_once}) {
+    trial.workload.dispatch = dispatch;
+    expect_the_cpus_result(trial, 2);
+  }
 }
 
 TEST(DeferredDevice, HasTheSameBitsWithOffloadingUnlessACopyIsNotWaitedFor) {

@@ -120,13 +120,30 @@ class NcclCommunicator final : public Communicator, public Link {
       case send: return send_to(transfer.peer, in, name_of(send));
       case receive: return receive_from(transfer.peer, out, name_of(receive));
       case all_to_all:
-        // In an order that would end even if each call blocked.
         for (int peer = 0; peer < size(); ++peer) {
-          if (rank() < peer) send_to(peer, in.slice_row(peer), name_of(all_to_all));
-          if (rank() != peer) receive_from(peer, out.slice_row(peer), name_of(all_to_all));
-          if (rank() > peer) send_to(peer, in.slice_row(peer), name_of(all_to_all));
+          if (peer != rank())
+            swap(peer, in.slice_row(peer), out.slice_row(peer), name_of(all_to_all));
+        }
+        return;
+      case dispatch:
+      case combine:
+        for (int peer = 0; peer < size(); ++peer) {
+          transfer.for_each_run(rank(), peer, [&](const Tensor& sent, const Tensor& received) {
+            swap(peer, sent, received, name_of(transfer.kind));
+          });
         }
     }
+  }
+
+  // In an order that would end even if each call blocked.
+  void swap(int peer, const Tensor& sent, const Tensor& received, std::string_view doing) const {
+    if (rank() < peer && sent.rows > 0) send_to(peer, sent, doing);
+    if (rank() != peer && received.rows > 0) receive_from(peer, received, doing);
+    if (rank() > peer && sent.rows > 0) send_to(peer, sent, doing);
+    if (rank() != peer || sent.rows == 0) return;
+    check(cudaMemcpyAsync(received.data(), sent.data(), sent.bytes(), cudaMemcpyDeviceToDevice,
+                          stream()),
+          "keeping a rank's own tokens");
   }
 
   void send_to(int peer, const Tensor& x, std::string_view doing) const {

@@ -66,6 +66,11 @@ Collective::Collective(std::vector<int> members, int rank, int lane)
 
 void Collective::prepare(const Transfer& transfer) {
   const Index bytes = std::max(transfer.input.bytes(), transfer.output.bytes());
+  if (transfer.is_routed()) {
+    for (Messages* messages : {&sends_, &receives_})
+      messages->reserve(transfer.runs.own.size() + bytes / Messages::piece_bytes);
+    return;
+  }
   sends_.reserve(size() + bytes / chunk_bytes + size() * (bytes / Messages::piece_bytes));
   receives_.reserve(size() + bytes / Messages::piece_bytes);
   if (transfer.kind == Kind::all_gather || transfer.kind == Kind::all_to_all) return;
@@ -85,10 +90,24 @@ void Collective::swap_parts(const auto& bytes_for) {
   }
 }
 
+void Collective::swap_runs() {
+  phase_ = Phase::gather;
+  const int tag = make_tag(lane_, Channel::gather, purpose_);
+  for (int distance = 1; distance <= size(); ++distance) {
+    const int peer = (rank_ + distance) % size();
+    transfer_.for_each_run(rank_, peer, [&](const Tensor& sent, const Tensor& received) {
+      if (peer == rank_) return copy_unless_same(bytes_of(sent), bytes_of(received));
+      if (received.rows > 0) receives_.receive(bytes_of(received), members_[peer], tag);
+      if (sent.rows > 0) sends_.send(bytes_of(sent), members_[peer], tag);
+    });
+  }
+}
+
 void Collective::begin(const Transfer& transfer, std::uint64_t purpose) {
   prepare(transfer);
   transfer_ = transfer;
   purpose_ = purpose;
+  if (transfer.is_routed()) return swap_runs();
   if (size() == 1) return copy_unless_same(bytes_of(transfer.input), bytes_of(transfer.output));
   if (transfer.kind == Kind::all_gather) return gather(bytes_of(transfer.input));
   if (transfer.kind == Kind::all_to_all) {

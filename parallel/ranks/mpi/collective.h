@@ -44,6 +44,7 @@ class Collective {
   void add_chunk();
   void gather(std::span<const std::byte> own);
   void swap_parts(const auto& bytes_for);
+  void swap_runs();
   bool step();
 
   std::vector<int> members_;

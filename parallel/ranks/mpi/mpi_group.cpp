@@ -53,7 +53,9 @@ MpiGroup::~MpiGroup() {
 void MpiGroup::check(const Transfer& transfer) const {
   const Tensor& whole = whole_of(transfer);
   bool fits = transfer.input.contiguous() && transfer.output.contiguous();
-  if (is_collective(transfer)) {
+  if (transfer.is_routed()) {
+    fits = fits && transfer.runs.own.rows == size() && transfer.runs.of_peers.rows == size();
+  } else if (is_collective(transfer)) {
     const Tensor& other = transfer.kind == Kind::all_gather ? transfer.input : transfer.output;
     const Tensor own = transfer.part(whole, size(), rank_);
     const bool has_part =

@@ -21,7 +21,7 @@ int resave(const Config& config, World& world) {
       make_workload(config, model.network,
                     resolve_layout(config.parallel, config.train, world.size(),
                                    model.network.config, config.keys),
-                    compute.precision, Hardware::cpu);
+                    compute.precision, preset_machine("cpu", {}));
   Executor executor(compile_training(workload, world.rank()), *compute.device, world.group());
   Trainer trainer(executor, workload.sequence, workload.global_batch, workload.optimizer);
 

@@ -254,8 +254,9 @@ Trial with_adapters(Trial trial, Lora lora, bool by_part, const std::function<bo
   const std::vector<std::string> adaptable = adaptable_weights(graph);
   for (const Parameter& weight : graph.parameters) {
     if (std::ranges::count(adaptable, weight.name) == 0) continue;
+    if (weight.experts > 0 && lora.dropout > 0) continue;
     const std::vector<ParameterPart> whole = {{"", {0, weight.rows}}};
-    for (const auto& [part, features] : by_part ? weight.parts : whole) {
+    for (const auto& [part, features] : by_part&& weight.experts == 0 ? weight.parts : whole) {
       if (is_wanted && !is_wanted() && !lora.adapters.empty()) continue;
       lora.adapters.push_back({weight.name + ".lora" + part, weight.name, features});
     }
@@ -366,14 +367,15 @@ std::string describe(const Workload& workload) {
       "{}, sequence "
       "parallel {}, "
       "recompute {}, flash {}, attention recompute {}, causal mask {}, documents {}, counts all "
-      "{}, {} adapters, {} in nf4, optimizer {}, offload {}",
+      "{}, {} adapters, {} in nf4, optimizer {}, offload {}, overlap {}, dispatch {}",
       layout.data, layout.pipeline, layout.tensor, layout.context, layout.expert, layout.zero,
       static_cast<int>(layout.order), layout.chunks, workload.global_batch, workload.micro_batch,
       options.grain, options.between_blocks == Sync::sequence, options.recompute,
       options.attention.flash, options.attention.recompute, options.attention.causal_mask,
       workload.has_documents, workload.counts_every_token, workload.lora.adapters.size(),
       workload.lora.quantized.size(), static_cast<int>(workload.optimizer.type),
-      workload.optimizer.offload);
+      workload.optimizer.offload, workload.overlaps(),
+      workload.dispatch ? static_cast<int>(*workload.dispatch) : -1);
 }
 
 }  // namespace plait::testing

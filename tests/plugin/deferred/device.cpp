@@ -39,7 +39,8 @@ class StreamCommunicator final : public Communicator {
                                         .input = memory_.find(transfer.input),
                                         .output = memory_.find(transfer.output),
                                         .peer = transfer.peer,
-                                        .leaves = transfer.leaves});
+                                        .leaves = transfer.leaves,
+                                        .runs = transfer.runs});
     });
     return ticket;
   }
