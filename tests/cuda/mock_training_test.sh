@@ -40,6 +40,10 @@ on_ranks 2 "${with_mock[@]}" "$plait" parity "${sparse[@]}" train.device=cuda --
 on_ranks 4 "${with_mock[@]}" "$plait" parity "${sparse[@]}" train.device=cuda --against single \
   train.exact=true train.steps=2 train.precision=bf16 parallel.expert.size=2 parallel.tensor.size=2
 
+on_ranks 4 "${with_mock[@]}" "$plait" parity "${sparse[@]}" train.device=cuda --against single \
+  train.exact=true train.steps=2 train.precision=bf16 train.global_batch=4 train.micro_batch=1 \
+  'parallel.expert={size: 2, dispatch: all_to_all}' parallel.tensor.size=2 parallel.overlap=true
+
 # Each line is a record, so the counted tokens vary, and the ranks must capture the same graphs.
 tuned=(tiny.yaml lora.rank=2 'data={packing: records, end_of_text: 10, seq_len: 32}' train.steps=6)
 printf 'a\nbcdefghijklmnopqrstuvwxyz\n0123456789\nabcdefghijklmnopqrs\nABCDEFGHIJKLMNOPQRSTUVWX\nxy\n' >lines.txt

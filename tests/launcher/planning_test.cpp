@@ -122,6 +122,51 @@ TEST(Plan, SearchSpendsTheLastGigabyteOnlyForOnePercent) {
   EXPECT_EQ(layouts_within(peak + 100'000'000)[0], fastest);
 }
 
+TEST(Plan, AnAllToAllSendsWhatEvenRoutingNeedsAndIsChosenWhereItIsFaster) {
+  const auto plan_for = [](int ranks, const std::string& dispatch) {
+    return json_of({"plan", "--machine=h100", "data.seq_len=4096", "train.micro_batch=1",
+                    "model={type: qwen3_moe, layers: 1, hidden: 4096, heads: 32, vocab: 256}",
+                    "model={experts: 128, experts_per_token: 8, expert_hidden: 1536}",
+                    fmt::format("train.global_batch={}", ranks),
+                    fmt::format("parallel.expert={{size: {}, dispatch: {}}}", ranks, dispatch)});
+  };
+  const auto sent = [&](int ranks, const std::string& dispatch) {
+    return plan_for(ranks, dispatch)["ranks"][0]["sent_bytes"]["expert"].get<double>();
+  };
+  // Five transfers of features, and two of gates. A token chooses one of a rank's two experts with
+  // the probability 1 - (120 x 119) / (128 x 127).
+  constexpr double row_bytes = 5 * 2 * 4096 + 2 * 4 * 128;
+  EXPECT_NEAR(sent(64, "all_to_all") / (63 * 4096 * row_bytes), 1 - 120.0 * 119 / 128 / 127, 1e-5);
+  EXPECT_DOUBLE_EQ(sent(64, "gather") / sent(16, "gather"), 63.0 / 15);
+  EXPECT_LT(sent(64, "all_to_all") / sent(16, "all_to_all"), 1.4);
+  EXPECT_EQ(plan_for(16, "auto")["dispatch"], "gather");
+  EXPECT_EQ(plan_for(128, "auto")["dispatch"], "all_to_all");
+}
+
+TEST(Plan, OverlapsWhereThatPaysAndFitsAndSendsTheSame) {
+  const auto plan_with = [](const Command& more) {
+    return json_of(joined({"plan", "model={type: llama, layers: 8, hidden: 2048, heads: 16}",
+                           "data.seq_len=4096", "train={global_batch: 64, micro_batch: 1}",
+                           "parallel={tensor: {size: 4}, pipeline: {size: 2}}"},
+                          more));
+  };
+  const Json with = plan_with({"--machine=h100"});
+  const Json without = plan_with({"--machine=h100", "parallel.overlap=false"});
+  EXPECT_EQ(with["overlap"], true);
+  EXPECT_LT(with["estimate"]["step_s"], 0.9 * without["estimate"]["step_s"].get<double>());
+  for (const int rank : {0, 1}) {
+    EXPECT_EQ(with["ranks"][rank]["sent_bytes"], without["ranks"][rank]["sent_bytes"]);
+  }
+  const Index between =
+      (with["peak_memory_bytes"].get<Index>() + without["peak_memory_bytes"].get<Index>()) / 2;
+  const Json tight = plan_with(
+      {"--machine=h100", fmt::format("--memory={}", (between + 1'673'741'824) * 32 / 31)});
+  EXPECT_EQ(tight["overlap"], false);
+  EXPECT_EQ(tight["fits"], true);
+  EXPECT_EQ(plan_with({"--machine=cpu"})["overlap"], false);
+  EXPECT_EQ(plan_with({"--machine=cpu", "--ranks-per-host=2"})["overlap"], true);
+}
+
 TEST(Plan, OfASparseModelCountsTheActiveExperts) {
   const std::string config = source_path("configs/mixtral-8x7b.yaml");
   const Json plan = json_of({"plan", config, "--ranks", "128", "--machine", "h100"});

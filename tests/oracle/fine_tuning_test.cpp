@@ -92,7 +92,43 @@ TEST_P(Adapter, TrainsAsInPeftOnOtherLayouts) {
 
 INSTANTIATE_TEST_SUITE_P(Models, Adapter,
                          ::testing::Values("llama_grouped_biased", "gpt2", "phi3_three_heads",
-                                           "qwen3", "gpt_bigcode_multi_head", "codegen"),
+                                           "qwen3", "gpt_bigcode_multi_head", "codegen", "mixtral",
+                                           "qwen3_moe"),
+                         [](const auto& model) { return model.param; });
+
+class ExpertAdapter : public Adapter {};
+
+TEST_P(ExpertAdapter, TrainsAsInPeftOnExpertRanksInBothModes) {
+  for (const std::string exact : {"false", "true"}) {
+    const Job job = {
+        4,
+        {"parallel={tensor: {size: 2, grain: 8}, expert: {size: 2, dispatch: all_to_all}}",
+         "train.exact=" + exact}};
+    expect_curve(train(from_adapter, job), adapter);
+  }
+}
+
+TEST_P(ExpertAdapter, IsMadeOnlyIfTheExpertsAreNamedAndTakesNoDropout) {
+  const auto trained_with = [&](const std::string& targets) {
+    const std::string plan = plait({"plan", "model.pretrained=" + model.string(), "lora.rank=1",
+                                    "--json", "lora.targets=" + targets});
+    return parse_json(plan, "the plan")["trained_parameters"].get<int>();
+  };
+  // Mixtral has 5 experts of 27 features in both blocks, and Qwen3-MoE 7 of 19 in one.
+  const int of_experts =
+      GetParam() == "mixtral" ? 2 * 5 * (20 + 54 + 27 + 20) : 7 * (20 + 38 + 19 + 20);
+  EXPECT_EQ(trained_with("experts"), of_experts);
+  EXPECT_EQ(trained_with("[all-linear, blocks.*.mlp.experts]"),
+            trained_with("blocks.*") + of_experts);
+
+  Command arguments = training_arguments(model, scratch / "run");
+  arguments.push_back("lora={rank: 1, targets: experts, dropout: 0.1}");
+  const Outcome outcome = run_plait(arguments);
+  EXPECT_EQ(outcome.status, 2);
+  EXPECT_THAT(outcome.err, ::testing::HasSubstr("lora.dropout"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, ExpertAdapter, ::testing::Values("mixtral", "qwen3_moe"),
                          [](const auto& model) { return model.param; });
 
 class Packed : public FineTuning {

@@ -25,7 +25,8 @@ from common import load, mean_loss, quiet_transformers, train_with_adamw  # noqa
 STEPS = 12
 END = 0
 ALL = {"target_modules": "all-linear"}
-# By base model. The last two store their QKV rows in orders of their own.
+STACKS = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
+# By base model. BigCode and CodeGen store their QKV rows in orders of their own.
 ADAPTERS: dict[str, dict[str, Any]] = {
     "llama_grouped_biased": {"r": 3, "lora_alpha": 7, **ALL},
     "gpt2": {"r": 2, "lora_alpha": 4, "fan_in_fan_out": True, **ALL},
@@ -33,6 +34,8 @@ ADAPTERS: dict[str, dict[str, Any]] = {
     "qwen3": {"r": 2, "target_modules": ["v_proj", "up_proj"], "layers_to_transform": [1]},
     "gpt_bigcode_multi_head": {"r": 2, "lora_alpha": 2, "target_modules": r".*\.c_attn"},
     "codegen": {"r": 1, "lora_alpha": 2, "target_modules": ["qkv_proj", "fc_out"]},
+    "mixtral": {"r": 3, "lora_alpha": 5, "target_modules": ["q_proj"], "target_parameters": STACKS},
+    "qwen3_moe": {"r": 2, "lora_alpha": 2, "target_modules": [], "target_parameters": STACKS[:1]},
 }
 # Rotary positions, learned ones, and a window.
 PACKED = ["llama_grouped_biased", "gpt2", "gpt_neo"]

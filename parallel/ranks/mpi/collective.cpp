@@ -11,7 +11,7 @@ namespace {
 
 using Kind = Transfer::Kind;
 
-constexpr Index chunk_bytes = 256 << 10;
+constexpr Index chunk_bytes = Messages::piece_bytes;
 
 // GCC 12's std::ranges::copy would go byte by byte.
 void copy_unless_same(std::span<const std::byte> from, std::span<std::byte> to) {
@@ -66,14 +66,10 @@ Collective::Collective(std::vector<int> members, int rank, int lane)
 
 void Collective::prepare(const Transfer& transfer) {
   const Index bytes = std::max(transfer.input.bytes(), transfer.output.bytes());
-  if (transfer.is_routed()) {
-    for (Messages* messages : {&sends_, &receives_})
-      messages->reserve(transfer.runs.own.size() + bytes / Messages::piece_bytes);
-    return;
+  for (Messages* messages : {&sends_, &receives_}) {
+    messages->reserve(size() + transfer.runs.own.size() + bytes / chunk_bytes);
   }
-  sends_.reserve(size() + bytes / chunk_bytes + size() * (bytes / Messages::piece_bytes));
-  receives_.reserve(size() + bytes / Messages::piece_bytes);
-  if (transfer.kind == Kind::all_gather || transfer.kind == Kind::all_to_all) return;
+  if (transfer.kind != Kind::all_reduce && transfer.kind != Kind::reduce_scatter) return;
   const std::size_t needed = (size() - 1) * round_up(std::min(bytes, chunk_bytes), 64);
   // A running collective has receives into the old inboxes, and prepares again when it begins.
   if (needed > inboxes_.size() && done()) inboxes_.resize(needed);
@@ -153,8 +149,7 @@ void Collective::scatter() {
   const int tag = make_tag(lane_, Channel::scatter, purpose_);
   for (int distance = 1; distance < size(); ++distance) {
     const int peer = (rank_ + distance) % size();
-    for_each_piece(part(transfer_.input, peer), chunk_bytes,
-                   [&](std::span<std::byte> chunk) { sends_.send(chunk, members_[peer], tag); });
+    sends_.send(part(transfer_.input, peer), members_[peer], tag);
   }
 }
 

@@ -1,8 +1,23 @@
 #include "parallel/ranks/mpi/messages.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace plait {
+namespace {
+
+// Calls `visit` on consecutive pieces of a message; on one empty piece if there are
+// none, so that the two ends still meet.
+template <class Byte, class Visit>
+void for_each_piece(std::span<Byte> bytes, const Visit& visit) {
+  do {
+    const std::size_t size = std::min<std::size_t>(Messages::piece_bytes, bytes.size());
+    visit(bytes.first(size));
+    bytes = bytes.subspan(size);
+  } while (!bytes.empty());
+}
+
+}  // namespace
 
 int make_tag(int lane, Channel channel, std::uint64_t purpose) {
   constexpr int channels = static_cast<int>(Channel::gather) + 1;
@@ -14,7 +29,7 @@ int make_tag(int lane, Channel channel, std::uint64_t purpose) {
 }
 
 void Messages::send(std::span<const std::byte> bytes, int rank, int tag) {
-  for_each_piece(bytes, piece_bytes, [&](std::span<const std::byte> piece) {
+  for_each_piece(bytes, [&](std::span<const std::byte> piece) {
     pending_.push_back({.rank = rank});
     MPI_Issend(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, rank, tag, MPI_COMM_WORLD,
                &pending_.back().request);
@@ -22,7 +37,7 @@ void Messages::send(std::span<const std::byte> bytes, int rank, int tag) {
 }
 
 void Messages::receive(std::span<std::byte> bytes, int rank, int tag) {
-  for_each_piece(bytes, piece_bytes, [&](std::span<std::byte> piece) {
+  for_each_piece(bytes, [&](std::span<std::byte> piece) {
     pending_.push_back({.rank = rank});
     MPI_Irecv(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, rank, tag, MPI_COMM_WORLD,
               &pending_.back().request);

@@ -23,8 +23,10 @@ int make_tag(int lane, Channel channel, std::uint64_t purpose);
 // Messages in flight. Ranks are the world's. Anything from no bytes to more than 2^31 will do.
 class Messages {
  public:
-  // MPI counts in int, so longer messages go in pieces.
-  static constexpr Index piece_bytes = Index{1} << 30;
+  // Longer messages go in pieces. Over TCP, or between processes that may not read each other's
+  // memory, as in many containers, MPI moves a few fragments each time that it is asked. A rank
+  // that saw no message end would take itself for idle, and sleep between those.
+  static constexpr Index piece_bytes = 256 << 10;
 
   void reserve(Index count) { pending_.reserve(count); }
 
@@ -47,16 +49,5 @@ class Messages {
   std::vector<Pending> pending_;
   std::size_t ended_ = 0;
 };
-
-// Calls `visit` on consecutive pieces of at most `limit` bytes; on one empty piece if there are
-// none, so that the two ends still meet.
-template <class Byte, class Visit>
-void for_each_piece(std::span<Byte> bytes, std::size_t limit, const Visit& visit) {
-  do {
-    const std::size_t size = std::min(limit, bytes.size());
-    visit(bytes.first(size));
-    bytes = bytes.subspan(size);
-  } while (!bytes.empty());
-}
 
 }  // namespace plait

@@ -251,6 +251,35 @@ TEST_F(GpuTransfers, AllToAllTradesRows) {
   }
 }
 
+// Rank i has (i + j) % 3 rows for rank j, and each rank has two places for every other's.
+TEST_F(GpuTransfers, DispatchAndCombineMoveOnlyTheRuns) {
+  const auto count = [](int from, int to) { return (from + to) % 3; };
+  const auto start = [&](int from, int to) {
+    int rows = 0;
+    for (int earlier = 0; earlier < to; ++earlier) rows += count(from, earlier);
+    return rows;
+  };
+  std::vector<std::int32_t> own, of_peers;
+  for (int peer = 0; peer < ranks; ++peer) {
+    own.insert(own.end(), {start(rank, peer), start(rank, peer + 1)});
+    of_peers.insert(of_peers.end(), {start(peer, rank), start(peer, rank + 1)});
+  }
+  const Transfer::Runs runs = {Tensor::at(own.data(), DType::i32, ranks, 2),
+                               Tensor::at(of_peers.data(), DType::i32, ranks, 2)};
+  const Tensor packed = computed(2 * ranks, [&](Index i) { return 1000 * rank + i; });
+  const Tensor placed = computed(2 * ranks, [](Index) { return -1; });
+  run({.kind = dispatch, .input = packed, .output = placed, .leaves = {2}, .runs = runs});
+  expect_values(placed, [&](Index i) {
+    const int peer = i / columns / 2, place = i % (2 * columns);
+    return place < count(peer, rank) * columns ? 1000 * peer + start(peer, rank) * columns + place
+                                               : -1;
+  });
+  const Tensor back = computed(2 * ranks, [](Index) { return -1; });
+  run({.kind = combine, .input = placed, .output = back, .leaves = {2}, .runs = runs});
+  expect_values(back,
+                [&](Index i) { return i < start(rank, ranks) * columns ? 1000 * rank + i : -1; });
+}
+
 TEST_F(GpuTransfers, TicketsFinishInAnyOrderAndSumBf16) {
   const Tensor first = computed(3, [&](Index i) { return i + rank; });
   const Tensor second = computed(2, [&](Index) { return rank; });
