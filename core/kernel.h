@@ -19,6 +19,7 @@
 #include "core/kernels/moves.h"
 #include "core/kernels/norms.h"
 #include "core/kernels/optimizer.h"
+#include "core/kernels/recurrent.h"
 
 namespace plait {
 
@@ -27,7 +28,7 @@ using Kernel =
              kernel::NormKernels{} + kernel::ActivationKernels{} + kernel::EmbeddingKernels{} +
              kernel::AttentionKernels{} + kernel::LossKernels{} + kernel::OptimizerKernels{} +
              kernel::ExactKernels{} + kernel::ExpertKernels{} + kernel::DrawKernels{} +
-             kernel::Fp8Kernels{})::Variant;
+             kernel::Fp8Kernels{} + kernel::RecurrentKernels{})::Variant;
 
 // `update` both reads and writes.
 enum class Access { read, write, update };

@@ -37,9 +37,9 @@ Parameter b_of(const Adapter& adapter, const Parameter& weight, int rank) {
               .columns = rank,
               .experts = weight.experts,
               .active_experts = weight.active_experts};
-  for (const auto& [name, features] : weight.parts) {
+  for (const auto& [name, features, group] : weight.parts) {
     if (!adapter.features.contains(features.begin)) continue;
-    b.parts.push_back({name, features.shifted(-adapter.features.begin)});
+    b.parts.push_back({name, features.shifted(-adapter.features.begin), group});
   }
   return b;
 }

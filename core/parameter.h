@@ -20,6 +20,7 @@ namespace plait {
 struct ParameterPart {
   std::string name;  // "q", "k" and "v"; "gate" and "value"; an expert's "3.gate"; or empty.
   Range features;
+  Index group = 1;  // As in a HeadPart.
 };
 
 // How a program holds a parameter. Those that are held alike can share a bucket.
@@ -30,11 +31,14 @@ struct Storage {
   Update update = Update::gradient;
   // Otherwise it stays in the pretrained model, as the base under adapters does.
   bool is_saved = true;
-  // None: the run's precision. Else a frozen matrix stays in this type: nf4, or 16 bits that hold
-  // it whole.
+  // None: the run's precision. Else it stays in this type: fp32 if its operation needs that, and if
+  // it is a frozen matrix, nf4 or 16 bits that hold it whole.
   std::optional<DType> format = {};
 
   static Storage trained_unless(bool frozen) { return {frozen ? Update::none : Update::gradient}; }
+  static Storage in_fp32(bool frozen) {
+    return {.update = trained_unless(frozen).update, .format = DType::f32};
+  }
   auto operator<=>(const Storage&) const = default;
 };
 
@@ -47,7 +51,7 @@ struct Parameter {
   enum class Role {
     matrix,
     vector,      // A bias or a gain.
-    table,       // Its rows stand for ids or experts, and not for features.
+    table,       // It is no layer's matrix: its rows stand for ids, experts or channels.
     experts_up,  // These two have all experts' matrices one below the other.
     experts_down,
   };
@@ -61,10 +65,10 @@ struct Parameter {
   bool uniform = false;  // They are uniform instead, within `deviation` of the mean.
   Storage storage;
   std::vector<ParameterPart> parts;
-  std::optional<Heads> heads;  // Set in a QkvProjection.
-  int experts = 0;             // Of a stack of them, each of which has its own parts.
-  int active_experts = 0;      // Those that one token uses.
-  StoredOrder stored_order;    // In nf4, whose runs follow it.
+  int heads = 0;             // Of a HeadProjection.
+  int experts = 0;           // Of a stack of them, each of which has its own parts.
+  int active_experts = 0;    // Those that one token uses.
+  StoredOrder stored_order;  // In nf4, whose runs follow it.
 
   bool is_vector() const { return role == Role::vector; }
   bool is_frozen() const { return storage.update == Storage::Update::none; }

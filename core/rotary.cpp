@@ -35,6 +35,7 @@ double yarn_unscaled_share(const Rotary& rotary, int pair) {
 }
 
 double frequency_of(const Rotary& rotary, int pair, Index length) {
+  if (pair >= rotary.features / 2 - rotary.still_pairs) return 0;
   const double frequency = std::pow(rotary.theta, -2.0 * pair / rotary.features);
   if (rotary.scaling == RotaryScaling::longrope) {
     const bool is_long = length > rotary.original_positions;

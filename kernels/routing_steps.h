@@ -6,7 +6,9 @@
 // `Lanes` take a step together: a GPU's warp, or a CPU's thread alone. They have the members of
 // OneLane.
 
+#include <cmath>
 #include <cstdint>
+#include <cstring>
 
 #include "core/kernels/experts.h"
 
@@ -37,35 +39,72 @@ PLAIT_PORTABLE T& element_of(const Tensor& by_gate, const kernel::Routing& routi
   return row_in<T>(by_gate, routing.token_of(row))[routing.expert_of(row)];
 }
 
+// Keys have the order of their numbers, in which NaN has a place too. No two of the `count` indexes
+// have the same, none is 0, and the first of equal numbers has the largest.
+PLAIT_PORTABLE std::uint64_t key_of(float number, std::uint32_t index, std::uint32_t count) {
+  std::uint32_t bits = 0;
+  memcpy(&bits, &number, sizeof bits);
+  return std::uint64_t{bits >> 31 == 0 ? bits | 0x80000000U : ~bits} << 32 | (count - index);
+}
+
+// Calls visit(index) for the `chosen` largest of `count` keys, in order. Returns the last key.
+template <class Lanes, class Key, class Visit>
+PLAIT_PORTABLE std::uint64_t visit_largest(int chosen, std::uint32_t count, Key key, Visit visit) {
+  std::uint64_t last = ~std::uint64_t{0};
+  for (int choice = 0; choice < chosen; ++choice) {
+    std::uint64_t best = 0;
+    for (std::uint32_t index = Lanes::index(); index < count; index += Lanes::count) {
+      const std::uint64_t own = key(index);
+      best = own < last && own > best ? own : best;
+    }
+    last = Lanes::largest(best);
+    visit(count - static_cast<std::uint32_t>(last));
+  }
+  return last;
+}
+
+// A bit for each group that a token may choose from.
+template <class Lanes>
+PLAIT_PORTABLE std::uint64_t choose_groups(const kernel::ChooseExperts& k, const float* ranked) {
+  const Index size = k.gates.columns / k.groups;
+  const auto key = [&](std::uint32_t group) {
+    const float* own = ranked + group * size;
+    float first = own[0], second = -INFINITY;
+    for (Index e = 1; e < size; ++e) {
+      second = fmaxf(second, fminf(first, own[e]));
+      first = fmaxf(first, own[e]);
+    }
+    return key_of(first + second, group, k.groups);
+  };
+  std::uint64_t groups = 0;
+  visit_largest<Lanes>(k.groups_per_token, k.groups, key,
+                       [&](std::uint32_t group) { groups |= std::uint64_t{1} << group; });
+  return groups;
+}
+
 template <class Lanes>
 PLAIT_PORTABLE void choose(const kernel::ChooseExperts& k, Index token) {
   using Gate = kernel::ChooseExperts::Gate;
   const auto experts = static_cast<std::uint32_t>(k.gates.columns);
   const float* probabilities = row_in(k.probabilities, token);
-  // Probabilities have the order of their bits, which NaN has a place in too. With the expert's
-  // number below those bits, no two have the same key, and the first of equal ones has the largest.
-  const auto* bits =
-      row_in<const std::uint32_t>(k.ranked.columns > 0 ? k.ranked : k.probabilities, token);
-  const auto key_of = [&](std::uint32_t e) { return std::uint64_t{bits[e]} << 32 | (experts - e); };
+  const float* ranked = k.ranked.columns > 0 ? row_in(k.ranked, token) : probabilities;
+  const bool has_groups = k.groups_per_token < k.groups;
+  const std::uint64_t groups = has_groups ? choose_groups<Lanes>(k, ranked) : 0;
+  const std::uint32_t group_size = experts / k.groups;
+  const auto key = [&](std::uint32_t e) {
+    return has_groups && (groups >> (e / group_size) & 1) == 0 ? 0 : key_of(ranked[e], e, experts);
+  };
 
-  std::uint64_t last_chosen = ~std::uint64_t{0};
   float sum = 0;
-  for (int choice = 0; choice < k.count; ++choice) {
-    std::uint64_t best = 0;
-    for (std::uint32_t e = Lanes::index(); e < experts; e += Lanes::count) {
-      const std::uint64_t key = key_of(e) < last_chosen ? key_of(e) : 0;
-      best = key > best ? key : best;
-    }
-    last_chosen = Lanes::largest(best);
-    sum += probabilities[experts - static_cast<std::uint32_t>(last_chosen)];
-  }
+  const std::uint64_t last_chosen = visit_largest<Lanes>(
+      k.count, experts, key, [&](std::uint32_t e) { sum += probabilities[e]; });
   const auto gate_of = [&](float probability) {
     constexpr float least = kernel::ChooseExperts::least_gate;
     const float gate = k.gate == Gate::normalized ? probability / sum : probability;
     return k.gate == Gate::one ? 1 : gate < least ? least : gate;
   };
   for (std::uint32_t e = Lanes::index(); e < experts; e += Lanes::count) {
-    row_in(k.gates, token)[e] = key_of(e) >= last_chosen ? gate_of(probabilities[e]) : 0;
+    row_in(k.gates, token)[e] = key(e) >= last_chosen ? gate_of(probabilities[e]) : 0;
   }
 }
 
@@ -86,6 +125,18 @@ PLAIT_PORTABLE void choose_backward(const kernel::ChooseExpertsBackward& k, Inde
   sum = normalized ? Lanes::sum(sum) : 1;
   for (Index e = Lanes::index(); e < experts; e += Lanes::count) {
     row_in(k.probability_gradient, token)[e] = gates[e] == 0 ? 0 : (gradient[e] - mean) / sum;
+  }
+}
+
+template <class Lanes>
+PLAIT_PORTABLE void compare_loads(const kernel::CompareLoads& k) {
+  const auto* loads = row_in<const std::int64_t>(k.loads, 0);
+  const Index experts = k.loads.columns;
+  std::int64_t total = 0;
+  for (Index e = 0; e < experts; ++e) total += loads[e];
+  for (Index e = Lanes::index(); e < experts; e += Lanes::count) {
+    const std::int64_t excess = loads[e] * experts - total;
+    row_in(k.out, 0)[e] = excess > 0 ? 1.0F : excess < 0 ? -1.0F : 0.0F;
   }
 }
 

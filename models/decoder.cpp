@@ -60,8 +60,11 @@ DecoderBlock make_block(const ModelConfig& config, const Norm& norm, int layer) 
 Value SelfAttention::operator()(const Scope& scope, Value x) const {
   x = qkv.call(scope, "qkv", x);
   if (rotary.features > 0) x = rotate(x, qkv.heads, rotary);
-  x = core.call(scope, "core", x);
-  return dropout.call(scope, "dropout", out.call(scope, "out", x));
+  return finish(scope, core.call(scope, "core", x));
+}
+
+Value SelfAttention::finish(const Scope& scope, Value results) const {
+  return dropout.call(scope, "dropout", out.call(scope, "out", results));
 }
 
 Value Mlp::operator()(const Scope& scope, Value x) const {
@@ -81,6 +84,12 @@ Value SparseMlp::operator()(const Scope& scope, Value x) const {
     y = y + common;
   }
   return dropout.call(scope, "dropout", y);
+}
+
+void SparseMlp::share(const Mlp& dense, std::int64_t hidden) {
+  shared = dense;
+  shared->up.outputs = hidden;
+  shared->dropout.probability = 0;
 }
 
 Value DecoderBlock::operator()(const Scope& scope, Value x) const {

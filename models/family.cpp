@@ -138,11 +138,12 @@ void check_heads(const ModelConfig& config, const KeyNamer& name_key) {
 }
 
 void complete_experts(ModelConfig& config, const ModelType& family, const KeyNamer& name_key) {
-  if (family.defaults.experts == 0) {
+  if (family.defaults.experts == 0 && (!family.may_have_experts || config.experts == 0)) {
     for_each_field(config, [&]<class T>(const ModelField& field, const T& value) {
       if (!field.is(ModelField::sparse_only) || value == T()) return;
-      refuse("{} is set, but {} has no experts. Use a sparse model.type, such as mixtral.",
-             name_key(field.name), family.name);
+      refuse("{} is set, but {} has no experts. {}.", name_key(field.name), family.name,
+             family.may_have_experts ? "Set " + name_key("experts")
+                                     : "Use a sparse model.type, such as mixtral");
     });
     return;
   }
@@ -214,6 +215,7 @@ ModelConfig complete(ModelConfig config, const ModelType& family, const KeyNamer
   }
   check_heads(config, name_key);
   check_numbers(config, name_key);
+  if (family.derive) family.derive(config);
   return config;
 }
 
@@ -278,6 +280,7 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
       if (global_period > 0 && (layer + 1) % global_period == 0) continue;
       config.local_layers.push_back(layer);
     }
+    config = complete(config, family, name_key);
   }
 
   if (config.vocab < context.tokenizer_vocab) {

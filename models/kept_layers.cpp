@@ -4,6 +4,7 @@
 #include <charconv>
 #include <optional>
 #include <set>
+#include <stdexcept>
 #include <utility>
 
 #include "core/error.h"
@@ -43,7 +44,11 @@ void require_numbered_blocks(const ModelConfig& whole, const ModelType& family,
 void cut_options(ModelConfig& config, const ModelConfig& whole, const KeptLayers& kept,
                  const ModelType& family, std::string_view subject) {
   config.options.clear();
-  if (family.options_for_layers) config.options = family.options_for_layers(whole, kept);
+  try {
+    if (family.options_for_layers) config.options = family.options_for_layers(whole, kept);
+  } catch (const std::invalid_argument& error) {
+    refuse("{} does not suit this {}: {}", subject, family.name, error.what());
+  }
   for (const auto& [name, value] : whole.options) {
     const bool is_unchanged = config.options.emplace(name, value).second;
     const auto* list = std::get_if<std::vector<std::int64_t>>(&value);

@@ -28,9 +28,12 @@ void check_options(const ModelType& family) {
 
 std::vector<ModelType> built_in_families() {
   using namespace families;
-  return {gpt2(),     gpt_neo(), gptj(),       codegen(),     gpt_bigcode(), llama(),
-          qwen2(),    qwen3(),   mistral(),    gemma3_text(), phi3(),        smollm3(),
-          gpt_neox(), opt(),     starcoder2(), mixtral(),     qwen2_moe(),   qwen3_moe()};
+  return {gpt2(),    gpt_neo(),     gptj(),        codegen(),      gpt_bigcode(),
+          llama(),   qwen2(),       qwen3(),       mistral(),      gemma3_text(),
+          phi3(),    smollm3(),     gpt_neox(),    opt(),          starcoder2(),
+          mixtral(), qwen2_moe(),   qwen3_moe(),   qwen3_5_text(), qwen3_5_moe_text(),
+          gpt_oss(), deepseek_v3(), gemma4_text(), gemma2(),       olmo3(),
+          granite(), ministral3()};
 }
 
 void add_family(std::vector<ModelType>& families, ModelType family) {

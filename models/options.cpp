@@ -81,6 +81,19 @@ std::int64_t ModelConfig::integer(const std::string& option) const {
   return declared<std::int64_t>(*this, option);
 }
 
+int ModelConfig::count(const std::string& option, int least) const {
+  constexpr int most = 1 << 24;
+  const std::int64_t value = integer(option);
+  if (value < least || value > most) {
+    refuse("model.options.{} is {}. Use {} to {}.", option, value, least, most);
+  }
+  return static_cast<int>(value);
+}
+
+void ModelConfig::fill(const std::string& option, std::int64_t value) {
+  if (integer(option) == 0) options[option] = value;
+}
+
 double ModelConfig::number(const std::string& option) const {
   return declared<double>(*this, option);
 }

@@ -95,7 +95,7 @@ void keep_in_16_bits(Graph& graph, const Workload& workload, bool training) {
     const auto stored = workload.half_types.find(parameter.name);
     if (stored == workload.half_types.end() || (training && !parameter.is_frozen())) continue;
     const bool can_read = workload.precision == DType::f32 || workload.precision == stored->second;
-    if (can_read && !parameter.is_quantized()) parameter.storage.format = stored->second;
+    if (can_read && !parameter.storage.format) parameter.storage.format = stored->second;
   }
 }
 
@@ -340,6 +340,8 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
   if (!is_causal(graph)) {
     refuse("the model's attention looks at later tokens, so it cannot generate text.");
   }
+
+  if (has_recurrent_state(graph)) graph.declare(input::recurrent_positions);
 
   BatchSpec spec{.mode = Mode::decoding,
                  .samples = shape.samples,

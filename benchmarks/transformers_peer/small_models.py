@@ -130,9 +130,20 @@ class Case:
         model = self.auto_class.from_config(config, experts_implementation="eager")
         for name, parameter in model.named_parameters():
             is_gain = parameter.dim() == 1 and name.endswith("weight")
-            is_gain &= not self.family.startswith("gemma")  # Its gains are 1 + the weight.
+            # These families' gains are 1 + the weight.
+            is_gain &= not self.family.startswith(("gemma2", "gemma3", "qwen3_5"))
+            is_gain |= name.endswith(("linear_attn.norm.weight", "scale"))
             deviation = 0.1 if parameter.dim() == 1 else 0.6 / config.hidden_size**0.5
             torch.nn.init.normal_(parameter, mean=float(is_gain), std=deviation)
+            if name.endswith("A_log"):  # From heads that remember to heads that forget.
+                torch.nn.init.uniform_(parameter, -3, 1)
+            if self.family == "gemma4_text" and name.endswith("q_norm.weight"):
+                parameter.data *= 0.3  # Nothing else scales its scores.
+            if name.endswith("conv1d.weight"):
+                torch.nn.init.normal_(parameter, std=0.5)
+        for name, buffer in model.named_buffers():
+            if name.endswith(("e_score_correction_bias", "layer_scalar")):
+                torch.nn.init.normal_(buffer, mean=1 if "scalar" in name else -0.5, std=0.1)
         return model.eval()
 
 
@@ -185,6 +196,72 @@ MIXTRAL = {"num_local_experts": 5, "num_experts_per_tok": 2}
 QWEN_MOE = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 19}
 QWEN2_MOE = QWEN_MOE | QWEN_WINDOW | {"shared_expert_intermediate_size": 22}
 QWEN3_MOE = QWEN_MOE | {"norm_topk_prob": True, "head_dim": 6, "mlp_only_layers": [0]}
+QWEN3_5 = {
+    "head_dim": 8,
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 4,
+    "linear_num_value_heads": 8,
+    "linear_key_head_dim": 7,
+    "linear_value_head_dim": 5,
+    "rms_norm_eps": 1e-2,  # A head's first results are near zero, where its norm would blow up rounding.
+    "rope_parameters": NEOX_ROPE,
+}
+QWEN3_5_MOE = QWEN3_5 | QWEN_MOE | {"shared_expert_intermediate_size": 22}
+QWEN3_5_MOE |= {"linear_num_value_heads": 4, "linear_conv_kernel_dim": 3}
+GPT_OSS = MIXTRAL | {"head_dim": 6, "sliding_window": 5, "swiglu_limit": 0.8}
+GPT_OSS |= {"rope_parameters": YARN | {"truncate": False}, "max_position_embeddings": 160}
+DEEPSEEK = {
+    "kv_lora_rank": 9,
+    "q_lora_rank": 11,
+    "qk_rope_head_dim": 4,
+    "qk_nope_head_dim": 7,
+    "v_head_dim": 5,
+    "moe_intermediate_size": 17,
+    "n_routed_experts": 9,
+    "n_shared_experts": 2,
+    "num_experts_per_tok": 3,
+    "n_group": 3,
+    "topk_group": 2,
+    "first_k_dense_replace": 1,
+    "rope_parameters": YARN | {"mscale": 1.0, "mscale_all_dim": 0.7},
+}
+OTHER_DEEPSEEK = DEEPSEEK | {"q_lora_rank": None, "rope_interleave": False, "attention_bias": True}
+OTHER_DEEPSEEK |= {"n_group": 1, "topk_group": 1, "norm_topk_prob": False, "rope_parameters": None}
+GEMMA_2 = {"head_dim": 6, "sliding_window": 5, "query_pre_attn_scalar": 2}
+GEMMA_2 |= {"attn_logit_softcapping": 0.7, "final_logit_softcapping": 1.5}
+GEMMA_4_ROPE = {
+    "full_attention": {"rope_type": "proportional", "rope_theta": 50.0, "partial_rotary_factor": 0.4},
+    "sliding_attention": GEMMA_ROPE["sliding_attention"],
+}
+GEMMA_4 = {"head_dim": 6, "global_head_dim": 10, "sliding_window": 5, "rms_norm_eps": 0.1}
+GEMMA_4 |= {"rope_parameters": GEMMA_4_ROPE, "vocab_size_per_layer_input": 101}
+GEMMA_4_SHARED = GEMMA_4 | {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "num_kv_shared_layers": 2,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 7,
+    "final_logit_softcapping": 1.5,
+}
+GEMMA_4_MOE = GEMMA_4 | {
+    "hidden_size_per_layer_input": 0,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "enable_moe_block": True,
+    "num_experts": 5,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 19,
+}
+OLMO = {
+    "sliding_window": 5,
+    "rope_parameters": GEMMA_ROPE | {"full_attention": YARN},
+    "layer_types": ["sliding_attention", "full_attention"],
+    "num_hidden_layers": 2,
+}
+GRANITE = {"embedding_multiplier": 3.0, "logits_scaling": 2.5}
+GRANITE |= {"residual_multiplier": 0.4, "attention_multiplier": 0.7}
+MINISTRAL_ROPE = YARN | {"original_max_position_embeddings": 6, "llama_4_scaling_beta": 0.4}
+MINISTRAL = {"head_dim": 6, "rope_parameters": MINISTRAL_ROPE, "max_position_embeddings": 24}
 
 
 def longrope(pairs: int, fraction: float, original: int) -> dict[str, Any]:
@@ -235,4 +312,15 @@ CASES = [
     Case("Mixtral", "mixtral", llama(6, 3, **MIXTRAL, sliding_window=5)),
     Case("Qwen2-MoE", "qwen2_moe", llama(6, 2, **QWEN2_MOE, decoder_sparse_step=2)),
     Case("Qwen3-MoE", "qwen3_moe", llama(6, 2, **QWEN3_MOE)),
+    Case("Qwen3.5", "qwen3_5_text", llama(6, 2, **QWEN3_5)),
+    Case("Qwen3.5-MoE", "qwen3_5_moe_text", llama(6, 3, **QWEN3_5_MOE, attention_bias=True)),
+    Case("gpt-oss", "gpt_oss", llama(6, 2, **GPT_OSS)),
+    Case("DeepSeek-V3", "deepseek_v3", llama(5, 5, **DEEPSEEK)),
+    Case("DeepSeek-V3, other options", "deepseek_v3", llama(6, 6, **OTHER_DEEPSEEK)),
+    Case("Gemma 4", "gemma4_text", llama(6, 2, **GEMMA_4_SHARED)),
+    Case("Gemma 4, with experts", "gemma4_text", llama(6, 3, **GEMMA_4_MOE)),
+    Case("Gemma 2", "gemma2", llama(6, 2, **GEMMA_2)),
+    Case("OLMo 3", "olmo3", llama(6, 2, **OLMO)),
+    Case("Granite", "granite", llama(6, 2, **GRANITE)),
+    Case("Ministral 3", "ministral3", llama(6, 2, **MINISTRAL)),
 ]

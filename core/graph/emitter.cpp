@@ -257,9 +257,8 @@ void Emitter::show(const Tensor& x, const ProbedPart& part) {
   code_.probed[copy.buffer] = part;
 }
 
-Tensor Emitter::new_cache(Index columns) {
-  return declare(Role::cache, caches_++, spec_.precision,
-                 Index{spec_.samples} * spec_.cache_capacity, columns);
+Tensor Emitter::new_cache(Index rows_per_sample, Index columns, DType type) {
+  return declare(Role::cache, caches_++, type, spec_.samples * rows_per_sample, columns);
 }
 
 MaskSeeding Emitter::seeding() const {

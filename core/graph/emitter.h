@@ -126,8 +126,8 @@ class Emitter {
   Tensor histogram(int index);
   // For a kernel that adds a leaf for each token to a metric.
   SumGrid loss_grid() const;
-  // State that lasts from one decoding pass to the next, with a row per sample and position.
-  Tensor new_cache(Index columns);
+  // State that lasts from one decoding pass to the next, with so many rows for each sample.
+  Tensor new_cache(Index rows_per_sample, Index columns, DType type);
   // The mask of the node's dropout `site`; none outside training, or in a teacher.
   kernel::DropoutMask mask(const std::string& site, float probability);
   MaskSeeding seeding() const;

@@ -124,6 +124,12 @@ bool is_causal(const Graph& graph) {
                              [](const Node* node) { return node->op->attention()->causal; });
 }
 
+bool has_recurrent_state(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.op->mixes_tokens() != nullptr && node.op->attention() == nullptr;
+  });
+}
+
 double training_flops_per_token(const Graph& graph, Index sequence) {
   const auto is_frozen = [&](ValueId id) {
     return graph.is_parameter(id) && !graph.values[id].needs_gradient;

@@ -108,8 +108,15 @@ struct Metric {
 // Counts over the global batch, such as how often each expert is chosen. A run logs max bin / mean
 // bin, and of the histograms that share a name, the largest such ratio.
 struct Histogram {
+  // A Router's weight and its `choice.bias`, by their places in Graph::parameters.
+  struct Balance {
+    int router = 0;
+    int bias = 0;
+  };
+
   std::string name;
   Index bins = 0;
+  std::optional<Balance> balance = {};  // What an update moves so that the bins even out.
 };
 
 // The forward pass of a model and its objective, in an order in which it can run.
@@ -183,6 +190,9 @@ std::vector<const Node*> attention_nodes(const Graph& graph);
 
 // Whether no token sees a later one, so that the model can predict the next.
 bool is_causal(const Graph& graph);
+
+// Whether decoding keeps a state that takes each token in, and cannot go back to an earlier one.
+bool has_recurrent_state(const Graph& graph);
 
 // The FLOPs that training spends on a token by the usual convention: three times the forward pass,
 // twice where the weight is frozen, and once in a teacher.

@@ -200,7 +200,7 @@ Value Tracer::apply_head(Value output, Value input) {
   return input;
 }
 
-Value Tracer::declare(Parameter parameter) {
+Value Tracer::declare(Parameter parameter, bool placed_by_use) {
   require(parameter.rows > 0 && parameter.columns > 0, "its sizes must be at least 1");
   // So that no count of their bytes overflows.
   elements_ += static_cast<double>(parameter.rows) * parameter.columns;
@@ -210,7 +210,7 @@ Value Tracer::declare(Parameter parameter) {
   if (parameter.parts.empty()) {
     parameter.parts = {{"", {0, parameter.output_features()}}};
   }
-  const ValueId id = trace_.graph.add_parameter(parameter);
+  const ValueId id = trace_.graph.add_parameter(parameter, placed_by_use);
   parameters_.emplace(parameter.name, id);
   return {this, id};
 }

@@ -59,7 +59,7 @@ class Tracer {
   Value apply_head(Value output, Value input);
 
   // Declares a parameter of the running module; `parameter.name` is relative to it.
-  Value declare(Parameter parameter);
+  Value declare(Parameter parameter, bool placed_by_use = false);
   Value find_parameter(const std::string& name, Index rows, Index columns);
   // Names the running module's random numbers.
   std::string claim_random_site();

@@ -68,6 +68,8 @@ constexpr Input rejected_rows = {"rejected_rows", row_indices};
 // order, and the inverse, which is -1 for the other tokens.
 constexpr Input counted_tokens = {"counted_tokens", {1, DType::i32}};
 constexpr Input counted_numbers = {"counted_numbers", {1, DType::i32}};
+// Only when a model with a recurrent state decodes. As in kernel::Sequences.
+constexpr Input recurrent_positions = {"recurrent_positions", {1, DType::i32}};
 // Only with a ChoiceLog. It has a feature for each expert of each router.
 constexpr Input choices = {"choices", {0, DType::f32}};
 // What each of Graph::referenced is under the reference.

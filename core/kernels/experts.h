@@ -24,8 +24,11 @@ struct ChooseExperts {
   int count = 1;
   Gate gate = Gate::probability;
   Tensor gates;
-  Tensor ranked;  // Optional: what to take the largest of, in place of the probabilities.
+  Tensor ranked;   // Optional: what to take the largest of, in place of the probabilities.
+  int groups = 1;  // These two are as in a Router. A group has at least two experts.
+  int groups_per_token = 1;
 
+  static constexpr int most_groups = 64;
   static constexpr float least_gate = 0x1p-126F;
   static constexpr std::string_view name = "choose_experts";
   constexpr void list_operands(auto& list) { list.reads(probabilities, ranked).writes(gates); }
@@ -41,6 +44,15 @@ struct ChooseExpertsBackward {
     list.reads(forward.probabilities, forward.gates, forward.ranked, gate_gradient);
     list.writes(probability_gradient);
   }
+};
+
+// out = 1 for a load above the mean, -1 for one below it, and else 0.
+struct CompareLoads {
+  Tensor loads;  // One row of int64.
+  Tensor out;    // fp32.
+
+  static constexpr std::string_view name = "compare_loads";
+  constexpr void list_operands(auto& list) { list.reads(loads).writes(out); }
 };
 
 // The routed rows, in the order of their experts and then of their tokens. All is contiguous int32.
@@ -151,6 +163,18 @@ struct GroupedMatmul : Matmul {
   }
 };
 
+// A GateClamp, as what it makes of an ordinary gate's two inputs, and their derivatives.
+struct Clamp : GateClamp {
+  PLAIT_PORTABLE float gate(float x) const { return slope * (x > limit ? limit : x); }
+  PLAIT_PORTABLE float gate_derivative(float x) const { return x > limit ? 0 : slope; }
+  PLAIT_PORTABLE float value(float x) const {
+    return ((x > limit ? limit : x < -limit ? -limit : x) + 1) * (1 / slope);
+  }
+  PLAIT_PORTABLE float value_derivative(float x) const {
+    return x > limit || x < -limit ? 0 : 1 / slope;
+  }
+};
+
 // An Activate on routed rows, each times its gate.
 struct ActivateRouted {
   Routing routing;
@@ -159,6 +183,7 @@ struct ActivateRouted {
   Tensor x;
   Tensor gates;  // As in RouteTokens.
   Tensor out;
+  Clamp clamp = {};  // Only if it is gated.
 
   static constexpr std::string_view name = "activate_routed";
   constexpr void list_operands(auto& list) {
@@ -178,6 +203,7 @@ struct ActivateRoutedBackward {
   Tensor gate_gradient;  // Of the shape of `gates`. Only the routed rows' elements are set.
   // Of `gate_gradient`, with a leaf for each feature. It has room for at least `least_leaves`.
   SumGrid grid;
+  Clamp clamp = {};
 
   static constexpr Index least_leaves = 4096;
   static constexpr std::string_view name = "activate_routed_backward";
@@ -188,7 +214,8 @@ struct ActivateRoutedBackward {
   void keep_tokens(Index count) { keep_rows(count, out_gradient, x, x_gradient); }
 };
 
-using ExpertKernels = Group<ChooseExperts, ChooseExpertsBackward, RouteTokens, GatherRouted,
-                            CombineRouted, GroupedMatmul, ActivateRouted, ActivateRoutedBackward>;
+using ExpertKernels =
+    Group<ChooseExperts, ChooseExpertsBackward, CompareLoads, RouteTokens, GatherRouted,
+          CombineRouted, GroupedMatmul, ActivateRouted, ActivateRoutedBackward>;
 
 }  // namespace plait::kernel

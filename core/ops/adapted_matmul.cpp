@@ -311,7 +311,8 @@ std::vector<std::string> adaptable_weights(const Graph& graph) {
     names.push_back(graph.parameter_of(node.inputs[1]).name);
   }
   for (const Parameter& parameter : graph.parameters) {
-    if (parameter.experts > 0 && !is_adapter_parameter(parameter.name))
+    if (parameter.role == Parameter::Role::experts_up ||
+        parameter.role == Parameter::Role::experts_down)
       names.push_back(parameter.name);
   }
   return names;
@@ -323,7 +324,7 @@ void attach_adapters(Graph& graph, const Lora& lora) {
       parameter.storage = {Storage::Update::none, /*is_saved=*/false, DType::nf4};
       parameter.stored_order = order->second;
     } else if (!lora.adapters.empty() && !is_objective_parameter(parameter.name)) {
-      parameter.storage = {.update = Storage::Update::none, .is_saved = false};
+      parameter.storage = {Storage::Update::none, /*is_saved=*/false, parameter.storage.format};
     }
   }
   if (lora.adapters.empty()) return;

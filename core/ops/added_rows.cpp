@@ -157,7 +157,8 @@ void attach_own_weights(Graph& graph, const Lora& lora) {
   for (Parameter& parameter : graph.parameters) {
     const auto own = std::ranges::find(lora.own_weights, parameter.name, &OwnWeight::name);
     if (own == lora.own_weights.end()) continue;
-    parameter.storage = Storage::trained_unless(!own->is_trained);
+    parameter.storage.update = Storage::trained_unless(!own->is_trained).update;
+    parameter.storage.is_saved = true;
   }
   for (const AddedRows& added : lora.added_rows) attach(graph, added);
 }

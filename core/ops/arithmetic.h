@@ -9,8 +9,6 @@ namespace plait {
 // If the operation is x * factor.
 std::optional<float> scale_factor(const Op& op);
 
-Value in_fp32(Value x);
-
 // The same as `sum_by_record`, with a row for each sample. `by_token` takes these too.
 Value sum_by_sample(Value x);
 

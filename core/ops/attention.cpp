@@ -22,7 +22,7 @@ Qkv unpack(const Tensor& qkv, const HeadColumns& columns, Range own) {
 
 // Appends the new keys or values to a KV cache, and returns the cache.
 Tensor through_cache(Emitter& emitter, const Tensor& x) {
-  const Tensor cache = emitter.new_cache(x.columns);
+  const Tensor cache = emitter.new_cache(emitter.spec().cache_capacity, x.columns, x.type);
   emitter.run(kernel::StoreCache{emitter.spec().samples, x, emitter.feed(input::positions), cache});
   return cache;
 }
@@ -256,23 +256,25 @@ Value Attention::operator()(const Scope& scope, Value qkv) const {
   return tracer.apply(op, inputs, Index{heads.queries} * op->value_size());
 }
 
+Value join_qkv(const Heads& heads, Value q, Value k, Value v) {
+  const Tracer& tracer = Tracer::of(q);
+  require_keys(tracer, heads);
+  const Extents runs = split_by_heads(heads, 1)[0];
+  tracer.require(q.features() == runs[0].size() && k.features() == runs[1].size() &&
+                     v.features() == runs[2].size(),
+                 fmt::format("its heads need queries, keys and values of {}, {} and {} features, "
+                             "but they have {}, {} and {}",
+                             runs[0].size(), runs[1].size(), runs[2].size(), q.features(),
+                             k.features(), v.features()));
+  const HeadColumns qkv = qkv_columns(heads);
+  return concat_heads({q, k, v}, {heads.queries, {{qkv[0]}, {qkv[1]}, {qkv[2]}}, qkv});
+}
+
 // The join is a view, so this costs what attention on a QkvProjection does. And `core` stays a
 // module of one input, which schedules can replace.
 Value attention(const Scope& scope, std::string_view name, const Attention& core, Value q, Value k,
                 Value v) {
-  const Tracer& tracer = Tracer::of(scope);
-  require_keys(tracer, core.heads);
-  const Extents runs = split_by_heads(core.heads, 1)[0];
-  tracer.require(
-      q.features() == runs[0].size() && k.features() == runs[1].size() &&
-          v.features() == runs[2].size(),
-      fmt::format("the heads of '{}' need queries, keys and values of {}, {} and {} features, but "
-                  "they have {}, {} and {}",
-                  name, runs[0].size(), runs[1].size(), runs[2].size(), q.features(), k.features(),
-                  v.features()));
-  const HeadColumns qkv = qkv_columns(core.heads);
-  const HeadShapes shapes = {core.heads.queries, {{qkv[0]}, {qkv[1]}, {qkv[2]}}, qkv};
-  return scope.call(name, core, concat_heads({q, k, v}, shapes));
+  return scope.call(name, core, join_qkv(core.heads, q, k, v));
 }
 
 Attention scaled_attention(const Heads& heads) {

@@ -1,10 +1,12 @@
+#include <fmt/core.h>
+
 #include "core/graph/emitter.h"
 #include "core/graph/tracer.h"
 
 namespace plait {
 namespace {
 
-// A product with a row of ones.
+// A product with identity matrices that lie side by side.
 class BroadcastOp : public Op {
  public:
   std::string_view name() const override { return "broadcast"; }
@@ -17,7 +19,9 @@ class BroadcastOp : public Op {
   Backward emit(Emitter& emitter) const override {
     const Tensor x = emitter.input(0);
     const Tensor y = emitter.new_output();
-    const Tensor ones = emitter.constant({y.type, std::vector<float>(y.columns, 1)});
+    std::vector<float> identities(x.columns * y.columns);
+    for (Index c = 0; c < y.columns; ++c) identities[c % x.columns * y.columns + c] = 1;
+    const Tensor ones = emitter.constant({y.type, identities}).reshaped(x.columns, y.columns);
     emitter.run(kernel::Matmul{.a = x, .b = ones, .out = y}).repeatable = true;
 
     return [=](Emitter& emitter, Tensor dy) {
@@ -34,8 +38,9 @@ Value broadcast(Value x, std::int64_t features) {
   Tracer& tracer = Tracer::of(x);
   ValueType type = tracer.type_of_numbers(x);
   type.features = features;
-  tracer.require(x.features() == 1 && features >= 1,
-                 "broadcast takes a value of one feature, and gives at least one");
+  tracer.require(features >= 1 && features % x.features() == 0,
+                 fmt::format("broadcast cannot make {} features of {}. Ask for a multiple",
+                             features, x.features()));
   return tracer.apply(std::make_shared<BroadcastOp>(), {x}, type);
 }
 

@@ -22,7 +22,8 @@
 namespace plait {
 namespace {
 
-enum ExpertsInput : int { x_input, gates_input, up_input, down_input };
+// The last is there only with biases.
+enum ExpertsInput : int { x_input, gates_input, up_input, down_input, up_bias_input };
 
 // The first round's capacity factor: its rows over those of a balanced routing.
 constexpr double first_round_shares = 1.5;
@@ -76,12 +77,21 @@ class ExpertsPass {
       const Tensor out = y_.new_sums(round.rows, x.columns);
       emitter_.run(kernel::GatherRouted{round.routing, x, round.x}).repeatable = true;
       multiply(round, {.a = round.x, .b = up_, .transpose_b = true, .out = round.projected});
+      if (experts_.bias) {
+        round.ones = ones(round.rows);
+        add_product(round, round.ones, up_bias_input, /*transposed=*/true, round.projected);
+      }
       if (const auto [a, b] = adapters_.up; a > 0) {
         round.low_up = low_rank(round, round.x, a, /*transposed=*/true);
         add_product(round, round.low_up, b, /*transposed=*/true, round.projected);
       }
-      emitter_.run(kernel::ActivateRouted{round.routing, experts_.activation, experts_.gated,
-                                          round.projected, gates_, round.hidden});
+      emitter_.run(kernel::ActivateRouted{round.routing,
+                                          experts_.activation,
+                                          experts_.gated,
+                                          round.projected,
+                                          gates_,
+                                          round.hidden,
+                                          {experts_.clamp}});
       multiply(round,
                on_grid(y_, {.a = round.hidden, .b = down_, .transpose_b = true, .out = out}));
       if (const auto [a, b] = adapters_.down; a > 0) {
@@ -120,6 +130,7 @@ class ExpertsPass {
     Tensor hidden;
     Tensor low_up;  // The adapters' scale * x Aᵀ.
     Tensor low_down;
+    Tensor ones;  // A column, by which the biases are a product too.
 
     bool is_later() const { return routing.first > 0; }
   };
@@ -172,9 +183,16 @@ class ExpertsPass {
       add_to_gradient(b, d_out, round.low_down);
       add_to_gradient(a, d_low, round.hidden);
     }
-    emitter_.run(kernel::ActivateRoutedBackward{round.routing, experts_.activation, experts_.gated,
-                                                d_hidden, round.projected, gates_, d_projected,
-                                                d_gates, d_gates_.grid()});
+    emitter_.run(kernel::ActivateRoutedBackward{round.routing,
+                                                experts_.activation,
+                                                experts_.gated,
+                                                d_hidden,
+                                                round.projected,
+                                                gates_,
+                                                d_projected,
+                                                d_gates,
+                                                d_gates_.grid(),
+                                                {experts_.clamp}});
     const auto [a, b] = adapters_.up;
     const Tensor d_low = a > 0 ? split_low_rank(round, d_projected, b, /*transposed=*/false,
                                                 exact::activation_gradients)
@@ -186,6 +204,7 @@ class ExpertsPass {
       emitter_.run(kernel::CombineRouted{round.routing, d_in, dx, round.is_later()});
     }
     add_to_gradient(up_input, d_projected, round.x);
+    if (round.ones) add_to_gradient(up_bias_input, d_projected, round.ones);
     if (d_low) {
       add_to_gradient(b, d_projected, round.low_up);
       add_to_gradient(a, d_low, round.x);
@@ -195,6 +214,13 @@ class ExpertsPass {
 
   void multiply(const Round& round, const kernel::Matmul& k) const {
     emitter_.run(kernel::GroupedMatmul{k, round.routing});
+  }
+
+  Tensor ones(Index rows) const {
+    const Tensor zeros = emitter_.zeros(Tensor::at(nullptr, emitter_.spec().precision, rows, 1));
+    const Tensor out = emitter_.like(zeros);
+    emitter_.run(kernel::Sum{.x = zeros, .bias = emitter_.constant({out.type, {1}}), .out = out});
+    return out;
   }
 
   // scale * x M, where M is the node's input `matrix`, and the result has the adapters' rank.
@@ -297,14 +323,15 @@ class ExpertsOp : public Op {
 
   std::string_view name() const override { return "experts"; }
   std::string formula() const override {
-    return fmt::format("experts {} {}", static_cast<int>(experts_.activation), experts_.gated);
+    return fmt::format("experts {} {} {} {}", static_cast<int>(experts_.activation), experts_.gated,
+                       experts_.clamp.limit, experts_.clamp.slope);
   }
   double flops_per_token(Index /*sequence*/) const override { return 2.0 * active_weights_; }
 
   Signature place(const std::vector<Placement>& given) const override {
     const Placement whole = Placement::replicated();
     std::vector inputs(given.size(), whole);
-    for (const int input : {int{up_input}, adapters_.up.b}) {
+    for (const int input : {int{up_input}, experts_.bias ? up_bias_input : 0, adapters_.up.b}) {
       if (input > 0) inputs[input] = given[up_input];
     }
     for (const int input : {int{down_input}, adapters_.down.a}) {
@@ -323,6 +350,31 @@ class ExpertsOp : public Op {
   Experts experts_;
   ExpertAdapters adapters_;
   double active_weights_;
+};
+
+// The sum of the experts' down biases, each times its gate. Inputs: the gates, and a table with a
+// row for each expert, which every rank holds.
+class MixBiasesOp : public Op {
+ public:
+  std::string_view name() const override { return "mix_biases"; }
+  Signature place(const std::vector<Placement>& given) const override {
+    return {{with_whole_rows(given[0]), Placement::replicated()}, {with_whole_rows(given[0])}};
+  }
+
+  Backward emit(Emitter& emitter) const override {
+    const Tensor gates = emitter.cast(emitter.input(0), emitter.spec().precision);
+    const Tensor biases = emitter.input(1);
+    emitter.run(kernel::Matmul{.a = gates, .b = biases, .out = emitter.new_output()});
+
+    return [=](Emitter& emitter, Tensor dy) {
+      if (emitter.needs_gradient(0)) {
+        const Tensor dx = emitter.like(emitter.input(0));
+        emitter.run(kernel::Matmul{.a = dy, .b = biases, .transpose_b = true, .out = dx});
+        emitter.add_gradient(0, dx);
+      }
+      if (emitter.needs_gradient(1)) emitter.run(weight_gradient(emitter, 1, gates, dy));
+    };
+  }
 };
 
 }  // namespace
@@ -351,31 +403,45 @@ std::vector<Value> Experts::operator()(const Scope& scope, const std::vector<Val
   const Value x = inputs[x_input];
   tracer.require_activation(x);
   const ValueType gates = tracer.info(inputs[gates_input]).type;
-  const auto declare = [&](Parameter::Role role, Index rows, Index columns, float deviation,
-                           const std::vector<std::string>& parts) {
-    Parameter stack{.name = role == Parameter::Role::experts_up ? "up.weight" : "down.weight",
-                    .columns = columns,
-                    .role = role,
-                    .deviation = deviation,
-                    .storage = Storage::trained_unless(frozen),
-                    .experts = static_cast<int>(gates.features),
-                    .active_experts = gates.chosen};
+  tracer.require(clamp.limit == 0 || (gated && clamp.limit > 0 && clamp.slope > 0),
+                 "a clamp needs gated experts, and a limit and a slope above 0");
+  using Names = std::vector<std::string>;
+  const auto stack_of = [&](Parameter stack, const Names& parts) {
+    const Index rows = std::exchange(stack.rows, 0);
+    stack.storage = Storage::trained_unless(frozen);
+    stack.experts = static_cast<int>(gates.features);
+    stack.active_experts = gates.chosen;
     for (int expert = 0; expert < stack.experts; ++expert) {
       for (const std::string& part : parts) {
         stack.parts.push_back({std::to_string(expert) + part, {stack.rows, stack.rows + rows}});
         stack.rows += rows;
       }
     }
-    return tracer.declare(std::move(stack));
+    return stack;
   };
-  using Names = std::vector<std::string>;
-  const Value up = declare(Parameter::Role::experts_up, hidden, x.features(), up_deviation,
-                           gated ? Names{".gate", ".value"} : Names{""});
-  const Value down =
-      declare(Parameter::Role::experts_down, x.features(), hidden, down_deviation, {""});
+  using enum Parameter::Role;
+  const Names halves = gated ? Names{".gate", ".value"} : Names{""};
+  std::vector operands = {
+      x, inputs[gates_input],
+      tracer.declare(
+          stack_of({"up.weight", hidden, x.features(), experts_up, 0, up_deviation}, halves)),
+      tracer.declare(
+          stack_of({"down.weight", x.features(), hidden, experts_down, 0, down_deviation}, {""}))};
+  if (bias) {
+    operands.push_back(
+        tracer.declare(stack_of({"up.bias", hidden, 1, table}, halves), /*placed_by_use=*/true));
+  }
   const Index active_weights = gates.chosen * (gated ? 3 : 2) * hidden * x.features();
-  return {tracer.apply(std::make_shared<ExpertsOp>(*this, active_weights),
-                       {x, inputs[gates_input], up, down}, x.features())};
+  const Value y =
+      tracer.apply(std::make_shared<ExpertsOp>(*this, active_weights), operands, x.features());
+  if (!bias) return {y};
+  const Value down_biases = tracer.declare({.name = "down.bias",
+                                            .rows = gates.features,
+                                            .columns = x.features(),
+                                            .role = table,
+                                            .storage = Storage::trained_unless(frozen)});
+  return {y + tracer.apply(std::make_shared<MixBiasesOp>(), {inputs[gates_input], down_biases},
+                           x.features())};
 }
 
 }  // namespace plait

@@ -1,11 +1,27 @@
 #include "core/ops/heads.h"
 
+#include <algorithm>
+#include <numeric>
+
+#include <fmt/ranges.h>
+
 namespace plait {
 
 void require_qkv(Value qkv, const Heads& heads) {
   Tracer::of(qkv).require(
       are_valid(heads) && qkv.features() == total_size(split_by_heads(heads, 1)[0]),
       "its input must come from a QkvProjection with the same heads");
+}
+
+int count_heads(Value x, const std::vector<Index>& sizes) {
+  const Tracer& tracer = Tracer::of(x);
+  tracer.require_activation(x);
+  const auto fits = [&](Index size) { return size > 0 && size <= x.features(); };
+  const Index size = std::ranges::all_of(sizes, fits) ? std::reduce(sizes.begin(), sizes.end()) : 0;
+  tracer.require(size > 0 && x.features() % size == 0,
+                 fmt::format("its input's {} features are no whole number of heads made of {}",
+                             x.features(), sizes));
+  return static_cast<int>(x.features() / size);
 }
 
 Signature place_by_heads(const HeadShapes& shapes, const std::vector<Placement>& given) {

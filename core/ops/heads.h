@@ -10,6 +10,9 @@ namespace plait {
 // Refuses a value that is not laid out as the output of a QkvProjection with these heads.
 void require_qkv(Value qkv, const Heads& heads);
 
+// How many heads x has, if each is made of runs of these sizes. Refuses any other x.
+int count_heads(Value x, const std::vector<Index>& sizes);
+
 // Tensor ranks split all the values by heads if any of the inputs arrives so. Otherwise each works
 // on all heads.
 Signature place_by_heads(const HeadShapes& shapes, const std::vector<Placement>& given);

@@ -41,17 +41,30 @@ Value Linear::operator()(const Scope& scope, Value x) const {
   return project(Tracer::of(scope), x, std::move(shape), bias, tied_to);
 }
 
-Value QkvProjection::operator()(const Scope& scope, Value x) const {
+Value HeadProjection::operator()(const Scope& scope, Value x) const {
   Tracer& tracer = Tracer::of(scope);
-  tracer.require(
-      are_valid(heads),
-      "its query heads must be a multiple of its key-value heads, and its sizes at least 1");
-  const Extents qkv = split_by_heads(heads, 1)[0];
+  tracer.require(heads > 0 && !parts.empty(), "it needs at least one head and one part");
   Parameter shape{
       .deviation = deviation, .storage = Storage::trained_unless(frozen), .heads = heads};
-  for (std::size_t run = 0; run < qkv.size(); ++run)
-    shape.parts.push_back({{"qkv"[run]}, qkv[run]});
+  Range features;
+  for (const auto& [name, size, group] : parts) {
+    tracer.require(size > 0 && group > 0 && heads % group == 0,
+                   "each part needs a size of at least 1, and a group that divides the heads");
+    features = {features.end, features.end + heads / group * size};
+    shape.parts.push_back({name, features, group});
+  }
   return project(tracer, x, std::move(shape), bias, "");
+}
+
+Value QkvProjection::operator()(const Scope& scope, Value x) const {
+  Tracer::of(scope).require(
+      are_valid(heads),
+      "its query heads must be a multiple of its key-value heads, and its sizes at least 1");
+  std::vector<HeadPart> parts;
+  for (const auto [size, group] : qkv_columns(heads)) {
+    parts.push_back({{"qkv"[parts.size()]}, size, group});
+  }
+  return HeadProjection{heads.queries, parts, bias, deviation, frozen}(scope, x);
 }
 
 Signature MatmulOp::place(const std::vector<Placement>& given) const {

@@ -37,7 +37,7 @@ kernel::Normalize NormOp::forward(Emitter& emitter, int weight, const Tensor& x,
   kernel::Normalize k{.kind = norm_.kind,
                       .epsilon = norm_.epsilon,
                       .x = x,
-                      .weight = gain(emitter, emitter.input(weight)),
+                      .weight = gain(emitter, emitter.input(weight), x),
                       .bias = has_bias() ? emitter.input(weight + 1) : Tensor{},
                       .out = out};
   k.statistics = emitter.temporary(x.rows, 2 * k.heads(), DType::f32);
@@ -55,12 +55,15 @@ kernel::NormalizeBackward NormOp::backward(Emitter& emitter, int weight, Index h
           .x_gradient = dx,
           .weight_gradient = emitter.parameter_gradient(weight),
           .bias_gradient = has_bias() ? emitter.parameter_gradient(weight + 1) : Tensor{},
-          .grid = emitter.gradient_grid(weight, heads * emitter.spec().sequence)};
+          .grid = norm_.weight ? emitter.gradient_grid(weight, heads * emitter.spec().sequence)
+                               : SumGrid{}};
 }
 
-Tensor NormOp::gain(Emitter& emitter, const Tensor& weight) const {
-  if (!norm_.one_plus_weight) return weight;
-  const Tensor ones = emitter.constant({weight.type, std::vector<float>(weight.columns, 1)});
+Tensor NormOp::gain(Emitter& emitter, const Tensor& weight, const Tensor& x) const {
+  if (weight && !norm_.one_plus_weight) return weight;
+  const Index size = norm_.head_size > 0 ? norm_.head_size : x.columns;
+  const Tensor ones = emitter.constant({x.type, std::vector<float>(size, 1)});
+  if (!weight) return ones;
   const Tensor sum = emitter.like(weight);
   emitter.run(kernel::Sum{.x = weight, .bias = ones, .out = sum}).repeatable = true;
   return sum;
@@ -90,7 +93,8 @@ Value Norm::operator()(const Scope& scope, Value x) const {
                            .storage = Storage::trained_unless(frozen)});
   };
   const auto op = std::make_shared<NormOp>(*this);
-  std::vector inputs = {x, declare("weight", one_plus_weight ? 0 : 1)};
+  std::vector inputs = {x};
+  if (weight) inputs.push_back(declare("weight", one_plus_weight ? 0 : 1));
   if (op->has_bias()) inputs.push_back(declare("bias", 0));
   return tracer.apply(op, inputs, x.features());
 }

@@ -4,7 +4,7 @@
 
 namespace plait {
 
-// Inputs: x, the weight, and perhaps the bias.
+// Inputs: x, and perhaps the weight and then the bias.
 class NormOp : public Op {
  public:
   explicit NormOp(const Norm& norm) : norm_(norm) {}
@@ -15,7 +15,7 @@ class NormOp : public Op {
   Backward emit(Emitter& emitter) const override;
 
   const Norm& norm() const { return norm_; }
-  bool has_bias() const { return norm_.kind == NormKind::layer && norm_.bias; }
+  bool has_bias() const { return norm_.kind == NormKind::layer && norm_.bias && norm_.weight; }
 
   // Its kernels, in a node whose input `weight` is its weight, with any bias after that. `heads`
   // counts a token's on all ranks.
@@ -25,7 +25,7 @@ class NormOp : public Op {
                                      const Tensor& dx) const;
 
  private:
-  Tensor gain(Emitter& emitter, const Tensor& weight) const;
+  Tensor gain(Emitter& emitter, const Tensor& weight, const Tensor& x) const;
   bool has_whole_heads(const Placement& placement) const;
 
   Norm norm_;

@@ -74,7 +74,7 @@ std::optional<Node> fused(const Graph& graph, std::span<const Node, fused_nodes>
   const auto normalizes = [&](const Node& node, const NormOp& op, int part, Index heads) {
     const Index size = rotary->heads().size;
     return node.inputs[0] == split.outputs[part] && op.norm().head_size == size &&
-           graph.values[node.inputs[0]].type.features == heads * size;
+           op.norm().weight && graph.values[node.inputs[0]].type.features == heads * size;
   };
   const bool connected =
       normalizes(of_queries, *queries, 0, rotary->heads().queries) &&

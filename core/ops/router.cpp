@@ -1,8 +1,11 @@
+#include <tuple>
+
 #include <fmt/core.h>
 
 #include "core/graph/emitter.h"
 #include "core/graph/tracer.h"
 #include "core/ops/arithmetic.h"
+#include "core/ops/linear.h"
 #include "core/ops/rewrites.h"
 #include "core/ops/sums.h"
 
@@ -49,8 +52,8 @@ class ScoreExpertsOp : public Op {
 class ReplicateOp : public Op {
  public:
   std::string_view name() const override { return "replicate"; }
-  Signature place(const std::vector<Placement>& /*given*/) const override {
-    return {{Placement::replicated()}, {Placement::replicated()}};
+  Signature place(const std::vector<Placement>& given) const override {
+    return {std::vector(given.size(), Placement::replicated()), {Placement::replicated()}};
   }
 
   Backward emit(Emitter& emitter) const override {
@@ -59,27 +62,28 @@ class ReplicateOp : public Op {
   }
 };
 
-// From probabilities to gates.
+// From probabilities to gates. Its second input, if it has one, is the choice bias.
 class ChooseExpertsOp : public ReplicateOp {
  public:
   // `columns` are this router's in input::choices.
-  ChooseExpertsOp(int count, Gate gate, Range columns, ChoiceLog log = ChoiceLog::none)
-      : count_(count), gate_(gate), columns_(columns), log_(log) {}
+  ChooseExpertsOp(const Router& router, Gate gate, Range columns, ChoiceLog log = ChoiceLog::none)
+      : router_(router), gate_(gate), columns_(columns), log_(log) {}
 
   std::shared_ptr<const Op> with(ChoiceLog log) const {
-    return std::make_shared<ChooseExpertsOp>(count_, gate_, columns_, log);
+    return std::make_shared<ChooseExpertsOp>(router_, gate_, columns_, log);
   }
 
   std::string_view name() const override { return "choose_experts"; }
   std::string formula() const override {
-    return fmt::format("{} {} {}", name(), count_, static_cast<int>(gate_));
+    return fmt::format("{} {} {} {} {}", name(), router_.per_token, static_cast<int>(gate_),
+                       router_.groups, router_.groups_per_token);
   }
   bool has_gradient() const override { return gate_ != Gate::one; }
 
   Backward emit(Emitter& emitter) const override {
-    const bool follows = log_ == ChoiceLog::follow && emitter.spec().is(Mode::training);
-    const kernel::ChooseExperts forward{emitter.input(0), count_, gate_, emitter.new_output(),
-                                        follows ? favoured(emitter) : Tensor{}};
+    const kernel::ChooseExperts forward{emitter.input(0),        router_.per_token, gate_,
+                                        emitter.new_output(),    ranked(emitter),   router_.groups,
+                                        router_.groups_per_token};
     emitter.run(forward);
     if (log_ == ChoiceLog::record && gate_ == Gate::one) {
       emitter.run(kernel::Copy{forward.gates, logged(emitter)});
@@ -97,16 +101,21 @@ class ChooseExpertsOp : public ReplicateOp {
     return emitter.feed(input::choices).slice_columns(columns_);
   }
 
-  Tensor favoured(Emitter& emitter) const {
-    const Tensor probabilities = emitter.input(0);
-    const Tensor lead = emitter.like(probabilities);
-    const Tensor sum = emitter.like(probabilities);
-    emitter.run(kernel::Multiply{.x = probabilities, .y = logged(emitter), .out = lead});
-    emitter.run(kernel::Sum{.x = probabilities, .residual = lead, .out = sum});
-    return sum;
+  // The probabilities with the choice bias, and with a lead for the experts that a log favours.
+  // Null if there is neither.
+  Tensor ranked(Emitter& emitter) const {
+    kernel::Sum sum{.x = emitter.input(0), .bias = emitter.input(1)};
+    if (log_ == ChoiceLog::follow && emitter.spec().is(Mode::training)) {
+      sum.residual = emitter.like(sum.x);
+      emitter.run(kernel::Multiply{.x = sum.x, .y = logged(emitter), .out = sum.residual});
+    }
+    if (!sum.bias && !sum.residual) return {};
+    sum.out = emitter.like(sum.x);
+    emitter.run(sum);
+    return sum.out;
   }
 
-  int count_;
+  Router router_;
   Gate gate_;
   Range columns_;
   ChoiceLog log_;
@@ -138,6 +147,20 @@ Index experts_so_far(const Graph& graph) {
   return experts;
 }
 
+void require_groups(const Tracer& tracer, const Router& router) {
+  const auto [experts, groups, chosen] =
+      std::tie(router.experts, router.groups, router.groups_per_token);
+  constexpr int most = kernel::ChooseExperts::most_groups;
+  tracer.require(
+      groups == 1 || (groups > 1 && groups <= most && experts % groups == 0 && experts > groups),
+      fmt::format("its {} experts cannot form {} groups. Use at most {} equal ones, of "
+                  "at least two experts",
+                  experts, groups, most));
+  tracer.require(chosen >= 1 && chosen <= groups && router.per_token <= experts / groups * chosen,
+                 fmt::format("it cannot choose {} experts from {} of {} groups of {}",
+                             router.per_token, chosen, groups, experts / groups));
+}
+
 }  // namespace
 
 Value Router::operator()(const Scope& scope, Value x) const {
@@ -146,21 +169,42 @@ Value Router::operator()(const Scope& scope, Value x) const {
   tracer.require(per_token >= 1 && per_token <= experts,
                  fmt::format("it chooses {} of {} experts. Choose at least one, and at most all",
                              per_token, experts));
+  require_groups(tracer, *this);
   const Value weight = tracer.declare({.name = "weight",
                                        .rows = experts,
                                        .columns = x.features(),
                                        .role = Parameter::Role::table,
                                        .deviation = deviation,
                                        .storage = Storage::trained_unless(frozen)});
+  const auto declare_bias = [&](const char* name, bool is_frozen) {
+    return tracer.declare({.name = name,
+                           .rows = 1,
+                           .columns = experts,
+                           .role = Parameter::Role::vector,
+                           .storage = Storage::in_fp32(is_frozen)});
+  };
   const ValueType by_expert{experts, DType::f32};
-  const Value scores = tracer.apply(std::make_shared<ScoreExpertsOp>(experts * x.features()),
-                                    {x, weight}, by_expert);
-  const Value probabilities =
-      tracer.apply(std::make_shared<ReplicateOp>(), {softmax(scores)}, by_expert);
+  const auto replicated = [&](Value value, const ValueType& type) {
+    return tracer.apply(std::make_shared<ReplicateOp>(), {value}, type);
+  };
+  Value scores = tracer.apply(std::make_shared<ScoreExpertsOp>(experts * x.features()), {x, weight},
+                              by_expert);
+  if (bias) {
+    scores =
+        tracer.apply(std::make_shared<BiasOp>(), {scores, declare_bias("bias", frozen)}, by_expert);
+  }
+  const Value whole = replicated(sigmoid ? scores : softmax(scores), by_expert);
+  std::vector operands = {sigmoid ? activate(whole, Activation::sigmoid) : whole};
+  // The probabilities, scaled so that they add up to 1.
+  const Value shares = sigmoid ? softmax(activate(whole, Activation::log_sigmoid)) : whole;
+  Histogram histogram{"expert_load", experts};
+  if (choice_bias) {
+    operands.push_back(declare_bias("choice.bias", /*is_frozen=*/true));
+    histogram.balance = {tracer.info(weight).index, tracer.info(operands.back()).index};
+  }
   const Range columns = Range{0, experts}.shifted(experts_so_far(tracer.graph()));
   const auto choose = [&](Gate gate, const ValueType& type) {
-    return tracer.apply(std::make_shared<ChooseExpertsOp>(per_token, gate, columns),
-                        {probabilities}, type);
+    return tracer.apply(std::make_shared<ChooseExpertsOp>(*this, gate, columns), operands, type);
   };
 
   // The load is counted by sample, so that no layout changes it. Choosing a second time, with gates
@@ -168,10 +212,17 @@ Value Router::operator()(const Scope& scope, Value x) const {
   const Value load = sum_by_sample(choose(Gate::one, by_expert));
   std::vector<Histogram>& histograms = tracer.graph().histograms;
   tracer.apply_multi(std::make_shared<HistogramOp>(histograms.size()), {load}, {});
-  histograms.push_back({"expert_load", experts});
-  tracer.routers().push_back({probabilities, by_token(load), per_token});
-  return choose(normalized ? Gate::normalized : Gate::probability,
-                {.features = experts, .element = DType::f32, .chosen = per_token});
+  histograms.push_back(histogram);
+  tracer.routers().push_back({shares, by_token(load), per_token});
+
+  const Gate gate = normalized ? Gate::normalized : Gate::probability;
+  const ValueType of_gates = {.features = experts, .element = DType::f32, .chosen = per_token};
+  if (scale == 1 && !expert_scales) return choose(gate, of_gates);
+  Value gates = choose(gate, by_expert) * scale;
+  if (expert_scales) {
+    gates = gates * scope.call("scales", Vector{.features = experts, .mean = 1, .frozen = frozen});
+  }
+  return replicated(gates, of_gates);
 }
 
 void attach_choice_log(Graph& graph, ChoiceLog log) {

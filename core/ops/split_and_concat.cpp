@@ -65,11 +65,7 @@ class SplitOp : public Op {
     for (int part = 0; part < std::ssize(parts); ++part) emitter.set_output(parts[part], part);
 
     return [parts](Emitter& emitter, Tensor /*the first part's*/) {
-      const std::vector<Tensor> dy = tabulated(parts.size(), [&](int part) {
-        const Tensor gradient = emitter.output_gradient(part);
-        return gradient ? gradient : emitter.zeros(parts[part]);
-      });
-      emitter.add_gradient(0, emit_join(emitter, dy));
+      emitter.add_gradient(0, emit_join(emitter, output_gradients(emitter, parts)));
     };
   }
 

@@ -1,5 +1,7 @@
 #include "core/ops/views.h"
 
+#include "core/mapped.h"
+
 namespace plait {
 
 Tensor emit_join(Emitter& emitter, const std::vector<Tensor>& parts) {
@@ -12,6 +14,13 @@ Tensor emit_join(Emitter& emitter, const std::vector<Tensor>& parts) {
     emitter.run(kernel::Copy{part, whole.slice_columns(run)}).view = true;
   }
   return whole;
+}
+
+std::vector<Tensor> output_gradients(Emitter& emitter, const std::vector<Tensor>& outputs) {
+  return tabulated(outputs.size(), [&](int output) {
+    const Tensor gradient = emitter.output_gradient(output);
+    return gradient ? gradient : emitter.zeros(outputs[output]);
+  });
 }
 
 }  // namespace plait

@@ -12,4 +12,7 @@ namespace plait {
 // Puts the parts side by side.
 Tensor emit_join(Emitter& emitter, const std::vector<Tensor>& parts);
 
+// Those of a node with these `outputs`. One that no loss depends on gets zeros.
+std::vector<Tensor> output_gradients(Emitter& emitter, const std::vector<Tensor>& outputs);
+
 }  // namespace plait

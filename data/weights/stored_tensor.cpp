@@ -50,11 +50,21 @@ StoredTensor StoredTensor::at(Index index) const {
   return inner;
 }
 
+StoredTensor StoredTensor::rows_from(Index first, Index step) const {
+  StoredTensor rows = *this;
+  rows.offset = at(first).offset;
+  rows.shape[0] = divide_up(shape[0] - first, step);
+  rows.strides[0] *= step;
+  return rows;
+}
+
 void StoredTensor::read(const Region& region, std::span<float> out) const {
   if (region.empty()) return;
   Axis outer{region.rows, shape.size() == 2 ? strides[0] : 0, region.columns.size()};
   Axis inner{region.columns, strides.back(), 1};
-  if (outer.stride == 1 && inner.stride > 1) std::swap(outer, inner);
+  // The file is read along the axis whose elements lie closest.
+  if (outer.stride > 0 && (outer.stride < inner.stride || shape.back() == 1))
+    std::swap(outer, inner);
 
   // Lines are read together only where nothing lies between them. Tiles of them stay in the cache
   // while they are transposed.

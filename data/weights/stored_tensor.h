@@ -36,6 +36,8 @@ struct StoredTensor {
   StoredTensor transposed() const;
   // What it has at `index` of its first dimension.
   StoredTensor at(Index index) const;
+  // Every `step`-th row of a matrix, from `first` on.
+  StoredTensor rows_from(Index first, Index step) const;
   // Fills `out` row by row with a region of a matrix, or of a vector as one row.
   void read(const Region& region, std::span<float> out) const;
 };

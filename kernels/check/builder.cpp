@@ -122,6 +122,7 @@ std::vector<KernelCase> kernel_cases() {
       add_expert_cases(builder);
       add_draw_cases(builder);
       add_narrow_cases(builder);
+      add_recurrent_cases(builder);
     }
   }
   return cases;

@@ -76,6 +76,7 @@ void add_training_cases(CaseBuilder& b);
 void add_exact_cases(CaseBuilder& b);
 void add_expert_cases(CaseBuilder& b);
 void add_narrow_cases(CaseBuilder& b);  // nf4 and fp8.
+void add_recurrent_cases(CaseBuilder& b);
 void add_draw_cases(CaseBuilder& b);
 void add_head_cases(CaseBuilder& b);  // QK-norm, RoPE and GQA's sums.
 

@@ -326,6 +326,9 @@ void add_dense_cases(CaseBuilder& b) {
   const auto positive = [&] { return b.matrix(b.type(), 7, 3, b.uniform(0.01, 30)); };
   b.add("log", Activate{Activation::log, false, positive(), b.output(7, 3)});
   b.add("log", ActivateBackward{Activation::log, false, b.input(7, 3), positive(), b.output(7, 3)});
+  b.add("exp", Activate{Activation::exp, false, b.input(7, 3, 5), b.output(7, 3)});
+  b.add("exp",
+        ActivateBackward{Activation::exp, false, b.input(7, 3), b.input(7, 3, 5), b.output(7, 3)});
   b.add("step", Activate{Activation::step, false, b.input(7, 3), b.output(7, 3)});
   add_row_softmaxes(b);
   add_head_cases(b);

@@ -43,6 +43,22 @@ void add_choices(CaseBuilder& b) {
   }
 }
 
+// With a choice bias, the ranked numbers can be negative.
+void add_groups_and_loads(CaseBuilder& b) {
+  for (const auto& [groups, size] : {std::pair{5, 3}, {37, 2}}) {
+    const auto numbers = [&, count = groups * size](const CaseBuilder::Values& values = {}) {
+      return b.matrix(DType::f32, 67, count, values);
+    };
+    b.add(fmt::format("{}_groups", groups),
+          ChooseExperts{numbers(b.uniform(0.5, 0.5)), 4, ChooseExperts::Gate::normalized, numbers(),
+                        numbers(b.uniform(1, -0.5)), groups, 3})
+        .exact_zeros = true;
+  }
+  const auto load = [](Index, Index expert) { return 0x1p40 + expert * 7 % 41; };
+  b.add("", CompareLoads{b.matrix(DType::i64, 1, 41, load), b.matrix(DType::f32, 1, 41)})
+      .tolerance = 0;
+}
+
 // Some tokens have no expert here, and some three.
 RouteTokens unsorted(CaseBuilder& b) {
   const auto gate = [&](Index token, Index expert) {
@@ -98,21 +114,22 @@ void add_moves(CaseBuilder& b, const Round& round) {
   }
 }
 
-void add_activations(CaseBuilder& b, const Round& round, bool gated, bool on_grid) {
-  const std::string name =
-      fmt::format("{}{}{}", round.name, gated ? ",gated" : "", on_grid ? ",grid" : "");
+void add_activations(CaseBuilder& b, const Round& round, bool gated, bool on_grid,
+                     const Clamp& clamp = {}) {
+  const std::string name = fmt::format("{}{}{}{}", round.name, gated ? ",gated" : "",
+                                       clamp.limit > 0 ? ",clamp" : "", on_grid ? ",grid" : "");
   const Index rows = round.rows.size();
   const int width = b.width(19);
   const int inputs = gated ? 2 * width : width;
   RouteTokens routed = sorted(b, round);
   b.add(name, ActivateRouted{routed.routing, Activation::silu, gated, b.input(rows, inputs, 3),
-                             routed.gates, b.input(rows, width)});
+                             routed.gates, b.input(rows, width), clamp});
   routed = sorted(b, round);
   b.add(name,
         ActivateRoutedBackward{routed.routing, Activation::silu, gated, b.input(rows, width),
                                b.input(rows, inputs, 3), routed.gates, b.input(rows, inputs),
                                on_grid ? b.steps(tokens, experts) : b.gradient(tokens, experts),
-                               on_grid ? b.grid(0x1p40F) : SumGrid{}});
+                               on_grid ? b.grid(0x1p40F) : SumGrid{}, clamp});
 }
 
 void add_narrow_formats(CaseBuilder& b) {
@@ -189,6 +206,7 @@ void add_products(CaseBuilder& b, const Round& round, bool on_grid) {
 void add_expert_cases(CaseBuilder& b) {
   add_narrow_formats(b);
   add_choices(b);
+  add_groups_and_loads(b);
   b.add("uneven", unsorted(b)).tolerance = 0;
   b.add("many_experts", among_many(b)).tolerance = 0;
   // Each storage takes another round.
@@ -200,6 +218,7 @@ void add_expert_cases(CaseBuilder& b) {
     add_activations(b, round, /*gated=*/true, on_grid);
     add_products(b, round, on_grid);
   }
+  add_activations(b, round, /*gated=*/true, /*on_grid=*/false, {{.limit = 2, .slope = 1.702F}});
   add_activations(b, round, /*gated=*/false, /*on_grid=*/false);
   if (b.storage() == Storage::strided) add_products(b, {"last_rows", {170, 260}}, false);
 }

@@ -98,6 +98,13 @@ Index scratch_floats(const Kernel& kernel) {
   if (const auto* k = std::get_if<FlashAttentionBackward>(&kernel)) {
     return packed_blocks / 8 + for_attention(k->forward.layout, 6);
   }
+  if (const auto* k = std::get_if<DeltaRule>(&kernel)) return k->workspace();
+  if (const auto* k = std::get_if<DeltaRuleBackward>(&kernel)) return k->forward.workspace();
+  const auto for_convolution = [](const Tensor& weight) {
+    return 2 * weight.size() + 3 * weight.rows + 1024;
+  };
+  if (const auto* k = std::get_if<Convolve>(&kernel)) return for_convolution(k->weight);
+  if (const auto* k = std::get_if<ConvolveBackward>(&kernel)) return for_convolution(k->weight);
   // The optimizer's rows are whole buckets, but it needs no scratch. Nor do moves.
   if (is_move(kernel) || std::holds_alternative<AdamW>(kernel) ||
       std::holds_alternative<SquareSum>(kernel) ||

@@ -19,6 +19,7 @@ void move(const kernel::DrawDropout& k, const Team& team);
 void move(const kernel::DrawWeights& k, const Team& team);
 void move(const kernel::ChooseExperts& k, const Team& team);
 void move(const kernel::ChooseExpertsBackward& k, const Team& team);
+void move(const kernel::CompareLoads& k, const Team& team);
 void move(const kernel::RouteTokens& k, const Team& team);
 void move(const kernel::GatherRouted& k, const Team& team);
 

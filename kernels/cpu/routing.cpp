@@ -32,6 +32,10 @@ void move(const kernel::ChooseExpertsBackward& k, const Team& team) {
            [&](Index token) { routing_steps::choose_backward<OneLane>(k, token); });
 }
 
+void move(const kernel::CompareLoads& k, const Team& /*team*/) {
+  routing_steps::compare_loads<OneLane>(k);
+}
+
 void move(const kernel::RouteTokens& k, const Team& team) {
   const Index cells = k.routing.offsets.columns - 1;
   const Index cycles = k.gates.size() / cells;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <compare>
 #include <functional>
 #include <numeric>
 #include <vector>
@@ -9,16 +10,44 @@
 
 namespace plait::reference {
 
+// The indexes below `count`, from the one with the largest number. NaN has a place in that order.
+inline std::vector<Index> descending(Index count, const std::function<float(Index)>& number) {
+  std::vector<Index> indexes(count);
+  std::iota(indexes.begin(), indexes.end(), 0);
+  std::ranges::stable_sort(
+      indexes, [&](Index a, Index b) { return std::strong_order(number(a), number(b)) > 0; });
+  return indexes;
+}
+
+// A token's experts that it may choose, from the best.
+inline std::vector<Index> candidates(const kernel::ChooseExperts& k, Index token) {
+  const float* ranked = (k.ranked ? k.ranked : k.probabilities).row<float>(token);
+  std::vector<Index> experts = descending(k.gates.columns, [&](Index e) { return ranked[e]; });
+  if (k.groups == 1) return experts;
+  const Index size = k.gates.columns / k.groups;
+  std::vector<Index> groups = descending(k.groups, [&](Index group) {
+    const float* own = ranked + group * size;
+    const std::vector<Index> best = descending(size, [&](Index e) { return own[e]; });
+    return own[best[0]] + own[best[1]];
+  });
+  groups.resize(k.groups_per_token);
+  std::erase_if(experts, [&](Index e) { return std::ranges::count(groups, e / size) == 0; });
+  return experts;
+}
+
+inline void run(const kernel::CompareLoads& k) {
+  const double mean =
+      sum_over(k.loads.columns, [&](Index e) { return get(k.loads, 0, e); }) / k.loads.columns;
+  fill(k.out, [&](Index, Index e) {
+    return get(k.loads, 0, e) > mean ? 1 : get(k.loads, 0, e) < mean ? -1 : 0;
+  });
+}
+
 inline void run(const kernel::ChooseExperts& k) {
   using enum kernel::ChooseExperts::Gate;
   run(kernel::Zero{k.gates});
   for (Index r = 0; r < k.gates.rows; ++r) {
-    std::vector<Index> chosen(k.gates.columns);
-    std::iota(chosen.begin(), chosen.end(), 0);
-    // Probabilities have the order of their bits, which NaN has a place in too.
-    std::ranges::stable_sort(chosen, std::greater(), [&](Index e) {
-      return (k.ranked ? k.ranked : k.probabilities).row<std::uint32_t>(r)[e];
-    });
+    const std::vector<Index> chosen = candidates(k, r);
     const auto chosen_probability = [&](Index i) { return get(k.probabilities, r, chosen[i]); };
     const double divisor = k.gate == normalized ? sum_over(k.count, chosen_probability) : 1;
     for (Index i = 0; i < k.count; ++i) {
@@ -110,13 +139,28 @@ inline void run(const kernel::GroupedMatmul& k) {
   }
 }
 
+// The two factors of a routed row's result in one column.
+struct Factors {
+  Activated gate;
+  Activated value;
+};
+
+inline Factors factors_of(const auto& k, Index r, Index c) {
+  const double x = get(k.x, r, c);
+  const double value = k.gated ? get(k.x, r, k.x.columns / 2 + c) : 1;
+  const double limit = k.clamp.limit, slope = k.clamp.slope;
+  if (limit == 0) return {evaluate(k.function, x), {value, 1}};
+  const Activated gate = evaluate(k.function, slope * std::min(x, limit));
+  return {{gate.value / slope, x > limit ? 0 : gate.derivative},
+          {std::clamp(value, -limit, limit) + 1, std::abs(value) > limit ? 0.0 : 1.0}};
+}
+
 inline void run(const kernel::ActivateRouted& k) {
-  const Index width = k.out.columns;
   for (Index r = 0; r < k.routing.filled(k.x.rows); ++r) {
-    const double gate = get(k.gates, k.routing.token_of(r), k.routing.expert_of(r));
-    for (Index c = 0; c < width; ++c) {
-      const double value = k.gated ? get(k.x, r, width + c) : 1;
-      set(k.out, r, c, gate * evaluate(k.function, get(k.x, r, c)).value * value);
+    const double share = get(k.gates, k.routing.token_of(r), k.routing.expert_of(r));
+    for (Index c = 0; c < k.out.columns; ++c) {
+      const auto [gate, value] = factors_of(k, r, c);
+      set(k.out, r, c, share * gate.value * value.value);
     }
   }
 }
@@ -126,16 +170,16 @@ inline void run(const kernel::ActivateRoutedBackward& k) {
   for (Index r = 0; r < k.routing.filled(k.x.rows); ++r) {
     const Index token = k.routing.token_of(r);
     const Index expert = k.routing.expert_of(r);
-    const auto value = [&](Index c) { return k.gated ? get(k.x, r, width + c) : 1; };
     set(k.gate_gradient, token, expert, 0);
     add_leaves(k.gate_gradient, token, expert, k.grid, width, [&](Index c) {
-      return get(k.out_gradient, r, c) * evaluate(k.function, get(k.x, r, c)).value * value(c);
+      const Factors factors = factors_of(k, r, c);
+      return get(k.out_gradient, r, c) * factors.gate.value * factors.value.value;
     });
     for (Index c = 0; c < width; ++c) {
       const double gradient = get(k.gates, token, expert) * get(k.out_gradient, r, c);
-      const Activated activated = evaluate(k.function, get(k.x, r, c));
-      set(k.x_gradient, r, c, gradient * activated.derivative * value(c));
-      if (k.gated) set(k.x_gradient, r, width + c, gradient * activated.value);
+      const auto [gate, value] = factors_of(k, r, c);
+      set(k.x_gradient, r, c, gradient * gate.derivative * value.value);
+      if (k.gated) set(k.x_gradient, r, width + c, gradient * gate.value * value.derivative);
     }
   }
 }

@@ -6,6 +6,7 @@
 #include "kernels/reference/draws.h"
 #include "kernels/reference/experts.h"
 #include "kernels/reference/fp8.h"
+#include "kernels/reference/recurrent.h"
 #include "kernels/reference/training.h"
 
 namespace plait {

@@ -82,6 +82,7 @@ struct TrainConfig {
   std::optional<std::string> objective;
   double z_loss = 0;
   std::optional<double> balance_loss;
+  std::optional<double> router_bias_rate;
   std::vector<std::string> sample_prompts;
 };
 

@@ -422,6 +422,7 @@ std::vector<Key> keys_of(Config& config) {
       key("train.objective", train.objective, Name()),
       key("train.z_loss", train.z_loss, Number{from_zero}),
       key("train.balance_loss", train.balance_loss, Number{from_zero}),
+      key("train.router_bias_rate", train.router_bias_rate, Number{from_zero}),
       key("train.seed", train.seed, Integer{0, std::numeric_limits<Index>::max()}),
       key("train.device", train.device, Name()),
       key("train.precision", train.precision, Choice<DType>{precision_names}, "auto"),

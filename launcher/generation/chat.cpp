@@ -67,10 +67,10 @@ Reply Chat::answer(const std::string& message,
            options_.capacity == model_.network.max_sequence ? "" : ", or raise data.seq_len");
   }
   // A template may rewrite earlier turns, so the KV cache holds only as far as the tokens agree.
-  Reply reply{.prompt_tokens = std::ssize(prompt),
-              .cached_tokens = std::ranges::mismatch(cached_, prompt).in1 - cached_.begin()};
+  const Index agreed = std::ranges::mismatch(cached_, prompt).in1 - cached_.begin();
   Generator& generator = decoder_.generator();
-  generator.read_prompts({&prompt, 1}, reply.cached_tokens);
+  Reply reply{.prompt_tokens = std::ssize(prompt),
+              .cached_tokens = generator.read_prompts({&prompt, 1}, agreed)};
 
   StreamDecoder text(*model_.vocabulary.tokenizer, /*continues_prompt=*/true);
   const auto add = [&](const std::string& piece) {

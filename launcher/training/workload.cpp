@@ -51,6 +51,8 @@ Workload make_workload(const Config& config, const Network& network, const Layou
       .optimizer = config.optimizer};
   if (workload.teacher && !reads_half_types) workload.teacher->half_types.clear();
   if (hardware == Hardware::cpu) workload.optimizer.offload = false;
+  workload.optimizer.router_bias_rate =
+      config.train.router_bias_rate.value_or(config.origin.has_weights() ? 0 : 1e-3);
   workload.micro_batch = micro_batch_choices(workload)[0];
   return workload;
 }

@@ -68,12 +68,9 @@ ModelType with_experts(ModelType type) {
 void add_shared_expert(DecoderBlock& block, const ModelConfig& config) {
   auto* sparse = block.mlp.replacement.target<SparseMlp>();
   if (sparse == nullptr) return;
-  Mlp shared = block.mlp;
-  if (const std::int64_t hidden = config.integer("shared_expert_hidden"))
-    shared.up.outputs = hidden;
-  shared.dropout.probability = 0;
-  sparse->shared = shared;
-  sparse->shared_gate = Linear{.outputs = 1, .bias = false, .deviation = shared.up.deviation};
+  const std::int64_t hidden = config.integer("shared_expert_hidden");
+  sparse->share(block.mlp, hidden != 0 ? hidden : config.mlp_hidden);
+  sparse->shared_gate = Linear{.outputs = 1, .bias = false, .deviation = block.mlp.up.deviation};
 }
 
 // 0 stands for `mlp_hidden`.

@@ -50,7 +50,14 @@ const ModelType& family_of_folder(const JsonField& file, const std::vector<Model
     return *family;
   for (const ModelType& family : families) {
     const std::string& multimodal = family.hugging_face.multimodal_type;
-    if (!multimodal.empty() && multimodal == type.text()) return family;
+    if (multimodal.empty() || multimodal != type.text()) continue;
+    const std::string& own = family.hugging_face.model_type;
+    const JsonField text = file["text_config"];
+    if (text.json().is_object() && text["model_type"] && text["model_type"].json() != own) {
+      text["model_type"].refuse_as_not(
+          fmt::format("{}, the text model that Plait takes from a {}", own, multimodal));
+    }
+    return family;
   }
   std::vector<std::string_view> known;
   for (const ModelType& family : families) {

@@ -18,6 +18,12 @@ std::vector<ConfigValue> ConfigValue::items() const {
   return values;
 }
 
+std::vector<std::string> ConfigValue::keys() const {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : value_->members()) names.emplace_back(name);
+  return names;
+}
+
 ConfigValue ConfigValue::in_file(const std::string& key) const { return {(*file_)[key], *file_}; }
 
 bool ConfigValue::flag() const { return value_->flag(); }

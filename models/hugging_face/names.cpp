@@ -90,8 +90,8 @@ std::vector<StoredRun> runs_of(const Parameter& parameter, Packing packing, Rang
   constexpr int k = 1;
   constexpr int v = 2;
   if (packing == Packing::grouped) return grouped_runs(parameter, qkv_groups, {q, v, k});
-  if (packing == Packing::per_head && parameter.heads->key_values > 1) {
-    return grouped_runs(parameter, parameter.heads->queries, {q, k, v});
+  if (packing == Packing::per_head && parameter.parts[k].group < parameter.heads) {
+    return grouped_runs(parameter, parameter.heads, {q, k, v});
   }
   return {{features, 0}};
 }
@@ -106,7 +106,22 @@ StoredPart stored_part(std::string name, const Parameter& parameter, Packing pac
     part.shape.insert(part.transposed ? part.shape.begin() : part.shape.end(), parameter.columns);
   }
   if (packing == Packing::one_row) part.shape.insert(part.shape.begin(), 1);
+  if (packing == Packing::depthwise) part.shape.insert(part.shape.begin() + 1, 1);
   return part;
+}
+
+// All experts in one tensor.
+StoredPart stored_stack(std::string name, const Parameter& parameter, Packing packing) {
+  StoredPart stack{.name = std::move(name),
+                   .shape = {parameter.experts, parameter.rows / parameter.experts},
+                   .transposed = packing == Packing::interleaved,
+                   .runs = {{parameter.whole().rows, 0}},
+                   .is_stack = true};
+  // Their biases are a table of one column.
+  if (parameter.role != Parameter::Role::table) {
+    stack.shape.insert(stack.shape.begin() + (stack.transposed ? 1 : 2), parameter.columns);
+  }
+  return stack;
 }
 
 void check_fit(const StoredModule& row, const Parameter& parameter, const HuggingFaceForm& form) {
@@ -120,10 +135,13 @@ void check_fit(const StoredModule& row, const Parameter& parameter, const Huggin
           fmt::format("it has {} names for {} parts", row.names.size(), parameter.parts.size()));
   require(row.names.size() == 1 || row.packing == Packing::plain,
           "several names need Packing::plain");
-  require(!is_fused || parameter.heads, "its packing is for a QkvProjection");
+  require(!is_fused || (parameter.heads > 0 && parameter.parts.size() == 3),
+          "its packing is for a QkvProjection");
   require(row.packing != Packing::one_row || parameter.is_vector(), "its packing is for a vector");
-  require(row.packing != Packing::per_head || parameter.heads->key_values == 1 ||
-              parameter.heads->key_values == parameter.heads->queries,
+  require(row.packing != Packing::interleaved,
+          "its packing is for experts, under one name without #");
+  require(row.packing != Packing::per_head || parameter.parts[1].group == 1 ||
+              parameter.parts[1].group == parameter.heads,
           "its packing needs one key-value head, or one for each query head");
 }
 
@@ -133,7 +151,15 @@ std::vector<StoredPart> stored_parts(const HuggingFaceForm& form, const Paramete
                                      int qkv_groups) {
   StoredModule row = row_for(form, parameter.name);
   if (row.names.empty()) return {};
+  if (parameter.experts > 0 && row.names.size() == 1 &&
+      row.names[0].find('#') == std::string::npos) {
+    return {stored_stack(row.names[0], parameter, row.packing)};
+  }
   if (parameter.experts > 0) row.names = for_each_expert(row.names, parameter.experts);
+  // A block that takes its keys or values from elsewhere has only the first parts.
+  if (parameter.heads > 0 && row.names.size() > parameter.parts.size()) {
+    row.names.resize(parameter.parts.size());
+  }
   check_fit(row, parameter, form);
   const Range all{0, parameter.output_features()};
   std::vector<StoredPart> parts;
@@ -148,12 +174,9 @@ std::optional<StoredPart> other_stored_form(const HuggingFaceForm& form,
                                             const Parameter& parameter) {
   const StoredModule row = row_for(form, parameter.name);
   if (row.other_name.empty()) return std::nullopt;
-  const Range all{0, parameter.output_features()};
-  StoredPart whole = stored_part(row.other_name, parameter, Packing::plain, all, 1);
-  if (parameter.experts > 0) {
-    whole.shape = {parameter.experts, parameter.rows / parameter.experts, parameter.columns};
-  }
-  return whole;
+  if (parameter.experts > 0) return stored_stack(row.other_name, parameter, Packing::plain);
+  return stored_part(row.other_name, parameter, Packing::plain, {0, parameter.output_features()},
+                     1);
 }
 
 std::optional<std::string> stored_name(const HuggingFaceForm& form, const std::string& parameter) {

@@ -101,7 +101,8 @@ void read_rope(const ConfigValue& scaling, ModelConfig& config) {
   if (rope["full_attention"] || rope["sliding_attention"]) {
     rope.refuse_as_not("the same for all layers in this family");
   }
-  config.rotary.theta = number_or(rope["rope_theta"], config.rotary.theta);
+  const Rotary& old = config.rotary;
+  config.rotary = {old.features, old.interleaved, number_or(rope["rope_theta"], old.theta)};
   // A family with partial RoPE has read its fraction by now.
   const ConfigValue fraction = rope["partial_rotary_factor"];
   if (config.rotary.features == 0 && number_or(fraction, 1) != 1) fraction.refuse_as_not("1");
@@ -111,11 +112,11 @@ void read_rope(const ConfigValue& scaling, ModelConfig& config) {
   read_scaling(rope, config);
 }
 
-std::string write_rope(const ModelConfig& config) {
+Json write_rope(const ModelConfig& config) {
   const Rotary& rotary = config.rotary;
   const bool is_llama3 = rotary.scaling == RotaryScaling::llama3;
   if (is_llama3 && rotary.factor == 1 && rotary.original_positions == Rotary().original_positions) {
-    return "null";
+    return {};
   }
   Json json = {{"rope_type", name_of(rotary.scaling)}, {"factor", rotary.factor}};
   const auto add_if_unusual = [&](const char* key, auto value, auto usual) {
@@ -137,7 +138,23 @@ std::string write_rope(const ModelConfig& config) {
     json["long_factor"] = rotary.long_factors;
   }
   add_if_unusual("attention_factor", rotary.amplitude, usual_amplitude(rotary));
-  return json.dump();
+  return json;
+}
+
+// Transformers 5 has an object for each kind of block. Version 4's scaling is the global blocks'.
+void read_global_rope(const ConfigValue& scaling, ModelConfig& config) {
+  if (const ConfigValue kinds = scaling.in_file("rope_parameters")) {
+    if (kinds["full_attention"]) read_rope(kinds["full_attention"], config);
+    if (const ConfigValue local = kinds["sliding_attention"]) {
+      ModelConfig unscaled = {.rotary = {.theta = config.number("local_rope_theta")}};
+      read_rope(local, unscaled);
+      if (unscaled.rotary.factor != 1 || unscaled.rotary.scaling != Rotary().scaling) {
+        local.refuse_as_not("without scaling");
+      }
+      config.options["local_rope_theta"] = unscaled.rotary.theta;
+    }
+  }
+  if (scaling) read_rope(scaling, config);
 }
 
 void read_fraction(const ConfigValue& given, ModelConfig& config) {
@@ -162,8 +179,28 @@ std::string write_fraction(const ModelConfig& config) {
 
 }  // namespace
 
-ConfigKey rope_scaling_key() {
-  return {.key = "rope_scaling", .field = "rope_factor", .read = read_rope, .write = write_rope};
+ConfigKey rope_scaling_key(std::vector<std::string> options) {
+  const auto read = [options](const ConfigValue& scaling, ModelConfig& config) {
+    read_rope(scaling, config);
+    const ConfigValue rope = scaling ? scaling : rope_object(scaling);
+    for (const std::string& name : options) {
+      if (rope && rope[name]) config.options[name] = rope[name].number();
+    }
+  };
+  const auto write = [options = std::move(options)](const ModelConfig& config) {
+    Json rope = write_rope(config);
+    for (const std::string& name : options) {
+      if (!rope.is_null()) rope[name] = config.number(name);
+    }
+    return rope.dump();
+  };
+  return {.key = "rope_scaling", .field = "rope_factor", .read = read, .write = write};
+}
+
+ConfigKey global_rope_scaling_key() {
+  ConfigKey key = rope_scaling_key();
+  key.read = read_global_rope;
+  return key;
 }
 
 ConfigKey rotary_fraction_key(std::string key, std::string omitted) {

@@ -54,6 +54,26 @@ ConfigKey padding_key(std::string omitted) {
   return {"pad_token_id", "padding_id", std::move(omitted)};
 }
 
+ConfigKey nullable_key(std::string key, const std::string& option, std::string omitted) {
+  const auto read = [option](const ConfigValue& value, ModelConfig& config) {
+    if (value && value.number() <= 0) value.refuse_as_not("null, or above 0");
+    OptionValue& held = config.options.at(option);
+    if (std::holds_alternative<double>(held)) {
+      held = value ? value.number() : 0;
+    } else {
+      held = value ? value.count() : 0;
+    }
+  };
+  const auto write = [option](const ModelConfig& config) {
+    const Json value =
+        std::visit([](const auto& held) { return Json(held); }, config.options.at(option));
+    return value == 0 ? "null" : value.dump();
+  };
+  return {std::move(key), "options." + option, std::move(omitted), "", read, write};
+}
+
+std::string json_number(double number) { return Json(number).dump(); }
+
 ConfigKey sliding_window_key(std::string omitted) {
   return {.key = "sliding_window",
           .field = "window",
@@ -82,6 +102,10 @@ ConfigKey& HuggingFaceForm::key(std::string_view name) {
 
 void HuggingFaceForm::erase_keys(const std::vector<std::string_view>& names) {
   for (const std::string_view name : names) keys.erase(keys.begin() + (&key(name) - keys.data()));
+}
+
+void HuggingFaceForm::add_option_keys(const std::map<std::string, std::string>& omitted) {
+  for (const auto& [name, value] : omitted) keys.push_back({name, "options." + name, value});
 }
 
 void HuggingFaceForm::set_omitted(const std::map<std::string, std::string>& values) {

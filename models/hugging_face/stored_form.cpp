@@ -35,6 +35,7 @@ std::string wrapper_prefix(const StoredTensors& tensors, const HuggingFaceForm& 
   const std::string landmark = without_prefix(names, *full_landmark);
   std::set<std::string_view> prefixes;
   for (const auto& [name, tensor] : tensors) {
+    if (is_unused(names, name)) continue;
     if (const std::optional<std::string_view> start = before(name, landmark)) {
       prefixes.insert(before(*start, names.prefix).value_or(*start));
     }
@@ -114,6 +115,30 @@ bool has_own_head(const StoredTensors& tensors, const HuggingFaceForm& names) {
 void StoredRows::add(const std::string& parameter, const StoredTensor& tensor,
                      const std::vector<StoredRun>& runs) {
   for (const StoredRun& run : runs) sources_[parameter].emplace_back(tensor, run);
+}
+
+void StoredRows::add(const Parameter& parameter, const StoredTensor& tensor,
+                     const StoredPart& part) {
+  const auto by_feature = [&](const StoredTensor& matrix) {
+    return part.transposed ? matrix.transposed() : matrix;
+  };
+  if (!part.is_stack) {
+    StoredTensor matrix = by_feature(tensor);
+    if (matrix.shape.size() == 3) {
+      matrix.shape.erase(matrix.shape.begin() + 1);
+      matrix.strides.erase(matrix.strides.begin() + 1);
+    }
+    return add(parameter.name, matrix, part.runs);
+  }
+  const Index each = std::ssize(parameter.parts) / parameter.experts;
+  for (Index index = 0; index < std::ssize(parameter.parts); ++index) {
+    const Range features = parameter.parts[index].features;
+    StoredTensor own = by_feature(tensor.at(index / each));
+    own.shape.resize(2, 1);
+    own.strides.resize(2, 1);
+    if (part.transposed) own = own.rows_from(index % each, each);
+    add(parameter.name, own, {{features, part.transposed ? 0 : index % each * features.size()}});
+  }
 }
 
 void StoredRows::read(const Parameter& parameter, const Region& region,

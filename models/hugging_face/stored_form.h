@@ -33,6 +33,8 @@ class StoredRows {
  public:
   void add(const std::string& parameter, const StoredTensor& tensor,
            const std::vector<StoredRun>& runs);
+  // For a tensor that has the part's shape.
+  void add(const Parameter& parameter, const StoredTensor& tensor, const StoredPart& part);
   // A ParameterReader.
   void read(const Parameter& parameter, const Region& region, std::span<float> out) const;
 

@@ -1,5 +1,7 @@
 #include "models/hugging_face/tensor_writer.h"
 
+#include "core/mapped.h"
+
 namespace plait {
 namespace {
 
@@ -40,6 +42,22 @@ void write_transposed(const Parameter& parameter, const ParameterReader& read,
   }
 }
 
+// As Packing::interleaved has it.
+void write_interleaved(const Parameter& parameter, const ParameterReader& read,
+                       SafetensorsWriter& file) {
+  const Index rows = parameter.rows / parameter.experts;
+  const Index parts = std::ssize(parameter.parts) / parameter.experts;
+  std::vector<float> values(rows * parameter.columns);
+  for (Index expert = 0; expert < parameter.experts; ++expert) {
+    read(parameter, {Range{0, rows}.shifted(expert * rows), {0, parameter.columns}}, values);
+    file.append(tabulated(std::ssize(values), [&](Index index) {
+      const Index output = index % rows;
+      return values[(output % parts * (rows / parts) + output / parts) * parameter.columns +
+                    index / rows];
+    }));
+  }
+}
+
 void write_copy(const StoredTensor& tensor, SafetensorsWriter& file) {
   if (tensor.shape.size() > 2) {
     for (Index index = 0; index < tensor.shape[0]; ++index) write_copy(tensor.at(index), file);
@@ -58,6 +76,7 @@ void write_copy(const StoredTensor& tensor, SafetensorsWriter& file) {
 PlannedTensor plan_tensor(const Parameter& parameter, const StoredPart& part, DType type,
                           const ParameterReader& read) {
   return {{part.name, type, part.shape}, [parameter, part, &read](SafetensorsWriter& file) {
+            if (part.transposed && part.is_stack) return write_interleaved(parameter, read, file);
             if (part.transposed) return write_transposed(parameter, read, file);
             write_runs(parameter, part.runs, read, file);
           }};

@@ -9,7 +9,7 @@
 namespace plait {
 namespace {
 
-// Removes the part's tensor from `tensors`, and gives it a row for each feature.
+// Removes the part's tensor from `tensors`.
 StoredTensor take(StoredTensors& tensors, const StoredPart& part,
                   const std::vector<std::string>& names, const std::filesystem::path& folder,
                   bool is_head) {
@@ -26,7 +26,7 @@ StoredTensor take(StoredTensors& tensors, const StoredPart& part,
       refuse("{}: {} has the shape {}, but config.json implies {}. They are of different models.",
              tensor.file->path().string(), name, show_shape(tensor.shape), show_shape(part.shape));
     }
-    return part.transposed ? tensor.transposed() : tensor;
+    return tensor;
   }
   refuse("{}: the weights lack {}, which config.json implies. {}", folder.string(), part.name,
          is_head ? "If the head is the embedding, set tie_word_embeddings to true there."
@@ -42,16 +42,6 @@ std::vector<StoredPart> parts_in(const StoredTensors& tensors, const HuggingFace
     return {*other};
   }
   return stored_parts(names, parameter, qkv_groups);
-}
-
-// A stack of experts is read as a matrix for each.
-void add_rows(StoredRows& rows, const Parameter& parameter, const StoredTensor& tensor,
-              const StoredPart& part) {
-  if (tensor.shape.size() < 3) return rows.add(parameter.name, tensor, part.runs);
-  for (int expert = 0; expert < parameter.experts; ++expert) {
-    rows.add(parameter.name, tensor.at(expert),
-             {{shard_of(parameter.rows, parameter.experts, expert), 0}});
-  }
 }
 
 // Old files also hold attention masks and rotary tables, which are neither weights nor biases.
@@ -114,7 +104,7 @@ StoredWeights open_hugging_face_weights(const Pretrained& pretrained, const Hugg
           take(tensors, part, spellings, pretrained.folder, parameter.name == head);
       DType& type = weights.types.try_emplace(parameter.name, *tensor.type).first->second;
       if (type != *tensor.type) type = DType::f32;  // It alone holds all the parts.
-      add_rows(*rows, parameter, tensor, part);
+      rows->add(parameter, tensor, part);
     }
   }
   if (tied_head) tensors.erase(*tied_head);

@@ -121,7 +121,8 @@ class Opener {
     if (std::ranges::none_of(parts, is_stored)) return;
     for (const StoredPart& part : parts) {
       const StoredTensor tensor = tensors_.take(part.name, part.shape);
-      add(parameter.name, part.transposed ? tensor.transposed() : tensor, part.runs);
+      rows_->add(parameter, tensor, part);
+      weights_.stored.insert(parameter.name);
     }
     const auto is_saved = [&](const std::string& module) {
       return (parts.front().name + '.').find(module + '.') != std::string::npos;

@@ -24,7 +24,11 @@ std::vector<AdapterSite> adapter_sites(const HuggingFaceForm& form,
     if (!wanted.contains(weight.name)) continue;
     if (weight.experts > 0) {
       AdapterSite& site = sites.emplace_back(site_of(weight, {"", {0, weight.rows}}));
-      if (const auto stack = other_stored_form(form, weight)) site.stored_module = stack->name;
+      std::vector<StoredPart> forms = stored_parts(form, weight);
+      if (const auto other = other_stored_form(form, weight)) forms = {*other};
+      // PEFT's adapters on an interleaved stack have another layout.
+      if (!forms.empty() && forms[0].is_stack && !forms[0].transposed)
+        site.stored_module = forms[0].name;
       continue;
     }
     const std::vector<StoredPart> stored = stored_parts(form, weight, qkv_groups);

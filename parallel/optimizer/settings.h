@@ -23,7 +23,8 @@ struct OptimizerSettings {
   double weight_decay = 0.1;
   double clip_norm = 1;  // 0: off.
   OptimizerType type = OptimizerType::adamw;
-  bool offload = false;  // The fp32 weights and the slots lie in the host's memory.
+  bool offload = false;         // The fp32 weights and the slots lie in the host's memory.
+  double router_bias_rate = 0;  // How far a step moves each Router's choice bias.
 };
 
 // The learning rate of `step`, counted from 1.

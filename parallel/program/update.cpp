@@ -33,6 +33,33 @@ RoutineWriter::Pending start_weight_gather(RoutineWriter& writer, const Bucket& 
   return writer.start(bucket.group, bucket.gather_weights(bucket.weights));
 }
 
+// Lowers the choice bias of each expert that the whole batch chose more often than the mean, and
+// raises the others' (Wang et al., 2024). Returns the buckets that it changes.
+std::set<int> write_router_biases(RoutineWriter& writer, const Buckets& buckets, const Graph& graph,
+                                  float rate, const Tensor& squared_norm) {
+  Program& program = writer.program();
+  std::set<int> changed;
+  for (Index row = 0; rate > 0 && row < std::ssize(graph.histograms); ++row) {
+    const auto& [name, experts, balance] = graph.histograms[row];
+    if (!balance || buckets.homes[balance->bias].bucket < 0 ||
+        graph.parameters[balance->router].is_frozen()) {
+      continue;
+    }
+    changed.insert(buckets.homes[balance->bias].bucket);
+    const Tensor signs = program.allocate(Allocation::Kind::scratch, DType::f32, 1, experts);
+    writer.run(
+        kernel::CompareLoads{program.ports.bins.slice({{row, row + 1}, {0, experts}}), signs});
+    for (const Shard& shard : program.shards) {
+      if (shard.parameter != balance->bias) continue;
+      writer.run(kernel::Descend{.rates = program.place_of({DType::f32, {rate, 1, 1}}),
+                                 .squared_norm = squared_norm,
+                                 .direction = signs.slice(shard.region),
+                                 .weight = shard.weight});
+    }
+  }
+  return changed;
+}
+
 }  // namespace
 
 void write_shared_gradient_sums(RoutineWriter& writer, const Buckets& buckets, const Graph& graph) {
@@ -94,6 +121,10 @@ void write_update(RoutineWriter& writer, const Buckets& buckets, const Graph& gr
   write_muon(writer, buckets, graph, settings, squared_norm);
   for (const Bucket& bucket : buckets.list) {
     if (bucket.uses_muon()) gathers.push_back(start_weight_gather(writer, bucket));
+  }
+  for (const int bucket :
+       write_router_biases(writer, buckets, graph, settings.router_bias_rate, squared_norm)) {
+    gathers.push_back(start_weight_gather(writer, buckets.list[bucket]));
   }
   for (const RoutineWriter::Pending& gather : gathers) writer.finish(gather);
 }

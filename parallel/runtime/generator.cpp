@@ -74,9 +74,16 @@ Generator::Generator(Executor& executor, const DecodingShape& shape, const Sampl
       shape_(shape),
       tokens_(executor.device(), executor.program().ports[input::tokens]),
       positions_(executor.device(), executor.program().ports[input::positions]),
+      recurrent_positions_(optional_mirror<std::int32_t>(
+          executor, executor.program().ports[input::recurrent_positions])),
+      taken_in_(shape.samples),
       sampler_(executor.device(), executor.program().ports.logits, sampling) {}
 
-void Generator::read_prompts(std::span<const TokenIds> prompts, Index cached) {
+Index Generator::read_prompts(std::span<const TokenIds> prompts, Index cached) {
+  for (std::size_t sample = 0; recurrent_positions_ && sample < prompts.size(); ++sample) {
+    if (taken_in_[sample] != cached || std::ssize(prompts[sample]) <= cached) cached = 0;
+  }
+  std::ranges::fill(taken_in_, cached);
   // What pads a short prompt is cached at later positions, which decoding overwrites before any
   // query sees them.
   for (Index first = cached; first < tokens_to_prefill(prompts); first += shape_.prefill_tokens) {
@@ -85,6 +92,7 @@ void Generator::read_prompts(std::span<const TokenIds> prompts, Index cached) {
       for (Index position = first; position < first + shape_.prefill_tokens; ++position, ++row) {
         tokens_.host()[row] = position < std::ssize(prompt) ? prompt[position] : 0;
         positions_.host()[row] = std::min<Index>(position, shape_.capacity - 1);
+        take_in(row, row / shape_.prefill_tokens, position + 1 < std::ssize(prompt));
       }
     }
     run(Routine::prefill, row);
@@ -94,6 +102,7 @@ void Generator::read_prompts(std::span<const TokenIds> prompts, Index cached) {
     tokens_.host()[sample] = prompts[sample].back();
     positions_.host()[sample] = std::ssize(prompts[sample]) - 1;
   }
+  return cached;
 }
 
 void Generator::predict(Index first_text, Index token) {
@@ -101,6 +110,7 @@ void Generator::predict(Index first_text, Index token) {
 }
 
 void Generator::predict(std::span<const Index> texts, Index token) {
+  for (Index sample = 0; sample < shape_.samples; ++sample) take_in(sample, sample, true);
   run(Routine::decode, shape_.samples);
   sampler_.start(texts, token);
   executor_.wait();
@@ -119,7 +129,14 @@ void Generator::append(Index sample, std::int32_t id) {
   position = std::min(position + 1, shape_.capacity - 1);
 }
 
+void Generator::take_in(Index row, Index sample, bool is_of_the_text) {
+  if (!recurrent_positions_) return;
+  const bool is_next = is_of_the_text && positions_.host()[row] == taken_in_[sample];
+  recurrent_positions_->host()[row] = is_next ? taken_in_[sample]++ : -1;
+}
+
 void Generator::run(Routine routine, Index tokens) {
+  if (recurrent_positions_) recurrent_positions_->upload(tokens);
   tokens_.upload(tokens);
   positions_.upload(tokens);
   executor_.run(routine);

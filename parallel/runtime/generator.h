@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -54,9 +55,10 @@ class Generator {
  public:
   Generator(Executor& executor, const DecodingShape& shape, const Sampling& sampling);
 
-  // Starts over with one prompt for each sample of the shape. The caches hold the first `cached`
-  // tokens of each already.
-  void read_prompts(std::span<const TokenIds> prompts, Index cached = 0);
+  // Starts over with one prompt for each sample of the shape. Each begins with the first `cached`
+  // tokens that its sample has had so far. Returns how many of those it did not read again: a
+  // recurrent state cannot go back, so it serves only a prompt that goes on after all of them.
+  Index read_prompts(std::span<const TokenIds> prompts, Index cached = 0);
   // Computes the logits of each sample's next token, and draws one. Sample s is the text
   // `texts[s]`.
   void predict(std::span<const Index> texts, Index token);
@@ -70,12 +72,16 @@ class Generator {
   void append(Index sample, std::int32_t id);
 
  private:
+  // Marks a row's token for a recurrent state, which must take each in once.
+  void take_in(Index row, Index sample, bool is_of_the_text);
   void run(Routine routine, Index tokens);
 
   Executor& executor_;
   DecodingShape shape_;
   Mirror<std::int32_t> tokens_;
   Mirror<std::int32_t> positions_;
+  std::optional<Mirror<std::int32_t>> recurrent_positions_;
+  std::vector<Index> taken_in_;  // By sample: the tokens that are in its recurrent state.
   Sampler sampler_;
 };
 

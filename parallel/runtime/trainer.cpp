@@ -97,7 +97,7 @@ NamedNumbers Trainer::metrics() const {
   }
   std::map<std::string, double> loads;
   for (Index row = 0; row < ports().bins.rows; ++row) {
-    const auto& [name, size] = ports().histograms[row];
+    const auto& [name, size, balance] = ports().histograms[row];
     const std::span bins = bins_->host().subspan(row * ports().bins.columns, size);
     const double load = 1.0 * size * std::ranges::max(bins) / std::reduce(bins.begin(), bins.end());
     loads[name] = std::max(loads[name], load);

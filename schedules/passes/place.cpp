@@ -170,7 +170,16 @@ class Placer {
   std::map<std::tuple<ValueId, Placement::Kind, bool, int, int>, ValueId> redistributed_;
 };
 
-// Puts all-to-alls around each operation that mixes tokens.
+// Whether the node's input can be the result of `mixer` by heads. Both mix tokens.
+bool takes_as_it_is(const Node& node, std::size_t input, const Node& mixer) {
+  const HeadShapes& taken = *node.op->mixes_tokens();
+  const HeadShapes& given = *mixer.op->mixes_tokens();
+  return mixer.stage == node.stage && mixer.context_grain == node.context_grain &&
+         given.heads == taken.heads && given.output == taken.inputs[input];
+}
+
+// Puts all-to-alls around each operation that mixes tokens. Where one such operation alone takes
+// another's result, that stays as it is.
 void place_context(Graph& graph) {
   using To = AllToAllOp::To;
   const auto by_heads = [&](ValueId id) {
@@ -179,6 +188,8 @@ void place_context(Graph& graph) {
     value.type.rows = RowSpace::whole_samples;
     return graph.add(std::move(value));
   };
+  const std::vector<int> uses = count_uses(graph);
+  std::map<ValueId, Node> mixers;  // By their traced result.
   for (Node& node : std::exchange(graph.nodes, {})) {
     const HeadShapes* shapes = node.op->mixes_tokens();
     const auto append = [&](To to, const HeadColumns& columns, ValueId input, ValueId output) {
@@ -191,11 +202,15 @@ void place_context(Graph& graph) {
     for (std::size_t i = 0; shapes != nullptr && i < shapes->inputs.size(); ++i) {
       if (!AllToAllOp::is_needed(graph, shapes->inputs[i])) continue;
       ValueId& id = node.inputs[i];
-      id = append(To::heads, shapes->inputs[i], id, by_heads(id));
+      const auto mixer = mixers.find(id);
+      id = mixer != mixers.end() && uses[id] == 1 && takes_as_it_is(node, i, mixer->second)
+               ? mixer->second.outputs[0]
+               : append(To::heads, shapes->inputs[i], id, by_heads(id));
     }
     graph.nodes.push_back(node);
     if (shapes == nullptr || !AllToAllOp::is_needed(graph, shapes->output)) continue;
     const ValueId result = graph.nodes.back().outputs[0] = by_heads(node.outputs[0]);
+    mixers[node.outputs[0]] = graph.nodes.back();
     append(To::positions, shapes->output, result, node.outputs[0]);
   }
 }

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/kernels/matmul.h"
+#include "core/mapped.h"
 #include "schedules/passes/graph_passes.h"
 
 namespace plait {
@@ -21,11 +22,17 @@ std::string_view misfit(const Graph& graph, const std::vector<ValueId>& paramete
   for (const ValueId id : parameters) {
     const Parameter& parameter = graph.parameter_of(id);
     if (parameter.experts > 0) return "has experts. Split them by hidden, or by experts";
-    if (split == Split::heads && !parameter.heads && !graph.values[id].placed_by_use) {
-      return "has no heads to split. Only a QkvProjection has";
+    if (split == Split::heads && parameter.heads == 0 && !graph.values[id].placed_by_use) {
+      return "has no heads to split. Only a QkvProjection or a HeadProjection has";
     }
   }
   return {};
+}
+
+HeadColumns head_columns(const Parameter& parameter) {
+  return mapped(parameter.parts, [&](const ParameterPart& part) {
+    return HeadRun{part.features.size() * part.group / parameter.heads, part.group};
+  });
 }
 
 // It looks only at the dimension that is split, so that a bias is split as its weight is.
@@ -125,11 +132,12 @@ void Sharder::shard_parameter(ValueId id, const Rule::Shard& shard, const std::s
   const Index leaf = graph_.summation.is_exact ? leaf_of(id, shard.split, path) : 0;
   (by_input ? graph_.values[id].column_leaf : graph_.values[id].row_leaf) = leaf;
   const bool by_heads = shard.split == Split::heads;
-  if (by_heads) require_enough(parameter.heads->queries, "attention heads", path);
+  if (by_heads) require_enough(parameter.heads, "attention heads", path);
   const Index unit = splits_fp8_blocks(graph_, parameter, shard.split) ? kernel::fp8_block
                                                                        : std::max<Index>(leaf, 1);
-  std::vector<Extents> extents = by_heads ? split_by_heads(*parameter.heads, tensor_ranks())
-                                          : by_grain(parameter, shard, unit, path);
+  std::vector<Extents> extents =
+      by_heads ? split_by_heads(head_columns(parameter), parameter.heads, tensor_ranks())
+               : by_grain(parameter, shard, unit, path);
   const Placement placement = by_input || parameter.is_vector()
                                   ? Placement::columns(std::move(extents))
                                   : Placement::rows(std::move(extents));
@@ -143,8 +151,8 @@ void Sharder::shard_parameter(ValueId id, const Rule::Shard& shard, const std::s
 Index Sharder::leaf_of(ValueId id, Split split, const std::string& path) const {
   const Parameter& parameter = graph_.parameter_of(id);
   Index head = split == Split::input ? head_sizes_[id] : 0;
-  if (split == Split::heads && parameter.heads) {
-    head = std::gcd(parameter.heads->size, parameter.heads->value_size);
+  if (split == Split::heads) {
+    for (const HeadRun& run : head_columns(parameter)) head = std::gcd(head, run.size);
   }
   if (head > kernel::Matmul::largest_leaf) {
     refuse("{}: {} has heads of {} features, and train.exact shards none above {}.", rule_->where(),

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -64,6 +65,8 @@ class Scope {
 
   // Each token's position in its sequence, as ids for an Embedding.
   Value positions() const;
+  // A value of one feature: what `function` gives for each token's position.
+  Value by_position(std::function<float(std::int64_t position)> function) const;
   const std::string& path() const { return path_; }
 
  private:
@@ -119,6 +122,7 @@ struct Norm {
   bool bias = true;              // Of a LayerNorm.
   std::int64_t head_size = 0;    // If set, normalises each head apart, all with one head's weights.
   bool one_plus_weight = false;  // The gain is 1 + `weight`, which starts at 0.
+  bool weight = true;            // Otherwise it has no parameters.
 
   Value operator()(const Scope& scope, Value x) const;
 };
@@ -137,8 +141,34 @@ struct Heads {
   int value_size = 0;  // Of each value head, and so of each head's result. 0: `size`.
 };
 
-// A Linear whose outputs are all the query heads, then all the key heads, then all the value heads.
-// With no key-value heads it gives only queries, for attention to keys that were made elsewhere.
+// A run of features that is made of heads. Each `group` of adjacent heads shares one of them.
+struct HeadPart {
+  std::string name;
+  std::int64_t size = 0;
+  std::int64_t group = 1;
+};
+
+// A Linear whose outputs are its parts, side by side. Schedules split it by heads.
+struct HeadProjection {
+  int heads = 0;
+  std::vector<HeadPart> parts;
+  bool bias = true;
+  float deviation = 0.02F;
+  bool frozen = false;
+
+  Value operator()(const Scope& scope, Value x) const;
+};
+
+// Cuts each of x's heads into runs of these sizes. A result has one run of every head.
+std::vector<Value> split_heads(Value x, const std::vector<std::int64_t>& sizes);
+// The inverse: each of the `heads` gets its run from every part.
+Value join_heads(const std::vector<Value>& parts, int heads);
+// Lays queries, keys and values out as a QkvProjection's output, without copying them.
+Value join_qkv(const Heads& heads, Value q, Value k, Value v);
+
+// A HeadProjection whose outputs are all the query heads, then all the key heads, then all the
+// value heads. With no key-value heads it gives only queries, for attention to keys that were made
+// elsewhere.
 struct QkvProjection {
   Heads heads;
   bool bias = true;
@@ -214,6 +244,7 @@ struct Rotary {
   // Longrope's, by pair: for a run of at most `original_positions` positions, and for a longer one.
   std::vector<double> short_factors = {};
   std::vector<double> long_factors = {};
+  int still_pairs = 0;  // So many of the slowest pairs do not turn.
 };
 
 // Turns the queries and keys of a QkvProjection's output.
@@ -230,11 +261,40 @@ enum class Activation {
   log,
   log_sigmoid,
   step,  // 1 above zero, and else 0. It has no gradient.
+  exp,
 };
 
 Value activate(Value x, Activation activation);
 // activation(gate) * value, for the output of a gated Linear.
 Value gate(Value x, Activation activation);
+
+// Mixes each feature with its own values at the tokens before it in its document. The parameter
+// `weight` is [features, width], and its last column is for the token itself.
+struct CausalConvolution {
+  int width = 4;
+  std::optional<Activation> activation;  // Of the result.
+  // If x is a HeadProjection's output, the sizes of its parts. Ranks then split it by those heads.
+  std::vector<std::int64_t> head_sizes = {1};
+  float deviation = 0.02F;
+  bool frozen = false;
+
+  Value operator()(const Scope& scope, Value x) const;
+};
+
+// Linear attention by the gated delta rule (Yang et al., 2025). It takes {qkv, log_decay, beta}:
+// the queries, keys and values side by side, and two numbers for each value head. With q and k
+// scaled to unit length, each value head keeps a matrix S, which is zero at the start of a
+// document:
+//
+//   S = exp(log_decay) S,   S += beta k (v - Sᵀk)ᵀ,   and the result is Sᵀq / sqrt(key_size).
+struct GatedDeltaRule {
+  int key_heads = 0;    // There are as many query heads. Ranks split the work by these.
+  int value_heads = 0;  // A multiple of them.
+  int key_size = 0;
+  int value_size = 0;
+
+  std::vector<Value> operator()(const Scope& scope, const std::vector<Value>& inputs) const;
+};
 
 // Chooses experts for each token, with the parameter `weight` [experts, inputs]. It works in fp32.
 // The result has a gate for each expert, which is zero for those not chosen. Only Experts take it.
@@ -244,11 +304,29 @@ struct Router {
   bool normalized = true;  // A token's gates add up to 1. Otherwise they are its probabilities.
   float deviation = 0.02F;
   bool frozen = false;
+  bool bias = false;     // The parameter `bias` is added to the scores.
+  bool sigmoid = false;  // Each probability is its score's sigmoid, and not from a softmax.
+  // The parameter `choice.bias` is added to the probabilities to choose, but not to weigh. It has
+  // no gradient: `train.router_bias_rate` moves it towards an even load.
+  bool choice_bias = false;
+  // The experts form so many equal groups. A token chooses only within the `groups_per_token` whose
+  // two best experts add up to the most.
+  int groups = 1;
+  int groups_per_token = 1;
+  float scale = 1;             // Multiplies the gates.
+  bool expert_scales = false;  // So does the Vector `scales`, with a factor for each expert.
 
   Value operator()(const Scope& scope, Value x) const;
 };
 
-// An MLP without biases for each of a Router's experts. It takes {x, gates}, and gives the sum of
+// gpt-oss's form of a gate: with g = min(gate, limit) and v = clamp(value, -limit, limit), the
+// result is activation(slope * g) / slope * (v + 1).
+struct GateClamp {
+  float limit = 0;  // 0: the gate is an ordinary one.
+  float slope = 1;
+};
+
+// An MLP for each of a Router's experts. It takes {x, gates}, and gives the sum of
 // each token's experts, times their gates. No token is dropped. The parameters `up.weight` and
 // `down.weight` have the experts' matrices one below the other.
 struct Experts {
@@ -258,6 +336,8 @@ struct Experts {
   float up_deviation = 0.02F;
   float down_deviation = 0.02F;
   bool frozen = false;
+  bool bias = false;  // It has the parameters `up.bias` and `down.bias` too.
+  GateClamp clamp = {};
 
   std::vector<Value> operator()(const Scope& scope, const std::vector<Value>& inputs) const;
 };
@@ -265,8 +345,10 @@ struct Experts {
 // Over each token's features.
 Value softmax(Value x);
 
-// A value of one feature, repeated so that it has `features`.
+// x's features, repeated side by side until there are `features`.
 Value broadcast(Value x, std::int64_t features);
+
+Value in_fp32(Value x);
 
 // Element by element, between values of one shape. If either is in fp32, so is the result.
 Value operator-(Value x);

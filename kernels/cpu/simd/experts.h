@@ -61,6 +61,32 @@ void run(const kernel::CombineRouted& k, const Context& context) {
   });
 }
 
+// What the clamp makes of x, in the worker's scratch. It is kernel::Clamp's arithmetic on vectors.
+Halves<const float> clamped(const kernel::Clamp& clamp, Halves<const float> x, Index width,
+                            Worker& worker) {
+  if (clamp.limit == 0) return x;
+  const Halves<float> out = {worker.take(width), worker.take(width)};
+  const Floats limit = splat(clamp.limit);
+  for_vectors(width, [=](auto part) {
+    part.write(out.gate, clamp.slope * minimum(limit, part.read(x.gate)));
+    const Floats value = maximum(-limit, minimum(limit, part.read(x.value)));
+    part.write(out.value, (value + 1) * (1 / clamp.slope));
+  });
+  return {out.gate, out.value};
+}
+
+void back_through_clamp(const kernel::Clamp& clamp, Halves<const float> x, Halves<float> gradient,
+                        Index width) {
+  if (clamp.limit == 0) return;
+  for_vectors(width, [=](auto part) {
+    const Floats value = part.read(x.value);
+    const Floats d_gate = part.read(gradient.gate) * clamp.slope;
+    const Floats d_value = part.read(gradient.value) * (1 / clamp.slope);
+    part.write(gradient.gate, part.read(x.gate) > clamp.limit ? Floats{} : d_gate);
+    part.write(gradient.value, maximum(-value, value) > clamp.limit ? Floats{} : d_value);
+  });
+}
+
 void run(const kernel::ActivateRouted& k, const Context& context) {
   const Index width = k.out.columns;
   const Index filled = k.routing.filled(k.x.rows);
@@ -68,7 +94,8 @@ void run(const kernel::ActivateRouted& k, const Context& context) {
   for_rows(context.team, filled, 2 * width, [&](Index r, const Worker& worker) {
     Staging rows(worker);
     float* out = rows.write(k.out, r);
-    activate(k.function, read_halves(rows, k.x, k.gated, r, {0, width}), out, width);
+    const Halves<const float> x = read_halves(rows, k.x, k.gated, r, {0, width});
+    activate(k.function, clamped(k.clamp, x, width, rows.worker()), out, width);
     scale_row(out, element_of(k.gates, k.routing, r), out, width);
   });
 }
@@ -80,7 +107,8 @@ void run(const kernel::ActivateRoutedBackward& k, const Context& context) {
   if (filled == 0) return;
   for_rows(context.team, filled, 4 * width, [&](Index r, const Worker& worker) {
     Staging rows(worker);
-    const Halves<const float> x = read_halves(rows, k.x, k.gated, r, {0, width});
+    const Halves<const float> given = read_halves(rows, k.x, k.gated, r, {0, width});
+    const Halves<const float> x = clamped(k.clamp, given, width, rows.worker());
     const float* gradient = rows.read(k.out_gradient, r);
     const Halves<float> x_gradient = write_halves(rows, k.x_gradient, k.gated, r, {0, width});
     float* staged = x_gradient.gate;
@@ -94,6 +122,7 @@ void run(const kernel::ActivateRoutedBackward& k, const Context& context) {
     }
     scale_row(gradient, element_of(k.gates, k.routing, r), staged, width);
     activate_backward(k.function, x, staged, x_gradient, width);
+    back_through_clamp(k.clamp, given, x_gradient, width);
   });
 }
 

@@ -62,7 +62,7 @@ inline Floats inverse_of_one_plus_exp2(Floats x) {
   return 1 / (1 + power_of_two(minimum(splat(126), x)));
 }
 
-// For functions that only objectives apply, to a number or two for each token.
+// For functions that are applied to only a few numbers for each token.
 inline Floats by_lane(Floats x, float (*function)(float)) {
   for (int lane = 0; lane < lanes; ++lane) x[lane] = function(x[lane]);
   return x;
@@ -84,6 +84,9 @@ inline Activated evaluate(Floats x) {
     return {x > 0 ? splat(1) : Floats{}, Floats{}};
   } else if constexpr (Function == Activation::log) {
     return {by_lane(x, logf), 1 / x};
+  } else if constexpr (Function == Activation::exp) {
+    const Floats value = by_lane(x, expf);
+    return {value, value};
   } else if constexpr (Function == Activation::log_sigmoid) {
     const Floats decay = power_of_two(maximum(-x, x) * -log2_e);
     return {minimum(Floats{}, x) - by_lane(decay, log1pf), evaluate<Activation::sigmoid>(-x).value};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "kernels/cpu/simd/convolution.h"
+#include "kernels/cpu/simd/delta_rule.h"
 #include "kernels/cpu/simd/experts.h"
 #include "kernels/cpu/simd/flash_backward.h"
 #include "kernels/cpu/simd/flash_forward.h"

@@ -5,7 +5,8 @@
 //
 // Every header from outside this folder must come in here, before the target opens. An inline
 // function compiled after that could hold wide instructions, and the linker might pick that copy
-// for the whole program. For the same reason all of this folder is in an unnamed namespace.
+// for the whole program. For the same reason all of this folder is in an unnamed namespace. The one
+// exception is delta_rule_steps.h, whose templates all take a type from there.
 
 #include <algorithm>
 #include <array>

@@ -76,6 +76,7 @@ PLAIT_DEVICE Activated evaluate(Activation function, const Vec8<T>& input) {
         return Point{fminf(x, 0) - log1pf(fast_exp(-fabsf(x))), precise_sigmoid(-x).value};
       });
       break;
+    case Activation::exp: apply([](float x) { return Point{expf(x), expf(x)}; }); break;
     case Activation::step: apply([](float x) { return Point{x > 0 ? 1.0F : 0.0F, 0}; }); break;
   }
   return result;

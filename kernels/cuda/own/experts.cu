@@ -69,6 +69,28 @@ void combine(Queue& queue, const kernel::CombineRouted& k) {
   });
 }
 
+// Eight columns of the two factors of a routed row's result.
+struct Factors {
+  Activated gate;
+  Activated value;
+};
+
+template <class T>
+PLAIT_DEVICE Factors factors_of(Activation function, const kernel::Clamp& clamp, const Halves<T>& x,
+                                Index row, Index column) {
+  const Vec8<T> gate = x.gate.load(row, column), value = x.value.load(row, column);
+  const bool clamps = clamp.limit > 0;
+  Factors factors;
+  factors.gate = evaluate(
+      function, Vec8<float>::of([&](int i) { return clamps ? clamp.gate(gate[i]) : gate[i]; }));
+  for_vec([&](int i) {
+    if (clamps) factors.gate.derivative[i] *= clamp.gate_derivative(gate[i]);
+    factors.value.value[i] = clamps ? clamp.value(value[i]) : x.value ? value[i] : 1;
+    factors.value.derivative[i] = clamps ? clamp.value_derivative(value[i]) : 1;
+  });
+  return factors;
+}
+
 template <class T>
 void activate(Queue& queue, const kernel::ActivateRouted& k) {
   const auto x = Halves<T>::of(k.x, k.gated);
@@ -77,9 +99,8 @@ void activate(Queue& queue, const kernel::ActivateRouted& k) {
     for_own_rows(k.routing.filled(out.rows), [&](Index row) {
       const float gate = element_of(k.gates, k.routing, row);
       for_own_vecs(out.columns, [&](Index c) {
-        const Vec8<T> input = x.gate.load(row, c), value = x.value.load(row, c);
-        const Activated f = evaluate(k.function, input);
-        out.fill(row, c, [&](int i) { return f.value[i] * (x.value ? value[i] : 1) * gate; });
+        const Factors f = factors_of(k.function, k.clamp, x, row, c);
+        out.fill(row, c, [&](int i) { return f.gate.value[i] * f.value.value[i] * gate; });
       });
     });
   });
@@ -95,17 +116,18 @@ void activate_backward(Queue& queue, const kernel::ActivateRoutedBackward& k) {
       float sum = 0;
       std::int64_t steps = 0;
       for_own_vecs(gradient.columns, [&](Index c) {
-        const Vec8<T> input = x.gate.load(row, c), loaded = x.value.load(row, c);
         const Vec8<T> dy = gradient.load(row, c);
-        const Activated f = evaluate(k.function, input);
-        const auto value = [&](int i) { return x.value ? loaded[i] : 1; };
+        const Factors factors = factors_of(k.function, k.clamp, x, row, c);
+        const Activated &f = factors.gate, &value = factors.value;
         for_vec([&](int i) {
-          const float term = dy[i] * (f.value[i] * value(i));
+          const float term = dy[i] * (f.value[i] * value.value[i]);
           sum += term;
           if (k.grid) steps += k.grid.steps(term);
         });
-        out.gate.fill(row, c, [&](int i) { return dy[i] * gate * f.derivative[i] * value(i); });
-        out.value.fill(row, c, [&](int i) { return dy[i] * gate * f.value[i]; });
+        out.gate.fill(row, c,
+                      [&](int i) { return dy[i] * gate * f.derivative[i] * value.value[i]; });
+        out.value.fill(row, c,
+                       [&](int i) { return dy[i] * gate * f.value[i] * value.derivative[i]; });
       });
       if (k.grid) {
         steps = reduce_block(steps, Add{});

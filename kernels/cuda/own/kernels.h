@@ -48,12 +48,18 @@ void run(Queue& queue, const kernel::Descend& k);
 
 void run(Queue& queue, const kernel::ChooseExperts& k);
 void run(Queue& queue, const kernel::ChooseExpertsBackward& k);
+void run(Queue& queue, const kernel::CompareLoads& k);
 void run(Queue& queue, const kernel::RouteTokens& k);
 void run(Queue& queue, const kernel::GatherRouted& k);
 void run(Queue& queue, const kernel::CombineRouted& k);
 void run(Queue& queue, const kernel::GroupedMatmul& k);
 void run(Queue& queue, const kernel::ActivateRouted& k);
 void run(Queue& queue, const kernel::ActivateRoutedBackward& k);
+
+void run(Queue& queue, const kernel::Convolve& k);
+void run(Queue& queue, const kernel::ConvolveBackward& k);
+void run(Queue& queue, const kernel::DeltaRule& k);
+void run(Queue& queue, const kernel::DeltaRuleBackward& k);
 
 void run(Queue& queue, const kernel::Quantize& k);
 void run(Queue& queue, const kernel::QuantizeRouted& k);

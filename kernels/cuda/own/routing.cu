@@ -74,6 +74,10 @@ void run(Queue& queue, const kernel::ChooseExpertsBackward& k) {
   });
 }
 
+void run(Queue& queue, const kernel::CompareLoads& k) {
+  give_each_a_warp(queue, 1, [=] PLAIT_LAMBDA(Index) { routing_steps::compare_loads<Warp>(k); });
+}
+
 void run(Queue& queue, const kernel::RouteTokens& k) {
   const Index cells = k.routing.offsets.columns - 1;
   give_each_a_warp(queue, cells,

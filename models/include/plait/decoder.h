@@ -49,6 +49,9 @@ class Part : public Layer {
   std::vector<std::pair<std::string, Module>> followers_;
 };
 
+// The replacement for a Part that a model leaves out.
+inline Value unchanged(const Scope& /*scope*/, Value x) { return x; }
+
 // Each Part below runs under its member's name.
 
 struct SelfAttention {
@@ -59,6 +62,8 @@ struct SelfAttention {
   Part<Dropout> dropout;
 
   Value operator()(const Scope& scope, Value x) const;
+  // Its last two parts, for a module that finds the heads' results in another way.
+  Value finish(const Scope& scope, Value results) const;
 };
 
 struct Mlp {
@@ -79,6 +84,8 @@ struct SparseMlp {
   Part<Dropout> dropout;
 
   Value operator()(const Scope& scope, Value x) const;
+  // Makes `shared` a copy of a dense MLP, with so many hidden features and without its dropout.
+  void share(const Mlp& dense, std::int64_t hidden);
 };
 
 // How a block's attention and MLP meet the residual stream.
@@ -136,6 +143,19 @@ ModelType starcoder2();
 ModelType mixtral();
 ModelType qwen2_moe();
 ModelType qwen3_moe();
+ModelType qwen3_5_text();
+ModelType qwen3_5_moe_text();
+ModelType gpt_oss();
+ModelType deepseek_v3();
+ModelType gemma4_text();
+ModelType gemma2();
+ModelType olmo3();
+ModelType granite();
+ModelType ministral3();
+
+// What all Gemmas share: a scaled embedding, gated MLPs, norms after the branches too, and a soft
+// cap on the logits unless that is 0.
+Decoder gemma(const ModelConfig& config, const Norm& each_norm, double logit_cap);
 
 }  // namespace families
 

@@ -62,9 +62,12 @@ struct ModelConfig {
   // An option's value. Each refuses a name that was not declared with that type.
   bool flag(const std::string& option) const;
   std::int64_t integer(const std::string& option) const;
+  int count(const std::string& option, int least = 1) const;  // An integer, of at most 2^24.
   double number(const std::string& option) const;
   const std::string& text(const std::string& option) const;
   const std::vector<std::int64_t>& integers(const std::string& option) const;
+  // For a ModelType's `derive`: gives an integer option this value if it is 0.
+  void fill(const std::string& option, std::int64_t value);
 };
 
 // A value in a Hugging Face config.json. Asking it for what it is not refuses the file, naming the
@@ -77,6 +80,7 @@ class ConfigValue {
   explicit operator bool() const;
   ConfigValue operator[](const std::string& key) const;
   std::vector<ConfigValue> items() const;
+  std::vector<std::string> keys() const;  // Of an object.
   // Another key at the top of the file.
   ConfigValue in_file(const std::string& key) const;
 
@@ -109,8 +113,15 @@ struct ConfigKey {
   std::function<std::string(const ModelConfig&)> write = {};
 };
 
-// `rope_scaling`, or Transformers 5's `rope_parameters`. List it after `rope_theta`.
-ConfigKey rope_scaling_key();
+// `rope_scaling`, or Transformers 5's `rope_parameters`. List it after `rope_theta`. It also holds
+// these `options`, which are numbers, under their own names.
+ConfigKey rope_scaling_key(std::vector<std::string> options = {});
+// The same for a model whose local blocks are not scaled, and take the option `local_rope_theta`.
+ConfigKey global_rope_scaling_key();
+// For an option that is a number, whose 0 is the file's null.
+ConfigKey nullable_key(std::string key, const std::string& option, std::string omitted);
+// A number as JSON, with all its digits.
+std::string json_number(double number);
 // The fraction of each head that RoPE rotates. List it after the sizes, and before
 // `rope_scaling_key`.
 ConfigKey rotary_fraction_key(std::string key, std::string omitted);
@@ -130,6 +141,9 @@ enum class Packing {
   per_head,    // Each head's query, key and value together, unless key-value heads are shared.
   grouped,     // Runs of consecutive heads, each as its queries, values and keys.
   one_row,     // A vector of n features, as a table of [1, n].
+  depthwise,   // A CausalConvolution's, as [features, 1, width].
+  // All experts in one tensor, each with a row per input feature. Gates and values alternate.
+  interleaved,
 };
 
 // Where a Hugging Face folder keeps a module's `weight` and `bias`, or one parameter.
@@ -138,7 +152,7 @@ struct StoredModule {
   // path, such as a block's number.
   std::string path;
   // Transformers' full names for it, with the same stars. None: folders do not hold it. Experts
-  // have a tensor each, and # stands for their number.
+  // have a tensor each if # stands for their number, and else are stacked along a first dimension.
   std::vector<std::string> names;
   Packing packing = Packing::plain;
   // For a row that names one parameter: a tensor that some folders have in place of all the names.
@@ -168,6 +182,9 @@ struct HuggingFaceForm {
   // For a form that starts as a copy of another. Each refuses a key that the form lacks.
   ConfigKey& key(std::string_view name);
   void erase_keys(const std::vector<std::string_view>& names);
+  // Adds keys that are the options of the same names, with what Transformers takes if each is left
+  // out.
+  void add_option_keys(const std::map<std::string, std::string>& omitted);
   // Changes what Transformers takes for keys that are left out.
   void set_omitted(const std::map<std::string, std::string>& values);
 };
@@ -202,9 +219,15 @@ struct ModelType {
   bool only_experts = false;    // It has no dense MLP, so `mlp_hidden` is `expert_hidden`.
   // For `model.keep_layers`, if options set some blocks apart: their values in a model whose block
   // i is block kept[i] of `whole`. Without a value from here, an option that is a list is refused.
+  // It may refuse the choice as `build` does.
   std::function<std::map<std::string, OptionValue>(const ModelConfig& whole,
                                                    const std::vector<int>& kept)>
       options_for_layers = {};
+  bool may_have_experts =
+      false;  // It takes the keys of a sparse family, but is dense without them.
+  // Fills in what follows from the sizes, such as an option that is left at 0. It runs once those
+  // are known, and must leave its own result as it is.
+  std::function<void(ModelConfig&)> derive = {};
 };
 
 }  // namespace plait

@@ -256,7 +256,8 @@ Trial with_adapters(Trial trial, Lora lora, bool by_part, const std::function<bo
     if (std::ranges::count(adaptable, weight.name) == 0) continue;
     if (weight.experts > 0 && lora.dropout > 0) continue;
     const std::vector<ParameterPart> whole = {{"", {0, weight.rows}}};
-    for (const auto& [part, features] : by_part&& weight.experts == 0 ? weight.parts : whole) {
+    for (const auto& [part, features, group] :
+         by_part&& weight.experts == 0 ? weight.parts : whole) {
       if (is_wanted && !is_wanted() && !lora.adapters.empty()) continue;
       lora.adapters.push_back({weight.name + ".lora" + part, weight.name, features});
     }
