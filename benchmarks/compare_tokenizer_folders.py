@@ -41,12 +41,27 @@ CLASSES = {
 MODEL_TYPES = {"marks": ["", "llama", "mistral", "phi3"], "bytes": ["", "gptj", "gpt_bigcode"]}
 # The class that each family's own folders name.
 FAMILY_CLASSES = {
-    "marks": {"gemma3_text": "GemmaTokenizer", "gemma3": "GemmaTokenizerFast"},
+    "marks": {
+        "gemma2": "GemmaTokenizer",
+        "gemma3_text": "GemmaTokenizer",
+        "gemma3": "GemmaTokenizerFast",
+        "gemma4_text": "GemmaTokenizer",
+        "gemma4": "GemmaTokenizer",
+    },
     "bytes": {
         "qwen2": "Qwen2Tokenizer",
         "qwen2_moe": "Qwen2Tokenizer",
         "qwen3": "Qwen2Tokenizer",
         "qwen3_moe": "Qwen2Tokenizer",
+        "qwen3_5": "Qwen2Tokenizer",
+        "qwen3_5_text": "Qwen2Tokenizer",
+        "qwen3_5_moe": "Qwen2Tokenizer",
+        "qwen3_5_moe_text": "Qwen3_5Tokenizer",
+        "gpt_oss": "PreTrainedTokenizerFast",
+        "deepseek_v3": "LlamaTokenizerFast",
+        "granite": "GPT2Tokenizer",
+        "olmo3": "GPT2Tokenizer",
+        "ministral3": "TokenizersBackend",
         "gpt_neox": "GPTNeoXTokenizer",
         "smollm3": "PreTrainedTokenizerFast",
         "opt": "GPT2Tokenizer",

@@ -155,6 +155,8 @@ ROWS: dict[str, Training | Variant | Generation] = {
     "sparse-exact": Variant(TRAINING["sparse"], EXACT, None),
     "llama8-nf4": Variant(TRAINING["llama8-lora"], "lora.quantize=nf4", 1.18),
     "llama8-offload": Variant(TRAINING["llama8"], "optimizer.offload=true", None),
+    "qwen-linear": Variant(TRAINING["qwen"], "model.type=qwen3_5_text", None),
+    "sparse-clamped": Variant(TRAINING["sparse"], "model.type=gpt_oss", None),
     "generate-one": Generation(replace(QWEN3, batch=1)),
     "generate-top-p": Generation(replace(QWEN3, batch=64), top_p=0.9),
     "generate-top-k": Generation(STARCODER, top_k=50, target=7000),

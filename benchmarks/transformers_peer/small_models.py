@@ -252,6 +252,7 @@ GEMMA_4_MOE = GEMMA_4 | {
     "top_k_experts": 2,
     "moe_intermediate_size": 19,
 }
+GEMMA_4_WIDE = GEMMA_4 | {"global_head_dim": 512, "hidden_size_per_layer_input": 0}
 OLMO = {
     "sliding_window": 5,
     "rope_parameters": GEMMA_ROPE | {"full_attention": YARN},
@@ -319,6 +320,7 @@ CASES = [
     Case("DeepSeek-V3, other options", "deepseek_v3", llama(6, 6, **OTHER_DEEPSEEK)),
     Case("Gemma 4", "gemma4_text", llama(6, 2, **GEMMA_4_SHARED)),
     Case("Gemma 4, with experts", "gemma4_text", llama(6, 3, **GEMMA_4_MOE)),
+    Case("Gemma 4, heads of 512", "gemma4_text", llama(4, 1, **GEMMA_4_WIDE)),
     Case("Gemma 2", "gemma2", llama(6, 2, **GEMMA_2)),
     Case("OLMo 3", "olmo3", llama(6, 2, **OLMO)),
     Case("Granite", "granite", llama(6, 2, **GRANITE)),

@@ -315,9 +315,9 @@ class ExpertsOp : public Op {
     (is_up ? op->adapters_.up : op->adapters_.down) = {first, first + 1};
     op->adapters_.scale = lora.scale;
     op->adapters_.rank = lora.rank;
+    const Index outputs = weight.rows / weight.experts;
     // The graph counts two passes for a frozen weight, and an adapter makes three.
-    op->active_weights_ +=
-        1.5 * weight.active_experts * lora.rank * (weight.rows / weight.experts + weight.columns);
+    op->active_weights_ += 1.5 * weight.active_experts * lora.rank * (outputs + weight.columns);
     return op;
   }
 

@@ -23,7 +23,7 @@ bool is_word_pattern(std::string_view pattern) {
   const std::array<std::string, 7> known = {
       std::string(gpt2_pattern),
       std::string(qwen_pattern),  // and Llama 3's, which is cl100k's
-      endings + R"(|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)" + spaces,
+      std::string(qwen3_5_pattern),
       by_case(endings + "?"),  // o200k
       by_case(""),             // Tekken
       // cl100k as tiktoken has spelled it.

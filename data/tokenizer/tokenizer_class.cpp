@@ -27,16 +27,24 @@ constexpr auto believed_types = std::to_array<ModelType>({
     {"llama", ""},
     {"smollm3", ""},
     {"codegen", "GPT2Tokenizer"},
+    {"gemma2", "GemmaTokenizer"},
     {"gemma3", "GemmaTokenizer"},
     {"gemma3_text", "GemmaTokenizer"},
+    {"gemma4", ""},
+    {"gemma4_text", ""},
     {"gpt2", "GPT2Tokenizer"},
     {"gpt_neo", "GPT2Tokenizer"},
     {"gpt_neox", "GPTNeoXTokenizer"},
+    {"gpt_oss", ""},
     {"gptj", "GPT2Tokenizer"},
     {"opt", "GPT2Tokenizer"},
     {"qwen2", "Qwen2Tokenizer", /*ignores_named_class=*/true},
     {"qwen2_moe", "Qwen2Tokenizer"},
     {"qwen3", "Qwen2Tokenizer"},
+    {"qwen3_5", "Qwen3_5Tokenizer", /*ignores_named_class=*/true},
+    {"qwen3_5_moe", "Qwen3_5Tokenizer", /*ignores_named_class=*/true},
+    {"qwen3_5_moe_text", "Qwen3_5Tokenizer", /*ignores_named_class=*/true},
+    {"qwen3_5_text", "Qwen3_5Tokenizer"},
     {"qwen3_moe", "Qwen2Tokenizer"},
     {"roberta", "RobertaTokenizer"},
     {"starcoder2", "GPT2Tokenizer"},
@@ -55,7 +63,7 @@ std::string known_class(std::string name) {
   if (name.ends_with("Fast")) name.resize(name.size() - 4);
   constexpr std::array known = {"GPT2Tokenizer",      "CodeGenTokenizer", "LlamaTokenizer",
                                 "CodeLlamaTokenizer", "RobertaTokenizer", "GemmaTokenizer",
-                                "GPTNeoXTokenizer",   "Qwen2Tokenizer"};
+                                "GPTNeoXTokenizer",   "Qwen2Tokenizer",   "Qwen3_5Tokenizer"};
   return std::ranges::count(known, name) > 0 ? name : "";
 }
 
@@ -108,7 +116,7 @@ void apply_tokenizer_class(std::string_view name, std::optional<bool> add_prefix
                            TokenizerSpec& spec) {
   const bool is_llama = name.ends_with("LlamaTokenizer");
   const bool is_gemma = name == "GemmaTokenizer";
-  const bool is_qwen = name == "Qwen2Tokenizer";
+  const bool is_qwen = name.starts_with("Qwen");
   if (name.empty() || (is_llama || is_gemma) == spec.bpe.is_byte_level) return;
   spec.normalizers.assign(is_qwen || name == "GPTNeoXTokenizer" ? 1 : 0, Normalizer{});
   spec.normalizer_prepends_mark = false;
@@ -118,7 +126,10 @@ void apply_tokenizer_class(std::string_view name, std::optional<bool> add_prefix
   spec.pre_tokenizers.clear();
   if (is_gemma) return;
 
-  if (is_qwen) spec.pre_tokenizers.push_back({.pattern = std::string(qwen_pattern)});
+  if (is_qwen) {
+    spec.pre_tokenizers.push_back(
+        {.pattern = std::string(name == "Qwen2Tokenizer" ? qwen_pattern : qwen3_5_pattern)});
+  }
   PreTokenizer step{.marks_spaces = is_llama,
                     .pattern = std::string(is_llama || is_qwen ? "" : gpt2_pattern)};
   if (add_prefix_space.value_or(is_llama)) {

@@ -4,6 +4,39 @@
 
 namespace plait::testing {
 
+// What sets the newer families' blocks apart from each other, at sizes that any layout can split.
+static void draw_own_options(Dice dice, ModelRequest& request) {
+  const auto one_of = [&](const char* option, std::initializer_list<const char*> values) {
+    request.options[option] = std::string(values.begin()[dice.from(0, values.size() - 1)]);
+  };
+  const std::string& type = *request.type;
+  if (type.starts_with("qwen3_5")) {
+    one_of("full_attention_interval", {"2", "2", "3"});
+    one_of("linear_num_value_heads", {"6", "12"});
+    one_of("linear_value_head_dim", {"5", "8"});
+    one_of("linear_conv_kernel_dim", {"2", "4"});
+  } else if (type == "gpt_oss") {
+    one_of("swiglu_limit", {"0.1", "7"});
+  } else if (type == "deepseek_v3") {
+    request["kv_heads"] = *request.get("heads");
+    one_of("q_lora_rank", {"0", "11"});
+    one_of("first_k_dense_replace", {"0", "1"});
+    if (*request.get("experts") != 9) return;
+    one_of("n_group", {"3"});
+    one_of("topk_group", {"2"});
+  } else if (type == "gemma4_text") {
+    one_of("attention_k_eq_v", {"true", "false"});
+    one_of("num_global_key_value_heads", {"1", "3"});
+    one_of("hidden_size_per_layer_input", {"0", "5"});
+    one_of("logit_cap", {"0", "2"});
+    if (dice.flip()) return;
+    // Without a window all blocks are of one kind, so any can reuse the first's keys.
+    request["window"] = 0;
+    request.options["num_kv_shared_layers"] =
+        std::to_string(dice.from(1, *request.get("layers") - 1));
+  }
+}
+
 ModelRequest draw_model(Dice& dice, const Layout& layout) {
   std::vector<ModelType> families = built_in_families();
   if (layout.expert > 1) {
@@ -25,12 +58,15 @@ ModelRequest draw_model(Dice& dice, const Layout& layout) {
   if (request.type == "opt" && dice.flip()) {
     request.options = {{"pre_norm", "false"}, {"embedding_size", "14"}};
   }
-  if (family.defaults.experts > 0) {
+  if (family.defaults.experts > 0 || (family.may_have_experts && dice.flip())) {
     request["experts"] = dice.from(std::max(2, layout.expert), 9);
     request["experts_per_token"] = dice.from(2, std::min(4, *request.get("experts")));
     if (dice.flip()) request["expert_hidden"] = dice.from(32, 50);
-    if (!family.only_experts && dice.flip()) request.options = {{"decoder_sparse_step", "2"}};
+    if (family.defaults.options.contains("decoder_sparse_step") && dice.flip()) {
+      request.options = {{"decoder_sparse_step", "2"}};
+    }
   }
+  draw_own_options(dice, request);
   return request;
 }
 
@@ -83,6 +119,7 @@ Trial draw_recipe(int seed, Trial trial, const ModelRequest& request) {
   }
   workload.objective = with_z_loss(workload.objective, dice.pick({0.0F, 0.01F}));
   workload.objective = with_balance_loss(workload.objective, dice.pick({0.0F, 0.01F, 1.0F}));
+  if (seed % 3 > 0) workload.optimizer.router_bias_rate = 0.01;
   if (dice.flip()) workload.optimizer.type = OptimizerType::muon;
   if (dice.flip()) {
     workload.optimizer.warmup_steps = 0;

@@ -61,6 +61,22 @@ TEST(Experts, TheBalanceLossIsTheSameOnEveryLayout) {
   }
 }
 
+// The first step's tokens all choose the first two experts. With the biases of that step, the
+// second's choose the next two.
+TEST(Experts, TheChoiceBiasFollowsTheWholeBatchsLoadOnEveryLayout) {
+  Trial trial = with_blind_routers(sparse_trial(5, 2, "deepseek_v3"));
+  trial.steps = 2;
+  trial.workload.optimizer = {.lr = 0, .router_bias_rate = 0.25};
+  for (const Layout& layout : {Layout{},
+                               {.data = 2, .pipeline = 2, .tensor = 2, .zero = 1},
+                               {.data = 2, .zero = 3, .context = 3, .expert = 2}}) {
+    const TrialResult result = run_trial(on_layout(trial, layout, 2), world().group());
+    if (world().rank() != 0) continue;
+    EXPECT_THAT(result.final_weights.at("blocks.2.mlp.router.choice.bias"),
+                ::testing::ElementsAre(0, 0, 0, 0, 0.5));
+  }
+}
+
 TEST(Experts, NoTokenIsDroppedWhenAllGoToOneRank) {
   for (const int per_token : {1, 2}) {
     for (const bool exact : {false, true}) {

@@ -80,7 +80,10 @@ const std::vector<std::string> families = {
     "type: llama, heads: 6, kv_heads: 2",
     "type: qwen3, heads: 6, kv_heads: 2",
     "type: gemma3_text, window: 5, heads: 6, kv_heads: 2",
-    "type: qwen2_moe, heads: 6, kv_heads: 2, experts: 5, experts_per_token: 2, expert_hidden: 24"};
+    "type: qwen2_moe, heads: 6, kv_heads: 2, experts: 5, experts_per_token: 2, expert_hidden: 24",
+    "type: qwen3_5_text, heads: 6, kv_heads: 2, options: {full_attention_interval: 2}",
+    "type: deepseek_v3, heads: 6, expert_hidden: 24, options: {q_lora_rank: 11}",
+    "type: gemma4_text, window: 0, heads: 6, kv_heads: 2, options: {num_kv_shared_layers: 1}"};
 
 // One rank, in this process.
 class OneRank {
@@ -114,6 +117,20 @@ class OneRank {
       }
     }
     return losses;
+  }
+
+  // The logits after `second`, from a generator that has had `first`, and the tokens that it kept.
+  std::pair<std::vector<float>, Index> after(const TokenIds& first, const TokenIds& second) {
+    const DecodingShape shape = {.samples = 1, .prefill_tokens = 4, .capacity = 24};
+    Executor executor(compile_decoding(workload_, shape, 0), *device_, world_.group());
+    load_state(executor, StateKind::weight, model_.weights);
+    Generator generator(executor, shape, {});
+    generator.read_prompts({&first, 1});
+    generator.predict(0, 0);
+    const Index common = std::ranges::mismatch(first, second).in1 - first.begin();
+    const Index kept = generator.read_prompts({&second, 1}, common);
+    generator.predict(0, 0);
+    return {generator.logits(0), kept};
   }
 
   // The same for one text, from a whole forward pass for each token.
@@ -172,6 +189,18 @@ TEST(Decoding, TheCacheChangesNothingForAnyKindOfModelOrAttentionOption) {
 TEST(Decoding, NorWithReusedKeysSinksACapAndTwoHeadSizes) {
   expect_cache_to_change_nothing("type: mistral, window: 5, heads: 6, kv_heads: 2",
                                  with_shared_keys);
+}
+
+TEST(Decoding, ARecurrentStateServesOnlyAPromptThatGoesOnAfterIt) {
+  OneRank model(
+      small_config("type: qwen3_5_text, heads: 6, options: {full_attention_interval: 2}"));
+  const TokenIds prompt = {3, 14, 15, 92, 65, 35, 89, 79, 32};
+  const std::vector<float> expected = model.after({1}, prompt).first;
+  for (const auto& [earlier, kept] :
+       {std::pair{TokenIds{3, 14, 15}, 3}, {TokenIds{3, 14, 15, 92, 7}, 0}, {prompt, 0}}) {
+    EXPECT_THAT(model.after(earlier, prompt),
+                ::testing::Pair(Pointwise(::testing::FloatNear(2e-5), expected), kept));
+  }
 }
 
 // The program itself, on a model that has been saved as a Hugging Face folder.

@@ -92,6 +92,48 @@ TEST(Families, OmittedKeysGiveTransformersDefaultModels) {
   EXPECT_EQ(count_parameters(R"({"model_type": "qwen3_moe"})"), 15'350'731'776);
 }
 
+// Transformers counts the routers' choice biases and the blocks' scalars as buffers.
+TEST(Families, SoDoThoseOfTheNewerFamilies) {
+  for (const auto& [type, count] : {std::pair<const char*, Index>{"qwen3_5_text", 8'953'803'264},
+                                    {"qwen3_5_moe_text", 34'660'610'688},
+                                    {"gpt_oss", 116'829'156'672},
+                                    {"deepseek_v3", 671'026'419'200},
+                                    {"gemma4_text", 5'077'177'886},
+                                    {"gemma2", 2'614'341'888},
+                                    {"olmo3", 6'888'624'128},
+                                    {"granite", 6'738'415'616},
+                                    {"ministral3", 8'489'553'920}}) {
+    EXPECT_EQ(count_parameters(fmt::format(R"({{"model_type": "{}"}})", type)), count) << type;
+  }
+}
+
+TEST(Families, Gemma4TakesItsGlobalHeadsInEitherSpelling) {
+  const std::string start = R"({"model_type": "gemma4_text", "num_hidden_layers": 12,
+                                "attention_k_eq_v": true, )";
+  const ModelConfig old =
+      parse(start + R"("global_head_dim": 384, "num_global_key_value_heads": 2})").config;
+  EXPECT_EQ(old.integer("global_head_dim"), 384);
+  const std::string heads = R"({"head_dim": 384, "num_key_value_heads": 2})";
+  const std::string by_layer = start + R"("per_layer_config": {"11": )" + heads;
+  EXPECT_FALSE(first_difference(old, parse(by_layer + R"(, "05": )" + heads + "}}").config));
+  EXPECT_THAT([&] { parse(by_layer + "}}"); }, refuses("per_layer_config", "global"));
+}
+
+TEST(Families, AnOptionOfANewerFamilyThatPlaitLacksIsRefusedByName) {
+  for (const auto& [type, key, value] :
+       {std::tuple{"deepseek_v3", "scoring_func", R"("softmax")"},
+        {"deepseek_v3", "topk_method", R"("greedy")"},
+        {"gemma4_text", "use_bidirectional_attention", R"("all")"},
+        {"gemma4_text", "enable_moe_block", "true"},
+        {"gemma2", "attn_logit_softcapping", "-1"},
+        {"ministral3", "rope_parameters", R"({"rope_type": "default"})"},
+        {"qwen3_5_text", "layer_types", R"(["sliding_attention"])"},
+        {"mistral3", "text_config", R"({"model_type": "mistral"})"}}) {
+    const std::string json = fmt::format(R"({{"model_type": "{}", "{}": {}}})", type, key, value);
+    EXPECT_THAT([&] { parse(json); }, refuses(key));
+  }
+}
+
 TEST(Families, FreshProjectionsIntoTheResidualStreamShrinkWithDepth) {
   const Model model = model_of({"model.type=llama", "model.layers=8"});
   for (const Parameter& parameter : model.network.parameters) {
@@ -324,8 +366,8 @@ TEST_F(Folders, AnyRegionOfAShardedExportIsTheModels) {
     EXPECT_FALSE(first_difference(model.network.config, loaded.network.config));
     for (const Parameter& parameter : model.network.parameters) {
       const Index first_column = std::min<Index>(5, parameter.columns / 3);  // A head has few.
-      const Region region{{parameter.rows / 3, parameter.rows},
-                          {first_column, parameter.columns - 3}};
+      const Index last_column = std::max(first_column + 1, parameter.columns - 3);
+      const Region region{{parameter.rows / 3, parameter.rows}, {first_column, last_column}};
       EXPECT_TRUE(values_of(loaded, parameter, region) == values_of(model, parameter, region))
           << family.name << " " << parameter.name;
     }

@@ -33,8 +33,10 @@ Weights read_weights(const fs::path& folder) {
   Weights weights;
   for (const auto& [name, tensor] : open_weight_folder(folder)) {
     Values values(*element_count(tensor.shape));
-    const Index columns = tensor.shape.back();
-    tensor.read({{0, std::ssize(values) / columns}, {0, columns}}, values);
+    StoredTensor flat = tensor;
+    flat.shape = {std::ssize(values)};
+    flat.strides = {1};
+    flat.read({{0, 1}, {0, std::ssize(values)}}, values);
     weights[name] = {tensor.shape, values};
   }
   return weights;
@@ -158,6 +160,25 @@ TEST_F(SavedModel, AWrappersNamesMakeNoDifference) {
             << family.name << " " << outer << inner << " " << parameter.name;
       }
     }
+  }
+}
+
+// Its module for multi-token prediction has a block with the same names.
+TEST_F(SavedModel, AMultimodalQwenGivesItsTextModel) {
+  Weights whole = {{"model.visual.pos_embed.weight", {{1}, {0}}},
+                   {"mtp.layers.0.input_layernorm.weight", {{1}, {0}}}};
+  for (const auto& [name, weight] : save("type: qwen3_5_text")) {
+    whole[name.starts_with("model.") ? "model.language_model." + name.substr(6) : name] = weight;
+  }
+  const Model expected = load();
+  rewrite(whole);
+  write_file(
+      source / "config.json",
+      Json{{"model_type", "qwen3_5"}, {"text_config", read_json(source / "config.json")}}.dump());
+  const Model model = load();
+  EXPECT_THAT(notes, Not(HasSubstr("does not use")));
+  for (const Parameter& parameter : expected.network.parameters) {
+    EXPECT_EQ(values_of(model, parameter.name), values_of(expected, parameter.name));
   }
 }
 

@@ -46,6 +46,13 @@ Json config_in(const fs::path& folder) {
 }  // namespace
 
 std::vector<float> values_of(const StoredTensor& tensor) {
+  if (tensor.shape.size() > 2) {
+    std::vector<float> all;
+    for (Index index = 0; index < tensor.shape[0]; ++index) {
+      for (const float value : values_of(tensor.at(index))) all.push_back(value);
+    }
+    return all;
+  }
   const Index rows = tensor.shape.size() == 2 ? tensor.shape[0] : 1;
   std::vector<float> values(rows * tensor.shape.back());
   tensor.read({{0, rows}, {0, tensor.shape.back()}}, values);

@@ -102,7 +102,6 @@ TEST_P(Export, OfAnUntrainedCopyHasItsSourcesFilesByteForByte) {
   for (const auto& [name, tensor] : theirs) {
     ASSERT_TRUE(ours.contains(name)) << name;
     ASSERT_EQ(ours.at(name).shape, tensor.shape) << name;
-    if (tensor.shape.size() > 2) continue;
     EXPECT_EQ(values_of(ours.at(name)), values_of(tensor)) << name;
   }
 }

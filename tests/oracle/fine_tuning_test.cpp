@@ -93,7 +93,8 @@ TEST_P(Adapter, TrainsAsInPeftOnOtherLayouts) {
 INSTANTIATE_TEST_SUITE_P(Models, Adapter,
                          ::testing::Values("llama_grouped_biased", "gpt2", "phi3_three_heads",
                                            "qwen3", "gpt_bigcode_multi_head", "codegen", "mixtral",
-                                           "qwen3_moe"),
+                                           "qwen3_moe", "qwen3_5_moe", "deepseek_v3", "gpt_oss",
+                                           "gemma4_moe"),
                          [](const auto& model) { return model.param; });
 
 class ExpertAdapter : public Adapter {};
@@ -172,7 +173,24 @@ TEST_P(Packed, RecordsTrainAsIfEachWereAlone) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, Packed,
-                         ::testing::Values("llama_grouped_biased", "gpt2", "gpt_neo"),
+                         ::testing::Values("llama_grouped_biased", "gpt2", "gpt_neo",
+                                           "qwen3_5_moe"),
+                         [](const auto& model) { return model.param; });
+
+class PackedIntoLongSamples : public Packed {};
+
+// The delta rule's chunks have 64 tokens, and a record has up to 17.
+TEST_P(PackedIntoLongSamples, RecordsTrainAsIfEachWereAloneAcrossChunksAndContextRanks) {
+  const Command overrides = joined(records, {"data.train=" + pairs, "data.seq_len=450",
+                                             "train.epochs=3", "train.global_batch=1"});
+  for (const Job& job :
+       {one_rank, Job{3, {"parallel.context.size=3"}},
+        Job{4, {"parallel={context: {size: 2}, tensor: {size: 2}}", "train.exact=true"}}}) {
+    expect_curve(train(overrides, job), folder / GetParam() / "records");
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, PackedIntoLongSamples, ::testing::Values("qwen3_5_moe"),
                          [](const auto& model) { return model.param; });
 
 }  // namespace

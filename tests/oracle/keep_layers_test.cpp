@@ -3,6 +3,7 @@
 #include <cmath>
 #include <span>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "data/weights/safetensors.h"
@@ -81,8 +82,23 @@ INSTANTIATE_TEST_SUITE_P(Families, KeptBlocks,
                                            "gpt_bigcode_multi_query", "gpt_neo", "gpt_neox", "gptj",
                                            "llama", "mistral_yarn", "mixtral", "opt_350m", "phi3",
                                            "qwen2_moe", "qwen2_yarn", "qwen3", "qwen3_moe",
-                                           "smollm3", "starcoder2"),
+                                           "smollm3", "starcoder2", "qwen3_5", "qwen3_5_moe",
+                                           "gpt_oss", "gemma2", "olmo3", "granite", "ministral3"),
                          [](const auto& test) { return test.param; });
+
+TEST_F(KeepLayers, AListThatTransformersCouldNotDescribeIsRefused) {
+  for (const auto& [name, list] : {std::pair<std::string, std::string>{"deepseek_v3", "[0,0,1]"},
+                                   {"deepseek_v3", "[1]"},
+                                   {"gemma4_moe", "[1,0,1]"}}) {
+    expect_answer(name + list, {from(exported(model_named(name), {keeping(list)}))});
+  }
+  for (const auto& [name, list, cause] : {std::tuple{"deepseek_v3", "[1,0]", "dense blocks"},
+                                          {"gemma4_moe", "[0]", "last block"},
+                                          {"gemma4", "[0,1]", "reuse"}}) {
+    EXPECT_THAT(refusal({"plan", from(model_named(name)), keeping(list)}),
+                AllOf(HasSubstr("model.keep_layers"), HasSubstr(cause)));
+  }
+}
 
 TEST_F(KeepLayers, ABlockThatIsScaledByItsPlaceCannotMove) {
   const std::string model = from(model_named("gpt2_untied"));

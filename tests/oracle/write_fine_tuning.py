@@ -36,9 +36,18 @@ ADAPTERS: dict[str, dict[str, Any]] = {
     "codegen": {"r": 1, "lora_alpha": 2, "target_modules": ["qkv_proj", "fc_out"]},
     "mixtral": {"r": 3, "lora_alpha": 5, "target_modules": ["q_proj"], "target_parameters": STACKS},
     "qwen3_moe": {"r": 2, "lora_alpha": 2, "target_modules": [], "target_parameters": STACKS[:1]},
+    "qwen3_5_moe": {"r": 2, "lora_alpha": 3, "target_modules": r".*attn\..*proj.*"},
+    "deepseek_v3": {"r": 2, "lora_alpha": 3, "target_modules": r".*attn\..*proj.*"},
+    "gpt_oss": {"r": 3, "lora_alpha": 3, "target_modules": ["q_proj", "o_proj"]},
+    "gemma4_moe": {
+        "r": 2,
+        "lora_alpha": 3,
+        "target_modules": r".*(attn|mlp)\..*_proj",
+        "target_parameters": ["experts.gate_up_proj", "experts.down_proj"],
+    },
 }
-# Rotary positions, learned ones, and a window.
-PACKED = ["llama_grouped_biased", "gpt2", "gpt_neo"]
+# Rotary positions, learned ones, a window, and the delta rule.
+PACKED = ["llama_grouped_biased", "gpt2", "gpt_neo", "qwen3_5_moe"]
 
 
 def batches_of(tokens: Any) -> list[Any]:

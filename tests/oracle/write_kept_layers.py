@@ -26,6 +26,7 @@ PROMPT = [5, 42, 0, 24, 23, 17, 33, 34, 7, 9, 31, 16, 40, 8, 8, 27, 12, 38, 21]
 LAST_TOKENS = 3
 # The models have two blocks. These drop, move and repeat them.
 LISTS = [[0], [1], [1, 1, 0]]
+CUT_ONLY_IN_SOME_WAYS = ["deepseek_v3", "deepseek_v3_plain", "gemma4", "gemma4_moe"]
 
 
 def load(folder: Path) -> Any:
@@ -73,10 +74,14 @@ def logits_with(model: Any, kept: list[int]) -> Any:
 def cases() -> Any:
     """Each one's name, its list, the model, and the keys that name that for an export."""
     for folder in [*sorted((FOLDER / "models").iterdir()), FOLDER / "gemma3_multimodal"]:
+        if folder.name in CUT_ONLY_IN_SOME_WAYS:
+            continue
         model = load(folder)
         scales_by_layer = getattr(model.config, "scale_attn_by_inverse_layer_idx", False)
         for kept in LISTS[:1] if scales_by_layer else LISTS:
             yield folder.name, kept, model, [folder]
+    for name, kept in [("deepseek_v3", [0, 0, 1]), ("deepseek_v3", [1]), ("gemma4_moe", [1, 0, 1])]:
+        yield name, kept, load(FOLDER / "models" / name), [FOLDER / "models" / name]
     for name in ["gpt2", "qwen3"]:
         base, adapter = FOLDER / "models" / name, FOLDER / "adapters" / name
         model = PeftModel.from_pretrained(load(base), adapter).eval()
