@@ -75,11 +75,11 @@ struct Factors {
   Activated value;
 };
 
-template <class T>
+// Without a clamp, no register or instruction is spent on one.
+template <bool clamps, class T>
 PLAIT_DEVICE Factors factors_of(Activation function, const kernel::Clamp& clamp, const Halves<T>& x,
                                 Index row, Index column) {
   const Vec8<T> gate = x.gate.load(row, column), value = x.value.load(row, column);
-  const bool clamps = clamp.limit > 0;
   Factors factors;
   factors.gate = evaluate(
       function, Vec8<float>::of([&](int i) { return clamps ? clamp.gate(gate[i]) : gate[i]; }));
@@ -91,7 +91,7 @@ PLAIT_DEVICE Factors factors_of(Activation function, const kernel::Clamp& clamp,
   return factors;
 }
 
-template <class T>
+template <class T, bool clamps>
 void activate(Queue& queue, const kernel::ActivateRouted& k) {
   const auto x = Halves<T>::of(k.x, k.gated);
   const auto out = Matrix<T>::of(k.out);
@@ -99,45 +99,47 @@ void activate(Queue& queue, const kernel::ActivateRouted& k) {
     for_own_rows(k.routing.filled(out.rows), [&](Index row) {
       const float gate = element_of(k.gates, k.routing, row);
       for_own_vecs(out.columns, [&](Index c) {
-        const Factors f = factors_of(k.function, k.clamp, x, row, c);
+        const Factors f = factors_of<clamps>(k.function, k.clamp, x, row, c);
         out.fill(row, c, [&](int i) { return f.gate.value[i] * f.value.value[i] * gate; });
       });
     });
   });
 }
 
-template <class T>
+template <class T, bool clamps>
 void activate_backward(Queue& queue, const kernel::ActivateRoutedBackward& k) {
   const auto gradient = Matrix<T>::of(k.out_gradient);
   const auto x = Halves<T>::of(k.x, k.gated), out = Halves<T>::of(k.x_gradient, k.gated);
-  launch<most_row_threads>(queue, blocks_for_rows(queue, k.out_gradient), [=] PLAIT_LAMBDA() {
-    for_own_rows(k.routing.filled(gradient.rows), [&](Index row) {
-      const float gate = element_of(k.gates, k.routing, row);
-      float sum = 0;
-      std::int64_t steps = 0;
-      for_own_vecs(gradient.columns, [&](Index c) {
-        const Vec8<T> dy = gradient.load(row, c);
-        const Factors factors = factors_of(k.function, k.clamp, x, row, c);
-        const Activated &f = factors.gate, &value = factors.value;
-        for_vec([&](int i) {
-          const float term = dy[i] * (f.value[i] * value.value[i]);
-          sum += term;
-          if (k.grid) steps += k.grid.steps(term);
+  launch<most_row_threads, clamps ? 1 : 0>(
+      queue, blocks_for_rows(queue, k.out_gradient), [=] PLAIT_LAMBDA() {
+        for_own_rows(k.routing.filled(gradient.rows), [&](Index row) {
+          const float gate = element_of(k.gates, k.routing, row);
+          float sum = 0;
+          std::int64_t steps = 0;
+          for_own_vecs(gradient.columns, [&](Index c) {
+            const Vec8<T> dy = gradient.load(row, c);
+            const Factors factors = factors_of<clamps>(k.function, k.clamp, x, row, c);
+            const Activated &f = factors.gate, &value = factors.value;
+            for_vec([&](int i) {
+              const float term = dy[i] * (f.value[i] * value.value[i]);
+              sum += term;
+              if (k.grid) steps += k.grid.steps(term);
+            });
+            out.gate.fill(row, c,
+                          [&](int i) { return dy[i] * gate * f.derivative[i] * value.value[i]; });
+            out.value.fill(row, c,
+                           [&](int i) { return dy[i] * gate * f.value[i] * value.derivative[i]; });
+          });
+          if (k.grid) {
+            steps = reduce_block(steps, Add{});
+            if (thread_index() == 0)
+              element_of<std::int64_t>(k.gate_gradient, k.routing, row) = steps;
+          } else {
+            sum = reduce_block(sum, Add{});
+            if (thread_index() == 0) element_of(k.gate_gradient, k.routing, row) = sum;
+          }
         });
-        out.gate.fill(row, c,
-                      [&](int i) { return dy[i] * gate * f.derivative[i] * value.value[i]; });
-        out.value.fill(row, c,
-                       [&](int i) { return dy[i] * gate * f.value[i] * value.derivative[i]; });
       });
-      if (k.grid) {
-        steps = reduce_block(steps, Add{});
-        if (thread_index() == 0) element_of<std::int64_t>(k.gate_gradient, k.routing, row) = steps;
-      } else {
-        sum = reduce_block(sum, Add{});
-        if (thread_index() == 0) element_of(k.gate_gradient, k.routing, row) = sum;
-      }
-    });
-  });
 }
 
 }  // namespace
@@ -152,11 +154,16 @@ void run(Queue& queue, const kernel::CombineRouted& k) {
 }
 
 void run(Queue& queue, const kernel::ActivateRouted& k) {
-  with_element(k.x.type, [&]<class T>(T) { activate<T>(queue, k); });
+  with_element(k.x.type, [&]<class T>(T) {
+    k.clamp.limit > 0 ? activate<T, true>(queue, k) : activate<T, false>(queue, k);
+  });
 }
 
 void run(Queue& queue, const kernel::ActivateRoutedBackward& k) {
-  with_element(k.x.type, [&]<class T>(T) { activate_backward<T>(queue, k); });
+  with_element(k.x.type, [&]<class T>(T) {
+    k.clamp.limit > 0 ? activate_backward<T, true>(queue, k)
+                      : activate_backward<T, false>(queue, k);
+  });
 }
 
 }  // namespace plait::cuda::own
