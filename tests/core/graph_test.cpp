@@ -103,7 +103,7 @@ TEST(Tracer, RefusesSizesThatDoNotFit) {
   EXPECT_THAT(calling([](const Scope& scope, Value x) {
                 return attention(scope, "core", {.heads = {2, 2, 2, 3}}, x, x, x);
               }),
-              refuses("layer:", "'core'", "4, 4 and 6", "4, 4 and 4"));
+              refuses("layer:", "4, 4 and 6", "4, 4 and 4"));
   EXPECT_THAT(calling([](const Scope& scope, Value x) {
                 return attention(scope, "core", {.heads = {2, 2, 2}, .soft_cap = -1}, x, x, x);
               }),

@@ -329,9 +329,9 @@ TEST_F(Check, PassesTheReferenceAndFailsADeviceThatDoesNothing) {
     if (test.large) continue;
     EXPECT_EQ(check_case(*reference, test).failure, "");
     // A skipped step, or a round of routed rows that has none, unless it clears a sum.
-    const bool changes_nothing = ::testing::Matches(
-        ::testing::ContainsRegex("(infinite|nan)_norm|no_rows,(forward|input_gradient|.*accumulate)"
-                                 "|(gather|activate)_routed.*/no_rows"))(test.name);
+    const bool changes_nothing = ::testing::Matches(::testing::ContainsRegex(
+        "(infinite|nan)_norm|no_rows,(forward|input_gradient|adapter|.*accumulate)"
+        "|(gather|activate)_routed.*/no_rows"))(test.name);
     EXPECT_EQ(check_case(idle, test).failure.empty(), changes_nothing) << test.name;
   }
 }

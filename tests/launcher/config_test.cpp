@@ -156,6 +156,7 @@ const std::map<std::string, std::string> further_keys = {
     {"train.objective", "masked"},
     {"train.z_loss", "0.5"},
     {"train.balance_loss", "0.5"},
+    {"train.router_bias_rate", "0.01"},
     {"train.exact", "true"},
     {"train.fine_leaves", "true"},
     {"train.sample_prompts", "['a, b: #c', '']"},

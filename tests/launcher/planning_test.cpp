@@ -163,8 +163,8 @@ TEST(Plan, OverlapsWhereThatPaysAndFitsAndSendsTheSame) {
       {"--machine=h100", fmt::format("--memory={}", (between + 1'673'741'824) * 32 / 31)});
   EXPECT_EQ(tight["overlap"], false);
   EXPECT_EQ(tight["fits"], true);
-  EXPECT_EQ(plan_with({"--machine=cpu"})["overlap"], false);
-  EXPECT_EQ(plan_with({"--machine=cpu", "--ranks-per-host=2"})["overlap"], true);
+  EXPECT_EQ(plan_with({"--machine=cpu", "--memory=80GB"})["overlap"], false);
+  EXPECT_EQ(plan_with({"--machine=cpu", "--memory=80GB", "--ranks-per-host=2"})["overlap"], true);
 }
 
 TEST(Plan, OfASparseModelCountsTheActiveExperts) {

@@ -83,7 +83,7 @@ const std::vector<std::string> families = {
     "type: qwen2_moe, heads: 6, kv_heads: 2, experts: 5, experts_per_token: 2, expert_hidden: 24",
     "type: qwen3_5_text, heads: 6, kv_heads: 2, options: {full_attention_interval: 2}",
     "type: deepseek_v3, heads: 6, expert_hidden: 24, options: {q_lora_rank: 11}",
-    "type: gemma4_text, window: 0, heads: 6, kv_heads: 2, options: {num_kv_shared_layers: 1}"};
+    "type: gemma4_text, window: 5, heads: 6, kv_heads: 2, options: {attention_k_eq_v: true}"};
 
 // One rank, in this process.
 class OneRank {

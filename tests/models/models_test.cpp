@@ -232,7 +232,7 @@ TEST(Resolving, APretrainedModelsDropoutMayChangeButNotItsSizes) {
 TEST(HuggingFaceConfig, WhatPlaitLacksIsRefusedByName) {
   for (const auto& [keys, message] : std::vector<std::pair<std::string, std::string>>{
            {R"("falcon")", "'falcon'"},
-           {R"("gemma2")", "qwen3_moe"},
+           {R"("mamba")", "qwen3_moe"},
            {R"("gpt2", "add_cross_attention": true)", "add_cross_attention"},
            {R"("gpt2", "activation_function": "quick_gelu")", "activation_function"},
            {R"("gpt2", "n_layer": 2.5)", "n_layer is 2.5"},

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "data/json.h"
 #include "data/weights/safetensors.h"
 #include "data/weights/weight_folder.h"
 #include "launcher/model/model.h"

@@ -86,7 +86,9 @@ TEST_P(Adapter, TrainsAsInPeftAndExportsBothWays) {
 }
 
 TEST_P(Adapter, TrainsAsInPeftOnOtherLayouts) {
-  for (const Job& job : {three_tensor_ranks, every_axis})
+  const bool has_two_heads = read_json(model / "config.json").value("num_attention_heads", 0) == 2;
+  const Job two_tensor_ranks = {2, {"parallel.tensor={size: 2, grain: 4}"}};
+  for (const Job& job : {has_two_heads ? two_tensor_ranks : three_tensor_ranks, every_axis})
     expect_curve(train(from_adapter, job), adapter);
 }
 
