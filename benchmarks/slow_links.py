@@ -1,4 +1,4 @@
-"""Times the all-to-all and the overlap on two hosts with a slow link, beside the planner's estimate.
+"""Times the all-to-all and the overlap across a slow link, beside the planner's estimate.
 
 Usage: python3 benchmarks/slow_links.py [PLAIT [RATE]]
 

@@ -7,8 +7,10 @@ Both sides start from one folder and take the same tokens. It ends with the delt
 
 import argparse
 import json
+import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -89,10 +91,10 @@ def compare(family: str, compiled: bool, folder: Path) -> None:
 
 
 def time_delta_rule(length: int, folder: Path) -> None:
-    model = "model={type: qwen3_5_text, layers: 1, hidden: 64, heads: 4, head_size: 128, vocab: 256}"
+    model = "model={type: qwen3_5_text, layers: 1, hidden: 64, heads: 4, head_size: 128}"
     tokens = torch.randint(256, ((WARM_UP + STEPS) * length + 1,))
     train([model, f"data.seq_len={length}", "train.profile=true"], tokens, folder)
-    events = json.loads((folder / "run/trace.json").read_text())["traceEvents"]
+    events = json.loads((folder / "run/trace.json").read_text())
     passes = [event["dur"] for event in events if event["name"].startswith("delta_rule")]
     each = 2 * statistics.mean(passes) / length
     print(f"The delta rule, 4 heads, both passes, {length} tokens: {each:.1f} µs a token")
@@ -114,6 +116,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    # Huge pages spare PyTorch most of its page faults.
+    # Huge pages spare PyTorch most of its page faults. It must find this when it starts.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-    main()
+    process = multiprocessing.get_context("spawn").Process(target=main)
+    process.start()
+    process.join()
+    sys.exit(process.exitcode)

@@ -203,12 +203,13 @@ QWEN3_5 = {
     "linear_num_value_heads": 8,
     "linear_key_head_dim": 7,
     "linear_value_head_dim": 5,
-    "rms_norm_eps": 1e-2,  # A head's first results are near zero, where its norm would blow up rounding.
+    # A head's first results are near zero, where its norm would blow up rounding.
+    "rms_norm_eps": 1e-2,
     "rope_parameters": NEOX_ROPE,
 }
 QWEN3_5_MOE = QWEN3_5 | QWEN_MOE | {"shared_expert_intermediate_size": 22}
 QWEN3_5_MOE |= {"linear_num_value_heads": 4, "linear_conv_kernel_dim": 3}
-GPT_OSS = MIXTRAL | {"head_dim": 6, "sliding_window": 5, "swiglu_limit": 0.8}
+GPT_OSS: dict[str, Any] = MIXTRAL | {"head_dim": 6, "sliding_window": 5, "swiglu_limit": 0.8}
 GPT_OSS |= {"rope_parameters": YARN | {"truncate": False}, "max_position_embeddings": 160}
 DEEPSEEK = {
     "kv_lora_rank": 9,
@@ -227,13 +228,22 @@ DEEPSEEK = {
 }
 OTHER_DEEPSEEK = DEEPSEEK | {"q_lora_rank": None, "rope_interleave": False, "attention_bias": True}
 OTHER_DEEPSEEK |= {"n_group": 1, "topk_group": 1, "norm_topk_prob": False, "rope_parameters": None}
-GEMMA_2 = {"head_dim": 6, "sliding_window": 5, "query_pre_attn_scalar": 2}
+GEMMA_2: dict[str, Any] = {"head_dim": 6, "sliding_window": 5, "query_pre_attn_scalar": 2}
 GEMMA_2 |= {"attn_logit_softcapping": 0.7, "final_logit_softcapping": 1.5}
 GEMMA_4_ROPE = {
-    "full_attention": {"rope_type": "proportional", "rope_theta": 50.0, "partial_rotary_factor": 0.4},
+    "full_attention": {
+        "rope_type": "proportional",
+        "rope_theta": 50.0,
+        "partial_rotary_factor": 0.4,
+    },
     "sliding_attention": GEMMA_ROPE["sliding_attention"],
 }
-GEMMA_4 = {"head_dim": 6, "global_head_dim": 10, "sliding_window": 5, "rms_norm_eps": 0.1}
+GEMMA_4: dict[str, Any] = {
+    "head_dim": 6,
+    "global_head_dim": 10,
+    "sliding_window": 5,
+    "rms_norm_eps": 0.1,
+}
 GEMMA_4 |= {"rope_parameters": GEMMA_4_ROPE, "vocab_size_per_layer_input": 101}
 GEMMA_4_SHARED = GEMMA_4 | {
     "num_hidden_layers": 4,
