@@ -9,8 +9,12 @@ add_library(plait_library SHARED)
 add_library(Plait::plait ALIAS plait_library)
 target_link_libraries(plait_library PRIVATE plait_launcher)
 target_compile_features(plait_library PUBLIC cxx_std_20)
-set_target_properties(plait_library PROPERTIES
-  OUTPUT_NAME plait EXPORT_NAME plait SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(plait_library PROPERTIES OUTPUT_NAME plait EXPORT_NAME plait)
+# A wheel cannot hold links, and would have the library twice.
+if(NOT SKBUILD)
+  set_target_properties(plait_library PROPERTIES
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 foreach(folder core models schedules launcher)
   # Whole, because a public function need not be one that the program itself calls.
   target_sources(plait_library PRIVATE $<TARGET_OBJECTS:plait_${folder}>)

@@ -197,7 +197,8 @@ class Comparison:
             tokenizer.save_model(str(files))
         else:
             tokenizer.save(str(files / "tokenizer.json"))
-        model = f"model={{type: {family}, layers: 2, hidden: 32, max_positions: 48}}"
+        # Transformers cannot run a Qwen3.5 without full attention, which each fourth block has.
+        model = f"model={{type: {family}, layers: 4, hidden: 32, max_positions: 48}}"
         data = [f"data.train={self.tokens}", f"data.tokenizer={files}"]
         plait("train", self.config, model, *data, f"output={run}")
         exported, text = self.export(run), "Checks  that café and 2024 agree"

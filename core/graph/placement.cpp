@@ -1,6 +1,6 @@
 #include "core/graph/placement.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/mapped.h"
 

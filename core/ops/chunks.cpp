@@ -3,7 +3,7 @@
 #include <span>
 #include <utility>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/graph/emitter.h"
 #include "core/ops/rewrites.h"

@@ -1,7 +1,7 @@
 #include <ranges>
 #include <utility>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/graph/emitter.h"
 #include "core/ops/rewrites.h"

@@ -1,7 +1,7 @@
 // The causal convolution and the gated delta rule. Like attention, each works on whole samples of
 // some heads.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/mapped.h"
 #include "core/ops/heads.h"

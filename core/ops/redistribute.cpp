@@ -1,6 +1,6 @@
 #include "core/ops/redistribute.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/graph/emitter.h"
 #include "core/ops/sums.h"

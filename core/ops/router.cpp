@@ -1,6 +1,6 @@
 #include <tuple>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/graph/emitter.h"
 #include "core/graph/tracer.h"

@@ -77,7 +77,7 @@ TokenStream open_files(const std::vector<DataEntry>& entries, CorpusOptions opti
   std::vector<TokenFile> files;
   for (const DataEntry& entry : entries) {
     options.records = entry.record_options(usual);
-    for (const fs::path& path : files_named({entry.path})) {
+    for (const fs::path& path : entry.files()) {
       files.push_back(open_tokens(path, options, first_few));
     }
   }
@@ -153,8 +153,17 @@ RecordOptions DataEntry::record_options(RecordOptions usual) const {
   return usual;
 }
 
+std::vector<fs::path> DataEntry::files() const {
+  return split_files.empty() ? files_named({path}) : split_files;
+}
+
 std::vector<fs::path> paths_of(const std::vector<DataEntry>& entries) {
-  return mapped(entries, &DataEntry::path);
+  std::vector<fs::path> paths;
+  for (const DataEntry& entry : entries) {
+    if (entry.split_files.empty() && !entry.split) paths.push_back(entry.path);
+    paths.insert(paths.end(), entry.split_files.begin(), entry.split_files.end());
+  }
+  return paths;
 }
 
 bool DataSources::has_weights() const {

@@ -45,11 +45,17 @@ struct DataEntry {
   // If either is set, both `data.field` and `data.columns` are ignored for this entry.
   std::optional<std::string> field = {};
   std::optional<Columns> columns = {};
+  std::optional<std::string> split = {};
+  // Of a folder or a hub's data set, once `with_splits` has chosen them.
+  std::vector<std::filesystem::path> split_files = {};
+
+  std::vector<std::filesystem::path> files() const;
 
   // How its records are read, where the others are read by `usual`.
   RecordOptions record_options(RecordOptions usual) const;
 };
 
+// Each entry's path, or the files that have been chosen of its split.
 std::vector<std::filesystem::path> paths_of(const std::vector<DataEntry>& entries);
 
 // What the data section of a config names.

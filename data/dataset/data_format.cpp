@@ -52,11 +52,13 @@ bool first_record(const fs::path& path, const RecordOptions& options,
 
 }  // namespace
 
+fs::path uncompressed(fs::path path) {
+  const std::string ending = lower_case(path.extension().string());
+  return ending == ".gz" || ending == ".zst" || ending == ".zstd" ? path.replace_extension() : path;
+}
+
 DataFormat data_format(const fs::path& path) {
-  std::string ending = lower_case(path.extension().string());
-  if (ending == ".gz" || ending == ".zst" || ending == ".zstd") {
-    ending = lower_case(path.stem().extension().string());
-  }
+  const std::string ending = lower_case(uncompressed(path).extension().string());
   if (ending == ".bin") return DataFormat::tokens;
   if (ending == ".jsonl" || ending == ".ndjson" || ending == ".json") return DataFormat::json;
   if (ending == ".csv" || ending == ".tsv") return DataFormat::table;

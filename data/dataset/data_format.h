@@ -52,6 +52,9 @@ struct RecordOptions {
   bool reads_prompts = false;  // For generation, where a record needs no answer.
 };
 
+// The name without a compressor's ending.
+std::filesystem::path uncompressed(std::filesystem::path path);
+
 // By the name's ending, apart from a last .gz or .zst.
 DataFormat data_format(const std::filesystem::path& path);
 

@@ -6,7 +6,9 @@
 #include <glob.h>
 
 #include "core/file.h"
+#include "core/mapped.h"
 #include "data/dataset/bin_files.h"
+#include "data/dataset/splits.h"
 
 namespace plait {
 namespace {
@@ -66,6 +68,10 @@ std::vector<fs::path> matches(const std::string& pattern) {
 
 std::vector<fs::path> files_of(const fs::path& path) {
   if (path.extension() == ".idx") return {fs::path(path).replace_extension(".bin")};
+  if (std::error_code ignored; is_directory(path, ignored)) {
+    return mapped(Splits(path, files_within(path)).files({"train"}),
+                  [&](const fs::path& file) { return path / file; });
+  }
   if (is_there(path)) return {path};
   if (is_there(path.string() + ".idx")) return {path.string() + ".bin"};
   std::vector<fs::path> files = find_numbered_files(path);

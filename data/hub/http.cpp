@@ -14,6 +14,7 @@
 
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/file.h"
 #include "data/hub/file_check.h"
 #include "data/words.h"
 
@@ -69,6 +70,11 @@ class Download {
     set(CURLOPT_HEADERDATA, this);
     set(CURLOPT_WRITEFUNCTION, &Download::take_body);
     set(CURLOPT_WRITEDATA, this);
+    // A wheel's libcurl knows only where the system that built it keeps them.
+    for (const char* bundle : {"/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt",
+                               "/etc/ssl/certs/ca-certificates.crt"}) {
+      if (is_there(bundle)) set(CURLOPT_CAINFO, bundle);
+    }
     for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
       if (const auto certificates = environment(name)) set(CURLOPT_CAINFO, certificates->c_str());
     }
@@ -288,6 +294,16 @@ std::optional<Index> asked_wait_s(std::string_view rate_limit, const std::string
       wait = std::max(wait, parameter_of(policy, "t="));
   }
   return wait ? std::optional(std::max<Index>(*wait, 0)) : std::nullopt;
+}
+
+std::string url_path(std::string_view path) {
+  std::string url;
+  for (const std::filesystem::path& part : std::filesystem::path(path)) {
+    const std::unique_ptr<char, decltype(&curl_free)> escaped(
+        curl_easy_escape(nullptr, part.c_str(), 0), curl_free);
+    url.append(url.empty() ? "" : "/").append(escaped.get());
+  }
+  return url;
 }
 
 std::string origin_of(const std::string& url) {

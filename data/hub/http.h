@@ -11,7 +11,7 @@
 namespace plait {
 
 struct HubRequest {
-  std::string url;     // ends in /resolve/REVISION/FILE
+  std::string url;     // of a file, it ends in /resolve/REVISION/FILE
   std::string token;   // sent only to the URL's own scheme, host and port; may be empty
   std::string commit;  // if the hub answers from another, the body is not read; may be empty
   int max_tries = 5;   // in a row without getting further
@@ -52,6 +52,9 @@ std::string http_commit(const HubRequest& request);
 // a date.
 std::optional<Index> asked_wait_s(std::string_view rate_limit, const std::string& retry_after,
                                   std::time_t now);
+
+// A file's path as it stands in a URL.
+std::string url_path(std::string_view path);
 
 // The scheme, host and port of a URL, without any password. Empty if it is no URL.
 std::string origin_of(const std::string& url);

@@ -2,7 +2,9 @@
 # only versioned library names. What is found is not cached, so that a build folder follows it.
 set(PLAIT_ARROW "" CACHE PATH "A prefix with Apache Arrow and its Parquet library, or pyarrow's folder")
 set(places ${PLAIT_ARROW})
-if(NOT PLAIT_ARROW)
+if(SKBUILD AND NOT PLAIT_ARROW)
+  list(TRANSFORM CMAKE_PREFIX_PATH APPEND /pyarrow OUTPUT_VARIABLE places)
+elseif(NOT PLAIT_ARROW)
   set(places $ENV{XDG_CACHE_HOME}/plait/pyarrow-27.0.0/pyarrow $ENV{HOME}/.cache/plait/pyarrow-27.0.0/pyarrow)
 endif()
 find_path(arrow_headers parquet/arrow/reader.h HINTS ${places} PATH_SUFFIXES include NO_CACHE)

@@ -9,7 +9,7 @@
 #include <arrow/scalar.h>
 #include <arrow/type.h>
 #include <arrow/util/float16.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace plait {
 namespace {

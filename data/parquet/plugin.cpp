@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include <arrow/record_batch.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
 

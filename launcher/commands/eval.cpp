@@ -106,6 +106,8 @@ Config resolved_config(const Options& options, const Context& context) {
     config.train.global_batch = fitting_batch(config.train, config.parallel, context.world.size());
   }
   context.world.set_timeout(config.parallel.timeout_s);
+  config.data =
+      with_splits(config.data, DataUse::validation, config.keys, context.world.reporter());
   DataSources& sources = config.data.sources;
   if (!sources.has_validation()) {
     if (!config.data.tasks.empty()) return config;

@@ -6,7 +6,10 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/graph/tracer.h"
+#include "core/mapped.h"
 #include "core/ops/rewrites.h"
+#include "data/dataset/splits.h"
+#include "data/json.h"
 #include "data/tokenizer/load.h"
 #include "data/tokenizer/tokenizer_class.h"
 #include "data/weights/checkpoint.h"
@@ -37,7 +40,10 @@ struct Options {
   std::string dtype;
   bool adapter = false;
   bool allow_changed_tokenizer = false;
+  bool json = false;
   std::vector<std::string> overrides;
+
+  std::FILE* console() const { return json ? stderr : stdout; }
 };
 
 std::string exported_type(const std::string& type, const std::string& as) {
@@ -150,8 +156,8 @@ class Exporter {
     const bool has_same_types = !source_.model->is_checkpoint && !source_.lora && !dtype_;
     write_folder(options_.out, has_same_types);
     if (!options_.allow_changed_tokenizer) require_same_tokens();
-    fmt::print("Exported {} to {} as {}.\n", source_.model->folder.string(), options_.out.string(),
-               model_.config.type);
+    fmt::print(options_.console(), "Exported {} to {} as {}.\n", source_.model->folder.string(),
+               options_.out.string(), model_.config.type);
   }
 
   void write_adapter() {
@@ -164,7 +170,8 @@ class Exporter {
     if (needs_own_base()) {
       peft.base = base_folder = fs::absolute(options_.out / "base");
       write_folder(base_folder, /*has_same_types=*/false);
-      fmt::print("PEFT cannot load the adapters' base as it is, so that is exported to {}.\n",
+      fmt::print(options_.console(),
+                 "PEFT cannot load the adapters' base as it is, so that is exported to {}.\n",
                  peft.base);
     } else if (adapters_.added_rows.empty() && adapters_.own_weights.empty()) {
       // Plait 0.1 froze new rows, which PEFT still needs.
@@ -177,8 +184,8 @@ class Exporter {
 
     write_side_files(adapter_side_files(), options_.out);
     write_peft_folder(peft, options_.out);
-    fmt::print("Exported the adapters of {} to {}.\n", source_.lora->folder.string(),
-               options_.out.string());
+    fmt::print(options_.console(), "Exported the adapters of {} to {}.\n",
+               source_.lora->folder.string(), options_.out.string());
   }
 
  private:
@@ -232,6 +239,7 @@ class Exporter {
       if (base_) from.whole_model = whole_model_of(base_->folder);
       if (!from.whole_model) {
         fmt::print(
+            options_.console(),
             "The weights of the whole multimodal model are not at hand, so this is its text model "
             "alone.\n");
       }
@@ -292,6 +300,12 @@ int run(const Options& options, const std::vector<ModelType>& families) {
   if (source.uncut) const Exporter whole(options, *source.uncut, families);
   Exporter exporter(options, std::move(source), families);
   options.adapter ? exporter.write_adapter() : exporter.write_model();
+  if (options.json) {
+    std::vector<std::string> files =
+        mapped(files_within(options.out), [](const fs::path& file) { return file.string(); });
+    std::ranges::sort(files);
+    fmt::print("{}\n", json_text({{"path", absolute(options.out).string()}, {"files", files}}));
+  }
   return 0;
 }
 
@@ -316,7 +330,8 @@ Command export_command() {
                 {"--allow-changed-tokenizer", &options->allow_changed_tokenizer,
                  "Export even if Transformers would split text in another way"},
                 {"--as", &options->as, "gptj: write a CodeGen model as a GPT-J"},
-                {"--dtype", &options->dtype, "fp32, bf16 or fp16. By default each weight's own"}},
+                {"--dtype", &options->dtype, "fp32, bf16 or fp16. By default each weight's own"},
+                {"--json", &options->json, "Print one JSON object"}},
       .run = [options](const Context& context) {
         return run(*options, context.registry.families);
       }};

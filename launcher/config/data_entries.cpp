@@ -31,13 +31,16 @@ DataEntry read_entry(const Yaml& value, std::string_view subject) {
       entry.weight = read_number(item, member, from_zero);
     } else if (item.key == "name") {
       entry.name = read_word(item, member);
+    } else if (item.key == "split") {
+      entry.split = read_word(item, member);
     } else if (item.key == "field") {
       entry.field = read_word(item, member);
     } else if (item.key == "columns") {
       entry.columns = read_columns(item, member);
     } else if (item.key != "path") {
       refuse(
-          "{} is not a key. Those that can stand there are path, weight, name, field and columns.",
+          "{} is not a key. Those that can stand there are path, split, weight, name, field and "
+          "columns.",
           member);
     }
   }
@@ -46,6 +49,7 @@ DataEntry read_entry(const Yaml& value, std::string_view subject) {
 
 std::string write_entry(const DataEntry& entry, bool is_source) {
   std::string more;
+  if (entry.split) more += ", split: " + yaml_string(*entry.split);
   if (entry.weight) more += ", weight: " + write_number(*entry.weight);
   if (is_source && entry.name != entry.path.string()) more += ", name: " + yaml_string(entry.name);
   if (entry.field) more += ", field: " + yaml_string(*entry.field);

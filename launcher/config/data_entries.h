@@ -1,7 +1,7 @@
 #pragma once
 
 // The values of `data.train` and `data.validation`: one entry or a list of them, each a path or
-// {path: P, weight: W, name: N, field: F, columns: C}.
+// {path: P, split: S, weight: W, name: N, field: F, columns: C}.
 
 #include <string>
 #include <string_view>

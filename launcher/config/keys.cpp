@@ -150,8 +150,8 @@ struct TaskFiles {
     const std::vector<DataEntry> entries = read_data_entries(value, subject);
     for (const DataEntry& entry : entries) {
       if (entry.weight || entry.field || entry.columns)
-        refuse("{} gives {} more than a path and a name, which is all that a task has.", subject,
-               entry.name);
+        refuse("{} gives {} more than a path, a split and a name, which is all that a task has.",
+               subject, entry.name);
       if (std::ranges::count(entries, entry.name, &DataEntry::name) > 1)
         refuse("{} has {} twice. Keep one.", subject, entry.name);
     }

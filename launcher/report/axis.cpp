@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/mapped.h"
 #include "core/units.h"

@@ -5,7 +5,7 @@
 #include <set>
 #include <string_view>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace plait {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <span>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/units.h"
 #include "launcher/report/html.h"

@@ -174,7 +174,7 @@ MetricsFile::MetricsFile(const std::filesystem::path& path, Index completed_step
   drop_later_steps(path, completed_steps);
 }
 
-void MetricsFile::append(const StepMetrics& metrics) {
+std::string MetricsFile::append(const StepMetrics& metrics) {
   std::string line = fmt::format(
       R"({{"step": {}, "loss": {}, "grad_norm": {}, "lr": {}, "tokens_per_s": {}, "tflops": {}, )"
       R"("peak_memory_bytes": {})",
@@ -193,7 +193,9 @@ void MetricsFile::append(const StepMetrics& metrics) {
   if (!metrics.tasks.empty()) line += R"(, "tasks": )" + tasks_json(metrics.tasks);
   if (metrics.state_hash) line += fmt::format(R"(, "state_hash": "{:016x}")", *metrics.state_hash);
   if (metrics.skipped) line += R"(, "skipped": true)";
-  file_.append(line + "}\n");
+  line += "}\n";
+  file_.append(line);
+  return line;
 }
 
 }  // namespace plait

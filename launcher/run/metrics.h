@@ -67,7 +67,8 @@ class MetricsFile {
   // Drops the later steps that the file has.
   MetricsFile(const std::filesystem::path& path, Index completed_steps);
 
-  void append(const StepMetrics& metrics);
+  // Returns the line.
+  std::string append(const StepMetrics& metrics);
   void sync() { file_.sync(); }
 
  private:

@@ -15,6 +15,7 @@
 #include "data/json.h"
 #include "data/weights/checkpoint.h"
 #include "launcher/run/metrics.h"
+#include "launcher/training/data_sets.h"
 #include "launcher/version.h"
 #include "models/fields.h"
 #include "models/lora/peft_config.h"
@@ -102,9 +103,11 @@ RunRecord record_of(Config config, const RunSetup& setup, const fs::path& folder
                                  : read_text(copy.front().path, max_json_bytes);
   }
   // These need not exist: they may stand for numbered files, a Megatron-LM pair or a pattern.
-  for (DataEntry& entry : data.sources.train) entry.path = absolute(entry.path);
-  for (DataEntry& entry : data.sources.validation) entry.path = absolute(entry.path);
-  for (DataEntry& entry : data.tasks) entry.path = absolute(entry.path);
+  for (auto* entries : {&data.sources.train, &data.sources.validation, &data.tasks}) {
+    for (DataEntry& entry : *entries) {
+      if (!is_on_hub(entry.path)) entry.path = absolute(entry.path);
+    }
+  }
   // A hub's name is no path, and stays.
   OriginSpec& origin = config.origin;
   for (auto* name : {&origin.pretrained, &origin.architecture, &origin.adapter, &data.chat_template,

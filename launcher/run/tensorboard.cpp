@@ -8,7 +8,7 @@
 #include <cmath>
 #include <string>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace plait {
 namespace {

@@ -45,7 +45,7 @@ EncodedTask read_task(const DataEntry& entry, const Model& model) {
   const Network& network = model.network;
   const bool has_limit = model.origin.model || !network.takes_any_length();
   EncodedTask task;
-  for (const std::filesystem::path& path : files_named({entry.path})) {
+  for (const std::filesystem::path& path : entry.files()) {
     for (Question& question : read_questions(path)) {
       try {
         encode(question, model, has_limit ? network.config.max_positions : max_seq_len, task);

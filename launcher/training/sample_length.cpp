@@ -16,7 +16,7 @@ bool may_pack_records(const DataConfig& data, DataUse use) {
   for (const std::vector<DataEntry>* entries : {&sources.train, &sources.validation}) {
     for (const DataEntry& entry : *entries) {
       const RecordOptions options = entry.record_options(data.records);
-      for (const std::filesystem::path& file : files_named({entry.path})) {
+      for (const std::filesystem::path& file : entry.files()) {
         if (use == DataUse::planning ? starts_with_prompts(file, options)
                                      : holds_records(likely_format(file, options))) {
           return true;
@@ -31,7 +31,7 @@ bool may_pack_records(const DataConfig& data, DataUse use) {
 bool streams_its_pairs(const DataSpec& data, const CheckpointInfo& run) {
   const auto is_packed = [](const SavedSource& source) { return source.order.packs_records; };
   const auto has_prompts = [&](const DataEntry& entry) {
-    return std::ranges::any_of(files_named({entry.path}), [&](const std::filesystem::path& file) {
+    return std::ranges::any_of(entry.files(), [&](const std::filesystem::path& file) {
       return starts_with_prompts(file, entry.record_options(data.records));
     });
   };
@@ -46,7 +46,7 @@ bool implies_dpo(const DataSpec& data, DataUse use, bool resumes_without_dpo) {
   const bool only_validates = use == DataUse::validation && !data.sources.validation.empty();
   for (const DataEntry& entry : only_validates ? data.sources.validation : data.sources.train) {
     const RecordOptions options = entry.record_options(data.records);
-    const std::vector<std::filesystem::path> files = files_named({entry.path});
+    const std::vector<std::filesystem::path> files = entry.files();
     if (!files.empty() && starts_with_preferences(files.front(), options))
       return !resumes_without_dpo || !starts_with_document(files.front(), options);
   }
@@ -85,6 +85,7 @@ Index needed_length(const std::vector<SourceTokens>& sources, const CorpusOption
 
 Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry,
                            const Reporter& reporter) {
+  config.data = with_splits(config.data, use, config.keys, reporter);
   const std::optional<CheckpointInfo> run =
       config.output ? newest_checkpoint_info(*config.output) : std::nullopt;
   std::optional<PackingMode>& packing = config.data.sources.packing;

@@ -9,6 +9,7 @@
 #include "core/file.h"
 #include "core/reporter.h"
 #include "core/units.h"
+#include "data/json.h"
 #include "data/words.h"
 #include "kernels/host/memory.h"
 #include "launcher/checkpoint/saver.h"
@@ -54,14 +55,18 @@ StepStatus all_reduce_status(Communicator& ranks, const StepStatus& own) {
 
 class Run {
  public:
-  Run(TrainingJob& job, World& world)
+  Run(TrainingJob& job, const std::filesystem::path& follow, World& world)
       : job_(job),
         train_(job.config.train),
         world_(world),
         position_(job.start),
         first_step_(position_.step + 1),
         health_(job.model.network.config.vocab),
-        saver_(job.executor, world.group(), job.store, std::move(job.side_files)) {}
+        saver_(job.executor, world.group(), job.store, std::move(job.side_files)) {
+    if (!job_.folder || follow.empty()) return;
+    follower_ = std::make_unique<AppendFile>(follow);
+    follower_->append(json_text({{"output", absolute(job_.folder->path()).string()}}) + '\n');
+  }
 
   void train() {
     if (job_.resumes() && position_.step >= train_.steps) return report_finished();
@@ -154,7 +159,8 @@ class Run {
     if (const auto base = base_checkpoint(job_.model.network.trained_lora.base)) {
       job_.store.adopt(*base, kept_base_name);
     }
-    log_.emplace(job_.setup(), job_.folder->path(), first_step_ - 1, !job_.sample_prompts.empty());
+    log_.emplace(job_.setup(), job_.folder->path(), first_step_ - 1, !job_.sample_prompts.empty(),
+                 follower_.get());
   }
 
   void take_steps() {
@@ -361,6 +367,7 @@ class Run {
   TrainingJob& job_;
   const TrainConfig& train_;
   World& world_;
+  std::unique_ptr<AppendFile> follower_;
   std::optional<RunLog> log_;  // The first rank has it.
   RunSummary summary_;
   std::optional<Profile> profile_;
@@ -382,14 +389,15 @@ class Run {
 
 }  // namespace
 
-void train(const Config& config, const Registry& registry, World& world) {
+void train(const Config& config, const std::filesystem::path& follow, const Registry& registry,
+           World& world) {
   catch_early_stops();
   world.set_timeout(config.parallel.timeout_s);
   require_agreement(world.group(), "Plait's version", version());
   require_agreement(world.group(), "the config", config_text(settings_of(config)));
   TrainingJob job(with_fitted_seq_len(config, DataUse::training, registry, world.reporter()),
                   registry, world);
-  Run(job, world).train();
+  Run(job, follow, world).train();
   // The result is the run folder, so a console that could not be written is no failure.
   std::fflush(stdout);
   std::clearerr(stdout);

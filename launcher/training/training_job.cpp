@@ -1,6 +1,7 @@
 #include "launcher/training/training_job.h"
 
 #include "core/error.h"
+#include "core/mapped.h"
 #include "launcher/config/resolve.h"
 #include "launcher/training/compute.h"
 #include "launcher/training/data_summary.h"
@@ -92,7 +93,7 @@ RunSetup TrainingJob::setup() const {
   return {.model = model.network.config,
           .parameters = model.network.parameter_count(),
           .trained_parameters = model.network.trained_parameter_count(),
-          .train_files = paths_of(config.data.sources.train),
+          .train_files = mapped(config.data.sources.train, &DataEntry::path),
           .train_tokens = data.train.tokens(),
           .validation_tokens = data.validation ? data.validation->tokens() : 0,
           .layout = layout,

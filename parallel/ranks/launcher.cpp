@@ -10,7 +10,7 @@
 #include <vector>
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <mpi.h>
 #include <poll.h>
 #include <unistd.h>

@@ -1,6 +1,6 @@
 // Conversations through the whole program: preview, train, generate --chat and export.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "data/json.h"

@@ -1,6 +1,6 @@
 #include <regex>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "launcher/report/chart.h"

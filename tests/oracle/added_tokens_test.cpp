@@ -1,6 +1,6 @@
 // Under LoRA, the rows of added tokens are trained, and no others.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "data/json.h"

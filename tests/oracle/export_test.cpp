@@ -1,6 +1,6 @@
 // An export is its source folder, with only what training changed.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "core/file.h"

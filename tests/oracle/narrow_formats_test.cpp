@@ -192,8 +192,8 @@ TEST(Fp8, ProductsAreThoseOfPyTorchOnTheSameOperands) {
 
   for (const char* name : {"cpu", "reference"}) {
     const std::unique_ptr<Device> device = open_device(name, {.threads = 2});
-    std::vector<std::shared_ptr<void>> memory;
-    for (const Buffer& buffer : code.buffers) memory.push_back(device->allocate(buffer.bytes));
+    const auto memory =
+        mapped(code.buffers, [&](const Buffer& buffer) { return device->allocate(buffer.bytes); });
     const auto placed = [&](Tensor tensor) {
       tensor.address += reinterpret_cast<std::uintptr_t>(memory[tensor.buffer].get());
       return tensor;

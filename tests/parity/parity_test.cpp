@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "parallel/ranks/tree.h"
 #include "tests/layouts/harness/faults.h"

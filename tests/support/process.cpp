@@ -1,5 +1,6 @@
 #include "tests/support/process.h"
 
+#include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <iterator>
@@ -12,6 +13,17 @@
 #include "core/error.h"
 
 namespace plait::testing {
+namespace {
+
+// When ranks die at once, mpirun's event loop now and then warns of a socket that it has closed.
+std::string without_mpiruns_warnings(std::string err) {
+  for (std::size_t at = 0; (at = err.find("[warn] Epoll ", at)) != std::string::npos;) {
+    err.erase(at, std::min(err.find('\n', at), err.size()) - at + 1);
+  }
+  return err;
+}
+
+}  // namespace
 
 Process::Process(const Command& command) {
   Command words = command;
@@ -55,7 +67,7 @@ Outcome Process::wait() {
   waitpid(id_, &status, 0);
   id_ = 0;
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), folder_.read("out"),
-          folder_.read("err")};
+          without_mpiruns_warnings(folder_.read("err"))};
 }
 
 Command under_mpirun(int ranks, const Command& command) {

@@ -1,6 +1,6 @@
 // The whole program on records: the defaults that fit them, and runs that version 0.2 began.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tests/tokens/folder.h"
 

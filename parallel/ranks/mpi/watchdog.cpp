@@ -10,7 +10,7 @@
 #include <tuple>
 #include <vector>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/mapped.h"
 #include "parallel/ranks/launcher.h"

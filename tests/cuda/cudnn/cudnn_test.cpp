@@ -1,7 +1,7 @@
 // Plait's graphs before the real cuDNN. Given a description of a GPU, the library validates them,
 // runs its heuristics, tells their workspace and compiles their kernels without one.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "core/units.h"

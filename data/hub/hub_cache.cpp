@@ -1,4 +1,4 @@
-#include "data/hub/model_cache.h"
+#include "data/hub/hub_cache.h"
 
 #include <algorithm>
 #include <cctype>
@@ -42,9 +42,9 @@ fs::path with_folder(const fs::path& file) {
   return file;
 }
 
-ModelCache::ModelCache(const std::string& name, std::string revision)
-    : revision_(std::move(revision)) {
-  std::string folder = "models--" + name;
+HubCache::HubCache(RepositoryKind kind, const std::string& name, std::string revision)
+    : kind_(kind), revision_(std::move(revision)) {
+  std::string folder = (kind == RepositoryKind::model ? "models--" : "datasets--") + name;
   if (const std::size_t slash = folder.find('/'); slash != std::string::npos) {
     folder.replace(slash, 1, "--");
   }
@@ -53,11 +53,11 @@ ModelCache::ModelCache(const std::string& name, std::string revision)
   read_commit();
 }
 
-fs::path ModelCache::lock(std::string_view file) const {
+fs::path HubCache::lock(std::string_view file) const {
   return with_folder(locks_ / fmt::format("plait.{}.lock", file));
 }
 
-void ModelCache::read_commit() {
+void HubCache::read_commit() {
   commit_ = trim(is_there(reference()) ? read_text(reference(), 4096) : "");
   if (!is_plain_name(commit_)) commit_.clear();
   // Hugging Face's client writes no reference for a revision that is itself a commit.
@@ -66,29 +66,33 @@ void ModelCache::read_commit() {
   }
 }
 
-void ModelCache::start(const std::string& commit, std::string_view file, std::string_view content) {
+void HubCache::start(const std::string& commit, std::string_view file, std::string_view content) {
   commit_ = commit;
   write_file(with_folder(snapshot() / file), content);
   write_file(with_folder(reference()), commit_);
 }
 
-bool ModelCache::has(std::string_view file) const {
+std::optional<std::string> HubCache::fault_of(std::string_view file, const fs::path& path) const {
+  return fault_of_file(kind_ == RepositoryKind::model ? file : "", path);
+}
+
+bool HubCache::has(std::string_view file) const {
   if (sound_files_.contains(file)) return true;
   const fs::path path = snapshot() / file;
   if (commit_.empty() || !is_there(path)) return false;
   // Hugging Face's client makes links, to files that it has checked. Offline nothing can replace a
   // damaged file, and whoever reads it gives the better message.
-  if (!is_symlink(path) && !hub_offline_variable() && fault_of_file(file, path)) return false;
+  if (!is_symlink(path) && !hub_offline_variable() && fault_of(file, path)) return false;
   sound_files_.emplace(file);
   return true;
 }
 
-bool ModelCache::has_tokenizer() const {
+bool HubCache::has_tokenizer() const {
   return is_there(snapshot() / "tokenizer.json") ? has("tokenizer.json")
                                                  : has("vocab.json") && has("merges.txt");
 }
 
-bool ModelCache::has_weights() const {
+bool HubCache::has_weights() const {
   for (const std::string_view file : weight_file_names) {
     if (is_there(snapshot() / file)) return has(file);
     const std::string index = index_of(file);
@@ -99,7 +103,7 @@ bool ModelCache::has_weights() const {
   return false;
 }
 
-std::set<std::string> ModelCache::shards(std::string_view index) const {
+std::set<std::string> HubCache::shards(std::string_view index) const {
   const fs::path path = snapshot() / index;
   const Json json = read_json(path);
   if (!json.contains("weight_map")) refuse("{}: has no weight_map.", path.string());
@@ -114,38 +118,38 @@ std::set<std::string> ModelCache::shards(std::string_view index) const {
   return names;
 }
 
-bool ModelCache::lacks(std::string_view file) const {
+bool HubCache::lacks(std::string_view file) const {
   return !is_there(snapshot() / file) &&
          (is_there(lasting_note(file)) || is_of_this_job(passing_note(file)));
 }
 
-void ModelCache::note_absence(std::string_view file, bool is_certain) const {
+void HubCache::note_absence(std::string_view file, bool is_certain) const {
   std::error_code ignored;
   // The hub is asked for a file that is there only if it is damaged.
   fs::remove(snapshot() / file, ignored);
   write_file(with_folder(is_certain ? lasting_note(file) : passing_note(file)), "");
 }
 
-void ModelCache::forget_absence(std::string_view file) const {
+void HubCache::forget_absence(std::string_view file) const {
   std::error_code ignored;
   fs::remove(lasting_note(file), ignored);
   fs::remove(passing_note(file), ignored);
 }
 
-std::optional<std::string> ModelCache::outage() const {
+std::optional<std::string> HubCache::outage() const {
   const fs::path note = passing_note("outage");
   return is_of_this_job(note) ? std::optional(read_text(note, 1 << 16)) : std::nullopt;
 }
 
-void ModelCache::note_outage(std::string_view reason) const {
+void HubCache::note_outage(std::string_view reason) const {
   write_file(passing_note("outage"), reason);
 }
 
-fs::path ModelCache::lasting_note(std::string_view file) const {
+fs::path HubCache::lasting_note(std::string_view file) const {
   return root_ / ".no_exist" / commit_ / file;
 }
 
-fs::path ModelCache::passing_note(std::string_view subject) const {
+fs::path HubCache::passing_note(std::string_view subject) const {
   return locks_ / fmt::format("plait.{}.note", subject);
 }
 
