@@ -19,6 +19,11 @@ if(PLAIT_FUZZ)
   return()
 endif()
 
+if(SKBUILD)
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env PYTHON=${Python_EXECUTABLE}
+                          bash ${PROJECT_SOURCE_DIR}/scripts/lib/fetch-wheels PLAIT_CUDA=${PLAIT_CUDA})
+endif()
+
 foreach(folder core data models kernels parallel schedules launcher)
   add_subdirectory(${folder})
 endforeach()
