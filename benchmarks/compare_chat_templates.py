@@ -74,7 +74,8 @@ def argument(draw: random.Random, depth: int = 0) -> Any:
     if kind == 0:
         return sentence(draw, [], 3)
     if kind == 1:
-        return draw.choice([0, -7, 2**70, 1.0, 0.1, 1e-7, 1e22, True, False, None])
+        # Plait takes a null within an argument for Arrow's padding.
+        return draw.choice([0, -7, 2**70, 1.0, 0.1, 1e-7, 1e22, True, False, *[None][depth:]])
     if kind == 2:
         return [argument(draw, depth + 1) for _ in range(draw.randrange(3))]
     return {key: argument(draw, depth + 1) for key in draw.sample("zyAb", draw.randrange(3))}

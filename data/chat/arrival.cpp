@@ -144,16 +144,17 @@ void require_arrival(const Conversation& conversation, std::string_view text,
   const bool has_places = shown.text == text;
   for (std::size_t number = 0; number < marker.parts().size(); ++number) {
     const auto& [message, name, is_told_by_next] = marker.parts()[number];
-    const auto place = shown.places.find(number);
-    const bool is_shown = place != shown.places.end();
+    const bool is_shown = shown.places.contains(number);
     if (!is_shown && is_told_by_next && shown.places.contains(number + 1) &&
         names_one_tool(conversation))
       continue;
     const Range* turn = has_places ? counted[message] : nullptr;
-    if (is_shown && (turn == nullptr || (std::cmp_less_equal(turn->begin, place->second) &&
-                                         std::cmp_less_equal(place->second, turn->end)))) {
-      continue;
-    }
+    // A template may repeat a call's name above its result, as gpt-oss's and Gemma 4's do.
+    const auto is_in_turn = [&](const std::map<std::size_t, std::size_t>& places) {
+      return turn == nullptr || (std::cmp_less_equal(turn->begin, places.at(number)) &&
+                                 std::cmp_less_equal(places.at(number), turn->end));
+    };
+    if (is_shown && (is_in_turn(shown.first_places) || is_in_turn(shown.places))) continue;
     refuse(
         "the chat template {} the {} of turn {} ({}){}. Give a template that shows it as "
         "data.chat_template, or take it out of the record.",

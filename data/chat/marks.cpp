@@ -52,6 +52,7 @@ MarkedText::MarkedText(std::string_view rendered) {
     const char* end = std::from_chars(rendered.begin(), rendered.end(), message).ptr;
     if (end == rendered.end() || *end != mark_end) continue;
     places[message] = text.size();
+    first_places.emplace(message, text.size());
     rendered.remove_prefix(end + 1 - rendered.begin());
   }
   text += rendered;

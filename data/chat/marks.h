@@ -30,6 +30,7 @@ struct MarkedText {
 
   std::string text;
   std::map<std::size_t, std::size_t> places;  // for a message, where its mark last stood
+  std::map<std::size_t, std::size_t> first_places;
 };
 
 }  // namespace plait

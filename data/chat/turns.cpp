@@ -174,7 +174,7 @@ class TurnFinder {
     small.tools = plain_.tools;
     const std::string prompted = render_(small, true);
     small.messages.push_back(marked_.messages[turn]);
-    auto [text, places] = MarkedText(render_(small, false));
+    auto [text, places, first_places] = MarkedText(render_(small, false));
     const bool is_marked = place_of(turn) && places.contains(turn);
     text.erase(0, is_marked ? places[turn] : shared_size(prompted, text));
     if (text.ends_with(format_.trailer)) text.resize(text.size() - format_.trailer.size());

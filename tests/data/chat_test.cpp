@@ -201,6 +201,19 @@ class ChatTemplateTest : public ::testing::Test {
       turns({{"user", "q"}, {"assistant", "a"}, {"user", "r"}, {"assistant", "b"}});
 };
 
+TEST_F(ChatTemplateTest, ACallsNameMayStandAgainAboveItsResult) {
+  const auto chat = load(R"({% set last = namespace(name='') %}{% for m in messages -%}
+      {% if m.tool_calls %}{% set f = m.tool_calls[0].function %}{% set last.name = f.name -%}
+        <assistant>{{ f.name }}({{ f.arguments | tojson }})<call>
+      {%- elif m.role == 'tool' %}<tool>{{ last.name }}: {{ m.content }}<end>
+      {%- else %}<{{ m.role }}>{{ m.content }}<end>{% endif %}
+      {%- endfor %}{% if add_generation_prompt %}<assistant>{% endif %})");
+  EXPECT_THAT(counted(chat, read_record(R"({"messages": [{"role": "user", "content": "q"},
+      {"role": "assistant", "tool_calls": [{"name": "tide", "arguments": {"at": "Hull"}}]},
+      {"role": "tool", "content": "low"}, {"role": "assistant", "content": "a"}]})")),
+              ElementsAre(R"(tide({"at": "Hull"})<call>)", "a<end>"));
+}
+
 TEST_F(ChatTemplateTest, EarlierTurnsCountAsTheyAreInTheWhole) {
   EXPECT_THAT(counted(style("qwen3"), turns({{"user", "q"},
                                              {"assistant", "<think>x</think>a"},
