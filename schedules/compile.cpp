@@ -342,6 +342,7 @@ Program compile_decoding(const Workload& workload, const DecodingShape& shape, i
   }
 
   if (has_recurrent_state(graph)) graph.declare(input::recurrent_positions);
+  shrink_kv_caches(graph, workload.lora);
 
   BatchSpec spec{.mode = Mode::decoding,
                  .samples = shape.samples,

@@ -1,3 +1,5 @@
+#include "core/ops/attention.h"
+
 #include <cmath>
 
 #include <fmt/format.h>
@@ -10,21 +12,10 @@ namespace {
 
 using Into = kernel::HeadProduct::Into;
 
-struct Qkv {
-  Tensor q, k, v;
-};
-
 // `qkv` has the `columns` of the heads `own`.
 Qkv unpack(const Tensor& qkv, const HeadColumns& columns, Range own) {
   const Extents runs = columns_of(columns, own, own);
   return {qkv.slice_columns(runs[0]), qkv.slice_columns(runs[1]), qkv.slice_columns(runs[2])};
-}
-
-// Appends the new keys or values to a KV cache, and returns the cache.
-Tensor through_cache(Emitter& emitter, const Tensor& x) {
-  const Tensor cache = emitter.new_cache(emitter.spec().cache_capacity, x.columns, x.type);
-  emitter.run(kernel::StoreCache{emitter.spec().samples, x, emitter.feed(input::positions), cache});
-  return cache;
 }
 
 // Draws the dropout mask for both of flash attention's passes. It grows with the square of the
@@ -126,15 +117,14 @@ class AttentionOp : public Op {
     return place_by_heads(shapes_, given);
   }
 
-  // `flash` describes the work, also where the textbook kernels do it.
-  Backward emit(Emitter& emitter) const override {
+  struct Forward {
+    kernel::FlashAttention flash;  // Describes the work, also where the textbook kernels do it.
+    std::optional<kernel::Softmax> kept;  // If the backward pass reads its probabilities.
+  };
+
+  Forward emit_forward(Emitter& emitter, Range own, const Qkv& x) const {
     const AttentionOptions& options = attention_.options;
-    const Range own = context_rank_heads(emitter, shapes_.heads, emitter.rank(context_axis));
     const kernel::HeadLayout layout = layout_of(emitter.spec(), own);
-    Qkv x = unpack(emitter.input(0), shapes_.inputs[0], own);
-    if (emitter.spec().is(Mode::decoding)) {
-      x = {x.q, through_cache(emitter, x.k), through_cache(emitter, x.v)};
-    }
     kernel::FlashAttention flash{layout, softmax_options_of(emitter, own), x.q, x.k, x.v};
     emit_mask(emitter, flash);
     flash.out = emitter.temporary(x.q.rows, own.size() * value_size(), x.q.type);
@@ -154,13 +144,26 @@ class AttentionOp : public Op {
       emitter.run(kernel::HeadProduct{Into::per_query, layout.of_values(), flash.out, x.v,
                                       weights_of(softmax)});
     }
-    emitter.set_output(flash.out);
+    return {flash, keeps ? std::optional(softmax) : std::nullopt};
+  }
+
+  Backward emit(Emitter& emitter) const override {
+    const Range own = context_rank_heads(emitter, shapes_.heads, emitter.rank(context_axis));
+    Qkv x = unpack(emitter.input(0), shapes_.inputs[0], own);
+    if (emitter.spec().is(Mode::decoding)) {
+      x.k = emitter.shared("keys of " + site_, [&] { return through_cache(emitter, x.k); });
+      x.v = emitter.shared("values of " + site_, [&] { return through_cache(emitter, x.v); });
+    }
+    Forward forward = emit_forward(emitter, own, x);
+    emitter.set_output(forward.flash.out);
 
     return [=, this](Emitter& emitter, Tensor dy) mutable {
+      auto& [flash, kept] = forward;
       if (emitter.needs_gradient(1)) {
         const Tensor sinks = flash.softmax_options.sinks;
         const Tensor d_sinks = emitter.like(sinks);
-        emitter.run(kernel::SinkBackward{layout, sinks, flash.log_sum_exp, flash.out, dy, d_sinks});
+        emitter.run(
+            kernel::SinkBackward{flash.layout, sinks, flash.log_sum_exp, flash.out, dy, d_sinks});
         emitter.add_gradient(1, d_sinks);
       }
       if (!emitter.needs_gradient(0)) return;
@@ -168,12 +171,12 @@ class AttentionOp : public Op {
       const HeadColumns columns = by_query_head ? ungrouped(shapes_.inputs[0]) : shapes_.inputs[0];
       const Tensor d_qkv = emitter.temporary(dy.rows, total_size(columns_of(columns, own, own)));
       const Qkv dx = unpack(d_qkv, columns, own);
-      if (!keeps) emit_mask(emitter, flash);
+      if (!kept) emit_mask(emitter, flash);
       const kernel::FlashAttentionBackward backward{flash, dy, dx.q, dx.k, dx.v, by_query_head};
-      if (attention_.options.flash && !keeps) {
+      if (attention_.options.flash && !kept) {
         emitter.run(backward);
       } else {
-        emit_textbook_backward(emitter, keeps ? softmax : emit_softmax(emitter, flash), backward);
+        emit_textbook_backward(emitter, kept ? *kept : emit_softmax(emitter, flash), backward);
       }
       emitter.add_gradient(0, d_qkv);
     };
@@ -207,7 +210,7 @@ class AttentionOp : public Op {
         .first_dropout_head = static_cast<int>(own.begin - counted_from),
         .any_generator = seeding.seed_per_rank && options.flash && options.recompute,
         .soft_cap = attention_.soft_cap,
-        .sinks = emitter.input(1)};
+        .sinks = attention_.sinks ? emitter.input(1) : Tensor{}};
     // A library's generator counts from its own first head.
     if (softmax_options.any_generator && emitter.rank(context_axis) > 0) {
       softmax_options.dropout.site = mix(softmax_options.dropout.site, emitter.rank(context_axis));
@@ -240,6 +243,21 @@ void require_keys(const Tracer& tracer, const Heads& heads) {
 }
 
 }  // namespace
+
+std::shared_ptr<const Op> attention_op(std::string site, const Attention& attention) {
+  return std::make_shared<AttentionOp>(std::move(site), attention);
+}
+
+Tensor through_cache(Emitter& emitter, const Tensor& x) {
+  const Tensor cache = emitter.new_cache(emitter.spec().cache_capacity, x.columns, x.type);
+  emitter.run(kernel::StoreCache{emitter.spec().samples, x, emitter.feed(input::positions), cache});
+  return cache;
+}
+
+Tensor emit_cached_attention(Emitter& emitter, const Attention& attention, Range own,
+                             const Qkv& x) {
+  return AttentionOp("", attention).emit_forward(emitter, own, x).flash.out;
+}
 
 Value Attention::operator()(const Scope& scope, Value qkv) const {
   Tracer& tracer = Tracer::of(scope);

@@ -45,6 +45,10 @@ void attach_choice_log(Graph& graph, ChoiceLog log);
 // a schedule or a probe has come between them. The results keep their bits.
 void fuse_qk_norms(Graph& graph);
 
+// In a placed graph for decoding, gives one KV cache to the nodes that attend to the same keys and
+// values. Where those are made from a latent, as in DeepSeek-V3, only the latent is cached.
+void shrink_kv_caches(Graph& placed, const Lora& lora);
+
 // In a placed graph, lets each pair's rejected answer see the prompt before the chosen one.
 void share_prompts(Graph& placed);
 

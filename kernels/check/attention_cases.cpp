@@ -70,6 +70,7 @@ std::vector<Setting> settings(const CaseBuilder& b) {
       {"narrow_values", heads(2, sequence, 4, size, 2, 3, small), 11, 0.1F},
       {"wide_values,sinks,documents", heads(2, sequence, 2, size, 0, 2, b.width(75))},
       {"decode,soft_cap,sinks,wide_values", {3, 1, b.width(155), 4, size, 2, 3, b.width(43)}},
+      {"decode,latent", {2, 1, b.width(45), 3, b.width(571), 3, 8, b.width(507)}},
       {"prefill,soft_cap,sinks,narrow_values", {2, 35, b.width(91), 2, size, 0, 2, small}},
       {"size_64", heads(1, b.width(131), 1, 64)},
       {"size_80", heads(1, b.width(35), 1, 80)},

@@ -36,7 +36,7 @@ void enqueue_attention(Queue& queue, const kernel::FlashAttention& k) {
     refuse("Flash attention on a GPU needs a positive scale, not {}. Use attention.flash=false.",
            k.softmax_options.scale);
   }
-  if (own::can_decode(k) && !queue.is_exact()) {
+  if (own::can_decode(k)) {
     own::decode(queue, k);
   } else if (library_takes(queue, k)) {
     attend(queue, *attention_call(k), k.softmax_options);

@@ -113,9 +113,11 @@ if grep Fall-back notes; then exit 1; fi
 if "${with_mock[@]}" "$plait" train "${fp8[@]}" train.device=cuda output=refused 2>notes; then exit 1; fi
 grep 'train.precision is fp8' notes
 
+"$plait" train tiny.yaml model.type=deepseek_v3 model.expert_hidden=8 lora.rank=2 train.device=cpu \
+  output=latent
 generate=("$plait" generate train.precision=fp32 --prompt abc
   --max-new-tokens 5 --temperature 0.2 --ignore-eos)
-for model in llama quantized; do
+for model in llama quantized latent; do
   "${generate[@]}" model.pretrained=$model train.device=cpu >expected
   "${with_mock[@]}" "${generate[@]}" model.pretrained=$model train.device=cuda >actual
   cmp expected actual

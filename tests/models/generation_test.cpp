@@ -65,9 +65,11 @@ Network lively_model(const Config& config) {
   return model;
 }
 
-Config small_config(const std::string& model_keys, const std::string& attention = "{}") {
-  return load_config("", {"model={layers: 2, hidden: 72, vocab: 101, " + model_keys + "}",
-                          "attention=" + attention, "data.seq_len=24", "train.global_batch=1"});
+Config small_config(const std::string& model_keys, const std::string& attention = "{}",
+                    const std::string& lora = "{}") {
+  return load_config(
+      "", {"model={layers: 2, hidden: 72, vocab: 101, " + model_keys + "}",
+           "attention=" + attention, "lora=" + lora, "data.seq_len=24", "train.global_batch=1"});
 }
 
 // One for each kind of position, attention and MLP.
@@ -119,6 +121,12 @@ class OneRank {
     return losses;
   }
 
+  Index cached_numbers_per_token() const {
+    const DecodingShape shape = {.samples = 2, .prefill_tokens = 4, .capacity = 512};
+    return memory_of(compile_decoding(workload_, shape, 0), Allocation::Kind::caches) /
+           size_of(DType::f32) / shape.samples / shape.capacity;
+  }
+
   // The logits after `second`, from a generator that has had `first`, and the tokens that it kept.
   std::pair<std::vector<float>, Index> after(const TokenIds& first, const TokenIds& second) {
     const DecodingShape shape = {.samples = 1, .prefill_tokens = 4, .capacity = 24};
@@ -159,7 +167,8 @@ class OneRank {
   Workload workload_;
 };
 
-void expect_cache_to_change_nothing(const std::string& family, const OneRank::Change& change) {
+void expect_cache_to_change_nothing(const std::string& family, const OneRank::Change& change,
+                                    const std::string& lora = "{}") {
   constexpr Index count = 5;
   std::vector<TokenIds> texts;
   for (const int length : {9, 25, 6}) {
@@ -167,12 +176,12 @@ void expect_cache_to_change_nothing(const std::string& family, const OneRank::Ch
     for (int i = 0; i < length; ++i) text.push_back(mix(length, i) % 101);
   }
   std::vector<std::vector<double>> expected(texts.size());
-  OneRank whole(small_config(family, "{flash: false}"), change);
+  OneRank whole(small_config(family, "{flash: false}", lora), change);
   std::ranges::transform(texts, expected.begin(),
                          [&](auto& t) { return whole.uncached(t, count); });
   for (const char* attention : {"{}", "{flash: false}", "{causal_mask: false}",
                                 "{flash: false, causal_mask: false}", "{fast_softmax: true}"}) {
-    const auto losses = OneRank(small_config(family, attention), change).cached(texts, count);
+    const auto losses = OneRank(small_config(family, attention, lora), change).cached(texts, count);
     const double tolerance = std::string_view(attention).starts_with("{fast") ? 2e-3 : 2e-5;
     for (std::size_t text = 0; text < texts.size(); ++text) {
       EXPECT_THAT(losses[text], Pointwise(DoubleNear(tolerance), expected[text]))
@@ -189,6 +198,31 @@ TEST(Decoding, TheCacheChangesNothingForAnyKindOfModelOrAttentionOption) {
 TEST(Decoding, NorWithReusedKeysSinksACapAndTwoHeadSizes) {
   expect_cache_to_change_nothing("type: mistral, window: 5, heads: 6, kv_heads: 2",
                                  with_shared_keys);
+}
+
+const std::string latent_attention =
+    "type: deepseek_v3, heads: 6, rotary_dim: 4, expert_hidden: 24, options: {kv_lora_rank: 19}";
+
+TEST(Decoding, NorWithAdaptersOnALatentsExpansion) {
+  for (const char* lora : {"{rank: 3, alpha: 5}", "{rank: 3, quantize: nf4}"})
+    expect_cache_to_change_nothing(latent_attention, std::identity(), lora);
+}
+
+TEST(Decoding, LatentAttentionCachesOnlyItsLatentAndItsRotaryKey) {
+  EXPECT_EQ(OneRank(small_config(latent_attention)).cached_numbers_per_token(), 2 * (19 + 4));
+  EXPECT_EQ(OneRank(small_config(latent_attention, "{}", "{rank: 3}")).cached_numbers_per_token(),
+            2 * (19 + 3 + 4));
+}
+
+TEST(Decoding, BlocksThatReuseKeysAndValuesShareTheirCache) {
+  const Config mistral = small_config("type: mistral, heads: 6, kv_heads: 2");
+  EXPECT_EQ(OneRank(mistral).cached_numbers_per_token(), 2 * 2 * (12 + 12));
+  EXPECT_EQ(OneRank(mistral, with_shared_keys).cached_numbers_per_token(), 2 * (6 + 4));
+  // Five local blocks come before each global one, whose heads are twice as large.
+  const Config gemma =
+      load_config("", {"model={type: gemma4_text, layers: 12, hidden: 72, heads: 6, kv_heads: 2}",
+                       "model.options.num_kv_shared_layers=6", "data.seq_len=24"});
+  EXPECT_EQ(OneRank(gemma).cached_numbers_per_token(), 5 * 2 * (12 + 12) + 2 * (24 + 24));
 }
 
 TEST(Decoding, ARecurrentStateServesOnlyAPromptThatGoesOnAfterIt) {

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int threads = 128;
 constexpr int most_queries = 8;
+constexpr int strip = warp_size * vec_size;  // The features of a head that a warp reads at once.
 
 // One vector of a weighted sum of values, before it is divided by the sum of the weights.
 struct PartialResult {
@@ -35,11 +36,14 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
   const auto out = Matrix<T>::of(k.out);
   auto* const log_sum_exp = k.log_sum_exp.data<float>();
   const Index size = layout.head_size, value_size = layout.value_size;
-  // Each of these lanes takes one vector of the key, and one of the value.
-  const auto lanes_per_key =
-      static_cast<int>(std::bit_ceil(static_cast<unsigned>(vecs_in(layout.larger_size()))));
-  const Index rows = k.log_sum_exp.size();  // Of (sample, head, query).
-  const Index wanted = queue.chip().multiprocessors * Index{32} / rows;
+  // Each of these lanes takes one vector of the value, and one of each strip of the key. A value of
+  // several strips has warps for each, which all compute the scores.
+  const auto lanes_per_key = static_cast<int>(
+      std::bit_ceil(static_cast<unsigned>(vecs_in(std::min(layout.larger_size(), strip)))));
+  const auto strips = static_cast<int>(divide_up(value_size, strip));
+  const Index rows = k.log_sum_exp.size() * strips;  // Of (sample, head, query, strip).
+  // In the exact mode, neither the chip nor the other rows may change the order of a sum.
+  const Index wanted = queue.is_exact() ? 4 : queue.chip().multiprocessors * Index{32} / rows;
   const int splits = std::clamp<Index>(wanted, 1, std::min<Index>(32, divide_up(layout.keys, 32)));
   auto* const partial = static_cast<PartialResult*>(
       queue.reserve(rows * splits * lanes_per_key * sizeof(PartialResult)));
@@ -47,15 +51,18 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
   const Grid by_split = {divide_up(rows * splits * warp_size, threads), threads};
   launch<threads>(queue, by_split, [=] PLAIT_LAMBDA() {
     const Index warp = thread_in_grid() / warp_size;
-    const Index row = warp / splits;
-    if (row >= rows) return;
+    if (warp / splits >= rows) return;
+    const Index row = warp / splits / strips;
     const int query = row % layout.queries, head = row / layout.queries % layout.heads;
     const int sample = row / layout.queries / layout.heads;
     const int column = lane_index() % lanes_per_key * vec_size;
+    const int value_column = warp / splits % strips * strip + column;
     const int key_head = layout.key_value_head(head);
     const Span seen = options.visibility.keys_seen_by(sample, query);
-    const Vec8<T> own_query =
-        q.slice_columns(head * size, size).load(options.visibility.token(sample, query), column);
+    const Index token = options.visibility.token(sample, query);
+    const auto own_queries = q.slice_columns(head * size, size);
+    const auto own_keys = keys.slice_columns(key_head * size, size);
+    const Vec8<T> own_query = own_queries.load(token, column);
 
     PartialResult so_far;
     const int keys_per_warp = warp_size / lanes_per_key;
@@ -63,11 +70,15 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
          first += splits * keys_per_warp) {
       const int key = first + lane_index() / lanes_per_key;
       const Index key_row = Index{sample} * layout.keys + smaller(key, seen.end - 1);
-      const Vec8<T> own_key = keys.slice_columns(key_head * size, size).load(key_row, column);
+      const Vec8<T> own_key = own_keys.load(key_row, column);
       const Vec8<T> value =
-          values.slice_columns(key_head * value_size, value_size).load(key_row, column);
+          values.slice_columns(key_head * value_size, value_size).load(key_row, value_column);
       float score = 0;
       for_vec([&](int i) { score += own_query[i] * own_key[i]; });
+      for (int later = column + strip; later < size; later += strip) {
+        const Vec8<T> a = own_queries.load(token, later), b = own_keys.load(key_row, later);
+        for_vec([&](int i) { score += a[i] * b[i]; });
+      }
       score = options.logit(reduce_lanes(score, lanes_per_key, Add{}));
       const auto widened = Vec8<float>::of([&](int i) { return value[i]; });
       so_far.merge({key < seen.end ? score : -infinity, 1, widened});
@@ -79,10 +90,12 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
   });
 
   for_each_vec(
-      queue, {.rows = rows, .columns = value_size}, [=] PLAIT_LAMBDA(Index row, Index column) {
+      queue, {.rows = rows / strips, .columns = value_size},
+      [=] PLAIT_LAMBDA(Index row, Index column) {
+        const Index first = (row * strips + column / strip) * splits;
         PartialResult whole;
         for (int split = 0; split < splits; ++split) {
-          whole.merge(partial[(row * splits + split) * lanes_per_key + column / vec_size]);
+          whole.merge(partial[(first + split) * lanes_per_key + column % strip / vec_size]);
         }
         const int query = row % layout.queries, head = row / layout.queries % layout.heads;
         const Index token = options.visibility.token(row / layout.queries / layout.heads, query);
@@ -97,7 +110,7 @@ void decode_as(Queue& queue, const kernel::FlashAttention& k) {
 
 bool can_decode(const kernel::FlashAttention& k) {
   return k.softmax_options.visibility.positions && !k.softmax_options.explicit_mask &&
-         k.layout.queries <= most_queries && k.layout.larger_size() <= warp_size * vec_size;
+         k.layout.queries <= most_queries;
 }
 
 void decode(Queue& queue, const kernel::FlashAttention& k) {
