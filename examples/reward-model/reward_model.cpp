@@ -41,5 +41,8 @@ int main(int argc, char** argv) {
   form.architecture = "LlamaForSequenceClassification";
   form.modules.push_back({"score", {"score"}});
   form.keys.push_back({.key = "id2label", .only = R"({"0": "LABEL_0"})"});
+  // Transformers scores the last token that is not padding. Many bases pad with their end token,
+  // which is the one that is scored here.
+  form.key("pad_token_id").write = [](const plait::ModelConfig&) { return "null"; };
   return plait::run_main(argc, argv, {.models = {type}});
 }

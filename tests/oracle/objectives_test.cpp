@@ -78,6 +78,17 @@ TEST_F(RewardModel, StartsFromALlamaAndExportsAClassifier) {
   }
 }
 
+// Transformers would score the token before it.
+TEST_F(RewardModel, DoesNotExportItsEndTokenAsPadding) {
+  fs::copy(llama, scratch / "base");
+  Json config = read_json(llama / "config.json");
+  config["pad_token_id"] = config["eos_token_id"] = 0;
+  write_file(scratch / "base/config.json", config.dump());
+  run(on_pairs(scratch / "base", {"model.type=llama_reward"}));
+  run({"export", scratch / "run", scratch / "export"});
+  EXPECT_EQ(read_json(scratch / "export/config.json").at("pad_token_id"), nullptr);
+}
+
 TEST_F(RewardModel, ReadsEachSpellingOfAPair) {
   using Texts = std::vector<std::string>;
   EXPECT_EQ(documents(R"({"prompt": "hi", "chosen": " yes", "rejected": " no"})"),
