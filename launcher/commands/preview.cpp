@@ -46,7 +46,7 @@ std::string sample_text(const Blend& data, Index position, const Model& model) {
   std::string text;
   Index record_begin = 0;
   for (const Range& document : documents) {
-    const int preference = row.preferences[document.begin];
+    const std::int8_t preference = row.preferences[document.begin];
     if (preference >= 0) record_begin = document.begin;
     text += fmt::format("--- sample {}, places {} to {}{}{}\n", position + 1, document.begin,
                         document.end - 1,

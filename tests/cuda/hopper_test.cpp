@@ -27,7 +27,7 @@ std::vector<KernelCase>& attention_cases() {
     std::erase_if(all, [](const KernelCase& test) {
       const auto has = [&](const char* part) { return test.name.find(part) != test.name.npos; };
       return !test.name.starts_with("flash_attention") || !test.name.ends_with("bf16/round") ||
-             has("explicit_mask") || has("_256") || has("tiles,decode") || has("soft_cap") ||
+             has("explicit_mask") || has("_256") || has("decode") || has("soft_cap") ||
              has("_values");
     });
     return all;
@@ -92,6 +92,18 @@ TEST(HopperAttention, AgreesWithTheReference) {
   ASSERT_GT(attention_cases().size(), 80);
   for (KernelCase& test : attention_cases()) expect_agreement_on_wgmma(device, test);
   EXPECT_THAT(device.fall_backs(), IsEmpty());
+}
+
+TEST(HopperAttention, LeavesDecodingToItsOwnKernel) {
+  EmulatedDevice device(hopper);
+  int checked = 0;
+  for (KernelCase& test : kernel_cases()) {
+    if (!test.name.starts_with("flash_attention/decode")) continue;
+    EXPECT_EQ(check_case(device, test).failure, "") << test.name;
+    ++checked;
+  }
+  EXPECT_GE(checked, 8);
+  EXPECT_EQ(device.wgmmas(), 0);
 }
 
 TEST(HopperAttention, HasTheSameBitsInAnyOrderAndOnAnyNumberOfBlocks) {

@@ -9,9 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote
 
-from scratch import TINY, InScratchFolder
-
 import plait
+from scratch import TINY, InScratchFolder
 
 
 def pairs(word):

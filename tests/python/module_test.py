@@ -10,9 +10,8 @@ import time
 import unittest
 from pathlib import Path
 
-from scratch import TINY, InScratchFolder
-
 import plait
+from scratch import TINY, InScratchFolder
 
 ENDLESS = {"train.steps": 10**6, "output": "run"}
 
