@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <utility>
+#include <vector>
 
 #include <fmt/format.h>
 
@@ -71,6 +72,24 @@ class ScaleOp : public ElementwiseOp {
   float factor_;
 };
 
+class OffsetOp : public ElementwiseOp {
+ public:
+  explicit OffsetOp(float offset) : offset_(offset) {}
+
+  std::string_view name() const override { return "offset"; }
+  std::string formula() const override { return fmt::format("offset {}", offset_); }
+
+  Backward emit(Emitter& emitter) const override {
+    const Tensor x = emitter.input(0);
+    const Tensor bias = emitter.constant({x.type, std::vector<float>(x.columns, offset_)});
+    emitter.run(kernel::Sum{.x = x, .bias = bias, .out = emitter.new_output()});
+    return [](Emitter& emitter, Tensor dy) { emitter.add_gradient(0, dy); };
+  }
+
+ private:
+  float offset_;
+};
+
 class MultiplyOp : public ElementwiseOp {
  public:
   std::string_view name() const override { return "multiply"; }
@@ -129,6 +148,18 @@ Value operator+(Value a, Value b) { return combine(std::make_shared<AddOp>(), "a
 Value operator-(Value a, Value b) { return a + -b; }
 Value operator-(Value x) { return x * -1; }
 Value operator*(float factor, Value x) { return x * factor; }
+Value operator/(Value a, Value b) { return a * activate(b, Activation::reciprocal); }
+Value operator/(Value x, float divisor) { return x * (1 / divisor); }
+Value operator+(float offset, Value x) { return x + offset; }
+Value operator-(Value x, float offset) { return x + -offset; }
+Value operator-(float offset, Value x) { return -x + offset; }
+
+Value operator+(Value x, float offset) {
+  Tracer& tracer = Tracer::of(x);
+  const ValueType type = tracer.type_of_numbers(x);
+  tracer.require(std::isfinite(offset), "it adds a number that is not finite");
+  return tracer.apply(std::make_shared<OffsetOp>(offset), {x}, type);
+}
 
 Value operator*(Value a, Value b) {
   return combine(std::make_shared<MultiplyOp>(), "multiplies", a, b);

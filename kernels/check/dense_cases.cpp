@@ -324,8 +324,11 @@ void add_dense_cases(CaseBuilder& b) {
   if (b.storage() == Storage::round) add_norms(b, NormKind::layer, "layer", 3, 13000);
   for (const auto& [function, name] : activations) add_activations(b, function, name);
   const auto positive = [&] { return b.matrix(b.type(), 7, 3, b.uniform(0.01, 30)); };
-  b.add("log", Activate{Activation::log, false, positive(), b.output(7, 3)});
-  b.add("log", ActivateBackward{Activation::log, false, b.input(7, 3), positive(), b.output(7, 3)});
+  for (const auto& [function, name] :
+       {std::pair{Activation::log, "log"}, std::pair{Activation::reciprocal, "reciprocal"}}) {
+    b.add(name, Activate{function, false, positive(), b.output(7, 3)});
+    b.add(name, ActivateBackward{function, false, b.input(7, 3), positive(), b.output(7, 3)});
+  }
   b.add("exp", Activate{Activation::exp, false, b.input(7, 3, 5), b.output(7, 3)});
   b.add("exp",
         ActivateBackward{Activation::exp, false, b.input(7, 3), b.input(7, 3, 5), b.output(7, 3)});

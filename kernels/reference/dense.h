@@ -51,6 +51,7 @@ inline Activated evaluate(Activation function, double x) {
     case Activation::log_sigmoid:
       return {std::min(x, 0.0) - std::log1p(std::exp(-std::abs(x))), 1 / (1 + std::exp(x))};
     case Activation::exp: return {std::exp(x), std::exp(x)};
+    case Activation::reciprocal: return {1 / x, -1 / (x * x)};
     case Activation::step: return {x > 0 ? 1.0 : 0.0, 0};
   }
   throw std::logic_error("No such activation.");

@@ -99,6 +99,7 @@ TEST_F(Reference, ActivationsHaveTheirKnownDerivatives) {
   EXPECT_THAT(derivatives(Activation::squared_relu), are({2 * x, 0}));
   EXPECT_THAT(derivatives(Activation::log_sigmoid), are({0.25F, 2 * 0.75F}));
   EXPECT_THAT(derivatives(Activation::log), are({1 / x, -2 / x}));
+  EXPECT_THAT(derivatives(Activation::reciprocal), are({-1 / (x * x), -2 / (x * x)}));
 }
 
 TEST_F(Reference, MultipliesByAFactorAndByAnotherTensor) {

@@ -57,7 +57,8 @@ TEST_P(Objectives, HaveOneRanksBitsInTheExactMode) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Objectives, ::testing::Values(&lookahead, &contrast, &last_token),
+INSTANTIATE_TEST_SUITE_P(, Objectives,
+                         ::testing::Values(&lookahead, &contrast, &last_token, &focal),
                          [](const auto& test) { return test.param->name; });
 
 TEST(Objective, AnAdapterOnTheHeadMatchesOneRank) {

@@ -39,6 +39,16 @@ inline const Objective last_token = {
       scope.add_loss("loss", -activate(activate(picked, Activation::sigmoid), Activation::log));
     }};
 
+// A focal loss, as a mean within each record. Some of the tests' records have no counted token.
+inline const Objective focal = {
+    "focal", [](const Scope& scope, const Prediction& p) {
+      const Value log_p = log_probabilities(p.output(), p.targets());
+      const Value miss = 1 - activate(log_p, Activation::exp);
+      const Value counted = sum_by_record(p.loss_mask());
+      scope.add_loss("loss", sum_by_record(-log_p * miss * miss) / (counted + 0.5F));
+      scope.add_loss("odds_loss", miss / (2 - miss));
+    }};
+
 inline Module with_capped_logits(Module model) {
   model.target<Decoder>()->head.then("cap", [](const Scope& /*scope*/, Value logits) {
     return activate(logits * 2, Activation::tanh) * 0.5F;

@@ -121,7 +121,7 @@ TEST(Gradient, OfObjectivesThroughACappedHead) {
     return activate(plain(scope, ids) * 0.5F, Activation::tanh) * 2;
   };
   for (const Objective& objective :
-       {lookahead, contrast, last_token, with_z_loss(lookahead, 0.1F)}) {
+       {lookahead, contrast, last_token, focal, with_z_loss(lookahead, 0.1F)}) {
     SCOPED_TRACE(objective.name);
     expect_true_gradients(capped, 4e-3F, objective);
   }

@@ -45,6 +45,7 @@ TEST(Objective, SeesTheTargetsTheMaskAndTheRecordsBounds) {
     scope.report("margin", margin);
     scope.report("wins", activate(margin, Activation::step));
     scope.report("spread", by_token(margin));
+    scope.report("ratio", (10 - margin) / (sum_by_record(p.loss_mask()) - 0.5F) / 4);
   });
   World world;
   const std::unique_ptr<Device> device = open_device("cpu", {});
@@ -65,10 +66,11 @@ TEST(Objective, SeesTheTargetsTheMaskAndTheRecordsBounds) {
   EXPECT_DOUBLE_EQ(result.loss(), (2 + 5 + 8 + 20) / 4.0);
   const auto is = [](const char* name, double mean) { return Pair(name, DoubleNear(mean, 1e-12)); };
   EXPECT_THAT(result.reports(),
-              ::testing::ElementsAre(is("after_next", (3 + 6 + 9 + 10) / 4.0),
-                                     is("previous", (0 + 3 + 0 + 0) / 4.0), is("counted", 4 / 3.0),
-                                     is("margin", ((2 - 5) + (6 - 8) + (20 - 12)) / 3.0),
-                                     is("wins", 1 / 3.0), is("spread", (-3 - 3 - 2 + 8) / 4.0)));
+              ::testing::ElementsAre(
+                  is("after_next", (3 + 6 + 9 + 10) / 4.0), is("previous", (0 + 3 + 0 + 0) / 4.0),
+                  is("counted", 4 / 3.0), is("margin", ((2 - 5) + (6 - 8) + (20 - 12)) / 3.0),
+                  is("wins", 1 / 3.0), is("spread", (-3 - 3 - 2 + 8) / 4.0),
+                  Pair("ratio", DoubleNear((13 / 1.5 + 12 / 0.5 + 2 / 0.5) / 12, 1e-6))));
 }
 
 // The most logits that any kernel of a step touches, in tokens.
@@ -122,6 +124,7 @@ TEST(Objective, MistakesAreRefusedWithTheirCause) {
       tracing([](S s, P p) { s.add_loss("loss", kl_divergence(p.teacher_logits(), p.output())); }),
       refuses("distill.teacher"));
   EXPECT_THAT(tracing([](S, P p) { shift(p.output(), 1); }), refuses("shift"));
+  EXPECT_THAT(tracing([](S, P p) { p.output() / 0; }), refuses("not finite"));
   EXPECT_THAT(tracing([](S, P p) { p.hidden(); }), refuses("head", "Linear"));
   EXPECT_THAT(tracing([](S, P p) { p.output() + sum_by_record(p.output()); }), refuses("by_token"));
   EXPECT_THAT(tracing([](S s, P p) { s.call("norm", Norm{}, p.loss_mask()); }),

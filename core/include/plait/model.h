@@ -262,6 +262,7 @@ enum class Activation {
   log_sigmoid,
   step,  // 1 above zero, and else 0. It has no gradient.
   exp,
+  reciprocal,
 };
 
 Value activate(Value x, Activation activation);
@@ -357,6 +358,12 @@ Value operator-(Value a, Value b);
 Value operator*(Value a, Value b);
 Value operator*(Value x, float factor);
 Value operator*(float factor, Value x);
+Value operator/(Value a, Value b);
+Value operator/(Value x, float divisor);
+Value operator+(Value x, float offset);
+Value operator+(float offset, Value x);
+Value operator-(Value x, float offset);
+Value operator-(float offset, Value x);
 
 // Cuts the features into runs of these sizes, which must add up to all of them.
 std::vector<Value> split(Value x, const std::vector<std::int64_t>& sizes);

@@ -21,6 +21,7 @@ inline void with_activation(Activation function, Job job) {
     case Activation::log_sigmoid: return job.template operator()<Activation::log_sigmoid>();
     case Activation::step: return job.template operator()<Activation::step>();
     case Activation::exp: return job.template operator()<Activation::exp>();
+    case Activation::reciprocal: return job.template operator()<Activation::reciprocal>();
   }
 }
 

@@ -87,6 +87,8 @@ inline Activated evaluate(Floats x) {
   } else if constexpr (Function == Activation::exp) {
     const Floats value = by_lane(x, expf);
     return {value, value};
+  } else if constexpr (Function == Activation::reciprocal) {
+    return {1 / x, -1 / (x * x)};
   } else if constexpr (Function == Activation::log_sigmoid) {
     const Floats decay = power_of_two(maximum(-x, x) * -log2_e);
     return {minimum(Floats{}, x) - by_lane(decay, log1pf), evaluate<Activation::sigmoid>(-x).value};

@@ -77,6 +77,7 @@ PLAIT_DEVICE Activated evaluate(Activation function, const Vec8<T>& input) {
       });
       break;
     case Activation::exp: apply([](float x) { return Point{expf(x), expf(x)}; }); break;
+    case Activation::reciprocal: apply([](float x) { return Point{1 / x, -1 / (x * x)}; }); break;
     case Activation::step: apply([](float x) { return Point{x > 0 ? 1.0F : 0.0F, 0}; }); break;
   }
   return result;
