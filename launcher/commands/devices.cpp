@@ -19,7 +19,7 @@ struct Options {
 
 void describe(const Device& device) {
   const Capabilities& can = device.capabilities();
-  const char* bf16 = can.fast_bf16 ? "fp32 and fast bf16" : "fp32 and slow bf16";
+  const char* bf16 = can.fast_bf16 ? "bf16 by default, fp32" : "fp32 by default, bf16";
   fmt::print("{}: {}\n  {}{}; {} of {} memory available\n", can.name, can.description,
              can.bf16 ? bf16 : "fp32 only", can.fp8 ? ", and fp8" : "",
              format_bytes(device.available_memory()), can.host_memory ? "host" : "its own");
