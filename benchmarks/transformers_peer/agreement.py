@@ -201,12 +201,15 @@ class Comparison:
         model = f"model={{type: {family}, layers: 4, hidden: 32, max_positions: 48}}"
         data = [f"data.train={self.tokens}", f"data.tokenizer={files}"]
         plait("train", self.config, model, *data, f"output={run}")
-        exported, text = self.export(run), "Checks  that café and 2024 agree"
+        # Beside these, Transformers cuts text in Qwen's way, whatever the tokenizer's file says.
+        changes_tokenizer = family in ("qwen2", "qwen3_5_moe_text")
+        exported = self.export(run, *["--allow-changed-tokenizer"] * changes_tokenizer)
         self.check_logits("logits of the export", load(exported), *self.generate(run))
-        if family == "qwen2":
-            return  # Transformers cuts its text Qwen's way whatever the file says, as export warns.
+        text = Path(__file__).read_text()
         ids = transformers.AutoTokenizer.from_pretrained(exported)(text).input_ids
-        self.score.equal("the exported tokenizer's ids", ids, tokenizer.encode(text).ids)
+        is_same = ids == tokenizer.encode(text).ids
+        detail = "equal" if is_same else "changed"
+        self.score.holds("the exported tokenizer's ids", is_same != changes_tokenizer, detail)
 
 
 def byte_fallback_tokenizer() -> Any:

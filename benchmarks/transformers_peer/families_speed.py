@@ -1,4 +1,4 @@
-"""Times a training step of the newer families beside Transformers, on the same cores in fp32.
+"""Times a training step of the newer families beside Transformers, on the same cores.
 
 Usage: scripts/peers-python benchmarks/transformers_peer/families_speed.py [OPTION...] [FAMILY...]
 
@@ -20,7 +20,7 @@ import torch
 import transformers
 from common import mean_loss, plait, quiet_transformers
 
-SEQUENCE, VOCAB, WARM_UP, STEPS = 2048, 8192, 1, 2
+SEQUENCE, VOCAB, WARM_UP, STEPS = 2048, 8192, 1, 5
 THREADS = len(os.sched_getaffinity(0))
 # Four of Qwen3.5-0.8B's blocks, and blocks in the proportions of gpt-oss-20b and DeepSeek-V3.
 SHAPES: dict[str, dict[str, Any]] = {
@@ -47,12 +47,14 @@ def train(settings: list[str], tokens: Any, folder: Path) -> list[dict[str, Any]
     plait(
         *["train", *settings, f"data.train={folder / 'tokens.bin'}", "data.shuffle=false"],
         f"train={{steps: {WARM_UP + STEPS}, global_batch: 1, threads: {THREADS}, device: cpu}}",
-        *["train.precision=fp32", "optimizer.lr=1e-5", f"output={folder / 'run'}"],
+        *["optimizer.lr=1e-5", f"output={folder / 'run'}"],
     )
     return [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
 
 
-def time_peer(folder: Path, tokens: Any, experts: str, compiled: bool) -> tuple[float, float]:
+def time_peer(
+    folder: Path, tokens: Any, precision: str, experts: str, compiled: bool
+) -> tuple[float, float]:
     """A step's seconds, and the first loss."""
     model = transformers.AutoModelForCausalLM.from_pretrained(
         folder, experts_implementation=experts, use_cache=False
@@ -63,7 +65,8 @@ def time_peer(folder: Path, tokens: Any, experts: str, compiled: bool) -> tuple[
     times, losses = [], []
     for sample in tokens.unfold(0, SEQUENCE + 1, SEQUENCE):
         start = time.perf_counter()
-        loss = mean_loss(model, sample[None])
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            loss = mean_loss(model, sample[None])
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
@@ -73,19 +76,19 @@ def time_peer(folder: Path, tokens: Any, experts: str, compiled: bool) -> tuple[
     return statistics.median(times[WARM_UP:]), losses[0]
 
 
-def compare(family: str, compiled: bool, folder: Path) -> None:
+def compare(family: str, precision: str, compiled: bool, folder: Path) -> None:
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, vocab_size=VOCAB, **SHAPES[family])
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder / "model")
     tokens = torch.randint(VOCAB, ((WARM_UP + STEPS) * SEQUENCE + 1,))
     settings = [f"model.pretrained={folder / 'model'}", f"data.seq_len={SEQUENCE}"]
-    steps = train(settings, tokens, folder)
+    steps = train([*settings, f"train.precision={precision}"], tokens, folder)
     ours = statistics.median(SEQUENCE / step["tokens_per_s"] for step in steps[WARM_UP:])
     print(f"{family}\n  {'Plait':24} {ours:6.2f} s {'':7} {steps[0]['loss']:.6f}", flush=True)
     kinds = ["eager"] if family == "qwen3_5_text" else ["eager", "grouped_mm"]
     ways = [(kind, False) for kind in kinds] + [(kinds[-1], True)] * compiled
     for experts, compiles in ways:
-        seconds, loss = time_peer(folder / "model", tokens, experts, compiles)
+        seconds, loss = time_peer(folder / "model", tokens, precision, experts, compiles)
         name = experts + ", compiled" * compiles
         print(f"  {name:24} {seconds:6.2f} s {seconds / ours:6.2f}x {loss:.6f}", flush=True)
 
@@ -104,12 +107,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("family", nargs="*", help=f"of {', '.join(SHAPES)}; default: all")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
     options = parser.parse_args()
     quiet_transformers()
     torch.set_num_threads(THREADS)
     for family in options.family or SHAPES:
         with tempfile.TemporaryDirectory() as folder:
-            compare(family, options.compile, Path(folder))
+            compare(family, options.precision, options.compile, Path(folder))
     for length in (2048, 20480):
         with tempfile.TemporaryDirectory() as folder:
             time_delta_rule(length, Path(folder))
