@@ -205,7 +205,7 @@ class Comparison:
         changes_tokenizer = family in ("qwen2", "qwen3_5_moe_text")
         exported = self.export(run, *["--allow-changed-tokenizer"] * changes_tokenizer)
         self.check_logits("logits of the export", load(exported), *self.generate(run))
-        text = Path(__file__).read_text()
+        text = "Checks  that café and 2024 agree" + Path(__file__).read_text()
         ids = transformers.AutoTokenizer.from_pretrained(exported)(text).input_ids
         is_same = ids == tokenizer.encode(text).ids
         detail = "equal" if is_same else "changed"
