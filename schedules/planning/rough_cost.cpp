@@ -26,6 +26,17 @@ double in_flight(const Layout& layout, double micro_batches) {
   return std::min(micro_batches, layout.pipeline + ahead);
 }
 
+// Zero-bubble keeps what the weights' gradients need until their late pass, recomputed or not.
+double activation_bytes(const Candidate& candidate, double micro_batches, Index keeping,
+                        Index recomputing) {
+  const Layout layout = candidate.layout.simplified();
+  const bool defers = layout.pipeline > 1 && layout.order == PipelineOrder::zero_bubble;
+  // About half of a recomputing pass's peak is the block at work, which a rank has only once.
+  const double at_work = recomputing / 2.0;
+  const double kept = std::lerp(keeping - at_work, at_work, defers ? 0 : candidate.recompute);
+  return at_work + kept * in_flight(layout, micro_batches) / layout.pipeline;
+}
+
 }  // namespace
 
 std::shared_ptr<const Graph> GraphCache::graph_of(const Candidate& candidate) {
@@ -47,18 +58,21 @@ const RankCost& RoughCostModel::one_micro_batch(Candidate candidate, double reco
   candidate.recompute = recompute;
   candidate.offload = false;
   const Workload workload = with_micro_batches(with_candidate(space_.workload, candidate), 1);
-  if (known_.empty()) weigh_experts(*(graph_ = graphs_.graph_of(candidate)));
+  if (known_.empty()) weigh_parameters(*(graph_ = graphs_.graph_of(candidate)));
   return known_[key] = costs_of_ranks(*graphs_.graph_of(candidate), workload, {0}, 1, machine_)[0];
 }
 
-void RoughCostModel::weigh_experts(const Graph& graph) {
+void RoughCostModel::weigh_parameters(const Graph& graph) {
   double all = 0;
   double of_experts = 0;
+  Index largest = 0;
   for (const Parameter& parameter : graph.parameters) {
     all += parameter.size();
     of_experts += parameter.experts > 0 ? parameter.size() : 0;
+    largest = std::max(largest, parameter.experts > 0 ? 0 : parameter.size());
   }
   experts_share_ = of_experts / all;
+  embedding_share_ = largest / all;
 }
 
 // The experts' dispatch and combine, forward and backward.
@@ -87,8 +101,15 @@ RoughCost RoughCostModel::estimate(const Candidate& candidate) {
   const double offloading_s = candidate.offload ? of_optimizer / machine_.host_link.bytes_per_s : 0;
   const double state =
       (candidate.offload ? 0 : of_optimizer) + whole.gradients * kept(2) + whole.weights * kept(3);
+  // The first stage has the embedding beside its blocks, and the last the head.
+  const double of_state =
+      layout.pipeline == 1 ? 1 : embedding_share_ + (1 - 2 * embedding_share_) / layout.pipeline;
+  // ZeRO works on two blocks' whole gradients, and at stage 3 on their whole weights too.
+  const double buckets =
+      2 * used / space_.model.layers *
+      ((layout.zero >= 2 ? whole.gradients : 0) + (layout.zero == 3 ? whole.weights : 0));
   const double activations =
-      std::lerp(whole.activations, recomputing.memory.activations / 2.0, candidate.recompute);
+      activation_bytes(candidate, micro_batches, whole.activations, recomputing.memory.activations);
 
   const Route data(data_axis, layout.replicas(), layout, machine_);
   const auto exchange_s = [&](Index bytes) {
@@ -107,10 +128,9 @@ RoughCost RoughCostModel::estimate(const Candidate& candidate) {
                                    : std::max(computing_s, sending_s) + sending_s / 10;
   const double once_s[] = {2 * reduce_s, reduce_s + gather_s, gather_s, 0};  // By ZeRO stage.
 
-  return {
-      .step_s = (micro_batches + bubble_of(layout)) * micro_batch_s + once_s[layout.zero] +
-                share * (keeping.update_s * kept(1) + offloading_s),
-      .memory_bytes = (state + in_flight(layout, micro_batches) * activations) / layout.pipeline};
+  return {.step_s = (micro_batches + bubble_of(layout)) * micro_batch_s + once_s[layout.zero] +
+                    share * (keeping.update_s * kept(1) + offloading_s),
+          .memory_bytes = of_state * state + buckets + activations};
 }
 
 }  // namespace plait

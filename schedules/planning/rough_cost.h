@@ -41,14 +41,15 @@ class RoughCostModel {
  private:
   const RankCost& one_micro_batch(Candidate candidate, double recompute);
 
-  void weigh_experts(const Graph& graph);
+  void weigh_parameters(const Graph& graph);
   double expert_exchange_s(const Candidate& candidate) const;
 
   const SearchSpace& space_;
   GraphCache& graphs_;
   const Machine& machine_;
   std::map<std::tuple<int, int, bool, double, int>, RankCost> known_;
-  double experts_share_ = 0;            // Of the parameters.
+  double experts_share_ = 0;    // Of the parameters.
+  double embedding_share_ = 0;  // Likewise. It is taken to be the largest matrix but theirs.
   std::shared_ptr<const Graph> graph_;  // Of any candidate.
 };
 

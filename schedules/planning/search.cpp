@@ -1,5 +1,7 @@
 #include "schedules/planning/search.h"
 
+#include <limits>
+
 #include "core/error.h"
 #include "core/mapped.h"
 #include "schedules/planning/rough_cost.h"
@@ -11,7 +13,7 @@ namespace {
 constexpr Index cheap_work = 500'000;
 
 // How far above the memory a rough estimate may lie, for its candidate to count as likely to fit.
-constexpr double rough_margin = 1.1;
+constexpr double rough_margin = 1.05;
 
 // A plan may use the last of the memory only if that makes it faster by this share.
 constexpr Index spare_bytes = 1'000'000'000;
@@ -22,6 +24,12 @@ struct Rated {
   double step_s = 0;
   std::size_t index = 0;
   double memory_bytes = 0;
+};
+
+// A plan's figures over the rough ones.
+struct Errors {
+  double time = 1;
+  double memory = 1;
 };
 
 // The fastest first, where each counts as slower by `handicap` for every faster one of its mesh.
@@ -53,6 +61,13 @@ bool only_recomputes_more(const Candidate& a, const Candidate& b) {
          a.recompute > b.recompute && a.sequence_parallel == b.sequence_parallel;
 }
 
+// Rough estimates err alike for candidates that agree in these.
+auto kin_of(const Candidate& candidate) {
+  const Layout& layout = candidate.layout;
+  return std::tuple(layout.pipeline, layout.order, layout.chunks, layout.expert > 1,
+                    candidate.offload);
+}
+
 class Search {
  public:
   Search(const SearchSpace& space, const Machine& machine)
@@ -68,22 +83,23 @@ class Search {
     const auto needs_more = [&] { return std::ssize(result_.fitting) < wanted; };
     std::vector<Rated> likely, others;
     for (const Rated& rated : rough_costs(candidates)) {
-      (rated.memory_bytes <= rough_margin * machine_.usable_bytes() ? likely : others)
-          .push_back(rated);
+      (may_fit(rated.memory_bytes) ? likely : others).push_back(rated);
     }
     sort_with_variety(likely, /*handicap=*/0.002);
     for (const Rated& rated : likely) {
-      if (work_ > (needs_more() ? most_work : cheap_work)) {
-        others.push_back(rated);
+      const RoughCost hope = corrected(rated);
+      const bool matters = needs_more() || hope.step_s < fastest_s_;
+      if (may_fit(hope.memory_bytes) && work_ <= (matters ? most_work : cheap_work)) {
+        try_candidate(rated);
       } else {
-        try_candidate(rated.candidate);
+        others.push_back(rated);
       }
     }
     // Rough estimates rule nothing out: while too few fit, the rest are planned, smallest first.
     std::ranges::stable_sort(others, {}, &Rated::memory_bytes);
     const Index last_work = work_ + 2 * cheap_work;
     for (const Rated& rated : others) {
-      if (needs_more() && work_ <= last_work) try_candidate(rated.candidate);
+      if (needs_more() && work_ <= last_work) try_candidate(rated);
     }
   }
 
@@ -123,8 +139,23 @@ class Search {
     return list;
   }
 
-  void try_candidate(const Candidate& candidate) {
-    if (!is_dominated(candidate)) unless_refused([&] { plan(candidate); });
+  bool may_fit(double bytes) const { return bytes <= rough_margin * machine_.usable_bytes(); }
+
+  // By the least error that a plan of its kin has shown.
+  RoughCost corrected(const Rated& rated) const {
+    const auto known = errors_.find(kin_of(rated.candidate));
+    const Errors errors = known == errors_.end() ? Errors{} : known->second;
+    return {rated.step_s * errors.time, rated.memory_bytes * errors.memory};
+  }
+
+  void note_errors(const Rated& rated, const Plan& plan) {
+    const Errors seen = {plan.step_s / rated.step_s, plan.peak_memory_bytes() / rated.memory_bytes};
+    Errors& least = errors_.emplace(kin_of(rated.candidate), seen).first->second;
+    least = {std::min(least.time, seen.time), std::min(least.memory, seen.memory)};
+  }
+
+  void try_candidate(const Rated& rated) {
+    if (!is_dominated(rated.candidate)) unless_refused([&] { plan(rated); });
   }
 
   bool is_dominated(const Candidate& candidate) const {
@@ -138,15 +169,18 @@ class Search {
            std::ranges::any_of(result_.fitting, fits_more_cheaply);
   }
 
-  void plan(const Candidate& candidate) {
+  void plan(const Rated& rated) {
+    const Candidate& candidate = rated.candidate;
     Plan plan =
         plan_to_fit(with_candidate(workload_, candidate), machine_, graphs_.graph_of(candidate));
     ++result_.planned;
+    note_errors(rated, plan);
     work_ += std::ssize(plan.graph->nodes) * plan.compiled_micro_batches * std::ssize(plan.ranks) /
              candidate.layout.pipeline;
     if (!plan.fits(machine_)) return too_large_.push_back(candidate);
     const bool is_tight = machine_.usable_bytes() - plan.peak_memory_bytes() < spare_bytes;
     const double rated_s = plan.step_s * (is_tight ? 1 + worth_the_spare : 1);
+    fastest_s_ = std::min(fastest_s_, rated_s);
     result_.fitting.push_back({candidate, std::move(plan), rated_s});
   }
 
@@ -156,6 +190,8 @@ class Search {
   RoughCostModel rough_;
   SearchResult result_;
   std::vector<Candidate> too_large_;
+  std::map<decltype(kin_of({})), Errors> errors_;
+  double fastest_s_ = std::numeric_limits<double>::infinity();  // Of those that fit.
   Index work_ = 0;
   bool compiled_any_ = false;
   std::optional<std::string> refusal_;

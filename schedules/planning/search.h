@@ -27,9 +27,9 @@ struct SearchResult {
   Index planned = 0;
 };
 
-// Plans the most promising candidates: until `wanted` fit, and then for as long as that is cheap.
-// A candidate is left out if it would also fit with less recomputation. The result depends on the
-// arguments alone, so all ranks find the same.
+// Plans the most promising candidates: until `wanted` fit and none promises to be faster, and then
+// for as long as that is cheap. A candidate is left out if it would also fit with less
+// recomputation. The result depends on the arguments alone, so all ranks find the same.
 SearchResult search_layouts(const SearchSpace& space, const Machine& machine, Index wanted);
 
 // At most `count` of the fastest, in their order. Estimates err most between different data,

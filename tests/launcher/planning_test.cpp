@@ -428,6 +428,19 @@ TEST(Search, FindsWhatPlanSaysFits) {
   EXPECT_EQ(layouts[0]["peak_memory_bytes"], peak);
 }
 
+// Many candidates seem faster than this one, and do not fit.
+TEST(Search, FindsAPipelineBehindWhatDoesNotFit) {
+  const Command plan = {"plan", source_path("configs/llama-3.1-70b.yaml"), "--ranks=32",
+                        "--machine=h100"};
+  const Json by_hand = json_of(joined(
+      plan, {"parallel.pipeline={size: 4, order: interleaved, chunks: 4}",
+             "parallel.tensor={size: 8, sequence_parallel: true}",
+             "parallel.data={size: 1, zero: 0}", "parallel.recompute=0", "train.micro_batch=1"}));
+  ASSERT_EQ(by_hand["fits"], true);
+  EXPECT_LE(json_of(joined(plan, {"--search"}))["layouts"][0]["estimate"]["step_s"],
+            by_hand["estimate"]["step_s"]);
+}
+
 TEST(Search, RefusesASizeWithoutAUnitAndRanksThatNoLayoutUses) {
   const Outcome bare = run_plait({"plan", small, "--ranks", "8", "--search", "--memory", "80"});
   EXPECT_EQ(bare.status, 2);
