@@ -1,4 +1,4 @@
-"""Alternates Plait with its peers on the same cores, and prints ratios of medians.
+"""Alternates Plait with its peers on the same cores, and prints the median of the rounds' ratios.
 
 Without options: the small shape against PyTorch's eager mode, in about a minute.
 """

@@ -39,8 +39,14 @@ class Row:
     lower_is_better: bool = False
 
     @property
+    def ratios(self) -> list[float]:
+        """One for each round, whose two turns saw about the same machine."""
+        pairs = zip(self.plait.rounds, self.other.rounds, strict=True)
+        return [median(ours) / median(theirs) for ours, theirs in pairs]
+
+    @property
     def ratio(self) -> float:
-        return self.plait.median / self.other.median
+        return median(self.ratios)
 
     def cells(self) -> Iterator[str]:
         yield self.measure
@@ -48,8 +54,7 @@ class Row:
         for figures in (self.plait, self.other):
             digits = 0 if figures.median >= 100 else 2
             yield f"{figures.median:,.{digits}f} {self.unit}"
-        pairs = zip(self.plait.rounds, self.other.rounds, strict=True)
-        ratios = [median(ours) / median(theirs) for ours, theirs in pairs]
+        ratios = self.ratios
         spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(ratios) > 1 else ""
         yield f"{self.ratio:.2f}{spread}"
         if self.target is None:
