@@ -21,7 +21,7 @@ struct Capabilities {
   std::string description;   // For people: the chip, and the kernels chosen for it.
   bool host_memory = false;  // Its memory is the host's, and its work is done when a call returns.
   bool bf16 = false;
-  bool fast_bf16 = false;  // bf16 is faster than fp32, and so the default.
+  bool fast_bf16 = false;  // Makes bf16 the default precision. A CPU leaves it unset.
   bool fp8 = false;        // It has the kernels of core/kernels/fp8.h.
   // In the exact mode, devices of one kind give the same bits. Empty unless it is in that mode.
   std::string exact_kind;

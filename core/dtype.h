@@ -20,7 +20,7 @@ constexpr DType activation_type(DType precision) {
   return precision == DType::fp8 ? DType::bf16 : precision;
 }
 
-// Of nf4: of the words in which its addresses and strides count.
+// Bytes per element. For nf4, per 32-bit word, which is the unit of its strides.
 constexpr Index size_of(DType type) {
   if (type == DType::fp8) return 1;
   if (type == DType::f64 || type == DType::i64) return 8;

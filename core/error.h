@@ -28,6 +28,16 @@ template <class... Args>
   throw InputError(fmt::format(format, std::forward<Args>(args)...));
 }
 
+// Calls `work`, and puts `place` in front of what it refuses.
+template <class Work>
+decltype(auto) at_place(std::string_view place, const Work& work) {
+  try {
+    return work();
+  } catch (const InputError& error) {
+    refuse("{}: {}", place, error.what());
+  }
+}
+
 // Throws a RunError.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {

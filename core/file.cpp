@@ -81,7 +81,7 @@ InputFile::InputFile(std::filesystem::path path) : path_(std::move(path)) {
   if (descriptor_ < 0) {
     refuse("{}: cannot be read: {}. Check the path.", path_.string(), std::strerror(errno));
   }
-  size_ = status.st_size;
+  size_ = stamp().size;  // The path may have named another file before it was opened.
 }
 
 InputFile::InputFile(InputFile&& other) noexcept

@@ -31,8 +31,8 @@ struct Storage {
   Update update = Update::gradient;
   // Otherwise it stays in the pretrained model, as the base under adapters does.
   bool is_saved = true;
-  // None: the run's precision. Else it stays in this type: fp32 if its operation needs that, and if
-  // it is a frozen matrix, nf4 or 16 bits that hold it whole.
+  // Unset: the run's precision. Otherwise fp32, where its operation needs that, or for a frozen
+  // matrix nf4, or a 16-bit type that holds its values exactly.
   std::optional<DType> format = {};
 
   static Storage trained_unless(bool frozen) { return {frozen ? Update::none : Update::gradient}; }

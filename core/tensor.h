@@ -4,6 +4,7 @@
 
 #include "core/dtype.h"
 #include "core/nf4.h"
+#include "core/portable.h"
 #include "core/range.h"
 
 namespace plait {
@@ -51,11 +52,11 @@ struct Tensor {
   }
 
   template <class T = void>
-  T* data() const {
+  PLAIT_PORTABLE T* data() const {
     return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
   }
   template <class T>
-  T* row(Index index) const {
+  PLAIT_PORTABLE T* row(Index index) const {
     return data<T>() + index * stride;
   }
 

@@ -110,6 +110,10 @@ class Builder {
 }  // namespace
 
 std::string with_null_for_non_finite(std::string_view text) {
+  if (text.find("NaN") == std::string_view::npos &&
+      text.find("Infinity") == std::string_view::npos) {
+    return std::string(text);
+  }
   std::string out;
   bool quoted = false;
   while (!text.empty()) {

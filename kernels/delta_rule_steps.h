@@ -13,14 +13,13 @@
 //
 // D is built by multiplying, since differences of summed logarithms lose their digits.
 //
-// A Block has fp32 matrices, which are `row(r)` and no more, and these steps. Each sees all that
+// A Block has fp32 matrices, with `row(r)` and `from(r, c)`, and these steps. Each sees all that
 // the earlier ones have written.
 //  - take(rows, columns): a new matrix;
 //  - load(tensor, region, matrix) and store(matrix, tensor, region);
 //  - for_each(count, f(index));
-//  - for_parts(rows, columns, f(row, part)), where `part` can read and write the same few columns
-//  of
-//    any row, from `part.first` on;
+//  - for_parts(rows, columns, f(row, part)), where `part` can read and write the same few
+//    columns of any row, from `part.first` on;
 //  - sum_rows(rows, columns, term(row, part), f(row, sum));
 //  - multiply(form, a, b, out, rows, columns, depth, accumulate).
 //
@@ -61,8 +60,7 @@ class Chunk {
     return {rows_, Range{0, dv_}.shifted(head * dv_)};
   }
   PLAIT_PORTABLE float& number(const Tensor& x, int token, Index head) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return reinterpret_cast<float*>(x.address)[(rows_.begin + token) * x.stride + head];
+    return x.row<float>(rows_.begin + token)[head];
   }
   // The states of this key head's value heads, in the `index`-th set of all heads.
   PLAIT_PORTABLE Region of_states(Index index) const {

@@ -1,7 +1,7 @@
 #pragma once
 
 // Top-k routing, and the sorting of tokens by expert, in steps that a CPU and a GPU share.
-// Tensors are fp32 or int32, in the device's memory.
+// Tensors are in the device's memory. They are fp32 or int32, and the experts' loads int64.
 //
 // `Lanes` take a step together: a GPU's warp, or a CPU's thread alone. They have the members of
 // OneLane.
@@ -28,15 +28,10 @@ struct OneLane {
   static Votes vote(bool yes) { return {0, yes ? 1 : 0}; }
 };
 
-template <class T = float>
-PLAIT_PORTABLE T* row_in(const Tensor& x, Index row) {
-  return reinterpret_cast<T*>(x.address) + row * x.stride;  // NOLINT(performance-no-int-to-ptr)
-}
-
 // A routed row's element in a matrix of the gates' shape.
 template <class T = float>
 PLAIT_PORTABLE T& element_of(const Tensor& by_gate, const kernel::Routing& routing, Index row) {
-  return row_in<T>(by_gate, routing.token_of(row))[routing.expert_of(row)];
+  return by_gate.row<T>(routing.token_of(row))[routing.expert_of(row)];
 }
 
 // Keys have the order of their numbers, in which NaN has a place too. No two of the `count` indexes
@@ -86,8 +81,8 @@ template <class Lanes>
 PLAIT_PORTABLE void choose(const kernel::ChooseExperts& k, Index token) {
   using Gate = kernel::ChooseExperts::Gate;
   const auto experts = static_cast<std::uint32_t>(k.gates.columns);
-  const float* probabilities = row_in(k.probabilities, token);
-  const float* ranked = k.ranked.columns > 0 ? row_in(k.ranked, token) : probabilities;
+  const float* probabilities = k.probabilities.row<float>(token);
+  const float* ranked = k.ranked.columns > 0 ? k.ranked.row<float>(token) : probabilities;
   const bool has_groups = k.groups_per_token < k.groups;
   const std::uint64_t groups = has_groups ? choose_groups<Lanes>(k, ranked) : 0;
   const std::uint32_t group_size = experts / k.groups;
@@ -104,39 +99,39 @@ PLAIT_PORTABLE void choose(const kernel::ChooseExperts& k, Index token) {
     return k.gate == Gate::one ? 1 : gate < least ? least : gate;
   };
   for (std::uint32_t e = Lanes::index(); e < experts; e += Lanes::count) {
-    row_in(k.gates, token)[e] = key(e) >= last_chosen ? gate_of(probabilities[e]) : 0;
+    k.gates.row<float>(token)[e] = key(e) >= last_chosen ? gate_of(probabilities[e]) : 0;
   }
 }
 
 template <class Lanes>
 PLAIT_PORTABLE void choose_backward(const kernel::ChooseExpertsBackward& k, Index token) {
   const Index experts = k.gate_gradient.columns;
-  const float* gates = row_in(k.forward.gates, token);
-  const float* gradient = row_in(k.gate_gradient, token);
+  const float* gates = k.forward.gates.row<float>(token);
+  const float* gradient = k.gate_gradient.row<float>(token);
   const bool normalized = k.forward.gate == kernel::ChooseExperts::Gate::normalized;
   float mean = 0;
   float sum = 0;
   for (Index e = Lanes::index(); e < experts && normalized; e += Lanes::count) {
     if (gates[e] == 0) continue;
     mean += gradient[e] * gates[e];
-    sum += row_in(k.forward.probabilities, token)[e];
+    sum += k.forward.probabilities.row<float>(token)[e];
   }
   mean = Lanes::sum(mean);
   sum = normalized ? Lanes::sum(sum) : 1;
   for (Index e = Lanes::index(); e < experts; e += Lanes::count) {
-    row_in(k.probability_gradient, token)[e] = gates[e] == 0 ? 0 : (gradient[e] - mean) / sum;
+    k.probability_gradient.row<float>(token)[e] = gates[e] == 0 ? 0 : (gradient[e] - mean) / sum;
   }
 }
 
 template <class Lanes>
 PLAIT_PORTABLE void compare_loads(const kernel::CompareLoads& k) {
-  const auto* loads = row_in<const std::int64_t>(k.loads, 0);
+  const auto* loads = k.loads.row<const std::int64_t>(0);
   const Index experts = k.loads.columns;
   std::int64_t total = 0;
   for (Index e = 0; e < experts; ++e) total += loads[e];
   for (Index e = Lanes::index(); e < experts; e += Lanes::count) {
     const std::int64_t excess = loads[e] * experts - total;
-    row_in(k.out, 0)[e] = excess > 0 ? 1.0F : excess < 0 ? -1.0F : 0.0F;
+    k.out.row<float>(0)[e] = excess > 0 ? 1.0F : excess < 0 ? -1.0F : 0.0F;
   }
 }
 
@@ -165,7 +160,7 @@ PLAIT_PORTABLE int number_tokens(const kernel::RouteTokens& k, Index cell, Visit
   const Index leaves = k.routing.leaves(), expert = cell / leaves;
   return number_chosen<Lanes>(
       k.leaves.shard_of(k.gates.rows, leaves, cell % leaves),
-      [&](Index token) { return row_in(k.gates, token)[expert] != 0; }, visit);
+      [&](Index token) { return k.gates.row<float>(token)[expert] != 0; }, visit);
 }
 
 template <class Lanes>
@@ -200,7 +195,7 @@ PLAIT_PORTABLE void find_rows(const kernel::RouteTokens& k, Index token) {
     Routing::at(routing.of_tokens, token, choice) = row;
   };
   const int count = number_chosen<Lanes>(
-      {0, k.gates.columns}, [&](Index expert) { return row_in(k.gates, token)[expert] != 0; },
+      {0, k.gates.columns}, [&](Index expert) { return k.gates.row<float>(token)[expert] != 0; },
       find);
   for (Index rest = count + Lanes::index(); rest < routing.of_tokens.columns;
        rest += Lanes::count) {

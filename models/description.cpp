@@ -108,6 +108,7 @@ ModelDescription parse_checkpoint_json(const std::string& text, const std::strin
   const KeyNamer name_key = [&](std::string_view key) { return root[std::string(key)].place(); };
   SpecialTokens tokens = read_tokens(root);
   tokens.trained_ends = token_ids(root["trained_eos_token_id"]);
+  // Old checkpoints lack it. Only the family says whether it applies, so `upgrade` cannot add it.
   const auto& keys = family.hugging_face.keys;
   if (!json.contains("padding_id") &&
       std::ranges::count(keys, "padding_id", &ConfigKey::field) > 0) {

@@ -71,6 +71,20 @@ ModelConfig overridden(ModelConfig config, const ModelRequest& request, const Ke
   return config;
 }
 
+int usual_rotary_features(const ModelType& family, int head_size) {
+  if (family.positions == Positions::partial_rotary) return std::min(64, head_size);
+  if (family.positions != Positions::rotary) return 0;
+  const int pairs = std::max(1.0, head_size * family.rotary_fraction / 2);
+  return family.rotary_fraction == 1 ? head_size : 2 * pairs;
+}
+
+// A file that turns another share of a head than its family does keeps that share. 0: the usual.
+int resized_rotary_features(const ModelConfig& start, int head_size, const ModelType& family) {
+  const Index features = start.rotary.features;
+  if (features == usual_rotary_features(family, start.head_size)) return 0;
+  return static_cast<int>(features * head_size / start.head_size / 2 * 2);
+}
+
 // No weight of a rotary model depends on its length, its base or its scaling. So they may differ
 // from the pretrained ones, as far as the family's config.json can say so.
 void allow_lengthening(ModelConfig& expected, const ModelConfig& config, const ModelType& family) {
@@ -85,6 +99,9 @@ void allow_lengthening(ModelConfig& expected, const ModelConfig& config, const M
   const Rotary unscaled = std::exchange(expected.rotary, config.rotary);
   expected.rotary.features = unscaled.features;
   expected.rotary.theta = unscaled.theta;
+  for (const std::string& name : rope_scaling_keys()) {
+    if (config.options.contains(name)) expected.options[name] = config.options.at(name);
+  }
 }
 
 // The default for a new RoPE scaling's original_max_position_embeddings: the model's length, as in
@@ -199,15 +216,8 @@ ModelConfig complete(ModelConfig config, const ModelType& family, const KeyNamer
     refuse("{} is set, but {} learns its positions. Remove it.", name_key("rotary_dim"),
            family.name);
   }
-  if (config.rotary.features == 0) {
-    if (family.positions == Positions::rotary) {
-      const int pairs = std::max(1.0, config.head_size * family.rotary_fraction / 2);
-      config.rotary.features = family.rotary_fraction == 1 ? config.head_size : 2 * pairs;
-    }
-    if (family.positions == Positions::partial_rotary) {
-      config.rotary.features = std::min(64, config.head_size);
-    }
-  }
+  if (config.rotary.features == 0)
+    config.rotary.features = usual_rotary_features(family, config.head_size);
   if (family.positions == Positions::learned) config.rotary = {};
   for (const int layer : config.local_layers) {
     check_size(config.window, "window", name_key);
@@ -243,6 +253,11 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
     refuse("{} is set, but {} learns its positions. Remove it.", name_key(key), family.name);
   }
   if (request.rope_scaling) {
+    // An option that config.json keeps inside its scaling goes with the scaling that is replaced.
+    for (const std::string& name : rope_scaling_keys()) {
+      if (family.defaults.options.contains(name) && !request.options.contains(name))
+        config.options[name] = family.defaults.options.at(name);
+    }
     set_rope_scaling(config, *request.rope_scaling, original_positions(start, request), family,
                      name_key("rope_scaling"));
   }
@@ -253,8 +268,9 @@ ModelConfig resolve_model(const ModelRequest& request, const ModelContext& conte
     if (family.only_experts && !request.has("expert_hidden"))
       config.expert_hidden = config.mlp_hidden;
     if (config.layers != start.layers) repeat_local_layers(config, start.layers);
-    if (config.head_size != start.head_size && !request.has("rotary_dim"))
-      config.rotary.features = 0;
+    if (config.head_size != start.head_size && !request.has("rotary_dim")) {
+      config.rotary.features = resized_rotary_features(start, config.head_size, family);
+    }
   } else if (pretrained) {
     ModelConfig expected = start;
     // The options that a variation adds are the user's to choose.

@@ -4,7 +4,10 @@
 #include <cctype>
 #include <stdexcept>
 
+#include <fmt/ranges.h>
+
 #include "core/error.h"
+#include "core/mapped.h"
 #include "data/words.h"
 #include "models/hugging_face/config.h"
 #include "models/hugging_face/names.h"
@@ -59,15 +62,13 @@ void add_family(std::vector<ModelType>& families, ModelType family) {
 
 const ModelType& find_family(const std::vector<ModelType>& families, std::string_view name,
                              std::string_view subject) {
-  std::string known;
   for (const ModelType& family : families) {
     if (family.name == name) return family;
-    known += (known.empty() ? "" : ", ") + family.name;
   }
   refuse(
       "{} is '{}', which is not a model that Plait has. Use one of {}, or add it as "
       "docs/own-model.md shows.",
-      subject, name, known);
+      subject, name, fmt::join(mapped(families, &ModelType::name), ", "));
 }
 
 const ModelType* family_stored_as(const std::vector<ModelType>& families,

@@ -38,7 +38,8 @@ struct ModelOrigin {
   // The base of a PEFT folder as it is stored. That folder may resize it, or untie its head.
   std::optional<Pretrained> peft_base;
   std::optional<int> qkv_groups;  // As in the spec.
-  // Where a LoRA run has been cut: that run whole, since its hash is of its whole base.
+  // If keep_layers cuts a LoRA run: the run before the cut, whose hash is checked against its whole
+  // base.
   std::shared_ptr<const ModelOrigin> uncut = {};
 
   bool has_weights() const { return model && model->architecture.empty(); }

@@ -49,7 +49,7 @@ Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_gro
                            const std::vector<ModelType>& families, HubFiles files,
                            const Reporter& reporter) {
   const std::filesystem::path folder = local_folder(source, HubFiles::config, reporter);
-  if (const auto path = folder / "config.json"; exists(path)) {
+  if (const auto path = folder / model_config_name; exists(path)) {
     ModelDescription model =
         parse_hugging_face_config(read_text(path, max_config_bytes), path.string(), families);
     model.qkv_groups = qkv_groups.value_or(model.qkv_groups);
@@ -74,7 +74,7 @@ Pretrained find_pretrained(const std::string& source, std::optional<int> qkv_gro
 Pretrained find_architecture(const std::string& source, const std::vector<ModelType>& families,
                              HubFiles files, const Reporter& reporter) {
   std::filesystem::path path = local_folder(source, std::min(files, HubFiles::tokenizer), reporter);
-  if (is_directory(path)) path /= "config.json";
+  if (is_directory(path)) path /= model_config_name;
   const std::string text = read_text(path, max_config_bytes);
   ModelDescription model = parse_hugging_face_config(text, path.string(), families);
   // It may be written by hand, and comes without any code that it names.
@@ -110,7 +110,8 @@ StoredWeights open_weights(const Pretrained& pretrained, const ModelType& family
   checkpoint.require(stored, StateKind::weight);
   StoredWeights weights{.read = cut_reader(checkpoint.reader(StateKind::weight), kept)};
   for (const Parameter& parameter : parameters) weights.types[parameter.name] = DType::f32;
-  // Format 1 does not say which files it had. A model of bytes ends its texts with the id 0.
+  // A checkpoint of format 1 does not list its files, so a lost tokenizer shows only in the
+  // end-of-text id, which is 0 for a model of bytes.
   const std::vector<TokenId>& ends = pretrained.model.tokens.end_of_text;
   if (!ends.empty() && ends.front() != 0 && !has_tokenizer(pretrained.folder)) {
     reporter.warn(

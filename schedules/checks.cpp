@@ -185,7 +185,6 @@ void warn_of_ignored_options(const Graph& graph, const Workload& workload,
   if (workload.layout.tensor == 1) return;
 
   for (const auto& [asked, rounded] : graph.rounded_grains) {
-    if (!graph.summation.is_exact) break;  // fp8 rounds up even the default.
     reporter.warn(
         "train.exact rounds the grain of {} up to as much as {}, so that shards lie on "
         "whole leaves.",

@@ -119,7 +119,7 @@ void add_teacher_of(Workload workload, ScheduledGraph& student) {
   }
 }
 
-// Numbers the graph's parameters as the lender does, and returns that. None if there is none.
+// Renumbers the graph's parameters to match the workload's lender, and returns that lender, if any.
 std::optional<Lender> borrow_weights(Graph& graph, const Workload& workload) {
   if (!workload.lender) return std::nullopt;
   Lender lender{training_graph(*workload.lender), workload.lender->optimizer};
@@ -134,7 +134,7 @@ std::optional<Lender> borrow_weights(Graph& graph, const Workload& workload) {
 }
 
 Graph placed_graph(ScheduledGraph scheduled) {
-  Graph graph = merge_reductions(place(std::move(scheduled), tensor_axis), tensor_axis);
+  Graph graph = merge_reductions(place(std::move(scheduled)));
   fuse_qk_norms(graph);
   graph.splits_tokens_by_leaf = splits_tokens_of_a_matrix(graph);
   return graph;

@@ -53,8 +53,8 @@ struct Workload {
   Layout layout;
   DType precision = DType::f32;  // Of activations.
   Summation summation;  // For training and evaluation. An exact one needs a device opened for it.
-  // The matrices that may stay in a 16-bit type unless they are trained, since that holds them
-  // whole.
+  // The matrices whose values are exact in a 16-bit type. Those that are not trained may stay in
+  // it.
   ParameterTypes half_types;
 
   // For training and evaluation. The last micro-batches are padded if the batch does not fill them.
@@ -65,9 +65,10 @@ struct Workload {
   Tuning tuning;
   // The next three decide only how fast the program is. The machine is the same for all ranks.
   Machine machine = preset_machine("cpu", {});
-  std::optional<Dispatch> dispatch;  // None: the fastest on that machine. A gather may be once.
-  std::optional<bool> overlap;       // Planning chooses one if there is none. Until then it is off.
-  bool has_documents = false;        // A sample may hold several, which do not see each other.
+  std::optional<Dispatch>
+      dispatch;                 // None: the fastest on that machine. `gather` allows `gather_once`.
+  std::optional<bool> overlap;  // Planning chooses one if there is none. Until then it is off.
+  bool has_documents = false;   // A sample may hold several, which do not see each other.
   bool counts_every_token = true;  // Otherwise the head and the loss skip those that do not count.
   Scores scores = Scores::none;    // Of an evaluation.
   Inspection inspection;

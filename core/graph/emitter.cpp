@@ -195,6 +195,7 @@ Tensor Emitter::cast(const Tensor& x, DType type) {
 }
 
 Tensor Emitter::scaled(const Tensor& x, float factor) {
+  if (factor == 1) return x;
   const Tensor out = like(x);
   run(kernel::Multiply{.x = x, .factor = factor, .out = out});
   return out;

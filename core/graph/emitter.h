@@ -37,6 +37,8 @@ struct BatchSpec {
 
   Range positions() const { return context_run.value_or(Range{0, sequence}); }
   Index tokens() const { return samples * positions().size(); }
+  // The positions that a sample can reach: the KV cache's capacity when decoding.
+  int max_positions() const { return is(Mode::decoding) ? cache_capacity : sequence; }
   // In the exact mode.
   exact::SumRange gradient_range() const {
     return exact::parameter_gradients_per_token.times(Index{global_batch} * sequence);
@@ -105,7 +107,7 @@ class Emitter {
   Tensor zeros(const Tensor& shape);
   // A copy of x in another type, or x itself if it has that type.
   Tensor cast(const Tensor& x, DType type);
-  // factor * x, in a new temporary.
+  // factor * x in a new temporary, or x itself if the factor is 1.
   Tensor scaled(const Tensor& x, float factor);
   // For this rank's part of an activation.
   Tensor activation(const ValueInfo& value);

@@ -126,7 +126,7 @@ struct Graph {
   std::vector<Parameter> parameters;
   std::vector<GraphInput> inputs;
   std::vector<Metric> metrics;  // With an objective, one is named "loss".
-  int means = 0;                // The nodes that add to them.
+  int means = 0;                // How many nodes add to them.
   std::vector<Histogram> histograms;
   ValueId logits = 0;
   std::optional<ValueId> teacher_logits;  // No node computes them until the teacher is added.

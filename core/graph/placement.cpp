@@ -1,6 +1,7 @@
 #include "core/graph/placement.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/mapped.h"
 
@@ -63,11 +64,8 @@ std::string to_string(const Placement& placement) {
   if (placement.is(partial)) return "a partial sum";
   if (placement.is(tokens)) return "split by tokens";
   if (placement.is(heads)) return "whole samples of some heads";
-  std::string sizes;
-  for (const Extents& runs : placement.extents) {
-    sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", total_size(runs));
-  }
-  return fmt::format("split by {} ({})", placement.is(rows) ? "rows" : "columns", sizes);
+  return fmt::format("split by {} ({})", placement.is(rows) ? "rows" : "columns",
+                     fmt::join(mapped(placement.extents, total_size), ", "));
 }
 
 std::vector<Range> split_by_grain(Index size, int ranks, Index grain, Index leaf) {

@@ -2,7 +2,9 @@
 
 #include <utility>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/mapped.h"
 
 namespace plait {
 namespace {
@@ -15,9 +17,8 @@ std::string name_of(const Graph& graph, ValueId id) {
 }
 
 std::string names_of(const Graph& graph, const std::vector<ValueId>& ids) {
-  std::string names;
-  for (const ValueId id : ids) names += (names.empty() ? "" : ", ") + name_of(graph, id);
-  return names;
+  const auto names = mapped(ids, [&](ValueId id) { return name_of(graph, id); });
+  return fmt::to_string(fmt::join(names, ", "));
 }
 
 std::string node_text(const Graph& graph, const Node& node) {
@@ -31,22 +32,6 @@ std::string node_text(const Graph& graph, const Node& node) {
       placements += ", " + to_string(placement[context_axis]);
   }
   return fmt::format("{} = {}: {}", names_of(graph, node.outputs), call, placements);
-}
-
-std::string name_of(const Graph& graph, const StageCode& code, BufferId id) {
-  const Buffer& buffer = code.buffers[id];
-  switch (buffer.role) {
-    case Buffer::Role::weight: return graph.parameters[buffer.index].name;
-    case Buffer::Role::gradient: return "d." + graph.parameters[buffer.index].name;
-    case Buffer::Role::input: return std::string(graph.inputs[buffer.index].name);
-    case Buffer::Role::constant: return fmt::format("constant{}", buffer.index);
-    case Buffer::Role::cache: return fmt::format("cache{}", buffer.index);
-    case Buffer::Role::metric: return graph.metrics[buffer.index].name;
-    case Buffer::Role::histogram: return fmt::format("histogram{}", buffer.index);
-    case Buffer::Role::derived:
-    case Buffer::Role::temporary: break;
-  }
-  return fmt::format("t{}", id);
 }
 
 std::string operand_text(const Tensor& tensor, const TensorNamer& name) {
@@ -76,41 +61,6 @@ std::string to_string(const Graph& graph) {
     text += fmt::format("  {:<28} {}{}\n", node.path, node_text(graph, node),
                         node.checkpoint < 0 ? "" : ", recomputed");
   }
-  return text;
-}
-
-std::string to_string(const StageCode& code, const Graph& graph) {
-  const TensorNamer name = [&](const Tensor& tensor) {
-    return name_of(graph, code, tensor.buffer) +
-           (tensor.address == 0 ? "" : fmt::format("+{}", tensor.address));
-  };
-  std::string text;
-  const auto add_tensors = [&](std::string_view title, const std::vector<Tensor>& tensors) {
-    if (tensors.empty()) return;
-    text += title;
-    for (const Tensor& tensor : tensors) text += operand_text(tensor, name);
-    text += '\n';
-  };
-  const auto add_steps = [&](std::string_view title, const std::vector<Step>& steps) {
-    if (!steps.empty()) text += fmt::format("{}\n", title);
-    for (const Step& step : steps) {
-      const auto line = [&](const auto& work) { return to_string(work, name); };
-      if (step.phase == Step::Phase::start) continue;
-      std::string group;
-      if (std::holds_alternative<Transfer>(step.work)) {
-        group = step.group == expert_tensor_group ? "expert and tensor" : name_of(Axis(step.group));
-        group += ' ';
-      }
-      text += fmt::format("  {}{}\n", group, std::visit(line, step.work));
-    }
-  };
-  add_tensors("receives", code.inputs);
-  add_steps("forward", code.forward);
-  add_tensors("sends", code.outputs);
-  add_tensors("receives", code.output_gradients);
-  add_steps("backward", code.backward);
-  add_tensors("sends", code.input_gradients);
-  add_steps("weight backward", code.weight_backward);
   return text;
 }
 

@@ -13,9 +13,6 @@ namespace plait {
 // One line per node, with its placement.
 std::string to_string(const Graph& graph);
 
-// One line per step of a stage of `graph`.
-std::string to_string(const StageCode& code, const Graph& graph);
-
 // Says in which buffer a tensor lies, and where in it: "scratch+512".
 using TensorNamer = std::function<std::string(const Tensor&)>;
 

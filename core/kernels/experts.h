@@ -91,8 +91,7 @@ struct Routing {
   }
 
   PLAIT_PORTABLE static std::int32_t& at(const Tensor& x, Index row, Index column) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return reinterpret_cast<std::int32_t*>(x.address)[row * x.stride + column];
+    return x.row<std::int32_t>(row)[column];
   }
 };
 
@@ -133,11 +132,10 @@ struct CombineRouted {
   void keep_tokens(Index count) { x = x.first_rows(count); }
 };
 
-// A Matmul without a bias for each expert. `a` has routed rows.
-//  - Usually so has `out`, and `b` has the experts' weights one below
-//    the other.
-//  - With `transpose_a`, so has `b`, and `out` has the weights' gradients. On a grid, the leaves
-//    are then the routing's.
+// A grouped GEMM: one Matmul without a bias for each expert. `a` has routed rows.
+//  - Without `transpose_a`, `out` has routed rows too, and `b` stacks the experts' weights.
+//  - With it, `b` has routed rows, and `out` stacks the weights' gradients. On a grid, the
+//    leaves are then the routing's.
 struct GroupedMatmul : Matmul {
   Routing routing;
 

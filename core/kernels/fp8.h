@@ -30,15 +30,15 @@ struct Fp8Matrix {
   PLAIT_PORTABLE float& scale(Index row, Index column) const {
     const Index place = has_blocks ? row / fp8_block * scales.stride + column / fp8_block
                                    : column / fp8_block * scales.stride + row;
-    return reinterpret_cast<float*>(scales.address)[place];  // NOLINT(performance-no-int-to-ptr)
+    return scales.data<float>()[place];
   }
 };
 
 // Quantizes x for sums across its columns, down its rows, or both. `down` is transposed, and has
 // 128 columns for each leaf of x's rows, of which zeros fill those that a short one leaves.
 //
-// An output may instead have x's type and shape, and no scales. It then gets what they would
-// multiply its values to. That is for products that have no kernel in fp8.
+// An output may instead have x's type and shape, and no scales. It then gets the dequantized values
+// (fake quantization), for products that have no kernel in fp8.
 struct Quantize {
   Tensor x;
   Leaves leaves = {fp8_block};

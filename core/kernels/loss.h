@@ -88,14 +88,13 @@ struct Loss {
     if (log_z.address) *at(log_z, row) = counts ? log_sum_exp : 0;
   }
   PLAIT_PORTABLE static float* at(const Tensor& by_row, Index row) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return reinterpret_cast<float*>(by_row.address) + row * by_row.stride;
+    return by_row.row<float>(row);
   }
 };
 
 // One rank's part of KL(teacher ‖ student) = Σ q (log q - log p), where p is the softmax of
-// `logits` and q that of `teacher_logits`. A row of weight 0 gets zeros. By-row tensors are [rows,
-// 1].
+// `logits` and q that of `teacher_logits`. A row of weight 0 gets zeros.
+// By-row tensors are [rows, 1].
 struct Divergence {
   Tensor logits;
   Tensor teacher_logits;

@@ -16,8 +16,8 @@ struct Matmul {
   Tensor bias;               // Optional.
   Tensor out;
   bool accumulate = false;  // out += the product. Never together with `bias`.
-  // Nor is this, and such a product is no part of a fused kernel. If `out` is not int64, it does
-  // not accumulate, and gets the finished sums as RoundSums would round them.
+  // Never together with `bias`, and never in a fused kernel. If `out` is not int64, it does not
+  // accumulate, and gets the finished sums as RoundSums would round them.
   SumGrid grid;
   Leaves leaves;  // With a grid: of the inner dimension. Each is summed in fp32.
   // With `accumulate`: the product may be rounded to out's type before it is added. In bf16, that

@@ -31,11 +31,9 @@ struct Sequences {
   }
   // How many tokens of its document come before a row's. Only the device may call it.
   PLAIT_PORTABLE Index position_of(Index row) const {
-    // NOLINTBEGIN(performance-no-int-to-ptr)
-    if (positions.rows > 0) return reinterpret_cast<const std::int32_t*>(positions.address)[row];
+    if (positions.rows > 0) return positions.data<std::int32_t>()[row];
     if (documents.rows == 0) return row % length;
-    return row % length - reinterpret_cast<const std::int32_t*>(documents.address)[2 * row];
-    // NOLINTEND(performance-no-int-to-ptr)
+    return row % length - documents.data<std::int32_t>()[2 * row];
   }
 };
 

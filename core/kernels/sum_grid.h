@@ -20,8 +20,7 @@ struct SumGrid {
 
   PLAIT_PORTABLE std::int64_t steps(float leaf) const {
     if (fabsf(leaf) < limit) return llrintf(leaf * steps_per_unit);
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    *reinterpret_cast<volatile std::int64_t*>(out_of_range.address) = 1;
+    *out_of_range.data<volatile std::int64_t>() = 1;
     return 0;
   }
 };

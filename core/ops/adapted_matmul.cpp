@@ -235,9 +235,7 @@ class AdapterPass {
                         emitter_.info(0), /*local_coordinates=*/false, x, residual);
   }
 
-  Tensor scaled(const Tensor& x) const {
-    return lora_.scale == 1 ? x : emitter_.scaled(x, lora_.scale);
-  }
+  Tensor scaled(const Tensor& x) const { return emitter_.scaled(x, lora_.scale); }
 
   Emitter& emitter_;
   const Lora& lora_;

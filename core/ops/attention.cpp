@@ -187,7 +187,7 @@ class AttentionOp : public Op {
     const Heads& heads = attention_.heads;
     return {.samples = spec.samples,
             .queries = spec.sequence,
-            .keys = spec.is(Mode::decoding) ? spec.cache_capacity : spec.sequence,
+            .keys = spec.max_positions(),
             .heads = static_cast<int>(own.size()),
             .head_size = heads.size,
             .first_head = static_cast<int>(own.begin),

@@ -17,7 +17,7 @@ class ByPositionOp : public Op {
 
   Backward emit(Emitter& emitter) const override {
     const BatchSpec& spec = emitter.spec();
-    const Index length = spec.is(Mode::decoding) ? spec.cache_capacity : spec.sequence;
+    const Index length = spec.max_positions();
     const Tensor table = emitter.constant({spec.precision, tabulated(length, function_)});
     emitter.run(kernel::Embed{emitter.input(0), 0, table.reshaped(length, 1), emitter.new_output()})
         .repeatable = true;

@@ -27,7 +27,8 @@ ExpertExchange::ExpertExchange(Emitter& emitter, int weight)
   for (int rank = 0; ranks_ > 1 && rank < emitter.ranks(context_axis); ++rank) {
     length_ = std::max(length_, emitter.positions_of(rank).size());
   }
-  // Its results are partial sums, and a collective's parts are equal.
+  // gather_once needs experts that the tensor ranks shard, whose results are partial sums anyway,
+  // and tokens that divide evenly among those ranks.
   const bool can_gather_once = emitter.ranks() > 1 && padded_tokens() % emitter.ranks() == 0 &&
                                !emitter.input_placement(weight).extents.empty();
   if (dispatch_ == Dispatch::gather_once && !can_gather_once) dispatch_ = Dispatch::gather;

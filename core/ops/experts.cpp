@@ -65,7 +65,8 @@ class ExpertsPass {
 
   Tensor forward() {
     gates_ = exchange_.dispatch_gates(emitter_.input(gates_input)).slice_columns(own_);
-    // Keeping all ranks' tokens costs little only while they are fewer than the routed rows.
+    // The gathered x has ranks * tokens rows. Where that exceeds the per_token * tokens routed
+    // rows, the backward pass gathers it again rather than keep it.
     const Tensor x = exchange_.dispatch(emitter_.input(x_input), exchange_.ranks() > per_token_);
     route();
     const Tensor y = y_.new_sums(x.rows, x.columns);
@@ -227,7 +228,7 @@ class ExpertsPass {
   Tensor low_rank(const Round& round, const Tensor& x, int matrix, bool transposed) const {
     const Tensor out = emitter_.temporary(round.rows, adapters_.rank);
     multiply(round, {.a = x, .b = emitter_.input(matrix), .transpose_b = transposed, .out = out});
-    return scaled(out, adapters_.scale);
+    return emitter_.scaled(out, adapters_.scale);
   }
 
   // The same where the sum is over hidden features, so that a tensor rank gets a partial one. On a
@@ -242,8 +243,9 @@ class ExpertsPass {
         round,
         on_grid(sum,
                 {.a = x, .b = emitter_.input(matrix), .transpose_b = transposed, .out = sums}));
-    if (!is_partial()) return scaled(sum.rounded(sums), adapters_.scale);
-    return scaled(sum.all_reduce(tensor_axis, sums), emitter_.rank() == 0 ? adapters_.scale : 0);
+    if (!is_partial()) return emitter_.scaled(sum.rounded(sums), adapters_.scale);
+    return emitter_.scaled(sum.all_reduce(tensor_axis, sums),
+                           emitter_.rank() == 0 ? adapters_.scale : 0);
   }
 
   void add_product(const Round& round, const Tensor& low, int matrix, bool transposed,
@@ -255,10 +257,6 @@ class ExpertsPass {
                      .accumulate = true,
                      .grid = grid,
                      .leaves = {.size = kernel::Matmul::largest_leaf}});
-  }
-
-  Tensor scaled(const Tensor& x, float factor) const {
-    return factor == 1 ? x : emitter_.scaled(x, factor);
   }
 
   // A sum over the hidden features of a token's experts. Those of a gate and of a value each start

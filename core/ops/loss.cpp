@@ -216,7 +216,6 @@ std::vector<Value> score(Value logits, Value targets) {
   tracer.require(tracer.type_of_numbers(logits).rows == RowSpace::tokens &&
                      tracer.info(targets).type.element == DType::i32,
                  "log_probabilities takes logits with a row for each token, and ids");
-  tracer.limit_ids(targets, logits.features());
   const ValueType number{1, DType::f32};
   return tracer.apply_once(std::make_shared<LogProbabilitiesOp>(),
                            {logits, targets, tracer.input(input::loss_weights)}, {number, number});
@@ -224,7 +223,11 @@ std::vector<Value> score(Value logits, Value targets) {
 
 }  // namespace
 
-Value log_probabilities(Value logits, Value targets) { return score(logits, targets)[0]; }
+Value log_probabilities(Value logits, Value targets) {
+  const Value log_p = score(logits, targets)[0];
+  Tracer::of(logits).limit_ids(targets, logits.features());
+  return log_p;
+}
 
 Value log_sum_exp(Value logits) {
   return score(logits, Tracer::of(logits).input(input::targets))[1];
@@ -263,11 +266,7 @@ void fuse_cross_entropy(Graph& placed) {
     node.outputs.clear();
     fused.merge(finder.nodes);
   }
-  std::vector<Node> others;
-  for (Node& node : placed.nodes) {
-    if (!fused.contains(&node)) others.push_back(std::move(node));
-  }
-  placed.nodes = std::move(others);
+  std::erase_if(placed.nodes, [&](const Node& node) { return fused.contains(&node); });
 }
 
 }  // namespace plait

@@ -77,7 +77,7 @@ void Scope::add_loss(std::string_view name, Value terms, Mean mean) const {
 }
 
 void Scope::report(std::string_view name, Value values) const {
-  tracer_->require(is_metric_name(name) && !name.ends_with("_loss"),
+  tracer_->require(is_metric_name(name) && !name.ends_with("_loss") && name != "expert_load",
                    fmt::format("it reports '{}'. Use lower-case letters, digits and _, do not end "
                                "with _loss, and avoid the names that Plait logs itself",
                                name));

@@ -157,7 +157,7 @@ class DeltaRuleOp : public RecurrentOp {
     return [=](Emitter& emitter, Tensor dy) {
       const auto dx = tabulated(3, [&](int input) { return emitter.like(emitter.input(input)); });
       emitter.run(kernel::DeltaRuleBackward{rule, dy, operands(dx[0], dx[1], dx[2])});
-      // The last first, as when each has come through an all-to-all.
+      // Last input first, so that gradients add in the same order with and without all-to-alls.
       for (const int input : {2, 1, 0}) emitter.add_gradient(input, dx[input]);
     };
   }

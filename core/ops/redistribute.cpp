@@ -31,21 +31,22 @@ void for_each_run(const Extents& held, const Extents& copied, const Tensor& part
 
 enum class Direction { forward, backward };
 
-Tensor change(Emitter& emitter, Axis axis, Tensor x, const Placement& from, const Placement& to,
+Tensor change(Emitter& emitter, Tensor x, const Placement& from, const Placement& to,
               Direction direction) {
-  if (from == to || emitter.ranks(axis) == 1) return x;
+  if (from == to || emitter.ranks(tensor_axis) == 1) return x;
   ValueInfo value = emitter.info(0);
-  value.placement[axis] = to;
+  value.placement[tensor_axis] = to;
   value.type.element = x.type;
   const Tensor out = emitter.activation(value);
-  const int rank = emitter.rank(axis);
+  const int rank = emitter.rank(tensor_axis);
   const auto by_tokens = [&](Transfer::Kind kind) {
     return Transfer{.kind = kind, .input = x, .output = out, .leaves = emitter.token_units()};
   };
 
   if (from.is(replicated) && to.is(tokens)) {
     emitter.run(kernel::Copy{
-        x.slice_rows(emitter.token_units().shard_of(x.rows, emitter.ranks(axis), rank)), out});
+        x.slice_rows(emitter.token_units().shard_of(x.rows, emitter.ranks(tensor_axis), rank)),
+        out});
   } else if (from.is(replicated)) {
     // A shared column's gradient goes to one of its holders, or their sum would count it twice.
     const Extents copied = direction == Direction::backward ? to.own_runs(rank) : to.extents[rank];
@@ -55,10 +56,10 @@ Tensor change(Emitter& emitter, Axis axis, Tensor x, const Placement& from, cons
     });
   } else if (from.is(tokens)) {
     // Keeping the gathered value for the backward pass would undo the saving of splitting it.
-    emitter.run(axis, by_tokens(Transfer::Kind::all_gather)).repeatable = true;
+    emitter.run(tensor_axis, by_tokens(Transfer::Kind::all_gather)).repeatable = true;
   } else if (from.is(partial)) {
-    emitter.run(axis, to.is(tokens) ? by_tokens(Transfer::Kind::reduce_scatter)
-                                    : Transfer{Transfer::Kind::all_reduce, x, out});
+    emitter.run(tensor_axis, to.is(tokens) ? by_tokens(Transfer::Kind::reduce_scatter)
+                                           : Transfer{Transfer::Kind::all_reduce, x, out});
     const auto range =
         direction == Direction::forward ? exact::activations : exact::activation_gradients;
     return SplitSum(emitter, range, 0, emitter.info(0).type.element).rounded(out);
@@ -71,17 +72,15 @@ Tensor change(Emitter& emitter, Axis axis, Tensor x, const Placement& from, cons
     for_each_run(
         from.extents[rank], copied, x, padded,
         [&](const Tensor& part, const Tensor& whole) { emitter.run(kernel::Copy{part, whole}); });
-    emitter.run(axis, {Transfer::Kind::all_reduce, padded, out});
+    emitter.run(tensor_axis, {Transfer::Kind::all_reduce, padded, out});
   }
   return out;
 }
 
 }  // namespace
 
-RedistributeOp::RedistributeOp(Axis axis, Placement from, Placement to,
-                               bool feeds_split_computation)
-    : axis_(axis),
-      from_(std::move(from)),
+RedistributeOp::RedistributeOp(Placement from, Placement to, bool feeds_split_computation)
+    : from_(std::move(from)),
       to_(std::move(to)),
       from_gradient_(from_.is(partial) ? Placement::replicated() : from_),
       to_gradient_(feeds_split_computation ? Placement::partial() : to_),
@@ -89,10 +88,9 @@ RedistributeOp::RedistributeOp(Axis axis, Placement from, Placement to,
                         name_of_change(to_gradient_, from_gradient_))) {}
 
 Backward RedistributeOp::emit(Emitter& emitter) const {
-  emitter.set_output(change(emitter, axis_, emitter.input(0), from_, to_, Direction::forward));
+  emitter.set_output(change(emitter, emitter.input(0), from_, to_, Direction::forward));
   return [this](Emitter& emitter, Tensor dy) {
-    emitter.add_gradient(
-        0, change(emitter, axis_, dy, to_gradient_, from_gradient_, Direction::backward));
+    emitter.add_gradient(0, change(emitter, dy, to_gradient_, from_gradient_, Direction::backward));
   };
 }
 

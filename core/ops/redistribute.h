@@ -7,9 +7,9 @@
 
 namespace plait {
 
-// Changes a value's placement along one axis. Only here do tensor ranks exchange activations, apart
-// from the small sums inside the loss and some operations of the exact mode. AllToAllOp does the
-// same among context ranks, and experts make their own exchanges.
+// Changes a value's placement among the tensor ranks. Only here do tensor ranks exchange
+// activations, apart from the small sums inside the loss and some operations of the exact mode.
+// AllToAllOp does the same among context ranks, and experts make their own exchanges.
 //
 // A value's gradient is placed as the value is, except that a partial sum's is replicated, and that
 // a replicated value's is a partial sum where it feeds a split computation. The backward pass is
@@ -18,7 +18,7 @@ namespace plait {
 class RedistributeOp : public Op {
  public:
   // One of `from` and `to` is replicated, or they are a partial sum and tokens.
-  RedistributeOp(Axis axis, Placement from, Placement to, bool feeds_split_computation);
+  RedistributeOp(Placement from, Placement to, bool feeds_split_computation);
 
   std::string_view name() const override { return name_; }
   Signature place(const std::vector<Placement>& /*given*/) const override {
@@ -27,7 +27,6 @@ class RedistributeOp : public Op {
   Backward emit(Emitter& emitter) const override;
 
  private:
-  Axis axis_;
   Placement from_;
   Placement to_;
   Placement from_gradient_;

@@ -1,7 +1,7 @@
 #pragma once
 
-// What operations do to a whole graph, in the order in which it is done. Each is in the file of the
-// operations that it adds.
+// Rewrites of a whole graph. Each is in the file of the operations that it adds, and
+// schedules/compile.cpp has their order.
 
 #include <string>
 #include <vector>

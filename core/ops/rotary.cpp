@@ -38,7 +38,7 @@ Tensor RotaryOp::turn(Emitter& emitter, const Tensor& qkv, bool inverse,
 
 Tensor RotaryOp::angles(Emitter& emitter) const {
   const BatchSpec& spec = emitter.spec();
-  const Index length = spec.is(Mode::decoding) ? spec.cache_capacity : spec.sequence;
+  const Index length = spec.max_positions();
   const std::vector<float> frequencies = rotary_frequencies(rotary_, length);
   return emitter.shared(fmt::format("angles {} {}", rotary_.amplitude, frequencies), [&] {
     const kernel::TabulateAngles table{

@@ -96,7 +96,8 @@ class ConcatOp : public Op {
 
     return [widths = mapped(parts, &Tensor::columns)](Emitter& emitter, Tensor dy) {
       const std::vector<Tensor> dx = emit_split(emitter, dy, widths);
-      // The last first, as when each part has been redistributed, for a value that is joined twice.
+      // Last part first. A value that is joined twice then adds its gradients in the same order,
+      // whether or not its parts come through a RedistributeOp.
       for (int part = std::ssize(dx) - 1; part >= 0; --part) emitter.add_gradient(part, dx[part]);
     };
   }

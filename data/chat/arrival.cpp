@@ -125,7 +125,7 @@ void require_arrival(const Conversation& conversation, std::string_view text,
                      std::span<const Range> turns, const RenderChat& render) {
   const std::size_t count = conversation.messages.size();
   std::vector<const Range*> counted(count);
-  // After another question, a reply is an earlier one.
+  // The last assistant's turn, unless a user's turn follows it. Only its reasoning must be shown.
   std::size_t last_reply = count;
   for (std::size_t i = 0, turn = 0; i < count; ++i) {
     if (conversation.counts(i)) counted[i] = &turns[turn++];

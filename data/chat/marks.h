@@ -29,7 +29,8 @@ struct MarkedText {
   explicit MarkedText(std::string_view rendered);
 
   std::string text;
-  std::map<std::size_t, std::size_t> places;  // for a message, where its mark last stood
+  std::map<std::size_t, std::size_t>
+      places;  // By a mark's number: where it last stood in the text.
   std::map<std::size_t, std::size_t> first_places;
 };
 

@@ -216,8 +216,9 @@ class TurnFinder {
   std::size_t done_ = 0;  // where the last turn ended
 };
 
-// The part of `last` that ends a turn. Every turn has its start, `shared`. The rest is only for the
-// last one, like Phi-3's end-of-text.
+// The tag or end-of-text that closes a turn, as a view into `last`, which is what follows the last
+// turn's content. `shared` is the start of `last` that inner turns have too. The rest, such as
+// Phi-3's end-of-text, ends only the conversation.
 std::string_view closing_in(std::string_view last, std::string_view shared,
                             std::string_view end_of_text) {
   if (const std::size_t place = find(shared, end_of_text);

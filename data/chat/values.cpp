@@ -63,13 +63,9 @@ class ValueBuilder {
 }  // namespace
 
 Value ordered_json(std::string_view text) {
-  std::string mended;
-  if (text.find("NaN") != std::string_view::npos ||
-      text.find("Infinity") != std::string_view::npos) {
-    text = mended = with_null_for_non_finite(text);
-  }
+  const std::string mended = with_null_for_non_finite(text);
   ValueBuilder builder;
-  Json::sax_parse(text.begin(), text.end(), &builder);
+  Json::sax_parse(mended, &builder);
   return builder.result();
 }
 

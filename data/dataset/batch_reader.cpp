@@ -18,7 +18,8 @@ const Batch& BatchReader::read(Index position) {
 }
 
 std::optional<std::string> BatchReader::find_fault(Index position) {
-  // Reading checks the files that it needs. The others take turns, to spare a shared file system.
+  // Reading checks the batch's own files. Each call checks only a few others, to spare a shared
+  // file system.
   constexpr Index files_at_a_time = 4;
   prefetch(position);
   try {

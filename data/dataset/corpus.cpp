@@ -5,7 +5,6 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "core/mapped.h"
 #include "data/dataset/bin_files.h"
 #include "data/dataset/record.h"
 #include "data/dataset/text_reader.h"
@@ -141,10 +140,6 @@ SourceTokens hold_out(SourceTokens& source, double fraction, const CorpusOptions
 }
 
 }  // namespace
-
-TokenStream open_corpus(const std::vector<fs::path>& paths, const CorpusOptions& options) {
-  return open_files(mapped(paths, [](const fs::path& path) { return DataEntry{path}; }), options);
-}
 
 RecordOptions DataEntry::record_options(RecordOptions usual) const {
   if (!field && !columns) return usual;

@@ -21,21 +21,17 @@ struct CorpusOptions {
   std::shared_ptr<const Tokenizer> tokenizer = byte_tokenizer();
   Index vocabulary = 0;                // the model's; 0 for the tokenizer's
   std::filesystem::path cache_folder;  // default: $PLAIT_CACHE, else the XDG cache folder's plait/
-  int threads = 0;                     // for tokenizing; 0 for every core
   Reporter reporter;
   RecordOptions records;
   std::shared_ptr<OpenFiles> open_files = {};  // default: each stream has its own
-  bool packs_pairs = true;  // Otherwise only conversations are packed as records by default.
+  // Whether records of a prompt and a completion are packed by default, as conversations always
+  // are.
+  bool packs_pairs = true;
 
   std::optional<TokenId> end_of_text() const {
     return records.end_of_text ? records.end_of_text : tokenizer->traits().end_of_text;
   }
 };
-
-// Opens text, record and token files as one stream, and tokenizes what the cache lacks.
-// Any number of processes may do so at once.
-TokenStream open_corpus(const std::vector<std::filesystem::path>& paths,
-                        const CorpusOptions& options);
 
 // An entry of `data.train` or `data.validation`.
 struct DataEntry {
@@ -84,7 +80,9 @@ struct Corpus {
   std::vector<SourceTokens> validation;
 };
 
-// Where they are packed as records, a validation fraction starts at the nearest one.
+// Opens text, record and token files, and tokenizes what the cache lacks. Any number of processes
+// may do so at once. Where they are packed as records, a validation fraction starts at the nearest
+// one.
 Corpus open_train_and_validation(const DataSources& sources, const CorpusOptions& options);
 
 // Opens the training data only if the validation data is a fraction of it.

@@ -23,7 +23,7 @@ constexpr bool holds_records(DataFormat format) {
 // The longest record, and the longest stretch of text that the tokenizer cannot cut.
 constexpr Index max_uncut_bytes = Index{64} << 20;
 
-// The block of those who read only a file's start.
+// How many bytes to read at a time when only a file's start is needed.
 constexpr Index probe_bytes = 4096;
 
 class ChatTemplate;

@@ -64,11 +64,7 @@ class TextParts {
   EncodedPart encode(const Part& part) const {
     if (!tokenizer_.traits().is_bytes) require_utf8(part.text, name_, part.first_line);
     Ids ids;
-    try {
-      tokenizer_.encode_part(part.text, part.is_first, ids);
-    } catch (const InputError& error) {
-      refuse("{}: {}", name_, error.what());
-    }
+    at_place(name_, [&] { tokenizer_.encode_part(part.text, part.is_first, ids); });
     return {std::move(ids)};
   }
 
@@ -111,7 +107,7 @@ class RecordParts {
       const std::string place = place_of(record, name_);
       const std::vector<Document> documents =
           to_documents(std::move(record), name_, options_.records);
-      try {
+      at_place(place, [&] {
         std::vector<Ids> parts;
         for (const Document& document : documents) {
           parts.push_back(document.conversation ? encode_conversation(*document.conversation)
@@ -123,9 +119,7 @@ class RecordParts {
           encoded.ids.insert(encoded.ids.end(), ids.begin(), ids.end());
           encoded.records.lengths.push_back(static_cast<std::int32_t>(ids.size()));
         }
-      } catch (const InputError& error) {
-        refuse("{}: {}", place, error.what());
-      }
+      });
     }
     return encoded;
   }

@@ -20,9 +20,9 @@ struct Masking {
   Index vocabulary = 0;  // Random tokens are drawn from the ids below this.
   std::uint64_t key = 0;
 
-  // All three are [seq_len]. `targets` and the loss mask `weights` come with the text's, but for
-  // the first and last column. This fills those and `inputs`, and masks all but the chosen tokens'
-  // loss.
+  // All three are [seq_len]. On entry, `targets` and the loss mask `weights` hold the text in all
+  // columns but the first and last. This puts the start and end tokens there, fills `inputs`, and
+  // zeroes the weight of every token that is not chosen.
   void apply(Index position, std::span<TokenId> inputs, std::span<TokenId> targets,
              std::span<float> weights) const;
   // How many tokens `apply` chooses in a sample of `seq_len`.

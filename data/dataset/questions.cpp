@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "data/dataset/containers.h"
 #include "data/dataset/record.h"
+#include "data/tokenizer/utf8.h"
 #include "data/words.h"
 
 namespace plait {
@@ -43,7 +44,7 @@ Index answer_of(const Json& answer, const Json& labels, Index choices, std::stri
 }
 
 Index characters_in(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+  return std::ssize(utf8) - std::ranges::count_if(utf8, is_utf8_continuation);
 }
 
 bool is_space(unsigned char byte) { return std::isspace(byte) != 0; }
@@ -95,11 +96,7 @@ std::vector<Question> read_questions(const std::filesystem::path& path) {
   while (std::optional<Record> record = reader->next()) {
     parse_record(*record, path.string());
     const std::string place = place_of(*record, path.string());
-    try {
-      questions.push_back(question_of(record->fields, options));
-    } catch (const InputError& error) {
-      refuse("{}: {}", place, error.what());
-    }
+    at_place(place, [&] { questions.push_back(question_of(record->fields, options)); });
     questions.back().place = place;
   }
   return questions;

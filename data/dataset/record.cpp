@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
+#include "core/mapped.h"
 #include "data/chat/values.h"
 #include "data/dataset/text_reader.h"
 #include "data/tokenizer/utf8.h"
@@ -65,10 +66,7 @@ std::vector<Shape> unanswered_shapes() {
 // In the order in which they are tried. Whoever names a part wants the shape that has it.
 std::vector<Shape> shapes(const RecordOptions& options) {
   if (!options.key_sets.empty()) {
-    std::vector<Shape> given;
-    given.reserve(options.key_sets.size());
-    for (const auto& keys : options.key_sets) given.push_back({Kind::pair, keys});
-    return given;
+    return mapped(options.key_sets, [](const auto& keys) { return Shape{Kind::pair, keys}; });
   }
   if (options.reads_prompts) {
     std::vector<Shape> all = unanswered_shapes();
@@ -83,7 +81,8 @@ std::vector<Shape> shapes(const RecordOptions& options) {
   if (options.has_preferences) {
     return {{Kind::pair,
              {"chosen", "rejected"},
-             {"prompt", "system", "tools", "chat_template_kwargs"}}};
+             {"prompt", "history", "system", "tools", "chat_template_kwargs", "question",
+              "instruction"}}};
   }
   std::vector<Shape> all = {{Kind::pair, {"prompt", "completion"}, {"history"}},
                             {Kind::plain, {"text"}},
@@ -156,7 +155,8 @@ jinja::Value conversation_parts(const Record& record, const Shape& shape,
 
 using Ordered = nlohmann::ordered_json;
 
-// It ends between characters, and leaves a last space to the answers, whose tokens start with it.
+// Removes the common start of both texts, and returns it. It ends between characters, and leaves a
+// last space to the answers, whose tokens start with it.
 std::string take_common_text(std::string& a, std::string& b) {
   const std::size_t same = std::ranges::mismatch(a, b).in1 - a.begin();
   std::string common = a.substr(0, valid_utf8_size(std::string_view(a).substr(0, same)));
@@ -199,12 +199,27 @@ void separate_prompt(Ordered& prompt, Ordered& chosen, Ordered& rejected) {
   }
 }
 
+// Other trainers take a pair's prompt from such a key. Without it the answers would follow nothing.
+void refuse_lost_prompt(const Ordered& parts, const char* key) {
+  if (!parts["prompt"].is_null() || !parts[key].is_string()) return;
+  const std::string quoted = parts[key].dump();
+  if (parts["chosen"].dump().find(quoted.substr(1, quoted.size() - 2)) != std::string::npos) return;
+  refuse(
+      R"(it has "{0}", but no "prompt". If that is the prompt, set 'data.columns={{prompt: {0}}}'.)",
+      key);
+}
+
 // A pair's parts, under Plait's own names.
 Ordered pair_parts(const Record& pair, const RecordOptions& options) {
-  const Ordered fields = Ordered::parse(pair.json.empty() ? pair.fields.dump() : pair.json);
+  const Ordered fields =
+      Ordered::parse(pair.json.empty() ? pair.fields.dump() : with_null_for_non_finite(pair.json));
   Ordered parts = Ordered::object();
   for (const std::string& part : shapes(options)[0].all_parts()) {
     parts[part] = fields.value(key_of(part, options), Ordered());
+  }
+  for (const char* key : {"question", "instruction"}) {
+    refuse_lost_prompt(parts, key);
+    parts.erase(key);
   }
   return parts;
 }
@@ -212,18 +227,22 @@ Ordered pair_parts(const Record& pair, const RecordOptions& options) {
 // The pair as two records of a prompt and a completion.
 std::vector<Document> split_pair(const Record& pair, const std::string& file,
                                  const RecordOptions& options) {
-  Ordered parts = pair_parts(pair, options);
-  Ordered& chosen = parts["chosen"];
-  Ordered& rejected = parts["rejected"];
-  try {
+  Ordered parts;
+  at_place(place_of(pair, file), [&] {
+    parts = pair_parts(pair, options);
+    Ordered& chosen = parts["chosen"];
+    Ordered& rejected = parts["rejected"];
     if (chosen == rejected) refuse(R"("chosen" and "rejected" are the same, so nothing to learn.)");
+    const bool has_prompt = !parts["prompt"].is_null();
     separate_prompt(parts["prompt"], chosen, rejected);
+    if (!has_prompt && (parts["prompt"].empty() || parts["prompt"] == "")) {
+      refuse(
+          R"(it has no "prompt", and its answers have no common start. Name the prompt's key with 'data.columns={{prompt: KEY}}'.)");
+    }
     if (is_empty(chosen) || is_empty(rejected)) {
       refuse(R"(the answer in "{}" is empty.)", is_empty(chosen) ? "chosen" : "rejected");
     }
-  } catch (const InputError& error) {
-    refuse("{}: {}", place_of(pair, file), error.what());
-  }
+  });
   std::vector<Document> documents;
   for (const char* answer : {"chosen", "rejected"}) {
     parts["completion"] = Ordered(parts[answer]);
@@ -288,11 +307,9 @@ Document to_document(Record record, const std::string& file, const RecordOptions
   if (shape->kind == Kind::pair && !has_turns_beside(record.fields, options)) {
     return {.prompt = take("prompt"), .text = take("completion")};
   }
-  try {
+  return at_place(place_of(record, file), [&]() -> Document {
     return {.conversation = read_conversation(conversation_parts(record, *shape, options))};
-  } catch (const InputError& error) {
-    refuse("{}: {}", place_of(record, file), error.what());
-  }
+  });
 }
 
 std::vector<Document> to_documents(Record record, const std::string& file,
@@ -313,7 +330,7 @@ Document to_prompt(Record record, const std::string& file, const RecordOptions& 
   const std::optional<Shape> shape = prompt_shape_of(record.fields, of_training);
   RecordOptions of_pairs = of_training;
   of_pairs.has_preferences = true;
-  try {
+  return at_place(place_of(record, file), [&]() -> Document {
     const bool is_meant = shape && shape->parts[0] != "prompt" && is_named(*shape, options);
     if (!is_meant && is_record(record.fields, of_pairs)) return prompt_of_pair(record, of_pairs);
     if (!shape) {
@@ -324,9 +341,7 @@ Document to_prompt(Record record, const std::string& file, const RecordOptions& 
       return {.text = part_of(record.fields, shape->parts[0], options).get<std::string>()};
     }
     return {.conversation = read_unanswered(conversation_parts(record, *shape, of_training))};
-  } catch (const InputError& error) {
-    refuse("{}: {}", place_of(record, file), error.what());
-  }
+  });
 }
 
 bool is_record(const Json& fields, const RecordOptions& options) {
@@ -347,10 +362,15 @@ std::vector<Column> record_columns(const std::vector<std::string>& names,
   for (const Shape& shape : shapes(options)) {
     for (const std::string& part : shape.all_parts()) parts.insert(part);
   }
-  for (const std::string& part : parts) {
+  // A column serves one part, and the parts that the user has named choose first.
+  std::vector<std::string> in_order(parts.begin(), parts.end());
+  std::ranges::stable_partition(in_order,
+                                [&](const std::string& part) { return is_named(part, options); });
+  for (const std::string& part : in_order) {
     const std::string key = key_of(part, options);
     for (std::size_t index = 0; index < names.size() && !key.empty() && !row.contains(key);
          ++index) {
+      if (std::ranges::count(columns, index, &Column::index) > 0) continue;
       if (names[index] == key ||
           (!exact.contains(key) && lower_case(trim(names[index])) == lower_case(trim(key)))) {
         columns.push_back({index, key});

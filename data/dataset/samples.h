@@ -15,7 +15,7 @@
 
 namespace plait {
 
-// One sample to a row. Each vector but `lengths` is [rows, seq_len].
+// One sample to a row. Each vector is [rows, seq_len], unless it says otherwise.
 struct Batch {
   std::vector<TokenId> inputs;
   std::vector<TokenId> targets;

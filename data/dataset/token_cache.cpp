@@ -154,18 +154,17 @@ class CacheEntry {
       file.append(std::string_view(unwritten).substr(0, done));
       unwritten.erase(0, done);
     };
-    const EncodedRecords records = encode_file(
-        source_.path(), tokenizer,
-        {.threads = options_.threads, .progress = progress, .records = options_.records},
-        [&](std::span<const TokenId> ids) {
-          unwritten += pack_ids(ids, header.width);
-          write_blocks(checked_block_bytes);
-          header.count += std::ssize(ids);
-          for (const TokenId id : ids) {
-            digest.add_number(id);
-            if ((id & no_loss_bit) != 0) header.has_prompts = 1;
-          }
-        });
+    const EncodedRecords records =
+        encode_file(source_.path(), tokenizer, {.progress = progress, .records = options_.records},
+                    [&](std::span<const TokenId> ids) {
+                      unwritten += pack_ids(ids, header.width);
+                      write_blocks(checked_block_bytes);
+                      header.count += std::ssize(ids);
+                      for (const TokenId id : ids) {
+                        digest.add_number(id);
+                        if ((id & no_loss_bit) != 0) header.has_prompts = 1;
+                      }
+                    });
     header.records = std::ssize(records.lengths);
     header.has_conversations = records.has_conversations ? 1 : 0;
     unwritten += pack_ids(records.lengths, sizeof(std::int32_t));

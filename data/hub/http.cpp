@@ -221,10 +221,9 @@ class Download {
                                  Download* self) {
     const std::string_view line(data, size);
     const std::size_t colon = line.find(':');
-    const std::size_t begin = line.find_first_not_of(" \t", colon + 1);
-    if (colon == std::string_view::npos || begin == std::string_view::npos) return size;
+    if (colon == std::string_view::npos) return size;
     const std::string name = lower_case(line.substr(0, colon));
-    const std::string_view value = line.substr(begin, line.find_first_of("\r\n", begin) - begin);
+    const std::string_view value = trim(line.substr(colon + 1));
     if (self->headers_.size() < max_headers) self->headers_[name] = value;
     if (self->is_at_hub_ && name == "x-repo-commit") self->commit_ = value;
     if (self->is_at_hub_ && name == "x-linked-etag") self->hash_ = hash_in_etag(value);

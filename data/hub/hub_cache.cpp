@@ -82,7 +82,9 @@ bool HubCache::has(std::string_view file) const {
   if (commit_.empty() || !is_there(path)) return false;
   // Hugging Face's client makes links, to files that it has checked. Offline nothing can replace a
   // damaged file, and whoever reads it gives the better message.
-  if (!is_symlink(path) && !hub_offline_variable() && fault_of(file, path)) return false;
+  const bool checks =
+      kind_ == RepositoryKind::model && !is_symlink(path) && !hub_offline_variable();
+  if (checks && fault_of(file, path)) return false;
   sound_files_.emplace(file);
   return true;
 }

@@ -117,7 +117,10 @@ void Repository::download(std::string_view file, const std::string& task,
     return cache_.note_absence(
         file, response.outcome == Outcome::absent && response.commit == cache_.commit());
   }
-  reject_if(cache_.fault_of(file, out->draft()), file);
+  // A data set's file may start with anything, so its hash decides where there is one.
+  if (kind_ == RepositoryKind::model || response.hash.empty()) {
+    reject_if(cache_.fault_of(file, out->draft()), file);
+  }
   const InputFile draft(out->draft());
   const std::string checking = fmt::format("Checking {}/{}", name_, file);
   const auto read = [&](Range bytes) {

@@ -48,7 +48,8 @@ Value raise_exception(const Arguments& arguments) {
 }
 
 Value strftime_now(const Arguments& arguments) {
-  // Spelled out, since the C library's depend on the locale.
+  // The fields of `fixed_date` are spelled out, since strftime's depend on the locale.
+  static_assert(fixed_date == "2025-01-01");
   static const std::map<std::string_view, std::string_view> fields = {
       {"Y", "2025"}, {"y", "25"},      {"m", "01"},  {"-m", "1"},        {"d", "01"},
       {"-d", "1"},   {"e", " 1"},      {"j", "001"}, {"F", fixed_date},  {"D", "01/01/25"},

@@ -52,7 +52,7 @@ struct Macro {
 
 enum class Flow { next, break_loop, continue_loop };
 
-// After a fault it is only asked for the line.
+// An exception leaves `scopes_` and `depth_` stale, so only `line()` may be called after one.
 class Interpreter {
  public:
   explicit Interpreter(const Dict& globals) : globals_(globals) {}

@@ -126,8 +126,9 @@ std::string format(std::string_view text, const Arguments& arguments) {
     if (std::from_chars(field.begin(), field.end(), place).ptr != field.end()) place = nowhere;
     const auto named =
         std::ranges::find(arguments.named, field, [](auto& pair) { return pair.first; });
-    if (character == "}" || field == text ||
-        (named == arguments.named.end() && place >= arguments.positional.size())) {
+    const bool has_value =
+        place == nowhere ? named != arguments.named.end() : place < arguments.positional.size();
+    if (character == "}" || field == text || !has_value) {
       refuse("the field \"{{{:.40}}}\" of \"format\" has no value, or is not supported.", field);
     }
     print(place == nowhere ? named->second : arguments.positional[place], out);

@@ -11,7 +11,7 @@ namespace plait::jinja {
 
 // Appends Python's str() of a value.
 void print(const Value& value, std::string& out);
-// The same as a string value. A string stays as it is.
+// Python's str() of a value. A string is returned as it is, and stays markup if it was.
 Value to_string(const Value& value);
 
 // The options of Python's json.dumps.

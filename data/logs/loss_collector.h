@@ -38,7 +38,8 @@ class LossCollector {
 
   // Refuses another loss for a known step. `place` is where the entry stands: "loss.csv:12".
   void add(const LoggedLoss& entry, std::string_view place);
-  // A step's first stands, since trainers end by validating again, on other samples or weights.
+  // Keeps a step's first validation loss, since trainers end by validating again, on other samples
+  // or weights.
   void add_validation(Index step, double loss);
 
   // Refuses a log without a training loss.

@@ -31,7 +31,7 @@ Json special_tokens(const Named& named) {
   return tokens;
 }
 
-// added_tokens.json has only their texts.
+// added_tokens.json gives a token no options. It is special if the configs name it so.
 Json older_added_token(const std::string& content, const Named& named) {
   const Json special = special_tokens(named);
   const auto is_it = [&](const Json& token) { return token_text(token) == content; };
@@ -49,7 +49,9 @@ class ConfigReader {
       builder_.add_token(token, Json::parse(id, nullptr, /*allow_exceptions=*/false),
                          /*overrules=*/obeys);
     }
-    // The other two files are older, and count only where there is no such list.
+    // Without `added_tokens_decoder`, the older special_tokens_map.json wins over this config, and
+    // added_tokens.json is read. With it, the map only fills in keys that the config lacks, and
+    // added_tokens.json counts only beside a vocab.json.
     const bool prefers_older = obeys && listed.is_null();
     const Json older = builder_.load_optional(folder / "special_tokens_map.json");
     const Named named = [&](const char* key) -> const Json& {
@@ -133,7 +135,7 @@ class ConfigReader {
     }
   }
 
-  // One that the vocabulary lacks is left out, or gets the next id.
+  // A token that the vocabulary lacks gets the next id if `adds_unknown`, and is skipped otherwise.
   void add_special_tokens(const Json& tokens, bool adds_unknown = false) {
     for (Json token : tokens) {
       if (builder_.has_added(token_text(token))) continue;

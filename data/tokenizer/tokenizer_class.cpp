@@ -58,7 +58,7 @@ std::string text_in(const fs::path& file, const char* key) {
   return field ? field.text() : "";
 }
 
-// Of those with steps of their own, and else empty.
+// The class's name without "Fast" if it brings its own steps, and otherwise empty.
 std::string known_class(std::string name) {
   if (name.ends_with("Fast")) name.resize(name.size() - 4);
   constexpr std::array known = {"GPT2Tokenizer",      "CodeGenTokenizer", "LlamaTokenizer",

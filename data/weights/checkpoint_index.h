@@ -78,8 +78,9 @@ bool is_weight_name(std::string_view name);
 std::string piece_name(std::string_view tensor, const Region& region);
 
 // Cuts a piece into blocks of whole rows, of about 1 MiB, so that a part of it can be read alone.
-Index block_rows(const Region& piece);
 std::vector<Region> blocks_of_piece(const Region& piece);
+// The rows in each of those blocks, except perhaps the last.
+Index block_rows(const Region& piece);
 
 std::uint64_t checksum(std::span<const std::byte> bytes);
 // Readers of JSON round long integers, so it holds a checksum as 16 hexadecimal digits.

@@ -12,7 +12,7 @@ namespace {
 constexpr Index max_state_bytes = 1 << 16;
 constexpr Index max_block = Index{1} << 56;
 
-// Gives those in a range of a tensor's elements.
+// Reads a range of a tensor's elements as floats.
 using Numbers = std::function<std::vector<float>(Range)>;
 
 // Each element is a level, which its code names, times the scale of its block.
@@ -72,7 +72,8 @@ class Parts {
            file_, name_);
   }
 
-  // So many numbers. Bytes are codes of those `levels`.
+  // Takes the tensor with that ending, which must have `count` elements. If they are bytes, each is
+  // an index into `levels`.
   Numbers numbers(std::string_view ending, Index count, std::vector<float> levels = {}) {
     StoredTensor x = take(ending);
     require(!x.dequantize && x.bytes == count * (x.type ? size_of(*x.type) : 1));
@@ -106,10 +107,8 @@ class Parts {
                         .type_name = codes.type_name,
                         .type = DType::f32,
                         .shape = shape,
+                        .strides = row_major_strides(shape),
                         .dequantize = format};
-    for (std::size_t axis = 1; axis <= shape.size(); ++axis) {
-      tensor.strides.push_back(*element_count(std::span(shape).subspan(axis)));
-    }
     return tensors_[name_] = std::move(tensor);
   }
 
@@ -182,7 +181,8 @@ void add_fp8(Parts parts, const JsonField& block) {
   parts.put(format, shape);
 }
 
-// Codes are e2m1, and each 32 along a row share a scale. The last `row_axes` of theirs make a row.
+// Codes are e2m1, and each 32 along a row share a scale. The codes' last `row_axes` axes are
+// flattened into one row.
 StoredTensor& add_mxfp4(Parts& parts, std::string_view codes, std::string_view scales,
                         int row_axes) {
   BlockScaled format{.codes = parts.take(codes),
@@ -231,7 +231,8 @@ StoredTensors dequantized(StoredTensors tensors, const JsonField& quantization) 
     if (auto parts = parts_if("_scale_inv")) add_fp8(*parts, quantization["weight_block_size"]);
     if (auto parts = parts_if("_packed")) add_mxfp4(*parts, "_packed", "_scale", 1);
     if (auto parts = parts_if("_blocks")) {
-      // Such experts have a row for each input when they are not quantized.
+      // Unquantized, these experts are stored as [experts, inputs, outputs], so the last two axes
+      // swap.
       StoredTensor& stack = add_mxfp4(*parts, "_blocks", "_scales", 2);
       std::swap(stack.shape.end()[-2], stack.shape.back());
       std::swap(stack.strides.end()[-2], stack.strides.back());

@@ -52,9 +52,7 @@ StoredTensors open_safetensors(const std::filesystem::path& path) {
       refuse("{}: is damaged: {:.200} has {} bytes, which is wrong for {} {}.", path.string(), name,
              bytes.size(), tensor.type_name, show_shape(tensor.shape));
     }
-    for (std::size_t axis = 1; axis <= tensor.shape.size(); ++axis) {
-      tensor.strides.push_back(*element_count(std::span(tensor.shape).subspan(axis)));
-    }
+    tensor.strides = row_major_strides(tensor.shape);
     tensor.offset = data_start + bytes.begin;
     tensor.bytes = bytes.size();
     tensors.emplace(name, std::move(tensor));

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "core/error.h"
+#include "core/mapped.h"
 
 namespace plait {
 namespace {
@@ -105,6 +106,11 @@ void StoredTensor::read(const Region& region, std::span<float> out) const {
       }
     }
   }
+}
+
+std::vector<Index> row_major_strides(std::span<const Index> shape) {
+  return tabulated(shape.size(),
+                   [&](std::size_t axis) { return *element_count(shape.subspan(axis + 1)); });
 }
 
 std::optional<Index> element_count(std::span<const Index> shape) {

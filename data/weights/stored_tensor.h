@@ -46,6 +46,8 @@ using StoredTensors = std::map<std::string, StoredTensor, std::less<>>;
 
 // The number of elements. Empty if a size is negative, or if no file could hold so many.
 std::optional<Index> element_count(std::span<const Index> shape);
+// In elements, for a tensor without gaps. The shape must have an `element_count`.
+std::vector<Index> row_major_strides(std::span<const Index> shape);
 
 // "[768, 2304]".
 std::string show_shape(std::span<const Index> shape);

@@ -15,8 +15,8 @@ using namespace kernel;
 
 constexpr float low_cap = 1.5F;  // So that scores reach the flat part of the tanh.
 
-// One way to attend, which the flash and the textbook kernels are both tried on. The words of its
-// name turn options on, so the two cannot disagree.
+// One way to attend, which the flash and the textbook kernels are both tried on. Words in its name
+// turn options on, except the window and dropout, which only the fields set.
 struct Setting {
   std::string name;
   HeadLayout layout;

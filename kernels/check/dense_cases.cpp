@@ -21,15 +21,15 @@ constexpr std::pair<Activation, const char*> activations[] = {
 
 void add_copies(CaseBuilder& b) {
   const int width = b.width(77);
-  const DType other = b.type() == DType::f32 ? DType::bf16 : DType::f32;
   b.add("matrix", Zero{b.output(5, width)}).tolerance = 0;
   b.add("scalar", Zero{b.scalar(3)}).tolerance = 0;
   b.add("same_type", Copy{b.input(5, width), b.output(5, width)}).tolerance = 0;
   b.add("long_row", Copy{b.input(1, 70001), b.output(1, 70001)}).tolerance = 0;
   b.add("accumulate", Copy{b.input(5, width), b.gradient(5, width), true});
   if (b.type() == DType::bf16) {
-    b.add("widen", Copy{b.input(5, width), b.matrix(other, 5, width)}).tolerance = 0;
-    b.add("round", Copy{b.matrix(other, 5, width, b.uniform()), b.output(5, width)}).tolerance = 0;
+    b.add("widen", Copy{b.input(5, width), b.matrix(DType::f32, 5, width)}).tolerance = 0;
+    b.add("round", Copy{b.matrix(DType::f32, 5, width, b.uniform()), b.output(5, width)})
+        .tolerance = 0;
   }
   const auto id = [](Index r) { return 0x7f800001 + r; };  // As floats, signalling NaNs.
   b.add("ids", Copy{b.ids(9, id), b.contiguous(DType::i32, 9, 1)}).tolerance = 0;

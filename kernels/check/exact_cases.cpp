@@ -160,7 +160,7 @@ void add_totals(CaseBuilder& b) {
                       one_float(0x1p-60), b.contiguous(DType::f64, 1, 3, b.uniform())})
         .tolerance = 1e-12;
   }
-  // How a device's parts carry is its own affair, so only the lowest digit gets anything here.
+  // Devices may carry between digits differently, so the squares are small enough for the lowest.
   b.add("int64",
         SquareSum{b.steps(1, b.width(70001)),
                   b.contiguous(DType::i64, 1, WideSum::digits, [](Index, Index c) { return c; })})

@@ -220,7 +220,11 @@ void add_expert_cases(CaseBuilder& b) {
   }
   add_activations(b, round, /*gated=*/true, /*on_grid=*/false, {{.limit = 2, .slope = 1.702F}});
   add_activations(b, round, /*gated=*/false, /*on_grid=*/false);
-  if (b.storage() == Storage::strided) add_products(b, {"last_rows", {170, 260}}, false);
+  if (b.storage() != Storage::strided) return;
+  const Round last = {"last_rows", {170, 260}};
+  add_moves(b, last);
+  add_activations(b, last, /*gated=*/true, /*on_grid=*/false);
+  add_products(b, last, /*on_grid=*/false);
 }
 
 }  // namespace plait::check

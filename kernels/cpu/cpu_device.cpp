@@ -105,7 +105,7 @@ Index scratch_floats(const Kernel& kernel) {
   };
   if (const auto* k = std::get_if<Convolve>(&kernel)) return for_convolution(k->weight);
   if (const auto* k = std::get_if<ConvolveBackward>(&kernel)) return for_convolution(k->weight);
-  // The optimizer's rows are whole buckets, but it needs no scratch. Nor do moves.
+  // Moves and the optimizer stage no rows, which for the optimizer are whole buckets.
   if (is_move(kernel) || std::holds_alternative<AdamW>(kernel) ||
       std::holds_alternative<SquareSum>(kernel) ||
       std::holds_alternative<NesterovMomentum>(kernel) || std::holds_alternative<Descend>(kernel)) {
@@ -117,10 +117,8 @@ Index scratch_floats(const Kernel& kernel) {
     widest = std::max(widest, x.columns);
     if (x.type == DType::bf16 || x.type == DType::nf4) staged += x.columns + 32;
   });
-  const bool is_product =
-      matmul_in(kernel) != nullptr || std::holds_alternative<GroupedMatmul>(kernel);
-  // One of a few rows stages them all, and some of their sums.
-  if (is_product) return std::max(packed_blocks, 16 * staged + (Index{1} << 16));
+  // `multiply_few_rows` widens up to 16 rows of a, and stages 3072 sums for each.
+  if (matmul_in(kernel) != nullptr) return std::max(packed_blocks, 16 * staged + (Index{1} << 16));
   const bool sums_columns = std::holds_alternative<ColumnSum>(kernel) ||
                             std::holds_alternative<NormalizeBackward>(kernel) ||
                             std::holds_alternative<SumNormalizeBackward>(kernel);
@@ -170,7 +168,7 @@ std::unique_ptr<Device> open_cpu_device(const DeviceRequest& request, const CpuO
   if (options.emulates_bf16_units) variant.bf16_units = Bf16Units::pairs;
   if (options.assumes_amx) variant.bf16_units = Bf16Units::amx;
   std::string products = options.products.empty() ? default_products(variant) : options.products;
-  // A library's order of sums is its own affair.
+  // A library fixes no order of summation, which the exact mode needs.
   if (request.exact) products = "plait";
   return std::make_unique<CpuDevice>(request, variant, products);
 }

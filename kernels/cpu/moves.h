@@ -1,7 +1,7 @@
 #pragma once
 
-// Kernels that do little but move memory. Wide vectors would not speed them up, so they are
-// compiled once.
+// Kernels that are compiled once, not for each instruction set: copies, embeddings, masks, random
+// draws and the routing of experts.
 
 #include "core/kernel.h"
 #include "kernels/cpu/team.h"

@@ -55,7 +55,7 @@ list(REMOVE_ITEM own_kernels ${hopper_kernels})
 plait_cuda_kernels(plait_cuda_kernels "arch=compute_80,code=[sm_80,sm_90,compute_80]" ${own_kernels})
 plait_cuda_kernels(plait_hopper_kernels "arch=compute_90a,code=sm_90a" ${hopper_kernels})
 
-# These wait for memory. Without fused multiply-adds of the compiler's choosing, an element's result
+# They are memory-bound. Without fused multiply-adds of the compiler's choosing, an element's result
 # depends neither on its place in a vector, nor on what its kernel is fused with.
 set_source_files_properties(own/activations.cu own/experts.cu own/fp8.cu own/grid_sums.cu
                             own/loss.cu own/norms.cu own/optimizer.cu own/rotation.cu

@@ -48,8 +48,9 @@ void enqueue_attention(Queue& queue, const kernel::FlashAttention& k) {
 
 void enqueue_attention(Queue& queue, const kernel::FlashAttentionBackward& k) {
   const kernel::SoftmaxOptions& softmax_options = k.forward.softmax_options;
-  // Without dropout, either backward kernel can follow either forward one. On Hopper, cuDNN's
-  // forward kernel is as fast as ours, but its backward one is slower, and needs a workspace.
+  // Without dropout, either backward kernel can follow either forward one. On Hopper ours is
+  // preferred, since cuDNN's needs a large workspace. The two have not been timed against each
+  // other.
   const bool dropout = softmax_options.dropout.probability > 0;
   if (dropout ? !library_takes(queue, k.forward) : runs_on_hopper(queue, k)) {
     return own::run(queue, k);

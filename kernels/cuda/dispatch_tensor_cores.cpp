@@ -214,7 +214,7 @@ bool takes_hopper(Queue& queue, const K& like) {
       fault = error.what();
     }
   });
-  // A product that is cut down to the counted tokens is first seen while its step is captured.
+  // No check can run during a capture. The executor runs each step once before it captures it.
   if (!checked) return false;
   if (!fault.empty()) {
     queue.report_fall_back(fmt::format(

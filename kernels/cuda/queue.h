@@ -61,9 +61,9 @@ class Queue {
   virtual void run(const void* entry, const Grid& grid, const void* body) = 0;
   virtual TensorMap tensor_map(const BoxedTensor& tensor) = 0;
 
-  // Runs what `work` enqueues, even while a Kernel is only being prepared, in memory that lasts no
-  // longer. Only there may the host copy, which waits for all that came before. False, with nothing
-  // done, while a graph is being captured.
+  // Runs what `work` enqueues, even while a Kernel is only being prepared. What `work` reserves is
+  // freed when it returns. Only `work` may call `write` and `read`, which wait for the stream.
+  // False, with nothing done, while a graph is being captured.
   virtual bool run_now(const std::function<void()>& work) = 0;
   virtual void write(const Tensor& device, const void* host) = 0;
   virtual void read(const Tensor& device, void* host) = 0;

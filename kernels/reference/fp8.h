@@ -33,7 +33,7 @@ void quantize_block(const Tensor& x, const Region& block, const kernel::Fp8Matri
   }
 }
 
-// With `x` in the place of the kernel's own.
+// Quantizes `x` into k's outputs. `k.x` is not read.
 void quantize(const auto& k, const Tensor& x) {
   if (k.down.scales) run(kernel::Zero{k.down.values});
   for (Index leaf = 0; leaf < k.leaf_count(); ++leaf) {

@@ -111,7 +111,7 @@ void Checkpointer::check_weights(const Network& network) const {
   }
 }
 
-// A checkpoint that names no replacement may be from before they were recorded.
+// A replacement may be added to a run that had none, or whose checkpoint does not record one.
 void Checkpointer::check_replacement(const NetworkSpec& spec, const Network& network,
                                      const std::string& saved) const {
   if (saved.empty() || saved == network.replaced_module || spec.allows_changed_model) return;

@@ -246,8 +246,7 @@ void CheckpointStore::remove_drafts(const std::function<void()>& progress) const
 void CheckpointStore::prune(const Pruning& pruning) {
   std::set<Index> linked;
   for (const fs::directory_entry& entry : fs::directory_iterator(run_)) {
-    if (entry.is_symlink())
-      linked.insert(linked_step(entry.path().filename().string()).value_or(0));
+    if (const auto step = linked_step(entry.path().filename().string())) linked.insert(*step);
   }
   int newer = 0;
   for (const fs::path& folder : checkpoints_in(run_)) {

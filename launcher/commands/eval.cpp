@@ -71,7 +71,8 @@ ModelSpec with_default_reference(ModelSpec spec, const ModelOrigin& origin,
                                  const Reporter& reporter) {
   std::optional<std::string>& reference = spec.network.dpo.reference;
   if (reference) return spec;
-  // `dpo.reference` names a whole model, so one that is cut takes the place of the spec's own.
+  // dpo.reference cannot carry keep_layers, so a cut reference goes in as the spec's origin, which
+  // `reference_of` then loads.
   const auto take = [&](const std::string& name, const KeptLayers& kept) {
     if (kept.empty())
       reference = name;

@@ -174,7 +174,8 @@ class Exporter {
                  "PEFT cannot load the adapters' base as it is, so that is exported to {}.\n",
                  peft.base);
     } else if (adapters_.added_rows.empty() && adapters_.own_weights.empty()) {
-      // Plait 0.1 froze new rows, which PEFT still needs.
+      // A checkpoint of Plait 0.1 does not record the rows that it added to the base's vocabulary.
+      // PEFT needs them, and only the base tells which they are, so `upgrade` cannot.
       peft.adapters.add_rows({base_->model.config.vocab, model_.config.vocab}, form,
                              graph_.parameters);
     }
@@ -244,7 +245,8 @@ class Exporter {
             "alone.\n");
       }
     }
-    // Plait 0.1 left the tokenizer's own template beside the one that a run was given.
+    // A checkpoint without an origin is of Plait 0.1, whose tokenizer_config.json may still have
+    // the template that data.chat_template replaced. `upgrade` changes only the index.
     const auto given = files_.find(chat_template_name);
     if (given != files_.end() && source_.model->is_checkpoint &&
         !Checkpoint(source_.model->folder).info().origin) {

@@ -61,7 +61,7 @@ int ranks_of(const Options& options, const ParallelConfig& parallel) {
   return in_range("The product of the parallel sizes", ranks, Index{1}, max_ranks);
 }
 
-// That of the device on which `train` would run here.
+// The machine preset for the device that `train` would use here.
 std::string_view default_preset(const std::string& device) {
   if (device == "auto") return preset_for(open_device(device, {})->capabilities());
   return device == "cpu" || device == "reference" ? "cpu" : "h100";

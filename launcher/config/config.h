@@ -147,13 +147,15 @@ Config load_config(const std::vector<std::string>& arguments);
 // some steps, which may have had another batch, and taken some samples.
 Config with_steps_for(Config config, Index samples, Index steps_done = 0, Index samples_done = 0);
 
-// Every key and its value as one line of YAML, in the manual's order. Epochs displace steps.
 struct Setting {
   std::string key;
   std::string value;
 
   bool operator==(const Setting&) const = default;
 };
+
+// Every key with its value as one line of YAML, in the manual's order. train.steps is left out if
+// train.epochs is set.
 std::vector<Setting> settings_of(Config config);
 
 // A complete config file. A key that is `auto` or `~` gets its entry in `outcomes` as a comment.

@@ -199,11 +199,12 @@ std::string tidy_lines(std::string_view text, const std::string& file) {
       refuse("{}: is not UTF-8 text. Name a YAML file, saved as UTF-8.", file);
     }
     const std::string_view content = trim(line);
-    const bool blank = content.empty() || content.starts_with('#');
-    if (!blank && !is_json && line[line.find_first_not_of(' ')] == '\t') {
+    const bool has_tab = !content.empty() && line[line.find_first_not_of(' ')] == '\t';
+    if (has_tab && !is_json && !content.starts_with('#')) {
       refuse("{}:{}: is indented with a tab, which YAML forbids. Use spaces.", file, line_number);
     }
-    tidy += blank || is_json ? content : std::string_view(line);
+    // In a block scalar, a line that starts with # is text, so it keeps its indentation.
+    tidy += content.empty() || has_tab || is_json ? content : std::string_view(line);
     tidy += '\n';
   }
   return tidy;

@@ -4,16 +4,14 @@
 #include <utility>
 
 #include "core/clock.h"
+#include "core/mapped.h"
 #include "parallel/ranks/tree.h"
 
 namespace plait {
 namespace {
 
 std::vector<TokenIds> ids_of(const GenerationRequest& request, std::span<const Index> batch) {
-  std::vector<TokenIds> ids;
-  ids.reserve(batch.size());
-  for (const Index prompt : batch) ids.push_back(request.prompts[prompt].ids);
-  return ids;
+  return mapped(batch, [&](Index prompt) { return request.prompts[prompt].ids; });
 }
 
 }  // namespace

@@ -47,21 +47,15 @@ Prompt PromptMaker::of_text(const std::string& text, const std::string& place) {
   const Vocabulary& vocabulary = model_.vocabulary;
   Conversation conversation;
   TokenIds ids;
-  try {
+  at_place(place, [&] {
     if (options_.chat) {
       conversation.add("user", text);
     } else {
       ids = vocabulary.tokenizer->encode_prompt(text);
     }
-  } catch (const InputError& error) {
-    refuse("{}: {}", place, error.what());
-  }
+  });
   if (options_.chat) return of_conversation(std::move(conversation), place);
-  // An empty prompt stands for the start of a document.
-  if (ids.empty() && vocabulary.tokens.start) ids = {*vocabulary.tokens.start};
-  if (ids.empty() && !vocabulary.ends.stop_tokens.empty())
-    ids = {vocabulary.ends.stop_tokens.front()};
-  if (ids.empty() && vocabulary.ends.document_end) ids = {*vocabulary.ends.document_end};
+  if (const auto first = vocabulary.first_token(); ids.empty() && first) ids = {*first};
   if (ids.empty()) refuse("{} is empty, and the model has no start token. Give some text.", place);
   return continuing(std::move(ids), place);
 }
@@ -118,15 +112,13 @@ Prompt PromptMaker::of_conversation(Conversation conversation, const std::string
                                  opening.messages.end());
   }
   if (is_absent(conversation.tools)) conversation.tools = opening.tools;
-  try {
+  return at_place(place, [&]() -> Prompt {
     return {.ids = prompt_of(conversation, chat_template(), model_),
             .place = place,
             .is_chat = true,
             .max_new_tokens = default_reply_tokens,
             .stop_tokens = stop_tokens(/*is_chat=*/true)};
-  } catch (const InputError& error) {
-    refuse("{}: {}", place, error.what());
-  }
+  });
 }
 
 void limit_new_tokens(std::vector<Prompt>& prompts, std::optional<Index> wanted,
@@ -150,11 +142,7 @@ void limit_new_tokens(std::vector<Prompt>& prompts, std::optional<Index> wanted,
 jinja::Value read_tools(const std::filesystem::path& path) {
   const std::string text = read_text(path, max_json_bytes);
   parse_json(text, path.string());
-  try {
-    return plain_tools(ordered_json(text));
-  } catch (const InputError& error) {
-    refuse("{}: {}", path.string(), error.what());
-  }
+  return at_place(path.string(), [&] { return plain_tools(ordered_json(text)); });
 }
 
 TokenIds prompt_of(const Conversation& conversation, const ChatTemplate& chat_template,

@@ -130,13 +130,11 @@ std::vector<AdapterSite> adapted_sites(const NetworkSpec& spec, const std::vecto
 }
 
 std::vector<Adapter> adapters_of(const std::vector<AdapterSite>& sites) {
-  std::vector<Adapter> adapters;
-  adapters.reserve(sites.size());
-  for (const AdapterSite& site : sites) adapters.push_back(site.adapter);
-  return adapters;
+  return mapped(sites, &AdapterSite::adapter);
 }
 
-// Stored adapters fix all but their dropout. The config may repeat what they say.
+// Only lora.dropout and lora.quantize may differ from the stored adapters'. Other keys may repeat
+// them.
 void require_same_settings(const NetworkSpec& spec, const StoredLora& stored,
                            const std::vector<AdapterSite>& all, const AdapterWeights& weights,
                            const std::set<std::string>& whole) {

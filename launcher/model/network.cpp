@@ -61,7 +61,8 @@ Objective objective_of(const NetworkSpec& spec, const ModelType& family, Registr
                                                                            : family.objective;
 }
 
-// Checkpoints and exports keep the dropout that the model came with.
+// Zeroes each dropout that the config does not set. Only the module gets this copy: checkpoints and
+// exports keep the model's own values.
 ModelConfig with_asked_dropout(ModelConfig config, const ModelRequest& request) {
   for_each_field(config, [&]<class T>(const ModelField& field, T& member) {
     if constexpr (std::is_same_v<T, double>) {

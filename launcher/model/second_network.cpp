@@ -28,7 +28,7 @@ Network load_second_network(const std::string& name, std::string_view key, const
                             const Vocabulary& vocabulary, const Loading& loading,
                             Quantization quantization) {
   const auto& [registry, reporter, files, ranks] = loading;
-  try {
+  return at_place(spec.keys.name(key), [&] {
     const ModelOrigin origin =
         find_origin({.pretrained = name}, registry.families, files, reporter);
     const Vocabulary own = load_vocabulary({}, origin, reporter);
@@ -39,9 +39,7 @@ Network load_second_network(const std::string& name, std::string_view key, const
                                .seq_len = spec.seq_len};
     return files == HubFiles::model ? load_network(as_it_is, origin, own, registry, reporter, ranks)
                                     : outline_network(as_it_is, origin, own, registry);
-  } catch (const InputError& error) {
-    refuse("{}: {}", spec.keys.name(key), error.what());
-  }
+  });
 }
 
 Network with_teacher(Network student, const NetworkSpec& spec, const Vocabulary& vocabulary,

@@ -33,6 +33,13 @@ struct Vocabulary {
   SpecialTokens tokens;
   TextEnds ends;
 
+  // What an empty prompt stands for: the start of a document.
+  std::optional<TokenId> first_token() const {
+    if (tokens.start) return tokens.start;
+    if (ends.document_end || ends.stop_tokens.empty()) return ends.document_end;
+    return ends.stop_tokens.front();
+  }
+
   // Reads the spec's, or else the tokenizer's. If there is none, the refusal says how to give one.
   std::shared_ptr<const ChatTemplate> chat_template() const;
 };

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "core/random.h"
 #include "data/logs/loss_log.h"
 #include "data/words.h"
@@ -143,7 +144,9 @@ class Checker {
     Variant run = run_;
     for (const ValidationLoss& logged : log.validation) run.validate_after.insert(logged.step);
     const VariantResult ours = variants_.train(std::move(run), common.back().step, 0);
-    for (const LoggedLoss& logged : common) {
+    for (LoggedLoss logged : common) {
+      // A step in which no token counts is logged as null, and its result holds 0.
+      if (std::isnan(logged.loss) && ours.steps[logged.step - 1].empty) logged.loss = 0;
       verdict_.steps.push_back({logged.step,
                                 {loss_as_logged(ours.steps, logged), logged.loss,
                                  is_exact() ? 0 : tolerance_.loss(logged.step) + log.rounding}});
@@ -297,7 +300,7 @@ Verdict check_parity(Config config, const Registry& registry, World& world,
     refuse("{} is 0, which leaves nothing to compare.", config.keys.name("train.steps"));
   }
   const std::optional<Layout> baseline = baseline_layout(against, world.size());
-  if (!baseline && !std::filesystem::exists(against)) {
+  if (!baseline && !is_there(against)) {
     refuse("--against is '{}'. Give zero3, zero2, zero1, ddp, single, or the path of a loss log.",
            against);
   }

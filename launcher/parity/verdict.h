@@ -55,7 +55,7 @@ struct Verdict {
   std::vector<GradientDifference> gradients;  // In the order of the backward pass.
   double gradient_tolerance = 0;              // Of the activations too.
   ActivationDifferences activations;          // Of the same step.
-  std::string head;  // The module that gives the logits, which are not among those.
+  std::string head;  // The module that gives the logits, which `activations` lacks.
   std::optional<SeedSpread> seeds;
 
   std::vector<GradientDifference> faulty_gradients() const;

@@ -4,6 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "core/mapped.h"
+
 namespace plait {
 
 PlanSpec plan_spec(const Config& config) {
@@ -67,10 +69,8 @@ std::vector<Setting> changes_for(const PlanSpec& spec, const Candidate& candidat
 }
 
 std::vector<std::string> overrides_for(const PlanSpec& spec, const Candidate& candidate) {
-  std::vector<std::string> overrides;
-  for (const auto& [key, value] : changes_for(spec, candidate))
-    overrides.push_back(fmt::format("{}={}", key, value));
-  return overrides;
+  return mapped(changes_for(spec, candidate),
+                [](const Setting& s) { return fmt::format("{}={}", s.key, s.value); });
 }
 
 }  // namespace plait

@@ -10,7 +10,8 @@ namespace {
 using Scale = Chart::Scale;
 using Look = Curve::Look;
 
-// Of the difference in loss. The logarithmic chart shows the rest.
+// The ceiling of the loss-difference chart for a run that blew up. The logarithmic chart shows the
+// rest.
 constexpr double most_shown_of_a_blow_up = 1;
 
 SeriesOfRun series_of(const Field& field) {

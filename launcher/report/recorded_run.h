@@ -22,7 +22,7 @@ struct RecordedRun {
   std::vector<StepMetrics> steps;  // By step. What was not recorded is NaN.
   Series validation;               // Other trainers validate at steps that they do not log.
   NamedSeries sources;             // Each source's validation loss, by its path.
-  NamedSeries terms;               // The further terms of the loss.
+  NamedSeries terms;               // Named metrics and task accuracies, by chart title.
   Series tokens;                  // How many the steps so far have taken. Empty if that is unknown.
   std::vector<Setting> settings;  // With what `auto` became. None for a bare log.
 

@@ -10,7 +10,8 @@ std::string run_label(const Runs& runs, int index) {
                      run_style(index), name_with_path(runs[index].name, runs[index].path));
 }
 
-double common_tokens_per_step(const Runs& runs) {
+// The tokens that every step of every run took. 0 if they differ, or any is unknown.
+static double common_tokens_per_step(const Runs& runs) {
   double common = 0;
   for (const RecordedRun& run : runs) {
     if (run.tokens.empty() && !run.steps.empty()) return 0;

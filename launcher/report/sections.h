@@ -31,9 +31,6 @@ using SeriesOfRun = std::function<Series(const RecordedRun&)>;
 // A sample of the run's line, and its name.
 std::string run_label(const Runs& runs, int index);
 
-// The tokens that every step of every run took. 0 if they differ, or any is unknown.
-double common_tokens_per_step(const Runs& runs);
-
 // Adds a curve for each run, and the axis of tokens if they share one.
 Chart with_curves(Chart chart, const Runs& runs, const SeriesOfRun& series_of,
                   Curve::Look look = Curve::Look::plain);

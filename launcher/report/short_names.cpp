@@ -7,6 +7,8 @@
 
 #include <fmt/format.h>
 
+#include "core/mapped.h"
+
 namespace plait {
 namespace {
 
@@ -29,8 +31,7 @@ std::vector<std::string_view> endings_of(std::string_view path) {
 }  // namespace
 
 std::vector<std::string> short_names(const std::vector<std::filesystem::path>& paths) {
-  std::vector<std::string> texts(paths.size());
-  std::ranges::transform(paths, texts.begin(), normal_text);
+  const std::vector<std::string> texts = mapped(paths, normal_text);
   std::map<std::string_view, int> paths_ending_with;
   for (const std::string_view path : std::set<std::string_view>(texts.begin(), texts.end())) {
     for (const std::string_view ending : endings_of(path)) ++paths_ending_with[ending];

@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include "core/mapped.h"
 #include "core/units.h"
 #include "launcher/report/html.h"
 #include "launcher/report/sections.h"
@@ -80,8 +81,8 @@ std::string blow_up_notes(const Runs& runs) {
 }  // namespace
 
 std::string summary_section(const Runs& runs) {
-  std::vector<std::vector<Figure>> figures(runs.size());
-  for (int i = 0; i < std::ssize(runs); ++i) figures[i] = figures_of(runs, i);
+  const auto figures =
+      tabulated(static_cast<int>(runs.size()), [&](int i) { return figures_of(runs, i); });
 
   std::vector<std::string> header;
   std::vector<std::vector<std::string>> cells(runs.size());

@@ -4,7 +4,10 @@
 #include <cmath>
 #include <fstream>
 
+#include <fmt/ranges.h>
+
 #include "core/error.h"
+#include "core/mapped.h"
 #include "core/ops/mean.h"
 #include "core/units.h"
 #include "data/json.h"
@@ -20,12 +23,10 @@ std::string json_number(double value) {
 }
 
 std::string json_object(const std::vector<std::pair<std::string, double>>& numbers) {
-  std::string members;
-  for (const auto& [name, value] : numbers) {
-    members +=
-        fmt::format("{}{}: {}", members.empty() ? "" : ", ", json_text(name), json_number(value));
-  }
-  return "{" + members + "}";
+  const auto members = mapped(numbers, [](const auto& named) {
+    return fmt::format("{}: {}", json_text(named.first), json_number(named.second));
+  });
+  return fmt::format("{{{}}}", fmt::join(members, ", "));
 }
 
 // The text of a field's value. Empty if the line lacks the field, or its own end.
@@ -113,13 +114,12 @@ StepMetrics step_in(const Json& record, const std::string& place) {
 }  // namespace
 
 std::string tasks_json(const std::vector<TaskResult>& tasks) {
-  std::string members;
-  for (const auto& [name, accuracy, by_length, questions] : tasks) {
-    members +=
-        fmt::format(R"({}{}: {{"accuracy": {}, "accuracy_by_length": {}, "questions": {}}})",
-                    members.empty() ? "" : ", ", json_text(name), accuracy, by_length, questions);
-  }
-  return "{" + members + "}";
+  const auto members = mapped(tasks, [](const TaskResult& task) {
+    const auto& [name, accuracy, by_length, questions] = task;
+    return fmt::format(R"({}: {{"accuracy": {}, "accuracy_by_length": {}, "questions": {}}})",
+                       json_text(name), accuracy, by_length, questions);
+  });
+  return fmt::format("{{{}}}", fmt::join(members, ", "));
 }
 
 std::string describe(const TaskResult& task) {

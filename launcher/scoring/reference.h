@@ -30,7 +30,7 @@ struct Reference {
 Reference reference_of(const ModelSpec& spec, const Vocabulary& vocabulary,
                        const Registry& registry, World& world);
 
-// That of the weights that a run began with.
+// A hash of the weights that a run began with. Fresh weights are known by their seed.
 std::uint64_t identity_of(const Origin& origin, std::uint64_t seed);
 
 class ReferenceScores {

@@ -20,8 +20,7 @@ struct EncodedTask {
 std::vector<TokenId> context_ids(const Question& question, const Vocabulary& vocabulary) {
   std::vector<TokenId> ids = vocabulary.tokenizer->encode_prompt(question.context);
   if (!ids.empty()) return ids;
-  if (vocabulary.tokens.start) return {*vocabulary.tokens.start};
-  if (vocabulary.ends.document_end) return {*vocabulary.ends.document_end};
+  if (const auto first = vocabulary.first_token()) return {*first};
   refuse("the context is empty, and the model has no start token. Give some text.");
 }
 
@@ -47,11 +46,9 @@ EncodedTask read_task(const DataEntry& entry, const Model& model) {
   EncodedTask task;
   for (const std::filesystem::path& path : entry.files()) {
     for (Question& question : read_questions(path)) {
-      try {
+      at_place(question.place, [&] {
         encode(question, model, has_limit ? network.config.max_positions : max_seq_len, task);
-      } catch (const InputError& error) {
-        refuse("{}: {}", question.place, error.what());
-      }
+      });
       task.questions.push_back(std::move(question));
     }
   }

@@ -28,7 +28,7 @@ bool may_pack_records(const DataConfig& data, DataUse use) {
 }
 
 // A run keeps the packing that it began with, as it keeps its length, unless the config names one.
-bool streams_its_pairs(const DataSpec& data, const CheckpointInfo& run) {
+bool keeps_streaming(const DataSpec& data, const CheckpointInfo& run) {
   const auto is_packed = [](const SavedSource& source) { return source.order.packs_records; };
   const auto has_prompts = [&](const DataEntry& entry) {
     return std::ranges::any_of(entry.files(), [&](const std::filesystem::path& file) {
@@ -89,7 +89,7 @@ Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry,
   const std::optional<CheckpointInfo> run =
       config.output ? newest_checkpoint_info(*config.output) : std::nullopt;
   std::optional<PackingMode>& packing = config.data.sources.packing;
-  if (run && streams_its_pairs(data_spec(config), *run)) packing = PackingMode::stream;
+  if (run && keeps_streaming(data_spec(config), *run)) packing = PackingMode::stream;
   const bool resumes_without_dpo =
       run && !std::filesystem::exists(std::filesystem::path(*config.output) / reference_file_name);
   config.data.has_pairs = implies_dpo(data_spec(config), use, resumes_without_dpo);
@@ -101,7 +101,8 @@ Config with_fitted_seq_len(Config config, DataUse use, const Registry& registry,
   const bool resumes = kept > 0 && use != DataUse::validation;
   if ((resumes && !data.may_change) || !may_pack_records(data, use)) return config;
 
-  // With a length of 1, a model that takes its positions from the length shows by having one.
+  // A fresh model takes max_positions from seq_len. So with seq_len 1, max_positions 1 means that
+  // the model sets no limit of its own.
   ModelSpec spec = as_resumed(model_spec(config), resumes ? config.output : std::nullopt);
   spec.network.seq_len = 1;
   const Model model = outline_model(spec, registry, reporter);

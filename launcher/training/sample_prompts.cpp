@@ -84,11 +84,8 @@ void SamplePrompts::require_room_beside(const Program& training, const Workload&
 Program SamplePrompts::compile(const Workload& training, const PromptBatch& batch, int rank) const {
   Workload workload = training;
   workload.lender = std::make_shared<const Workload>(training);
-  try {
-    return compile_decoding(workload, shape_of(request_, batch), rank);
-  } catch (const InputError& error) {
-    refuse("{}: {}", key_, error.what());
-  }
+  return at_place(key_,
+                  [&] { return compile_decoding(workload, shape_of(request_, batch), rank); });
 }
 
 SampleDecoder::SampleDecoder(const SamplePrompts& prompts, const Workload& workload,

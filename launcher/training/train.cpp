@@ -201,7 +201,8 @@ class Run {
       timed_saves_->restart_clock();
     }
     // No later step will check the last update, so its loss is measured here.
-    if (!stop_ && healthy_batch_)
+    const bool has_finished = position_.step == train_.steps && (!stop_ || stop_->error.empty());
+    if (has_finished && healthy_batch_)
       health_.note_final(batch_loss(job_.trainer, job_.batches, *healthy_batch_));
     open_log();
     if (profile_) report(*profile_);
@@ -329,10 +330,16 @@ class Run {
     const auto tidy_up = [this, is_best, step = position_.step, health = health_,
                           pruning = timed_saves_->note_save(position_.step, is_timed)]() mutable {
       show(fmt::format("Saved {}\n", job_.store.folder_of(step).string()));
-      if (is_best) job_.best.link(step);
-      // Weights that may have diverged must not push out the last good ones.
-      if (!health.is_well()) pruning.spared = job_.store.newest_before(health.last_healthy_step());
-      job_.store.prune(pruning);
+      try {
+        if (is_best) job_.best.link(step);
+        // Weights that may have diverged must not push out the last good ones.
+        if (!health.is_well())
+          pruning.spared = job_.store.newest_before(health.last_healthy_step());
+        job_.store.prune(pruning);
+      } catch (const std::runtime_error& error) {
+        stderr_reporter().warn("the checkpoint is saved, but no older one is removed. {}",
+                               error.what());
+      }
     };
     CheckpointInfo info = job_.checkpointer.info_at(position_, job_.trainer);
     job_.best.describe(info);

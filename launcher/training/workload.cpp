@@ -13,7 +13,8 @@ Workload make_workload(const Config& config, const Network& network, const Layou
     refuse("{} is true, but the exact mode has no fp8. Set train.precision to bf16 or fp32.",
            config.keys.name("train.exact"));
   }
-  // A head that is trained passes over its gradient for each chunk, so it needs larger ones.
+  // Each chunk of the loss reads and writes a trained head's whole gradient, so chunks are larger
+  // unless adapters freeze the head.
   const Index cpu_loss_rows = network.has_adapters() ? 256 : 512;
   const bool fine_leaves = hardware == Hardware::cpu || config.train.fine_leaves;
   const double balance = config.train.balance_loss.value_or(config.origin.has_weights() ? 0 : 0.01);

@@ -47,6 +47,12 @@ HuggingFaceForm form() {
                                                         int layer) { return layer % 2 == 0; }),
                                      {"num_local_experts", "experts", "128"},
                                      {"num_experts_per_tok", "experts_per_token", "4"}});
+  // In this family, null stands for YaRN.
+  ConfigKey& scaling = form.key("rope_scaling");
+  scaling.write = [write = scaling.write](const ModelConfig& config) {
+    const std::string text = write(config);
+    return text == "null" ? R"({"rope_type": "default"})" : text;
+  };
   form.add_option_keys({{"swiglu_limit", "7"}, {"swiglu_alpha", "1.702"}});
   form.modules.insert(
       form.modules.end(),

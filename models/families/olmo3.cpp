@@ -40,7 +40,8 @@ Module build(const ModelConfig& config) {
   return model;
 }
 
-// No key of Transformers 4 holds it. `global_rope_scaling_key` reads it.
+// Writes the local blocks' rotary base, which only Transformers 5's rope_parameters can hold.
+// `global_rope_scaling_key` reads it.
 ConfigKey local_theta_key() {
   const auto write = [](const ModelConfig& config) -> std::string {
     const double theta = config.number("local_rope_theta");

@@ -18,7 +18,8 @@ ConfigKey longrope_key() {
   return key;
 }
 
-// Its own default overrules the length in `rope_scaling`.
+// Transformers' Phi-3 takes the original length from the top of the file, 4096 if it is left out,
+// and ignores the one in rope_scaling. So the two must agree.
 void read_original_positions(const ConfigValue& length, ModelConfig& config) {
   const Rotary& rotary = config.rotary;
   if (rotary.scaling == RotaryScaling::longrope && length.count() != rotary.original_positions) {

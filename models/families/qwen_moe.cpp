@@ -65,15 +65,19 @@ ModelType with_experts(ModelType type) {
   return type;
 }
 
+// 0 stands for `mlp_hidden`.
+std::int64_t shared_hidden(const ModelConfig& config) {
+  const std::int64_t hidden = config.count("shared_expert_hidden", 0);
+  return hidden != 0 ? hidden : config.mlp_hidden;
+}
+
 void add_shared_expert(DecoderBlock& block, const ModelConfig& config) {
   auto* sparse = block.mlp.replacement.target<SparseMlp>();
   if (sparse == nullptr) return;
-  const std::int64_t hidden = config.integer("shared_expert_hidden");
-  sparse->share(block.mlp, hidden != 0 ? hidden : config.mlp_hidden);
+  sparse->share(block.mlp, shared_hidden(config));
   sparse->shared_gate = Linear{.outputs = 1, .bias = false, .deviation = block.mlp.up.deviation};
 }
 
-// 0 stands for `mlp_hidden`.
 ConfigKey shared_hidden_key() {
   return {.key = "shared_expert_intermediate_size",
           .field = "options.shared_expert_hidden",
@@ -83,11 +87,7 @@ ConfigKey shared_hidden_key() {
                 config.options["shared_expert_hidden"] =
                     size.count() == config.mlp_hidden ? 0 : size.count();
               },
-          .write =
-              [](const ModelConfig& config) {
-                const std::int64_t hidden = config.integer("shared_expert_hidden");
-                return std::to_string(hidden > 0 ? hidden : config.mlp_hidden);
-              }};
+          .write = [](const ModelConfig& config) { return std::to_string(shared_hidden(config)); }};
 }
 
 // Unlike in Qwen2, the sliding window is in the even blocks below max_window_layers.

@@ -32,6 +32,9 @@ std::string hugging_face_config(const ModelDescription& model, std::optional<DTy
 // The ids that the folder's generation_config.json stops at, if it has that file.
 std::optional<std::vector<TokenId>> generation_stop_tokens(const std::filesystem::path& folder);
 
+// Every key that a `rope_scaling` may have.
+const std::vector<std::string>& rope_scaling_keys();
+
 // Gives `config` the scaling of `model.rope_scaling`, which is `text`: an object as in config.json.
 // `original_positions` counts if it names none. A refusal starts with `subject`.
 void set_rope_scaling(ModelConfig& config, const std::string& text, int original_positions,

@@ -191,8 +191,8 @@ Json patched(const std::string& source, const ModelDescription& model, const Hug
              const std::vector<ModelType>& families) {
   const std::string name(model_config_name);
   const ModelDescription before = parse_hugging_face_config(source, name, families);
-  Patch patch(parse_json(source, name), is_multimodal_config(source, form), form,
-              all_keys(before, form), all_keys(model, form));
+  Patch patch(parse_json(source, name), before.is_multimodal, form, all_keys(before, form),
+              all_keys(model, form));
   const auto is_true = [&] {
     try {
       return !what_is_lost(patch.file(), model.config, families);
@@ -220,12 +220,15 @@ std::string hugging_face_config(const ModelDescription& model, std::optional<DTy
   const ModelType& family = find_family(families, config.type);
   require_own_form(family, families);
   const HuggingFaceForm& form = family.hugging_face;
+  // Transformers checks it for these, although they have a head_dim.
+  const std::string& stored_as = form.model_type;
+  if ((stored_as == "llama" || stored_as == "gemma2" || stored_as == "gemma3_text") &&
+      config.hidden % config.heads != 0) {
+    refuse("Transformers needs the {} heads to divide the hidden size, {}.", config.heads,
+           config.hidden);
+  }
   Json json;
   if (source.empty()) {
-    if (config.hidden % config.heads != 0) {
-      refuse("Transformers needs the {} heads to divide the hidden size, {}.", config.heads,
-             config.hidden);
-    }
     json = all_keys(model, form);
     json["model_type"] = form.model_type;
     json["architectures"] = Json::array({form.architecture});

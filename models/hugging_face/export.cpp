@@ -87,13 +87,12 @@ void patch_files(ExportSource& source, const ModelDescription& model, DType type
                  const std::vector<ModelType>& families) {
   SideFiles& files = source.files;
   std::string& config = files[std::string(model_config_name)];
-  std::optional<ModelConfig> before;
   if (!config.empty()) {
-    before = parse_hugging_face_config(config, std::string(model_config_name), families).config;
-    change_length(files, before->max_positions, model.config.max_positions);
-    const HuggingFaceForm& form = find_family(families, before->type).hugging_face;
-    const bool loses_parts = is_multimodal_config(config, form) && !source.whole_model;
-    if (before->type != model.config.type || loses_parts) config.clear();
+    const ModelDescription before =
+        parse_hugging_face_config(config, std::string(model_config_name), families);
+    change_length(files, before.config.max_positions, model.config.max_positions);
+    const bool loses_parts = before.is_multimodal && !source.whole_model;
+    if (before.config.type != model.config.type || loses_parts) config.clear();
   }
   const bool is_fresh = config.empty();
   const bool keeps_type = source.has_same_types && !is_fresh;

@@ -29,8 +29,8 @@ struct StoredPart {
   std::vector<Index> shape;
   bool transposed = false;
   std::vector<StoredRun> runs;
-  bool is_stack =
-      false;  // Its first dimension is the experts. If it is transposed, it is interleaved.
+  // Its first dimension is the experts. If it is transposed, it is interleaved.
+  bool is_stack = false;
 };
 
 // The tensors that together hold `parameter`. None if the table gives it no name.

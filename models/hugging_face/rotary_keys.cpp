@@ -103,7 +103,8 @@ void read_rope(const ConfigValue& scaling, ModelConfig& config) {
   }
   const Rotary& old = config.rotary;
   config.rotary = {old.features, old.interleaved, number_or(rope["rope_theta"], old.theta)};
-  // A family with partial RoPE has read its fraction by now.
+  // No features are set yet only if the family has no `rotary_fraction_key`. Then a fraction is
+  // refused.
   const ConfigValue fraction = rope["partial_rotary_factor"];
   if (config.rotary.features == 0 && number_or(fraction, 1) != 1) fraction.refuse_as_not("1");
   const ConfigValue type = rope[rope["rope_type"] ? "rope_type" : "type"];
@@ -211,23 +212,28 @@ ConfigKey rotary_fraction_key(std::string key, std::string omitted) {
           .write = write_fraction};
 }
 
+const std::vector<std::string>& rope_scaling_keys() {
+  static const std::vector<std::string> keys = {"rope_type",
+                                                "type",
+                                                "rope_theta",
+                                                "factor",
+                                                "original_max_position_embeddings",
+                                                "attention_factor",
+                                                "low_freq_factor",
+                                                "high_freq_factor",
+                                                "beta_slow",
+                                                "beta_fast",
+                                                "truncate",
+                                                "mscale",
+                                                "mscale_all_dim",
+                                                "short_factor",
+                                                "long_factor"};
+  return keys;
+}
+
 void set_rope_scaling(ModelConfig& config, const std::string& text, int original_positions,
                       const ModelType& family, const std::string& subject) {
-  const std::vector<std::string> known = {"rope_type",
-                                          "type",
-                                          "rope_theta",
-                                          "factor",
-                                          "original_max_position_embeddings",
-                                          "attention_factor",
-                                          "low_freq_factor",
-                                          "high_freq_factor",
-                                          "beta_slow",
-                                          "beta_fast",
-                                          "truncate",
-                                          "mscale",
-                                          "mscale_all_dim",
-                                          "short_factor",
-                                          "long_factor"};
+  const std::vector<std::string>& known = rope_scaling_keys();
   Json scaling = parse_json(text, subject);
   for (const auto& [key, value] : scaling.items()) {
     if (std::ranges::count(known, key) > 0) continue;

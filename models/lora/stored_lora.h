@@ -23,8 +23,7 @@ struct StoredLora : TrainedLora {
   KeptLayers kept_layers = {};                      // The blocks of `folder` whose adapters count.
 };
 
-// The adapters of the `kept` blocks alone, on those blocks of their base. They have no hash of
-// that.
+// The adapters of the kept blocks alone. The base's hash is dropped, since it covers all blocks.
 StoredLora cut(const StoredLora& whole, const KeptLayers& kept);
 
 // All that LoRA adds to a base, or puts in place of its weights.

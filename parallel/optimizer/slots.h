@@ -21,7 +21,7 @@ inline constexpr std::array all = {first_moment, second_moment, momentum};
 
 }  // namespace slot
 
-// Muon takes the blocks' matrices, and leaves all else to AdamW. A single row is a vector to it.
+// Muon takes the blocks' matrices, and leaves all else to AdamW. A matrix of one row too.
 inline bool uses_muon(const OptimizerSettings& optimizer, const Parameter& parameter) {
   return optimizer.type == OptimizerType::muon && parameter.is_block_matrix() &&
          !parameter.is_frozen() && parameter.rows > 1;

@@ -1,13 +1,16 @@
 #include "parallel/program/bucket_traffic.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/mapped.h"
 
 namespace plait {
 
-std::vector<Visit> visits_of(std::span<const Step> steps, const StageCode& code,
-                             const Buckets& buckets, Buffer::Role role) {
+// The visits to weights or to gradients, by their first step. A matrix that two blocks use, as a
+// tied one is, is visited twice rather than held in between.
+static std::vector<Visit> visits_of(std::span<const Step> steps, const StageCode& code,
+                                    const Buckets& buckets, Buffer::Role role) {
   std::vector<Visit> visits;
   std::vector<int> latest(buckets.list.size(), -1);  // By bucket.
   for (int step = 0; step < std::ssize(steps); ++step) {
@@ -49,30 +52,35 @@ BucketTraffic::Pass BucketTraffic::begin(std::span<const Step> steps, const Stag
   std::erase_if(pass.weight_visits,
                 [&](const Visit& visit) { return buckets_.list[visit.bucket].zero < 3; });
   pass.gradient_visits = visits_of(steps, code, buckets_, Buffer::Role::gradient);
+  pass.closing = pass.gradient_visits;
+  std::ranges::stable_sort(pass.closing, {}, &Visit::last_step);
   return pass;
 }
 
 void BucketTraffic::before_step(Pass& pass, int step) {
-  for (std::size_t visit = 0; visit < pass.weight_visits.size(); ++visit) {
-    if (pass.weight_visits[visit].first_step != step) continue;
+  for (std::size_t& visit = pass.next_weight; visit < pass.weight_visits.size(); ++visit) {
+    if (pass.weight_visits[visit].first_step != step) break;
     while (pass.gathers.size() < std::min(visit + 2, pass.weight_visits.size())) {
       pass.gathers.push_back(start_gather(pass.weight_visits[pass.gathers.size()].bucket));
     }
     writer_.finish(pass.gathers[visit].pending);
     weights_[pass.gathers[visit].bucket] = pass.gathers[visit].whole;
   }
-  for (const Visit& visit : pass.gradient_visits) {
+  for (; pass.next_gradient < pass.gradient_visits.size(); ++pass.next_gradient) {
+    const Visit& visit = pass.gradient_visits[pass.next_gradient];
+    if (visit.first_step != step) break;
     const Bucket& bucket = buckets_.list[visit.bucket];
-    if (bucket.zero < 2 || visit.first_step != step) continue;
+    if (bucket.zero < 2) continue;
     gradients_[visit.bucket] = writer_.program().allocate(Allocation::Kind::scratch,
                                                           bucket.gradients.type, 1, bucket.size);
     for (const Piece& piece : bucket.pieces) started_[piece.parameter] = false;
   }
 }
 
-void BucketTraffic::after_step(const Pass& pass, int step) {
-  for (const Visit& visit : pass.gradient_visits) {
-    if (visit.last_step == step) close_gradient_visit(visit.bucket);
+void BucketTraffic::after_step(Pass& pass, int step) {
+  while (pass.next_closing < pass.closing.size() &&
+         pass.closing[pass.next_closing].last_step == step) {
+    close_gradient_visit(pass.closing[pass.next_closing++].bucket);
   }
 }
 

@@ -17,11 +17,6 @@ struct Visit {
   int last_step = 0;
 };
 
-// The visits to weights or to gradients, by their first step. A matrix that two blocks use, as a
-// tied one is, is visited twice rather than held in between.
-std::vector<Visit> visits_of(std::span<const Step> steps, const StageCode& code,
-                             const Buckets& buckets, Buffer::Role role);
-
 // Writes the data ranks' traffic around the steps of a routine: ZeRO-3's gathers one visit ahead of
 // their use, and each gradient's reduction as soon as it is complete, to overlap with what follows.
 class BucketTraffic {
@@ -33,11 +28,16 @@ class BucketTraffic {
     bool adds_to_shard = false;  // Of a reduction whose result is left in `whole`.
   };
 
-  // Of steps that are being written. Two passes are at once if they are woven together.
+  // The state of a forward or backward pass while it is written. Weaving keeps two open.
   struct Pass {
     std::vector<Visit> weight_visits;
     std::vector<Visit> gradient_visits;
+    std::vector<Visit> closing;     // The gradient visits, by their last step.
     std::vector<InFlight> gathers;  // By weight visit.
+    // Into the three lists of visits, since steps come in rising order.
+    std::size_t next_weight = 0;
+    std::size_t next_gradient = 0;
+    std::size_t next_closing = 0;
   };
 
   BucketTraffic(RoutineWriter& writer, const Buckets& buckets);
@@ -47,7 +47,7 @@ class BucketTraffic {
 
   Pass begin(std::span<const Step> steps, const StageCode& code);
   void before_step(Pass& pass, int step);
-  void after_step(const Pass& pass, int step);
+  void after_step(Pass& pass, int step);
   // Waits for every reduction.
   void finish();
 

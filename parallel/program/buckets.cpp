@@ -105,7 +105,6 @@ void append_shards(Program& program, const Bucket& bucket, const Piece& piece, b
       const Tensor run = bucket.own_part(flat).slice_columns(elements.shifted(-bucket.own.begin));
       return run.reshaped(rows, columns);
     };
-    const bool rounded = bucket.weights.type != bucket.master.type;
     program.shards.push_back({.parameter = piece.parameter,
                               .region = {Range{row, row + rows}.shifted(piece.region.rows.begin),
                                          is_quantized ? piece.region.columns
@@ -114,7 +113,7 @@ void append_shards(Program& program, const Bucket& bucket, const Piece& piece, b
                               .first_word = is_quantized ? column : 0,
                               .primary = primary && piece.primary,
                               .weight = view(bucket.master),
-                              .rounded_weight = rounded ? view(bucket.weights) : Tensor{},
+                              .rounded_weight = view(bucket.rounded_weights()),
                               .gradient = view(bucket.gradients),
                               .slots = bucket.slots});
     for (Slot& slot : program.shards.back().slots) slot.tensor = view(slot.tensor);

@@ -85,7 +85,8 @@ struct Buckets {
   std::vector<Bucket> list;
   std::vector<Home> homes;      // By parameter.
   std::vector<ValueId> values;  // Of the parameters that have a home here.
-  int zero = 0;                 // The highest of the buckets'.
+  int zero =
+      0;  // The ZeRO stage in effect: 0 with one replica. An expert bucket's may be 0 even so.
 };
 
 // Lays the buckets out, and adds their buffers, shards and groups to `program`. Without an

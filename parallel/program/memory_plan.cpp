@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/device.h"
+#include "core/mapped.h"
 #include "core/units.h"
 #include "parallel/program/program.h"
 
@@ -46,7 +47,7 @@ class Arena {
     if (!gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == end_) {
       offset = gaps_.extract(std::prev(gaps_.end())).key();
     }
-    end_ = bytes_for(offset + bytes, 1);
+    end_ = bytes_for(offset + bytes, 1);  // Refuses a size that could overflow.
     return offset;
   }
 
@@ -108,9 +109,8 @@ class ScratchPlanner {
 
   // Leaves each buffer's own offset as the instructions outside the loop need it.
   void plan_turns() {
-    std::vector<Index> before;
-    before.reserve(loop_.buffers.size());
-    for (const Loop::Carry& carry : loop_.buffers) before.push_back(buffers_[carry.to].offset);
+    const std::vector<Index> before =
+        mapped(loop_.buffers, [&](const Loop::Carry& carry) { return buffers_[carry.to].offset; });
 
     std::map<std::vector<std::uint32_t>, int> known;
     for (int turn = 0; turn < loop_.turns; ++turn) {

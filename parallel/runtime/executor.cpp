@@ -113,16 +113,17 @@ void Executor::set_counted_tokens(std::vector<Index> counts, Index tokens) {
 }
 
 void Executor::run(Routine routine) {
+  if (observer_) return enqueue(routine);
   const Loop& loop = program_.loop(routine);
   const bool varies = !counted_.empty() && !device_.capabilities().host_memory &&
                       (routine == Routine::gradients || routine == Routine::evaluate);
   Replay& replay = replays_[{routine, varies ? counted_.front() : 0}];
   // The first run is left to libraries that finish their set-up only when they are called.
-  if (replay.runs++ == 1 && can_capture_ && !observer_ &&
+  if (replay.runs++ == 1 && can_capture_ &&
       loop.turns * loop.body.size() <= most_captured_instructions) {
     replay.run = device_.capture([&] { enqueue(routine); });
   }
-  replay.run && !observer_ ? replay.run() : enqueue(routine);
+  replay.run ? replay.run() : enqueue(routine);
 }
 
 void Executor::enqueue(Routine routine) {

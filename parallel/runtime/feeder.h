@@ -47,7 +47,7 @@ class Feeder {
   // This rank's samples of the global batch, padding included.
   Range samples() const { return samples_; }
 
-  // Takes the batch that the next two are about, which must stay valid until they have returned.
+  // Keeps a view of the batch, which must stay valid through `records`, `feed` and `read_scores`.
   void load(const LocalBatch& batch);
   Index records() const;
   // Collective. `step` keys the dropout masks.

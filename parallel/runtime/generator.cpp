@@ -1,9 +1,9 @@
 #include "parallel/runtime/generator.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/error.h"
+#include "core/mapped.h"
 #include "core/random.h"
 
 namespace plait {
@@ -12,12 +12,6 @@ namespace {
 // A prompt's last token is left to the first decoding step, which gives its logits.
 Index tokens_to_prefill(std::span<const TokenIds> prompts) {
   return std::ssize(*std::ranges::max_element(prompts, {}, &TokenIds::size)) - 1;
-}
-
-std::vector<Index> consecutive(Index first, Index count) {
-  std::vector<Index> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), first);
-  return numbers;
 }
 
 }  // namespace
@@ -36,10 +30,6 @@ Sampler::Sampler(Device& device, const Tensor& logits, const Sampling& sampling)
       uniforms_(device, kernel_.uniforms),
       ids_(device, kernel_.ids) {
   device.prepare(kernel_);
-}
-
-void Sampler::start(Index first_text, Index token) {
-  start(consecutive(first_text, kernel_.ids.rows), token);
 }
 
 void Sampler::start(std::span<const Index> texts, Index token) {
@@ -106,7 +96,7 @@ Index Generator::read_prompts(std::span<const TokenIds> prompts, Index cached) {
 }
 
 void Generator::predict(Index first_text, Index token) {
-  predict(consecutive(first_text, shape_.samples), token);
+  predict(tabulated(Index{shape_.samples}, [&](Index row) { return first_text + row; }), token);
 }
 
 void Generator::predict(std::span<const Index> texts, Index token) {

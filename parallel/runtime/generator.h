@@ -26,8 +26,6 @@ class Sampler {
 
   // Puts the draws on the compute stream. Row r belongs to the text `texts[r]`.
   void start(std::span<const Index> texts, Index token);
-  // The same for consecutive texts.
-  void start(Index first_text, Index token);
   // Once the stream has done them. Fails if the row's logits allow no draw.
   std::int32_t drawn(Index row) const;
   bool has_drawn(Index row) const { return ids_.host()[row] != kernel::Sample::no_id; }

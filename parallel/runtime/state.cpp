@@ -6,10 +6,18 @@
 #include "core/fresh_weights.h"
 #include "core/quantize.h"
 #include "core/random.h"
+#include "parallel/optimizer/slots.h"
 #include "parallel/ranks/tree.h"
 
 namespace plait {
 namespace {
+
+// Null if the shard has no such state.
+Tensor tensor_of(const Shard& shard, StateKind kind) {
+  if (kind == StateKind::weight) return shard.weight;
+  if (kind == StateKind::gradient) return shard.gradient;
+  return slot_in(shard.slots, kind);
+}
 
 constexpr Index band_elements = Index{1} << 20;
 
@@ -50,12 +58,6 @@ void read_state(Executor& executor, const Tensor& from, std::span<float> values)
 }
 
 }  // namespace
-
-Tensor tensor_of(const Shard& shard, StateKind kind) {
-  if (kind == StateKind::weight) return shard.weight;
-  if (kind == StateKind::gradient) return shard.gradient;
-  return slot_in(shard.slots, kind);
-}
 
 void load_state(Executor& executor, StateKind kind, const ParameterReader& reader) {
   const auto launch = [&](const Kernel& kernel) {
@@ -105,7 +107,7 @@ void visit_state(Executor& executor, StateKind kind, const StateVisitor& visit, 
 }
 
 // A sum of the elements' own hashes, which ranks can add in any order.
-std::uint64_t hash_state(Executor& executor, std::span<const StateKind> slots, Index updates) {
+std::uint64_t hash_state(Executor& executor, Index updates) {
   std::uint64_t sum = 0;
   const auto add = [&](StateKind kind) {
     visit_state(
@@ -123,7 +125,7 @@ std::uint64_t hash_state(Executor& executor, std::span<const StateKind> slots, I
         });
   };
   add(StateKind::weight);
-  for (const StateKind kind : slots) add(kind);
+  for (const StateKind kind : slot::all) add(kind);
   return mix(all_reduce(executor.group(world_group), sum, std::plus()), updates);
 }
 

@@ -12,9 +12,6 @@
 
 namespace plait {
 
-// Null if the shard has no such state.
-Tensor tensor_of(const Shard& shard, StateKind kind);
-
 // Collective. Fills this rank's shards from `reader`. Frozen parameters have only weights. Fresh
 // weights are drawn by the device itself, and those in nf4 are quantized as they are read.
 void load_state(Executor& executor, StateKind kind, const ParameterReader& reader);
@@ -29,9 +26,9 @@ using StateVisitor =
 void visit_state(Executor& executor, StateKind kind, const StateVisitor& visit,
                  Copies copies = Copies::primary);
 
-// Collective. Of all that a checkpoint stores of the model: the weights, the optimizer's `slots`
+// Collective. Of all that a checkpoint stores of the model: the weights, the optimizer's slots
 // and its count of `updates`. Elements count by their global name and place, so no layout changes
 // it.
-std::uint64_t hash_state(Executor& executor, std::span<const StateKind> slots, Index updates);
+std::uint64_t hash_state(Executor& executor, Index updates);
 
 }  // namespace plait

@@ -6,7 +6,6 @@
 #include <map>
 #include <numeric>
 
-#include "parallel/optimizer/slots.h"
 #include "parallel/ranks/tree.h"
 #include "parallel/runtime/state.h"
 
@@ -131,7 +130,7 @@ std::vector<RecordScores> Trainer::scores() const {
   std::vector<RecordScores> all;
   std::vector<double> row(2 + ports().scores.size());
   const std::size_t row_bytes = row.size() * sizeof(double);
-  for (const std::string& theirs : executor_.group(data_axis).exchange(std::string(bytes))) {
+  for (const std::string& theirs : executor_.group(data_axis).exchange(bytes)) {
     for (std::size_t offset = 0; offset < theirs.size(); offset += row_bytes) {
       std::memcpy(row.data(), &theirs[offset], row_bytes);
       all.push_back({std::llround(row[0]), std::llround(row[1]), {row.begin() + 2, row.end()}});
@@ -150,6 +149,6 @@ Index Trainer::records_in_batch() const {
   return ports()[input::record_weights] ? sum_over_batch(feeder_.records()) : 0;
 }
 
-std::uint64_t Trainer::state_hash() const { return hash_state(executor_, slot::all, updates_); }
+std::uint64_t Trainer::state_hash() const { return hash_state(executor_, updates_); }
 
 }  // namespace plait

@@ -50,7 +50,8 @@ class Trainer {
   // The other metrics, and the histograms. Ask right after a step that was not empty.
   NamedNumbers metrics() const;
   Evaluation evaluate(const LocalBatch& batch);
-  // Of each record of the global batch, in their order. Ask right after `evaluate`.
+  // Of each record of the global batch, in their order. Ask right after `evaluate`, while its batch
+  // is valid.
   std::vector<RecordScores> scores() const;
 
   Index global_batch() const { return global_batch_; }

@@ -6,14 +6,14 @@
 
 namespace plait {
 
+// Has `recompute` make the outputs of norms and activations again. That takes little time, and
+// their inputs are kept for their own backward kernels anyway.
+void mark_cheap_steps_repeatable(StageCode& code);
+
 // Makes the backward pass rebuild what checkpointed and repeatable steps computed, each value just
 // before its first use, so that the forward pass need not keep it. What it never reads is not
 // rebuilt. Dropout draws the same masks again, because they are functions of their coordinates.
 void recompute(StageCode& code);
-
-// Has `recompute` make the outputs of norms and activations again. That takes little time, and
-// their inputs are kept for their own backward kernels anyway.
-void mark_cheap_steps_repeatable(StageCode& code);
 
 // Quantizes the operands of the products that `multiplies_in_fp8`, forward and backward. With
 // `keeps_weights`, a batch's first micro-batch quantizes the weights for all.

@@ -23,17 +23,18 @@ void add_teacher(ScheduledGraph& student, ScheduledGraph teacher);
 // block, such as its router's balance, keeps nothing alive and sends nothing down the pipeline.
 void hoist_objective(Graph& scheduled);
 
-// Carries the parameters' placements along `axis` through the graph, and puts a RedistributeOp
-// wherever a value is not placed as it is needed. Refuses what no change of placement should mend.
-// Then puts an AllToAllOp before and after each operation that mixes tokens, for the context ranks.
-Graph place(ScheduledGraph scheduled, Axis axis);
+// Carries the parameters' placements among the tensor ranks through the graph, and puts a
+// RedistributeOp wherever a value is not placed as it is needed. Refuses what no change of
+// placement should mend. Then puts an AllToAllOp before and after each operation that mixes tokens,
+// for the context ranks.
+Graph place(ScheduledGraph scheduled);
 
 // Adds partial sums before they are reduced, so that the ranks meet once for a whole sum:
 //
 //   x + dropout(reduce(a)) + (reduce(b) + bias)   becomes   x + reduce(dropout(a) + (b + bias))
 //
 // That is how the attention and the MLP of a parallel block come to share one all-reduce.
-Graph merge_reductions(Graph placed, Axis axis);
+Graph merge_reductions(Graph placed);
 
 // The exact mode's leaves along the features of sharded weights follow from the model alone, so
 // that shards can be made to lie on them. The next four are about those.

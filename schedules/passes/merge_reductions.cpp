@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <iterator>
 #include <optional>
 #include <ranges>
 #include <span>
@@ -10,9 +12,8 @@ namespace {
 
 class Merger {
  public:
-  Merger(Graph graph, Axis axis)
-      : axis_(axis),
-        graph_(std::move(graph)),
+  explicit Merger(Graph graph)
+      : graph_(std::move(graph)),
         producers_(graph_.values.size()),
         uses_(count_uses(graph_)),
         replacements_(graph_.nodes.size()) {
@@ -28,9 +29,12 @@ class Merger {
       if (is_addition(&node) && !replacement_of(node)) merge(node);
     }
     std::vector<Node> nodes;
-    for (const Node& node : graph_.nodes) {
-      const std::vector<Node> own = replacement_of(node).value_or(std::vector{node});
-      nodes.insert(nodes.end(), own.begin(), own.end());
+    for (Node& node : graph_.nodes) {
+      if (auto& own = replacement_of(node)) {
+        std::ranges::move(*own, std::back_inserter(nodes));
+      } else {
+        nodes.push_back(std::move(node));
+      }
     }
     graph_.nodes = std::move(nodes);
     return std::move(graph_);
@@ -65,7 +69,7 @@ class Merger {
     Branch branch;
     for (Node* node = sole_source(term, addition); node != nullptr;
          node = sole_source(node->inputs[0], *node)) {
-      if (graph_.values[node->inputs[0]].placement[axis_].is(Placement::Kind::partial)) {
+      if (graph_.values[node->inputs[0]].placement[tensor_axis].is(Placement::Kind::partial)) {
         branch.reduction = node;
         return branch;
       }
@@ -97,9 +101,9 @@ class Merger {
     if (branch.after.empty()) return partial;
     branch.after.back()->inputs[0] = partial;
     for (const Node* node : branch.after) {
-      graph_.values[node->outputs[0]].placement[axis_] = Placement::partial();
+      graph_.values[node->outputs[0]].placement[tensor_axis] = Placement::partial();
       // A partial sum's gradient is whole on every rank, and so is its bias's.
-      for (const ValueId id : node->inputs) graph_.values[id].partial_gradient[axis_] = false;
+      for (const ValueId id : node->inputs) graph_.values[id].partial_gradient[tensor_axis] = false;
     }
     return branch.after.front()->outputs[0];
   }
@@ -113,7 +117,7 @@ class Merger {
     std::vector<Node> nodes;
     const auto append = [&](const Node& like, std::vector<ValueId> inputs, Placement placement) {
       ValueInfo value = graph_.values[last.outputs[0]];
-      value.placement[axis_] = std::move(placement);
+      value.placement[tensor_axis] = std::move(placement);
       value.needs_gradient = std::ranges::any_of(
           inputs, [&](ValueId input) { return graph_.values[input].needs_gradient; });
       Node& node = nodes.emplace_back(last);
@@ -121,7 +125,7 @@ class Merger {
       node.inputs = std::move(inputs);
       return node.outputs[0] = graph_.add(std::move(value));
     };
-    const Placement reduced = graph_.values[last.outputs[0]].placement[axis_];
+    const Placement reduced = graph_.values[last.outputs[0]].placement[tensor_axis];
     ValueId total = leave_partial(sum.branches[0]);
     for (const Branch& branch : std::span(sum.branches).subspan(1)) {
       total = append(last, {total, leave_partial(branch)}, Placement::partial());
@@ -132,7 +136,6 @@ class Merger {
     replacement_of(last) = std::move(nodes);
   }
 
-  Axis axis_;
   Graph graph_;
   std::vector<Node*> producers_;  // By value.
   std::vector<int> uses_;         // By value.
@@ -142,10 +145,10 @@ class Merger {
 
 }  // namespace
 
-Graph merge_reductions(Graph placed, Axis axis) {
+Graph merge_reductions(Graph placed) {
   // The exact mode rounds each branch before the sum, on one rank as on many.
-  if (placed.mesh.sizes[axis] == 1 || !placed.summation.may_reorder()) return placed;
-  return Merger(std::move(placed), axis).run();
+  if (placed.mesh.sizes[tensor_axis] == 1 || !placed.summation.may_reorder()) return placed;
+  return Merger(std::move(placed)).run();
 }
 
 }  // namespace plait

@@ -180,7 +180,7 @@ bool reads_nf4(const Kernel& kernel, const Tuning& tuning) {
 }  // namespace
 
 void multiply_in_fp8(StageCode& code, const Graph& graph, bool keeps_weights) {
-  Fp8Rewriter(code, graph, keeps_weights).run();
+  if (graph.summation.in_fp8) Fp8Rewriter(code, graph, keeps_weights).run();
 }
 
 void widen_nf4(StageCode& code, const BatchSpec& spec) {

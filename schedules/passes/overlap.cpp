@@ -88,7 +88,7 @@ class Overlapper {
     start.phase = Step::Phase::start;
     std::deque<Step> moved = {start};
     Index place = std::ssize(done_);
-    // Likewise, at most two transfers are under way.
+    // A transfer holds its buffers, so at most two are in flight. The weave's Clock relies on that.
     for (int finishes = 0; place > 0 && !start.runs_at_once; --place) {
       const Step& before = done_[place - 1];
       finishes += before.phase == Step::Phase::finish ? 1 : 0;

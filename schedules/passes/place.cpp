@@ -18,9 +18,8 @@ Placement placement_of(Sync sync) {
 
 class Placer {
  public:
-  Placer(ScheduledGraph scheduled, Axis axis)
-      : axis_(axis),
-        graph_(std::move(scheduled.graph)),
+  explicit Placer(ScheduledGraph scheduled)
+      : graph_(std::move(scheduled.graph)),
         plans_(std::move(scheduled.plans)),
         producers_(graph_.values.size()),
         used_(graph_.values.size()),
@@ -70,7 +69,7 @@ class Placer {
     graph_.nodes.push_back(node);
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const ValueId id = node.outputs[i];
-      graph_.values[id].placement[axis_] = std::move(signature.outputs[i]);
+      graph_.values[id].placement[tensor_axis] = std::move(signature.outputs[i]);
       producers_[id] = node.path;
       regrouped_[id] = regrouped;
       latest_[id] = synchronize(node, id);
@@ -106,9 +105,9 @@ class Placer {
 
     ValueInfo value = graph_.values[id];
     value.source = ValueInfo::Source::node;
-    value.placement[axis_] = to;
+    value.placement[tensor_axis] = to;
     Node node = at;
-    node.op = std::make_shared<RedistributeOp>(axis_, from, to, feeds_split);
+    node.op = std::make_shared<RedistributeOp>(from, to, feeds_split);
     node.inputs = {id};
     node.outputs = {graph_.add(std::move(value))};
     graph_.nodes.push_back(std::move(node));
@@ -126,25 +125,26 @@ class Placer {
           "computes the input a grain that is a multiple of {}.",
           node.path, to_string(input), leaf, leaf);
     }
-    graph_.values[weight].placement[axis_] = input;
+    graph_.values[weight].placement[tensor_axis] = input;
   }
 
   void use_parameter(const Node& node, ValueId id, const Placement& needed, bool split) {
     ValueInfo& value = graph_.values[id];
     const std::string& name = graph_.parameters[value.index].name;
-    if (value.placed_by_use) value.placement[axis_] = needed;
+    if (value.placed_by_use) value.placement[tensor_axis] = needed;
     if (placement(id) != needed) {
       refuse("{}: placement conflict: {} is {}, but is needed {}. Change how it is sharded.",
              node.path, name, to_string(placement(id)), to_string(needed));
     }
-    const bool partial_gradient = split && needed.is(replicated) && graph_.mesh.sizes[axis_] > 1;
-    if (used_[id] && value.partial_gradient[axis_] != partial_gradient) {
+    const bool partial_gradient =
+        split && needed.is(replicated) && graph_.mesh.sizes[tensor_axis] > 1;
+    if (used_[id] && value.partial_gradient[tensor_axis] != partial_gradient) {
       refuse(
           "{}: placement conflict: {} is tied between a module that is split by tokens and one "
           "that is not. Shard it, or sync this module's input.",
           node.path, name);
     }
-    value.partial_gradient[axis_] = partial_gradient;
+    value.partial_gradient[tensor_axis] = partial_gradient;
     used_[id] = true;
   }
 
@@ -157,15 +157,14 @@ class Placer {
         producers_[traced], to_string(placement(latest_[traced])));
   }
 
-  const Placement& placement(ValueId id) const { return graph_.values[id].placement[axis_]; }
+  const Placement& placement(ValueId id) const { return graph_.values[id].placement[tensor_axis]; }
 
-  Axis axis_;
   Graph graph_;
   // These five are by traced value.
   std::vector<ValuePlan> plans_;
   std::vector<std::string> producers_;
   std::vector<bool> used_;
-  std::vector<bool> regrouped_;  // As in Signature.
+  std::vector<bool> regrouped_;  // It may be gathered where it is needed whole.
   std::vector<ValueId> latest_;  // The value that stands for it once it has been synced.
   std::map<std::tuple<ValueId, Placement::Kind, bool, int, int>, ValueId> redistributed_;
 };
@@ -217,8 +216,8 @@ void place_context(Graph& graph) {
 
 }  // namespace
 
-Graph place(ScheduledGraph scheduled, Axis axis) {
-  Graph graph = Placer(std::move(scheduled), axis).run();
+Graph place(ScheduledGraph scheduled) {
+  Graph graph = Placer(std::move(scheduled)).run();
   place_context(graph);
   return graph;
 }

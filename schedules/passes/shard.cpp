@@ -167,7 +167,7 @@ Index Sharder::leaf_of(ValueId id, Split split, const std::string& path) const {
 std::vector<Extents> Sharder::by_grain(const Parameter& parameter, const Rule::Shard& shard,
                                        Index leaf, const std::string& path) {
   const Index grain = round_up(shard.grain > 0 ? shard.grain : default_grain, leaf);
-  if (shard.grain > 0 && grain != shard.grain) {
+  if (graph_.summation.is_exact && shard.grain > 0 && grain != shard.grain) {
     graph_.rounded_grains[shard.grain] = std::max(graph_.rounded_grains[shard.grain], grain);
   }
   const std::string units =

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "core/mapped.h"
 #include "schedules/passes/code_passes.h"
 
 namespace plait {
@@ -37,10 +38,8 @@ void split_backward(StageCode& code) {
 }
 
 void keep_cache_writes(StageCode& code) {
-  std::vector<bool> wanted;
-  wanted.reserve(code.buffers.size());
-  for (const Buffer& buffer : code.buffers) wanted.push_back(buffer.role == Buffer::Role::cache);
-  remove_unneeded(code, code.forward, std::move(wanted));
+  const auto is_cache = [](const Buffer& buffer) { return buffer.role == Buffer::Role::cache; };
+  remove_unneeded(code, code.forward, mapped(code.buffers, is_cache));
   code.outputs.clear();
 }
 

@@ -67,6 +67,15 @@ TEST(Best, IsMeasuredAgainOnOtherValidationDataAndNeverRemoved) {
   expect_curve(run.metrics(), straight.metrics(), 24, 1e-4);
 }
 
+TEST(Best, ALinkToSomethingElseKeepsNoCheckpoint) {
+  const TinyRun run;
+  run.train(0);
+  ASSERT_THAT(run.checkpoints(), ElementsAre(checkpoint_name(0)));
+  fs::create_symlink(run.scratch() / "corpus.txt", run.folder() / "notes");
+  run.train(2, {1, {"checkpoint.keep=1"}});
+  EXPECT_THAT(run.checkpoints(), ElementsAre(checkpoint_name(2)));
+}
+
 TEST(Best, NeedsValidationDataAndItsName) {
   const TinyRun run;
   expect_error(run.attempt(1, {1, {"checkpoint.keep_best=true"}}), 2,

@@ -71,6 +71,10 @@ TEST(Record, AStepInWhichNoTokenCountsChangesNothing) {
     }
     EXPECT_TRUE(read_state(run.checkpoint(8)) == read_state(run.checkpoint(1)));
     EXPECT_EQ(Checkpoint(run.checkpoint(9)).info().adam_count, 2);
+    const Command parity =
+        joined({"parity", "--against=" + run.folder().string()}, run.arguments(9, job));
+    const Outcome checked = run_command(plait_command(parity, job.ranks));
+    EXPECT_EQ(checked.status, 0) << checked.out << checked.err;
   }
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/mapped.h"
 #include "data/dataset/corpus.h"
 #include "tests/support/errors.h"
 #include "tests/support/reports.h"
@@ -25,6 +26,13 @@ inline Ids ids_of(const TokenStream& stream) {
 }
 
 inline std::string text_of(const Ids& ids) { return {ids.begin(), ids.end()}; }
+
+inline TokenStream open_corpus(const std::vector<std::filesystem::path>& paths,
+                               const CorpusOptions& options) {
+  const auto entries =
+      mapped(paths, [](const std::filesystem::path& path) { return DataEntry{path}; });
+  return open_train_and_validation({.train = entries}, options).train.front().tokens;
+}
 
 // Writes files, and opens them with the `bytes` tokenizer and a cache of its own.
 class DatasetFixture : public ::testing::Test {

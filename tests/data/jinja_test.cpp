@@ -72,6 +72,7 @@ TEST(Jinja, WhatIsLackingIsRefusedByName) {
         {"{{ 'a'.zfill(3) }}", "zfill"},
         {"{{ '1' | int(base=2) }}", "base"},
         {"{{ '{:>3}'.format(1) }}", ":>3"},
+        {"{{ '{0}'.format(**{'0': 1}) }}", "{0}"},
         {"{{ lipsum() }}", "lipsum"},
         {"{{ strftime_now('%c') }}", "%c"},
         {"{{ 2 ** 64 }}", "64 bits"},

@@ -123,6 +123,14 @@ TEST_F(Records, ColumnsNameThePartsOfAnyContainer) {
   EXPECT_EQ(read("a.jsonl", json), "ct|");
 }
 
+TEST_F(Records, ANamedColumnIsNotAlsoTakenForThePartThatItResembles) {
+  options.records.columns = {{"prompt", "Instruction"}, {"completion", "Output"}};
+  EXPECT_EQ(read("a.csv", "Instruction,Input,Output\na,,b"), "ab|");
+  options.records.columns = {};
+  options.records.field = "Prompt";
+  EXPECT_EQ(read("b.csv", "Prompt,Completion\na,b"), "a|");
+}
+
 TEST_F(Records, AreKnownByTheirStartUnderAnyName) {
   for (const char* name : {"a.jl", "a.jsonl.txt", "train", "a.jsonl.1"}) {
     EXPECT_EQ(read(name, "\xef\xbb\xbf\n{\"text\": \"a\"}\n"), "a|") << name;

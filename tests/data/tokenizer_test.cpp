@@ -5,6 +5,7 @@
 #include "data/dataset/encode_file.h"
 #include "data/json.h"
 #include "data/tokenizer/load.h"
+#include "tests/data/dataset_fixture.h"
 #include "tests/support/errors.h"
 #include "tests/support/scratch_folder.h"
 

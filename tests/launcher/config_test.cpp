@@ -481,5 +481,12 @@ TEST(Manual, HasEveryKeyWithItsDefaultAndNoOther) {
   EXPECT_EQ(count_occurrences(manual, "` | `"), std::ssize(settings));
 }
 
+TEST(Config, ALineOfABlockScalarMayStartWithAHash) {
+  EXPECT_THAT(load("train:\n  sample_prompts:\n    - |\n      Say hi.\n      ### Response:\n      "
+                   "Hi\n  # A comment.\n  steps: 3\n")
+                  .train.sample_prompts,
+              ::testing::ElementsAre("Say hi.\n### Response:\nHi\n"));
+}
+
 }  // namespace
 }  // namespace plait::testing

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "core/error.h"
+#include "core/mapped.h"
 #include "core/random.h"
 #include "data/json.h"
 #include "kernels/registry.h"
@@ -31,13 +32,14 @@ TEST(Sampler, DrawsOfNeighbouringTextsAndTokensAreIndependent) {
   Sampler sampler(*device, Tensor::at(logits.data(), DType::f32, texts, 4), {});
   // By a draw, the next text's, and its own text's next: 64 outcomes that are equally likely.
   std::vector<int> seen(64);
+  const std::vector<Index> numbers = tabulated(Index{texts}, std::identity());
   for (int token = 0; token < tokens; token += 2) {
     std::vector<int> outcomes;
-    sampler.start(0, token);
+    sampler.start(numbers, token);
     for (int text = 0; text < texts; text += 2) {
       outcomes.push_back(16 * sampler.drawn(text) + 4 * sampler.drawn(text + 1));
     }
-    sampler.start(0, token + 1);
+    sampler.start(numbers, token + 1);
     for (int text = 0; text < texts; text += 2) ++seen[outcomes[text / 2] + sampler.drawn(text)];
   }
   constexpr double expected = texts * tokens / 4.0 / 64;
@@ -50,7 +52,7 @@ TEST(Sampler, OnlyARowWithNanIsAFailure) {
   const auto device = open_device("cpu", {});
   const std::vector<float> logits = {0, 1, 0, NAN};
   Sampler sampler(*device, Tensor::at(logits.data(), DType::f32, 2, 2), {.temperature = 0});
-  sampler.start(0, 0);
+  sampler.start(std::vector<Index>{0, 1}, 0);
   EXPECT_EQ(sampler.drawn(0), 1);
   EXPECT_THROW(sampler.drawn(1), RunError);
 }

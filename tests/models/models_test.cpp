@@ -176,6 +176,16 @@ TEST(Architecture, SizesThatFollowedFromOthersGoOnFollowingThem) {
               ElementsAre(4, 48, 11008));
 }
 
+TEST(Architecture, ANewHeadSizeKeepsTheShareThatTurns) {
+  const auto turning = [](const std::string& json) {
+    return of_architecture(json, {"model.hidden=256", "model.heads=8"})
+        .network.config.rotary.features;
+  };
+  EXPECT_EQ(turning(R"({"model_type": "gpt_neox"})"), 8);
+  EXPECT_EQ(turning(R"({"model_type": "gpt_neox", "rotary_pct": 1.0})"), 32);
+  EXPECT_EQ(turning(R"({"model_type": "phi3", "partial_rotary_factor": 0.75})"), 24);
+}
+
 TEST(Architecture, GainsAWindow) {
   EXPECT_THAT(of_architecture(R"({"model_type": "llama"})", {"model.window=64"})
                   .network.config.local_layers,

@@ -182,6 +182,53 @@ INSTANTIATE_TEST_SUITE_P(Models, ChangedExport,
                          ::testing::Values("models/llama", "models/qwen2_yarn"),
                          [](const auto& name) { return fs::path(name.param).filename().string(); });
 
+using RescaledExport = Export;
+
+// DeepSeek's scaling holds an option of its own, and gpt-oss takes none for YaRN.
+TEST_P(RescaledExport, HasOnlyWhatTheNewScalingSays) {
+  const Json original = read_json(source / "config.json");
+  const Json yarn = {{"rope_type", "yarn"}, {"factor", 8}, {"original_max_position_embeddings", 8}};
+  Json weighted = yarn;
+  weighted.update({{"mscale", 1}, {"mscale_all_dim", 0.5}});
+  for (const Json& scaling : {Json{{"rope_type", "default"}}, yarn, weighted}) {
+    scratch.write("source/config.json", original.dump());
+    for (const char* folder : {"run", "out"}) fs::remove_all(scratch / folder);
+    plait(training({"model.rope_scaling=" + scaling.dump()}));
+    plait({"export", scratch / "run", scratch / "out"});
+    Json edited = original;
+    edited["rope_parameters"] = scaling;
+    edited["rope_parameters"]["rope_theta"] = original.at("rope_parameters").at("rope_theta");
+    scratch.write("source/config.json", edited.dump());
+    EXPECT_EQ(logits_of({"model.pretrained=" + (scratch / "out").string()}),
+              logits_of({"model.pretrained=" + source.string()}))
+        << scaling;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, RescaledExport,
+                         ::testing::Values("models/deepseek_v3", "models/deepseek_v3_plain",
+                                           "models/gpt_oss"),
+                         [](const auto& name) { return fs::path(name.param).filename().string(); });
+
+TEST(ExportOfAFreshModel, NeedsHeadsThatDivideTheWidthOnlyWhereTransformersDoes) {
+  const ScratchFolder scratch;
+  const std::string text = scratch.write("text.txt", std::string(100, 'a'));
+  const std::string llama = scratch.write("llama.json", R"({"model_type": "llama"})");
+  for (const auto& [model, status] : {std::pair<std::string, int>{"model.type=qwen3", 0},
+                                      {"model.type=llama", 2},
+                                      {"model.architecture=" + llama, 2}}) {
+    for (const char* folder : {"run", "out"}) fs::remove_all(scratch / folder);
+    const Outcome trained = run_plait({"train", model,
+                                       "model={layers: 1, hidden: 8, heads: 3, kv_heads: 3, "
+                                       "head_size: 4, mlp_hidden: 8, vocab: 256}",
+                                       "data={seq_len: 8, tokenizer: bytes}", "data.train=" + text,
+                                       "train={steps: 1, global_batch: 1, device: cpu}",
+                                       "output=" + (scratch / "run").string()});
+    ASSERT_EQ(trained.status, 0) << trained.err;
+    EXPECT_EQ(run_plait({"export", scratch / "run", scratch / "out"}).status, status) << model;
+  }
+}
+
 // Transformers gives a qwen2 its own pattern, which splits a number into its digits.
 TEST(ExportOfAFreshModel, IsRefusedIfItsTypeWouldChangeItsTokens) {
   const ScratchFolder scratch;

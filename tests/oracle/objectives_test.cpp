@@ -95,6 +95,12 @@ TEST_F(RewardModel, ReadsEachSpellingOfAPair) {
             (Texts{"hi YES$", "hi NO$"}));
   EXPECT_EQ(documents(R"({"chosen": "hi yes", "rejected": "hi no", "text": "other"})"),
             (Texts{"hi YES$", "hi NO$"}));
+  EXPECT_EQ(
+      documents(R"({"question": "hi", "chosen": "hi yes", "rejected": "hi no", "score": NaN})"),
+      (Texts{"hi YES$", "hi NO$"}));
+  EXPECT_EQ(
+      documents(R"({"history": [["a", "b"]], "prompt": "hi", "chosen": "yes", "rejected": "no"})"),
+      (Texts{"<u>a;<a>b;<u>hi;<a>YES;", "<u>a;<a>b;<u>hi;<a>NO;"}));
   const std::string hi = R"({"role": "user", "content": "hi"})";
   const std::string yes = R"({"role": "assistant", "content": "yes"})";
   const std::string no = R"({"role": "assistant", "content": "no"})";
@@ -114,6 +120,8 @@ TEST_F(RewardModel, RefusesWhatIsNoWholePair) {
   for (const auto& [record, cause] :
        {std::pair{R"({"prompt": "hi", "chosen": "a", "rejected": "a"})", "same"},
         {R"({"prompt": "hi", "chosen": "a", "rejected": ""})", "\"rejected\" is empty"},
+        {R"({"question": "2+2?", "chosen": "four", "rejected": "five"})", "{prompt: question}"},
+        {R"({"query": "hi", "chosen": "yes", "rejected": "no"})", "no common start"},
         {R"({"prompt": "hi", "completion": "a"})", "chosen"}}) {
     EXPECT_THAT(refusal(previewing(good + "\n" + record)),
                 AllOf(HasSubstr("pairs.jsonl:2"), HasSubstr(cause)));

@@ -7,6 +7,7 @@ import threading
 import unittest
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import unquote
 
 import plait
@@ -131,6 +132,14 @@ class DataSets(InScratchFolder):
         with self.assertRaisesRegex(plait.Error, "train 1.json.*hash"):
             self.train({"train": "org/set"})
         self.assertEqual(list(Path("hub").glob("datasets*/**/train*")), [])
+
+    def test_a_file_may_start_as_a_servers_error_does(self):
+        records = json.dumps({"error": "teh", "text": "the cat sat on the mat " * 9}) + "\n"
+        self.hub.sizes = {"train.jsonl": len(records)}
+        with patch.dict(FILES, {"train.jsonl": records}):
+            first, second = (self.train({"train": "org/set"}) for _ in range(2))
+        self.assertEqual(losses(first), losses(second))
+        self.assertEqual(self.hub.asked.count("train.jsonl"), 1)
 
     def test_what_cannot_fit_the_disk_is_not_begun(self):
         self.hub.sizes |= {f"data/train {n}.json": 2**43 for n in range(3, 10_000)}

@@ -109,6 +109,17 @@ TEST(Objective, WholeLogitsAreNeverMade) {
   }
 }
 
+TEST(Objective, OnlyAValueThatScoresTargetsLimitsTheIds) {
+  const auto limits_to_one_id = [](const std::function<Value(const Prediction&)>& term) {
+    const Trace trace = [&](const Scope& s, const Prediction& p) { s.add_loss("loss", term(p)); };
+    const Graph graph = training_graph(counting(trace, Objective::Data::next_tokens));
+    return std::ranges::count(graph.inputs, 1, &GraphInput::most_ids) > 0;
+  };
+  using P = const Prediction&;
+  EXPECT_FALSE(limits_to_one_id([](P p) { return log_sum_exp(p.output()); }));
+  EXPECT_TRUE(limits_to_one_id([](P p) { return log_probabilities(p.output(), p.targets()); }));
+}
+
 TEST(Objective, MistakesAreRefusedWithTheirCause) {
   const auto tracing = [](const Trace& trace) {
     return [=] { training_graph(counting(trace, Objective::Data::next_tokens)); };
@@ -117,6 +128,8 @@ TEST(Objective, MistakesAreRefusedWithTheirCause) {
   using P = const Prediction&;
   EXPECT_THAT(tracing([](S s, P p) { s.add_loss("my_loss", p.output()); }), refuses("'loss'"));
   EXPECT_THAT(tracing([](S s, P p) { s.report("lr", p.output()); }), refuses("'lr'"));
+  EXPECT_THAT(tracing([](S s, P p) { s.report("expert_load", p.output()); }),
+              refuses("'expert_load'"));
   EXPECT_THAT(tracing([](S, P p) { p.preferences(); }), refuses("preference_pairs"));
   EXPECT_THAT(tracing([](S, P p) { under_reference(sum_by_record(p.output())); }),
               refuses("preference_pairs"));

@@ -2,8 +2,6 @@
 
 #include <gmock/gmock.h>
 
-#include "core/graph/emitter.h"
-#include "core/graph/print.h"
 #include "parallel/program/program.h"
 #include "tests/layouts/harness/trial.h"
 
@@ -50,15 +48,6 @@ TEST(ProgramSize, ALoopNeedsNoMoreScratchMemoryThanTheMicroBatchesWrittenOut) {
   const Program written_out = program_of({}, 4, 0);
   ASSERT_EQ(written_out.loop(Routine::gradients).turns, 0);
   EXPECT_EQ(scratch(program_of({}, 400, 0)), scratch(written_out));
-}
-
-TEST(Printer, ShowsAStagesStepsWithItsParametersNames) {
-  const Workload workload =
-      on_layout(make_trial(small_model("gpt2", 0)), {.pipeline = 2, .tensor = 2}, 1).workload;
-  const Graph graph = training_graph(workload);
-  EXPECT_THAT(to_string(emit_stage(graph, 1, workload.layout.at(3), {.sequence = 11}), graph),
-              AllOf(StartsWith("receives"), HasSubstr("\nforward\n"), HasSubstr("\nbackward\n"),
-                    HasSubstr("blocks.2.mlp.up.weight[80x36]"), HasSubstr("tensor all-reduce")));
 }
 
 TEST(Printer, ShowsRoutinesActionsTransfersAndTheLoop) {

@@ -349,6 +349,7 @@ Value softmax(Value x);
 // x's features, repeated side by side until there are `features`.
 Value broadcast(Value x, std::int64_t features);
 
+// x, widened to fp32. Arithmetic and activations take such a value, and layers with weights do not.
 Value in_fp32(Value x);
 
 // Element by element, between values of one shape. If either is in fp32, so is the result.

@@ -110,8 +110,7 @@ void run(const kernel::RowSoftmaxBackward& k, const Context& context) {
     const float* gradient = rows.read(k.out_gradient, r);
     const float* probabilities = rows.read(k.probabilities, r);
     float* out = rows.write(k.x_gradient, r);
-    const float mean_gradient =
-        sum_of(width, [=](auto part) { return part.read(gradient) * part.read(probabilities); });
+    const float mean_gradient = dot(gradient, probabilities, width);
     for_vectors(width, [=](auto part) {
       part.write(out, (part.read(gradient) - mean_gradient) * part.read(probabilities));
     });

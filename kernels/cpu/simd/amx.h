@@ -90,8 +90,8 @@ void pack_a_for_amx(const FusedMatmul& k, Range rows, Range depths, Matrix packe
   }
 }
 
-// Squares reach past its edges, where they turn whatever the scratch holds into sums that go
-// unread.
+// The 32 x 32 squares reach past the piece's edges. There they multiply stale scratch, and those
+// sums are never read.
 void multiply_piece_on_amx(const FusedMatmul& fused, const Region& piece, Worker worker) {
   const kernel::Matmul& k = fused.matmul;
   const Tensor out = k.out.slice(piece);

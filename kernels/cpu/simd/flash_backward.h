@@ -222,7 +222,8 @@ void run(const kernel::FlashAttentionBackward& k, const Context& context) {
     });
   });
   context.team.run(workers, [&](Worker& worker) {
-    const KeyGradients set_aside(forward.layout, worker);  // Others may be reading this worker's.
+    // Skips this worker's own partial sums, which others are reading, so that staging follows them.
+    const KeyGradients set_aside(forward.layout, worker);
     for (int index = 1; index < workers; ++index) {
       Worker other = context.team.worker(index, workers);
       const Range blocks = blocks_of(forward, other);

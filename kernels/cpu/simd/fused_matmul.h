@@ -20,7 +20,7 @@ struct FusedMatmul {
   Tensor a_scales;     // As in a ScaledMatmul.
   Tensor b_scales;
 
-  // Those in which the operands are multiplied.
+  // The types in which the operands are multiplied, once nf4 or fp8 is widened.
   DType a_type() const { return activation_type(matmul.a.type); }
   DType b_type() const {
     return matmul.b.type == DType::nf4 ? a_type() : activation_type(matmul.b.type);

@@ -17,8 +17,7 @@ double sum_of_squares(const float* row, Range columns) {
   double sum = 0;
   for (Index first = columns.begin; first < columns.end; first += squares_in_fp32) {
     const float* x = row + first;
-    sum += sum_of(std::min(squares_in_fp32, columns.end - first),
-                  [=](auto part) { return part.read(x) * part.read(x); });
+    sum += dot(x, x, std::min(squares_in_fp32, columns.end - first));
   }
   return sum;
 }
@@ -66,8 +65,8 @@ void update_weights(const kernel::AdamW& k, const Gradient* gradients, float sca
   }
 }
 
-// Calls update(gradients, their scale, their places) for each worker's elements, unless the
-// norm is not finite.
+// Calls update(gradients, scale, range) on each worker's elements, where `scale` also clips. Does
+// nothing if the norm is not finite.
 template <class Update>
 void with_clipped_gradient(const auto& k, const Team& team, Update update) {
   const double norm = std::sqrt(*k.squared_norm.template data<double>());

@@ -8,7 +8,7 @@
 namespace plait::cpu {
 namespace {
 
-// Of a tile, along so much of the depth.
+// A tile's steps through this depth: one for each float, or for each pair of bf16.
 constexpr Index steps_in(Index depth, Terms terms) {
   return terms == Terms::floats ? depth : divide_up(depth, 2);
 }
@@ -22,7 +22,7 @@ inline void copy_terms_across(const Tensor& x, Matrix out, Terms terms) {
   }
 }
 
-// For an x whose columns do. Each row of `out` is padded with zeros to whole vectors.
+// For an x whose columns run along the depth. Pads each row of `out` with zeros to whole vectors.
 inline void copy_terms_down(const Tensor& x, Matrix out, Terms terms) {
   if (terms == Terms::floats) return copy_padded(x, out);
   for (Index d = 0; d < x.rows; d += 2) {

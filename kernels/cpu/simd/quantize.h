@@ -88,7 +88,7 @@ void quantize_x(const auto& k, const Context& context) {
 void run(const kernel::Quantize& k, const Context& context) { quantize_x(k, context); }
 void run(const kernel::QuantizeRouted& k, const Context& context) { quantize_x(k, context); }
 
-// As the kernel that these two stand in for would.
+// The fused kernels below round to bf16 before they quantize, as the unfused activation does.
 inline void round_to_bf16(float* row) {
   std::uint16_t bits[fp8_block];
   round_row(row, bits, fp8_block);

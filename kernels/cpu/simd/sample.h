@@ -10,7 +10,8 @@ namespace {
 
 namespace steps = sampling_steps;
 
-// The first of `sums` that takes them to `goal`, which becomes what that one has to bring.
+// The first index at which the running total of `sums` reaches `goal`. Subtracts the earlier sums
+// from `goal`.
 inline Index reach(const std::int64_t* sums, std::int64_t& goal) {
   Index index = 0;
   while (sums[index] < goal) goal -= sums[index++];

@@ -50,7 +50,7 @@ inline float element(const Tensor& x, Index r, Index c) {
   return x.type == DType::bf16 ? bf16_to_float(x.row<std::uint16_t>(r)[c]) : x.row<float>(r)[c];
 }
 
-// Rows of a kernel's operands as fp32. Those that it writes are rounded when this goes. A null
+// Rows of a kernel's operands as fp32. Those that it writes are rounded on destruction. A null
 // tensor gives a null row, and `columns` are all by default.
 class Staging {
  public:

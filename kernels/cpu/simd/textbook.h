@@ -159,10 +159,6 @@ void run(const kernel::SoftmaxBackward& k, const Context& context) {
   });
 }
 
-inline float dot(const float* x, const float* y, Index count) {
-  return sum_of(count, [=](auto part) { return part.read(x) * part.read(y); });
-}
-
 void run(const kernel::SinkBackward& k, const Context& context) {
   const Index size = k.layout.value_size;
   for_rows(context.team, k.log_sum_exp.size(), size + 32, [&](Index r, const Worker& worker) {

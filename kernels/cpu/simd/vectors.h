@@ -156,6 +156,10 @@ template <class Term>
   return sum.total();
 }
 
+inline float dot(const float* x, const float* y, Index count) {
+  return sum_of(count, [=](auto part) { return part.read(x) * part.read(y); });
+}
+
 inline void add_row(const float* x, float* out, Index count) {
   for_vectors(count, [=](auto part) { part.write(out, part.read(out) + part.read(x)); });
 }

@@ -95,4 +95,17 @@ struct Halves {
   }
 };
 
+// A kernel::Activate, one vector at a time.
+template <class T>
+
+struct ActivationOf {
+  Activation function;
+  Halves<T> x;
+
+  PLAIT_DEVICE Vec8<T> operator()(Index row, Index column) const {
+    const Vec8<T> input = x.gate.load(row, column), value = x.value.load(row, column);
+    const Activated gate = evaluate(function, input);
+    return Vec8<T>::of([&](int i) { return gate.value[i] * (x.value ? value[i] : 1); });
+  }
+};
 }  // namespace plait::cuda::own

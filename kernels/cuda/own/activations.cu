@@ -10,13 +10,10 @@ namespace {
 
 template <class T>
 void activate(Queue& queue, const kernel::Activate& k) {
-  const Activation function = k.function;
-  const auto x = Halves<T>::of(k.x, k.gated);
+  const ActivationOf<T> activation = {k.function, Halves<T>::of(k.x, k.gated)};
   const auto out = Matrix<T>::of(k.out);
   for_each_vec(queue, k.out, [=] PLAIT_LAMBDA(Index row, Index column) {
-    const Vec8<T> input = x.gate.load(row, column), value = x.value.load(row, column);
-    const Activated gate = evaluate(function, input);
-    out.fill(row, column, [&](int i) { return gate.value[i] * (x.value ? value[i] : 1); });
+    out.store(row, column, activation(row, column));
   });
 }
 

@@ -167,9 +167,7 @@ class ThreadBlock {
  private:
   template <class Stored>
   PLAIT_DEVICE static Stored& element(const Tensor& x, const Region& region, int r, Column c) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return reinterpret_cast<Stored*>(
-        x.address)[(region.rows.begin + r) * x.stride + region.columns.begin + c.first];
+    return x.row<Stored>(region.rows.begin + r)[region.columns.begin + c.first];
   }
 
   float* next_;

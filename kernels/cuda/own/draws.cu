@@ -16,15 +16,12 @@ namespace {
 // A thread makes one Philox call, which gives four adjacent columns.
 template <class T>
 void draw_weights(Queue& queue, const kernel::DrawWeights& k) {
-  constexpr int threads = 256;
   const kernel::WeightDistribution distribution = k.distribution;
   const Index first_row = k.first_row, first_column = k.first_column;
   const auto out = Matrix<T>::of(k.out);
   const Index quads = divide_up(first_column % 4 + out.columns, 4);
-  launch<threads>(queue, {divide_up(out.rows * quads, threads), threads}, [=] PLAIT_LAMBDA() {
-    const Index row = thread_in_grid() / quads;
-    if (row >= out.rows) return;
-    const Index quad = first_column / 4 + thread_in_grid() % quads;
+  for_each_element(queue, out.rows, quads, [=] PLAIT_LAMBDA(Index row, Index own_quad) {
+    const Index quad = first_column / 4 + own_quad;
     float weights[4];
     draw_quads<1>(distribution, first_row + row, quad, weights);
     PLAIT_UNROLL

@@ -36,8 +36,7 @@ PLAIT_DEVICE float unpack(std::uint64_t bytes, int i) {
 }
 
 PLAIT_DEVICE std::uint64_t& vec_at(const Tensor& fp8, Index row, Index column) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  return *reinterpret_cast<std::uint64_t*>(fp8.address + row * fp8.stride + column);
+  return *reinterpret_cast<std::uint64_t*>(fp8.row<std::uint8_t>(row) + column);
 }
 
 // A thread's part of a tile. Its rows past the tile's last are zeros.
@@ -169,17 +168,6 @@ struct Stored {
   PLAIT_DEVICE Vec8<Bf16> operator()(Index row, Index column) const { return x.load(row, column); }
 };
 
-struct ActivationOf {
-  Activation function;
-  Halves<Bf16> x;
-
-  PLAIT_DEVICE Vec8<Bf16> operator()(Index row, Index column) const {
-    const Vec8<Bf16> input = x.gate.load(row, column), value = x.value.load(row, column);
-    const Activated gate = evaluate(function, input);
-    return Vec8<Bf16>::of([&](int i) { return gate.value[i] * (x.value ? value[i] : 1); });
-  }
-};
-
 // A gate's tile and its value's run at about the same time, so the second reads the L2 cache.
 struct GradientOf {
   Activation function;
@@ -210,7 +198,8 @@ void run(Queue& queue, const kernel::QuantizeRouted& k) {
 }
 
 void run(Queue& queue, const kernel::ActivateQuantize& k) {
-  quantize<kernel::Quantize>(queue, k, ActivationOf{k.function, Halves<Bf16>::of(k.x, k.gated)});
+  quantize<kernel::Quantize>(queue, k,
+                             ActivationOf<Bf16>{k.function, Halves<Bf16>::of(k.x, k.gated)});
 }
 
 void run(Queue& queue, const kernel::ActivateBackwardQuantize& k) {

@@ -8,26 +8,6 @@ namespace {
 
 using Steps = Matrix<std::int64_t>;
 
-template <class Visit>
-struct EachElement {
-  Index rows;
-  Index columns;
-  Visit visit;
-
-  PLAIT_DEVICE void operator()() const {
-    const Index row = thread_in_grid() / columns;
-    if (row < rows) visit(row, thread_in_grid() - row * columns);
-  }
-};
-
-// Gives each element a thread, which calls visit(row, column). An int64 is wide enough on its own.
-template <class Visit>
-void for_each_element(Queue& queue, Index rows, Index columns, const Visit& visit) {
-  constexpr int threads = 256;
-  launch<threads>(queue, {divide_up(rows * columns, threads), threads},
-                  EachElement<Visit>{rows, columns, visit});
-}
-
 template <class Leaf>
 struct AddChunk {
   static constexpr Index chunk_rows = 64;

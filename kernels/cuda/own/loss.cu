@@ -19,8 +19,7 @@ struct LossTotal {
 
   PLAIT_DEVICE void add(Index row, double term) const {
     by_row[row] = term;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    auto* const steps = reinterpret_cast<std::int64_t*>(total.address);
+    auto* const steps = total.data<std::int64_t>();
     if (grid && steps != nullptr) add_atomically(steps, grid.steps(term));
   }
 };

@@ -14,7 +14,7 @@ Tensor as_halves(Tensor tensor) {
   return tensor;
 }
 
-// A left-out `from` gives zeros.
+// A null `from` gives zeros.
 void copy_bytes(Queue& queue, const Tensor& from, const Tensor& to) {
   const auto x = Matrix<Bf16>::of(as_halves(from));
   const auto out = Matrix<Bf16>::of(as_halves(to));

@@ -59,8 +59,7 @@ struct OutputCorner {
   }
   template <class T>
   PLAIT_DEVICE Matrix<T> in(const ProductOutput& to) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return {reinterpret_cast<T*>(to.out.address) + offset, rows, columns, to.out.stride};
+    return {to.out.data<T>() + offset, rows, columns, to.out.stride};
   }
 };
 

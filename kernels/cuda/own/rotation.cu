@@ -36,15 +36,12 @@ void rotate(Queue& queue, const kernel::Rotate& k) {
 }  // namespace
 
 void run(Queue& queue, const kernel::TabulateAngles& k) {
-  constexpr int threads = 256;
   const auto* positions = k.positions.data<const std::int32_t>();
   const auto* frequencies = k.frequencies.data<const float>();
   const Index pairs = k.frequencies.columns;
   const float amplitude = k.amplitude;
   const auto out = Matrix<float>::of(k.out);
-  launch<threads>(queue, {divide_up(out.rows * pairs, threads), threads}, [=] PLAIT_LAMBDA() {
-    const Index row = thread_in_grid() / pairs, pair = thread_in_grid() % pairs;
-    if (row >= out.rows) return;
+  for_each_element(queue, out.rows, pairs, [=] PLAIT_LAMBDA(Index row, Index pair) {
     const float angle = static_cast<float>(positions[row]) * frequencies[pair];
     out.at(row, pair) = amplitude * cosf(angle);
     out.at(row, pairs + pair) = amplitude * sinf(angle);

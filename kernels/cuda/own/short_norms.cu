@@ -178,8 +178,9 @@ struct NormBackward {
   Matrix<Total> totals[3];  // For the weight, the bias, and the bias of the branch before the norm.
 };
 
-// A block walks many groups, and sums their parameters' gradients in registers as it goes. An
-// RMSNorm with nothing `more` to sum or drop needs few enough of them for twice as many blocks.
+// A block walks many groups, and sums their parameters' gradients in registers as it goes. `more`
+// means a bias, a residual or dropout. Without it, bf16 needs few enough registers for three blocks
+// on a multiprocessor in place of two.
 template <class T, class Total, bool more>
 struct Backward {
   static constexpr int resident_blocks = more || !std::is_same_v<T, Bf16> ? 2 : 3;

@@ -122,21 +122,22 @@ class NcclCommunicator final : public Communicator, public Link {
       case all_to_all:
         for (int peer = 0; peer < size(); ++peer) {
           if (peer != rank())
-            trade(peer, in.slice_row(peer), out.slice_row(peer), name_of(all_to_all));
+            send_and_receive(peer, in.slice_row(peer), out.slice_row(peer), name_of(all_to_all));
         }
         return;
       case dispatch:
       case combine:
         for (int peer = 0; peer < size(); ++peer) {
           transfer.for_each_run(rank(), peer, [&](const Tensor& sent, const Tensor& received) {
-            trade(peer, sent, received, name_of(transfer.kind));
+            send_and_receive(peer, sent, received, name_of(transfer.kind));
           });
         }
     }
   }
 
   // In an order that would end even if each call blocked.
-  void trade(int peer, const Tensor& sent, const Tensor& received, std::string_view doing) const {
+  void send_and_receive(int peer, const Tensor& sent, const Tensor& received,
+                        std::string_view doing) const {
     if (rank() < peer && sent.rows > 0) send_to(peer, sent, doing);
     if (rank() != peer && received.rows > 0) receive_from(peer, received, doing);
     if (rank() > peer && sent.rows > 0) send_to(peer, sent, doing);

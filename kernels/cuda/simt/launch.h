@@ -108,4 +108,24 @@ void for_each_vec_of_heads(Queue& queue, Index rows, Index heads, Index width, c
                VecOfHead<Visit>{padded_width, visit});
 }
 
+template <class Visit>
+struct EachElement {
+  Index rows;
+  Index columns;
+  Visit visit;
+
+  PLAIT_DEVICE void operator()() const {
+    const Index row = thread_in_grid() / columns;
+    if (row < rows) visit(row, thread_in_grid() - row * columns);
+  }
+};
+
+// Gives each element a thread, which calls visit(row, column).
+template <class Visit>
+void for_each_element(Queue& queue, Index rows, Index columns, const Visit& visit) {
+  constexpr int threads = 256;
+  launch<threads>(queue, {divide_up(rows * columns, threads), threads},
+                  EachElement<Visit>{rows, columns, visit});
+}
+
 }  // namespace plait::cuda

@@ -223,8 +223,8 @@ struct ModelType {
   std::function<std::map<std::string, OptionValue>(const ModelConfig& whole,
                                                    const std::vector<int>& kept)>
       options_for_layers = {};
-  bool may_have_experts =
-      false;  // It takes the keys of a sparse family, but is dense without them.
+  // It takes the keys of a sparse family, but is dense without them.
+  bool may_have_experts = false;
   // Fills in what follows from the sizes, such as an option that is left at 0. It runs once those
   // are known, and must leave its own result as it is.
   std::function<void(ModelConfig&)> derive = {};

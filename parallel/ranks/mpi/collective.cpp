@@ -118,12 +118,12 @@ void Collective::begin(const Transfer& transfer, std::uint64_t purpose) {
 
 // A small all-reduce is bound by latency, so it takes one round: each rank adds up the whole
 // tensor.
-bool Collective::sums_everywhere(const Transfer& transfer) const {
-  return transfer.kind == Kind::all_reduce && transfer.input.bytes() * (size() - 1) <= 32 << 10;
+bool Collective::sums_everywhere() const {
+  return transfer_.kind == Kind::all_reduce && transfer_.input.bytes() * (size() - 1) <= 32 << 10;
 }
 
 std::span<std::byte> Collective::part(const Tensor& whole, int rank) const {
-  if (sums_everywhere(transfer_)) return bytes_of(whole);
+  if (sums_everywhere()) return bytes_of(whole);
   return bytes_of(transfer_.part(whole, size(), rank));
 }
 
@@ -184,13 +184,12 @@ void Collective::gather(std::span<const std::byte> own) {
 bool Collective::step() {
   if (done() || !receives_.done()) return false;
   // Nothing may be overwritten while another rank could still be reading it.
-  const bool writes_only_own_part = phase_ == Phase::scatter && !sums_everywhere(transfer_);
+  const bool writes_only_own_part = phase_ == Phase::scatter && !sums_everywhere();
   if (!writes_only_own_part && !sends_.done()) return false;
 
   if (phase_ == Phase::scatter) {
     add_chunk();
-  } else if (phase_ == Phase::drain && transfer_.kind == Kind::all_reduce &&
-             !sums_everywhere(transfer_)) {
+  } else if (phase_ == Phase::drain && transfer_.kind == Kind::all_reduce && !sums_everywhere()) {
     gather(own_sum());
   } else {
     phase_ = Phase::done;

@@ -33,7 +33,7 @@ class Collective {
   enum class Phase { scatter, drain, gather, done };
 
   int size() const { return static_cast<int>(members_.size()); }
-  bool sums_everywhere(const Transfer& transfer) const;
+  bool sums_everywhere() const;
   std::span<std::byte> part(const Tensor& whole, int rank) const;
   std::span<std::byte> own_sum() const;
   std::span<std::byte> next_chunk() const;

@@ -6,8 +6,8 @@
 namespace plait {
 namespace {
 
-// Calls `visit` on consecutive pieces of a message; on one empty piece if there are
-// none, so that the two ends still meet.
+// Calls `visit` on consecutive pieces of a message. An empty message is one empty piece, so that
+// its two ends still meet.
 template <class Byte, class Visit>
 void for_each_piece(std::span<Byte> bytes, const Visit& visit) {
   do {

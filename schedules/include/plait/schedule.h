@@ -108,9 +108,9 @@ class Schedule {
   // In a pattern, `*` stands for any run of characters but the dot, `**` for any run at all, and
   // `{a,b}` for either. It is an error if no module's path matches.
   Selection operator[](std::string_view pattern) { return select(pattern, ""); }
-  // The same for a schedule that several models share. It may match nothing, its primitives pass
-  // over the modules that they do not fit, and what they split is gathered where it is needed
-  // whole.
+  // The same for a schedule that several models share. It may match nothing, `replace` and `shard`
+  // pass over the modules that they do not fit, and what `shard` splits is gathered where it is
+  // needed whole.
   Selection if_any(std::string_view pattern);
   // As operator[], where errors start with `origin`, such as "run.yaml:12".
   Selection select(std::string_view pattern, std::string_view origin);

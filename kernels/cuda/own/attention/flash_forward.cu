@@ -57,8 +57,9 @@ void forward(Queue& queue, const kernel::FlashAttention& k, const Tiles& tiles) 
 
 }  // namespace
 
-// Every shape fits the 99 KiB of shared memory of the smallest supported chips. Keys and values are
-// padded to one size, and under a cap to at least 128, since few such models have smaller heads.
+// Every tensor-core shape fits the 99 KiB of shared memory of the smallest supported chips. Keys
+// and values are padded to one size, and under a cap to at least 128, since few such models have
+// smaller heads.
 void ampere::run(Queue& queue, const kernel::FlashAttention& k) {
   const int size = k.layout.larger_size();
   const auto run = [&](const auto& tiles) { forward(queue, k, tiles); };

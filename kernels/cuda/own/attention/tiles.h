@@ -1,6 +1,7 @@
 #pragma once
 
-// Flash attention is written once, over two kinds of tile arithmetic with the same members.
+// Ampere's flash attention is written once, over two kinds of tile arithmetic with the same
+// members.
 //
 // A block keeps `rows()` tokens in shared memory, `strips` strips for each warp, and streams
 // others past them `step` at a time. It computes `width` features of its result; a wider head

@@ -53,7 +53,7 @@ std::vector<Range> parts_of_depth(const MatmulBatch& k, Index tiles, Index clust
   const Index leaves = std::ssize(starts);
   starts.push_back(depth);
 
-  // An estimate, in terms: to add a tile to the output takes as long as so many.
+  // An estimate: adding a tile to the output atomically costs as much as this much more depth.
   constexpr Index adding = 1024;
   const auto time = [&](Index count) {
     return divide_up(tiles * count, clusters) * (starts[divide_up(leaves, count)] + adding);

@@ -39,8 +39,8 @@ void launch_persistent(const Target& target, Index tasks, Index shared_bytes, co
                    {clusters * cluster_blocks, block_threads, shared_bytes}, &body);
 }
 
-// For a value that all lanes have. Told so, the compiler keeps what follows from it in the
-// registers that a warp has once, from which wgmma takes its descriptors.
+// For a value that is equal in all lanes. The shuffle lets ptxas prove that, and keep what is
+// derived from it in uniform registers, from which wgmma takes its descriptors.
 PLAIT_DEVICE int uniform(int value) { return shuffle(value, 0); }
 
 // The producer calls produce(), and the consumers consume(their warpgroup).
