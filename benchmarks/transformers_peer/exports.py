@@ -31,6 +31,7 @@ from safetensors.torch import load_file, save_file
 
 ORACLE = Path(__file__).parents[2] / "tests/oracle"
 PROMPT = [4, 9, 20, 7, 31, 12, 5, 40, 3, 17, 28, 11]
+GPT2_IDS = 50257
 YARN = "{rope_type: yarn, factor: 4, original_max_position_embeddings: 8}"
 LENGTHENED = ["model.rope_theta=3e3", "model.max_positions=32", f"model.rope_scaling={YARN}"]
 # Version 5's grouped products do not take the oracle's odd sizes.
@@ -42,6 +43,8 @@ TUNED: dict[str, tuple[str, list[str], bool]] = {
     "longer_qwen3": ("qwen3", LENGTHENED, False),
     "longer_gpt_neox": ("gpt_neox", LENGTHENED, False),
     "longer_gemma3": ("gemma3", ["model.rope_scaling={rope_type: linear, factor: 3}"], False),
+    "longer_deepseek": ("deepseek_v3", [f"model.rope_scaling={YARN}"], False),
+    "unscaled_gpt_oss": ("gpt_oss", ["model.rope_scaling={rope_type: default}"], False),
     "whole_modules": ("llama", ["lora={rank: 2, also_train: [lm_head, norm, o_proj]}"], True),
     "whole_tied": ("gpt2", ["lora={rank: 2, also_train: [wte, c_fc]}"], True),
     "longer_adapter": ("llama", [*LENGTHENED, "lora.rank=2"], True),
@@ -59,12 +62,13 @@ def make_source(model: Path, folder: Path) -> None:
     shutil.copytree(tokenizer, folder, dirs_exist_ok=True)
     config = json.loads((model / "config.json").read_text())
     text = config.get("text_config", config)
-    old, text["vocab_size"] = text["vocab_size"], 50257
+    sizes = {key: text[key] for key in ("vocab_size", "vocab_size_per_layer_input") if key in text}
+    text.update(dict.fromkeys(sizes, GPT2_IDS))
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     weights = load_file(model / "model.safetensors")
     for name, tensor in weights.items():
-        if tensor.shape[0] == old:
-            more = 0.1 * torch.randn(text["vocab_size"] - old, *tensor.shape[1:])
+        if len(tensor) in sizes.values():
+            more = 0.1 * torch.randn(GPT2_IDS - len(tensor), *tensor.shape[1:])
             weights[name] = torch.cat([tensor, more])
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
 
