@@ -218,12 +218,11 @@ TEST(ExportOfAFreshModel, NeedsHeadsThatDivideTheWidthOnlyWhereTransformersDoes)
                                       {"model.type=llama", 2},
                                       {"model.architecture=" + llama, 2}}) {
     for (const char* folder : {"run", "out"}) fs::remove_all(scratch / folder);
-    const Outcome trained = run_plait({"train", model,
-                                       "model={layers: 1, hidden: 8, heads: 3, kv_heads: 3, "
-                                       "head_size: 4, mlp_hidden: 8, vocab: 256}",
-                                       "data={seq_len: 8, tokenizer: bytes}", "data.train=" + text,
-                                       "train={steps: 1, global_batch: 1, device: cpu}",
-                                       "output=" + (scratch / "run").string()});
+    const Outcome trained = run_plait(
+        {"train", model, "model={layers: 1, hidden: 8, heads: 3, kv_heads: 3}",
+         "model={head_size: 4, mlp_hidden: 8, vocab: 256}", "data={seq_len: 8, tokenizer: bytes}",
+         "data.train=" + text, "train={steps: 1, global_batch: 1, device: cpu}",
+         "output=" + (scratch / "run").string()});
     ASSERT_EQ(trained.status, 0) << trained.err;
     EXPECT_EQ(run_plait({"export", scratch / "run", scratch / "out"}).status, status) << model;
   }
