@@ -330,16 +330,10 @@ class Run {
     const auto tidy_up = [this, is_best, step = position_.step, health = health_,
                           pruning = timed_saves_->note_save(position_.step, is_timed)]() mutable {
       show(fmt::format("Saved {}\n", job_.store.folder_of(step).string()));
-      try {
-        if (is_best) job_.best.link(step);
-        // Weights that may have diverged must not push out the last good ones.
-        if (!health.is_well())
-          pruning.spared = job_.store.newest_before(health.last_healthy_step());
-        job_.store.prune(pruning);
-      } catch (const std::runtime_error& error) {
-        stderr_reporter().warn("the checkpoint is saved, but no older one is removed. {}",
-                               error.what());
-      }
+      if (is_best) job_.best.link(step);
+      // Weights that may have diverged must not push out the last good ones.
+      if (!health.is_well()) pruning.spared = job_.store.newest_before(health.last_healthy_step());
+      job_.store.prune(pruning);
     };
     CheckpointInfo info = job_.checkpointer.info_at(position_, job_.trainer);
     job_.best.describe(info);
